@@ -1,0 +1,49 @@
+"""Similar rows in tables that mix numbers, categories, dates, sets and holes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from nearkin import datasets as datasets
+    from nearkin.embedding.bourgain import BourgainEmbedding as BourgainEmbedding
+    from nearkin.embedding.clusters import EmbeddedKMeans as EmbeddedKMeans
+    from nearkin.embedding.landmarks import LandmarkEmbedding as LandmarkEmbedding
+    from nearkin.metrics.cosine_jaccard import CosineJaccard as CosineJaccard
+    from nearkin.metrics.gower import Gower as Gower
+    from nearkin.search.neighbors import NearestNeighbors as NearestNeighbors
+    from nearkin.supervised.evaluation import evaluate as evaluate
+    from nearkin.supervised.features import NeighborFeatures as NeighborFeatures
+    from nearkin.supervised.predictors import NeighborClassifier as NeighborClassifier
+    from nearkin.supervised.predictors import NeighborRegressor as NeighborRegressor
+    from nearkin.supervised.weight_search import WeightSearch as WeightSearch
+
+# Loaded on first use, so that `nearkin --help` waits for neither Numba nor scikit-learn.
+_HOMES = {
+    "BourgainEmbedding": "embedding.bourgain",
+    "CosineJaccard": "metrics.cosine_jaccard",
+    "EmbeddedKMeans": "embedding.clusters",
+    "Gower": "metrics.gower",
+    "LandmarkEmbedding": "embedding.landmarks",
+    "NearestNeighbors": "search.neighbors",
+    "NeighborClassifier": "supervised.predictors",
+    "NeighborFeatures": "supervised.features",
+    "NeighborRegressor": "supervised.predictors",
+    "WeightSearch": "supervised.weight_search",
+    "evaluate": "supervised.evaluation",
+}
+
+__all__ = [*_HOMES, "datasets"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("nearkin.datasets")
+    if name in _HOMES:
+        return getattr(import_module(f"nearkin.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
