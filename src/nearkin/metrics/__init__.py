@@ -1,0 +1,1 @@
+"""Gower and CosineJaccard: definitions, weights and explanations."""

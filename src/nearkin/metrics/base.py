@@ -1,0 +1,205 @@
+"""What both metrics share, and how an estimator makes one its own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.metrics import distances
+from nearkin.metrics.geometry import Geometry, Points
+from nearkin.metrics.weights import Weights
+from nearkin.runtime.arrays import Floats
+from nearkin.table.frames import Table, as_table
+from nearkin.table.kinds import Kind, Kinds, Unseen
+from nearkin.table.rows import Rows
+from nearkin.table.schema import Schema, learn_schema
+from nearkin.table.summary import Summary, summarise
+
+
+class TableEstimator(BaseEstimator):
+    """An estimator whose input is a mixed table."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.categorical = True
+        return tags
+
+
+class Metric(TableEstimator, ABC):
+    """A distance between rows. All that it learns is `schema_` and `summaries_`."""
+
+    kinds: Kinds | None
+    weights: Weights
+    schema_: Schema
+    summaries_: list[Summary]
+    geometry_: Geometry
+
+    @abstractmethod
+    def _learn(self) -> Floats:
+        """Set `geometry_` from the schema and summaries; return the used columns' weights."""
+
+    @abstractmethod
+    def project(self, rows: Rows) -> Points:
+        """Encoded rows as the points that kernels compare."""
+
+    @abstractmethod
+    def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
+        """The columns of `explain`, for points."""
+
+    def resolve_auto(self, *, supervised: bool) -> Self:
+        """Replace "auto" parameters by what they mean inside an estimator."""
+        return self
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn each column's kind and scale. Nothing changes after this.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        self.fit_rows(as_table(X))
+        return self
+
+    def fit_rows(self, table: Table) -> Rows:
+        """Fit, and return the table as it was encoded on the way."""
+        schema = learn_schema(table, self.kinds)
+        rows = schema.encode(table, type(self).__name__)
+        self.fit_summaries(schema, summarise(schema, rows))
+        return rows
+
+    def fit_summaries(self, schema: Schema, summaries: list[Summary]) -> Self:
+        """Fit without the table."""
+        self.schema_, self.summaries_ = schema, summaries
+        used = dict(zip((field.name for field in schema.used), self._learn().tolist(), strict=True))
+        self.kinds_ = {field.name: field.kind for field in schema.fields}
+        self.weights_ = {
+            name: used.get(name, 0.0) for name, kind in self.kinds_.items() if kind != "ignore"
+        }
+        schema.describe_input(self)
+        return self
+
+    def freeze(self) -> Self:
+        """Write the fitted kinds and weights into the parameters, so that they survive `clone`."""
+        kinds: dict[Hashable, Kind] = dict(self.kinds or {})
+        for field in self.schema_.used:
+            has_levels = field.kind == "ordinal" and not field.form
+            kinds[field.name] = list(field.levels) if has_levels else field.kind
+        self.kinds, self.weights = kinds, dict(self.weights_)
+        return self
+
+    def reweighted(self, weights: Weights) -> Self:
+        """A fitted copy with other weights."""
+        copy: Self = clone(self).set_params(weights=weights)
+        return copy.fit_summaries(self.schema_, self.summaries_).freeze()
+
+    def points(self, X: Any, owner: object = None) -> Points:
+        """A table as points to compare with training rows; errors name `owner`."""
+        return self.project(self.schema_.encode(as_table(X), type(owner or self).__name__))
+
+    def pairwise(self, X: Any, Y: Any = None, *, n_jobs: int | None = -1) -> Floats:
+        """Every distance from a row of `X` to a row of `Y`.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_x, n_columns)
+        Y : DataFrame or ndarray of shape (n_y, n_columns), optional
+            By default `X` itself, in which case the diagonal is 0.
+        n_jobs : int, default=-1
+            Threads; -1 means one for each core.
+
+        Returns
+        -------
+        ndarray of shape (n_x, n_y)
+
+        Raises
+        ------
+        MemoryError
+            At once, if the result cannot fit in memory.
+        """
+        check_is_fitted(self)
+        if Y is None or Y is X:
+            return distances.matrix(self.geometry_, self.points(X), None, n_jobs)
+        return distances.matrix(self.geometry_, *self._joint_points(X, Y), n_jobs)
+
+    def paired(self, X: Any, Y: Any) -> Floats:
+        """The distance from row i of `X` to row i of `Y`.
+
+        Parameters
+        ----------
+        X, Y : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        a, b = self._paired_points(X, Y)
+        return distances.paired(self.geometry_, a, b)
+
+    def explain(self, X: Any, Y: Any) -> Any:
+        """Each column's part of each paired distance.
+
+        Parameters
+        ----------
+        X, Y : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        DataFrame
+            Of the same library as `X`, or Polars for an array. For `Gower` a row sums to the
+            distance. For `CosineJaccard` it sums to the squared distance, and one column,
+            "numbers", stands for all the numeric ones.
+        """
+        table = as_table(X)
+        return table.indexed_like(table.new_frame(self.parts(*self._paired_points(table, Y))))
+
+    def _joint_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
+        unseen: dict[int, Unseen] = {}
+        a, b = (self.schema_.encode(as_table(each), type(self).__name__, unseen) for each in (X, Y))
+        return self.project(a), self.project(b)
+
+    def _paired_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
+        check_is_fitted(self)
+        a, b = self._joint_points(X, Y)
+        if a.n_rows != b.n_rows:
+            raise ValueError(
+                f"X has {a.n_rows} rows and Y has {b.n_rows}, but rows are compared one to one. "
+                "Use pairwise for every pair."
+            )
+        return a, b
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "weights_")
+
+
+def own_metric(
+    metric: Metric, *, supervised: bool = False, ignore: Iterable[Hashable] = ()
+) -> Metric:
+    """An unfitted copy for an estimator's own use, with "auto" resolved and columns left out."""
+    if not isinstance(metric, Metric):
+        raise TypeError(f"metric must be Gower(...), CosineJaccard(...) or None; got {metric!r}.")
+    copy: Metric = clone(metric).resolve_auto(supervised=supervised)
+    if ignored := dict.fromkeys(ignore, "ignore"):
+        copy.kinds = {**(copy.kinds or {}), **ignored}
+    return copy
+
+
+def fit_own_metric(
+    metric: Metric, table: Table, *, supervised: bool = False, ignore: Iterable[Hashable] = ()
+) -> tuple[Metric, Rows]:
+    """An estimator's `metric_`, and its training table, encoded."""
+    copy = own_metric(metric, supervised=supervised, ignore=ignore)
+    rows = copy.fit_rows(table)
+    return copy.freeze(), rows
+
+
+def check_option(name: str, value: Any, options: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")

@@ -1,0 +1,159 @@
+"""Cosine distance for the numbers, mismatches for categories and Jaccard distance for sets."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from nearkin.metrics import distances
+from nearkin.metrics.base import Metric, check_option
+from nearkin.metrics.geometry import (
+    COMPARISON_OF_KIND,
+    COSINE,
+    EUCLIDEAN,
+    FLAG,
+    LABEL,
+    NUMBER,
+    SET,
+    Points,
+    make_geometry,
+)
+from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
+from nearkin.runtime.arrays import Floats
+from nearkin.table.kinds import Kinds
+from nearkin.table.rows import Rows, SetPool
+from nearkin.table.summary import Summary
+
+_HOLE = -1  # the category, and the only set member, of a missing cell
+_BALANCE_SAMPLE = 2000
+_FARTHEST = 1e100  # in standard deviations; keeps sums of squares finite
+
+
+class CosineJaccard(Metric):
+    """The root of a weighted sum of squared parts: the numbers, each category, each set.
+
+    Numbers, dates and ordinals are standardised and compared together. A missing number is the
+    training median; a missing category or set equals only another hole.
+
+    Parameters
+    ----------
+    kinds : dict, optional
+        As for `Gower`. An asymmetric column counts as a category.
+    weights : dict or "balanced", optional
+        As for `Gower`. A numeric column's weight scales its coordinate. With "balanced", each
+        category or set adds about as much to the average squared distance as one number does.
+    numeric : {"cosine", "chord", "euclidean"}, default="cosine"
+        The numbers' part: 1 - cos, from 0 to 2; the Euclidean distance between unit vectors; or
+        that between the standardised values. Only the last two are true metrics. A row whose
+        numbers are all at their means is at right angles to every other row. With a single
+        number that varies there is no angle, so all three are "euclidean".
+
+    Attributes
+    ----------
+    kinds_ : dict
+        Each column's kind.
+    weights_ : dict
+        The weight of each column that is not ignored; 0 for a column that was empty.
+    """
+
+    def __init__(
+        self, kinds: Kinds | None = None, weights: Weights = None, numeric: str = "cosine"
+    ) -> None:
+        self.kinds = kinds
+        self.weights = weights
+        self.numeric = numeric
+
+    def _learn(self) -> Floats:
+        check_option("numeric", self.numeric, ("cosine", "chord", "euclidean"))
+        comparisons = np.array([COMPARISON_OF_KIND[field.kind] for field in self.schema_.used])
+        self._comparisons = np.where(comparisons == FLAG, LABEL, comparisons)
+        self._numbers = np.flatnonzero(comparisons == NUMBER)
+        moments = [_median_mean_deviation(self.summaries_[j]) for j in self._numbers]
+        self._medians, self._means, self._deviations = np.reshape(moments, (-1, 3)).T
+        weights = resolve_weights(self.weights, self.schema_, self._balanced_weights)
+        self._set_weights(weights)
+        return weights
+
+    def _set_weights(self, weights: Floats) -> None:
+        varies = self._deviations > 0
+        self._factors = np.where(varies, weights[self._numbers], 0.0)
+        self._has_angle = self.numeric != "euclidean" and np.count_nonzero(self._factors) > 1
+        # One more numeric axis holds the zero vector, which has no direction of its own.
+        part_weights = np.append(weights, float(self._has_angle))
+        part_weights[self._numbers] = weights[self._numbers] > 0
+        self.geometry_ = make_geometry(
+            COSINE if self._has_angle and self.numeric == "cosine" else EUCLIDEAN,
+            np.append(self._comparisons, NUMBER),
+            np.zeros(len(part_weights)),
+            np.ones(len(part_weights)),
+            part_weights,
+        )
+
+    def _balanced_weights(self) -> Floats:
+        """Measured between rows drawn from the summaries, column by column."""
+        weights = np.ones(len(self.summaries_))
+        self._set_weights(weights)
+        means = distances.parts(self.geometry_, *map(self._drawn_points, (0, 1))).mean(axis=0)
+        per_number = means[-1] / max(1, np.count_nonzero(self._factors))
+        for j in np.flatnonzero(self._comparisons == LABEL):  # known exactly, however rare
+            counts = np.append(self.summaries_[j].counts, self.summaries_[j].n_holes)
+            means[j] = 1 - np.sum((counts / counts.sum()) ** 2)
+        if per_number == 0:
+            return inverse_weights(means[:-2])
+        np.divide(per_number, means[:-2], out=weights, where=means[:-2] > 0)
+        return weights
+
+    def _drawn_points(self, seed: int) -> Points:
+        random = np.random.default_rng(seed)
+        columns, sets = [], list[list[int]]()
+        for summary in self.summaries_:
+            drawn = random.choice(summary.values, _BALANCE_SAMPLE, p=summary.shares)
+            if summary.sample is not None:
+                drawn += len(sets)
+                sets += [summary.sample.get(i).tolist() for i in range(len(summary.values))]
+            columns.append(drawn)
+        return self.project(Rows(np.column_stack(columns), SetPool.of(sets)))
+
+    def project(self, rows: Rows) -> Points:
+        coords = np.zeros((len(rows), rows.values.shape[1] + 1))
+        hole_set = len(rows.sets.starts) - 1
+        fill = np.where(self._comparisons == SET, float(hole_set), _HOLE)
+        fill[self._numbers] = self._medians
+        coords[:, :-1] = np.where(np.isnan(rows.values), fill, rows.values)
+        squares = np.zeros(len(rows))
+        for j, mean, deviation, factor in zip(
+            self._numbers, self._means, self._deviations, self._factors, strict=True
+        ):
+            standard = (coords[:, j] - mean) / deviation if factor else 0.0
+            coords[:, j] = np.clip(standard, -_FARTHEST, _FARTHEST) * factor
+            squares += coords[:, j] ** 2
+        if self._has_angle:
+            # Rounding leaves a row at the means a hair away from them, in a meaningless direction.
+            is_zero = squares <= (1e-12 * self._factors.max()) ** 2
+            coords[:, self._numbers] /= np.where(is_zero, np.inf, np.sqrt(squares))[:, None]
+            coords[:, -1] = is_zero
+        starts, members = rows.sets
+        pool = np.append(starts, starts[-1] + 1), np.append(members, _HOLE)
+        return Points(coords, np.empty((0, coords.shape[1])), *pool)
+
+    def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
+        parts = distances.parts(self.geometry_, a, b)
+        others = {
+            field.name: parts[:, j]
+            for j, field in enumerate(self.schema_.used)
+            if self._comparisons[j] != NUMBER
+        }
+        name = "numbers"
+        while name in others:
+            name += "_"
+        return {name: parts[:, -1], **others} if len(self._numbers) else others
+
+
+def _median_mean_deviation(summary: Summary) -> tuple[float, float, float]:
+    """The median, and the mean and standard deviation once it has filled the holes."""
+    median = float(summary.quantiles(np.array([0.5]))[0])
+    offsets = np.append(summary.values, median) - median
+    counts = np.append(summary.counts, summary.n_holes)
+    unit = np.abs(offsets).max() or 1.0  # so that squares neither overflow nor vanish
+    mean = np.average(offsets / unit, weights=counts)
+    variance = np.average((offsets / unit - mean) ** 2, weights=counts)
+    return median, median + mean * unit, np.sqrt(variance) * unit

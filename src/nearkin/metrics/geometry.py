@@ -1,0 +1,75 @@
+"""A fitted metric and its rows, in the plain form that kernels take."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nearkin.runtime.arrays import Array, Floats, Ints
+
+# How two cells of a column are compared.
+NUMBER, LABEL, FLAG, SET = range(4)
+COMPARISON_OF_KIND = {
+    "numeric": NUMBER,
+    "datetime": NUMBER,
+    "ordinal": NUMBER,
+    "categorical": LABEL,
+    "boolean": LABEL,
+    "asymmetric": FLAG,
+    "set": SET,
+    "words": SET,
+}
+
+# How the columns' differences become a distance. The first two are Gower's weighted mean. The
+# others are the root of a sum of squares, where the numbers add their squared Euclidean distance
+# S, or, as unit vectors, their squared cosine distance (S / 2)^2.
+SKIP, EXPECTED, EUCLIDEAN, COSINE = range(4)
+
+# The span of a constant column: any other value is at least this far away.
+TINY_SPAN = 1e-307
+
+
+class Points(NamedTuple):
+    """Rows on a metric's scales.
+
+    `hole_costs[i, j]` is the expected difference between cell (i, j) and a hole; it has no rows
+    unless the form is EXPECTED. A SET cell is a position in `set_starts`.
+    """
+
+    coords: Floats
+    hole_costs: Floats
+    set_starts: Ints
+    set_members: Ints
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.coords)
+
+    def take(self, rows: Array | slice) -> Self:
+        costs = self.hole_costs[rows] if len(self.hole_costs) else self.hole_costs
+        return self._replace(coords=self.coords[rows], hole_costs=costs)
+
+
+class Geometry(NamedTuple):
+    """How points are compared. Arrays have an entry for each column of `Points.coords`."""
+
+    form: int
+    comparisons: Ints
+    lows: Floats
+    spans: Floats
+    weights: Floats
+    slopes: Floats  # weight / span
+    active: Ints  # the columns with weight
+    total: float  # their weights, summed in order
+
+
+def make_geometry(
+    form: int, comparisons: Ints, lows: Floats, spans: Floats, weights: Floats
+) -> Geometry:
+    if form <= EXPECTED:
+        # A mean ignores the weights' size, and a power of two rescales them without rounding.
+        weights = np.ldexp(weights, -np.frexp(weights.max())[1])
+    slopes = weights / spans
+    # Rounded up where needed, so that the two ends of a range differ by exactly the weight.
+    slopes = np.where(slopes * spans < weights, np.nextafter(slopes, np.inf), slopes)
+    total = float(np.cumsum(weights)[-1])
+    return Geometry(form, comparisons, lows, spans, weights, slopes, np.flatnonzero(weights), total)

@@ -1,0 +1,140 @@
+"""Gower's scales: where a value lies in its column, and what it costs against a hole."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.metrics.geometry import NUMBER, SET, TINY_SPAN, Points
+from nearkin.metrics.kernels import jaccard
+from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.runtime.compiler import inline, kernel
+from nearkin.table.rows import SetPool
+from nearkin.table.summary import Summary
+
+# The columns of `Scales.knots`. SHARE and MOMENT are sums over the earlier knots: of their shares,
+# and of share times position, the position running from 0 to 1.
+COORD, OWN_SHARE, SHARE, MOMENT = range(4)
+
+
+class Scales(NamedTuple):
+    """Column j has a knot for each distinct training value, and a closing one, from `starts[j]`."""
+
+    comparisons: Ints
+    is_ranked: Bools
+    lows: Floats
+    spans: Floats
+    mean_differences: Floats  # between two training values, so also between two holes
+    starts: Ints
+    values: Floats
+    knots: Floats
+
+
+def learn_scales(
+    names: list[Hashable], comparisons: Ints, summaries: list[Summary], wants_rank: Bools
+) -> Scales:
+    n_columns = len(summaries)
+    lows, spans, means = np.zeros(n_columns), np.ones(n_columns), np.zeros(n_columns)
+    # A constant column has no ranks, and still tells its value from any other.
+    is_ranked = wants_rank & np.array([len(summary.values) > 1 for summary in summaries])
+    starts = np.cumsum([0] + [len(summary.values) + 1 for summary in summaries])
+    values, knots = np.full(starts[-1], np.inf), np.zeros((starts[-1], 4))
+    for j, summary in enumerate(summaries):
+        own, shares = knots[starts[j] : starts[j + 1]], summary.shares
+        values[starts[j] : starts[j + 1] - 1] = summary.values
+        own[:-1, OWN_SHARE] = shares
+        if summary.sample is not None:
+            means[j] = set_hole_costs(summary.sample, np.arange(len(shares)), summary.sample).mean()
+        elif comparisons[j] != NUMBER:
+            means[j] = max(0.0, 1 - np.sum(shares**2))
+        else:
+            counts = summary.counts
+            coords = np.cumsum(counts) - counts / 2 if is_ranked[j] else summary.values
+            lows[j], spans[j] = coords[0], max(float(coords[-1]) - float(coords[0]), TINY_SPAN)
+            if np.isinf(spans[j]):
+                raise ValueError(f"The range of column {names[j]!r} overflows. Scale it down.")
+            positions = (coords - lows[j]) / spans[j]
+            own[:-1, COORD] = coords
+            own[1:, SHARE] = np.cumsum(counts) / counts.sum()
+            own[1:, MOMENT] = np.cumsum(shares * positions)
+            means[j] = 2 * np.sum(shares * (positions * own[:-1, SHARE] - own[:-1, MOMENT]))
+    return Scales(comparisons, is_ranked, lows, spans, means, starts, values, knots)
+
+
+def set_hole_costs(pool: SetPool, chosen: Ints, sample: SetPool) -> Floats:
+    """The mean Jaccard distance from each chosen set to the sets of the sample."""
+    out = np.empty(len(chosen))
+    _fill_set_costs(pool, chosen, sample, out)
+    return out
+
+
+@kernel
+def _fill_set_costs(pool: SetPool, chosen: Ints, sample: SetPool, out: Floats) -> None:
+    size = len(sample.starts) - 1
+    for i in range(len(chosen)):
+        total = 0.0
+        for k in range(size):
+            total += jaccard(pool.starts, pool.members, chosen[i], sample.starts, sample.members, k)
+        out[i] = total / size
+
+
+@inline
+def _knot_after(scales: Scales, j: int, x: float) -> int:
+    """The first knot of column j whose value exceeds x, found without branches."""
+    at, size = scales.starts[j], scales.starts[j + 1] - scales.starts[j] - 1
+    while size > 1:
+        half = size >> 1
+        at += half * (scales.values[at + half - 1] <= x)
+        size -= half
+    return int(at + (scales.values[at] <= x))
+
+
+@inline
+def _rank(scales: Scales, j: int, x: float, after: int) -> float:
+    if after == scales.starts[j]:
+        return float(scales.knots[after, COORD])
+    below = scales.knots[after - 1, COORD]
+    if after == scales.starts[j + 1] - 1:
+        return float(below)
+    along = (x - scales.values[after - 1]) / (scales.values[after] - scales.values[after - 1])
+    return float(below + along * (scales.knots[after, COORD] - below))
+
+
+@inline
+def _mean_capped_difference(scales: Scales, j: int, coord: float, after: int) -> float:
+    position = max(-1.0, min(2.0, (coord - scales.lows[j]) / scales.spans[j]))
+    # Knots outside [first, last) are more than a span away, and cost 1.
+    first, last = scales.starts[j], scales.starts[j + 1] - 1
+    if position > 1:
+        first = _knot_after(scales, j, coord - scales.spans[j])
+    elif position < 0:
+        last = _knot_after(scales, j, coord + scales.spans[j])
+    knots = scales.knots
+    share_below = knots[after, SHARE] - knots[first, SHARE]
+    share_above = knots[last, SHARE] - knots[after, SHARE]
+    below = position * share_below - (knots[after, MOMENT] - knots[first, MOMENT])
+    above = (knots[last, MOMENT] - knots[after, MOMENT]) - position * share_above
+    return float(min(1.0, below + above + (1 - (knots[last, SHARE] - knots[first, SHARE]))))
+
+
+@kernel
+def fill_points(scales: Scales, values: Floats, points: Points) -> None:
+    """Write the coordinates, and the hole costs if `points` has room, except those of sets."""
+    with_costs = len(points.hole_costs) > 0
+    for first in range(0, len(values), 1024):  # column by column, so that its knots stay cached
+        for j in range(values.shape[1]):
+            n_codes = scales.starts[j + 1] - scales.starts[j] - 1
+            for i in range(first, min(first + 1024, len(values))):
+                x, cost = values[i, j], scales.mean_differences[j]
+                if x != x or scales.comparisons[j] == SET:
+                    pass
+                elif scales.comparisons[j] != NUMBER:
+                    cost = 1 - scales.knots[scales.starts[j] + min(int(x), n_codes), OWN_SHARE]
+                else:
+                    after = _knot_after(scales, j, x)
+                    if scales.is_ranked[j]:
+                        x = _rank(scales, j, x, after)
+                    cost = _mean_capped_difference(scales, j, x, after)
+                points.coords[i, j] = x
+                if with_costs:
+                    points.hole_costs[i, j] = cost

@@ -1,0 +1,1 @@
+"""Compilation, vector instructions, threads and progress: what every kernel runs on."""

@@ -1,0 +1,62 @@
+"""The decorators that compile kernels and cache them safely."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import config, njit
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_IMPORT = re.compile(rb"^from (nearkin[\w.]*) import", re.MULTILINE)
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """Digest of a module and of every module of ours that it imports, at any depth."""
+    source = Path(str(sys.modules[module].__file__)).read_bytes()
+    imported = "".join(_source_digest(name.decode()) for name in _IMPORT.findall(source))
+    return hashlib.sha256(source + imported.encode()).hexdigest()[:10]
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It is serial and releases the GIL."""
+    # Numba names a cache file after its function and watches that function's file alone, so an
+    # edited callee, or a change of bounds checking, would be served stale code.
+    checked = "_checked" if config.BOUNDSCHECK else ""
+    function.__qualname__ += f"_{_source_digest(function.__module__)}{checked}"
+    try:
+        compiled = njit(nogil=True, error_model="numpy", cache=True)(function)
+    except RuntimeError:  # no cache folder is writable
+        compiled = njit(nogil=True, error_model="numpy")(function)
+    return cast(Function, compiled)
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only kernels call. It must not allocate or return arrays."""
+    # Without Numba's runtime there is no reference counting, which would dominate inner loops.
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Function, njit(error_model="numpy", forceinline=True, **options)(function))
+
+
+@contextmanager
+def on_first_compile(callback: Callable[[], None]) -> Iterator[None]:
+    """Call `callback` once if any kernel is compiled rather than read from the cache."""
+    pending = [callback]
+
+    class Listener(event.Listener):
+        def on_start(self, started: Any) -> None:
+            if pending and started.data["dispatcher"].py_func.__module__.startswith("nearkin."):
+                pending.pop()()
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

@@ -1,0 +1,69 @@
+"""Run serial kernels over blocks of rows on a pool of threads."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+
+from joblib import effective_n_jobs
+
+# Blocks grow towards this duration: long enough to hide Python, short enough for Ctrl-C.
+_BLOCK_SECONDS = 0.02
+
+
+def check_jobs(n_jobs: int | None) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be a number of threads, or -1 for all; got {n_jobs!r}.")
+
+
+def run_blocks(
+    work: Callable[[int, int], object],
+    n_rows: int,
+    n_jobs: int | None,
+    *,
+    smallest: int = 32,
+    largest: int = 2048,
+) -> None:
+    """Call `work(start, stop)` until every row is covered once.
+
+    Block edges depend on timing, so a row's result must not depend on its block. The pool lives
+    for one call, which keeps it safe across forks and between concurrent callers.
+    """
+    if n_rows <= smallest:
+        if n_rows:
+            work(0, n_rows)
+        return
+    check_jobs(n_jobs)
+    n_threads = 1 if n_jobs == 1 else min(effective_n_jobs(n_jobs), -(-n_rows // smallest))
+    lock = threading.Lock()
+    taken = 0
+
+    def drain() -> None:
+        nonlocal taken
+        size = smallest
+        try:
+            while True:
+                with lock:
+                    start = taken
+                    if n_threads > 1:  # shrink towards the end, so that threads finish together
+                        size = min(size, max(smallest, (n_rows - start) // (2 * n_threads)))
+                    taken = stop = min(start + size, n_rows)
+                if start == stop:
+                    return
+                began = time.perf_counter()
+                work(start, stop)
+                growth = min(8.0, _BLOCK_SECONDS / max(time.perf_counter() - began, 1e-9))
+                size = max(smallest, min(largest, int(size * growth)))
+        finally:
+            with lock:  # after an error or Ctrl-C the other threads stop too
+                taken = n_rows
+
+    if n_threads == 1:
+        drain()
+        return
+    with ThreadPoolExecutor(n_threads - 1) as pool:
+        others = [pool.submit(drain) for _ in range(n_threads - 1)]
+        drain()
+        for other in others:
+            other.result()

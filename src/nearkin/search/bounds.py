@@ -1,0 +1,237 @@
+"""Lower bounds, in quanta, from one query to the 64 lanes of a block.
+
+A query is first turned into a plan: a list of terms, one or more for each column.
+
+Gower's denominator varies where columns are left out of a pair. With N the sum of differences, W
+the weight of the query's columns and L the weight left out, N / (W - L) <= t exactly when
+N + t L <= t W. So a column that is left out is charged t times its weight, t being the distance
+to beat, and every lane is held to the same limit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.metrics.geometry import COSINE, EXPECTED, FLAG, NUMBER, SET, Geometry, Points
+from nearkin.runtime.arrays import Array
+from nearkin.runtime.compiler import inline
+from nearkin.runtime.vectors import (
+    LANES,
+    Vector,
+    filled,
+    gap,
+    lane_numbers,
+    load,
+    minimum,
+    multiply_add,
+    square_root,
+    to_float32,
+    to_uint16,
+    where_equal,
+)
+from nearkin.search.grid import HOLE, Grid, number_code, signature_bit
+from nearkin.search.tree import HIGH, LOW, NO_HOLES, Tree
+
+# The fields of a term. OFFSET is where its plane starts in a leaf, CAP is the most it can cost.
+OPERATION, OFFSET, CODE, CAP, HOLE_COST = range(5)
+N_FIELDS = 5
+# A plan has three lists of terms. The first two need no check for caps or holes.
+GAPS, MISMATCHES, OTHERS = range(3)
+# The operations among OTHERS. A set is a MEMBER for each member, and then END_OF_SET.
+CAPPED_GAP, MISMATCH, FALSE_FLAG, COST_OF_HOLE, MEMBER, END_OF_SET = range(6)
+LEFT_OUT = -1  # as a HOLE_COST
+MAX_MEMBERS = 32  # further members of a query's set are left to the exact distance
+
+
+class Plan(NamedTuple):
+    """Goes with an array of terms, of shape (3, room, N_FIELDS)."""
+
+    n_gaps: int
+    n_mismatches: int
+    n_others: int
+    weight: float  # W, in quanta
+    optional_weight: float  # the most that L can be, in quanta
+    slack: int  # the most that rounding adds to a bound
+
+
+@inline
+def _put(
+    terms: Array, at: int, operation: int, plane: int, code: int, cap: int, hole_cost: int
+) -> int:
+    terms[at, OPERATION], terms[at, OFFSET], terms[at, CODE] = operation, plane * LANES, code
+    terms[at, CAP], terms[at, HOLE_COST] = cap, hole_cost
+    return at + 1
+
+
+@inline
+def make_plan(geometry: Geometry, grid: Grid, queries: Points, q: int, terms: Array) -> Plan:
+    n_gaps = n_mismatches = n_others = 0
+    weight = optional_weight = 0.0
+    slack = 1
+    gaps, mismatches, others = terms[GAPS], terms[MISMATCHES], terms[OTHERS]
+    for j in geometry.active:
+        x, plane, comparison = queries.coords[q, j], grid.planes[j], geometry.comparisons[j]
+        quanta = geometry.weights[j] * grid.scale
+        cap = int(quanta)
+        if x != x:
+            if geometry.form == EXPECTED:
+                n_others = _put(others, n_others, COST_OF_HOLE, grid.cost_planes[j], 0, 0, 0)
+                weight += quanta
+            continue
+        weight += quanta
+        hole_cost = LEFT_OUT
+        if geometry.form == EXPECTED:
+            hole_cost = int(queries.hole_costs[q, j] * quanta) if grid.has_holes[j] else 0
+        is_false = comparison == FLAG and x == 0
+        if is_false or (hole_cost == LEFT_OUT and grid.has_holes[j] and comparison != SET):
+            optional_weight += quanta
+        if comparison == NUMBER:
+            code = number_code(geometry, grid, j, x)
+            slack += 1
+            reach = max(grid.highest[j] - x, x - grid.lowest[j])
+            if geometry.form > EXPECTED or not (grid.has_holes[j] or reach > geometry.spans[j]):
+                n_gaps = _put(gaps, n_gaps, CAPPED_GAP, plane, code, cap, 0)
+            else:
+                n_others = _put(others, n_others, CAPPED_GAP, plane, code, cap, hole_cost)
+        elif comparison == SET:
+            first = queries.set_starts[int(x)]
+            size = queries.set_starts[int(x) + 1] - first
+            for at in range(first, first + min(size, MAX_MEMBERS)):
+                offset, bit = signature_bit(j, queries.set_members[at])
+                n_others = _put(others, n_others, MEMBER, plane + offset, bit, 0, 0)
+            # The Jaccard distance is at least the share of the query's members that are absent.
+            each = cap // max(1, size if geometry.form <= EXPECTED else size * size)
+            n_others = _put(others, n_others, END_OF_SET, plane, 0, each, 0)
+        elif is_false or grid.has_holes[j]:
+            operation = FALSE_FLAG if is_false else MISMATCH
+            n_others = _put(others, n_others, operation, plane, int(x) % HOLE, cap, hole_cost)
+        else:
+            n_mismatches = _put(mismatches, n_mismatches, MISMATCH, plane, int(x) % HOLE, cap, 0)
+    return Plan(n_gaps, n_mismatches, n_others, weight, optional_weight, slack)
+
+
+@inline
+def limit_for(geometry: Geometry, grid: Grid, plan: Plan, to_beat: float, charged: float) -> int:
+    """The largest bound of a row within `to_beat`, if left-out columns were charged so."""
+    if geometry.form > EXPECTED:
+        quanta = to_beat * grid.distance_scale + 2
+    else:
+        overcharge = max(0.0, charged - to_beat) * plan.optional_weight
+        quanta = min(to_beat, 1.0) * plan.weight + overcharge + plan.slack
+    return int(min(quanta, HOLE - 1.0))
+
+
+@inline
+def _empty_lanes(size: int) -> Vector:
+    """HOLE in the lanes from `size` on, which saturating sums never leave."""
+    return where_equal(filled(np.uint16(size)) - lane_numbers(), 0, HOLE, 0)
+
+
+@inline
+def _root_of_sum(geometry: Geometry, grid: Grid, others: Vector, squares: Vector) -> Vector:
+    """CosineJaccard's bound. float32 rounding is covered by the factor just below 1."""
+    ratio = grid.distance_scale / grid.number_scale
+    if geometry.form == COSINE:
+        squares = squares * squares * (ratio / grid.number_scale / 2) ** 2
+    else:
+        squares = squares * ratio**2
+    total = multiply_add(to_float32(others), grid.distance_scale**2 / grid.scale, squares)
+    bounds = to_uint16(minimum(square_root(total) * 0.999, HOLE - 1))
+    return where_equal(others, HOLE, HOLE, bounds)
+
+
+@inline
+def _set_cost(geometry: Geometry, n_absent: Vector, each: int) -> Vector:
+    return n_absent * each if geometry.form <= EXPECTED else n_absent * n_absent * each
+
+
+@inline
+def leaf_bounds(
+    geometry: Geometry, grid: Grid, tree: Tree, leaf: int, plan: Plan, terms: Array, charged: float
+) -> Vector:
+    base = leaf * grid.n_planes * LANES
+    total = _empty_lanes(tree.sizes[leaf])
+    for t in range(plan.n_mismatches):
+        codes = load(tree.leaves, base + terms[MISMATCHES, t, OFFSET])
+        total = where_equal(
+            codes, terms[MISMATCHES, t, CODE], total, total + terms[MISMATCHES, t, CAP]
+        )
+    n_absent = filled(np.uint16(0))
+    for t in range(plan.n_others):
+        term = terms[OTHERS, t]
+        operation, code, cap = term[OPERATION], term[CODE], term[CAP]
+        codes = load(tree.leaves, base + term[OFFSET])
+        if operation <= FALSE_FLAG:
+            left_out = int(charged * cap)
+            if operation == CAPPED_GAP:
+                cost = minimum(gap(codes, code), cap)
+            else:
+                cost = where_equal(codes, code, left_out if operation == FALSE_FLAG else 0, cap)
+            hole_cost = left_out if term[HOLE_COST] == LEFT_OUT else term[HOLE_COST]
+            total += where_equal(codes, HOLE, hole_cost, cost)
+        elif operation == COST_OF_HOLE:
+            total += codes
+        elif operation == MEMBER:
+            n_absent += where_equal(codes & code, 0, 1, 0)
+        else:
+            total += _set_cost(geometry, n_absent, cap)
+            n_absent = filled(np.uint16(0))
+    if geometry.form <= EXPECTED:
+        for t in range(plan.n_gaps):
+            total += gap(load(tree.leaves, base + terms[GAPS, t, OFFSET]), terms[GAPS, t, CODE])
+        return total
+    squares = filled(np.float32(0))
+    for t in range(plan.n_gaps):
+        codes = load(tree.leaves, base + terms[GAPS, t, OFFSET])
+        apart = to_float32(gap(codes, terms[GAPS, t, CODE]) - 1)
+        squares = multiply_add(apart, apart, squares)
+    return _root_of_sum(geometry, grid, total, squares)
+
+
+@inline
+def _outside(tree: Tree, base: int, term: Array) -> Vector:
+    """How far the term's code lies outside each box."""
+    box = base + 3 * term[OFFSET]
+    below = load(tree.boxes, box + LOW * LANES) - term[CODE]
+    return below | (filled(np.uint16(term[CODE])) - load(tree.boxes, box + HIGH * LANES))
+
+
+@inline
+def node_bounds(
+    geometry: Geometry, grid: Grid, tree: Tree, node: int, plan: Plan, terms: Array
+) -> Vector:
+    """Left-out columns are charged nothing, so these stay valid as the limit falls."""
+    base = (node - len(tree.leaves)) * grid.n_planes * 3 * LANES
+    total = _empty_lanes(tree.sizes[node])
+    for t in range(plan.n_mismatches):
+        term = terms[MISMATCHES, t]
+        total = where_equal(_outside(tree, base, term), 0, total, total + term[CAP])
+    n_absent = filled(np.uint16(0))
+    for t in range(plan.n_others):
+        term = terms[OTHERS, t]
+        operation, cap, box = term[OPERATION], term[CAP], base + 3 * term[OFFSET]
+        if operation <= FALSE_FLAG:
+            outside = _outside(tree, base, term)
+            cost = (
+                minimum(outside, cap)
+                if operation == CAPPED_GAP
+                else where_equal(outside, 0, 0, cap)
+            )
+            hole_cost = load(tree.boxes, box + NO_HOLES * LANES) | max(0, term[HOLE_COST])
+            total += minimum(cost, hole_cost)
+        elif operation == COST_OF_HOLE:
+            total += load(tree.boxes, box + LOW * LANES)
+        elif operation == MEMBER:
+            n_absent += where_equal(load(tree.boxes, box + HIGH * LANES) & term[CODE], 0, 1, 0)
+        else:
+            total += _set_cost(geometry, n_absent, cap)
+            n_absent = filled(np.uint16(0))
+    if geometry.form <= EXPECTED:
+        for t in range(plan.n_gaps):
+            total += _outside(tree, base, terms[GAPS, t])
+        return total
+    squares = filled(np.float32(0))
+    for t in range(plan.n_gaps):
+        apart = to_float32(_outside(tree, base, terms[GAPS, t]) - 1)
+        squares = multiply_add(apart, apart, squares)
+    return _root_of_sum(geometry, grid, total, squares)

@@ -1,0 +1,221 @@
+"""`NearestNeighbors`: exact search in a mixed table."""
+
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.metrics.base import Metric, TableEstimator, check_option, fit_own_metric
+from nearkin.metrics.geometry import Points
+from nearkin.metrics.gower import Gower
+from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.progress import stage
+from nearkin.runtime.threads import check_jobs
+from nearkin.search.index import Index
+from nearkin.table.frames import as_table
+from nearkin.table.rows import Rows
+
+
+class NearestNeighbors(TableEstimator):
+    """The exact nearest rows of a mixed table.
+
+    Results equal a stable sort of `metric_.pairwise`, so ties go to the lower row position, but
+    the matrix is never held.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    metric : Gower or CosineJaccard, optional
+        Copied and fitted on the training table. By default `Gower()`.
+    n_jobs : int, default=-1
+        Threads; -1 means one for each core. Results do not depend on it.
+    radius : float, default=0.1
+        For `radius_neighbors` and its graph.
+
+    Attributes
+    ----------
+    metric_ : Gower or CosineJaccard
+        The fitted metric.
+    n_samples_fit_ : int
+        The number of training rows.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        metric: Metric | None = None,
+        n_jobs: int | None = -1,
+        *,
+        radius: float = 0.1,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.n_jobs = n_jobs
+        self.radius = radius
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the metric and index the rows.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        check_count("n_neighbors", self.n_neighbors)
+        check_jobs(self.n_jobs)
+        metric = Gower() if self.metric is None else self.metric
+        return self.fit_encoded(*fit_own_metric(metric, as_table(X)))
+
+    def fit_encoded(self, metric: Metric, rows: Rows) -> Self:
+        """Index rows that a fitted metric has encoded."""
+        self.metric_, self.rows_, self.n_samples_fit_ = metric, rows, len(rows)
+        self._index = Index(metric.geometry_, metric.project(rows))
+        metric.schema_.describe_input(self)
+        return self
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The nearest training rows of each row, nearest first.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_queries, n_columns), optional
+            By default each training row, itself left out.
+        n_neighbors : int, optional
+            By default the constructor's.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            `inf` in a slot that no row can fill. Only with `return_distance`.
+        positions : ndarray of shape (n_queries, n_neighbors)
+            Row positions in the training table; its length in a slot that no row can fill.
+        """
+        k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        queries, skipped = self._queries(X)
+        advance = stage("Finding neighbours", queries.n_rows)
+        found = self._index.nearest(
+            queries, k, skipped=skipped, n_jobs=self.n_jobs, advance=advance
+        )
+        return found if return_distance else found[1]
+
+    def radius_neighbors(
+        self, X: Any = None, radius: float | None = None, return_distance: bool = True
+    ) -> Any:
+        """The training rows at or within a distance of each row, nearest first.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_queries, n_columns), optional
+            By default each training row, itself left out.
+        radius : float, optional
+            By default the constructor's.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,), holding arrays
+            Only with `return_distance`.
+        positions : ndarray of shape (n_queries,), holding arrays
+        """
+        distances, positions, starts = self._within(X, radius)
+        ragged = _ragged(positions, starts)
+        return (_ragged(distances, starts), ragged) if return_distance else ragged
+
+    def kneighbors_graph(
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        mode: str = "distance",
+        *,
+        include_self: bool = True,
+    ) -> csr_matrix:
+        """`kneighbors` as a sparse graph, ready for `metric="precomputed"` in TSNE and others.
+
+        Parameters
+        ----------
+        X, n_neighbors
+            As for `kneighbors`.
+        mode : {"distance", "connectivity"}, default="distance"
+            Whether an edge holds its distance or 1.
+        include_self : bool, default=True
+            Without `X`, whether each row begins with itself, as an explicit distance of 0,
+            before its `n_neighbors` others.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit_), each row sorted by distance
+        """
+        distances, positions = self.kneighbors(X, n_neighbors)
+        found = positions < self.n_samples_fit_
+        starts = np.append(0, np.cumsum(found.sum(axis=1)))
+        with_self = X is None and include_self
+        return self._graph(distances[found], positions[found], starts, mode, with_self)
+
+    def radius_neighbors_graph(
+        self,
+        X: Any = None,
+        radius: float | None = None,
+        mode: str = "distance",
+        *,
+        include_self: bool = True,
+    ) -> csr_matrix:
+        """`radius_neighbors` as a sparse graph: the one that DBSCAN needs, with `eps <= radius`.
+
+        Parameters
+        ----------
+        X, radius
+            As for `radius_neighbors`.
+        mode, include_self
+            As for `kneighbors_graph`.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit_), each row sorted by distance
+        """
+        return self._graph(*self._within(X, radius), mode, X is None and include_self)
+
+    def _queries(self, X: Any) -> tuple[Points, Ints | None]:
+        check_is_fitted(self)
+        if X is None:
+            return self.metric_.project(self.rows_), np.arange(self.n_samples_fit_)
+        return self.metric_.points(X, self), None
+
+    def _within(self, X: Any, radius: float | None) -> tuple[Floats, Ints, Ints]:
+        radius = self.radius if radius is None else radius
+        if not isinstance(radius, Real) or not radius >= 0:
+            raise ValueError(f"radius must be a number, 0 or more; got {radius!r}.")
+        queries, skipped = self._queries(X)
+        return self._index.within(queries, radius, skipped=skipped, n_jobs=self.n_jobs)
+
+    def _graph(
+        self, distances: Floats, positions: Ints, starts: Ints, mode: str, with_self: bool
+    ) -> csr_matrix:
+        check_option("mode", mode, ("distance", "connectivity"))
+        n_queries = len(starts) - 1
+        if with_self:
+            distances = np.insert(distances, starts[:-1], 0.0)
+            positions = np.insert(positions, starts[:-1], np.arange(n_queries))
+            starts = starts + np.arange(n_queries + 1)
+        data = distances if mode == "distance" else np.ones(len(distances))
+        return csr_matrix((data, positions, starts), shape=(n_queries, self.n_samples_fit_))
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def _ragged(values: Array, starts: Ints) -> Array:
+    rows = (values[start:stop] for start, stop in pairwise(starts))
+    return np.fromiter(rows, object, len(starts) - 1)

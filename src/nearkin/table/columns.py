@@ -1,0 +1,173 @@
+"""One column of any frame library, read as numbers or as codes of its distinct cells."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.table.cells import (
+    COLLECTIONS,
+    TIME_FAMILIES,
+    array_microseconds,
+    as_label,
+    family_of,
+    is_hole,
+    microseconds,
+)
+
+_NUMPY_FAMILIES = {
+    "b": "boolean",
+    "i": "number",
+    "u": "number",
+    "f": "number",
+    "M": "date",
+    "m": "duration",
+}
+
+
+class Coded(NamedTuple):
+    """Row i holds `cells[codes[i]]`, or a hole where its code is -1."""
+
+    codes: Ints
+    cells: list[Any]
+
+    def spread(self, per_cell: Iterable[float]) -> Floats:
+        """A value for each row from a value for each distinct cell."""
+        return np.array([*per_cell, np.nan], dtype=np.float64)[self.codes]
+
+
+class Column:
+    """A named narwhals series or one-dimensional array."""
+
+    def __init__(self, name: Hashable, data: "nw.Series[Any] | Array") -> None:
+        self.name = name
+        self._data = data
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    @cached_property
+    def _dtype_family(self) -> str | None:
+        if isinstance(self._data, np.ndarray):
+            return _NUMPY_FAMILIES.get(self._data.dtype.kind)
+        dtype = self._data.dtype
+        if dtype.is_integer() or dtype.is_float():
+            return "number"
+        if isinstance(dtype, nw.Datetime | nw.Date):
+            return "date"
+        return "duration" if isinstance(dtype, nw.Duration) else None
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether the dtype says that the cells are categories, even if they look like numbers."""
+        data = self._data
+        return isinstance(data, nw.Series) and isinstance(data.dtype, nw.Categorical | nw.Enum)
+
+    @cached_property
+    def families(self) -> set[str]:
+        """What the cells are (see `family_of`). Empty when neither dtype nor any cell tells."""
+        if self._dtype_family:
+            return {self._dtype_family}
+        one_per_type = {type(cell): cell for cell in self.coded.cells}
+        return {family_of(cell) for cell in one_per_type.values()}
+
+    def ordered_levels(self) -> list[Any] | None:
+        """The levels of an ordered pandas or Arrow category, lowest first."""
+        if not isinstance(self._data, nw.Series) or not self.is_categorical:
+            return None
+        native = self._data.to_native()
+        if self._data.implementation.is_polars():
+            return None
+        if self._data.implementation.is_pandas_like():
+            if hasattr(native.dtype, "ordered"):
+                return list(native.dtype.categories) if native.dtype.ordered else None
+            native = native.array.__arrow_array__()
+        return native.combine_chunks().dictionary.to_pylist() if native.type.ordered else None
+
+    @cached_property
+    def coded(self) -> Coded:
+        """The distinct cells that occur, without holes, in no set order."""
+        codes, cells = self._factorize()
+        keep = np.bincount(codes + 1, minlength=len(cells) + 1)[1:] > 0
+        keep[[i for i, cell in enumerate(cells) if type(cell) is not str and is_hole(cell)]] = False
+        if keep.all():
+            return Coded(codes, cells)
+        renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
+        return Coded(renumbered[codes], [cells[i] for i in np.flatnonzero(keep)])
+
+    def coded_by_appearance(self) -> Coded:
+        """As `coded`, in order of first appearance, which is the same in every library."""
+        codes, cells = self.coded
+        first = np.full(len(cells) + 1, len(codes))
+        np.minimum.at(first, codes, np.arange(len(codes)))
+        order = np.argsort(first[:-1])
+        return Coded(np.append(np.argsort(order), -1)[codes], [cells[i] for i in order])
+
+    def labels(self) -> Coded:
+        """As `coded_by_appearance`, with each cell as a label."""
+        codes, cells = self.coded_by_appearance()
+        known: dict[Any, int] = {}
+        merged = [known.setdefault(as_label(cell), len(known)) for cell in cells]
+        return Coded(np.array([*merged, -1])[codes], list(known))
+
+    def numbers(self) -> Floats:
+        """Numbers and booleans as they are, times as microseconds, holes as NaN."""
+        if self._dtype_family:
+            data = self._data
+            values = data if isinstance(data, np.ndarray) else data.to_numpy()
+            if values.dtype.kind in "Mm":
+                return array_microseconds(values)
+            if values.dtype.kind != "O":
+                return np.asarray(values, dtype=np.float64)
+        convert = microseconds if self.families & set(TIME_FAMILIES) else float
+        return self.coded.spread(map(convert, self.coded.cells))
+
+    def example_outside(self, *families: str) -> Any:
+        """A cell that belongs to none of these families, or None."""
+        if self.families <= set(families):
+            return None
+        return next((cell for cell in self.coded.cells if family_of(cell) not in families), None)
+
+    def _factorize(self) -> tuple[Ints, list[Any]]:
+        data = self._data
+        if isinstance(data, np.ndarray):
+            if data.dtype.kind in "OT":
+                return self._factorize_objects(data)
+            cells, codes = np.unique(data, return_inverse=True)
+            return codes.astype(np.int64), list(
+                cells
+            ) if cells.dtype.kind in "Mm" else cells.tolist()
+        native = data.to_native()
+        if data.dtype.is_nested() or isinstance(data.dtype, nw.Object | nw.Unknown):
+            return self._factorize_objects(data.to_list())
+        if data.implementation.is_polars():
+            distinct = native.drop_nulls().unique().sort()
+            codes = distinct.search_sorted(native).to_numpy().astype(np.int64)
+            codes[native.is_null().to_numpy()] = -1
+            return codes, distinct.to_list()
+        if data.implementation.is_pyarrow():
+            encoded = native.dictionary_encode().combine_chunks()
+            codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+            return codes, encoded.dictionary.to_pylist()
+        if hasattr(native.array, "codes"):
+            return native.array.codes.astype(np.int64), native.array.categories.tolist()
+        if native.dtype == object:  # narwhals calls it text after a look at the first cells only
+            return self._factorize_objects(native.to_numpy())
+        codes, distinct = native.array.factorize()
+        return codes.astype(np.int64, copy=False), distinct.tolist()
+
+    def _factorize_objects(self, cells: Iterable[Any]) -> tuple[Ints, list[Any]]:
+        known: dict[Any, int] = {}
+        try:
+            keys = (frozenset(cell) if isinstance(cell, COLLECTIONS) else cell for cell in cells)
+            codes = np.fromiter((known.setdefault(key, len(known)) for key in keys), np.int64)
+        except TypeError as error:
+            raise TypeError(
+                f"Column {self.name!r} holds cells that cannot be compared ({error}). Each "
+                "argument must be a string, a number, a date or a flat list of these; unnest the "
+                f"column or leave it out with kinds={{{self.name!r}: 'ignore'}}."
+            ) from None
+        return codes, list(known)

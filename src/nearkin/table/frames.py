@@ -1,0 +1,148 @@
+"""Whole tables in, and frames of the same kind out."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.utils import check_array
+
+from nearkin.runtime.arrays import Array
+from nearkin.table.columns import Column
+
+
+class Table:
+    """A pandas, Polars or Arrow table, or a two-dimensional array, as named columns.
+
+    An array's columns are named 0, 1, 2, ...
+    """
+
+    def __init__(self, X: Any) -> None:
+        self._frame = _as_frame(X)
+        self._columns: dict[Hashable, Column] = {}
+        self.names: list[Hashable]
+        if self._frame is not None:
+            self.names = list(self._frame.columns)
+            self.n_rows = len(self._frame)
+            return
+        # NumPy would turn a list of mixed rows into text.
+        self._array = check_array(
+            np.array(X, dtype=object) if isinstance(X, list | tuple) else X,
+            dtype=None,
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+        )
+        if np.ma.is_masked(X):
+            self._array = np.where(X.mask, None, self._array)
+        self.names = list(range(self._array.shape[1]))
+        self.n_rows = len(self._array)
+
+    @property
+    def is_frame(self) -> bool:
+        return self._frame is not None
+
+    @property
+    def has_names(self) -> bool:
+        """False where columns are known by position only."""
+        return self.names != list(range(len(self.names)))
+
+    def __getitem__(self, name: Hashable) -> Column:
+        if name not in self._columns:
+            key: Any = name
+            data = self._array[:, key] if self._frame is None else self._frame.get_column(key)
+            self._columns[name] = Column(name, data)
+        return self._columns[name]
+
+    def take(self, positions: Array) -> Any:
+        """Those rows, as the kind of table that came in."""
+        return self._array[positions] if self._frame is None else self._frame[positions].to_native()
+
+    def without(self, names: Sequence[Hashable]) -> Any:
+        """The other columns, as the kind of table that came in."""
+        kept = [i for i, name in enumerate(self.names) if name not in names]
+        return self._array[:, kept] if self._frame is None else self._frame[:, kept].to_native()
+
+    def new_frame(self, columns: Mapping[Any, Any]) -> Any:
+        """A frame of this table's library; Polars if the table is an array."""
+        return make_frame(columns, self.library)
+
+    @property
+    def library(self) -> str:
+        return "polars" if self._frame is None else str(self._frame.implementation.value)
+
+    def beside(self, names: Sequence[str], values: Array) -> Any:
+        """This table followed by new columns. A pandas index is kept."""
+        if self._frame is None:
+            is_numeric = self._array.dtype.kind in "biuf"
+            return np.hstack([self._array if is_numeric else self._array.astype(object), values])
+        if taken := [name for name in names if name in self.names]:
+            raise ValueError(f"The table already has a column {taken[0]!r}. Rename or drop it.")
+        backend = self._frame.implementation
+        new = [nw.new_series(name, values[:, j], backend=backend) for j, name in enumerate(names)]
+        return self._frame.with_columns(new).to_native()
+
+    def indexed_like(self, frame: Any) -> Any:
+        """Give a pandas frame of one row per row this table's index."""
+        if self._frame is not None and self._frame.implementation.is_pandas_like():
+            frame.index = self._frame.to_native().index
+        return frame
+
+
+def as_table(X: Any) -> Table:
+    return X if isinstance(X, Table) else Table(X)
+
+
+def as_column(values: Any, name: str) -> Column:
+    """A series, list, array or one-column frame, such as a target or groups."""
+    if nw.dependencies.is_into_dataframe(values) and len((table := Table(values)).names) == 1:
+        return table[table.names[0]]
+    if hasattr(values, "to_pylist") and not hasattr(values, "chunks"):  # a plain Arrow array
+        values = values.to_pylist()
+    if nw.dependencies.is_into_series(values):
+        return Column(name, nw.from_native(values, series_only=True))
+    array = (
+        np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
+    )
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {array.shape}.")
+    return Column(name, array)
+
+
+def make_frame(columns: Mapping[Any, Any], library: str) -> Any:
+    if library != "pandas":
+        columns = {str(name): values for name, values in columns.items()}
+    backend: Any = library
+    return nw.from_dict(columns, backend=backend).to_native()
+
+
+def require_column(name: Hashable, names: Sequence[Hashable], wanted_by: str) -> None:
+    if name in names:
+        return
+    close = get_close_matches(str(name), [str(other) for other in names], n=1)
+    shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+    hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {shown}."
+    raise ValueError(f"{wanted_by} names the column {name!r}, which the table lacks. {hint}")
+
+
+def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+    if isinstance(X, np.ndarray | list | tuple):
+        return None
+    names = getattr(X, "column_names" if nw.dependencies.is_pyarrow_table(X) else "columns", ())
+    if not nw.dependencies.is_into_dataframe(X):
+        if len(names):
+            raise TypeError(
+                f"Pass a pandas, Polars or Arrow table or a 2-D array, not a {type(X).__name__}. "
+                "Collect a lazy frame first, or use nearkin.distributed for Dask."
+            )
+        return None
+    if len(set(names)) < len(names):
+        name, times = Counter(names).most_common(1)[0]
+        raise ValueError(
+            f"The column name {name!r} occurs {times} times. Rename or drop the copies."
+        )
+    frame: nw.DataFrame[Any] = nw.from_native(X, eager_only=True)
+    return frame

@@ -1,0 +1,92 @@
+"""Encoded rows: the form in which every later step sees a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nearkin.runtime.arrays import Array, Floats, Ints
+
+
+class SetPool(NamedTuple):
+    """Set i is `members[starts[i]:starts[i + 1]]`, in ascending order."""
+
+    starts: Ints
+    members: Ints
+
+    @classmethod
+    def of(cls, sets: Sequence[Sequence[int]]) -> Self:
+        starts = np.cumsum([0, *map(len, sets)], dtype=np.int64)
+        return cls(starts, np.fromiter(chain.from_iterable(sets), np.int64, starts[-1]))
+
+    def get(self, position: int) -> Ints:
+        return self.members[self.starts[position] : self.starts[position + 1]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A float64 matrix with a column for each used column of the schema, and NaN for holes.
+
+    A cell is a number, microseconds, a level's code or position, or a position in `sets`.
+    """
+
+    values: Floats
+    sets: SetPool
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, positions: Array | slice) -> Self:
+        return replace(self, values=self.values[positions])
+
+    def identity(self, set_columns: Sequence[int]) -> Floats:
+        """`values`, with each set replaced by a hash of its members, to compare across tables."""
+        if not set_columns:
+            return self.values
+        running = np.append(np.uint64(0), np.cumsum(_mix(self.sets.members.view(np.uint64) + 1)))
+        hashes = np.append(np.diff(running[self.sets.starts]) >> np.uint64(11), np.nan)
+        values = self.values.copy()
+        for j in set_columns:
+            values[:, j] = hashes[np.nan_to_num(values[:, j], nan=-1).astype(np.int64)]
+        return values
+
+
+def _mix(bits: Array) -> Array:
+    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(multiplier)
+    bits ^= bits >> np.uint64(32)
+    return bits
+
+
+def row_hashes(values: Floats) -> Array:
+    """64 bits for each row. Equal rows get equal bits; holes equal holes."""
+    salts = _mix(np.arange(1, values.shape[1] + 1, dtype=np.uint64))
+    hashes = np.empty(len(values), np.uint64)
+    step = max(1, 2**14 // max(1, values.shape[1]))  # temporaries that stay in the cache
+    for start in range(0, len(values), step):
+        block = values[start : start + step]
+        bits = np.where(np.isnan(block), np.inf, block + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
+        hashes[start : start + step] = _mix(bits + salts).sum(axis=1)
+    return hashes
+
+
+def rows_equal(a: Floats, b: Floats) -> Array:
+    """Whether row i of `a` equals row i of `b`."""
+    equal: Array = ((a == b) | (np.isnan(a) & np.isnan(b))).all(axis=1)
+    return equal
+
+
+def group_equal_rows(values: Floats) -> tuple[Ints, Ints]:
+    """`(starts, positions)`: group g is `positions[starts[g]:starts[g + 1]]`, ascending."""
+    hashes = row_hashes(values)
+    positions = np.argsort(hashes)
+    same = np.flatnonzero(np.diff(hashes[positions]) == 0)
+    if len(same):  # only runs of equal hashes need the slow, stable sort
+        tied = np.union1d(same, same + 1)
+        ascending = np.sort(positions[tied])
+        positions[tied] = ascending[np.argsort(hashes[ascending], kind="stable")]
+    begins = np.ones(len(values) + 1, bool)
+    begins[same + 1] = ~rows_equal(values[positions[same]], values[positions[same + 1]])
+    return np.flatnonzero(begins), positions
