@@ -1,0 +1,35 @@
+"""The few lines in which a command says what it read and wrote."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from nearkin.cli.terminal import plain, show_notices, show_status
+from nearkin.files.messages import counted
+
+if TYPE_CHECKING:
+    from nearkin.files.outputs import Outputs, TableOutput
+    from nearkin.files.reading import Table
+
+_NAMES_SHOWN = 6
+
+
+def show_reading(table: "Table") -> None:
+    """Print a first file's size, its columns by kind, and its notices."""
+    show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
+    groups = defaultdict(list)
+    for column in table.typing.columns:
+        kind = "ignored" if column.kind == "ignore" else column.kind
+        groups[", ".join(table.typing.roles_of(column.name)) or kind].append(column.name)
+    for group, names in groups.items():
+        shown = ", ".join(plain(name, 30) for name in names[:_NAMES_SHOWN])
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+        show_status(f"  {group}: {shown}{more}")
+    show_notices(table.notices)
+
+
+def show_writing(outputs: "Outputs", *tables: "TableOutput | None") -> None:
+    """Print the notices of the writing and the size of each table, once all are in place."""
+    show_notices(outputs.notices.texts())
+    for table in tables:
+        if table is not None:
+            show_status(f"Wrote {counted(table.rows, 'row')} to {table.path}.")

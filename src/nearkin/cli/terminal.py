@@ -1,0 +1,107 @@
+"""All that commands print. Text from users' files and arguments is shown, never interpreted.
+
+Results go to standard output; notices, summaries, progress and errors go to standard error.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Control characters, line separators, and those that reverse the direction of what follows.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPE_WIDTH = 10_000
+
+
+def plain(value: object, most: int | None = None) -> str:
+    """Return a value as one line of harmless text, of about `most` characters at the most."""
+    text = str(value)
+    if most is not None and len(text) > most:
+        text = text[: most - 3] + "..."
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _printable(value: object, console: "Console") -> str:
+    return plain(value).encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+
+def _console(*, stderr: bool) -> "Console":
+    from rich.console import Console
+
+    # In a pipe or a file, a row stays on one line.
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def _line(text: object, *, stderr: bool, style: str | None = None) -> None:
+    console = _console(stderr=stderr)
+    console.print(_printable(text, console), style=style, soft_wrap=True)
+
+
+def show(text: object = "") -> None:
+    """Print one line of a command's result."""
+    _line(text, stderr=False)
+
+
+def show_status(text: object) -> None:
+    """Print one line about what was read or written."""
+    _line(text, stderr=True)
+
+
+def show_notices(notices: Iterable[str]) -> None:
+    """Print what the user should know."""
+    for notice in notices:
+        _line(f"Note: {notice}", stderr=True, style="yellow")
+
+
+def show_error(message: str) -> None:
+    """Print why the command stops."""
+    _line(f"Error: {' '.join(message.splitlines())}", stderr=True, style="red")
+
+
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+) -> None:
+    """Print a table of results. None is an empty cell; the columns in `right` align right."""
+    from rich.table import Table
+    from rich.text import Text
+
+    console = _console(stderr=False)
+    table = Table(box=None, pad_edge=False)
+    for name in header:
+        title = Text(_printable(name, console))
+        table.add_column(title, justify="right" if name in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else _printable(cell, console)) for cell in row))
+    with console.capture() as drawn:
+        console.print(table)
+    console.file.writelines(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
+
+
+@contextmanager
+def progress(description: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+    """Show a progress bar while the context lasts, if there is a terminal to show it in.
+
+    Yields
+    ------
+    callable
+        `update(done, total=None)`, which any thread may call. With no total, the bar pulses.
+    """
+    from rich import progress as parts
+
+    console = _console(stderr=True)
+    with parts.Progress(
+        parts.TextColumn("{task.description}", markup=False),
+        parts.BarColumn(),
+        parts.TaskProgressColumn(),
+        parts.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(_printable(description, console), total=total)
+        yield lambda done, total=None: bar.update(task, completed=done, total=total)

@@ -1,0 +1,189 @@
+"""Reading CSV and TSV files in blocks."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from typing import IO
+
+import polars as pl
+
+from nearkin.files.header import SAMPLE_ROWS, Row, find_header, usual_length
+from nearkin.files.limits import SHEET_COLUMNS, check_columns
+from nearkin.files.messages import FileError, counted, quoted
+from nearkin.files.options import Layout, ReadOptions
+from nearkin.files.records import Records, read_line, split_regular
+from nearkin.files.source import Block, Source, block_rows
+from nearkin.files.text_stream import open_text, survey
+
+BLOCK_CHARACTERS = 8_000_000
+_SAMPLE_CHARACTERS = 2_000_000
+# The comma comes last, because files with the other separators often have commas in their cells.
+_SEPARATORS = "\t;|,"
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+
+
+def read_delimited(source: Source, options: ReadOptions) -> Iterator[Block]:
+    """Yield the rows below the header, and fill in the layout of `source`."""
+    layout = options.layout
+    source.encoding = survey(source.path, layout)
+    if source.encoding == "cp1252" and layout.encoding is None:
+        source.note(f"read as Windows-1252; --encoding {layout.prefix}NAME names another encoding")
+    with open_text(source.path, source.encoding, layout) as stream:
+        separator, sample = _sample(stream, source, layout)
+        source.separator = separator
+        header = find_header(sample, source, layout)
+        below = [row for row in sample if row.line > header.line]
+        # An unnamed column at the end counts only if it holds something.
+        span = len(header.cells)
+        width = max(1, *(row.reach for row in (header, *below) if len(row.cells) == span))
+        check_columns(width, source.at(header.line))
+        source.header = header.cells[:width]
+
+        stream.seek(0)
+        head = Records(_lines(stream, source), separator, source)
+        if header.line:
+            next(row for row in head if row.line == header.line)
+        body = _Body(source, options, separator, span, max(span, usual_length(below)))
+        yield from body.blocks(stream, head.line)
+
+
+def _lines(stream: IO[str], source: Source) -> Iterator[str]:
+    return iter(partial(read_line, stream, source), "")
+
+
+def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[Row]]:
+    """Return the separator and the first rows."""
+    lines: list[str] = []
+    size = filled = 0
+    wanted = SAMPLE_ROWS + (layout.header_line or 0)
+    for line in _lines(stream, source):
+        lines.append(line)
+        size += len(line)
+        filled += not line.isspace()
+        if filled >= wanted or (size > _SAMPLE_CHARACTERS and len(lines) > wanted - SAMPLE_ROWS):
+            break
+    if lines and lines[0].endswith("\r\n"):
+        source.line_end = "\r\n"
+    hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
+    separator = layout.separator or (hint[1] if hint else _likeliest_separator(lines, source))
+    records = Records(chain(lines, _lines(stream, source)), separator, source)
+    rows = []
+    for row in records:
+        if len(row.cells) > SHEET_COLUMNS:  # Up to here, the rest may be a sheet's empty columns.
+            check_columns(len(row.cells), source.at(row.line))
+        rows.append(row)
+        if records.line >= len(lines):
+            break
+    return separator, rows[1:] if hint else rows
+
+
+def _likeliest_separator(lines: Sequence[str], source: Source) -> str:
+    """Return the separator that splits the most rows, and into the same number of cells."""
+    scores = {}
+    for separator in _SEPARATORS:
+        rows: list[Row] = []
+        # The lines may end inside a quoted cell, and a wrong separator misplaces the quotes.
+        with suppress(FileError):
+            rows.extend(islice(Records(lines, separator, source), len(lines)))
+        split = [row for row in rows if len(row.cells) > 1]
+        usual = usual_length(split)
+        # One stray semicolon in a single column does not make two columns.
+        if len(split) >= min(2, len(rows)) and 5 * len(split) > sum(any(r.cells) for r in rows):
+            scores[separator] = len(split) + sum(len(row.cells) == usual for row in split)
+    return max(scores, key=scores.__getitem__, default=",")
+
+
+class _Body:
+    """The rows below the header, which has `span` cells; rows usually have `usual`."""
+
+    def __init__(
+        self, source: Source, options: ReadOptions, separator: str, span: int, usual: int
+    ) -> None:
+        self._source, self._options, self._separator = source, options, separator
+        self._span, self._usual, self._width = span, usual, len(source.header)
+
+    def blocks(self, stream: IO[str], line: int) -> Iterator[Block]:
+        source = self._source
+        while text := stream.read(BLOCK_CHARACTERS):
+            text = self._to_end_of_row(text, stream)
+            if regular := self._regular(text, line):
+                block, line = regular
+                yield block
+                continue
+            lines = io.StringIO(text, newline="")
+            records = Records(chain(lines, _lines(stream, source)), self._separator, source, line)
+            rows = []
+            for row in records:
+                if self._fit(row):
+                    rows.append(row)
+                if lines.tell() == len(text):
+                    break
+                if len(rows) == block_rows(self._width):
+                    yield self._block(rows)
+                    rows = []
+            yield self._block(rows)
+            line = records.line
+
+    def _to_end_of_row(self, text: str, stream: IO[str]) -> str:
+        """Read on to where the quotes balance, if that is near, so that Polars can take over."""
+        pieces = [text, read_line(stream, self._source)]
+        quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
+        while quotes % 2 and pieces[-1] and len(pieces) < 20:
+            pieces.append(read_line(stream, self._source))
+            quotes += pieces[-1].count('"')
+        if not pieces[-1] and quotes % 2 == 0 and not "".join(pieces[-2:]).endswith(("\r", "\n")):
+            pieces.append("\n")
+        return "".join(pieces)
+
+    def _regular(self, text: str, line: int) -> tuple[Block, int] | None:
+        split = split_regular(text, self._separator, self._usual)
+        if split is None:
+            return None
+        cells, ends = split
+        columns = cells.get_columns()
+        if any(column.null_count() < cells.height for column in columns[self._width :]):
+            return None
+        cells = pl.DataFrame(dict(zip(self._source.names, columns, strict=False)))
+        return Block(cells, ends.shift(1, fill_value=0) + line + 1), line + ends[-1]
+
+    def _fit(self, row: Row) -> bool:
+        """Give the row the table's width, or say that it is to be left out."""
+        cells, width, ragged = row.cells, self._width, self._options.ragged
+        if len(cells) == width:
+            return True
+        spills = row.reach > width
+        # A spare empty cell in one row alone may be the trace of an unquoted separator.
+        fits = len(cells) in (self._span, self._usual) and not spills
+        if not (fits or row.line in self._options.layout.skip_lines or not row.reach):
+            if ragged == "skip":
+                self._source.note("left out rows with too few or too many cells", 1, "row")
+                return False
+            if ragged is None or spills:
+                raise self._ragged(row)
+            self._source.note("evened out rows with too few cells or spare empty ones", 1, "row")
+        cells[:] = cells[:width] + [""] * (width - len(cells))
+        return True
+
+    def _ragged(self, row: Row) -> FileError:
+        names, count = self._source.names, len(row.cells)
+        if count < len(names):
+            found = f"it ends before column {quoted(names[count])}"
+        else:
+            found = f"{quoted(row.cells[len(names)])} follows the last column, {quoted(names[-1])}"
+        pad = "" if row.reach > len(names) else "--ragged pad to even it out with holes, or "
+        return FileError(
+            f"{self._source.at(row.line)}: the row has {counted(count, 'cell')} and the header "
+            f"{len(names):,}; {found}. Correct it (a cell that holds {self._separator!r} needs "
+            f"quotes), or use {pad}--ragged skip to leave such rows out."
+        )
+
+    def _block(self, rows: Sequence[Row]) -> Block:
+        names = self._source.names
+        columns = zip(*(row.cells for row in rows), strict=True) if rows else [()] * len(names)
+        cells = pl.DataFrame(
+            dict(zip(names, columns, strict=True)), schema=dict.fromkeys(names, pl.String)
+        )
+        return Block(cells, pl.Series([row.line for row in rows], dtype=pl.Int64))

@@ -1,0 +1,164 @@
+"""The files that a command writes: checked first, and put in place together or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import polars as pl
+
+from nearkin.files.messages import FileError, listed
+from nearkin.files.names import name_key
+from nearkin.files.reading import Table
+from nearkin.files.rows import Rows, input_rows, result_rows
+from nearkin.files.source import Notices
+from nearkin.files.writers import CsvWriter, ParquetWriter, Writer
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+
+
+class TableOutput:
+    """One table that is being written, at once or in blocks. `Outputs.table` makes it.
+
+    Attributes
+    ----------
+    path : pathlib.Path
+        Where it will be.
+    rows : int
+        How many rows have been written.
+    """
+
+    def __init__(self, path: Path, writer: Writer) -> None:
+        self.path, self.rows, self._writer = path, 0, writer
+
+    def check(self, table: Table, new_names: Sequence[str]) -> None:
+        """Refuse, before the work of computing them, new columns that could not be written."""
+        existing = {name_key(name): name for name in table.source.names}
+        if taken := [existing[key] for key in map(name_key, new_names) if key in existing]:
+            raise FileError(
+                f"{table.source.path} already has {listed(taken)}, which nearkin would add to "
+                f"{self.path}. Rename or remove what is there, or start from the original file."
+            )
+        self._writer.check_size(self.rows + len(table), table.cells.width + len(new_names))
+
+    def write(self, table: Table, new: pl.DataFrame) -> None:
+        """Append the table's rows as they were, each followed by its row of `new`."""
+        self.check(table, new.columns)
+        if new.height != len(table):
+            raise ValueError(f"{len(table)} rows were read, but there are {new.height} to add.")
+        self._append(input_rows(table, new))
+
+    def write_results(self, results: pl.DataFrame, like: Table | None = None) -> None:
+        """Append rows of nearkin's own; CSV gets the separator and decimal mark of `like`."""
+        self._writer.check_size(self.rows + results.height, results.width)
+        self._append(result_rows(results, like))
+
+    def _append(self, rows: Rows) -> None:
+        self._writer.append(rows)
+        self.rows += rows.cells.height
+
+
+class Outputs:
+    """A context in which a command claims its output files, and then writes them.
+
+    Each is written beside its destination under another name. Leaving the context puts all in
+    place; leaving it by an error removes them, and files that were there stay as they were.
+
+    Parameters
+    ----------
+    *inputs : pathlib.Path or None
+        Every file that the command reads. No output may be one of them.
+    keep_formulas : bool, default=False
+        Whether to write text that a spreadsheet would run into CSV as it is.
+
+    Attributes
+    ----------
+    notices : Notices
+        What the user should know about the writing.
+    """
+
+    def __init__(self, *inputs: Path | None, keep_formulas: bool = False) -> None:
+        self.notices = Notices()
+        self._keep_formulas = keep_formulas
+        self._claims = [(path, "an input") for path in inputs if path is not None]
+        self._drafts: dict[Path, Path] = {}
+        self._writers: list[Writer] = []
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with self._cleanup:
+            if error is None:
+                self._put_in_place()
+
+    def file(self, path: Path, flag: str, suffixes: Iterable[str] = ()) -> Path:
+        """Claim `path`, given to the option `flag`, and return where to write it meanwhile."""
+        endings = tuple(suffixes)
+        if endings and not path.name.lower().endswith(endings):
+            raise FileError(f"{flag} {path}: the name must end in one of {', '.join(endings)}.")
+        destination = Path(os.path.realpath(path))
+        if not destination.parent.is_dir():
+            raise FileError(f"{flag} {path}: there is no folder {path.parent}. Create it first.")
+        if destination.exists() and not destination.is_file():
+            raise FileError(f"{flag} {path} is not a plain file. Give the name of a file.")
+        for other, what in self._claims:
+            if _same_file(destination, other):
+                raise FileError(f"{flag} {path} would overwrite {what}. Choose another name.")
+        if destination.exists() and not os.access(destination, os.W_OK):
+            raise FileError(f"{flag} {path} is read-only. Choose another name.")
+        try:
+            folder = tempfile.TemporaryDirectory(prefix=".nearkin-", dir=destination.parent)
+        except OSError as error:
+            raise FileError(
+                f"{flag} {path}: cannot write in that folder ({error.strerror}). Choose another."
+            ) from error
+        self._claims.append((destination, f"the file of {flag}"))
+        self._drafts[destination] = Path(self._cleanup.enter_context(folder)) / path.name
+        return self._drafts[destination]
+
+    def table(self, path: Path, flag: str = "--out") -> TableOutput:
+        """Claim `path` for a table, in the format that its name ends in."""
+        draft = self.file(path, flag, TABLE_SUFFIXES)
+        writer: Writer
+        if path.suffix.lower() == ".xlsx":
+            from nearkin.files.sheet_writer import SheetWriter  # XlsxWriter is slow to import.
+
+            writer = SheetWriter(draft)
+        elif path.suffix.lower() == ".parquet":
+            writer = ParquetWriter(draft)
+        else:
+            writer = CsvWriter(draft, None if self._keep_formulas else self.notices)
+        self._cleanup.callback(writer.release)
+        self._writers.append(writer)
+        return TableOutput(path, writer)
+
+    def _put_in_place(self) -> None:
+        for writer in self._writers:
+            writer.finish()
+        for destination, draft in self._drafts.items():
+            with draft.open("rb+") as stream:
+                os.fsync(stream.fileno())
+            if destination.exists():
+                # A file that its owner made private stays private.
+                shutil.copymode(destination, draft)
+        for destination, draft in self._drafts.items():
+            draft.replace(destination)
+
+
+def _same_file(destination: Path, other: Path) -> bool:
+    if destination.exists() and other.exists():
+        return destination.samefile(other)
+    # Names that differ only in case are one file on Windows and macOS.
+    same_name = os.path.realpath(other).casefold() == str(destination).casefold()
+    return same_name and destination.exists() == other.exists()

@@ -1,0 +1,145 @@
+"""Writing an xlsx workbook, in which text is always text."""
+
+import datetime as dt
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import xlsxwriter
+from xlsxwriter.exceptions import XlsxWriterException
+
+from nearkin.files.column import as_text
+from nearkin.files.limits import SHEET_CELL_CHARACTERS, SHEET_COLUMNS, SHEET_ROWS
+from nearkin.files.messages import FileError
+from nearkin.files.rows import Rows
+from nearkin.files.sheet_cells import restore
+from nearkin.files.writers import Writer
+
+_EXACT_WHOLE_NUMBERS = 10**15
+# Spreadsheets have no earlier dates, and disagree about those before this one.
+_FIRST_DATE = dt.date(1900, 3, 1)
+_FORMATS = {
+    dt.datetime: "yyyy-mm-dd hh:mm:ss",
+    dt.date: "yyyy-mm-dd",
+    dt.time: "hh:mm:ss",
+    dt.timedelta: "[h]:mm:ss",
+}
+
+
+class _AllDigits(float):
+    """XlsxWriter prints 16 digits of a number, and some need 17 to stay the same."""
+
+    def __format__(self, _: str) -> str:
+        return repr(float(self))
+
+
+class SheetWriter(Writer):
+    """Writes one sheet, row by row. Cells from a sheet keep their types and number formats."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._book = xlsxwriter.Workbook(
+            path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
+        )
+        self._formats: dict[str, Any] = {}
+        self._sheet: Any = None
+        self._row = 0
+
+    def check_size(self, rows: int, columns: int) -> None:
+        if rows >= SHEET_ROWS or columns > SHEET_COLUMNS:
+            raise FileError(
+                f"{self.path.name}: a sheet holds {SHEET_ROWS - 1:,} rows of {SHEET_COLUMNS:,} "
+                f"columns, and there are {rows:,} of {columns:,}. Write .csv or .parquet."
+            )
+
+    def append(self, rows: Rows) -> None:
+        if self._sheet is None:
+            self._start(rows)
+        plain = rows.plain_values()
+        columns = [
+            _cells(column, rows.styles(column.name), plain.get(column.name))
+            for column in rows.cells.iter_columns()
+        ]
+        for cells in zip(*columns, strict=True):
+            self._row += 1
+            for position, (value, number_format) in enumerate(cells):
+                if value is not None and value != "":
+                    self._write(position, rows.header[position], value, number_format)
+
+    def finish(self) -> None:
+        try:
+            self._book.close()
+        except XlsxWriterException as error:
+            raise FileError(f"{self.path.name} could not be written ({error}).") from error
+
+    def release(self) -> None:
+        if self._sheet is not None:
+            self._sheet.row_data_fh.close()
+
+    def _start(self, rows: Rows) -> None:
+        try:
+            self._sheet = self._book.add_worksheet(rows.like and rows.like.source.sheet)
+        except XlsxWriterException:  # Other programs allow names that Excel does not.
+            self._sheet = self._book.add_worksheet()
+        self._sheet.freeze_panes(1, 0)
+        for position, (name, dtype) in enumerate(zip(rows.header, rows.cells.dtypes, strict=True)):
+            # A date that does not fit its column shows as ####.
+            least = 19 if dtype in (pl.Datetime, pl.String) else 11
+            self._sheet.set_column(position, position, min(40, max(least, len(name) + 2)))
+            self._write(position, name, name, None)
+
+    def _write(self, position: int, name: str, value: Any, number_format: str | None) -> None:
+        sheet, row = self._sheet, self._row
+        if isinstance(value, str):
+            if len(value) > SHEET_CELL_CHARACTERS:
+                raise FileError(
+                    f"{self.path.name}, row {row + 1}, column {name!r}: a sheet's cell holds "
+                    f"{SHEET_CELL_CHARACTERS:,} characters, not {len(value):,}. "
+                    "Write .csv or .parquet."
+                )
+            sheet.write_string(row, position, value)
+        elif isinstance(value, bool):
+            sheet.write_boolean(row, position, value)
+        elif type(value) in _FORMATS:
+            look = self._format(number_format or _FORMATS[type(value)])
+            sheet.write_datetime(row, position, value, look)
+        else:
+            sheet.write_number(row, position, _AllDigits(value), self._format(number_format))
+
+    def _format(self, number_format: str | None) -> Any:
+        if number_format is not None and number_format not in self._formats:
+            self._formats[number_format] = self._book.add_format({"num_format": number_format})
+        return self._formats.get(number_format or "")
+
+
+def _cells(
+    column: pl.Series, styles: pl.Series | None, plain: pl.Series | None
+) -> Iterator[tuple[Any, str | None]]:
+    """Yield the value and number format of each cell; what a sheet would change becomes text."""
+    if styles is not None:
+        for value, style in zip(column, styles, strict=True):
+            restored = restore(value, style) if style and isinstance(value, str) else value
+            yield restored, style and style.partition(":")[2]
+        return
+    values = column if plain is None else plain
+    if values.dtype.is_nested() or values.dtype == pl.Binary:
+        values = as_text(values)
+    for value, text in zip(values, as_text(column), strict=True):
+        yield (value if _fits(value) else text), None
+
+
+def _fits(value: Any) -> bool:
+    if isinstance(value, dt.datetime):
+        return value.tzinfo is None and value.date() >= _FIRST_DATE
+    if isinstance(value, dt.date):
+        return value >= _FIRST_DATE
+    if isinstance(value, dt.timedelta):
+        return value >= dt.timedelta(0)
+    if isinstance(value, Decimal):
+        return len(value.as_tuple().digits) <= 15
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return abs(value) < _EXACT_WHOLE_NUMBERS if isinstance(value, int) else value is not None

@@ -1,0 +1,96 @@
+"""What every reader hands on: a description of the file, and blocks of untyped cells."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import polars as pl
+
+from nearkin.files.messages import counted
+from nearkin.files.names import column_names
+
+BLOCK_CELLS = 2_000_000
+
+
+class Notices:
+    """What was done to a file that its owner should know, each thing said once."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def add(self, text: str, count: int = 0, noun: str = "") -> None:
+        """Note `text`. With a `noun`, the counts of all blocks are summed and put after it."""
+        if count or not noun:
+            self._counts[text, noun] += count
+
+    def texts(self) -> list[str]:
+        """Return the notices so far."""
+        return [
+            f"{text} ({counted(count, noun)})." if noun else f"{text}."
+            for (text, noun), count in self._counts.items()
+        ]
+
+
+@dataclass
+class Source:
+    """One input file, and how its table is laid out."""
+
+    path: Path
+    format: Literal["text", "xlsx", "parquet"]
+    header: list[str] = field(default_factory=list)
+    separator: str | None = None
+    encoding: str | None = None
+    line_end: str = "\n"
+    sheet: str | None = None
+    notices: Notices = field(default_factory=Notices)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names by which the columns are known; `header` has them as they were written."""
+        return column_names(self.header)
+
+    def at(self, line: int, column: str | None = None) -> str:
+        """Return a place in the file, for the start of a message."""
+        place = f"{self.path}, {'line' if self.format == 'text' else 'row'} {line}"
+        return place if column is None else f"{place}, column {column!r}"
+
+    def note(self, text: str, count: int = 0, noun: str = "") -> None:
+        """Add a notice about this file."""
+        self.notices.add(f"{self.path.name}: {text}", count, noun)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a file, as they were.
+
+    Attributes
+    ----------
+    cells : polars.DataFrame
+        Text, unless the file stores a whole column as another type.
+    lines : polars.Series
+        The line or row of the file on which each row starts.
+    styles : polars.DataFrame or None
+        For a sheet, "type:number format" of each cell that is not text.
+    """
+
+    cells: pl.DataFrame
+    lines: pl.Series
+    styles: pl.DataFrame | None = None
+
+    def keep(self, rows: pl.Series) -> "Block":
+        """Return the rows where the mask is true."""
+        styles = None if self.styles is None else self.styles.filter(rows)
+        return Block(self.cells.filter(rows), self.lines.filter(rows), styles)
+
+    def part(self, start: int, length: int) -> "Block":
+        """Return `length` rows from `start` on."""
+        styles = None if self.styles is None else self.styles.slice(start, length)
+        part = Block(self.cells.slice(start, length), self.lines.slice(start, length))
+        return replace(part, styles=styles)
+
+
+def block_rows(width: int) -> int:
+    """Return how many rows of this width make a block."""
+    return max(1, BLOCK_CELLS // max(1, width))

@@ -1,0 +1,63 @@
+"""Leaving out the rows of a text file or a sheet that are not data."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from nearkin.files.messages import FileError, quoted
+from nearkin.files.options import ReadOptions
+from nearkin.files.source import Block, Source
+
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt(summe|ergebnis)?:?", re.IGNORECASE)
+
+
+def tidy_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) -> Iterator[Block]:
+    """Yield the blocks without empty rows, skipped lines and a final row of totals."""
+    last = None
+    for block in blocks:
+        if options.layout.skip_lines:
+            skipped = block.lines.is_in(options.layout.skip_lines)
+            source.note("left out the lines given to --skip-line", int(skipped.sum()), "row")
+            block = block.keep(~skipped)
+        if (empty := _empty_rows(block.cells)).any():
+            source.note("left out empty rows", int(empty.sum()), "row")
+            block = block.keep(~empty)
+        if block.cells.height:
+            if last is not None:
+                yield last
+            last = block
+    if last is not None:
+        yield _without_totals(last, source, options)
+
+
+def _empty_rows(cells: pl.DataFrame) -> pl.Series:
+    empty = pl.repeat(True, cells.height, eager=True)
+    for column in cells.iter_columns():
+        empty &= ~column.str.contains(r"\S").fill_null(False)
+        if not empty.any():
+            break
+    return empty
+
+
+def _without_totals(block: Block, source: Source, options: ReadOptions) -> Block:
+    name, label = next(
+        (name, cell.strip())
+        for name, cell in block.cells.row(-1, named=True).items()
+        if cell and cell.strip()
+    )
+    # A label that other rows have too is a category, and a single row is no total of anything.
+    if (
+        options.totals == "keep"
+        or not _TOTAL.fullmatch(label)
+        or block.cells.height == 1
+        or (block.cells[name].str.strip_chars() == label).sum() > 1
+    ):
+        return block
+    if options.totals is None:
+        raise FileError(
+            f"{source.at(block.lines[-1], name)}: the last row, {quoted(label)}, looks like "
+            "totals. Use --totals skip to leave it out, or --totals keep if it is data."
+        )
+    source.note("left out the totals", 1, "row")
+    return block.part(0, block.cells.height - 1)
