@@ -1,9 +1,10 @@
 """One column of a block, as the parsers see it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import TypeVar
 
 import polars as pl
 
@@ -48,9 +49,8 @@ def is_hole_word(text: pl.Series) -> pl.Series:
 
 
 def spread_sample(values: pl.Series, size: int = 500) -> pl.Series:
-    """Return about `size` of the values that are not null, from all over the column."""
-    filled = values.drop_nulls()
-    return filled.gather_every(max(1, len(filled) // size))
+    """Return about `size` values from all over the column, less those that are null."""
+    return values.gather_every(max(1, len(values) // size)).drop_nulls()
 
 
 def by_distinct(
@@ -92,21 +92,35 @@ def as_text(values: pl.Series) -> pl.Series:
 
 @dataclass
 class Column:
-    """The cells of the column `name`, with their places in the file."""
+    """The cells of the column `name`, with their places in the file.
+
+    Attributes
+    ----------
+    parsed : Parsed or None
+        The values, once they have been read.
+    notes : list of str
+        Notices that wait here so that their order does not depend on threads.
+    """
 
     name: str
     block: Block
     source: Source
+    parsed: "Parsed | None" = None
+    notes: list[str] = field(default_factory=list)
+    # Before Python 3.12, cached_property would make all threads wait on one lock.
+    _text: pl.Series | None = None
 
     @property
     def cells(self) -> pl.Series:
         """The cells as they were."""
         return self.block.cells.get_column(self.name)
 
-    @cached_property
+    @property
     def text(self) -> pl.Series:
         """The cells as trimmed text, null where empty."""
-        return strip(as_text(self.cells))
+        if self._text is None:
+            self._text = strip(as_text(self.cells))
+        return self._text
 
     @property
     def stored_numbers(self) -> pl.Series | None:
@@ -124,6 +138,19 @@ class Column:
         """Return an error about the first cell where the mask is true."""
         place = self.source.at(self.block.lines[where.arg_true()[0]], self.name)
         return FileError(f"{place}: {quoted(self.first(where))} {problem}")
+
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def side_by_side(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """Work on several columns at once; Polars gives each operation on one of them one thread."""
+    pool = ThreadPoolExecutor(pl.thread_pool_size())
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @dataclass

@@ -1,12 +1,21 @@
 """Giving cells their types, by the same rules for a first file, a second file and each block."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import polars as pl
 
 from nearkin.files import labels
 from nearkin.files.choices import PARSED_FORMS, ColumnType, Typing
-from nearkin.files.column import Column, Parsed, as_text, blank, is_hole_word
+from nearkin.files.column import (
+    Column,
+    Parsed,
+    as_text,
+    blank,
+    is_hole_word,
+    looked_up,
+    side_by_side,
+    strip,
+)
 from nearkin.files.conventions import Conventions
 from nearkin.files.dates import SERIAL
 from nearkin.files.messages import FileError, counted, listed, option, quoted
@@ -14,7 +23,7 @@ from nearkin.files.names import Names
 from nearkin.files.numbers import narrowed
 from nearkin.files.options import ReadOptions
 from nearkin.files.parsing import NOUNS, parse_column, stored_form, unread_cells
-from nearkin.files.source import Block, Source
+from nearkin.files.source import Source
 
 
 class Converter:
@@ -47,33 +56,39 @@ class Converter:
         self._not_holes = [*typing.not_holes, *options.not_holes]
         self._text_holes = {*typing.text_holes, "#N/A"}
 
-    def convert(self, block: Block, parsed: Mapping[str, Parsed]) -> pl.DataFrame:
-        """Return the typed columns, under the typing's names; some may be `parsed` already."""
-        columns = [
-            (choice, Column(self.found[choice.name], block, self._source))
+    def convert(self, columns: Sequence[Column]) -> pl.DataFrame:
+        """Return those of a block's columns that are typed, under the typing's names."""
+        by_name = {column.name: column for column in columns}
+        pairs = [
+            (choice, by_name[self.found[choice.name]])
             for choice in self._typing.columns
             if choice.name in self.found
         ]
-        readings = {
-            choice.name: parsed.get(choice.name)
-            or parse_column(column, choice.form, self._holes, expected=True)
-            for choice, column in columns
-            if choice.form in PARSED_FORMS
-        }
-        for choice, column in columns:
-            if choice.name in readings:
-                self.conventions.observe(choice, column, readings[choice.name])
-        # Text comes last, because the other columns show which words stand for holes.
+        prepared = list(zip(pairs, side_by_side(self._prepare, pairs), strict=True))
+        parsed = [(*pair, ready) for pair, ready in prepared if isinstance(ready, Parsed)]
+        for choice, column, readings in parsed:
+            self.conventions.observe(choice, column, readings)
         typed = {
-            choice.name: self._values(choice, column, readings[choice.name])
-            if choice.name in readings
-            else self._text(choice, column)
-            for choice, column in sorted(columns, key=lambda pair: pair[0].name not in readings)
+            choice.name: self._values(choice, column, readings)
+            for choice, column, readings in parsed
         }
+        # Text comes last, because the other columns show which words stand for holes.
+        for (choice, column), ready in prepared:
+            if not isinstance(ready, Parsed):
+                typed[choice.name] = self._text(choice, column, ready)
         if self._learning:
             self._typing.holes, self._typing.not_holes = self._holes, self._not_holes
             self._typing.text_holes = sorted(self._text_holes)
-        return pl.DataFrame({choice.name: typed[choice.name] for choice, _ in columns})
+        return pl.DataFrame({choice.name: typed[choice.name] for choice, _ in pairs})
+
+    def _prepare(self, pair: tuple[ColumnType, Column]) -> Parsed | pl.DataFrame:
+        """Do the part that needs no other column: parse the cells, or count each distinct text."""
+        choice, column = pair
+        if choice.form in PARSED_FORMS:
+            return column.parsed or parse_column(column, choice.form, self._holes, expected=True)
+        if stored_form(column.cells.dtype) == choice.form == "set":
+            return pl.DataFrame()
+        return column.cells.to_frame("cell").group_by("cell", maintain_order=True).len()
 
     def _values(self, choice: ColumnType, column: Column, parsed: Parsed) -> pl.Series:
         values = self.conventions.settle(choice, column, parsed)
@@ -106,7 +121,7 @@ class Converter:
         self, choice: ColumnType, column: Column, unread: pl.Series, *, coerce: bool
     ) -> None:
         """Let the cells that gave no value be holes, if they are meant as such."""
-        words = column.text.filter(unread).unique(maintain_order=True)
+        words = strip(as_text(column.cells.filter(unread))).unique(maintain_order=True)
         usual = is_hole_word(words)
         self._text_holes.update(words.filter(usual))
         strays = words.filter(~(usual | words.is_in(self._holes)))
@@ -134,24 +149,24 @@ class Converter:
             f"{', '.join(ways[:-1])}{', or ' if ways[1:] else ''}{ways[-1]}."
         )
 
-    def _text(self, choice: ColumnType, column: Column) -> pl.Series:
-        if choice.form == "set" and stored_form(column.cells.dtype) == "set":
+    def _text(self, choice: ColumnType, column: Column, counts: pl.DataFrame) -> pl.Series:
+        if counts.is_empty():
             return self._sets(choice, column, column.cells.cast(pl.List(pl.String)))
-        text = column.text
-        if "label" in self._typing.roles_of(choice.name) and choice.form == "prose":
-            return text
-        text = self._without_holes(choice, column)
-        if self._typing.merge_labels:
-            text = labels.composed(text)
-        if choice.form == "set":
-            return self._sets(choice, column, labels.split_sets(text, choice.separator or ";"))
-        if choice.form == "prose":
-            return text
+        distinct = as_text(counts["cell"])
+        text = strip(distinct)
+        if "label" not in self._typing.roles_of(choice.name) or choice.form != "prose":
+            text = blank(text, text.is_in(self._text_column_holes(choice, column, text)))
+            text = labels.composed(text) if self._typing.merge_labels else text
         if choice.form == "code":
             # pandas writes 4 as 4.0 in any column that has a hole.
             text = text.str.replace(r"^(-?[0-9]+)[.,]0{1,2}$", "${1}")
-        if changes := self._respellings(choice, column, text):
-            text = text.replace(changes)
+        if choice.form == "label":
+            text = text.replace(self._respellings(choice, column, text, counts["len"]))
+        cells, first = as_text(column.cells), distinct.is_first_distinct() & distinct.is_not_null()
+        changed = not text.equals(distinct)
+        text = looked_up(cells, distinct.filter(first), text.filter(first)) if changed else cells
+        if choice.form == "set":
+            return self._sets(choice, column, labels.split_sets(text, choice.separator or ";"))
         if choice.has_levels and (unknown := ~text.is_in(choice.labels)).any():
             raise column.error(
                 unknown,
@@ -160,10 +175,9 @@ class Converter:
             )
         return text
 
-    def _without_holes(self, choice: ColumnType, column: Column) -> pl.Series:
+    def _text_column_holes(self, choice: ColumnType, column: Column, text: pl.Series) -> list[str]:
         holes = list(self._holes)
-        distinct = column.text.unique()
-        for word in distinct.filter(is_hole_word(distinct)).sort():
+        for word in text.filter(is_hole_word(text)).unique().sort():
             if word in holes or word in self._not_holes or word in choice.labels:
                 continue
             what = f"{quoted(word)} in {quoted(column.name)}"
@@ -174,7 +188,7 @@ class Converter:
                 self._source.note(
                     f"read {what} as a value; {option('--hole', word)} makes it a hole"
                 )
-        return blank(column.text, column.text.is_in(holes)) if holes else column.text
+        return holes
 
     def _sets(self, choice: ColumnType, column: Column, sets: pl.Series) -> pl.Series:
         members = pl.element().str.strip_chars().drop_nulls()
@@ -182,9 +196,11 @@ class Converter:
             members = members.replace(changes)
         return sets.list.eval(members)
 
-    def _respellings(self, choice: ColumnType, column: Column, text: pl.Series) -> dict[str, str]:
+    def _respellings(
+        self, choice: ColumnType, column: Column, text: pl.Series, counts: pl.Series | None = None
+    ) -> dict[str, str]:
         if self._learning and not choice.has_levels:
-            choice.labels = labels.usual_spellings(text)
+            choice.labels = labels.usual_spellings(text, counts)
             if twins := labels.near_twins(choice.labels):
                 self._source.note(
                     f"{quoted(twins[0])} and {quoted(twins[1])} in {quoted(column.name)} count as "

@@ -2,11 +2,10 @@
 
 import datetime as dt
 import re
-from functools import partial
 
 import polars as pl
 
-from nearkin.files.column import Parsed, blank, by_distinct, spread_sample
+from nearkin.files.column import Parsed, blank, by_distinct, looked_up, spread_sample
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -19,7 +18,7 @@ _MONTHS = {
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d\d)"
 _NAME, _LONG_YEAR = r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4})"
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
-# In the first two, day and month may be the other way round. 1.2.10 is a version, not a date.
+# 1.2.10 is a version, not a date.
 _EITHER_ORDER = [
     re.compile(rf"(?P<day>\d\d?)([-/])(?P<month>\d\d?)\2{_YEAR}"),
     re.compile(
@@ -53,17 +52,20 @@ def parse_dates(text: pl.Series, *, expected: bool = False) -> Parsed:
     """
     if (iso := _iso(text)) is not None:
         return Parsed({"": iso})
-    clocks = text.str.extract(r"[T\s][0-9]{1,2}:[0-9]{2}.*$", 0)
-    days = text.str.strip_suffix(clocks.fill_null("")).str.strip_chars_end(", ")
+    distinct = text.drop_nulls().unique()
+    clocks = distinct.str.extract(r"[T\s][0-9]{1,2}:[0-9]{2}.*$", 0)
+    days = distinct.str.strip_suffix(clocks.fill_null("")).str.strip_chars_end(", ")
     offsets = by_distinct(clocks.str.slice(1), _clock, _MICROSECONDS)
     offsets = offsets.zip_with(clocks.is_not_null(), pl.Series([0], dtype=_MICROSECONDS))
-    readings = {}
-    for order in ("day", "month"):
-        read = partial(_date, swap=order == "month", expected=expected)
-        readings[order] = by_distinct(days, read, pl.Datetime("us")) + offsets
+    both = {day: _date(day, expected=expected) for day in days.unique()}
+    readings = {
+        "day": by_distinct(days, lambda day: both[day][0], pl.Datetime("us")) + offsets,
+        "month": by_distinct(days, lambda day: both[day][1], pl.Datetime("us")) + offsets,
+    }
     if all((values == values.dt.truncate("1d")).all() for values in readings.values()):
         readings = {order: values.cast(pl.Date) for order, values in readings.items()}
-    return Parsed(readings)
+    rows = looked_up(text, distinct, pl.int_range(len(distinct), eager=True))
+    return Parsed({order: values.gather(rows) for order, values in readings.items()})
 
 
 def parse_durations(text: pl.Series) -> Parsed:
@@ -90,27 +92,33 @@ def _iso(text: pl.Series) -> pl.Series | None:
         values = text.str.to_datetime(form, time_unit="us", strict=False, cache=False)
         values = values.dt.replace_time_zone(None)
     # Polars would take 24-01-02 for the year 24.
-    unread = text.filter(values.is_null() | (values < dt.date(100, 1, 1)))
+    unread = text.filter(values.is_null() | (values.dt.year() < 100))
     return None if unread.str.contains(r"\d").any() else values
 
 
-def _date(text: str, *, swap: bool, expected: bool) -> dt.datetime | None:
+def _date(text: str, *, expected: bool) -> tuple[dt.datetime | None, dt.datetime | None]:
+    """Return the date with the day first, and with the month first."""
     if expected and re.match(SERIAL, text):
-        return _SHEET_EPOCH + dt.timedelta(seconds=round(float(text) * 86_400))
+        moment = _SHEET_EPOCH + dt.timedelta(seconds=round(float(text) * 86_400))
+        return moment, moment
     text = _WEEKDAY.sub("", " ".join(text[:60].lower().split()))
-    for pattern in (*_ONE_ORDER, *_EITHER_ORDER, *([_DIGITS_ALONE] if expected else [])):
+    for pattern in _EITHER_ORDER:
         if match := pattern.fullmatch(text):
-            day, month = match.groupdict().get("day") or "1", match["month"] or "1"
-            if swap and pattern in _EITHER_ORDER:
-                day, month = month, day
-            year = int(match["year"])
-            if len(match["year"]) == 2:
-                year += 1900 if year >= 69 else 2000
-            try:
-                return dt.datetime(year, _MONTHS.get(month) or int(month), int(day))
-            except ValueError:
-                return None
-    return None
+            year, month, day = match.group("year", "month", "day")
+            return _day(year, month, day), _day(year, day, month)
+    for pattern in [*_ONE_ORDER, _DIGITS_ALONE] if expected else _ONE_ORDER:
+        if match := pattern.fullmatch(text):
+            only = _day(match["year"], match["month"] or "1", match.groupdict().get("day") or "1")
+            return only, only
+    return None, None
+
+
+def _day(year: str, month: str, day: str) -> dt.datetime | None:
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+    try:
+        return dt.datetime(century + int(year), _MONTHS.get(month) or int(month), int(day))
+    except ValueError:
+        return None
 
 
 def _clock(text: str) -> dt.timedelta | None:

@@ -18,10 +18,11 @@ from nearkin.files.records import Records, read_line, split_regular
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.files.text_stream import open_text, survey
 
-BLOCK_CHARACTERS = 8_000_000
+BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_CHARACTERS = 2_000_000
 # The comma comes last, because files with the other separators often have commas in their cells.
 _SEPARATORS = "\t;|,"
+_DECIMAL_COMMA = re.compile(r"(-?[0-9.]+(,[0-9]+)?)?\s*")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 
 
@@ -65,6 +66,11 @@ def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[
         filled += not line.isspace()
         if filled >= wanted or (size > _SAMPLE_CHARACTERS and len(lines) > wanted - SAMPLE_ROWS):
             break
+    if lines and "\0" in lines[0].rstrip("\0\r\n"):
+        raise FileError(
+            f"{source.path} is not a table of text, or is in UTF-16 without a byte-order mark. "
+            f"If it is the latter, use --encoding {layout.prefix}utf-16-le."
+        )
     if lines and lines[0].endswith("\r\n"):
         source.line_end = "\r\n"
     hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
@@ -93,6 +99,14 @@ def _likeliest_separator(lines: Sequence[str], source: Source) -> str:
         # One stray semicolon in a single column does not make two columns.
         if len(split) >= min(2, len(rows)) and 5 * len(split) > sum(any(r.cells) for r in rows):
             scores[separator] = len(split) + sum(len(row.cells) == usual for row in split)
+    # Below a lone name, 1,5 and 2,25 are the numbers of a single column.
+    if (
+        len(lines) > 1
+        and "," not in lines[0]
+        and all(map(_DECIMAL_COMMA.fullmatch, lines[1:]))
+        and list(scores) == [","]
+    ):
+        return ";"
     return max(scores, key=scores.__getitem__, default=",")
 
 

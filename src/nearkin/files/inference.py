@@ -5,14 +5,21 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from nearkin.files.choices import PARSED_FORMS, ColumnType, Typing
-from nearkin.files.column import Column, Parsed, blank, is_hole_word, spread_sample
+from nearkin.files.column import (
+    Column,
+    Parsed,
+    as_text,
+    is_hole_word,
+    side_by_side,
+    spread_sample,
+    strip,
+)
 from nearkin.files.labels import likeliest_set_separator
 from nearkin.files.messages import FileError, listed, option, quoted
 from nearkin.files.names import Names
 from nearkin.files.numbers import has_codes
 from nearkin.files.options import KINDS, Kind, ReadOptions
 from nearkin.files.parsing import parse_column, parse_text, stored_form, unread_cells
-from nearkin.files.source import Block, Source
 
 IDENTIFIER_ROWS = 50
 _KIND_AND_REASON = {
@@ -37,9 +44,10 @@ _DECLARED_FORMS = {
 
 
 def infer(
-    block: Block, source: Source, options: ReadOptions, roles: Mapping[str, str | None]
-) -> tuple[Typing, dict[str, Parsed]]:
-    """Return the type of every column, and the values that were parsed on the way."""
+    columns: Sequence[Column], options: ReadOptions, roles: Mapping[str, str | None]
+) -> Typing:
+    """Return the type of every column. What is parsed on the way is left in the columns."""
+    source = columns[0].source
     names = Names(source.names, str(source.path))
     typing = Typing(
         [],
@@ -54,16 +62,17 @@ def infer(
     if "target" in typing.roles and {"group", "time"} & {*typing.roles_of(typing.roles["target"])}:
         raise FileError("The target cannot be the group or the time as well. Name another column.")
     guesser = _Guesser(options, {names.find(name, "--coerce") for name in options.coerce})
-    for name in source.names:
-        column = Column(name, block, source)
-        typing.columns.append(guesser.choose(column, declared.get(name), typing.roles_of(name)))
-    return typing, guesser.parsed
+    typing.columns = side_by_side(
+        lambda one: guesser.choose(one, declared.get(one.name), typing.roles_of(one.name)), columns
+    )
+    for note in (note for column in columns for note in column.notes):
+        source.note(note)
+    return typing
 
 
 class _Guesser:
     def __init__(self, options: ReadOptions, coerced: set[str]) -> None:
         self._options, self._coerced = options, coerced
-        self.parsed: dict[str, Parsed] = {}
 
     def choose(self, column: Column, kind: Kind | None, roles: Sequence[str]) -> ColumnType:
         if kind is not None and not (kind == "ignore" and roles):
@@ -120,7 +129,8 @@ class _Guesser:
             kind, form, reason = "ignore", "unread", identifier
         if kind == "ignore":
             keep = option("--kind", f"{name}={'numeric' if 'whole' in reason else 'categorical'}")
-            source.note(f"left {quoted(name)} out of the distance ({reason}); {keep} keeps it in")
+            remedy = f"; {keep} keeps it in" if "identifier" in reason else ""
+            column.notes.append(f"left {quoted(name)} out of the distance ({reason}){remedy}")
         return ColumnType(name, kind, form, reason)
 
     def _values(self, text: pl.Series) -> pl.Series:
@@ -128,7 +138,7 @@ class _Guesser:
         return text.filter(~(is_hole_word(text) | text.is_in(self._options.holes)))
 
     def _sample(self, column: Column) -> pl.Series:
-        sample = self._values(spread_sample(column.text))
+        sample = self._values(strip(as_text(spread_sample(column.cells))))
         # Where nearly every cell is a hole, the few others may all lie between the samples.
         return spread_sample(self._values(column.text)) if len(sample) < 20 else sample
 
@@ -152,7 +162,7 @@ class _Guesser:
         form = self._likeliest_form(column)
         if form is None:
             return "label"
-        if form == "number" and has_codes(column.text):
+        if form == "number" and has_codes(column.cells):
             return "code"
         holes = self._options.holes
         parsed = parse_column(column, form, holes, expected=False)
@@ -160,21 +170,23 @@ class _Guesser:
             durations = parse_column(column, "duration", holes, expected=False)
             if durations.best.null_count() < parsed.best.null_count():
                 form, parsed = "duration", durations
-        strays = self._values(column.text.filter(unread_cells(column, parsed.best)))
+        strays = self._values(strip(column.cells.filter(unread_cells(column, parsed.best))))
         if (
             len(strays)
             and column.name not in self._coerced
             and _is_text(column, form, parsed, strays)
         ):
             return "label"
-        self.parsed[column.name] = parsed
+        column.parsed = parsed
         return form
 
     def _identifier(self, column: Column, form: str) -> str | None:
         if form == "number":
-            values = self.parsed[column.name].best if column.name in self.parsed else column.cells
+            values = column.cells if column.parsed is None else column.parsed.best
         elif form in ("label", "code"):
-            values = blank(column.text, column.text.is_in(["NA", "N/A", "#N/A", "null", "NULL"]))
+            if self._values(strip(as_text(column.cells.head(1000)))).is_duplicated().any():
+                return None
+            values = self._values(column.text)
         else:
             return None
         values = values.drop_nulls()
@@ -206,7 +218,7 @@ def _is_text(column: Column, form: str, parsed: Parsed, strays: pl.Series) -> bo
     ):
         return False
     if len(values) > len(strays):
-        column.source.note(
+        column.notes.append(
             f"read {quoted(column.name)} as text: beside its {form}s it has many cells such as "
             f"{listed(strays.unique(maintain_order=True).head(3))}; "
             f"{option('--coerce', column.name)} makes those holes"

@@ -36,11 +36,12 @@ def _keys(text: pl.Series) -> pl.Series:
     return folded.str.replace_all("\u03c2", "\u03c3", literal=True)  # The two forms of sigma.
 
 
-def usual_spellings(text: pl.Series) -> list[str]:
+def usual_spellings(text: pl.Series, counts: pl.Series | None = None) -> list[str]:
     """Return the commonest spelling of each label that has no digit; the earliest wins a tie."""
-    text = text.filter(~text.str.contains(r"\d"))
-    counts = text.to_frame("text").group_by("text", maintain_order=True).len()
-    spellings = counts.sort("len", descending=True, maintain_order=True)["text"]
+    table = text.to_frame("text").with_columns(count=1 if counts is None else counts)
+    table = table.filter(~pl.col("text").str.contains(r"\d"))
+    totals = table.group_by("text", maintain_order=True).sum()
+    spellings = totals.sort("count", descending=True, maintain_order=True)["text"]
     usual = spellings.filter(_keys(spellings).is_first_distinct())
     return usual.str.replace_all("\xa0", " ", literal=True).to_list()
 

@@ -21,6 +21,9 @@ def column_names(header: Sequence[str]) -> list[str]:
     names: dict[str, None] = {}
     for position, cell in enumerate(tidy, start=1):
         name = cell or f"column {position}"
+        # Polars would take these for patterns that select columns.
+        is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+        name = f"{name} ({position})" if is_pattern else name
         while name in names or (name != cell and name in given):
             name = f"{name} ({position})"
         names[name] = None

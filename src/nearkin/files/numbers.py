@@ -41,9 +41,6 @@ def parse_numbers(text: pl.Series, stored: pl.Series | None = None) -> Parsed:
         known = blank(text, ~stored).cast(pl.Float64)
         readings = {mark: known.fill_null(values) for mark, values in parsed.readings.items()}
         return Parsed(readings, parsed.unit)
-    if (plain := _plain(text)) is not None:
-        return plain
-
     text = text.str.replace_many(_LOOKALIKES) if text.str.contains(r"[^ -~]").any() else text
     unit = None
     if text.str.contains(r"^[+-]?[^0-9+-].*[0-9]|[0-9].*[^0-9]$").any():
@@ -63,22 +60,24 @@ def _floats(text: pl.Series) -> pl.Series:
     return blank(values, ~values.is_finite())
 
 
-def _plain(text: pl.Series) -> Parsed | None:
-    """Take the short way for numbers as a program writes them, with or without holes."""
+def parse_plain_numbers(cells: pl.Series) -> Parsed | None:
+    """Take the short way, if all cells with a digit are numbers as a program writes them."""
 
     def reads_all(values: pl.Series) -> bool:
-        return not text.filter(values.is_null()).str.contains(r"\d").any()
+        return not cells.filter(values.is_null()).str.contains(r"\d").any()
 
-    sample = spread_sample(text)
+    sample = spread_sample(cells)
     if not sample.str.contains("[.,]").any():
-        whole = text.cast(pl.Int64, strict=False)
+        whole = cells.cast(pl.Int64, strict=False)
         return Parsed({"": whole}) if reads_all(whole) else None
-    # A cell such as 0.25 shows that the points do not group thousands.
-    if sample.str.contains(r"\.([0-9]{1,2}|[0-9]{4,})$|^-?(0|[0-9]{4,})\.").any():
-        values = _floats(text)
-        if reads_all(values):
-            pointless = blank(values, text.str.contains(".", literal=True))
-            return Parsed({"point": values, "comma": pointless})
+    for name, other, mark in (("point", "comma", "."), ("comma", "point", ",")):
+        # A cell such as 0.25 shows that the mark does not group thousands.
+        if sample.str.contains(rf"[{mark}]([0-9]{{1,2}}|[0-9]{{4,}})$|^-?0[{mark}]").any():
+            if mark == "," and cells.str.contains(".", literal=True).any():
+                return None
+            values = _floats(cells if mark == "." else cells.str.replace(",", ".", literal=True))
+            unmarked = blank(values, cells.str.contains(mark, literal=True))
+            return Parsed({name: values, other: unmarked}) if reads_all(values) else None
     return None
 
 
@@ -105,7 +104,7 @@ def _undecorated(text: pl.Series) -> tuple[pl.Series, str | None]:
 
 def has_codes(text: pl.Series) -> bool:
     """Whether some cells have leading zeros, or more digits than a number can keep."""
-    return text.str.contains(r"^(0[0-9]+(\.[0-9]+)?|[0-9]{19,})$").any()
+    return text.str.contains(r"^\s*(0[0-9]+(\.[0-9]+)?|[0-9]{19,})\s*$").any()
 
 
 def narrowed(values: pl.Series) -> pl.Series:

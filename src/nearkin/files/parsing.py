@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from nearkin.files.column import Column, Parsed, blank
+from nearkin.files.column import Column, Parsed, as_text, blank, strip
 from nearkin.files.dates import parse_dates, parse_durations, times_of_day
 from nearkin.files.labels import parse_booleans
-from nearkin.files.numbers import parse_numbers
+from nearkin.files.numbers import parse_numbers, parse_plain_numbers
 
 NOUNS = {
     "number": "a number",
@@ -57,9 +57,14 @@ def parse_column(column: Column, form: str, holes: Sequence[str], *, expected: b
         if values.dtype.is_float():
             values = blank(values, ~values.is_finite())
         return Parsed({"": blank(values, column.text.is_in(holes)) if holes else values})
+    # Most files need no trimming, which would take longer than reading their numbers.
+    untrimmed = form == "number" and column.cells.dtype == pl.String and not holes
+    if untrimmed and column.stored_numbers is None and (plain := parse_plain_numbers(column.cells)):
+        return plain
     text = blank(column.text, column.text.is_in(holes)) if holes else column.text
     if form == "number":
-        return parse_numbers(text, column.stored_numbers)
+        stored = column.stored_numbers
+        return (stored is None and parse_plain_numbers(text)) or parse_numbers(text, stored)
     return parse_text(text, form, expected=expected)
 
 
@@ -68,4 +73,5 @@ def unread_cells(column: Column, values: pl.Series) -> pl.Series:
     unread = values.is_null()
     if values.null_count() == column.cells.null_count():
         return unread & False
-    return unread & column.text.is_not_null()
+    rows = unread.arg_true()
+    return unread.scatter(rows, strip(as_text(column.cells.gather(rows))).is_not_null())

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from nearkin.files.choices import Typing
-from nearkin.files.column import Parsed
+from nearkin.files.column import Column
 from nearkin.files.conversion import Converter
 from nearkin.files.formats import identify, read_cells
 from nearkin.files.inference import infer
@@ -114,8 +114,9 @@ def read_table(
     options = options or ReadOptions()
     source, block = _whole(path, options)
     roles = {"target": target, "group": group, "time": time, "label": label}
-    typing, parsed = infer(block, source, options, roles)
-    return _table(source, block, typing, Converter(typing, source, options, learning=True), parsed)
+    columns = _columns(source, block)
+    typing = infer(columns, options, roles)
+    return _table(columns, typing, Converter(typing, source, options, learning=True))
 
 
 def read_second(path: Path, typing: Typing, options: ReadOptions | None = None) -> Table:
@@ -135,7 +136,9 @@ def read_second(path: Path, typing: Typing, options: ReadOptions | None = None) 
     """
     options = (options or ReadOptions()).for_second_file()
     source, block = _whole(path, options)
-    return _table(source, block, typing, Converter(typing, source, options, learning=False), {})
+    return _table(
+        _columns(source, block), typing, Converter(typing, source, options, learning=False)
+    )
 
 
 def read_blocks(path: Path, typing: Typing, options: ReadOptions | None = None) -> Iterator[Table]:
@@ -156,7 +159,7 @@ def read_blocks(path: Path, typing: Typing, options: ReadOptions | None = None) 
     source, converter = identify(path), None
     for block in read_cells(source, options):
         converter = converter or Converter(typing, source, options, learning=False)
-        yield _table(source, block, typing, converter, {})
+        yield _table(_columns(source, block), typing, converter)
 
 
 def _whole(path: Path, options: ReadOptions) -> tuple[Source, Block]:
@@ -164,14 +167,16 @@ def _whole(path: Path, options: ReadOptions) -> tuple[Source, Block]:
     blocks = list(read_cells(source, options))
     styles = [block.styles for block in blocks if block.styles is not None]
     return source, Block(
-        pl.concat([block.cells for block in blocks], rechunk=True),
+        pl.concat([block.cells for block in blocks]),
         pl.concat([block.lines for block in blocks]),
         pl.concat(styles) if styles else None,
     )
 
 
-def _table(
-    source: Source, block: Block, typing: Typing, converter: Converter, parsed: dict[str, Parsed]
-) -> Table:
-    typed = converter.convert(block, parsed)
+def _columns(source: Source, block: Block) -> list[Column]:
+    return [Column(name, block, source) for name in source.names]
+
+
+def _table(columns: list[Column], typing: Typing, converter: Converter) -> Table:
+    source, block, typed = columns[0].source, columns[0].block, converter.convert(columns)
     return Table(source, block, typed, typing, converter.found, converter.conventions.decimal_comma)

@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from nearkin.files import limits
 from nearkin.files.header import Row
@@ -78,29 +79,56 @@ class Records:
         return text.rstrip("\r\n").split(self._separator)
 
 
+def _bits(codes: NDArray[np.uint8], character: str) -> NDArray[np.uint8]:
+    """Return where a character is, eight places to a byte, which keeps the checks in the cache."""
+    return np.packbits(codes == ord(character), bitorder="little")
+
+
+def _before(bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the places just before the given ones."""
+    moved = bits >> np.uint8(1)
+    moved[:-1] |= bits[1:] << 7
+    return moved
+
+
+def _inside(quotes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the places with an odd number of quotes at or before them."""
+    odd = quotes.copy()
+    for shift in (1, 2, 4):
+        odd ^= odd << shift
+    odd[1:] ^= np.bitwise_xor.accumulate(odd >> 7)[:-1] * np.uint8(255)
+    return odd
+
+
+def _row_ends(data: bytes, separator: str, width: int) -> NDArray[np.int64] | None:
+    """Return the last line of each row, or None if the text is not regular."""
+    codes = np.frombuffer(data, np.uint8)
+    separators, breaks, returns, quotes = (_bits(codes, mark) for mark in separator + '\n\r"')
+    inside = _inside(quotes)
+    # A quote opens at the start of a cell and closes at its end; "" does both at once.
+    content = ~(quotes | separators | breaks | returns)
+    opens_late = content & _before(quotes & inside)
+    closes_early = quotes & ~inside & _before(content)
+    lone_returns = returns & ~_before(breaks)
+    if inside[-1] >> 7 or (opens_late | closes_early | lone_returns).any():
+        return None
+    ends = np.arange(1, int(np.bitwise_count(breaks).sum()) + 1)
+    if (breaks & inside).any():
+        ends = ends[np.unpackbits(inside, bitorder="little")[: len(codes)][codes == ord("\n")] == 0]
+    # Polars refuses a long row, so with the right total there is no short one either.
+    return ends if np.bitwise_count(separators & ~inside).sum() == len(ends) * (width - 1) else None
+
+
 def split_regular(text: str, separator: str, width: int) -> tuple[pl.DataFrame, pl.Series] | None:
     """Return the cells, and each row's last line, if all rows are whole and properly quoted.
 
     Polars is many times faster than `csv`, but pads short rows and misreads stray quotes in
     silence, so it gets only text that has neither.
     """
-    if not text.endswith("\n") or text.startswith("\ufeff") or not separator.isascii():
+    if not text.endswith("\n") or not separator.isascii():
         return None
     data = text.encode()
-    if '"' in text or "\r" in text:
-        mark = f"\\x{ord(separator):02x}"
-        regular = rf'\A(?:(?:"(?:[^"\r]|""|\r\n)*"|[^"{mark}\r\n]*)(?:{mark}|\r?\n))*\z'
-        if not pl.Series([text]).str.contains(regular).item():
-            return None
-    codes = np.frombuffer(data, np.uint8)
-    separators, breaks = codes == ord(separator), np.flatnonzero(codes == ord("\n"))
-    ends = np.arange(1, len(breaks) + 1)
-    if '"' in text:
-        outside = ~np.logical_xor.accumulate(codes == ord('"'))
-        separators &= outside
-        ends = ends[outside[breaks]]
-    # Polars refuses a long row, so with the right total there is no short one either.
-    if np.count_nonzero(separators) != len(ends) * (width - 1):
+    if (ends := _row_ends(data, separator, width)) is None:
         return None
     schema = {str(position): pl.String for position in range(width)}
     try:

@@ -16,7 +16,7 @@ from nearkin.files.messages import FileError, quoted
 from nearkin.files.options import Layout
 
 _SAMPLE_BYTES = 1 << 20
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -38,14 +38,20 @@ def survey(path: Path, layout: Layout) -> str:
         while piece := stream.read(_SAMPLE_BYTES):
             check_unpacked(path, stream.tell())
             # ASCII says nothing about the encoding, and the first accent may come late.
-            if not sample and (not piece.isascii() or piece.count(0, 0, 100) > 2):
+            if not sample and not piece.isascii():
+                # A line ends between characters, but for UTF-16, in which the piece does.
                 sample = piece if 0 in piece[:100] else piece + stream.readline(_SAMPLE_BYTES)
     if layout.encoding is not None:
         return layout.encoding
-    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10.0).best()
-    if match is None:
+    # Tables are full of signs and codes, so what decodes counts, not how much it looks like prose.
+    matches = from_bytes(
+        sample, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
+    )
+    fitting = {encoding for match in matches for encoding in match.could_be_from_charset}
+    encoding = next((encoding for encoding in _ENCODINGS if encoding in fitting), None)
+    if encoding is None:
         raise _undecodable(path, "UTF-8, UTF-16 or Windows-1252", layout)
-    return "utf_8_sig" if sample.startswith(codecs.BOM_UTF8) else match.encoding
+    return "utf_8_sig" if sample.startswith(codecs.BOM_UTF8) else encoding
 
 
 @contextmanager

@@ -1,0 +1,134 @@
+"""A later file is read by the first one's choices, whole or in blocks."""
+
+import datetime as dt
+import json
+
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nearkin.files.choices import Typing
+from nearkin.files.messages import FileError
+from nearkin.files.options import Layout, ReadOptions
+from nearkin.files.reading import read_blocks, read_second
+
+FIRST = """zip;Größe;day;town;size;tags;note;y
+01234;1.234,5;31.01.2024;Köln;S;a|b;x;1
+20001;NA;01.02.2024;Oslo;L;b;y;NA
+"""
+HEADER = "zip;Größe;day;town;size;tags\n"
+ROW = ("20001", 1234, dt.date(2024, 4, 3), "Köln", "L", ["a"])
+
+
+@pytest.fixture
+def typing(read):
+    kinds = {"size": ["S", "L"], "tags": "set", "note": "ignore"}
+    first = read(FIRST, {"target": "y"}, kinds=kinds).typing
+    restored = Typing.from_json(json.loads(json.dumps(first.to_json())))
+    assert restored == first
+    return restored
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        HEADER + "20001;1.234;03.04.2024;KÖLN;l;A\n",
+        "extra,TAGS, size ,Town,DAY,GRÖSSE,Zip\n?,a,L,Köln,2024-04-03,1234,20001.0\n",
+        [HEADER.split(";"), [20001, 1234, dt.date(2024, 4, 3), "köln", "L", "a"]],
+    ],
+)
+def test_one_row_without_target_or_ignored_columns(save, typing, content):
+    table = read_second(save(content), typing)
+    assert table.inputs.rows() == [ROW]
+    assert table.inputs.columns == HEADER.strip().split(";")
+    assert table.role("target") is None
+
+
+def test_a_column_of_holes_keeps_its_type(save, typing):
+    table = read_second(save(HEADER + "1;;;NA;;\n"), typing)
+    assert table.inputs.row(0) == ("1", None, None, None, None, None)
+    assert table.inputs.dtypes[1:] == [pl.Int64, pl.Date, pl.String, pl.String, pl.List(pl.String)]
+
+
+def test_another_separator_does_not_inherit_the_decimal_mark(save, typing):
+    text = (HEADER + "1;1.234;03.04.2024;x;L;a\n").replace(";", ",")
+    assert read_second(save(text), typing).inputs["Größe"][0] == 1.234
+
+
+def test_its_own_evidence_beats_the_first_files(save, typing):
+    text = HEADER + "1;1.5;04/03/2024;x;L;a\n1;1.234;04/13/2024;x;L;a\n"
+    assert read_second(save(text), typing).inputs.row(0)[1:3] == (1.5, dt.date(2024, 4, 3))
+
+
+def test_words_in_a_numeric_column_and_missing_columns(save, typing):
+    with pytest.raises(FileError, match="line 2, column 'Größe': 'big' is not a number"):
+        read_second(save(HEADER + "1;big;;x;L;a\n"), typing)
+    with pytest.raises(FileError, match="lacks 4 columns of the first file: 'day'"):
+        read_second(save("zip;Größe\n1;2\n"), typing)
+
+
+def test_another_currency_is_refused(read, save):
+    with pytest.raises(FileError, match=r"is in €, but the first file's column was in \$"):
+        read_second(save("a,b\n€5,x\n"), read("a,b\n$5,x\n").typing)
+
+
+def test_lines_skipped_in_the_first_file_stay_in_the_second(read, save):
+    typing, path = read("a,b\n1,2\n").typing, save("a,b\n1,2\n3,4\n")
+    assert len(read_second(path, typing, ReadOptions(Layout(skip_lines=(2,))))) == 2
+    assert len(read_second(path, typing, ReadOptions(second_layout=Layout(skip_lines=(2,))))) == 1
+
+
+def test_blocks_add_up_to_the_whole(save, typing, small_blocks):
+    rows = [f"0{n};{n},5;{n % 28 + 1}.02.2024;oslo;S;a|c\n\n" for n in range(20)]
+    path = save(HEADER + "".join(rows))
+    blocks, whole = list(read_blocks(path, typing)), read_second(path, typing)
+    assert len(blocks) > 5
+    assert pl.concat(block.inputs for block in blocks).equals(whole.inputs)
+    assert any("empty rows (20 rows)" in notice for notice in blocks[-1].notices)
+
+
+def test_a_late_block_cannot_overturn_the_earlier_ones(save, typing, small_blocks):
+    path = save(HEADER + "1;1;01/02/2024;x;S;a\n" * 10 + "1;1;01/13/2024;x;S;a\n")
+    with pytest.raises(FileError, match=r"line 12, column 'day'.*month first"):
+        list(read_blocks(path, typing))
+
+
+@settings(
+    max_examples=150,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(st.data())
+def test_altered_choices_are_refused_or_work(save, typing, data):
+    saved = typing.to_json()
+    part = data.draw(st.sampled_from([saved, saved["roles"], *saved["columns"]]))
+    key = data.draw(st.sampled_from([*part, "extra"]))
+    values = [
+        None,
+        True,
+        3,
+        "",
+        "set",
+        "number",
+        "unread",
+        "ordinal",
+        "day",
+        [],
+        [1],
+        ["a", "a"],
+        {},
+    ]
+    part[key] = data.draw(st.sampled_from(values))
+    try:
+        table = read_second(save(FIRST), Typing.from_json(saved))
+    except FileError:
+        return
+    assert table.inputs.height == 2
+
+
+@pytest.mark.parametrize("data", [None, [], {}, {"columns": []}])
+def test_foreign_choices_are_refused(data):
+    with pytest.raises(FileError, match="damaged"):
+        Typing.from_json(data)
