@@ -1,0 +1,156 @@
+"""`BourgainEmbedding`: each coordinate is the distance to a random set of training rows."""
+
+from math import ceil, log
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from nearkin.embedding.base import Embedding
+from nearkin.embedding.kernels import fill_minima
+from nearkin.embedding.objects import AnchorDistances, Function, Objects
+from nearkin.embedding.sampling import Seed, detached, sample_positions
+from nearkin.metrics.base import Metric
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.progress import stage
+from nearkin.search.neighbors import check_count
+from nearkin.table.rows import Rows
+
+_OBJECT_BLOCK = 16
+
+
+class BourgainEmbedding(Embedding):
+    """Bourgain's embedding, for the rows of a mixed table or for any objects with a distance.
+
+    From a pool of n training rows, ceil(ln n) random sets are drawn at each of the ceil(log2 n)
+    sizes 1, 2, 4, ... A coordinate is the distance to the nearest member of one set, so under a
+    true metric it differs between two rows by no more than their distance. No bound on the
+    distortion is promised: `faithfulness` measures it.
+
+    Parameters
+    ----------
+    metric : Gower, CosineJaccard or callable, optional
+        One of ours is copied and fitted on the training table; by default `Gower()`. A function
+        takes two objects and returns their distance. `X` is then a list or series of objects, an
+        array of rows, or a frame, whose rows are passed as dicts. The function must be symmetric
+        and 0 for equal objects. `fit` never calls it, and `transform` calls it once for each
+        pair of a distinct object and a distinct member of the sets, on the caller's thread.
+    random_state : int, RandomState or None, default=0
+        For the pool and the sets.
+    pool_size : int or None, default=1024
+        How many random training rows the sets are drawn from. None means all, which makes the
+        time for each row grow with the training table.
+    max_set_size : int, optional
+        Larger sets are drawn at this size instead. 16 tends to keep distances better.
+    n_jobs : int, default=-1
+        Threads; -1 means one for each core. Results do not depend on it.
+
+    Attributes
+    ----------
+    metric_ : Gower, CosineJaccard or callable
+        The fitted metric, or the function.
+    n_components_, n_features_out_ : int
+        The output's width: 70 for a pool of 1,024.
+    sets_ : list of ndarray
+        For each coordinate, the positions of its set in the training table.
+    anchors_ : encoded rows, or objects
+        The training rows that are in some set.
+    anchor_positions_ : ndarray of shape (n_anchors,)
+        Their positions in the training table.
+    set_starts_, set_members_ : ndarray
+        Set s holds the anchors `set_members_[set_starts_[s]:set_starts_[s + 1]]`.
+
+    Examples
+    --------
+    >>> from nearkin import BourgainEmbedding
+    >>> embedding = BourgainEmbedding(lambda a, b: len(set(a) ^ set(b)))
+    >>> embedding.fit_transform(["kin", "king", "near", "nearly"]).shape
+    (4, 4)
+    """
+
+    _prefix = "kin_bourgain_"
+
+    def __init__(
+        self,
+        metric: Metric | Function | None = None,
+        random_state: Seed = 0,
+        *,
+        pool_size: int | None = 1024,
+        max_set_size: int | None = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.metric = metric
+        self.random_state = random_state
+        self.pool_size = pool_size
+        self.max_set_size = max_set_size
+        self.n_jobs = n_jobs
+
+    @property
+    def sets_(self) -> list[Ints]:
+        return np.split(self.anchor_positions_[self.set_members_], self.set_starts_[1:-1])
+
+    def restore(self) -> Self:
+        self.n_components_ = self.n_features_out_ = len(self.set_starts_) - 1
+        return self if callable(self.metric_) else super().restore()
+
+    def embed(self, rows: Rows | Objects) -> Floats:
+        if isinstance(rows, Rows):
+            return super().embed(rows)
+        measure = AnchorDistances(self.metric_, self.anchors_.distinct)
+        out = self._new_output(len(rows.distinct))
+        advance = stage("Embedding objects", len(out))
+        for start in range(0, len(out), _OBJECT_BLOCK):
+            block = slice(start, start + _OBJECT_BLOCK)
+            found = np.array([measure(item)[self.anchors_.codes] for item in rows.distinct[block]])
+            self._fill(found, out[block])
+            advance(len(found))
+        return out[rows.codes]
+
+    def _check_parameters(self) -> None:
+        for name in ("pool_size", "max_set_size"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        if isinstance(self.metric, type) or not (
+            self.metric is None or isinstance(self.metric, Metric) or callable(self.metric)
+        ):
+            raise TypeError(
+                "metric must be Gower(...), CosineJaccard(...), a function of two objects or "
+                f"None; got {self.metric!r}."
+            )
+
+    def _fit_checked(self, X: Any) -> Any:
+        if not callable(self.metric):
+            return super()._fit_checked(X)
+        objects = Objects.of(X)
+        if not len(objects):
+            raise ValueError("There are no objects (0 samples). Fit on at least one.")
+        self.metric_, self.anchors_ = self.metric, objects.take(self._draw_sets(len(objects)))
+        self.restore()
+        return objects
+
+    def _learn(self, rows: Rows) -> None:
+        self.anchors_ = detached(rows, self._draw_sets(len(rows)), self.metric_.schema_)
+
+    def _draw_sets(self, n_rows: int) -> Ints:
+        """Draw the sets, and return the positions of the rows that they use."""
+        random = check_random_state(self.random_state)
+        pool = sample_positions(n_rows, self.pool_size or n_rows, random)
+        n = max(2, len(pool))
+        sizes = np.repeat(2 ** np.arange((n - 1).bit_length()), ceil(log(n)))
+        sizes = np.minimum(sizes, self.max_set_size or n)
+        drawn = np.concatenate([pool[sample_positions(len(pool), int(s), random)] for s in sizes])
+        self.anchor_positions_, self.set_members_ = np.unique(drawn, return_inverse=True)
+        self.set_starts_ = np.append(0, np.cumsum(sizes))
+        positions: Ints = self.anchor_positions_
+        return positions
+
+    def _fill(self, to_anchors: Floats, out: Floats) -> None:
+        fill_minima(to_anchors, self.set_starts_, self.set_members_, out)
+
+    def _encode(self, X: Any) -> Any:
+        return Objects.of(X) if callable(getattr(self, "metric_", None)) else super()._encode(X)
+
+    def _pair_distances(self, rows: Rows | Objects) -> Floats:
+        if isinstance(rows, Rows):
+            return super()._pair_distances(rows)
+        return rows.pair_distances(self.metric_)

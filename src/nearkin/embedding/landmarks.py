@@ -1,0 +1,135 @@
+"""`LandmarkEmbedding`: classical multidimensional scaling on a few rows, extended to any row."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from nearkin.embedding.base import Embedding, defined_distances, serial_libraries
+from nearkin.embedding.kernels import fill_product
+from nearkin.embedding.sampling import Seed, detached, sample_distinct
+from nearkin.metrics.base import Metric
+from nearkin.metrics.gower import Gower
+from nearkin.runtime.arrays import Floats, require_memory
+from nearkin.search.neighbors import check_count
+from nearkin.table.rows import Rows
+
+_SMALLEST_EIGENVALUE = 1e-6  # as a share of the largest
+_ROUNDING = 1e-13  # the most that centring leaves of equal distances, as a share of them
+
+
+class LandmarkEmbedding(Embedding):
+    """Vectors whose Euclidean distances follow a mixed table's, by landmark MDS.
+
+    The axes come from the distances among some random training rows, the landmarks. Any row is
+    then placed by its distances to them, in time that does not depend on the table's length.
+
+    Parameters
+    ----------
+    n_components : int, default=128
+        The output's width. Axes come in order of importance, and those that the table has no use
+        for hold zeros.
+    metric : Gower or CosineJaccard, optional
+        Copied and fitted on the training table. By default `Gower()`.
+    random_state : int, RandomState or None, default=0
+        For the choice of landmarks.
+    n_landmarks : int, default=512
+        How many distinct rows to use, if the table has that many.
+    squared : bool or "auto", default="auto"
+        If true, the axes come from squared distances, and embedded distances estimate the
+        metric's: the choice for a 2-D map. If false, *squared* embedded distances estimate the
+        metric's, which suits Gower in many dimensions. "auto" is false for `Gower` only.
+    n_jobs : int, default=-1
+        Threads; -1 means one for each core. Results do not depend on it.
+
+    Attributes
+    ----------
+    metric_ : Gower or CosineJaccard
+        The fitted metric.
+    n_components_ : int
+        How many of the columns are real axes. The rest, at the end, are zeros.
+    n_features_out_ : int
+        The output's width.
+    eigenvalues_ : ndarray of shape (n_components_,)
+        The landmarks' sum of squares along each axis.
+    squared_ : bool
+        `squared`, resolved.
+    anchors_ : encoded rows
+        The landmarks.
+    means_ : ndarray of shape (n_anchors,)
+    projection_ : ndarray of shape (n_anchors, n_components_)
+        A row whose distances to the landmarks are q, squared if `squared_`, lies at
+        `(q - means_) @ projection_`.
+
+    Examples
+    --------
+    >>> import nearkin as nk
+    >>> cars = nk.datasets.load_auto_mpg()
+    >>> nk.LandmarkEmbedding(2, squared=True).fit_transform(cars).shape
+    (398, 2)
+    """
+
+    _prefix = "kin_landmark_"
+
+    def __init__(
+        self,
+        n_components: int = 128,
+        metric: Metric | None = None,
+        random_state: Seed = 0,
+        *,
+        n_landmarks: int = 512,
+        squared: bool | str = "auto",
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.n_components = n_components
+        self.metric = metric
+        self.random_state = random_state
+        self.n_landmarks = n_landmarks
+        self.squared = squared
+        self.n_jobs = n_jobs
+
+    def restore(self) -> Self:
+        self.n_components_ = self.projection_.shape[1]
+        return super().restore()
+
+    def _check_parameters(self) -> None:
+        check_count("n_components", self.n_components)
+        check_count("n_landmarks", self.n_landmarks, 2)
+        if not isinstance(self.squared, bool | np.bool_) and self.squared != "auto":
+            raise ValueError(f"squared must be True, False or 'auto'; got {self.squared!r}.")
+
+    def _learn(self, rows: Rows) -> None:
+        chosen = sample_distinct(rows, self.n_landmarks, check_random_state(self.random_state))
+        require_memory(40 * len(chosen) ** 2, f"Using {len(chosen):,} landmarks", "Use fewer.")
+        self.anchors_ = detached(rows, chosen, self.metric_.schema_)
+        # Gower's distance is a sum over columns, and so already behaves like a squared length.
+        is_auto = self.squared == "auto"
+        self.squared_ = not isinstance(self.metric_, Gower) if is_auto else bool(self.squared)
+        # A landmark with holes keeps its distance to itself, as it will in `transform`.
+        points = self.metric_.project(self.anchors_)
+        squares = defined_distances(self.metric_, points, points) ** (1 + self.squared_)
+        self.means_ = squares.mean(axis=0)
+        self.eigenvalues_, axes = _principal_axes(squares, self.means_, self.n_components)
+        self.projection_: Floats = np.ascontiguousarray(-0.5 * axes / np.sqrt(self.eigenvalues_))
+        self.n_features_out_ = int(self.n_components)
+
+    def _fill(self, to_anchors: Floats, out: Floats) -> None:
+        if self.squared_:
+            to_anchors *= to_anchors
+        to_anchors -= self.means_
+        fill_product(to_anchors, self.projection_, out)
+
+    def _estimate_distances(self, euclidean: Floats) -> Floats:
+        return euclidean if self.squared_ else euclidean**2
+
+
+def _principal_axes(squares: Floats, means: Floats, most: int) -> tuple[Floats, Floats]:
+    """The leading positive eigenvalues and eigenvectors of the doubly centred matrix."""
+    with serial_libraries():
+        values, vectors = np.linalg.eigh(-0.5 * (squares - means - means[:, None] + means.mean()))
+    floor = max(_SMALLEST_EIGENVALUE * values[-1], _ROUNDING * len(squares) * squares.max())
+    kept = np.flatnonzero(values > floor)[::-1][:most]
+    axes = vectors[:, kept]
+    # An eigenvector's sign is arbitrary; fixing it keeps a map from flipping between machines.
+    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(kept))])
+    return values[kept], axes * signs
