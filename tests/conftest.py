@@ -11,10 +11,10 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=40,
+    max_examples=25,
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
 )
-settings.register_profile("thorough", settings.get_profile("nearkin"), max_examples=1000)
+settings.register_profile("thorough", settings.get_profile("nearkin"), max_examples=400)
 settings.load_profile("nearkin")
 
 

@@ -88,4 +88,4 @@ def as_label(cell: Any) -> Label:
         return int(cell) if abs(cell) != np.inf and cell == int(cell) else float(cell)
     if family in TIME_FAMILIES:
         return str(time_value(microseconds(cell), family)).removesuffix(" 00:00:00")
-    return str(sorted(cell, key=repr)) if family == "set" else str(cell)
+    return str(sorted(map(as_label, cell), key=repr)) if family == "set" else str(cell)

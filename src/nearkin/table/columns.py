@@ -54,6 +54,8 @@ class Column:
         if isinstance(self._data, np.ndarray):
             return _NUMPY_FAMILIES.get(self._data.dtype.kind)
         dtype = self._data.dtype
+        if isinstance(dtype, nw.Int128 | nw.UInt128):  # NumPy has no such type
+            return None
         if dtype.is_integer() or dtype.is_float():
             return "number"
         if isinstance(dtype, nw.Datetime | nw.Date):
@@ -137,13 +139,13 @@ class Column:
             if data.dtype.kind in "OT":
                 return self._factorize_objects(data)
             cells, codes = np.unique(data, return_inverse=True)
-            return codes.astype(np.int64), list(
-                cells
-            ) if cells.dtype.kind in "Mm" else cells.tolist()
+            is_time = cells.dtype.kind in "Mm"  # tolist would turn nanoseconds into integers
+            return codes.astype(np.int64), list(cells) if is_time else cells.tolist()
         native = data.to_native()
         if data.dtype.is_nested() or isinstance(data.dtype, nw.Object | nw.Unknown):
             return self._factorize_objects(data.to_list())
         if data.implementation.is_polars():
+            native = native.alias("cells")  # Polars takes a name such as "^a$" for a pattern
             distinct = native.drop_nulls().unique().sort()
             codes = distinct.search_sorted(native).to_numpy().astype(np.int64)
             codes[native.is_null().to_numpy()] = -1

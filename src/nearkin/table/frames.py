@@ -7,6 +7,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from nearkin.runtime.arrays import Array
@@ -131,14 +132,17 @@ def require_column(name: Hashable, names: Sequence[Hashable], wanted_by: str) ->
 def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
     if isinstance(X, np.ndarray | list | tuple):
         return None
-    names = getattr(X, "column_names" if nw.dependencies.is_pyarrow_table(X) else "columns", ())
+    if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
+        X = pyarrow.table(X)
     if not nw.dependencies.is_into_dataframe(X):
-        if len(names):
-            raise TypeError(
-                f"Pass a pandas, Polars or Arrow table or a 2-D array, not a {type(X).__name__}. "
-                "Collect a lazy frame first, or use nearkin.distributed for Dask."
-            )
-        return None
+        is_lazy = hasattr(type(X), "collect") or hasattr(type(X), "compute")
+        if not is_lazy and (hasattr(X, "__array__") or issparse(X)):
+            return None
+        raise TypeError(
+            f"Pass a pandas, Polars or Arrow table or a 2-D array, not a {type(X).__name__}."
+            + (" Collect a lazy frame first, or use nearkin.distributed for Dask." * is_lazy)
+        )
+    names = getattr(X, "column_names" if nw.dependencies.is_pyarrow_table(X) else "columns", ())
     if len(set(names)) < len(names):
         name, times = Counter(names).most_common(1)[0]
         raise ValueError(

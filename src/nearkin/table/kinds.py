@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -118,12 +118,16 @@ class Field:
                 f"as in kinds={{{self.name!r}: {_KIND_OF_FAMILY[family_of(cell)]!r}}}."
             )
 
-    def _check_label_types(self, labels: list[Label]) -> None:
+    def _check_label_types(self, labels: Iterable[Label]) -> None:
         # "4" and 4 are different categories, so every row would silently match nothing.
-        if labels and not any(isinstance(label, str) in self._has_text_levels for label in labels):
+        label = None
+        for label in labels:
+            if isinstance(label, str) in self._has_text_levels:
+                return
+        if label is not None and self.levels:
             raise ValueError(
-                f"Column {self.name!r} held categories like {_short(self.levels[0])} in fit, but "
-                f"now holds {_short(labels[0])}. Give it the same type as in the training table."
+                f"Column {self.name!r} held values like {_short(self.levels[0])} in fit, but "
+                f"now holds {_short(label)}. Give it the same type as in the training table."
             )
 
     def _encode_flags(self, column: Column) -> Floats:
@@ -149,7 +153,9 @@ class Field:
     def _encode_sets(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         self._require(column, *(("text", "text") if self.kind == "words" else ("lists", "set")))
         positions: dict[tuple[int, ...], int] = {}
-        keys = (sorted(self._number(_members(c, self.kind), unseen)) for c in column.coded.cells)
+        cells = column.coded.cells
+        self._check_label_types(member for cell in cells for member in _members(cell, self.kind))
+        keys = (sorted(self._number(_members(cell, self.kind), unseen)) for cell in cells)
         found = [positions.setdefault(tuple(key), len(sets) + len(positions)) for key in keys]
         sets.extend(map(list, positions))
         return column.coded.spread(found)
@@ -215,7 +221,7 @@ def _is_empty(column: Column) -> bool:
 
 
 def _declared_levels(name: Hashable, declared: Any) -> tuple[Label, ...]:
-    is_ordered = isinstance(declared, Iterable) and not isinstance(declared, set | frozenset)
+    is_ordered = isinstance(declared, Iterable) and not isinstance(declared, Set | Mapping)
     levels = tuple(map(as_label, declared)) if is_ordered else ()
     if not levels or len(set(levels)) < len(levels):
         raise ValueError(

@@ -34,8 +34,9 @@ class Schema:
 
     def columns_of(self, table: Table, names: list[Hashable], owner: str) -> list[Column]:
         """The table's columns for these fitted names: by name, or by position without names."""
-        if table.has_names and self.names != list(range(len(self.names))):
-            present = set(table.names)
+        present = set(table.names)
+        are_both_named = table.has_names and self.names != list(range(len(self.names)))
+        if are_both_named or (table.is_frame and present == set(self.names)):
             if absent := [name for name in names if name not in present]:
                 raise ValueError(
                     f"The table lacks the column {absent[0]!r}, which was used in fit"
