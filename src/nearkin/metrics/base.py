@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,6 +28,25 @@ class TableEstimator(BaseEstimator):
         tags.input_tags.categorical = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # joblib hands its workers read-only arrays, for which every kernel would compile anew.
+        super().__setstate__(_writable(state))
+
+
+def _writable(value: Any) -> Any:
+    """The value with a copy in place of each read-only array, at any depth."""
+    if isinstance(value, np.ndarray):
+        return value if value.flags.writeable else np.array(value)
+    if type(value) is dict:
+        return {key: _writable(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_writable, value))
+    if type(value).__module__.startswith("nearkin.") and not isinstance(value, TableEstimator):
+        if isinstance(value, tuple):
+            return type(value)(*map(_writable, value))
+        vars(value).update(_writable(vars(value)))
+    return value
+
 
 class Metric(TableEstimator, ABC):
     """A distance between rows. All that it learns is `schema_` and `summaries_`."""
@@ -36,6 +56,7 @@ class Metric(TableEstimator, ABC):
     schema_: Schema
     summaries_: list[Summary]
     geometry_: Geometry
+    weights_: dict[Hashable, float]
 
     @abstractmethod
     def _learn(self) -> Floats:
@@ -77,6 +98,11 @@ class Metric(TableEstimator, ABC):
 
     def fit_summaries(self, schema: Schema, summaries: list[Summary]) -> Self:
         """Fit without the table."""
+        for field, summary in zip(schema.used, summaries, strict=True):
+            if np.isinf(float(summary.values[-1]) - float(summary.values[0])):
+                raise ValueError(f"The range of column {field.name!r} overflows. Scale it down.")
+        if hasattr(self, "weights_"):
+            del self.weights_  # if learning fails, the earlier fit must not seem to stand
         self.schema_, self.summaries_ = schema, summaries
         used = dict(zip((field.name for field in schema.used), self._learn().tolist(), strict=True))
         self.kinds_ = {field.name: field.kind for field in schema.fields}

@@ -70,6 +70,12 @@ class CosineJaccard(Metric):
         moments = [_median_mean_deviation(self.summaries_[j]) for j in self._numbers]
         self._medians, self._means, self._deviations = np.reshape(moments, (-1, 3)).T
         weights = resolve_weights(self.weights, self.schema_, self._balanced_weights)
+        for field, weight in zip(self.schema_.used, weights, strict=True):
+            if weight and not 1e-50 <= weight <= 1e50:  # beyond, squares vanish or overflow
+                raise ValueError(
+                    f"The weight of column {field.name!r} is {weight:g}. "
+                    "Use 0, or a number from 1e-50 to 1e50."
+                )
         self._set_weights(weights)
         return weights
 
@@ -123,7 +129,8 @@ class CosineJaccard(Metric):
         for j, mean, deviation, factor in zip(
             self._numbers, self._means, self._deviations, self._factors, strict=True
         ):
-            standard = (coords[:, j] - mean) / deviation if factor else 0.0
+            with np.errstate(over="ignore"):
+                standard = (coords[:, j] - mean) / deviation if factor else 0.0
             coords[:, j] = np.clip(standard, -_FARTHEST, _FARTHEST) * factor
             squares += coords[:, j] ** 2
         if self._has_angle:

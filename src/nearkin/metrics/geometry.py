@@ -60,10 +60,16 @@ class Geometry(NamedTuple):
     slopes: Floats  # weight / span
     active: Ints  # the columns with weight
     total: float  # their weights, summed in order
+    false_shares: Floats  # of a FLAG column's training values; 0 for other columns
 
 
 def make_geometry(
-    form: int, comparisons: Ints, lows: Floats, spans: Floats, weights: Floats
+    form: int,
+    comparisons: Ints,
+    lows: Floats,
+    spans: Floats,
+    weights: Floats,
+    false_shares: Floats | None = None,
 ) -> Geometry:
     if form <= EXPECTED:
         # A mean ignores the weights' size, and a power of two rescales them without rounding.
@@ -72,4 +78,6 @@ def make_geometry(
     # Rounded up where needed, so that the two ends of a range differ by exactly the weight.
     slopes = np.where(slopes * spans < weights, np.nextafter(slopes, np.inf), slopes)
     total = float(np.cumsum(weights)[-1])
-    return Geometry(form, comparisons, lows, spans, weights, slopes, np.flatnonzero(weights), total)
+    active = np.flatnonzero(weights)
+    false_shares = np.zeros(len(weights)) if false_shares is None else false_shares
+    return Geometry(form, comparisons, lows, spans, weights, slopes, active, total, false_shares)

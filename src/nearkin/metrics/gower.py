@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric, check_option
-from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, SKIP, Points, make_geometry
+from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, FLAG, SKIP, Points, make_geometry
 from nearkin.metrics.scales import fill_points, learn_scales, set_hole_costs
 from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats
@@ -77,16 +77,18 @@ class Gower(Metric):
         fields = self.schema_.used
         comparisons = np.array([COMPARISON_OF_KIND[field.kind] for field in fields])
         rankable = np.array([field.kind in ("numeric", "datetime") for field in fields])
-        names = [field.name for field in fields]
-        scales = learn_scales(
-            names, comparisons, self.summaries_, rankable & (self.scale == "rank")
-        )
+        scales = learn_scales(comparisons, self.summaries_, rankable & (self.scale == "rank"))
         weights = resolve_weights(
             self.weights, self.schema_, lambda: inverse_weights(scales.mean_differences)
         )
         form = EXPECTED if self.missing == "expected" else SKIP
         self.scales_ = scales
-        self.geometry_ = make_geometry(form, comparisons, scales.lows, scales.spans, weights)
+        false_shares = np.where(
+            comparisons == FLAG, [each.shares[0] for each in self.summaries_], 0.0
+        )
+        self.geometry_ = make_geometry(
+            form, comparisons, scales.lows, scales.spans, weights, false_shares
+        )
         return weights
 
     def project(self, rows: Rows) -> Points:

@@ -52,6 +52,16 @@ def _is_squared_gap(geometry: Geometry, j: int) -> bool:
 
 
 @inline
+def _counted_against_hole(x: float, false_share: float, weight: float) -> float:
+    """The weight that a cell and a hole are expected to add, since two false flags add none.
+
+    At full weight, holes in rare flags would be matches, and bring a row close to every other.
+    """
+    own_share = false_share if x != x else (1.0 if x == 0 else 0.0)
+    return weight * (1 - own_share * false_share)
+
+
+@inline
 def gower_part(
     geometry: Geometry, j: int, a: Points, i: int, b: Points, k: int
 ) -> tuple[float, float]:
@@ -60,7 +70,8 @@ def gower_part(
     if x != x or y != y:
         if geometry.form != EXPECTED:
             return 0.0, 0.0
-        return weight * (b.hole_costs[k, j] if x != x else a.hole_costs[i, j]), weight
+        cell, cost = (y, b.hole_costs[k, j]) if x != x else (x, a.hole_costs[i, j])
+        return weight * cost, _counted_against_hole(cell, geometry.false_shares[j], weight)
     if geometry.comparisons[j] == FLAG and x + y == 0:
         return 0.0, 0.0
     return _term(geometry, j, a, x, b, y), weight
@@ -97,7 +108,7 @@ def _add_column(
     """Add column j to the running sums. Each branch is one loop, so that it vectorises."""
     x, slope, weight = a.coords[i, j], geometry.slopes[j], geometry.weights[j]
     ys, costs, terms, other = tile[0, j], tile[1, j], sums[0], sums[1]
-    expected = geometry.form == EXPECTED
+    expected, false_share = geometry.form == EXPECTED, geometry.false_shares[j]
     if _is_squared_gap(geometry, j):
         for k in range(TILE):
             other[k] += (x - ys[k]) * (x - ys[k])
@@ -106,10 +117,10 @@ def _add_column(
     if x != x:
         for k in range(TILE if expected else 0):
             terms[k] += weight * costs[k]
-            other[k] += weight
+            other[k] += _counted_against_hole(ys[k], false_share, weight)
         return
     hole_term = weight * a.hole_costs[i, j] if expected else 0.0
-    hole_counted = weight if expected else 0.0
+    hole_counted = _counted_against_hole(x, false_share, weight) if expected else 0.0
     if geometry.comparisons[j] == SET:
         for k in range(TILE):
             y = ys[k]

@@ -1,6 +1,5 @@
 """Gower's scales: where a value lies in its column, and what it costs against a hole."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +29,7 @@ class Scales(NamedTuple):
     knots: Floats
 
 
-def learn_scales(
-    names: list[Hashable], comparisons: Ints, summaries: list[Summary], wants_rank: Bools
-) -> Scales:
+def learn_scales(comparisons: Ints, summaries: list[Summary], wants_rank: Bools) -> Scales:
     n_columns = len(summaries)
     lows, spans, means = np.zeros(n_columns), np.ones(n_columns), np.zeros(n_columns)
     # A constant column has no ranks, and still tells its value from any other.
@@ -51,8 +48,6 @@ def learn_scales(
             counts = summary.counts
             coords = np.cumsum(counts) - counts / 2 if is_ranked[j] else summary.values
             lows[j], spans[j] = coords[0], max(float(coords[-1]) - float(coords[0]), TINY_SPAN)
-            if np.isinf(spans[j]):
-                raise ValueError(f"The range of column {names[j]!r} overflows. Scale it down.")
             positions = (coords - lows[j]) / spans[j]
             own[:-1, COORD] = coords
             own[1:, SHARE] = np.cumsum(counts) / counts.sum()

@@ -1,0 +1,117 @@
+"""What both metrics do as estimators."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from nearkin import CosineJaccard, Gower, NearestNeighbors
+from tables import make_table, random_case
+
+TRAIN = make_table({"age": [20, 30, 60], "town": ["Ash", "Elm", "Ash"]})
+each_metric = pytest.mark.parametrize("metric_class", [Gower, CosineJaccard])
+
+
+@each_metric
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ({"age": -1}, "weight of column 'age' is -1. Use a finite number"),
+        ({"age": np.nan}, "weight of column 'age' is nan"),
+        ({"age": np.inf}, "weight of column 'age' is inf"),
+        ({"age": "2"}, "weight of column 'age' is '2'"),
+        ({"age": 0, "town": 0}, "All weights are zero. Give.*'age'"),
+        ({"aeg": 2}, "weights names the column 'aeg'.*Did you mean 'age'"),
+        ({("age", "zip"): 2}, "weights names the column 'zip'.*Use one of 'age', 'town'"),
+        ({("age", "town"): 2, "age": 1}, "'age' is given two weights"),
+        ([1, 2], "weights must be a dict"),
+        (np.ones(2), "weights must be a dict"),
+        ("equal", "weights must be a dict by column name, or 'balanced'"),
+    ],
+)
+def test_bad_weights(metric_class, weights, message):
+    with pytest.raises(ValueError, match=message):
+        metric_class(weights=weights).fit(TRAIN)
+
+
+@pytest.mark.parametrize(
+    "metric", [Gower(scale="z"), Gower(missing=None), CosineJaccard(numeric="l1")], ids=repr
+)
+def test_bad_options(metric):
+    with pytest.raises(ValueError, match=r"(scale|missing|numeric) must be one of"):
+        metric.fit(TRAIN)
+
+
+@each_metric
+@pytest.mark.parametrize("method", ["pairwise", "paired", "explain"])
+def test_an_unfitted_metric_says_so(metric_class, method):
+    with pytest.raises(NotFittedError):
+        getattr(metric_class(), method)(TRAIN, TRAIN)
+
+
+@each_metric
+def test_a_refit_that_fails_does_not_leave_two_fits_mixed(metric_class):
+    metric = metric_class(weights={"age": 2}).fit(TRAIN)
+    with pytest.raises(ValueError, match="'age'"):
+        metric.fit(make_table({"height": [1, 2]}))
+    with pytest.raises(NotFittedError):
+        metric.pairwise(TRAIN)
+
+
+@pytest.mark.parametrize("metric", [Gower(), Gower(scale="rank"), CosineJaccard()], ids=repr)
+def test_a_range_that_overflows_is_refused(metric):
+    with pytest.raises(ValueError, match=r"'age' overflows\. Scale it down"):
+        metric.fit(make_table({"age": [1e308, -1e308]}))
+
+
+@each_metric
+def test_paired_needs_tables_of_one_length(metric_class):
+    with pytest.raises(ValueError, match=r"X has 3 rows and Y has 2.*Use pairwise"):
+        metric_class().fit(TRAIN).paired(TRAIN, TRAIN[:2])
+
+
+@each_metric
+def test_a_matrix_too_large_for_memory_is_refused(metric_class):
+    metric = metric_class().fit([[0], [1]])
+    with pytest.raises(MemoryError, match=r"needs 32,000\.0 GB.*kneighbors"):
+        metric.pairwise(np.zeros((2_000_000, 1)))
+
+
+@each_metric
+@pytest.mark.parametrize("weights", ["balanced", {("numeric0", "set6"): 3}])
+def test_an_estimators_metric_survives_clone_and_pickle(metric_class, weights):
+    case = random_case(n_train=30)
+    train, query = make_table(case.train), make_table(case.query)
+    given = metric_class({n: k for n, k in case.kinds.items() if n != "numeric0"}, weights)
+    fitted = NearestNeighbors(metric=given).fit(train).metric_
+    assert not hasattr(given, "kinds_")
+    assert given.weights == weights
+    assert "auto" not in fitted.get_params().values()
+    assert (fitted.kinds, fitted.weights) == (case.kinds, fitted.weights_)
+    copies = (
+        pickle.loads(pickle.dumps(fitted)),
+        clone(fitted).fit(train),
+        NearestNeighbors(metric=fitted).fit(train).metric_,
+    )
+    for copy in copies:
+        assert_array_equal(copy.pairwise(query, train), fitted.pairwise(query, train))
+    assert clone(fitted).fit(query).weights_ == fitted.weights_
+
+
+def test_auto_means_skip_alone_and_expected_inside_an_estimator():
+    table = [[0, "a"], [None, "a"], [10, "b"]]
+    assert Gower().fit(table).pairwise(table)[0, 1] == 0
+    inside = NearestNeighbors().fit(table).metric_
+    assert (inside.scale, inside.missing) == ("range", "expected")
+    assert inside.pairwise(table)[0, 1] == 0.25
+
+
+@each_metric
+def test_reweighted_equals_a_fresh_fit(metric_class):
+    metric = metric_class().fit(TRAIN)
+    fresh = metric_class(weights={"age": 3}).fit(TRAIN)
+    assert_array_equal(metric.reweighted({"age": 3}).pairwise(TRAIN), fresh.pairwise(TRAIN))
+    assert metric.weights_["age"] == 1
