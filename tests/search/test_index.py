@@ -1,0 +1,197 @@
+"""Every way to search gives, bit for bit, a stable sort of `pairwise`."""
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import naive
+from nearkin import CosineJaccard, Gower
+from nearkin.search.index import Index
+from tables import KINDS, cases, make_table, random_case
+
+STRATEGIES = ("tree", "scan", "auto")
+METRICS = {
+    "skip": lambda *given: Gower(*given, missing="skip"),
+    "expected": lambda *given: Gower(*given, missing="expected"),
+    "rank": lambda *given: Gower(*given, missing="expected", scale="rank"),
+    "cosine": lambda *given: CosineJaccard(*given, numeric="cosine"),
+    "chord": lambda *given: CosineJaccard(*given, numeric="chord"),
+    "euclidean": lambda *given: CosineJaccard(*given, numeric="euclidean"),
+}
+each_metric = pytest.mark.parametrize("make_metric", METRICS.values(), ids=METRICS)
+
+
+def stable_sort(matrix, k):
+    """`naive.nearest` in NumPy, for matrices too large for plain Python."""
+    padded = np.pad(np.nan_to_num(matrix, nan=np.inf), ((0, 0), (0, k)), constant_values=np.inf)
+    positions = np.argsort(padded, axis=1, kind="stable")[:, :k]
+    distances = np.take_along_axis(padded, positions, axis=1)
+    return distances, np.where(np.isinf(distances), matrix.shape[1], positions)
+
+
+def check_nearest(metric, train, query, ks=(1, 10), n_jobs=1):
+    metric.fit(train)
+    distances, positions = stable_sort(metric.pairwise(query, train), max(ks))
+    for strategy in STRATEGIES:
+        index = Index(metric.geometry_, metric.points(train), strategy=strategy)
+        for k in ks:
+            found = index.nearest(metric.points(query), k, n_jobs=n_jobs)
+            assert_array_equal(found[0], distances[:, :k], f"{strategy}, k={k}")
+            assert_array_equal(found[1], positions[:, :k], f"{strategy}, k={k}")
+    return index
+
+
+def check_case(make_metric, case, weights=None, **options):
+    metric = make_metric(case.kinds, weights)
+    train = make_table(case.train)
+    query = make_table({name: cells + case.train[name][:8] for name, cells in case.query.items()})
+    return check_nearest(metric, train, query, **options)
+
+
+def pairs_within(index, points, radius, **options):
+    distances, positions, starts = index.within(points, radius, **options)
+    pairs = list(zip(distances.tolist(), positions.tolist(), strict=True))
+    return [pairs[starts[i] : starts[i + 1]] for i in range(points.n_rows)]
+
+
+@given(
+    case=cases(),
+    name=st.sampled_from(list(METRICS)),
+    strategy=st.sampled_from(STRATEGIES),
+    k=st.integers(1, 9),
+)
+def test_small_tables_match_the_twin(case, name, strategy, k):
+    train = make_table(case.train)
+    metric = METRICS[name](case.kinds, case.weights).fit(train)
+    index = Index(metric.geometry_, metric.points(train), strategy=strategy)
+    for table, skipped in ((make_table(case.query), None), (train, np.arange(len(train)))):
+        matrix, points = metric.pairwise(table, train).tolist(), metric.points(table)
+        found = index.nearest(points, k, skipped=skipped)
+        assert_array_equal(found, naive.nearest(matrix, k, skipped is not None))
+        radius = np.nan_to_num(matrix[0][-1])
+        wanted = naive.within(matrix, radius, skipped is not None)
+        assert pairs_within(index, points, radius, skipped=skipped) == wanted
+
+
+@each_metric
+@given(
+    columns=st.lists(
+        st.tuples(
+            st.sampled_from(("numeric", "numeric", *KINDS)),
+            st.sampled_from([1, 1, 1, 0, 0.37, 3, 1e-3, 1e-9, 1e6]),
+        ),
+        min_size=1,
+        max_size=8,
+    ),
+    n_train=st.sampled_from([700, 65, 129, 300]),
+    levels=st.sampled_from([1000, 1, 2, 5, 70]),
+    holes=st.sampled_from([0, 0.05, 0.6]),
+    k=st.sampled_from([3, 1, 20, 130]),
+    seed=st.integers(0, 999),
+)
+def test_random_tables(make_metric, columns, n_train, levels, holes, k, seed):
+    kinds, weights = zip(*columns, strict=True)
+    case = random_case(kinds, n_train=n_train, n_query=16, levels=levels, holes=holes, seed=seed)
+    weights = dict(zip(case.kinds, weights, strict=True)) if any(weights) else None
+    check_case(make_metric, case, weights, ks=[k])
+
+
+@each_metric
+def test_k_above_the_sorted_list_and_above_the_table(make_metric):
+    check_case(make_metric, random_case(levels=3, holes=0.3), ks=(128, 129, 299, 300, 301, 700))
+
+
+@pytest.fixture(scope="module")
+def deep_case():
+    kinds = ("numeric", "numeric", "datetime", "categorical", "asymmetric", "set")
+    return random_case(kinds, n_train=9000, n_query=32, levels=90, holes=0.05)
+
+
+@each_metric
+def test_a_tree_three_levels_high(make_metric, deep_case):
+    index = check_case(make_metric, deep_case, ks=(1, 10, 200))
+    assert index._tree.height >= 3
+
+
+@each_metric
+@pytest.mark.parametrize("n_jobs", [2, 7, -1])
+def test_any_thread_count(make_metric, n_jobs):
+    case = random_case(KINDS[:4], n_train=200, n_query=900, levels=4)
+    check_case(make_metric, case, ks=[6], n_jobs=n_jobs)
+
+
+@pytest.mark.parametrize("name", ["expected", "cosine"])
+def test_more_levels_than_sixteen_bits_hold(name):
+    random = np.random.default_rng(0)
+    train = pl.DataFrame({"id": np.arange(66_000), "n": random.random(66_000)})
+    ids = [0, 1, 464, 65_534, 65_535, 65_536, 65_999, 70_000, None]
+    query = pl.DataFrame({"id": ids, "n": random.random(len(ids))})
+    check_nearest(METRICS[name]({"id": "categorical"}), train, query, ks=[3])
+
+
+def test_many_queries_on_a_large_index_come_back_in_their_own_order():
+    random = np.random.default_rng(0)
+    train, query = random.random((40_000, 14)) ** 8, random.random((1500, 14)) ** 8
+    metric = Gower().fit(train)
+    index, points = Index(metric.geometry_, metric.points(train)), metric.points(query)
+    order = index.visit_order(points)
+    assert_array_equal(np.sort(order), np.arange(1500))
+    assert (np.diff(order) < 0).any()
+    distances, positions = index.nearest(points, 3, n_jobs=2)
+    wanted = stable_sort(metric.pairwise(query[::50], train), 3)
+    assert_array_equal((distances[::50], positions[::50]), wanted)
+
+
+AWKWARD_COLUMNS = {
+    "constant": lambda x: np.full_like(x, 3.0),
+    "tiny": lambda x: x * 1e-300,
+    "huge": lambda x: x * 1e300,
+    "far from zero": lambda x: 1e15 + np.round(x * 8),
+    "one outlier": lambda x: np.append(x[1:], 1e12),
+    "closer than a code": lambda x: np.round(x) + x * 1e-9,
+    "signed zeros": lambda x: np.round(x - 0.4),
+}
+
+
+@each_metric
+@pytest.mark.parametrize("change", AWKWARD_COLUMNS.values(), ids=AWKWARD_COLUMNS)
+def test_awkward_numbers_and_queries_far_beyond_them(make_metric, change):
+    random = np.random.default_rng(0)
+    train = random.random((400, 3))
+    train[:, 0], train[:, 1] = change(train[:, 0]), change(train[:, 1])
+    train[::17, 1] = np.nan
+    with np.errstate(over="ignore"):
+        beyond = [train[:10] * factor for factor in (1, 1.01, -1, 3, 1e6)]
+    beyond.append([[1e308, -1e308, 0.5], [np.nan] * 3, [0, 0, 0]])
+    check_nearest(make_metric(), train, np.vstack(beyond))
+
+
+@each_metric
+def test_a_wide_table(make_metric):
+    kinds = ("numeric", "categorical", "asymmetric") * 100
+    check_case(make_metric, random_case(kinds, n_train=150, n_query=4, levels=5))
+
+
+@each_metric
+def test_sets_with_more_members_than_a_signature_has_bits(make_metric):
+    random = np.random.default_rng(0)
+    sets = [random.choice(400, size, replace=False).tolist() for size in range(200)]
+    table = pl.DataFrame({"tags": sets})
+    check_nearest(make_metric(), table[::2], table)
+
+
+@each_metric
+@pytest.mark.parametrize("strategy", ["tree", "scan"])
+def test_radius_search(make_metric, strategy):
+    case = random_case(n_train=600, n_query=8, levels=3)
+    train, query = make_table(case.train), make_table(case.query)
+    metric = make_metric(case.kinds).fit(train)
+    index = Index(metric.geometry_, metric.points(train), strategy=strategy)
+    matrix = metric.pairwise(query, train)
+    on_the_edge = np.sort(matrix[0])[[0, 31, 32, 127, 128, 400]]
+    for radius in (0, *on_the_edge, 1, np.inf):
+        found = pairs_within(index, metric.points(query), radius, n_jobs=2)
+        assert found == naive.within(matrix.tolist(), radius)

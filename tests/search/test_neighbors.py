@@ -1,0 +1,142 @@
+"""NearestNeighbors as users call it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.cluster import DBSCAN
+from sklearn.exceptions import NotFittedError
+from sklearn.manifold import TSNE, trustworthiness
+
+import naive
+from nearkin import CosineJaccard, Gower, NearestNeighbors
+from nearkin.datasets import load_auto_mpg
+from tables import make_table, random_case
+
+
+def test_query_text_is_compared_by_value(frame):
+    index = NearestNeighbors(1).fit(frame({"x": ["a", "b", "c"]}))
+    assert_array_equal(index.kneighbors(frame({"x": ["b"]})), [[[0]], [[1]]])
+
+
+def test_a_row_does_not_find_itself_among_duplicates(frame):
+    index = NearestNeighbors(1).fit(frame({"x": [1, 1, 1, 5]}))
+    assert index.kneighbors(return_distance=False).ravel().tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_tie_order_does_not_change_with_k(frame, k):
+    index = NearestNeighbors().fit(frame({"x": [7] * 6}))
+    assert index.kneighbors(frame({"x": [7]}), k)[1].tolist() == [list(range(k))]
+
+
+def test_a_nearly_empty_row_does_not_win(frame):
+    train = frame({"a": [0, 10, 5.1, 5], "b": [0, 10, 5.1, None], "c": [0, 10, 5, None]})
+    query = frame({"a": [5], "b": [5], "c": [5]})
+    assert NearestNeighbors().fit(train).kneighbors(query)[1][0, 0] == 2
+    assert NearestNeighbors(metric=Gower(missing="skip")).fit(train).kneighbors(query)[1][0, 0] == 3
+
+
+def test_a_row_that_shares_no_column_is_no_neighbour():
+    index = NearestNeighbors(2, Gower(missing="skip")).fit([[1, None], [None, 2], [3, None]])
+    distances, positions = index.kneighbors()
+    assert positions.tolist() == [[2, 3], [3, 3], [0, 3]]
+    assert distances.tolist() == [[1, np.inf], [np.inf, np.inf], [1, np.inf]]
+    assert index.kneighbors_graph(include_self=False).indices.tolist() == [2, 0]
+
+
+def test_one_training_row_and_no_queries():
+    index = NearestNeighbors(2).fit([[1.0]])
+    assert_array_equal(index.kneighbors(), [[[np.inf, np.inf]], [[1, 1]]])
+    nothing = np.empty((0, 1))
+    assert index.kneighbors(nothing)[0].shape == (0, 2)
+    assert index.radius_neighbors(nothing)[0].shape == (0,)
+    assert index.kneighbors_graph(nothing).shape == index.radius_neighbors_graph(nothing).shape
+
+
+def graph_rows(graph):
+    pairs = list(zip(graph.data.tolist(), graph.indices.tolist(), strict=True))
+    return [pairs[graph.indptr[i] : graph.indptr[i + 1]] for i in range(graph.shape[0])]
+
+
+@pytest.mark.parametrize(("metric_class", "radius"), [(Gower, 0.3), (CosineJaccard, 1.5)])
+@pytest.mark.parametrize("own_rows", [False, True])
+def test_every_method_is_a_stable_sort_of_pairwise(metric_class, radius, own_rows):
+    case = random_case(n_train=150, levels=2)
+    train = make_table(case.train)
+    X = None if own_rows else make_table(case.query)
+    index = NearestNeighbors(4, metric_class(case.kinds), radius=radius).fit(train)
+    matrix = index.metric_.pairwise(train if own_rows else X, train).tolist()
+    assert_array_equal(index.kneighbors(X), naive.nearest(matrix, 4, own_rows))
+
+    close = naive.within(matrix, radius, own_rows)
+    assert any(close)
+    found = zip(*index.radius_neighbors(X), strict=True)
+    assert [list(zip(*row, strict=True)) for row in found] == close
+
+    nearest = [row[:4] for row in naive.within(matrix, np.inf, own_rows)]
+    for make, wanted in ((index.kneighbors_graph, nearest), (index.radius_neighbors_graph, close)):
+        assert graph_rows(make(X, include_self=False)) == wanted
+        with_self = [[(0, i)] * own_rows + row for i, row in enumerate(wanted)]
+        assert graph_rows(make(X)) == with_self
+        edges = [[(1, position) for _, position in row] for row in with_self]
+        assert graph_rows(make(X, mode="connectivity")) == edges
+
+
+@pytest.fixture(scope="module")
+def cars():
+    table = load_auto_mpg().drop(columns="name")
+    table = table.iloc[[*range(0, 398, 2), *range(0, 40, 2)]]  # with duplicates, at distance 0
+    index = NearestNeighbors().fit(table)
+    return index, index.metric_.pairwise(table)
+
+
+def test_dbscan_finds_the_same_clusters_in_the_radius_graph_as_in_the_matrix(cars):
+    index, matrix = cars
+    dbscan = DBSCAN(eps=0.06, metric="precomputed")
+    wanted = dbscan.fit_predict(matrix)
+    assert len(set(wanted)) > 3
+    assert_array_equal(dbscan.fit_predict(index.radius_neighbors_graph(radius=0.08)), wanted)
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.EfficiencyWarning")
+def test_tsne_takes_the_neighbour_graph(cars):
+    index, matrix = cars
+    tsne = TSNE(perplexity=8, metric="precomputed", init="random", max_iter=300, random_state=0)
+    picture = tsne.fit_transform(index.kneighbors_graph(n_neighbors=3 * 8 + 1))
+    assert trustworthiness(matrix, picture, metric="precomputed") > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"n_neighbors": 0}, ValueError, "n_neighbors must be a whole number, 1 or more; got 0"),
+        ({"n_neighbors": 2.5}, ValueError, "n_neighbors must be a whole number"),
+        ({"n_jobs": 0}, ValueError, "n_jobs must be a number of threads"),
+        ({"metric": "gower"}, TypeError, r"metric must be Gower\(...\)"),
+    ],
+)
+def test_bad_parameters(options, error, message):
+    with pytest.raises(error, match=message):
+        NearestNeighbors(**options).fit([[0], [1]])
+
+
+def test_bad_calls():
+    with pytest.raises(NotFittedError):
+        NearestNeighbors().kneighbors()
+    index = NearestNeighbors().fit([[0], [1]])
+    for radius in (-1, np.nan, "far"):
+        with pytest.raises(ValueError, match="radius must be a number, 0 or more"):
+            index.radius_neighbors(radius=radius)
+    with pytest.raises(ValueError, match="mode must be one of"):
+        index.kneighbors_graph(mode="weights")
+    with pytest.raises(ValueError, match="2 features, but NearestNeighbors is expecting 1"):
+        index.kneighbors([[0, 1]])
+    with pytest.raises(MemoryError, match="Ask for fewer"):
+        index.kneighbors(n_neighbors=10**13)
+
+
+def test_changing_the_training_array_does_not_change_the_index():
+    train = np.array([[0.0], [4.0], [10.0]])
+    index = NearestNeighbors(1).fit(train)
+    train[:] = 0
+    assert_allclose(index.kneighbors()[0].ravel(), [0.4, 0.4, 0.6])
