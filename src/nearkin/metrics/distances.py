@@ -29,7 +29,8 @@ def matrix(
         fill_matrix(geometry, a.take(slice(start, stop)), other, is_plain, out[start:stop])
 
     # A block shares the cost of turning `other` into tiles, unless one row is already long work.
-    run_blocks(fill, a.n_rows, n_jobs, smallest=max(1, min(64, 10**8 // (1 + other.coords.size))))
+    row_work = 1 + other.coords.size + 10 * len(other.set_members)
+    run_blocks(fill, a.n_rows, n_jobs, smallest=max(1, min(64, 10**8 // row_work)))
     if b is None:
         np.fill_diagonal(out, 0.0)
     return out

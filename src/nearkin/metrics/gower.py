@@ -11,6 +11,7 @@ from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, FLAG, SKIP, P
 from nearkin.metrics.scales import fill_points, learn_scales, set_hole_costs
 from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.threads import run_blocks
 from nearkin.table.kinds import Kinds
 from nearkin.table.rows import Rows
 
@@ -97,7 +98,11 @@ class Gower(Metric):
         if not with_costs and not self.scales_.is_ranked.any():
             return Points(rows.values, costs, *rows.sets)
         points = Points(np.empty_like(rows.values), costs, *rows.sets)
-        fill_points(self.scales_, rows.values, points)
+
+        def fill(start: int, stop: int) -> None:
+            fill_points(self.scales_, rows.values[start:stop], points.take(slice(start, stop)))
+
+        run_blocks(fill, len(rows), 1, smallest=1024, largest=2**16)  # so that Ctrl-C is heard
         for j, summary in enumerate(self.summaries_):
             if with_costs and summary.sample is not None:
                 present = ~np.isnan(rows.values[:, j])

@@ -8,6 +8,7 @@ from nearkin.metrics.geometry import NUMBER, SET, TINY_SPAN, Points
 from nearkin.metrics.kernels import jaccard
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
+from nearkin.runtime.threads import run_blocks
 from nearkin.table.rows import SetPool
 from nearkin.table.summary import Summary
 
@@ -59,7 +60,11 @@ def learn_scales(comparisons: Ints, summaries: list[Summary], wants_rank: Bools)
 def set_hole_costs(pool: SetPool, chosen: Ints, sample: SetPool) -> Floats:
     """The mean Jaccard distance from each chosen set to the sets of the sample."""
     out = np.empty(len(chosen))
-    _fill_set_costs(pool, chosen, sample, out)
+
+    def fill(start: int, stop: int) -> None:
+        _fill_set_costs(pool, chosen[start:stop], sample, out[start:stop])
+
+    run_blocks(fill, len(chosen), 1, smallest=128)  # so that Ctrl-C is heard
     return out
 
 

@@ -104,7 +104,8 @@ class Index:
                 advance(stop - start)
 
         # The first block is as large as is sure to be brief, even if nothing can be pruned.
-        first_block = int(np.clip(2 * 10**8 // self._codes.size, 8, 256))
+        query_work = self._codes.size + 40 * len(self._reference.points.set_members)
+        first_block = int(np.clip(2 * 10**8 // query_work, 8, 256))
         run_blocks(search, queries.n_rows, n_jobs, smallest=first_block)
         if radius < np.inf:
             batch.distances[batch.positions == self.n_rows] = np.inf
