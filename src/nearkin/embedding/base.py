@@ -1,7 +1,9 @@
 """What both embeddings share: a row's coordinates follow from its distances to a few anchors."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Self
 
@@ -29,11 +31,14 @@ _BLOCK_CELLS = 2**19  # distances that a thread holds at once
 _PAIR_BYTES = 100  # what `faithfulness` needs for a pair of rows
 
 _thread_pools = cache(ThreadpoolController)  # looking for them takes milliseconds
+_limiting = threading.RLock()  # overlapping limits would restore each other's, and stay for good
 
 
-def serial_libraries() -> Any:
-    """A context with one BLAS and OpenMP thread, as their rounding depends on the count."""
-    return _thread_pools().limit(limits=1)
+@contextmanager
+def serial_libraries() -> Iterator[None]:
+    """One BLAS and OpenMP thread for a while, as their rounding depends on the count."""
+    with _limiting, _thread_pools().limit(limits=1):
+        yield
 
 
 def defined_distances(metric: Metric, a: Points, b: Points) -> Floats:

@@ -215,7 +215,9 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     def _new_embedding(self, seed: int) -> Embedding:
         if self.method == "bourgain":
             return BourgainEmbedding(random_state=seed, max_set_size=16, n_jobs=self.n_jobs)
-        return LandmarkEmbedding(_N_COMPONENTS, random_state=seed, n_jobs=self.n_jobs)
+        return LandmarkEmbedding(
+            _N_COMPONENTS, random_state=seed, stretch=False, n_jobs=self.n_jobs
+        )
 
     def _choose(
         self, given: int | None, sample: Rows, points: Floats, random: RandomState

@@ -31,6 +31,25 @@ def fill_product(a: Floats, b: Floats, out: Floats) -> None:
 
 
 @kernel
+def stretch_rows(offsets: Floats, base: float, most: float, out: Floats) -> None:
+    """Lengthen row i of `out` towards a squared length of `base + mean(offsets[i])`.
+
+    No row is shortened, and no squared length grows by a factor of more than `most`.
+    """
+    for i in range(len(out)):
+        total = own = 0.0
+        for k in range(offsets.shape[1]):
+            total += offsets[i, k]
+        for j in range(out.shape[1]):
+            own += out[i, j] * out[i, j]
+        wanted = base + total / offsets.shape[1]
+        if 0 < own < wanted:
+            factor = np.sqrt(min(wanted / own, most))
+            for j in range(out.shape[1]):
+                out[i, j] *= factor
+
+
+@kernel
 def fill_minima(distances: Floats, starts: Ints, members: Ints, out: Floats) -> None:
     """`out[i, s]` = the least of `distances[i, members[starts[s]:starts[s + 1]]]`."""
     tile = np.zeros((distances.shape[1], _ROWS))  # transposed, so that rows fill vector lanes

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from nearkin.embedding.base import Embedding, defined_distances, serial_libraries
-from nearkin.embedding.kernels import fill_product
+from nearkin.embedding.kernels import fill_product, stretch_rows
 from nearkin.embedding.sampling import Seed, detached, sample_distinct
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
@@ -16,6 +16,8 @@ from nearkin.table.rows import Rows
 
 _SMALLEST_EIGENVALUE = 1e-6  # as a share of the largest
 _ROUNDING = 1e-13  # the most that centring leaves of equal distances, as a share of them
+_MOST_STRETCH = 2.0  # of a squared length; near the centre a row's direction means little
+_MAP_DIMENSIONS = 3
 
 
 class LandmarkEmbedding(Embedding):
@@ -39,6 +41,10 @@ class LandmarkEmbedding(Embedding):
         If true, the axes come from squared distances, and embedded distances estimate the
         metric's: the choice for a 2-D map. If false, *squared* embedded distances estimate the
         metric's, which suits Gower in many dimensions. "auto" is false for `Gower` only.
+    stretch : bool or "auto", default="auto"
+        Whatever the axes miss of a row draws it towards the centre, where it seems close to too
+        many others. If true, each row is moved out again towards its true distance from the
+        centre. "auto" is true above 3 components, as in a map it would bend the rows into a ring.
     n_jobs : int, default=-1
         Threads; -1 means one for each core. Results do not depend on it.
 
@@ -52,14 +58,14 @@ class LandmarkEmbedding(Embedding):
         The output's width.
     eigenvalues_ : ndarray of shape (n_components_,)
         The landmarks' sum of squares along each axis.
-    squared_ : bool
-        `squared`, resolved.
+    squared_, stretch_ : bool
+        Those parameters, resolved.
     anchors_ : encoded rows
         The landmarks.
     means_ : ndarray of shape (n_anchors,)
     projection_ : ndarray of shape (n_anchors, n_components_)
         A row whose distances to the landmarks are q, squared if `squared_`, lies at
-        `(q - means_) @ projection_`.
+        `(q - means_) @ projection_` before it is stretched.
 
     Examples
     --------
@@ -79,6 +85,7 @@ class LandmarkEmbedding(Embedding):
         *,
         n_landmarks: int = 512,
         squared: bool | str = "auto",
+        stretch: bool | str = "auto",
         n_jobs: int | None = -1,
     ) -> None:
         self.n_components = n_components
@@ -86,6 +93,7 @@ class LandmarkEmbedding(Embedding):
         self.random_state = random_state
         self.n_landmarks = n_landmarks
         self.squared = squared
+        self.stretch = stretch
         self.n_jobs = n_jobs
 
     def restore(self) -> Self:
@@ -95,16 +103,17 @@ class LandmarkEmbedding(Embedding):
     def _check_parameters(self) -> None:
         check_count("n_components", self.n_components)
         check_count("n_landmarks", self.n_landmarks, 2)
-        if not isinstance(self.squared, bool | np.bool_) and self.squared != "auto":
-            raise ValueError(f"squared must be True, False or 'auto'; got {self.squared!r}.")
+        for name, value in (("squared", self.squared), ("stretch", self.stretch)):
+            if not isinstance(value, bool | np.bool_) and value != "auto":
+                raise ValueError(f"{name} must be True, False or 'auto'; got {value!r}.")
 
     def _learn(self, rows: Rows) -> None:
         chosen = sample_distinct(rows, self.n_landmarks, check_random_state(self.random_state))
         require_memory(40 * len(chosen) ** 2, f"Using {len(chosen):,} landmarks", "Use fewer.")
         self.anchors_ = detached(rows, chosen, self.metric_.schema_)
         # Gower's distance is a sum over columns, and so already behaves like a squared length.
-        is_auto = self.squared == "auto"
-        self.squared_ = not isinstance(self.metric_, Gower) if is_auto else bool(self.squared)
+        self.squared_ = _resolve(self.squared, not isinstance(self.metric_, Gower))
+        self.stretch_ = _resolve(self.stretch, self.n_components > _MAP_DIMENSIONS)
         # A landmark with holes keeps its distance to itself, as it will in `transform`.
         points = self.metric_.project(self.anchors_)
         squares = defined_distances(self.metric_, points, points) ** (1 + self.squared_)
@@ -118,9 +127,15 @@ class LandmarkEmbedding(Embedding):
             to_anchors *= to_anchors
         to_anchors -= self.means_
         fill_product(to_anchors, self.projection_, out)
+        if self.stretch_:  # a row's squared distance to the centre is mean(q) - mean(means_) / 2
+            stretch_rows(to_anchors, self.means_.mean() / 2, _MOST_STRETCH, out)
 
     def _estimate_distances(self, euclidean: Floats) -> Floats:
         return euclidean if self.squared_ else euclidean**2
+
+
+def _resolve(option: bool | str, auto: bool) -> bool:
+    return bool(auto if option == "auto" else option)
 
 
 def _principal_axes(squares: Floats, means: Floats, most: int) -> tuple[Floats, Floats]:

@@ -99,11 +99,8 @@ def _key(item: Any) -> Hashable:
 
 def _call(function: Function, a: Any, b: Any) -> float:
     distance = function(a, b)
-    if (
-        not hasattr(distance, "__float__")
-        or getattr(distance, "ndim", 0)
-        or not 0 <= float(distance) < inf
-    ):
+    is_number = hasattr(distance, "__float__") and getattr(distance, "ndim", 0) == 0
+    if not is_number or not 0 <= float(distance) < inf:
         raise ValueError(
             f"The metric returned {distance!r} for {a!r:.80} and {b!r:.80}. It must return a "
             "finite number, 0 or more."

@@ -194,4 +194,6 @@ def _readable(value: Label, *, is_amount: bool = False) -> str:
         return value if value.isprintable() and value.strip() else repr(value)
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and abs(value) < 2**24 and value == float(np.float32(value)):
+        value = float(str(np.float32(value)))  # 0.1 in a float32 column is 0.10000000149...
     return f"{value:,}" if is_amount and abs(value) >= 10_000 else str(value)  # 1970 may be a year
