@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "auto_mpg.py"
-# UMAP compiles for half a minute in every process, so it is left to CI.
+# UMAP compiles for a minute or more in every process, so it is left to CI.
 WITH_UMAP = pytest.param(
     True, marks=pytest.mark.skipif(not os.environ.get("CI"), reason="slow; set CI=1 to run")
 )
