@@ -170,6 +170,19 @@ def test_awkward_numbers_and_queries_far_beyond_them(make_metric, change):
 
 
 @each_metric
+def test_rows_that_are_all_equal_are_within_a_radius_of_zero(make_metric):
+    metric = make_metric().fit(table := np.ones((2, 2)))
+    points = metric.points(table)
+    assert pairs_within(Index(metric.geometry_, points), points, 0) == [[(0, 0), (0, 1)]] * 2
+
+
+@each_metric
+def test_tiny_weights_on_numbers_alone(make_metric):
+    table = np.random.default_rng(0).random((200, 2))
+    check_nearest(make_metric(None, {0: 1e-30, 1: 1e-30}), table, table[:20] + 0.01)
+
+
+@each_metric
 def test_a_wide_table(make_metric):
     kinds = ("numeric", "categorical", "asymmetric") * 100
     check_case(make_metric, random_case(kinds, n_train=150, n_query=4, levels=5))

@@ -29,7 +29,7 @@ from nearkin.runtime.vectors import (
     to_uint16,
     where_equal,
 )
-from nearkin.search.grid import HOLE, Grid, number_code, signature_bit
+from nearkin.search.grid import FULL_SCALE, HOLE, Grid, number_code, signature_bit
 from nearkin.search.tree import HIGH, LOW, NO_HOLES, Tree
 
 # The fields of a term. OFFSET is where its plane starts in a leaf, CAP is the most it can cost.
@@ -135,7 +135,9 @@ def _root_of_sum(geometry: Geometry, grid: Grid, others: Vector, squares: Vector
         squares = squares * squares * (ratio / grid.number_scale / 2) ** 2
     else:
         squares = squares * ratio**2
-    total = multiply_add(to_float32(others), grid.distance_scale**2 / grid.scale, squares)
+    # The cap binds only where there are no other columns, and keeps their 0 from meeting inf.
+    others_ratio = min(grid.distance_scale**2 / grid.scale, FULL_SCALE)
+    total = multiply_add(to_float32(others), others_ratio, squares)
     bounds = to_uint16(minimum(square_root(total) * 0.999, HOLE - 1))
     return where_equal(others, HOLE, HOLE, bounds)
 
