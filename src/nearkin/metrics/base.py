@@ -28,6 +28,22 @@ class TableEstimator(BaseEstimator):
         tags.input_tags.categorical = True
         return tags
 
+    def input_names(self, input_features: Any) -> list[str]:
+        """The fitted columns' names, checked against those given to `get_feature_names_out`."""
+        known = getattr(self, "feature_names_in_", None)
+        if input_features is None:
+            numbered = (f"x{j}" for j in range(getattr(self, "n_features_in_", 0)))
+            return list(numbered if known is None else known)
+        given = list(input_features)
+        if known is not None and given != list(known):
+            raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
+        if len(given) != getattr(self, "n_features_in_", len(given)):
+            raise ValueError(
+                "input_features should have length equal to number of features "
+                f"({self.n_features_in_}), got {len(given)}."
+            )
+        return given
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # joblib hands its workers read-only arrays, for which every kernel would compile anew.
         super().__setstate__(_writable(state))

@@ -73,16 +73,22 @@ class Table:
     def library(self) -> str:
         return "polars" if self._frame is None else str(self._frame.implementation.value)
 
-    def beside(self, names: Sequence[str], values: Array) -> Any:
-        """This table followed by new columns. A pandas index is kept."""
+    def refuse_taken(self, names: Sequence[str]) -> None:
+        if taken := [name for name in names if name in self.names]:
+            raise ValueError(f"The table already has a column {taken[0]!r}. Rename or drop it.")
+
+    def beside(self, names: Sequence[str], values: Array, first: Sequence[Hashable] = ()) -> Any:
+        """This table, led by the columns `first`, then new columns. A pandas index is kept."""
         if self._frame is None:
             is_numeric = self._array.dtype.kind in "biuf"
             return np.hstack([self._array if is_numeric else self._array.astype(object), values])
-        if taken := [name for name in names if name in self.names]:
-            raise ValueError(f"The table already has a column {taken[0]!r}. Rename or drop it.")
-        backend = self._frame.implementation
+        self.refuse_taken(names)
+        places = {name: place for place, name in enumerate(first)}
+        order = sorted(range(len(self.names)), key=lambda i: places.get(self.names[i], len(places)))
+        frame = self._frame if order == sorted(order) else self._frame[:, order]
+        backend = frame.implementation
         new = [nw.new_series(name, values[:, j], backend=backend) for j, name in enumerate(names)]
-        return self._frame.with_columns(new).to_native()
+        return frame.with_columns(new).to_native()
 
     def indexed_like(self, frame: Any) -> Any:
         """Give a pandas frame of one row per row this table's index."""

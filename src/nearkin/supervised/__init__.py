@@ -1,0 +1,1 @@
+"""Neighbour features that do not leak, the predictors, and their evaluation."""

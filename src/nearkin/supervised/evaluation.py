@@ -1,0 +1,165 @@
+"""`evaluate`: do the features help on this table?"""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.utils import check_random_state
+
+from nearkin.metrics.base import Metric
+from nearkin.runtime.arrays import Floats
+from nearkin.runtime.progress import listening, stage
+from nearkin.search.neighbors import check_count
+from nearkin.supervised import baselines
+from nearkin.supervised.base import Problem
+from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.splits import Split, make_splits
+from nearkin.supervised.verdict import VARIANTS, Evaluation
+from nearkin.table.frames import Table, as_table
+
+# The features of a split's training and test rows: their names, and both matrices.
+Added = tuple[list[str], Floats, Floats]
+
+
+def evaluate(
+    X: Any,
+    y: Any,
+    estimator: Any = None,
+    cv: int = 5,
+    *,
+    features: NeighborFeatures | None = None,
+    metric: Metric | None = None,
+    target_type: str = "auto",
+    groups: Any = None,
+    group_column: Hashable | None = None,
+    time_column: Hashable | None = None,
+    max_rows: int | None = 20_000,
+    random_state: Any = 0,
+    n_jobs: int | None = -1,
+) -> Evaluation:
+    """Measure by cross-validation whether neighbour features improve a model.
+
+    Each model is fitted without features, with the plain ones (the nearest target and the mean or
+    class shares of the five nearest, under the metric's own weights), and with the default ones.
+    The average of the first and the last is scored too. Everything is fitted inside the folds.
+
+    Parameters
+    ----------
+    X : DataFrame or ndarray of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,)
+        Rows without a target are left out.
+    estimator : estimator, optional
+        Your own regressor, or classifier with `predict_proba`. It gets the columns of `X`,
+        followed by the features. By default a boosting and a linear model are tried, which see
+        the columns that the metric does not ignore.
+    cv : int, default=5
+        The number of folds.
+    features : NeighborFeatures, optional
+        To judge these in place of the default ones. Its own metric, target type, groups and time
+        apply unless they are given here.
+    metric, target_type, groups, group_column, time_column
+        As for `NeighborFeatures`. No group is on both sides of a split. With times, the later
+        half of the rows is tested in blocks, each with a model of the rows before it.
+    max_rows : int or None, default=20000
+        A longer table is sampled.
+    random_state : int, RandomState or None, default=0
+    n_jobs : int, default=-1
+        Threads for the features.
+
+    Returns
+    -------
+    Evaluation
+        Print it, or read `verdict`, `table` and `losses`.
+    """
+    table, seed = as_table(X), int(check_random_state(random_state).randint(2**31))
+    given = {"metric": metric, "group_column": group_column, "time_column": time_column}
+    default = NeighborFeatures(random_state=seed) if features is None else clone(features)
+    default.set_params(n_jobs=n_jobs, **{k: v for k, v in given.items() if v is not None})
+    if target_type != "auto":
+        default.set_params(target_type=target_type)
+    elif estimator is not None and (is_classifier(estimator) or is_regressor(estimator)):
+        default.set_params(
+            target_type="regression" if is_regressor(estimator) else "classification"
+        )
+    problem = default.problem(table, y, groups)
+    n_classes = problem.target.n_classes
+    if estimator is not None and n_classes and not hasattr(estimator, "predict_proba"):
+        raise ValueError("The log-loss needs probabilities. Pass an estimator with predict_proba.")
+    rows = available = np.flatnonzero(~np.isnan(problem.target.values))
+    if max_rows is not None and len(rows) > check_count("max_rows", max_rows):
+        rows = np.sort(np.random.default_rng(seed).choice(rows, max_rows, replace=False))
+    splits = make_splits(problem, rows, check_count("cv", cv, least=2), seed)
+
+    default.set_params(
+        keep_columns=False, target_type="classification" if n_classes else "regression"
+    )
+    plain = clone(default).set_params(
+        features=("nearest", "shares" if n_classes else "mean"), n_neighbors=5, weights="metric"
+    )
+    advance = stage("Cross-validating", len(splits))
+    losses: dict[str, dict[str, list[float]]] = {}
+    for split in splits:
+        with listening(None):
+            added: dict[str, Added] = {
+                "without": ([], np.empty((len(split[0]), 0)), np.empty((len(split[1]), 0))),
+                "plain": _add(plain, table, problem, split, groups is not None),
+                "default": _add(default, table, problem, split, groups is not None),
+            }
+        for name, predict in _models(estimator, table, problem, split, seed).items():
+            predicted = {variant: predict(each) for variant, each in added.items()}
+            predicted["averaged"] = (predicted["without"] + predicted["default"]) / 2
+            for variant in VARIANTS:
+                loss = baselines.loss(problem.target.values[split[1]], predicted[variant])
+                losses.setdefault(name, {}).setdefault(variant, []).append(loss)
+        advance(1)
+    arrays = {name: {v: np.array(each) for v, each in own.items()} for name, own in losses.items()}
+    loss_name = "log-loss" if n_classes else "RMSE"
+    return Evaluation(arrays, loss_name, len(rows), len(available), table.library)
+
+
+def _add(
+    features: NeighborFeatures, table: Table, problem: Problem, split: Split, pass_groups: bool
+) -> Added:
+    train, test = split
+    codes = problem.structure.groups
+    own, other = (codes[side] if pass_groups and codes is not None else None for side in split)
+    target = problem.target
+    if target.n_classes and len(np.unique(target.values[train])) < 2:
+        raise ValueError(
+            "A fold's training rows hold one class only. More rows of each are needed."
+        )
+    on_train = features.fit_transform(table.take(train), problem.target.take(train).labels(), own)
+    on_test = features.transform(table.take(test), other)
+    return features.model_.column_names, np.asarray(on_train), np.asarray(on_test)
+
+
+def _models(
+    estimator: Any, table: Table, problem: Problem, split: Split, seed: int
+) -> dict[str, Callable[[Added], Floats]]:
+    """For each model, a function from added features to predictions for the test rows."""
+    train, test = split
+    y, n_classes = problem.target.values[train], problem.target.n_classes
+
+    def own(added: Added) -> Floats:
+        names, on_train, on_test = added
+        fitted = clone(estimator).fit(
+            Table(table.take(train)).beside(names, on_train), problem.target.take(train).labels()
+        )
+        inputs = Table(table.take(test)).beside(names, on_test)
+        return baselines.predictions(fitted, inputs, n_classes, np.unique(y).astype(np.int64))
+
+    if estimator is not None:
+        return {"estimator": own}
+    a, b, categories = baselines.model_inputs(
+        problem.metric.schema_, *map(problem.rows.take, split)
+    )
+
+    def built_in(make: Callable[..., Any]) -> Callable[[Added], Floats]:
+        def predict(added: Added) -> Floats:
+            fitted = make(categories, y, n_classes, seed).fit(np.hstack([a, added[1]]), y)
+            return baselines.predictions(fitted, np.hstack([b, added[2]]), n_classes)
+
+        return predict
+
+    return {"boosting": built_in(baselines.boosting), "linear": built_in(baselines.linear)}

@@ -1,0 +1,256 @@
+"""`NeighborFeatures`: the targets of similar rows as model features that do not leak."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.metrics.base import Metric, check_option
+from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.progress import stage
+from nearkin.supervised.base import NeighborEstimator, Problem
+from nearkin.supervised.folds import groups_column, read_complete
+from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.twins import Twins
+from nearkin.table.frames import Table, as_table
+from nearkin.table.rows import Rows
+
+
+class NeighborFeatures(TransformerMixin, NeighborEstimator):
+    """Features from the targets of each row's nearest training rows.
+
+    A training row's features come from the other folds only, and so do the weights and the trend
+    behind them. New rows use all training rows. A training row without a target gets features
+    but is nobody's neighbour.
+
+    Parameters
+    ----------
+    features : sequence of str, default=("estimate",)
+        - "estimate": a global trend, corrected by the neighbours' residuals. One column for
+          regression or two classes (the log-odds of the second), else a log share for each class.
+        - "nearest": the nearest row's target.
+        - "mean", "median": of the nearest targets, for regression.
+        - "mode", "shares": the commonest class, and each class's share.
+        - "distance": the mean distance to the nearest rows.
+
+        A class appears as its position in `classes_`.
+    n_neighbors : int or sequence of int, default=5
+        For "mean", "median", "mode", "shares" and "distance".
+    metric : Gower or CosineJaccard, optional
+        Copied and fitted on the training table. By default `Gower()`.
+    weights : {"learn", "metric"}, default="learn"
+        Learn Gower's weights from the target, starting from the metric's, where a zero stays
+        zero; or use the metric's as they are, which is what `CosineJaccard` always does.
+    target_type : {"auto", "regression", "classification"}, default="auto"
+        "auto" reads text, booleans and categories as classes, and also two values or up to 20
+        repeated whole numbers, unless `features` implies otherwise.
+    cv : int, default=5
+        The number of folds.
+    group_column : column name, optional
+        A row sees no row of its own group. The column stays out of the distance.
+    time_column : column name, optional
+        A row sees strictly earlier rows only.
+    known_rows : {"out_of_fold", "new"}, default="out_of_fold"
+        Whether `transform` recognises training rows and gives them their out-of-fold features.
+    keep_columns : bool, default=False
+        Whether to return the input table with the features as further columns.
+    random_state : int, RandomState or None, default=0
+    n_jobs : int, default=-1
+        Threads; -1 means one for each core. Results do not depend on it.
+    verbose : bool, default=False
+        Whether to name each stage on standard error.
+
+    Attributes
+    ----------
+    metric_ : Gower or CosineJaccard
+        The fitted metric. `metric_.weights_` holds the learned weights by column name.
+    classes_ : ndarray
+        Only for classification.
+
+    Examples
+    --------
+    >>> import nearkin as nk
+    >>> cars = nk.datasets.load_auto_mpg(library="polars")
+    >>> nk.NeighborFeatures().fit_transform(cars.drop("mpg", "name"), cars["mpg"]).shape
+    (398, 1)
+    """
+
+    def __init__(
+        self,
+        features: Sequence[str] = ("estimate",),
+        n_neighbors: int | Sequence[int] = 5,
+        *,
+        metric: Metric | None = None,
+        weights: str = "learn",
+        target_type: str = "auto",
+        cv: int = 5,
+        group_column: Hashable | None = None,
+        time_column: Hashable | None = None,
+        known_rows: str = "out_of_fold",
+        keep_columns: bool = False,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.features = features
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.weights = weights
+        self.target_type = target_type
+        self.cv = cv
+        self.group_column = group_column
+        self.time_column = time_column
+        self.known_rows = known_rows
+        self.keep_columns = keep_columns
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Learn from the training table.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,)
+        groups : array-like of shape (n_rows,), optional
+            In place of `group_column`.
+
+        Returns
+        -------
+        self
+        """
+        model = self.learn_model(self.problem(as_table(X), y, groups))
+        return self.fit_model(model, self.out_of_fold(model) if self._needs_values(model) else None)
+
+    def fit_transform(self, X: Any, y: Any, groups: Any = None) -> Any:
+        """Learn from the training table, and return its out-of-fold features.
+
+        Parameters
+        ----------
+        X, y, groups
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features), or a table with `keep_columns`
+        """
+        table = as_table(X)
+        model = self.learn_model(self.problem(table, y, groups))
+        values = self.out_of_fold(model)
+        return self.fit_model(model, values).output(table, values)
+
+    def transform(self, X: Any, groups: Any = None) -> Any:
+        """The features of new rows. No row is handed its own target, its group's or the future's.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        groups : array-like of shape (n_rows,), optional
+            The rows' groups, if `fit` was given `groups`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features), or a table with `keep_columns`
+        """
+        check_is_fitted(self)
+        table, model = as_table(X), self.model_
+        rows = model.metric.schema_.encode(table, type(self).__name__)
+        folds = self._folds_of(table, rows, groups)
+        times = None
+        if model.folds.time_field is not None:
+            column = self._column(table, self.time_column)
+            times = read_complete(model.folds.time_field, column, "time")
+        return self.output(table, self.values_of(rows, model.folds.views(folds, times)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the output's columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            Must equal the names seen in `fit`, if there were any.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        check_is_fitted(self)
+        inputs = self.input_names(input_features)
+        return np.array((inputs if self.keep_columns else []) + self.model_.column_names, object)
+
+    def problem(self, table: Table, y: Any, groups: Any) -> Problem:
+        """The checked and encoded input, before anything is learned from it."""
+        check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
+        recipe = Recipe.of(self.features, self.n_neighbors)
+        problem = self.read_problem(table, y, groups, recipe, self.target_type)
+        if self.keep_columns:
+            table.refuse_taken(recipe.column_names(problem.target))
+        return problem
+
+    def fit_model(self, model: NeighborModel, out_of_fold: Floats | None) -> Self:
+        """Become fitted, from a learned model and its training rows' features."""
+        self.adopt(model)
+        is_kept = out_of_fold is not None and self._needs_values(model)
+        self.out_of_fold_ = np.array(out_of_fold) if is_kept else None
+        self.__dict__.pop("_twins", None)
+        if model.folds.is_plain:
+            model.forget(range(model.folds.full_view))
+        return self
+
+    def values_of(self, rows: Rows, views: Ints) -> Floats:
+        """The features of encoded rows, in their views; twins of training rows get stored ones."""
+        model = self.model_
+        values = np.empty((len(rows), len(model.column_names)))
+        is_new = np.ones(len(rows), bool)
+        if self.out_of_fold_ is not None and self.known_rows == "out_of_fold":
+            twins = self._find_twins(rows)
+            is_new = twins < 0
+            values[~is_new] = self.out_of_fold_[twins[~is_new]]
+        advance = stage("Features of new rows", int(is_new.sum()), verbose=self.verbose)
+        values[is_new] = model.features(rows.take(is_new), views[is_new], self.n_jobs, advance)
+        return values
+
+    def output(self, table: Table, values: Floats) -> Any:
+        """The features, in the form that `keep_columns` asks for."""
+        if not self.keep_columns:
+            return values
+        return table.beside(self.model_.column_names, values, first=self.metric_.schema_.names)
+
+    def _needs_values(self, model: NeighborModel) -> bool:
+        """With groups or times a training row finds its own view again, so nothing is stored."""
+        return self.known_rows == "out_of_fold" and model.folds.is_plain
+
+    @cached_property
+    def _twins(self) -> Twins:
+        model = self.model_
+        # Copies within one fold of groups have the same features, so any of them will do.
+        labels = np.arange(len(model.rows)) if model.folds.is_plain else model.folds.folds
+        return Twins(model.rows.identity(model.metric.schema_.set_columns), labels)
+
+    def _find_twins(self, rows: Rows) -> Ints:
+        return self._twins.find(rows.identity(self.metric_.schema_.set_columns))
+
+    def _column(self, table: Table, name: Hashable) -> Any:
+        return self.metric_.schema_.columns_of(table, [name], type(self).__name__)[0]
+
+    def _folds_of(self, table: Table, rows: Rows, groups: Any) -> Ints:
+        folds = self.model_.folds
+        if groups is not None and (folds.group_field is None or self.group_column is not None):
+            raise ValueError("transform takes groups only if fit was given groups too.")
+        if folds.group_field is None:
+            return folds.folds_of(None, len(rows))
+        if groups is not None:
+            column = groups_column(groups, len(rows))
+        elif self.group_column is not None:
+            column = self._column(table, self.group_column)
+        else:  # without their groups, training rows can still be recognised
+            twins = self._find_twins(rows)
+            is_known = (twins >= 0) & (self.known_rows == "out_of_fold")
+            return np.where(is_known, folds.folds[twins], folds.n_folds)
+        codes = read_complete(folds.group_field, column, "group").astype(np.int64)
+        return folds.folds_of(codes, len(rows))

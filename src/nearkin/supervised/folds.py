@@ -1,0 +1,188 @@
+"""Which training rows a row may see.
+
+Every row belongs to a *view*: a period and a fold. The view sees the rows with a target that lie
+in earlier periods and in other folds, and all that is learned from targets is learned view by view.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.table.columns import Column
+from nearkin.table.frames import Table, as_column, require_column
+from nearkin.table.kinds import QUANTITY_KINDS, Field, Kinds, learn_field
+
+_FIRST_PERIOD_ROWS = 4  # these rows see nothing, so they are kept few
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The views of a training table, numbered `period * (n_folds + 1) + fold`.
+
+    Attributes
+    ----------
+    order : ndarray
+        The rows with a target, shuffled. Ties in distance go to the earlier one.
+    n_folds : int
+        Also the fold of a row that may see every fold. It is 0 with times but no groups.
+    folds, times : ndarray
+        Of each training row. Times are 0 where there are none.
+    cutoffs : ndarray
+        Period p sees the times up to `cutoffs[p]`, ascending.
+    group_field, group_folds
+        The groups, if any, and the fold of each.
+    time_field
+        How the time column is read, if there is one.
+    """
+
+    order: Ints
+    n_folds: int
+    folds: Ints
+    times: Floats
+    cutoffs: Floats
+    group_field: Field | None
+    group_folds: Ints
+    time_field: Field | None
+
+    @property
+    def full_view(self) -> int:
+        """The view that sees every training row."""
+        return len(self.cutoffs) * (self.n_folds + 1) - 1
+
+    @property
+    def is_plain(self) -> bool:
+        return self.group_field is None and self.time_field is None
+
+    def fold_views(self, view: int) -> range:
+        """The views of the same period that each leave one fold out; none if this is one."""
+        is_whole = view % (self.n_folds + 1) == self.n_folds
+        return range(view - self.n_folds if is_whole else view, view)
+
+    def views(self, folds: Ints, times: Floats | None) -> Ints:
+        """The views of rows in these folds, at these times."""
+        if times is None or self.time_field is None:
+            return folds
+        return (np.searchsorted(self.cutoffs, times) - 1) * (self.n_folds + 1) + folds
+
+    def visible(self, view: int) -> Ints:
+        period, fold = divmod(view, self.n_folds + 1)
+        is_seen = self.times[self.order] <= self.cutoffs[period]
+        if fold < self.n_folds:
+            is_seen &= self.folds[self.order] != fold
+        return self.order[is_seen]
+
+    def folds_of(self, groups: Ints | None, n_rows: int) -> Ints:
+        """The folds of new rows: their group's, if it is known."""
+        if groups is None:
+            return np.full(n_rows, self.n_folds)
+        return np.append(self.group_folds, self.n_folds).take(groups, mode="clip")
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The groups and times of a training table, where it has them."""
+
+    group_field: Field | None
+    groups: Ints | None
+    time_field: Field | None
+    times: Floats | None
+
+    def take(self, rows: Ints) -> "Structure":
+        groups = None if self.groups is None else self.groups[rows]
+        times = None if self.times is None else self.times[rows]
+        return Structure(self.group_field, groups, self.time_field, times)
+
+
+def read_structure(
+    table: Table,
+    groups: Any,
+    group_column: Hashable | None,
+    time_column: Hashable | None,
+    kinds: Kinds | None,
+) -> Structure:
+    group_field = codes = time_field = times = None
+    if groups is not None and group_column is not None:
+        raise ValueError("Both group_column and groups were given. Use one of them.")
+    if group_column is not None:
+        require_column(group_column, table.names, "group_column")
+    if groups is not None or group_column is not None:
+        column = table[group_column] if groups is None else groups_column(groups, table.n_rows)
+        group_field = learn_field(column, "categorical")
+        codes = read_complete(group_field, column, "group").astype(np.int64)
+    if time_column is not None:
+        require_column(time_column, table.names, "time_column")
+        declared = (kinds or {}).get(time_column)
+        time_field = learn_field(
+            table[time_column], None if isinstance(declared, str) else declared
+        )
+        if time_field.kind not in QUANTITY_KINDS and not time_field.is_empty:
+            raise ValueError(
+                f"The time column {time_column!r} is {time_field.kind}, which has no order. "
+                "Convert it to dates or numbers."
+            )
+        times = read_complete(time_field, table[time_column], "time")
+    return Structure(group_field, codes, time_field, times)
+
+
+def groups_column(groups: Any, n_rows: int) -> Column:
+    column = as_column(groups, "groups")
+    if len(column) != n_rows:
+        raise ValueError(f"X has {n_rows} rows but groups has {len(column)}. Give one group a row.")
+    return column
+
+
+def read_complete(field: Field, column: Column, role: str) -> Floats:
+    values = np.full(len(column), np.nan) if field.is_empty else field.encode(column, {}, [])
+    if np.isnan(values).any():
+        raise ValueError(
+            f"The {role} is missing in row {np.isnan(values).argmax()} of {field.name!r}. "
+            f"Every row needs a {role}: fill it in, or drop the row."
+        )
+    return values
+
+
+def make_folds(has_target: Bools, structure: Structure, cv: int, seed: int) -> Folds:
+    """Folds never depend on the targets' values: stratifying would tie a row's view to its own."""
+    random = np.random.default_rng(seed)
+    order = random.permutation(np.flatnonzero(has_target))
+    group_folds = np.empty(0, np.int64)
+    if structure.groups is not None:
+        n_folds = min(cv, len(np.unique(structure.groups)))
+        group_folds = deal_groups(structure.groups, n_folds, random)
+        folds = group_folds[structure.groups]
+    else:
+        n_folds = min(cv, len(order)) if structure.times is None else 0
+        folds = np.full(len(has_target), n_folds)
+        if n_folds:
+            # Drawn apart from `order`, or ties would be broken fold by fold in the same pattern.
+            folds[order] = random.permutation(len(order)) % n_folds
+    times = np.zeros(len(has_target)) if structure.times is None else structure.times
+    cutoffs = np.zeros(1) if structure.times is None else _cutoffs(np.sort(times[order]), cv)
+    fields = structure.group_field, group_folds, structure.time_field
+    return Folds(order, n_folds, folds, times, cutoffs, *fields)
+
+
+def deal_groups(groups: Ints, n_folds: int, random: np.random.Generator) -> Ints:
+    """A fold for each group: the largest groups first, dealt back and forth to even the sizes."""
+    sizes = np.bincount(groups)
+    shuffled = random.permutation(len(sizes))
+    turn = np.arange(len(sizes)) % (2 * n_folds)
+    folds = np.empty(len(sizes), np.int64)
+    folds[shuffled[np.argsort(-sizes[shuffled], kind="stable")]] = np.minimum(
+        turn, 2 * n_folds - 1 - turn
+    )
+    folds[sizes == 0] = n_folds
+    return folds
+
+
+def _cutoffs(times: Floats, cv: int) -> Floats:
+    """Periods that start small and double, up to 1 / (4 cv) of the rows, so that none is stale."""
+    cutoffs, seen = [-np.inf], 0
+    while seen < len(times):
+        size = max(_FIRST_PERIOD_ROWS, min(seen, len(times) // (4 * cv)))
+        cutoffs.append(times[min(seen + size, len(times)) - 1])
+        seen = int(np.searchsorted(times, cutoffs[-1], "right"))
+    return np.array(cutoffs)

@@ -1,0 +1,191 @@
+"""All that the supervised estimators learn, view by view."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from nearkin.metrics.base import Metric
+from nearkin.metrics.geometry import Points
+from nearkin.metrics.gower import Gower
+from nearkin.runtime.arrays import Floats, Ints, require_memory
+from nearkin.runtime.progress import Advance
+from nearkin.runtime.threads import run_blocks
+from nearkin.supervised import learning
+from nearkin.supervised.estimate import Link
+from nearkin.supervised.folds import Folds
+from nearkin.supervised.learning import Tuning
+from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.targets import Target
+from nearkin.supervised.trend import TREND_ROWS, Trend, fit_trend
+from nearkin.supervised.view import Training, View
+from nearkin.table.rows import Rows
+
+# By view: the trend, and the leave-one-out residuals of the first visible rows.
+TrendCache = dict[int, tuple[Trend, Floats]]
+
+
+@dataclass
+class NeighborModel:
+    """A training table, its folds, and a tuning and a trend for each view.
+
+    `learns_weights` says whether the tunings' weights replace the metric's, or only scale them.
+    A view that sees no row has no trend, and neither has a recipe without the estimate.
+    """
+
+    metric: Metric
+    rows: Rows
+    target: Target
+    folds: Folds
+    recipe: Recipe
+    learns_weights: bool
+    tunings: dict[int, Tuning] = field(default_factory=dict)
+    trends: dict[int, Trend] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._views: dict[int, View] = {}
+
+    @cached_property
+    def training(self) -> Training:
+        return Training(self.rows, self.metric.project(self.rows), self.target)
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        return self.recipe.column_names(self.target)
+
+    def learn(
+        self,
+        seed: int,
+        groups: Ints | None,
+        n_jobs: int | None,
+        advance: Advance,
+        cache: TrendCache | None = None,
+    ) -> None:
+        """Fit every view from its own rows' targets alone. `advance` counts views.
+
+        A view that leaves no fold out takes the average of its fold views' tunings, which is
+        steadier than one more run and costs nothing. `cache` keeps trends between models that
+        differ in their weights only.
+        """
+        views, points = range(self.folds.full_view + 1), self.training.points
+
+        def learn_views(start: int, stop: int) -> None:
+            for view in views[start:stop]:
+                self._learn_view(view, points, seed, groups, {} if cache is None else cache)
+                advance(1)
+
+        run_blocks(learn_views, len(views), n_jobs, smallest=1, largest=1)
+        for view in views:
+            if fold_views := self.folds.fold_views(view):
+                self.tunings[view] = learning.average([self.tunings[each] for each in fold_views])
+        if self.learns_weights:
+            names = (each.name for each in self.metric.schema_.used)
+            learned = self.tunings[self.folds.full_view].weights.tolist()
+            self.metric = self.metric.reweighted(dict(zip(names, learned, strict=True)))
+
+    def view(self, view: int, *, keep: bool = True) -> View:
+        """Built on first use. Two threads may both build one, which is harmless."""
+        if view in self._views:
+            return self._views[view]
+        tuned = learning.weighted(self.metric.geometry_, self.tunings[view], self.learns_weights)
+        visible = self.folds.visible(view)
+        built = View(self.training, visible, self.recipe, *tuned, self.trends.get(view))
+        if keep:
+            self._views[view] = built
+        return built
+
+    def features(
+        self, rows: Rows, views: Ints, n_jobs: int | None, advance: Advance, *, keep: bool = True
+    ) -> Floats:
+        """The features of each row in its view. `advance` counts rows.
+
+        An index is as large as the table, so `keep` holds on to those of the last period only.
+        """
+        width = len(self.column_names)
+        require_memory(8 * len(rows) * width, f"A table of {width:,} features", "Pass fewer rows.")
+        out = np.empty((len(rows), width))
+        for view in np.unique(views).tolist():
+            members = np.flatnonzero(views == view)
+            is_kept = keep and view >= self.folds.full_view - self.folds.n_folds
+            out[members] = self._view_features(
+                self.view(view, keep=is_kept), rows.take(members), n_jobs, advance
+            )
+        return out
+
+    def training_features(self, positions: Ints, n_jobs: int | None, advance: Advance) -> Floats:
+        """The out-of-fold features of these training rows."""
+        views = self.folds.views(self.folds.folds[positions], self.folds.times[positions])
+        return self.features(self.rows.take(positions), views, n_jobs, advance, keep=False)
+
+    def forget(self, views: Iterable[int]) -> None:
+        """Drop what was learned for views that no later row can fall in."""
+        for view in views:
+            self.tunings.pop(view, None)
+            self.trends.pop(view, None)
+
+    def _view_features(
+        self, view: View, rows: Rows, n_jobs: int | None, advance: Advance
+    ) -> Floats:
+        points = self.metric.project(rows)
+        order = view.index.visit_order(points, n_jobs) if view.index else np.arange(len(rows))
+        out = np.empty((len(rows), len(self.column_names)))
+
+        def fill(start: int, stop: int) -> None:
+            block = order[start:stop]
+            out[block] = view.features(rows.take(block), points.take(block))
+            advance(len(block))
+
+        run_blocks(fill, len(rows), n_jobs, smallest=64)
+        return out
+
+    def _learn_view(
+        self, view: int, points: Points, seed: int, groups: Ints | None, cache: TrendCache
+    ) -> None:
+        geometry, visible = self.metric.geometry_, self.folds.visible(view)
+        if isinstance(self.metric, Gower):
+            differences = self.metric.scales_.mean_differences
+        else:
+            differences = np.full(len(geometry.weights), 1 / len(geometry.active))
+        self.tunings[view] = learning.starting_tuning(geometry, differences, self.learns_weights)
+        is_tuned = not self.folds.fold_views(view)
+        if not len(visible):
+            return
+        if "estimate" in self.recipe.features:
+            if view not in cache:
+                cache[view] = self._fit_trend(visible, learning.MOST_ROWS if is_tuned else 0)
+            self.trends[view], residuals = cache[view]
+        elif (
+            self.learns_weights
+        ):  # without a trend, the neighbours have the whole target to explain
+            outputs = self.target.outputs(visible[: learning.MOST_ROWS])
+            residuals = Link.of(outputs, is_classes=False).standardised(outputs)
+        else:
+            return
+        if is_tuned:
+            sample = visible[: len(residuals)]
+            self.tunings[view] = learning.learn_tuning(
+                geometry,
+                points.take(sample),
+                residuals,
+                None if groups is None else groups[sample],
+                self.tunings[view],
+                self.learns_weights,
+                np.random.default_rng([seed, view]),
+            )
+
+    def _fit_trend(self, visible: Ints, n_left_out: int) -> tuple[Trend, Floats]:
+        outputs = self.target.outputs(visible)
+        link = Link.of(outputs, self.target.n_classes > 0)
+        schema = self.metric.schema_
+        columns = np.flatnonzero([self.metric.weights_[each.name] for each in schema.used])
+        sample = slice(TREND_ROWS)
+        trend, left_out = fit_trend(
+            schema,
+            columns,
+            self.rows.take(visible[sample]),
+            link.standardised(outputs[sample]),
+            logistic=link.is_classes,
+            n_left_out=n_left_out,
+        )
+        return trend, link.residuals(outputs[: len(left_out)], left_out)

@@ -1,0 +1,89 @@
+"""Linear and logistic regression in which each group of inputs learns its own penalty.
+
+A group's coefficients are taken as draws with one variance, which is set by MacKay's updates of
+the evidence and drawn towards that of the group's family. Useless columns so fade away.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import expit, logit
+
+from nearkin.runtime.arrays import Floats, Ints
+
+_ROUNDS = 6
+_NEWTON_WARM_UP = 2
+_FAMILY_PULL = 2.0  # the family's variance counts as this many coefficients of each group
+_LEAST_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
+
+
+@dataclass(frozen=True)
+class RidgeFit:
+    coefficients: Floats
+    intercept: float
+    variances: Floats  # of each group
+    scores: Floats  # of the training rows
+    left_out: Floats  # each training row's score, had it been left out
+
+
+def fit_ridge(
+    X: Floats,
+    y: Floats,
+    groups: Ints,
+    families: Ints,
+    variances: Floats,
+    *,
+    logistic: bool,
+    start: Floats | None = None,
+    n_left_out: int = 0,
+) -> RidgeFit:
+    """Fit centred `X` to a standardised `y`, or to probabilities.
+
+    `groups` has an entry for each column of `X`; `families` and the starting `variances` have one
+    for each group. `start` holds earlier scores. Only the first `n_left_out` rows get `left_out`.
+    """
+    n_rows = len(y)
+    scores = np.full(n_rows, logit(y.mean()) if logistic else 0.0) if start is None else start
+    noise, weights, response = 1.0 if logistic else 0.3, np.ones(n_rows), y
+    n_rounds = _ROUNDS + _NEWTON_WARM_UP * (logistic and start is None)
+    for round_ in range(n_rounds):
+        if logistic:
+            fitted = expit(scores)
+            weights = np.maximum(fitted * (1 - fitted), 1e-4)
+            response = scores + (y - fitted) / weights
+        if logistic or round_ == 0:
+            total = weights.sum()
+            means, mean = weights @ X / total, weights @ response / total
+            scaled = X * np.sqrt(weights)[:, None] if logistic else X
+            gram = scaled.T @ scaled - total * np.outer(means, means)
+            moments = (weights * (response - mean)) @ X
+            squares = np.sum((response - mean) ** 2)
+        root = _inverse_root(gram / noise + np.diag(1 / variances[groups]))
+        coefficients = root @ (root.T @ moments) / noise
+        if logistic or round_ == n_rounds - 1:
+            intercept = mean - means @ coefficients
+            scores = X @ coefficients + intercept
+        if round_ == n_rounds - 1:
+            break
+        # How many coefficients of each group the data determine, and their sum of squares.
+        uncertain = np.einsum("ij,ij->i", root, root) / variances[groups]
+        determined = np.bincount(groups, np.maximum(1 - uncertain, 0))
+        sizes = np.bincount(groups, coefficients**2)
+        shared = (np.bincount(families, sizes) + 1e-4) / (np.bincount(families, determined) + 1e-2)
+        variances = (sizes + _FAMILY_PULL * shared[families]) / (determined + _FAMILY_PULL)
+        if not logistic:
+            residual = squares - coefficients @ (2 * moments - gram @ coefficients)
+            noise = max(residual / max(n_rows - determined.sum() - 1, 1), _LEAST_NOISE)
+    first = slice(n_left_out)
+    spread = (X[first] - means) @ root
+    leverage = weights[first] * (np.einsum("ij,ij->i", spread, spread) / noise + 1 / total)
+    leverage = np.minimum(leverage, 0.99)
+    left_out = scores[first] - leverage / (1 - leverage) * (response - scores)[first]
+    return RidgeFit(coefficients, float(intercept), variances, scores, left_out)
+
+
+def _inverse_root(matrix: Floats) -> Floats:
+    """R with R R' the inverse of a positive definite matrix."""
+    root: Floats = lapack.dtrtri(np.linalg.cholesky(matrix).T)[0] if len(matrix) else matrix
+    return root
