@@ -180,6 +180,17 @@ def test_column_names(read, text, names):
     assert len(table) == text.count("\n") - 1
 
 
+def test_made_up_names_are_pointed_out(read):
+    assert "'column 2', 'a (3)'" in read("a,,a\n1,2,3\n").notices[0]
+
+
+def test_a_quoted_cell_may_span_many_blocks(read, small_blocks):
+    cell = "line\n" * 100
+    table = read(f'a,b\n"{cell}",1\n' + "x,2\n" * 30)
+    assert table.cells["a"].to_list() == [cell] + ["x"] * 30
+    assert table.block.lines[-1] == 132
+
+
 def test_one_column_with_decimal_commas(read):
     assert read("price\n1,5\n2,25\n3,75\n").typed["price"].to_list() == [1.5, 2.25, 3.75]
 

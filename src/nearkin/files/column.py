@@ -1,10 +1,8 @@
 """One column of a block, as the parsers see it."""
 
 import json
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import polars as pl
 
@@ -49,8 +47,11 @@ def is_hole_word(text: pl.Series) -> pl.Series:
 
 
 def spread_sample(values: pl.Series, size: int = 500) -> pl.Series:
-    """Return about `size` values from all over the column, less those that are null."""
-    return values.gather_every(max(1, len(values) // size)).drop_nulls()
+    """Return `size` values from all over the column, less those that are null."""
+    if len(values) > size:
+        # Even steps could keep landing on the holes of a table that repeats itself.
+        values = values.sample(size, seed=0)
+    return values.drop_nulls()
 
 
 def by_distinct(
@@ -138,19 +139,6 @@ class Column:
         """Return an error about the first cell where the mask is true."""
         place = self.source.at(self.block.lines[where.arg_true()[0]], self.name)
         return FileError(f"{place}: {quoted(self.first(where))} {problem}")
-
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
-
-def side_by_side(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """Work on several columns at once; Polars gives each operation on one of them one thread."""
-    pool = ThreadPoolExecutor(pl.thread_pool_size())
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @dataclass

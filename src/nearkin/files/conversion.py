@@ -13,7 +13,6 @@ from nearkin.files.column import (
     blank,
     is_hole_word,
     looked_up,
-    side_by_side,
     strip,
 )
 from nearkin.files.conventions import Conventions
@@ -24,6 +23,7 @@ from nearkin.files.numbers import narrowed
 from nearkin.files.options import ReadOptions
 from nearkin.files.parsing import NOUNS, parse_column, stored_form, unread_cells
 from nearkin.files.source import Source
+from nearkin.files.threads import map_ahead
 
 
 class Converter:
@@ -64,7 +64,7 @@ class Converter:
             for choice in self._typing.columns
             if choice.name in self.found
         ]
-        prepared = list(zip(pairs, side_by_side(self._prepare, pairs), strict=True))
+        prepared = list(zip(pairs, map_ahead(self._prepare, pairs), strict=True))
         parsed = [(*pair, ready) for pair, ready in prepared if isinstance(ready, Parsed)]
         for choice, column, readings in parsed:
             self.conventions.observe(choice, column, readings)

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -17,6 +18,7 @@ from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.records import Records, read_line, split_regular
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.files.text_stream import open_text, survey
+from nearkin.files.threads import map_ahead
 
 BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_CHARACTERS = 2_000_000
@@ -120,26 +122,38 @@ class _Body:
         self._span, self._usual, self._width = span, usual, len(source.header)
 
     def blocks(self, stream: IO[str], line: int) -> Iterator[Block]:
-        source = self._source
-        while text := stream.read(BLOCK_CHARACTERS):
-            text = self._to_end_of_row(text, stream)
-            if regular := self._regular(text, line):
-                block, line = regular
-                yield block
-                continue
-            lines = io.StringIO(text, newline="")
-            records = Records(chain(lines, _lines(stream, source)), self._separator, source, line)
-            rows = []
-            for row in records:
-                if self._fit(row):
-                    rows.append(row)
-                if lines.tell() == len(text):
-                    break
-                if len(rows) == block_rows(self._width):
-                    yield self._block(rows)
-                    rows = []
-            yield self._block(rows)
-            line = records.line
+        texts = iter(lambda: self._to_end_of_row(stream.read(BLOCK_CHARACTERS), stream), "")
+        pieces = map_ahead(lambda text: (text, self._split(text)), texts)
+        for text, split in pieces:
+            if split is None:
+                line = yield from self._irregular(text, (later for later, _ in pieces), line)
+            else:
+                cells, ends = split
+                yield Block(cells, ends.shift(1, fill_value=0) + line + 1)
+                line += ends[-1]
+
+    def _irregular(self, text: str, later: Iterator[str], line: int) -> Generator[Block, None, int]:
+        """Go row by row until a row ends where a piece of text does, and return its line."""
+        waiting: deque[str] = deque()
+
+        def lines() -> Iterator[str]:
+            for piece in chain([text], later):
+                waiting.extend(io.StringIO(piece, newline=""))
+                while waiting:
+                    yield waiting.popleft()
+
+        records = Records(lines(), self._separator, self._source, line)
+        rows = []
+        for row in records:
+            if self._fit(row):
+                rows.append(row)
+            if not waiting:
+                break
+            if len(rows) == block_rows(self._width):
+                yield self._block(rows)
+                rows = []
+        yield self._block(rows)
+        return records.line
 
     def _to_end_of_row(self, text: str, stream: IO[str]) -> str:
         """Read on to where the quotes balance, if that is near, so that Polars can take over."""
@@ -148,20 +162,16 @@ class _Body:
         while quotes % 2 and pieces[-1] and len(pieces) < 20:
             pieces.append(read_line(stream, self._source))
             quotes += pieces[-1].count('"')
-        if not pieces[-1] and quotes % 2 == 0 and not "".join(pieces[-2:]).endswith(("\r", "\n")):
-            pieces.append("\n")
         return "".join(pieces)
 
-    def _regular(self, text: str, line: int) -> tuple[Block, int] | None:
-        split = split_regular(text, self._separator, self._usual)
-        if split is None:
+    def _split(self, text: str) -> tuple[pl.DataFrame, pl.Series] | None:
+        ended = text if text.endswith("\n") else text + "\n"
+        if (split := split_regular(ended, self._separator, self._usual)) is None:
             return None
-        cells, ends = split
-        columns = cells.get_columns()
-        if any(column.null_count() < cells.height for column in columns[self._width :]):
+        columns = split[0].get_columns()
+        if any(column.null_count() < len(column) for column in columns[self._width :]):
             return None
-        cells = pl.DataFrame(dict(zip(self._source.names, columns, strict=False)))
-        return Block(cells, ends.shift(1, fill_value=0) + line + 1), line + ends[-1]
+        return pl.DataFrame(dict(zip(self._source.names, columns, strict=False))), split[1]
 
     def _fit(self, row: Row) -> bool:
         """Give the row the table's width, or say that it is to be left out."""

@@ -79,9 +79,9 @@ def _read_parquet(source: Source) -> Iterator[Block]:
 
 def _check_cell_lengths(block: Block, source: Source) -> None:
     limit = limits.MAX_CELL_CHARACTERS
-    for column in block.cells.iter_columns():
-        # Bytes are known without reading the text, and are never fewer than characters.
-        if column.dtype == pl.String and (column.str.len_bytes() > limit).any():
-            rows = (column.str.len_chars() > limit).arg_true()
-            if len(rows):
-                raise limits.long_cell(source.at(block.lines[rows[0]], column.name))
+    # Bytes are known without reading the text, and are never fewer than characters.
+    sizes = block.cells.select(pl.col(pl.String).str.len_bytes().max().fill_null(0))
+    for name in (size.name for size in sizes if size.item() > limit):
+        rows = (block.cells[name].str.len_chars() > limit).arg_true()
+        if len(rows):
+            raise limits.long_cell(source.at(block.lines[rows[0]], name))

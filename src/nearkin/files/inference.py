@@ -10,16 +10,17 @@ from nearkin.files.column import (
     Parsed,
     as_text,
     is_hole_word,
-    side_by_side,
     spread_sample,
     strip,
 )
 from nearkin.files.labels import likeliest_set_separator
 from nearkin.files.messages import FileError, listed, option, quoted
-from nearkin.files.names import Names
+from nearkin.files.names import Names, name_key
 from nearkin.files.numbers import has_codes
 from nearkin.files.options import KINDS, Kind, ReadOptions
 from nearkin.files.parsing import parse_column, parse_text, stored_form, unread_cells
+from nearkin.files.source import Source
+from nearkin.files.threads import map_ahead
 
 IDENTIFIER_ROWS = 50
 _KIND_AND_REASON = {
@@ -62,12 +63,22 @@ def infer(
     if "target" in typing.roles and {"group", "time"} & {*typing.roles_of(typing.roles["target"])}:
         raise FileError("The target cannot be the group or the time as well. Name another column.")
     guesser = _Guesser(options, {names.find(name, "--coerce") for name in options.coerce})
-    typing.columns = side_by_side(
+    typing.columns += map_ahead(
         lambda one: guesser.choose(one, declared.get(one.name), typing.roles_of(one.name)), columns
     )
+    _note_names(source, options)
     for note in (note for column in columns for note in column.notes):
         source.note(note)
     return typing
+
+
+def _note_names(source: Source, options: ReadOptions) -> None:
+    """Point out made-up names, since they may mean that the wrong row was taken for the header."""
+    # A first column without a name is the index that pandas and R write.
+    pairs = list(zip(source.header, source.names, strict=True))[1:]
+    made_up = [name for cell, name in pairs if name_key(cell) != name_key(name)]
+    if made_up and options.layout.header_line != 0:
+        source.note(f"columns with a missing or repeated name are called {listed(made_up)}")
 
 
 class _Guesser:

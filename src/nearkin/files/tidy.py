@@ -41,11 +41,9 @@ def _empty_rows(cells: pl.DataFrame) -> pl.Series:
 
 
 def _without_totals(block: Block, source: Source, options: ReadOptions) -> Block:
-    name, label = next(
-        (name, cell.strip())
-        for name, cell in block.cells.row(-1, named=True).items()
-        if cell and cell.strip()
-    )
+    last = block.cells.row(-1, named=True)
+    name = next((name for name, cell in last.items() if cell and cell.strip()), "")
+    label = last.get(name, "").strip()
     # A label that other rows have too is a category, and a single row is no total of anything.
     if (
         options.totals == "keep"
