@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from nearkin.metrics.cosine_jaccard import CosineJaccard as CosineJaccard
     from nearkin.metrics.gower import Gower as Gower
     from nearkin.search.neighbors import NearestNeighbors as NearestNeighbors
+    from nearkin.storage import load as load
+    from nearkin.storage import save as save
     from nearkin.supervised.evaluation import evaluate as evaluate
     from nearkin.supervised.features import NeighborFeatures as NeighborFeatures
     from nearkin.supervised.predictors import NeighborClassifier as NeighborClassifier
@@ -32,6 +34,8 @@ _HOMES = {
     "NeighborRegressor": "supervised.predictors",
     "WeightSearch": "supervised.weight_search",
     "evaluate": "supervised.evaluation",
+    "load": "storage",
+    "save": "storage",
 }
 
 __all__ = [*_HOMES, "datasets"]

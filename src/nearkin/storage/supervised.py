@@ -1,0 +1,214 @@
+"""What the features and the predictors learned: targets, folds, tunings and trends."""
+
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from nearkin.metrics.gower import Gower
+from nearkin.storage.metrics import read_table, write_table
+from nearkin.storage.nodes import Node
+from nearkin.storage.tables import read_codes, read_field, write_field
+from nearkin.storage.values import read_labels, write_value
+from nearkin.supervised.base import NeighborEstimator
+from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.folds import Folds
+from nearkin.supervised.learning import Tuning
+from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.predictors import NeighborClassifier
+from nearkin.supervised.recipe import FEATURES, Recipe
+from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
+from nearkin.supervised.terms import HOLE, LEVEL, LINE, MEMBER, RAMP, Terms
+from nearkin.supervised.trend import Trend
+from nearkin.table.kinds import QUANTITY_KINDS
+from nearkin.table.schema import Schema
+
+_SHAPES = [RAMP, LINE, LEVEL, MEMBER, HOLE]  # a file holds positions in this list
+_CLASS_TYPES: dict[str, tuple[type, ...]] = {
+    "object": (str, int, float, bool, Decimal),
+    "bool": (bool,),
+    **{f"{sign}int{bits}": (int,) for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (float,) for bits in (16, 32, 64)},
+}
+
+
+def write_model(estimator: NeighborEstimator) -> dict[str, Any]:
+    model = estimator.model_
+    classes = model.target.classes
+    return {
+        **write_table(model.metric, model.rows),
+        "targets": model.target.values,
+        "classes": None
+        if classes is None
+        else {"type": classes.dtype.name, "labels": write_value(classes)},
+        "folds": _write_folds(model.folds),
+        "features": list(model.recipe.features),
+        "neighbor_counts": list(model.recipe.counts),
+        "learned_weights": bool(model.learns_weights),
+        "views": [_write_view(model, view) for view in _reachable(model.folds, estimator)],
+    }
+
+
+def write_features(estimator: NeighborFeatures) -> dict[str, Any]:
+    return {**write_model(estimator), "out_of_fold": estimator.out_of_fold_}
+
+
+def write_classifier(estimator: NeighborClassifier) -> dict[str, Any]:
+    return {**write_model(estimator), "calibration": estimator.calibration_}
+
+
+def read_features(node: Node, estimator: NeighborFeatures) -> None:
+    model = _read_model(node, estimator)
+    names, folds = model.metric.schema_.names, model.folds
+    has_time = folds.time_field is None or estimator.time_column in names
+    node.require(has_time and estimator.group_column in [None, *names], "have its group and time")
+    estimator.adopt(model)
+    estimator.out_of_fold_ = None
+    if values := node.optional("out_of_fold"):
+        values.require(folds.is_plain, "be null with groups or times")
+        estimator.out_of_fold_ = values.floats(len(model.rows), len(model.column_names))
+
+
+def read_predictor(node: Node, estimator: NeighborEstimator) -> None:
+    model = _read_model(node, estimator)
+    n_classes = model.target.n_classes
+    node["features"].require(model.recipe.features == ("estimate",), "be the estimate alone")
+    node["targets"].require(len(model.folds.order) == len(model.rows), "have no holes")
+    is_classifier = isinstance(estimator, NeighborClassifier)
+    node["classes"].require(is_classifier == (n_classes > 0), "be null for a regressor only")
+    if is_classifier:
+        estimator.calibration_ = node["calibration"].floats(1 + n_classes)
+    estimator.adopt(model)
+
+
+def _reachable(folds: Folds, estimator: NeighborEstimator) -> range:
+    """The views that a row can fall in after `fit`."""
+    is_any = isinstance(estimator, NeighborFeatures) and not folds.is_plain
+    return range(0 if is_any else folds.full_view, folds.full_view + 1)
+
+
+def _read_model(node: Node, estimator: NeighborEstimator) -> NeighborModel:
+    metric, rows = read_table(node)
+    target = _read_target(node, len(rows))
+    folds = _read_folds(node["folds"], target)
+    unsuited = REGRESSION_FEATURES if target.n_classes else CLASS_FEATURES
+    suited = [name for name in FEATURES if name not in unsuited]
+    recipe = Recipe.of(
+        [name.choice(suited) for name in node["features"].entries()],
+        [count.integer(1, 2**63 - 1) for count in node["neighbor_counts"].entries()],
+    )
+    learns_weights = node["learned_weights"].of(bool)
+    node.require(isinstance(metric, Gower) or not learns_weights, "learn weights for Gower only")
+    model = NeighborModel(metric, rows, target, folds, recipe, learns_weights)
+    views, witnesses = _reachable(folds, estimator), _earliest(folds)
+    for view, entry in zip(views, node["views"].entries(len(views)), strict=True):
+        weights = entry["weights"].floats(len(metric.geometry_.weights), low=0)
+        entry["weights"].require(weights.any(), "not be all zero")
+        model.tunings[view] = Tuning(weights, entry["nugget"].number(0), entry["level"].number(0))
+        if "estimate" in recipe.features and len(witnesses.visible(view)):
+            model.trends[view] = _read_trend(entry["trend"], metric.schema_, target.n_outputs)
+        else:
+            entry["trend"].require(entry["trend"].data is None, "be null")
+    return model
+
+
+def _read_target(node: Node, n_rows: int) -> Target:
+    values = node["targets"].floats(n_rows, holes=True)
+    if not (entry := node.optional("classes")):
+        return Target(values)
+    dtype = entry["type"].choice(_CLASS_TYPES)
+    labels = read_labels(entry["labels"], _CLASS_TYPES[dtype])
+    entry.require(0 < len(labels) <= MAX_CLASSES, f"have 1 to {MAX_CLASSES} labels")
+    entry.require(len({isinstance(label, str) for label in labels}) == 1, "not mix text in")
+    read_codes(node["targets"], values, len(labels), "the classes")
+    return Target(values, entry.ascending(np.array(labels, dtype)))
+
+
+def _write_folds(folds: Folds) -> dict[str, Any]:
+    groups = times = None
+    if folds.group_field is not None:
+        groups = {"column": write_field(folds.group_field), "folds": folds.group_folds}
+    if folds.time_field is not None:
+        column = write_field(folds.time_field)
+        times = {"column": column, "rows": folds.times, "cutoffs": folds.cutoffs[1:]}
+    return {
+        "count": int(folds.n_folds),
+        "order": folds.order,
+        "rows": folds.folds,
+        "groups": groups,
+        "times": times,
+    }
+
+
+def _read_folds(node: Node, target: Target) -> Folds:
+    n_rows, known = len(target.values), np.flatnonzero(~np.isnan(target.values))
+    order, n_folds = node["order"].integers(None), node["count"].integer(0, n_rows)
+    is_shuffle = len(order) and np.array_equal(np.sort(order), known)
+    node["order"].require(is_shuffle, "list each row that has a target once")
+    row_folds = node["rows"].integers(n_rows, below=n_folds + 1)
+    group_field, group_folds = None, np.empty(0, np.int64)
+    if groups := node.optional("groups"):
+        group_field = read_field(groups["column"], ("categorical",))
+        group_folds = groups["folds"].integers(len(group_field.levels), below=n_folds + 1)
+    time_field, times, cutoffs = None, np.zeros(n_rows), np.zeros(1)
+    if entry := node.optional("times"):
+        time_field, times = (
+            read_field(entry["column"], QUANTITY_KINDS),
+            entry["rows"].floats(n_rows),
+        )
+        cutoffs = np.append(-np.inf, entry["cutoffs"].ascending(entry["cutoffs"].floats(None)))
+        entry["cutoffs"].require(cutoffs[-1] == times[order].max(), "end at the last time")
+    return Folds(order, n_folds, row_folds, times, cutoffs, group_field, group_folds, time_field)
+
+
+def _earliest(folds: Folds) -> Folds:
+    """With the first row of each fold only, which tells at once whether a view sees any row."""
+    by_time = folds.order[np.argsort(folds.times[folds.order])]
+    return replace(folds, order=by_time[np.unique(folds.folds[by_time], return_index=True)[1]])
+
+
+def _write_view(model: NeighborModel, view: int) -> dict[str, Any]:
+    tuning, trend = model.tunings[view], model.trends.get(view)
+    return {
+        "weights": tuning.weights,
+        "nugget": float(tuning.nugget),
+        "level": float(tuning.level),
+        "trend": None if trend is None else _write_trend(trend),
+    }
+
+
+def _write_trend(trend: Trend) -> dict[str, Any]:
+    terms = trend.terms
+    return {
+        "shapes": np.array([_SHAPES.index(shape) for shape in terms.shapes], np.int64),
+        "columns": terms.columns,
+        "lows": terms.lows,
+        "highs": terms.highs,
+        "fills": terms.fills,
+        "loadings": trend.loadings,
+        "offsets": trend.offsets,
+        "pairs": trend.pairs,
+        "coefficients": trend.coefficients,
+        "intercepts": trend.intercepts,
+    }
+
+
+def _read_trend(node: Node, schema: Schema, n_outputs: int) -> Trend:
+    shapes = np.array(_SHAPES)[node["shapes"].integers(None, below=len(_SHAPES))]
+    n_terms = len(shapes)
+    columns = node["columns"].integers(n_terms, below=len(schema.used))
+    lows, highs, fills = (node[key].floats(n_terms) for key in ("lows", "highs", "fills"))
+    node.require((lows < highs)[np.isin(shapes, [RAMP, LINE])].all(), "have ramps that rise")
+    are_sets = np.isin(columns[shapes == MEMBER], schema.set_columns)
+    node.require(are_sets.all(), "look for members in set columns only")
+    offsets = node["offsets"].floats(None)
+    pairs = node["pairs"].integers(None, 2, below=len(offsets))
+    return Trend(
+        terms=Terms(shapes=shapes, columns=columns, lows=lows, highs=highs, fills=fills),
+        loadings=node["loadings"].floats(n_terms, len(offsets)),
+        offsets=offsets,
+        pairs=pairs,
+        coefficients=node["coefficients"].floats(n_terms + len(pairs), n_outputs),
+        intercepts=node["intercepts"].floats(n_outputs),
+    )
