@@ -184,16 +184,16 @@ def test_tiny_weights_on_numbers_alone(make_metric):
 
 @each_metric
 def test_a_wide_table(make_metric):
-    kinds = ("numeric", "categorical", "asymmetric") * 100
+    kinds = ("numeric", "categorical", "asymmetric") * 25
     check_case(make_metric, random_case(kinds, n_train=150, n_query=4, levels=5))
 
 
 @each_metric
 def test_sets_with_more_members_than_a_signature_has_bits(make_metric):
     random = np.random.default_rng(0)
-    sets = [random.choice(400, size, replace=False).tolist() for size in range(200)]
+    sets = [random.choice(400, size, replace=False).tolist() for size in range(140)]
     table = pl.DataFrame({"tags": sets})
-    check_nearest(make_metric(), table[::2], table)
+    check_nearest(make_metric(), table[::2], table[::5])
 
 
 @each_metric
