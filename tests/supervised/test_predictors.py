@@ -1,0 +1,103 @@
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, logit, softmax
+from sklearn.utils import estimator_checks
+
+import nearkin as nk
+
+CARS = nk.datasets.load_auto_mpg(library="polars").drop("name")
+ESTIMATORS = [nk.NeighborFeatures(cv=2), nk.NeighborRegressor(cv=2), nk.NeighborClassifier(cv=2)]
+COPIES_TARGET = "the check uses a column of X as y, which is refused as a leak"
+EXPECTED_FAILURES = {}
+
+
+@estimator_checks.parametrize_with_checks(
+    ESTIMATORS, expected_failed_checks=lambda each: EXPECTED_FAILURES.get(type(each).__name__, {})
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:.*feature names")
+@pytest.mark.parametrize("keep_columns", [False, True])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_global_output_transform_pandas",
+        "check_global_set_output_transform_polars",
+        pytest.param(
+            "check_dataframe_column_names_consistency",
+            marks=pytest.mark.xfail(reason="columns match by name, in any order"),
+        ),
+    ],
+)
+def test_output_and_name_checks(name, keep_columns):
+    features = nk.NeighborFeatures(
+        ("nearest", "distance"), weights="metric", keep_columns=keep_columns
+    )
+    getattr(estimator_checks, name)("NeighborFeatures", features)
+
+
+def test_the_regressor_is_the_estimate_with_every_training_row():
+    X, y = CARS.drop("mpg"), CARS["mpg"]
+    expected = nk.NeighborFeatures(known_rows="new").fit(X, y).transform(X)[:, 0]
+    assert_array_equal(nk.NeighborRegressor().fit(X, y).predict(X), expected)
+
+
+def test_the_predictors_never_guess():
+    X = CARS.select("weight", "year")
+    assert nk.NeighborRegressor(cv=2).fit(X, CARS["cylinders"]).predict(X[:1])[0] % 1
+    assert len(nk.NeighborClassifier(cv=2).fit(X, CARS["mpg"] // 1).classes_) > 30
+    with pytest.raises(ValueError, match="Regression needs a numeric target"):
+        nk.NeighborRegressor().fit(X, CARS["origin"])
+    with pytest.raises(ValueError, match="NaN, in row 32"):
+        nk.NeighborRegressor().fit(X, CARS["horsepower"])
+
+
+def test_contributions_add_up_to_the_prediction():
+    X, y = CARS.drop("mpg"), CARS["mpg"].to_numpy()
+    model = nk.NeighborRegressor(cv=2).fit(X[10:], y[10:])
+    parts = model.explain(X[:10])
+    totals = parts.group_by("query", maintain_order=True).agg(
+        pl.col("contribution").sum() + pl.col("trend").first()
+    )
+    assert_allclose(totals["contribution"], model.predict(X[:10]))
+    assert_array_equal(parts["target"], y[10:][parts["neighbor"]])
+    paired = model.metric_.paired(X[parts["query"]], X[10:][parts["neighbor"]])
+    assert_allclose(parts["distance"], paired, rtol=1e-12)
+    top = model.explain(X[:1], n_neighbors=3)["contribution"].abs()
+    assert_array_equal(top, parts[:64]["contribution"].abs().sort(descending=True)[:3])
+
+
+def test_contributions_add_up_to_the_log_odds_of_the_predicted_class():
+    X, y = CARS.drop("origin"), CARS["origin"] == "USA"
+    model = nk.NeighborClassifier(cv=2).fit(X[40:], y[40:])
+    totals = (
+        model.explain(X[:40])
+        .group_by("query", maintain_order=True)
+        .agg(pl.col("contribution").sum() + pl.col("trend").first(), pl.col("predicted").first())
+    )
+    assert_array_equal(totals["predicted"], model.predict(X[:40]))
+    slope, low, high = model.calibration_
+    estimate = (logit(model.predict_proba(X[:40])[:, 1]) - high + low) / slope
+    signed = np.where(totals["predicted"], 1, -1) * totals["contribution"].to_numpy()
+    assert_allclose(expit(signed), expit(estimate), atol=0.003)  # a little of the prior is mixed in
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_probabilities_are_calibrated(n_classes):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 4))
+    truth = softmax(1.5 * X[:, :n_classes] * X[:, [3]], axis=1)
+    y = (random.random((3000, 1)) > truth.cumsum(axis=1)).sum(axis=1)
+    found = nk.NeighborClassifier().fit(X[:2000], y[:2000]).predict_proba(X[2000:]).ravel()
+    for group in np.array_split(np.argsort(found), 5):
+        assert found[group].mean() == pytest.approx(truth[2000:].ravel()[group].mean(), abs=0.05)
