@@ -76,11 +76,11 @@ def test_errors_have_no_traceback(error, message):
 
 def test_summaries(tmp_path):
     def command(file: InputFile, reading: Reading):
-        with Outputs(file) as outputs, progress("Working", 2) as update:
+        with Outputs(file) as outputs, progress("Working") as bar:
             out = outputs.table(tmp_path / "out.csv")
             table = read_table(file, reading, target="y")
             show_reading(table)
-            update(1)
+            bar.stage("Writing", 2)(1)
             out.write(table, pl.DataFrame({"kin": [1]}))
         show_writing(outputs, out, None)
 

@@ -22,50 +22,56 @@ _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNO
 Texts: TypeAlias = list[str] | None
 
 
-def _option(panel: str, flag: str, metavar: str | None, text: str) -> Any:
+def panel_option(panel: str, flag: str, metavar: str | None, text: str) -> Any:
+    """Return an option that --help lists under the title `panel`."""
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
 def _file_options(
     sheet: Annotated[
-        Texts, _option(_LAYOUT, "--sheet", "NAME", "A workbook's sheet, by name or number.")
+        Texts, panel_option(_LAYOUT, "--sheet", "NAME", "A workbook's sheet, by name or number.")
     ] = None,
     header_line: Annotated[
-        Texts, _option(_LAYOUT, "--header-line", "N", "The line of column names; 0 for none.")
+        Texts, panel_option(_LAYOUT, "--header-line", "N", "The line of column names; 0 for none.")
     ] = None,
     skip_line: Annotated[
-        Texts, _option(_LAYOUT, "--skip-line", "N", "Leave out this line. May be repeated.")
+        Texts, panel_option(_LAYOUT, "--skip-line", "N", "Leave out this line. May be repeated.")
     ] = None,
     separator: Annotated[
-        Texts, _option(_LAYOUT, "--separator", "CHAR", "What stands between cells, or 'tab'.")
+        Texts, panel_option(_LAYOUT, "--separator", "CHAR", "What stands between cells, or 'tab'.")
     ] = None,
     encoding: Annotated[
-        Texts, _option(_LAYOUT, "--encoding", "NAME", "A text file's encoding, such as cp1250.")
+        Texts,
+        panel_option(_LAYOUT, "--encoding", "NAME", "A text file's encoding, such as cp1250."),
     ] = None,
     decimal: Annotated[
         Literal["point", "comma"] | None,
-        _option(_CELLS, "--decimal", None, "The decimal mark, where 1,234 leaves it open."),
+        panel_option(_CELLS, "--decimal", None, "The decimal mark, where 1,234 leaves it open."),
     ] = None,
     date_order: Annotated[
         Literal["day", "month"] | None,
-        _option(_CELLS, "--date-order", None, "What comes first in 01/02/2024."),
+        panel_option(_CELLS, "--date-order", None, "What comes first in 01/02/2024."),
     ] = None,
     hole: Annotated[
-        Texts, _option(_CELLS, "--hole", "TEXT", "A text that means no value. May be repeated.")
+        Texts,
+        panel_option(_CELLS, "--hole", "TEXT", "A text that means no value. May be repeated."),
     ] = None,
     not_hole: Annotated[
-        Texts, _option(_CELLS, "--not-hole", "TEXT", "Keep a word such as NA in text columns.")
+        Texts, panel_option(_CELLS, "--not-hole", "TEXT", "Keep a word such as NA in text columns.")
     ] = None,
     coerce: Annotated[
-        Texts, _option(_CELLS, "--coerce", "COL", "Make holes of this column's unreadable cells.")
+        Texts,
+        panel_option(_CELLS, "--coerce", "COL", "Make holes of this column's unreadable cells."),
     ] = None,
     ragged: Annotated[
         Literal["pad", "skip"] | None,
-        _option(_CELLS, "--ragged", None, "What to do with a row of the wrong length."),
+        panel_option(_CELLS, "--ragged", None, "What to do with a row of the wrong length."),
     ] = None,
     totals: Annotated[
         Literal["keep", "skip"] | None,
-        _option(_CELLS, "--totals", None, "What to do with a last row that looks like totals."),
+        panel_option(
+            _CELLS, "--totals", None, "What to do with a last row that looks like totals."
+        ),
     ] = None,
 ) -> ReadOptions:
     def layout(*, second: bool) -> Layout:
@@ -104,7 +110,7 @@ def _column_options(
     options: FileReading,
     kind: Annotated[
         Texts,
-        _option(
+        panel_option(
             _COLUMNS,
             "--kind",
             "COL=KIND",
@@ -113,14 +119,17 @@ def _column_options(
         ),
     ] = None,
     ignore: Annotated[
-        Texts, _option(_COLUMNS, "--ignore", "COL", "Leave out of the distance. May be repeated.")
+        Texts,
+        panel_option(_COLUMNS, "--ignore", "COL", "Leave out of the distance. May be repeated."),
     ] = None,
     set_separator: Annotated[
         str | None,
-        _option(_COLUMNS, "--set-separator", "TEXT", "Between a set's members; else ; | or comma."),
+        panel_option(
+            _COLUMNS, "--set-separator", "TEXT", "Between a set's members; else ; | or comma."
+        ),
     ] = None,
     exact_labels: Annotated[
-        bool, _option(_COLUMNS, "--exact-labels", None, "Keep Paris and PARIS apart.")
+        bool, panel_option(_COLUMNS, "--exact-labels", None, "Keep Paris and PARIS apart.")
     ] = False,
 ) -> ReadOptions:
     kinds: dict[str, Kind] = {}

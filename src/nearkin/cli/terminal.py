@@ -5,12 +5,14 @@ Results go to standard output; notices, summaries, progress and errors go to sta
 
 import re
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.progress import Progress
 
 # Control characters, line separators, and those that reverse the direction of what follows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -82,15 +84,38 @@ def show_table(
     console.file.writelines(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
 
 
-@contextmanager
-def progress(description: str, total: float | None = None) -> Iterator[Callable[..., None]]:
-    """Show a progress bar while the context lasts, if there is a terminal to show it in.
+class Bar:
+    """A progress bar that shows whichever stage moved last. Any thread may use it."""
 
-    Yields
-    ------
-    callable
-        `update(done, total=None)`, which any thread may call. With no total, the bar pulses.
-    """
+    def __init__(self, display: "Progress", description: str) -> None:
+        self._display, self._lock = display, threading.Lock()
+        self._task = display.add_task(_printable(description, display.console), total=None)
+
+    def stage(self, description: str, total: int) -> Callable[[int], None]:
+        """Begin a stage of `total` steps, and return what to call with the steps just done."""
+        text, done = _printable(description, self._display.console), 0
+
+        def advance(steps: int) -> None:
+            nonlocal done
+            with self._lock:
+                done += steps
+                # A sliver is held back, or the clock would stop at the end of the first stage.
+                shown = min(done, 0.999 * total)
+                self._display.update(
+                    self._task, description=text, completed=shown, total=total or 1
+                )
+
+        advance(0)
+        return advance
+
+    def say(self, text: str) -> None:
+        """Print a line above the bar."""
+        self._display.console.print(_printable(text, self._display.console), soft_wrap=True)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Bar]:
+    """Show a bar in the terminal, if there is one. It pulses until a stage begins."""
     from rich import progress as parts
 
     console = _console(stderr=True)
@@ -102,6 +127,5 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
         console=console,
         transient=True,
         disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task(_printable(description, console), total=total)
-        yield lambda done, total=None: bar.update(task, completed=done, total=total)
+    ) as display:
+        yield Bar(display, description)
