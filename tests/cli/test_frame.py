@@ -93,4 +93,4 @@ def test_summaries(tmp_path):
         "  target: y",
     ]
     assert "--keep-formulas" in lines[4]
-    assert lines[5:] == [f"Wrote 1 row to {tmp_path / 'out.csv'}."]
+    assert lines[5:] == [f"Wrote 1 row to {tmp_path / 'out.csv'}, adding kin."]

@@ -11,10 +11,13 @@ from typing import Annotated
 import typer
 
 from nearkin import __version__
+from nearkin.cli.apply import apply
 from nearkin.cli.columns import columns
+from nearkin.cli.evaluate import evaluate
+from nearkin.cli.features import features
 from nearkin.cli.frame import as_command
 
-COMMANDS = (columns,)
+COMMANDS = (features, evaluate, apply, columns)
 
 app = typer.Typer(
     name="nearkin",

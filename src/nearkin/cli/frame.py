@@ -10,6 +10,8 @@ from typing import Any
 import typer
 
 from nearkin.cli.terminal import show_error
+from nearkin.cli.wording import reworded
+from nearkin.files.messages import FileError
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,12 @@ def _call(function: Callable[..., Any], given: Mapping[str, Any]) -> Any:
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    if isinstance(error, MemoryError):
-        return str(error) or "There is not enough memory. Try fewer rows or columns."
-    if isinstance(error, ValueError | OSError):
+    if isinstance(error, FileError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return reworded(str(error)) or "There is not enough memory. Try fewer rows or columns."
+    if isinstance(error, ValueError | OSError):
+        return reworded(str(error))
     return (
         f"Unexpected {type(error).__name__}: {error}. "
         "Set NEARKIN_TRACEBACK=1 to see where it comes from."

@@ -22,7 +22,7 @@ _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNO
 Texts: TypeAlias = list[str] | None
 
 
-def panel_option(panel: str, flag: str, metavar: str | None, text: str) -> Any:
+def panel_option(panel: str, flag: str, metavar: str, text: str) -> Any:
     """Return an option that --help lists under the title `panel`."""
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
@@ -46,11 +46,13 @@ def _file_options(
     ] = None,
     decimal: Annotated[
         Literal["point", "comma"] | None,
-        panel_option(_CELLS, "--decimal", None, "The decimal mark, where 1,234 leaves it open."),
+        panel_option(
+            _CELLS, "--decimal", "point|comma", "The decimal mark, where 1,234 leaves it open."
+        ),
     ] = None,
     date_order: Annotated[
         Literal["day", "month"] | None,
-        panel_option(_CELLS, "--date-order", None, "What comes first in 01/02/2024."),
+        panel_option(_CELLS, "--date-order", "day|month", "What comes first in 01/02/2024."),
     ] = None,
     hole: Annotated[
         Texts,
@@ -65,12 +67,12 @@ def _file_options(
     ] = None,
     ragged: Annotated[
         Literal["pad", "skip"] | None,
-        panel_option(_CELLS, "--ragged", None, "What to do with a row of the wrong length."),
+        panel_option(_CELLS, "--ragged", "pad|skip", "What to do with a row of the wrong length."),
     ] = None,
     totals: Annotated[
         Literal["keep", "skip"] | None,
         panel_option(
-            _CELLS, "--totals", None, "What to do with a last row that looks like totals."
+            _CELLS, "--totals", "keep|skip", "What to do with a last row that looks like totals."
         ),
     ] = None,
 ) -> ReadOptions:
@@ -129,7 +131,7 @@ def _column_options(
         ),
     ] = None,
     exact_labels: Annotated[
-        bool, panel_option(_COLUMNS, "--exact-labels", None, "Keep Paris and PARIS apart.")
+        bool, panel_option(_COLUMNS, "--exact-labels", "", "Keep Paris and PARIS apart.")
     ] = False,
 ) -> ReadOptions:
     kinds: dict[str, Kind] = {}
@@ -150,10 +152,26 @@ Reading: TypeAlias = Annotated[ReadOptions, Shared(_column_options)]
 InputFile: TypeAlias = Annotated[
     Path, typer.Argument(metavar="FILE", help="A CSV, TSV, xlsx or Parquet file.")
 ]
+OutFile: TypeAlias = Annotated[
+    Path,
+    typer.Option(
+        "--out",
+        metavar="FILE",
+        help="Where to write the rows with their new columns: .csv, .tsv, .xlsx or .parquet.",
+    ),
+]
+SaveFile: TypeAlias = Annotated[
+    Path | None,
+    typer.Option(
+        "--save", metavar="MODEL", help="Save the model for nearkin apply. It holds training rows."
+    ),
+]
 KeepFormulas: TypeAlias = Annotated[
     bool,
     typer.Option(
-        "--keep-formulas", help="In CSV, write text such as =A1 as it is, without ' before it."
+        "--keep-formulas",
+        metavar="",
+        help="In CSV, write text such as =A1 as it is, without ' before it.",
     ),
 ]
 

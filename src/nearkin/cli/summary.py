@@ -1,6 +1,7 @@
 """The few lines in which a command says what it read and wrote."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nearkin.cli.terminal import plain, show_notices, show_status
@@ -27,9 +28,22 @@ def show_reading(table: "Table") -> None:
     show_notices(table.notices)
 
 
-def show_writing(outputs: "Outputs", *tables: "TableOutput | None") -> None:
-    """Print the notices of the writing and the size of each table, once all are in place."""
+def show_second_reading(table: "Table") -> None:
+    """Print a second file's size and its notices."""
+    show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
+    show_notices(table.notices)
+
+
+def show_writing(
+    outputs: "Outputs", *tables: "TableOutput | None", model: Path | None = None
+) -> None:
+    """Print the notices of the writing and what each file holds, once all are in place."""
     show_notices(outputs.notices.texts())
-    for table in tables:
-        if table is not None:
-            show_status(f"Wrote {counted(table.rows, 'row')} to {table.path}.")
+    for table in filter(None, tables):
+        names = [plain(name, 40) for name in table.added]
+        if len(names) > _NAMES_SHOWN:
+            names = [f"{len(names):,} columns from {names[0]} to {names[-1]}"]
+        added = f", adding {', '.join(names)}" if names else ""
+        show_status(f"Wrote {counted(table.rows, 'row')} to {table.path}{added}.")
+    if model is not None:
+        show_status(f"Saved the model to {model}. It holds training rows: share it with care.")

@@ -108,6 +108,10 @@ class Bar:
         advance(0)
         return advance
 
+    def describe(self, description: str) -> None:
+        """Change the words beside the bar."""
+        self._display.update(self._task, description=_printable(description, self._display.console))
+
     def say(self, text: str) -> None:
         """Print a line above the bar."""
         self._display.console.print(_printable(text, self._display.console), soft_wrap=True)

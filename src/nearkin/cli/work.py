@@ -6,11 +6,17 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from nearkin.cli.terminal import progress
+from nearkin.cli.terminal import Bar, progress
 from nearkin.runtime.progress import listening
 
 _PANEL = "Running"
 _COMPILING = "Compiling for this machine. It takes up to a minute, on the first run only."
+
+
+def _checked_seed(seed: int) -> int:
+    if not 0 <= seed < 2**32:
+        raise typer.BadParameter(f"give a whole number from 0 to {2**32 - 1}.")
+    return seed
 
 
 def _checked_jobs(jobs: int) -> int:
@@ -24,8 +30,7 @@ Seed: TypeAlias = Annotated[
     typer.Option(
         "--seed",
         metavar="N",
-        min=0,
-        max=2**32 - 1,
+        callback=_checked_seed,
         help="The same seed gives the same result.",
         rich_help_panel=_PANEL,
     ),
@@ -46,13 +51,15 @@ Jobs: TypeAlias = Annotated[
 
 
 @contextmanager
-def working(description: str) -> Iterator[None]:
+def working(description: str, *, stages: bool = True) -> Iterator[Bar]:
     """Show the library's stages in a progress bar, and say so if a kernel has to be compiled.
 
-    `description` is shown until the first stage begins. Print nothing else meanwhile.
+    `description` is shown until the first stage begins. Without `stages`, the caller describes
+    the work itself. Print nothing else meanwhile.
     """
     with progress(description) as bar:
         from nearkin.runtime.compiler import on_first_compile
 
-        with listening(bar.stage), on_first_compile(lambda: bar.say(_COMPILING)):
-            yield
+        listener = bar.stage if stages else None
+        with listening(listener), on_first_compile(lambda: bar.say(_COMPILING)):
+            yield bar

@@ -30,10 +30,13 @@ class TableOutput:
         Where it will be.
     rows : int
         How many rows have been written.
+    added : list of str
+        The columns that were put after the input's.
     """
 
     def __init__(self, path: Path, writer: Writer) -> None:
         self.path, self.rows, self._writer = path, 0, writer
+        self.added: list[str] = []
 
     def check(self, table: Table, new_names: Sequence[str]) -> None:
         """Refuse, before the work of computing them, new columns that could not be written."""
@@ -51,6 +54,7 @@ class TableOutput:
         if new.height != len(table):
             raise ValueError(f"{len(table)} rows were read, but there are {new.height} to add.")
         self._append(input_rows(table, new))
+        self.added = new.columns
 
     def write_results(self, results: pl.DataFrame, like: Table | None = None) -> None:
         """Append rows of nearkin's own; CSV gets the separator and decimal mark of `like`."""

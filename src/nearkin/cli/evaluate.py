@@ -1,0 +1,78 @@
+"""`nearkin evaluate`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nearkin.cli.options import InputFile, Reading
+from nearkin.cli.summary import show_reading
+from nearkin.cli.supervised import Learning
+from nearkin.cli.terminal import progress, show, show_table
+from nearkin.cli.work import working
+
+if TYPE_CHECKING:
+    from nearkin.supervised.verdict import Evaluation
+
+
+def evaluate(
+    file: InputFile,
+    folds: Annotated[
+        int, typer.Option(metavar="N", min=2, max=100, help="How many folds to test on.")
+    ] = 5,
+    max_rows: Annotated[
+        int, typer.Option(metavar="N", min=10, help="A longer table is sampled.")
+    ] = 20_000,
+    *,
+    training: Learning,
+    reading: Reading,
+) -> None:
+    """Measure whether the features improve a boosting and a linear model on this table."""
+    from threadpoolctl import threadpool_limits
+
+    from nearkin.supervised import evaluation
+
+    with progress(f"Reading {file.name}"):
+        table = training.read(file, reading)
+    show_reading(table)
+    # The two models run on their libraries' own threads, which n_jobs does not reach.
+    threads = training.jobs if training.jobs > 0 else None
+    with working("Cross-validating"), threadpool_limits(threads):
+        result = evaluation.evaluate(
+            table.inputs,
+            table.role("target"),
+            cv=folds,
+            features=training.estimator(table),
+            max_rows=max_rows,
+            random_state=training.seed,
+            n_jobs=training.jobs,
+        )
+    _show_result(result)
+
+
+def _show_result(result: "Evaluation") -> None:
+    from nearkin.supervised.verdict import VARIANTS
+
+    show(f"{result.method}.")
+    show()
+    show_table(
+        ["model", "fitted", result.loss_name, "change", "outcome"],
+        (
+            [
+                each["model"],
+                VARIANTS[each["features"]],
+                f"{_figure(each['loss'], 4)} ± {_figure(each['loss_sd'], 2)}",
+                f"{each['ratio'] - 1:+.1%} ± {each['ratio_sd']:.1%}" if each["outcome"] else None,
+                each["outcome"].replace("no measurable gain", "unclear"),
+            ]
+            for each in result.records()
+        ),
+        right=["change"],
+    )
+    show()
+    for line in result.verdict.splitlines():
+        show(line)
+
+
+def _figure(value: float, digits: int) -> str:
+    """Return a number to so many digits, and a large one in full, not as 1.2e+04."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= value < 1e15 else f"{value:#.{digits}g}"

@@ -1,0 +1,52 @@
+"""Neighbour features as the columns of a file."""
+
+from typing import Any
+
+import polars as pl
+
+from nearkin.runtime.arrays import Floats
+from nearkin.supervised.features import NeighborFeatures
+from nearkin.table.cells import as_label
+from nearkin.table.frames import as_table
+from nearkin.table.rows import rows_equal
+
+
+def feature_columns(estimator: NeighborFeatures, values: Floats) -> pl.DataFrame:
+    """Return features under their names, with each class as its label."""
+    model = estimator.model_
+    columns = named_columns(values, model.column_names)
+    if model.target.classes is None:
+        return columns
+    labels = class_labels(estimator)
+    return columns.with_columns(
+        labels.gather(column.cast(pl.Int64)).alias(column.name)
+        for column in columns
+        if column.name.startswith(("kin_nearest", "kin_mode_"))
+    )
+
+
+def class_labels(estimator: Any) -> pl.Series:
+    """Return the classes as a file should hold them: 1, not 1.0."""
+    return pl.Series([as_label(label) for label in estimator.classes_], strict=False)
+
+
+def recognises_training_table(estimator: NeighborFeatures) -> bool:
+    """Whether a training row's features depend on its place, and not on its group or time alone."""
+    folds = estimator.model_.folds
+    lacks_groups = folds.group_field is not None and estimator.group_column is None
+    return estimator.known_rows == "out_of_fold" and (folds.is_plain or lacks_groups)
+
+
+def equals_training_rows(estimator: NeighborFeatures, inputs: pl.DataFrame, start: int) -> bool:
+    """Whether these rows are those of the training table from position `start` on."""
+    schema = estimator.metric_.schema_
+    known = estimator.model_.rows.take(slice(start, start + len(inputs)))
+    if len(known) != len(inputs):
+        return False
+    rows = schema.encode(as_table(inputs), type(estimator).__name__)
+    return bool(rows_equal(*(each.identity(schema.set_columns) for each in (rows, known))).all())
+
+
+def named_columns(values: Floats, names: list[str]) -> pl.DataFrame:
+    """Return a matrix as a frame."""
+    return pl.DataFrame(values, schema=names, orient="row")
