@@ -12,12 +12,15 @@ import typer
 
 from nearkin import __version__
 from nearkin.cli.apply import apply
+from nearkin.cli.cluster import cluster
 from nearkin.cli.columns import columns
+from nearkin.cli.embed import embed
 from nearkin.cli.evaluate import evaluate
 from nearkin.cli.features import features
 from nearkin.cli.frame import as_command
+from nearkin.cli.similar import similar
 
-COMMANDS = (features, evaluate, apply, columns)
+COMMANDS = (features, evaluate, similar, embed, cluster, apply, columns)
 
 app = typer.Typer(
     name="nearkin",

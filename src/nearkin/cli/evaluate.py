@@ -9,6 +9,7 @@ from nearkin.cli.summary import show_reading
 from nearkin.cli.supervised import Learning
 from nearkin.cli.terminal import progress, show, show_table
 from nearkin.cli.work import working
+from nearkin.files.messages import figure
 
 if TYPE_CHECKING:
     from nearkin.supervised.verdict import Evaluation
@@ -60,9 +61,9 @@ def _show_result(result: "Evaluation") -> None:
             [
                 each["model"],
                 VARIANTS[each["features"]],
-                f"{_figure(each['loss'], 4)} ± {_figure(each['loss_sd'], 2)}",
+                f"{figure(each['loss'], 4)} ± {figure(each['loss_sd'], 2)}",
                 f"{each['ratio'] - 1:+.1%} ± {each['ratio_sd']:.1%}" if each["outcome"] else None,
-                each["outcome"].replace("no measurable gain", "unclear"),
+                each["outcome"].replace("no measurable gain", "within noise"),
             ]
             for each in result.records()
         ),
@@ -71,8 +72,3 @@ def _show_result(result: "Evaluation") -> None:
     show()
     for line in result.verdict.splitlines():
         show(line)
-
-
-def _figure(value: float, digits: int) -> str:
-    """Return a number to so many digits, and a large one in full, not as 1.2e+04."""
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= value < 1e15 else f"{value:#.{digits}g}"

@@ -17,6 +17,7 @@ from nearkin.cli.feature_columns import (
 from nearkin.embedding.base import Embedding
 from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.files.reading import Table
+from nearkin.files.source import block_rows
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.predictors import NeighborClassifier, NeighborRegressor
@@ -59,6 +60,9 @@ def block_columns(
     Copies of a training row can be told apart only by their place in the whole training table.
     So blocks wait for as long as the file may be that table, which the model holds anyway.
     """
+    if isinstance(estimator, Embedding):  # its columns may far outnumber the file's
+        n_rows = block_rows(estimator.n_features_out_)
+        blocks = (part for block in blocks for part in block.parts(n_rows))
     blocks, waiting = iter(blocks), list[Table]()
     if isinstance(estimator, NeighborFeatures) and recognises_training_table(estimator):
         done = 0

@@ -11,7 +11,8 @@ import typer
 from nearkin.cli.frame import Shared
 from nearkin.files.messages import quoted
 from nearkin.files.names import name_key
-from nearkin.files.options import KINDS, SECOND, Kind, Layout, ReadOptions
+from nearkin.files.options import SECOND, Kind, Layout, ReadOptions
+from nearkin.table.kind_names import KINDS
 
 _LAYOUT = f"Where the table is (for a second file, put {SECOND} before the value)"
 _CELLS = "How cells are read"

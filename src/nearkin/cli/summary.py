@@ -18,7 +18,9 @@ def show_reading(table: "Table") -> None:
     """Print a first file's size, its columns by kind, and its notices."""
     show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
     groups = defaultdict(list)
-    for column in table.typing.columns:
+    # The columns that are compared come first.
+    compared = {name for name, kind in table.kinds.items() if kind != "ignore"}
+    for column in sorted(table.typing.columns, key=lambda each: each.name not in compared):
         kind = "ignored" if column.kind == "ignore" else column.kind
         groups[", ".join(table.typing.roles_of(column.name)) or kind].append(column.name)
     for group, names in groups.items():

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from nearkin.files.messages import FileError, quoted
-from nearkin.files.options import KINDS, Kind
+from nearkin.files.options import Kind
+from nearkin.table.kind_names import KINDS
 
 ROLES = ("target", "group", "time", "label")
 PARSED_FORMS = ("number", "date", "time", "duration", "boolean")
@@ -59,6 +60,11 @@ class ColumnType:
     def has_levels(self) -> bool:
         """Whether `labels` are ordered levels."""
         return self.kind == "ordinal" and self.form != "number"
+
+    @property
+    def is_identifier(self) -> bool:
+        """Whether the column was left out because it only names the rows."""
+        return self.reason.startswith("an identifier")
 
 
 @dataclass

@@ -17,10 +17,11 @@ from nearkin.files.labels import likeliest_set_separator
 from nearkin.files.messages import FileError, listed, option, quoted
 from nearkin.files.names import Names, name_key
 from nearkin.files.numbers import has_codes
-from nearkin.files.options import KINDS, Kind, ReadOptions
+from nearkin.files.options import Kind, ReadOptions
 from nearkin.files.parsing import parse_column, parse_text, stored_form, unread_cells
 from nearkin.files.source import Source
 from nearkin.files.threads import map_ahead
+from nearkin.table.kind_names import KINDS
 
 IDENTIFIER_ROWS = 50
 _KIND_AND_REASON = {

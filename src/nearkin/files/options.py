@@ -4,20 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-KINDS = (
-    "numeric",
-    "datetime",
-    "categorical",
-    "ordinal",
-    "boolean",
-    "asymmetric",
-    "set",
-    "words",
-    "ignore",
-)
-
 Kind: TypeAlias = str | list[str]
-"""One of `KINDS`, or the levels of an ordinal column from lowest to highest."""
+"""The name of a kind, or the levels of an ordinal column from lowest to highest."""
 
 SECOND = "second:"
 """Put before an option's value, this aims it at a command's second file."""

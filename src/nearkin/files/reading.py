@@ -1,7 +1,7 @@
 """Reading a user's table: the first file of a command, a second one, or one in blocks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -76,6 +76,12 @@ class Table:
         """Return the typed "target", "group", "time" or "label" column, if the file has one."""
         name = self.typing.roles.get(role)
         return self.typed.get_column(name) if name in self.found else None
+
+    def parts(self, n_rows: int) -> Iterator["Table"]:
+        """Yield the table in parts of at most `n_rows` rows."""
+        for start in range(0, len(self), n_rows):
+            block, typed = self.block.part(start, n_rows), self.typed.slice(start, n_rows)
+            yield replace(self, block=block, typed=typed)
 
     def column_name(self, wanted: str, asker: str) -> str:
         """Return the exact name of a column that the user gave to the option `asker`."""

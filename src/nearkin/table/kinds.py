@@ -12,18 +12,8 @@ import numpy as np
 from nearkin.runtime.arrays import Floats
 from nearkin.table.cells import TIME_FAMILIES, Label, as_label, family_of, is_hole
 from nearkin.table.columns import Column
+from nearkin.table.kind_names import KINDS
 
-KINDS = (
-    "numeric",
-    "datetime",
-    "categorical",
-    "ordinal",
-    "boolean",
-    "asymmetric",
-    "set",
-    "words",
-    "ignore",
-)
 QUANTITY_KINDS = ("numeric", "datetime", "ordinal")
 SET_KINDS = ("set", "words")
 

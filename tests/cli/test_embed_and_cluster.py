@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+
+import nearkin as nk
+
+
+@pytest.mark.parametrize(
+    ("options", "embedding"),
+    [
+        ("", nk.LandmarkEmbedding()),
+        ("--components 2", nk.LandmarkEmbedding(2, squared=True)),
+        ("--method bourgain --seed 4", nk.BourgainEmbedding(random_state=4)),
+    ],
+)
+def test_embed_writes_the_coordinates_without_padding(
+    nearkin, homes, monkeypatch, options, embedding
+):
+    monkeypatch.setattr("nearkin.files.source.BLOCK_CELLS", 1500)
+    result = nearkin(f"embed homes.csv --target price --label town --out a.csv --save m {options}")
+    expected = embedding.fit_transform(homes.select("size", "age"))[:, : embedding.n_components_]
+    assert_array_equal(pl.read_csv("a.csv").drop(homes.columns), expected)
+    assert expected.any(axis=0).all()
+    assert "rank correlation 0.9" in result.stderr or "rank correlation 1.0" in result.stderr
+    nearkin("apply m homes.csv --out b.csv")
+    assert Path("b.csv").read_bytes() == Path("a.csv").read_bytes()
+
+
+@pytest.mark.parametrize("rows", ["1,a\n", "1,a\n" * 4, "1,a\n2,b\n"])
+def test_tiny_tables(nearkin, rows):
+    Path("a.csv").write_text(f"x,y\n{rows}")
+    nearkin("embed a.csv --out b.csv")
+    assert pl.read_csv("b.csv")["kin_landmark_0"].is_finite().all()
+    assert "No real clusters" in nearkin("cluster a.csv --out b.csv").stdout
+
+
+def test_cluster_finds_and_describes_planted_groups(nearkin):
+    random, side = np.random.default_rng(0), np.repeat([0, 1], [50, 30])
+    table = pl.DataFrame(
+        {
+            "name": [f"n{i}" for i in range(80)],
+            "x": (random.normal(size=80) + 9 * side).round(2),
+            "z": (random.normal(size=80) + 9 * side).round(2),
+            "y": np.array(["low", "high"])[side],
+        }
+    )
+    table.write_csv("a.csv")
+    result = nearkin("cluster a.csv --target y --out b.csv --save m.kin --max-clusters 4")
+    assert_array_equal(pl.read_csv("b.csv")["kin_cluster"], side)
+    model = nk.load("m.kin")
+    assert list(model.metric_.weights_) == ["x", "z"]
+    typical = model.typical_rows_[1]
+    for words in (
+        "2 clusters (silhouette",
+        "Cluster 1: 30 rows",
+        model.profiles_[1]["traits"][0]["text"],
+        "Target y: 100% high; overall 62% low",
+        f"Typical: row {typical + 1} (n{typical})",
+    ):
+        assert words in result.stdout
+    nearkin("apply m.kin a.csv --out c.csv")
+    assert Path("c.csv").read_bytes() == Path("b.csv").read_bytes()
+
+
+def test_cluster_says_when_there_are_none(nearkin):
+    pl.DataFrame(np.random.default_rng(0).normal(size=(100, 3))).write_csv("a.csv")
+    assert "No real clusters" in nearkin("cluster a.csv --out b.csv --clusters 3").stdout
+    assert pl.read_csv("b.csv")["kin_cluster"].n_unique() == 3
+
+
+def test_a_weight_multiplies_the_balanced_ones_of_cluster(nearkin, homes):
+    def weights(options):
+        nearkin(f"cluster homes.csv --out a.csv --clusters 2 --save m.kin {options}")
+        return nk.load("m.kin").metric_.weights_
+
+    balanced = nk.Gower(weights="balanced").fit(homes.drop("id")).weights_
+    assert weights("--weight age=2") == balanced | {"age": 2 * balanced["age"]}
+    assert weights("--weight equal") == dict.fromkeys(balanced, 1)
+
+
+def test_refusals(refused, homes):
+    assert refused("cluster homes.csv --out a.csv --clusters 61").startswith("Error: --clusters 61")
+    assert "--components" in refused("embed homes.csv --out a.csv --method bourgain --components 2")
+    homes.rename({"age": "kin_cluster", "size": "kin_landmark_1"}).write_csv("taken.csv")
+    for command in ("embed", "cluster"):
+        assert "already has" in refused(f"{command} taken.csv --out a.csv --save m.kin")

@@ -1,0 +1,95 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+
+import nearkin as nk
+
+AUTO_MPG = Path(__file__).parents[2] / "examples" / "auto-mpg.csv"
+
+
+def shown(result):
+    return [re.split(r"\s{2,}", line.strip()) for line in result.stdout.splitlines()[4:]]
+
+
+def test_the_file_holds_the_exact_search_in_any_blocks(nearkin, homes, small_blocks):
+    nearkin("similar homes.csv --target price -k 3 --out a.csv --weight age=2")
+    written, X = pl.read_csv("a.csv"), homes.drop("id", "price")
+    index = nk.NearestNeighbors(3, nk.Gower(weights={"age": 2})).fit(X)
+    distances, positions = (each.ravel() for each in index.kneighbors())
+    own = np.arange(60).repeat(3)
+    assert_array_equal(written["row"], own + 1)
+    assert_array_equal(written["rank"], [1, 2, 3] * 60)
+    assert_array_equal(written["similar_row"], positions + 1)
+    assert_array_equal(written["distance"], distances)
+    assert_array_equal(written["label"], homes["id"][own])
+    assert_array_equal(written["similar_target"], homes["price"][positions])
+    largest = index.metric_.explain(X[own], X[positions]).to_numpy().argmax(axis=1)
+    assert_array_equal(written["difference_1"], np.array(X.columns)[largest])
+
+
+def test_copies_find_each_other_and_never_themselves(nearkin):
+    Path("a.csv").write_text("x,y\n1,a\n1,a\n1,a\n5,a\n")
+    nearkin("similar a.csv -k 1 --out b.csv")
+    written = pl.read_csv("b.csv")
+    assert written["similar_row"].to_list() == [2, 1, 1, 1]
+    assert written["difference_1"].to_list() == [None, None, None, "x"]
+    assert "offers only 3 rows" in nearkin("similar a.csv -k 999999999999").stderr
+
+
+def test_a_second_file_is_matched_against_the_first(nearkin, homes):
+    Path("new.csv").write_text(f"TOWN;age;size\n{homes[7, 'town']};;{homes[7, 'size']}\n")
+    options = "--query new.csv --target price --weight age=0 -k 1"
+    nearkin(f"similar homes.csv {options} --out a.parquet")
+    assert pl.read_parquet("a.parquet").row(0)[:6] == (1, 1, 8, "h7", homes[7, "price"], 0)
+    assert shown(nearkin(f"similar homes.csv {options}")) == [
+        ["8", "h7", str(homes[7, "price"]), "0.0000", "nothing"]
+    ]
+
+
+def test_the_monte_carlo_is_like_the_malibu(nearkin):
+    kinds = "--kind cylinders=categorical --kind year=categorical --kind name=words"
+    result = nearkin(
+        f"similar '{AUTO_MPG}' --row 1 -k 2 --ignore mpg --metric cosine-jaccard {kinds}"
+    )
+    assert shown(result)[1][2].startswith(
+        "name chevrolet monte carlo (chevrolet chevelle malibu), weight 3761 (3504)"
+    )
+
+
+def test_without_a_row_or_a_file_a_few_are_shown(nearkin, homes):
+    result = nearkin("similar homes.csv")
+    assert re.findall(r"Most like row (\d+) \((\w+)\)", result.stdout)[-1] == ("5", "h4")
+    assert "first 5 of 60 rows" in result.stderr
+
+
+def test_a_row_with_nothing_to_compare_is_reported(nearkin):
+    Path("a.csv").write_text("x,y\n1,\n2,\n,3\n")
+    assert "left out 1 row" in nearkin("similar a.csv --missing skip --out b.csv").stderr
+    assert pl.read_csv("b.csv")["row"].to_list() == [1, 2]
+
+
+def test_text_stays_text(nearkin):
+    Path("a.csv").write_text("name,=x\n=1+1,\x1b[2J\n[red]b,c\n")
+    output = nearkin("similar a.csv --label name").stdout
+    assert "\x1b" not in output
+    assert "[red]b" in output
+    nearkin("similar a.csv --label name --out b.csv")
+    assert pl.read_csv("b.csv").select("label", "difference_1").row(0) == ("'=1+1", "'=x")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("homes.csv --row 0", "from 1 to 60"),
+        ("homes.csv --query one.csv --row 2 --out a.csv", "one.csv has no row 2"),
+        ("homes.csv --query one.csv --out one.csv", "would overwrite an input"),
+        ("one.csv", "has one row"),
+    ],
+)
+def test_refusals(refused, homes, arguments, words):
+    homes.head(1).write_csv("one.csv")
+    assert words in refused(f"similar {arguments}")
