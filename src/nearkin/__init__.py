@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nearkin.embedding.landmarks import LandmarkEmbedding as LandmarkEmbedding
     from nearkin.metrics.cosine_jaccard import CosineJaccard as CosineJaccard
     from nearkin.metrics.gower import Gower as Gower
+    from nearkin.reporting.api import report as report
     from nearkin.search.neighbors import NearestNeighbors as NearestNeighbors
     from nearkin.storage import load as load
     from nearkin.storage import save as save
@@ -35,6 +36,7 @@ _HOMES = {
     "WeightSearch": "supervised.weight_search",
     "evaluate": "supervised.evaluation",
     "load": "storage",
+    "report": "reporting.api",
     "save": "storage",
 }
 

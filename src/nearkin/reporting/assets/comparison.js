@@ -1,0 +1,105 @@
+// The selected row beside its nearest rows, with each column's part in the distance.
+
+const WHOLE = 1000; // parts are thousandths
+
+const distanceText = (distance) => (distance ? distance.toPrecision(3) : "0");
+
+/** A column's name, which may break after an underscore. */
+function columnHeading(name) {
+  const pieces = name.split(/(?<=_)/).flatMap((piece) => [piece, element("wbr")]);
+  return element("th", { scope: "row" }, ...pieces);
+}
+
+function valueOf(column, row) {
+  const text = cellOf(column, row);
+  if (text === null) return element("i", { class: "value" }, "missing");
+  if (text === "") return element("i", { class: "value" }, "empty");
+  return element("span", { class: "value", title: text }, text);
+}
+
+function partCell(part, ...content) {
+  if (!part) return element("td", { class: "same" }, ...content);
+  const text = part < WHOLE / 200 ? "<1%" : `${Math.round((100 * part) / WHOLE)}%`;
+  const bar = element("span", { class: "part", style: `--share: ${part / WHOLE}` }, text);
+  return element("td", {}, ...content, bar);
+}
+
+function rowHeading(row, rank, choose) {
+  const number = labelOf(row) ? `row ${numberOf(row)}` : "";
+  const lead = rank ? [element("b", {}, rank), number] : [element("b", { class: "chosen" }), number || "chosen"];
+  const isLink = rank > 0 && row < data.nMapped;
+  const name = isLink
+    ? element("button", { type: "button", class: "name link", title: nameOf(row) }, nameOf(row))
+    : element("span", { class: "name", title: nameOf(row) }, nameOf(row));
+  if (isLink) {
+    name.addEventListener("click", () => {
+      choose(row);
+      byId("comparison").parentElement.focus({ preventScroll: true }); // the button is gone
+    });
+  }
+  const attributes = { scope: "col", "data-row": numberOf(row) };
+  return element("th", attributes, element("small", { class: "rank" }, ...lead), name);
+}
+
+function comparisonHead(row, neighbours, choose) {
+  const headings = neighbours.map((each, i) => rowHeading(each.row, i + 1, choose));
+  const distances = neighbours.map((each) => element("td", {}, distanceText(each.distance)));
+  const title = columnHeading(neighbours.length ? "Distance" : "No row can be compared");
+  return element(
+    "thead",
+    {},
+    element("tr", {}, element("td"), rowHeading(row, 0, choose), ...headings),
+    element("tr", { class: "distances" }, title, element("td"), ...distances),
+  );
+}
+
+function comparisonBodies(row, neighbours) {
+  const line = (name, own, cellFor) =>
+    element("tr", {}, columnHeading(name), element("td", {}, own), ...neighbours.map(cellFor));
+  const columnLine = (column) =>
+    line(column.name, valueOf(column, row), (each) => {
+      const value = valueOf(column, each.row);
+      return column.parts ? partCell(column.parts[each.slot], value) : element("td", {}, value);
+    });
+  const body = (title, lines) => {
+    if (!lines.length) return [];
+    const span = { scope: "rowgroup", colspan: neighbours.length + 2 };
+    const heading = element("tr", { class: "group" }, element("th", span, element("span", {}, title)));
+    return [element("tbody", {}, ...(title ? [heading] : []), ...lines)];
+  };
+  const clusterOf = (each) => {
+    const cluster = data.clusters[each];
+    return element("span", { class: "in-group" }, swatch(categoryMark(cluster)), cluster);
+  };
+
+  const total = (column) => neighbours.reduce((sum, each) => sum + column.parts[each.slot], 0);
+  const compared = data.columns.filter((column) => column.parts);
+  const differing = compared.filter(total).sort((a, b) => total(b) - total(a));
+  const numbers = data.columns.filter((column) => column.used && !column.parts).map(columnLine);
+  if (numbers.length) {
+    numbers.unshift(line("Together", "", (each) => partCell(data.jointParts[each.slot])));
+  }
+  const isListed = (column) => !column.used && column !== labelColumn && column !== targetColumn;
+  const clusterLine = line(data.clusterNoun, clusterOf(row), (each) =>
+    element("td", {}, clusterOf(each.row)),
+  );
+  const targetLines = targetColumn ? [columnLine(targetColumn)] : [];
+  return [
+    ...body("Target, left out of the distance", targetLines),
+    ...body("Numbers", numbers),
+    ...body("Differences, largest first", differing.map(columnLine)),
+    ...body("No difference", compared.filter((column) => !total(column)).map(columnLine)),
+    ...body("Left out of the distance", [clusterLine, ...data.columns.filter(isListed).map(columnLine)]),
+  ];
+}
+
+function showComparison(row, choose) {
+  const table = byId("comparison");
+  const neighbours = neighboursOf(row);
+  table.style.setProperty("--n-rows", neighbours.length + 1);
+  table.replaceChildren(comparisonHead(row, neighbours, choose), ...comparisonBodies(row, neighbours));
+  const [nearest] = neighbours;
+  byId("announcement").textContent = nearest
+    ? `${nameOf(row)}. Nearest: ${nameOf(nearest.row)}, at ${distanceText(nearest.distance)}.`
+    : `${nameOf(row)}. No row can be compared with it.`;
+}

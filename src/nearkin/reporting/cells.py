@@ -1,0 +1,122 @@
+"""A column's cells as the short texts that a page shows."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.files.messages import counted
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.table.cells import TIME_FAMILIES, as_label, family_of, is_hole, time_value
+from nearkin.table.columns import Column
+from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field, learn_field
+
+LONGEST_CELL = 200
+LONGEST_NAME = 80
+_LEVELS_NAMED, _LONGEST_LEVEL = 4, 24
+# Control characters, those that reverse the direction of what follows, and half characters.
+_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def short(value: object, most: int = LONGEST_CELL) -> str:
+    """One line of at most `most` characters."""
+    text = str(value)
+    if len(text) > most:
+        text = text[: most - 1] + "…"
+    return _UNSHOWABLE.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column as one number a row, NaN for a hole, and the way from such a number to its text."""
+
+    values: Floats
+    write: Callable[[float], str]
+    is_ordered: bool
+
+    def texts(self, positions: Ints) -> list[str | None]:
+        """The cells of those rows, with None for a hole."""
+        distinct, codes = np.unique(self.values[positions], return_inverse=True)
+        texts = [None if np.isnan(value) else self.write(value) for value in distinct.tolist()]
+        return [texts[code] for code in codes.tolist()]
+
+    def span(self, low: float, high: float) -> str:
+        """A range of ordered values, in words."""
+        return " to ".join(short(self.write(end), LONGEST_NAME) for end in sorted({low, high}))
+
+    def extent(self, field: Field) -> str:
+        """The column's range, or its commonest levels."""
+        present = self.values[~np.isnan(self.values)]
+        if not len(present):
+            return ""
+        if self.is_ordered:
+            return self.span(present.min(), present.max())
+        if field.kind in SET_KINDS:
+            return counted(len(field.levels), "word" if field.kind == "words" else "member")
+        levels, _ = by_frequency(present)
+        named = [short(self.write(level), _LONGEST_LEVEL) for level in levels[:_LEVELS_NAMED]]
+        more = ", …" if len(levels) > len(named) else ""
+        return f"{counted(len(levels), 'level')}: {', '.join(named)}{more}"
+
+
+def by_frequency(present: Floats) -> tuple[Floats, Ints]:
+    """The distinct values, the commonest first, and each cell's position among them."""
+    levels, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    return levels[order], np.argsort(order)[codes]
+
+
+def read_cells(column: Column, field: Field) -> Cells:
+    """Read a column of any kind, an ignored one too."""
+    if field.kind == "ignore" and (levels := column.ordered_levels()):
+        field = learn_field(column, levels)
+    if field.kind == "ordinal" and not field.form:
+        return _coded(field.encode(column, {}, []), field.levels, is_ordered=True)
+    is_quantity = field.kind in QUANTITY_KINDS or (
+        field.kind == "ignore" and not column.is_categorical
+    )
+    if is_quantity and (quantities := _quantities(column)):
+        return quantities
+    coded = column.coded_by_appearance()
+    return _coded(coded.spread(range(len(coded.cells))), coded.cells, is_ordered=False)
+
+
+def _coded(values: Floats, cells: Sequence[Any], *, is_ordered: bool) -> Cells:
+    return Cells(values, lambda code: _text(cells[int(code)]), is_ordered)
+
+
+def _quantities(column: Column) -> Cells | None:
+    if column.families == {"number"}:
+        values = column.numbers()
+        if not (np.abs(values) >= 2**53).any():
+            return Cells(values, _number, is_ordered=True)
+        # A float would change the last digits of a long identifier.
+        cells = column.coded.cells
+        order = sorted(range(len(cells)), key=cells.__getitem__)
+        ranks = column.coded.spread(np.argsort(order).tolist())
+        return _coded(ranks, [cells[i] for i in order], is_ordered=True)
+    if len(column.families) == 1 and (family := min(column.families)) in TIME_FAMILIES:
+        return Cells(column.numbers(), lambda value: _moment(value, family), is_ordered=True)
+    return None
+
+
+def _moment(value: float, family: str) -> str:
+    return str(time_value(value, family)).removesuffix(" 00:00:00").removesuffix(", 0:00:00")
+
+
+def _number(value: float) -> str:
+    """Seven digits, which hide a float32's noise, but never fewer than the whole part and cents."""
+    if 1e5 <= abs(value) < 1e16:
+        return f"{value:.2f}".removesuffix(".00")
+    return f"{value + 0.0:.7g}"
+
+
+def _text(cell: Any) -> str:
+    if family_of(cell) == "set":
+        return short(", ".join(sorted(_text(each) for each in cell if not is_hole(each))))
+    if isinstance(cell, float):
+        return _number(cell)
+    label = as_label(cell)
+    return str(label).lower() if isinstance(label, bool) else short(label)

@@ -1,0 +1,126 @@
+"""The rows that a page holds: a sample as large as fits, with its exact nearest rows."""
+
+import base64
+import json
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.metrics.gower import Gower
+from nearkin.reporting.colouring import colouring
+from nearkin.reporting.subject import ShownColumn, Subject
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.search.index import Index
+from nearkin.table.kinds import QUANTITY_KINDS
+
+# With the rest of the page these stay under 15 MB, and within what a phone can unpack.
+_PACKED_BYTES, _UNPACKED_BYTES = 9_000_000, 30_000_000
+_PLACE_BYTES = 16  # a row's coordinates and cluster, which are added later
+_TRIAL_CELLS = 50_000
+_WHOLE = 1000  # parts are thousandths of their distance
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`positions` lists the map's `n_mapped` rows, then those that are only their neighbours."""
+
+    positions: Ints
+    n_mapped: int
+    data: dict[str, Any]
+
+
+def pack(data: Any) -> str:
+    """Compressed JSON in base64, in which no text can end the element that holds it."""
+    return base64.b64encode(zlib.compress(_as_json(data))).decode()
+
+
+def choose_sample(subject: Subject, wanted: Ints, k: int, n_jobs: int | None) -> Sample:
+    """As many of the wanted rows as fit, from the first on, each with its `k` nearest."""
+    metric = subject.metric
+    index = Index(metric.geometry_, metric.project(subject.rows))
+    size = max(2, _TRIAL_CELLS // (len(subject.columns) * (k + 1)))
+    has_overshot = False
+    while True:  # how well cells compress shows only by trying
+        sample = _gather(subject, index, wanted[:size], k, n_jobs)
+        size, room = sample.n_mapped, _room(sample)
+        if room >= 1 and (has_overshot or size == len(wanted) or room < 1.25):
+            return sample
+        if room < 1 and size == 2:
+            raise ValueError(
+                "These rows hold too much text for a report. Use fewer columns or neighbours."
+            )
+        has_overshot |= room < 1
+        size = max(2, int(size * room * 0.9) + (room >= 1))
+
+
+def _as_json(data: Any) -> bytes:
+    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+
+
+def _room(sample: Sample) -> float:
+    """How many times the sample would fit."""
+    packed = len(pack(sample.data)) + _PLACE_BYTES * len(sample.positions)
+    return min(_PACKED_BYTES / packed, _UNPACKED_BYTES / len(_as_json(sample.data)))
+
+
+def _gather(subject: Subject, index: Index, mapped: Ints, k: int, n_jobs: int | None) -> Sample:
+    metric, rows = subject.metric, subject.rows
+    points = metric.project(rows.take(mapped))
+    distances, found = index.nearest(points, k, skipped=mapped, n_jobs=n_jobs)
+    is_filled = found < len(rows)
+    positions = np.append(mapped, np.setdiff1d(found[is_filled], mapped))
+    places = np.full(len(rows) + 1, -1)
+    places[positions] = np.arange(len(positions))
+    parts = [
+        metric.parts(points, metric.project(rows.take(of_rank)))
+        for of_rank in np.where(is_filled, found, 0).T
+    ]
+    shares = _shares(np.stack([list(each.values()) for each in parts], axis=-1))
+    by_name = dict(zip(parts[0], shares.reshape(len(shares), -1).tolist(), strict=True))
+    # CosineJaccard has one part for all its numbers, under a name that a number may have too.
+    is_joint = not isinstance(metric, Gower)
+    own_parts = {
+        each.name: by_name.pop(each.name)
+        for each in metric.schema_.used
+        if not (is_joint and each.kind in QUANTITY_KINDS)
+    }
+    data = {
+        "positions": positions.tolist(),
+        "nMapped": len(mapped),
+        "k": k,
+        "neighbours": places[found].ravel().tolist(),
+        "distances": [float(f"{d:.6g}") for d in np.where(is_filled, distances, 0).flat],
+        "columns": [
+            _column(subject, column, positions, len(mapped))
+            | {"parts": own_parts.get(column.field.name) if column.weight else None}
+            for column in subject.columns
+        ],
+        "jointParts": next(iter(by_name.values()), None),
+    }
+    return Sample(positions, len(mapped), data)
+
+
+def _shares(parts: Floats) -> Ints:
+    """Along the first axis. A part that is not 0 never rounds to 0, which reads as a match."""
+    parts = np.nan_to_num(parts)
+    totals = parts.sum(axis=0)
+    shares = np.rint(_WHOLE * parts / np.where(totals > 0, totals, 1))
+    rounded: Ints = np.maximum(shares, parts > 0).astype(np.int64)
+    return rounded
+
+
+def _column(
+    subject: Subject, column: ShownColumn, positions: Ints, n_mapped: int
+) -> dict[str, Any]:
+    known: dict[str | None, int] = {}
+    codes = [known.setdefault(text, len(known)) for text in subject.texts(column, positions)]
+    return {
+        "name": column.name,
+        "roles": column.roles,
+        "used": column.weight > 0,
+        "texts": list(known),
+        "codes": codes,
+        "colouring": colouring(column.cells, positions[:n_mapped]),
+    }

@@ -1,0 +1,124 @@
+"""The table that a report is about: its columns, their roles, and its distance."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nearkin.metrics.base import Metric, fit_own_metric
+from nearkin.reporting.cells import LONGEST_NAME, Cells, read_cells, short
+from nearkin.reporting.limits import MOST_COLUMNS
+from nearkin.runtime.arrays import Ints
+from nearkin.table.columns import Column
+from nearkin.table.frames import Table, as_column, require_column
+from nearkin.table.kinds import Field, learn_field
+from nearkin.table.rows import Rows
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What only a table's file can tell.
+
+    Attributes
+    ----------
+    written : callable, optional
+        `written(column, positions)` gives those cells as the file has them.
+    reasons : dict
+        Why each column was read as it was.
+    first_row : int
+        The number by which the first row goes.
+    """
+
+    written: Callable[[str, Ints], list[str]] | None = None
+    reasons: Mapping[Any, str] = field(default_factory=dict)
+    notices: Sequence[str] = ()
+    first_row: int = 0
+
+
+@dataclass(frozen=True)
+class ShownColumn:
+    """A column of the page. Its weight is 0 if it is no part of the distance."""
+
+    field: Field
+    cells: Cells
+    roles: list[str]
+    weight: float
+
+    @property
+    def name(self) -> str:
+        return short(self.field.name, LONGEST_NAME)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A table, encoded by `metric`. `outside` names the columns kept out of every distance."""
+
+    table: Table
+    metric: Metric
+    rows: Rows
+    columns: list[ShownColumn]
+    outside: list[Hashable]
+    origin: Origin
+
+    def column_with(self, role: str) -> ShownColumn | None:
+        return next((column for column in self.columns if role in column.roles), None)
+
+    def texts(self, column: ShownColumn, positions: Ints) -> list[str | None]:
+        """The cells of those rows, with None for a hole."""
+        if self.origin.written is None:
+            return column.cells.texts(positions)
+        written = self.origin.written(str(column.field.name), positions)
+        holes = np.isnan(column.cells.values[positions]).tolist()
+        return [None if hole else short(text) for text, hole in zip(written, holes, strict=True)]
+
+
+def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin: Origin) -> Subject:
+    """Fit the metric. Each role is None, a column's name, or a value for each row."""
+    if table.n_rows < 2:
+        raise ValueError(f"A report compares rows, so it needs two; the table has {table.n_rows}.")
+    if len(table.names) > MOST_COLUMNS:
+        raise ValueError(
+            f"A report holds at most {MOST_COLUMNS:,} columns; the table has "
+            f"{len(table.names):,}. Make it from a table with fewer."
+        )
+    named = {role: given for role, given in roles.items() if is_name(given)}
+    for role, name in named.items():
+        require_column(name, table.names, role)
+    outside = [name for role, name in named.items() if role != "time"]
+    fitted, rows = fit_own_metric(metric, table, ignore=outside)
+    columns = [
+        _beside(role, given, table.n_rows)
+        for role, given in roles.items()
+        if given is not None and role not in named
+    ]
+    for each in fitted.schema_.fields:
+        own_roles = [role for role, name in named.items() if name == each.name]
+        column, declared = table[each.name], (metric.kinds or {}).get(each.name, "")
+        # The distance ignores a target, but its declared levels still order its colours.
+        cells = _cells(column, each if isinstance(declared, str) else learn_field(column, declared))
+        columns.append(ShownColumn(each, cells, own_roles, fitted.weights_.get(each.name, 0.0)))
+    return Subject(table, fitted, rows, columns, outside, origin)
+
+
+def is_name(given: Any) -> bool:
+    """Whether a role is given as a column's name, rather than as values."""
+    return given is not None and isinstance(given, Hashable)
+
+
+def _beside(role: str, values: Any, n_rows: int) -> ShownColumn:
+    column = as_column(values, role)
+    if len(column) != n_rows:
+        raise ValueError(
+            f"X has {n_rows:,} rows but {role} has {len(column):,}. "
+            "Give a column's name, or one value a row."
+        )
+    own = Field(getattr(values, "name", None) or role, "ignore")
+    return ShownColumn(own, _cells(column, own), [role], 0.0)
+
+
+def _cells(column: Column, own: Field) -> Cells:
+    try:
+        return read_cells(column, own)
+    except TypeError:  # only an ignored column gets this far with nested cells
+        return Cells(np.zeros(len(column)), lambda _: "(nested)", is_ordered=False)
