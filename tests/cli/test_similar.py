@@ -12,7 +12,7 @@ AUTO_MPG = Path(__file__).parents[2] / "examples" / "auto-mpg.csv"
 
 
 def shown(result):
-    return [re.split(r"\s{2,}", line.strip()) for line in result.stdout.splitlines()[4:]]
+    return [re.split(r"\s{2,}", line.strip()) for line in result.stdout.splitlines()[5:]]
 
 
 def test_the_file_holds_the_exact_search_in_any_blocks(nearkin, homes, small_blocks):
@@ -64,6 +64,11 @@ def test_without_a_row_or_a_file_a_few_are_shown(nearkin, homes):
     result = nearkin("similar homes.csv")
     assert re.findall(r"Most like row (\d+) \((\w+)\)", result.stdout)[-1] == ("5", "h4")
     assert "first 5 of 60 rows" in result.stderr
+
+
+def test_row_numbers_are_not_taken_for_labels(nearkin, homes):
+    homes.with_row_index(offset=1).write_csv("a.csv")
+    assert "Most like row 3 (h2):" in nearkin("similar a.csv --row 3").stdout
 
 
 def test_a_row_with_nothing_to_compare_is_reported(nearkin):

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 
+import openpyxl
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from nearkin.files.choices import Typing
 from nearkin.files.messages import FileError
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.reading import read_blocks, read_second
+from nearkin.files.reading import read_blocks, read_second, read_table
 
 FIRST = """zip;Größe;day;town;size;tags;note;y
 01234;1.234,5;31.01.2024;Köln;S;a|b;x;1
@@ -132,3 +133,25 @@ def test_altered_choices_are_refused_or_work(save, typing, data):
 def test_foreign_choices_are_refused(data):
     with pytest.raises(FileError, match="damaged"):
         Typing.from_json(data)
+
+
+def test_new_labels_and_empty_columns_get_one_notice_each(read, save, monkeypatch):
+    typing = read("town,flat,x\nBern,4a,1\nOslo,5b,2\n").typing
+    monkeypatch.setattr("nearkin.files.source.BLOCK_CELLS", 30)
+    path = save("town,flat,x\n" + "Bern.,4a,\n" * 10 + "Rome,4a,\nOslo,5b,\n" * 5)
+    labels, holes = list(read_blocks(path, typing))[-1].notices
+    assert "'town' has labels that the first file lacks, such as 'Bern.'" in labels
+    assert labels.endswith("(15 cells).")
+    assert holes.endswith("found only holes in 'x' (20 rows).")
+
+
+def test_a_missing_column_may_be_on_another_sheet(typing, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["cover"], ["page"]):
+        book.active.append(row)
+    book.create_sheet("Data")
+    book.save(path := tmp_path / "book.xlsx")
+    with pytest.raises(FileError, match=r"not 'Data'; --sheet second:NAME chooses another\) lacks"):
+        read_second(path, typing)
+    with pytest.raises(FileError, match=r"--sheet NAME chooses another\) has no column 'y'"):
+        read_table(path, target="y")

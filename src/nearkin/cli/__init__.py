@@ -18,9 +18,10 @@ from nearkin.cli.embed import embed
 from nearkin.cli.evaluate import evaluate
 from nearkin.cli.features import features
 from nearkin.cli.frame import as_command
+from nearkin.cli.report import report
 from nearkin.cli.similar import similar
 
-COMMANDS = (features, evaluate, similar, embed, cluster, apply, columns)
+COMMANDS = (features, evaluate, similar, embed, cluster, report, apply, columns)
 
 app = typer.Typer(
     name="nearkin",

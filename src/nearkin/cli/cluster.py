@@ -84,7 +84,7 @@ def _show_clusters(model: "EmbeddedKMeans", table: "Table") -> None:
         if target is not None:
             own = _usual(target.filter(model.labels_ == number))
             show(f"  Target {plain(target.name, 30)}: {own}; overall {_usual(target)}")
-        show(f"  Typical: {row_title(table, typical)}: {row_text(table, typical, 8)}")
+        show(f"  Typical: {row_title(table, typical)}: {row_text(table, typical)}")
     show()
 
 

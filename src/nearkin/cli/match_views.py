@@ -41,7 +41,8 @@ def show_matches(matches: Matches, queries: Table, table: Table) -> None:
     for query in dict.fromkeys(matches.queries.tolist()):
         source = "" if queries is table else f" of {queries.source.path.name}"
         show()
-        show(f"Most like {row_title(queries, query)}{source}: {row_text(queries, query)}")
+        show(f"Most like {row_title(queries, query)}{source}:")
+        show(f"  {row_text(queries, query)}")
         show()
         rows = []
         for pair in np.flatnonzero(matches.queries == query).tolist():

@@ -18,8 +18,14 @@ def cells_of(table: Table, name: str | None) -> pl.Series | None:
 
 def label_name(table: Table) -> str | None:
     """Return the column that names the rows: that of --label, or else an identifier."""
-    identifiers = (column.name for column in table.typing.columns if column.is_identifier)
-    return table.typing.roles.get("label") or next(identifiers, None)
+    if "label" in table.typing.roles:
+        return table.typing.roles["label"]
+    for column in table.typing.columns:
+        cells = cells_of(table, column.name) if column.is_identifier else None
+        # One that runs from 1 to the last row would only repeat the rows' numbers.
+        if cells is not None and as_text(cells[[0, -1]]).to_list() != ["1", str(len(cells))]:
+            return column.name
+    return None
 
 
 def cell_text(table: Table, name: str | None, position: int, most: int = 30) -> str | None:
@@ -37,7 +43,7 @@ def row_title(table: Table, position: int) -> str:
     return f"row {position + 1}" + (f" ({label})" if label else "")
 
 
-def row_text(table: Table, position: int, most: int = 12) -> str:
+def row_text(table: Table, position: int, most: int = 8) -> str:
     """Return a row's target and the first few of the cells that are compared."""
     names = [*filter(None, [table.typing.roles.get("target")]), *table.kinds]
     names = [name for name in names if name in table.found]

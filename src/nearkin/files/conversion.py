@@ -19,6 +19,7 @@ from nearkin.files.conventions import Conventions
 from nearkin.files.dates import SERIAL
 from nearkin.files.messages import FileError, counted, listed, option, quoted
 from nearkin.files.names import Names
+from nearkin.files.novelties import Novelties
 from nearkin.files.numbers import narrowed
 from nearkin.files.options import ReadOptions
 from nearkin.files.parsing import NOUNS, parse_column, stored_form, unread_cells
@@ -55,6 +56,7 @@ class Converter:
         self._holes = list(dict.fromkeys([*typing.holes, *options.holes]))
         self._not_holes = [*typing.not_holes, *options.not_holes]
         self._text_holes = {*typing.text_holes, "#N/A"}
+        self._novelties = Novelties(typing, source)
 
     def convert(self, columns: Sequence[Column]) -> pl.DataFrame:
         """Return those of a block's columns that are typed, under the typing's names."""
@@ -79,6 +81,8 @@ class Converter:
         if self._learning:
             self._typing.holes, self._typing.not_holes = self._holes, self._not_holes
             self._typing.text_holes = sorted(self._text_holes)
+        else:
+            self._novelties.note(typed)
         return pl.DataFrame({choice.name: typed[choice.name] for choice, _ in pairs})
 
     def _prepare(self, pair: tuple[ColumnType, Column]) -> Parsed | pl.DataFrame:
@@ -232,7 +236,7 @@ def _matched(typing: Typing, source: Source) -> dict[str, str]:
                 found[column.name] = name
     if absent := [name for name in needed if name not in found]:
         raise FileError(
-            f"{source.path} lacks {counted(len(absent), 'column')} of the first file: "
+            f"{source.title} lacks {counted(len(absent), 'column')} of the first file: "
             f"{listed(absent)}. It has {listed(source.names, 8)}. Add or rename what is missing."
         )
     return found

@@ -91,10 +91,11 @@ def _choose_sheet(sheets: list[Any], source: Source, layout: Layout) -> Any:
     if sheet is None:
         sheet, *others = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
         if others:
-            source.note(
-                f"read the sheet {quoted(sheet.title)}, not {listed(o.title for o in others)}; "
+            source.sheet_advice = (
+                f"sheet {quoted(sheet.title)}, not {listed(o.title for o in others)}; "
                 f"--sheet {layout.prefix}NAME chooses another"
             )
+            source.note(f"read the {source.sheet_advice}")
     source.sheet = sheet.title
     return sheet
 

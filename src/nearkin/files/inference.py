@@ -50,7 +50,7 @@ def infer(
 ) -> Typing:
     """Return the type of every column. What is parsed on the way is left in the columns."""
     source = columns[0].source
-    names = Names(source.names, str(source.path))
+    names = Names(source.names, source.title)
     typing = Typing(
         [],
         {role: names.find(name, f"--{role}") for role, name in roles.items() if name is not None},

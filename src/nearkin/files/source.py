@@ -44,12 +44,18 @@ class Source:
     encoding: str | None = None
     line_end: str = "\n"
     sheet: str | None = None
+    sheet_advice: str = ""
     notices: Notices = field(default_factory=Notices)
 
     @cached_property
     def names(self) -> list[str]:
         """The names by which the columns are known; `header` has them as they were written."""
         return column_names(self.header)
+
+    @property
+    def title(self) -> str:
+        """The file, for a message about a missing column, which may be on another sheet."""
+        return f"{self.path} ({self.sheet_advice})" if self.sheet_advice else str(self.path)
 
     def at(self, line: int, column: str | None = None) -> str:
         """Return a place in the file, for the start of a message."""
