@@ -235,3 +235,8 @@ def test_long_identifiers_stay_distinct_as_categories():
     for table in tables:
         metric = Gower({"x": "categorical"}).fit(table)
         assert_array_equal(metric.pairwise(table)[0], [0, 1, np.nan, 0])
+
+
+def test_complex_numbers_are_refused():
+    with pytest.raises(ValueError, match="'z' holds complex numbers"):
+        Gower().fit(pd.DataFrame({"z": [1j, 2]}))

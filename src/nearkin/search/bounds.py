@@ -25,12 +25,13 @@ from nearkin.runtime.vectors import (
     minimum,
     multiply_add,
     square_root,
+    store,
     to_float32,
     to_uint16,
     where_equal,
 )
 from nearkin.search.grid import FULL_SCALE, HOLE, Grid, number_code, signature_bit
-from nearkin.search.tree import HIGH, LOW, NO_HOLES, Tree
+from nearkin.search.tree import HIGH, LOW, NO_HOLES, TILE, Tree
 
 # The fields of a term. OFFSET is where its plane starts in a leaf, CAP is the most it can cost.
 OPERATION, OFFSET, CODE, CAP, HOLE_COST = range(5)
@@ -49,6 +50,7 @@ class Plan(NamedTuple):
     n_gaps: int
     n_mismatches: int
     n_others: int
+    mismatch_caps: int  # their sum
     weight: float  # W, in quanta
     optional_weight: float  # the most that L can be, in quanta
     slack: int  # the most that rounding adds to a bound
@@ -65,7 +67,7 @@ def _put(
 
 @inline
 def make_plan(geometry: Geometry, grid: Grid, queries: Points, q: int, terms: Array) -> Plan:
-    n_gaps = n_mismatches = n_others = 0
+    n_gaps = n_mismatches = n_others = mismatch_caps = 0
     weight = optional_weight = 0.0
     slack = 1
     gaps, mismatches, others = terms[GAPS], terms[MISMATCHES], terms[OTHERS]
@@ -107,7 +109,8 @@ def make_plan(geometry: Geometry, grid: Grid, queries: Points, q: int, terms: Ar
             n_others = _put(others, n_others, operation, plane, int(x) % HOLE, cap, hole_cost)
         else:
             n_mismatches = _put(mismatches, n_mismatches, MISMATCH, plane, int(x) % HOLE, cap, 0)
-    return Plan(n_gaps, n_mismatches, n_others, weight, optional_weight, slack)
+            mismatch_caps += cap
+    return Plan(n_gaps, n_mismatches, n_others, mismatch_caps, weight, optional_weight, slack)
 
 
 @inline
@@ -148,16 +151,11 @@ def _set_cost(geometry: Geometry, n_absent: Vector, each: int) -> Vector:
 
 
 @inline
-def leaf_bounds(
+def _other_costs(
     geometry: Geometry, grid: Grid, tree: Tree, leaf: int, plan: Plan, terms: Array, charged: float
 ) -> Vector:
     base = leaf * grid.n_planes * LANES
     total = _empty_lanes(tree.sizes[leaf])
-    for t in range(plan.n_mismatches):
-        codes = load(tree.leaves, base + terms[MISMATCHES, t, OFFSET])
-        total = where_equal(
-            codes, terms[MISMATCHES, t, CODE], total, total + terms[MISMATCHES, t, CAP]
-        )
     n_absent = filled(np.uint16(0))
     for t in range(plan.n_others):
         term = terms[OTHERS, t]
@@ -178,6 +176,18 @@ def leaf_bounds(
         else:
             total += _set_cost(geometry, n_absent, cap)
             n_absent = filled(np.uint16(0))
+    return total
+
+
+@inline
+def leaf_bounds(
+    geometry: Geometry, grid: Grid, tree: Tree, leaf: int, plan: Plan, terms: Array, charged: float
+) -> Vector:
+    base = leaf * grid.n_planes * LANES
+    total = _other_costs(geometry, grid, tree, leaf, plan, terms, charged)
+    for t in range(plan.n_mismatches):
+        codes = load(tree.leaves, base + terms[MISMATCHES, t, OFFSET])
+        total += where_equal(codes, terms[MISMATCHES, t, CODE], 0, terms[MISMATCHES, t, CAP])
     if geometry.form <= EXPECTED:
         for t in range(plan.n_gaps):
             total += gap(load(tree.leaves, base + terms[GAPS, t, OFFSET]), terms[GAPS, t, CODE])
@@ -188,6 +198,48 @@ def leaf_bounds(
         apart = to_float32(gap(codes, terms[GAPS, t, CODE]) - 1)
         squares = multiply_add(apart, apart, squares)
     return _root_of_sum(geometry, grid, total, squares)
+
+
+@inline
+def tile_bounds(
+    geometry: Geometry,
+    grid: Grid,
+    tree: Tree,
+    leaf: int,
+    plan: Plan,
+    terms: Array,
+    charged: float,
+    out: Array,
+) -> None:
+    """Write `leaf_bounds` of a tile of leaves. Their sums overlap in time, and share each term."""
+    if geometry.form > EXPECTED:
+        for i in range(TILE):
+            store(out, i * LANES, leaf_bounds(geometry, grid, tree, leaf + i, plan, terms, charged))
+        return
+    # Taking back the matches needs one masked instruction, where adding mismatches needs two.
+    a = b = c = d = filled(np.uint16(plan.mismatch_caps))
+    leaves, step = tree.leaves, grid.n_planes * LANES
+    for t in range(plan.n_mismatches):
+        term = terms[MISMATCHES, t]
+        at, code, cap = leaf * step + term[OFFSET], term[CODE], term[CAP]
+        a = where_equal(load(leaves, at), code, a - cap, a)
+        b = where_equal(load(leaves, at + step), code, b - cap, b)
+        c = where_equal(load(leaves, at + 2 * step), code, c - cap, c)
+        d = where_equal(load(leaves, at + 3 * step), code, d - cap, d)
+    for t in range(plan.n_gaps):
+        at, code = leaf * step + terms[GAPS, t, OFFSET], terms[GAPS, t, CODE]
+        a += gap(load(leaves, at), code)
+        b += gap(load(leaves, at + step), code)
+        c += gap(load(leaves, at + 2 * step), code)
+        d += gap(load(leaves, at + 3 * step), code)
+    store(out, 0, a)
+    store(out, LANES, b)
+    store(out, 2 * LANES, c)
+    store(out, 3 * LANES, d)
+    if plan.n_others or tree.sizes[leaf + TILE - 1] < LANES:
+        for i in range(TILE):
+            costs = _other_costs(geometry, grid, tree, leaf + i, plan, terms, charged)
+            store(out, i * LANES, load(out, i * LANES) + costs)
 
 
 @inline

@@ -16,6 +16,8 @@ from nearkin.search.grid import HOLE, SIGNATURE_PLANES, Grid
 # What a box keeps for each plane. For signatures, HIGH is the union of the bits.
 LOW, HIGH, NO_HOLES = range(3)
 
+TILE = 4  # leaves that the scan takes at once
+
 _SAMPLE_PAIRS = 32
 _FEW_CHILDREN = LANES // 4
 
@@ -54,8 +56,8 @@ def build_tree(geometry: Geometry, grid: Grid, codes: Array) -> tuple[Tree, Ints
 
 
 def full_leaves(geometry: Geometry, grid: Grid, codes: Array) -> Tree:
-    """The same rows with no empty lanes and no nodes, for the scan."""
-    first = np.arange(0, len(codes), LANES)
+    """The same rows for the scan: whole tiles, empty lanes at the end only, and no nodes."""
+    first = np.minimum(np.arange(-(-len(codes) // (TILE * LANES)) * TILE) * LANES, len(codes))
     return _pack(geometry, grid, codes, first, np.diff(first, append=len(codes)), len(first), 1)
 
 

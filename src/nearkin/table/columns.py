@@ -1,7 +1,10 @@
 """One column of any frame library, read as numbers or as codes of its distinct cells."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -45,6 +48,11 @@ class Column:
     def __init__(self, name: Hashable, data: "nw.Series[Any] | Array") -> None:
         self.name = name
         self._data = data
+        if isinstance(data, nw.Series) and data.implementation.is_pandas_like():
+            # Quicker as an array; and narwhals would judge objects by the first cells alone.
+            native = data.to_native()
+            if isinstance(native.dtype, np.dtype):
+                self._data = native.to_numpy()
 
     def __len__(self) -> int:
         return len(self._data)
@@ -52,6 +60,11 @@ class Column:
     @cached_property
     def _dtype_family(self) -> str | None:
         if isinstance(self._data, np.ndarray):
+            if self._data.dtype.kind == "c":
+                raise ValueError(
+                    f"Column {self.name!r} holds complex numbers, which have no order. "
+                    "Give their real and imaginary parts a column each."
+                )
             return _NUMPY_FAMILIES.get(self._data.dtype.kind)
         dtype = self._data.dtype
         if isinstance(dtype, nw.Int128 | nw.UInt128):  # NumPy has no such type
@@ -137,7 +150,7 @@ class Column:
         data = self._data
         if isinstance(data, np.ndarray):
             if data.dtype.kind in "OT":
-                return self._factorize_objects(data)
+                return self._factorize_objects(data.tolist())
             cells, codes = np.unique(data, return_inverse=True)
             is_time = cells.dtype.kind in "Mm"  # tolist would turn nanoseconds into integers
             return codes.astype(np.int64), list(cells) if is_time else cells.tolist()
@@ -156,20 +169,26 @@ class Column:
             return codes, encoded.dictionary.to_pylist()
         if hasattr(native.array, "codes"):
             return native.array.codes.astype(np.int64), native.array.categories.tolist()
-        if native.dtype == object:  # narwhals calls it text after a look at the first cells only
-            return self._factorize_objects(native.to_numpy())
         codes, distinct = native.array.factorize()
         return codes.astype(np.int64, copy=False), distinct.tolist()
 
-    def _factorize_objects(self, cells: Iterable[Any]) -> tuple[Ints, list[Any]]:
-        known: dict[Any, int] = {}
+    def _factorize_objects(self, cells: list[Any]) -> tuple[Ints, list[Any]]:
+        with suppress(TypeError):  # most columns hold no collection, and need no look at each cell
+            codes, distinct = _number_keys(cells)
+            if not any(issubclass(kind, COLLECTIONS) for kind in set(map(type, distinct))):
+                return codes, distinct
         try:
-            keys = (frozenset(cell) if isinstance(cell, COLLECTIONS) else cell for cell in cells)
-            codes = np.fromiter((known.setdefault(key, len(known)) for key in keys), np.int64)
+            return _number_keys(
+                frozenset(cell) if isinstance(cell, COLLECTIONS) else cell for cell in cells
+            )
         except TypeError as error:
             raise TypeError(
                 f"Column {self.name!r} holds cells that cannot be compared ({error}). Each "
                 "argument must be a string, a number, a date or a flat list of these; unnest the "
                 f"column or leave it out with kinds={{{self.name!r}: 'ignore'}}."
             ) from None
-        return codes, list(known)
+
+
+def _number_keys(keys: Iterable[Any]) -> tuple[Ints, list[Any]]:
+    known: dict[Any, int] = defaultdict(count().__next__)
+    return np.fromiter(map(known.__getitem__, keys), np.int64), list(known)
