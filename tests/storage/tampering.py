@@ -6,7 +6,6 @@ import json
 import zipfile
 
 import numpy as np
-
 from storage.specimens import HERE
 
 

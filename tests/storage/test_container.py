@@ -8,10 +8,10 @@ import zipfile
 
 import numpy as np
 import pytest
+from storage.tampering import kept, npy, read_members, write_members
 
 import nearkin as nk
 from nearkin.storage import ModelFileError
-from storage.tampering import kept, npy, read_members, write_members
 
 MEMBERS = read_members(kept("neighbors"))
 DOCUMENT = MEMBERS["model.json"]

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from storage.specimens import HERE, outputs
+from storage.tampering import opened
 
 from nearkin.storage import load_with_extras
 from nearkin.storage.archive import FORMAT
 from nearkin.storage.parameters import TYPES
-from storage.specimens import HERE, outputs
-from storage.tampering import opened
 
 FILES = sorted(HERE.glob("format-*/*.kin"))
 

@@ -13,12 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
-
-import nearkin as nk
-from nearkin.storage.parameters import TYPES
 from storage import specimens
 from storage.specimens import CLASSES, KINDS, NUMBERS, QUERY, SPECIMENS, TRAIN, outputs
 from storage.tampering import opened
+
+import nearkin as nk
+from nearkin.storage.parameters import TYPES
 from tables import cases, make_table
 
 fitted = cache(specimens.fitted)

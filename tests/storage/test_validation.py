@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from storage.specimens import SPECIMENS, outputs
+from storage.tampering import kept, opened, places, sealed
 
 import nearkin as nk
 from nearkin.storage import ModelFileError
-from storage.specimens import SPECIMENS, outputs
-from storage.tampering import kept, opened, places, sealed
 
 VALUES = [None, True, -1, 0, 1, 3, 2**31, 2**63, 10**400, 0.0, -0.5, 1e308, np.nan, "", "x", "set"]
 VALUES += ["numeric", "ordinal", "categorical", "ignore", "numbers", "gower", "mode", "estimate"]
@@ -171,7 +171,8 @@ def test_every_array_is_checked(name, path):
         damaged = [array[None], np.zeros(array.shape, int if is_float else float)]
         if array.size:
             damaged.append(np.full_like(array, np.inf if is_float else -1))
-            damaged.append(array[..., :-1])
+        if array.size and key != "labels":  # no other part says how many rows were clustered
+            damaged.append(array[..., 1:])
         for entry[key] in damaged:
             with pytest.raises(ModelFileError):
                 nk.load(sealed(document, path))

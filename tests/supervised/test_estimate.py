@@ -44,17 +44,18 @@ def test_shares_solve_the_kriging_system(metric, size):
 
 
 def test_an_indefinite_system_gets_a_larger_nugget():
-    angles = np.linspace(0, 6, 64)
-    X = np.column_stack([np.cos(angles), np.sin(angles)])
+    random = np.random.default_rng(0)
+    X = pl.DataFrame(random.normal(size=(65, 2))).with_columns(c=random.choice(list("abc"), 65))
     metric = nk.CosineJaccard().fit(X)
-    # No metric gives this, but squaring the distances of points on a circle does.
-    assert np.linalg.eigvalsh(np.exp(-metric.pairwise(X) * 0.5) - 1e-3 * np.eye(64))[0] < 0
-    near = Neighborhoods(
-        metric.geometry_, metric.points(X), metric.points(X[:1]), np.arange(64)[None]
-    )
+    kernel = np.exp(-0.2 * metric.pairwise(X))
+    lacking = -np.linalg.eigvalsh(kernel[:64, :64])[0]
+    assert lacking > 1e-3
+    points = metric.points(X[:64]), metric.points(X[64:])
+    near = Neighborhoods(metric.geometry_, *points, np.arange(64)[None])
     shares = np.zeros((1, 64))
-    fill_shares(near, Covariance(0.5, 1e-17, 0.0), shares)
-    assert np.isfinite(shares).all()
+    fill_shares(near, Covariance(0.2, lacking / 8, 0.0), shares)
+    raised = kernel[:64, :64] + 2 * lacking * np.eye(64)
+    assert_allclose(raised @ shares[0], kernel[64, :64], atol=1e-9)
 
 
 @pytest.mark.parametrize("size", [7, 32, 64])

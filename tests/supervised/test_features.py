@@ -17,7 +17,7 @@ import nearkin as nk
 from tables import LIBRARIES, make_table, random_case
 
 CASE = random_case(n_train=200, n_query=150)
-Y = np.random.default_rng(0).normal(size=200) + [cell or 0 for cell in CASE.train["c0"]]
+Y = np.random.default_rng(0).normal(size=200) + [cell or 0 for cell in CASE.train["numeric0"]]
 PLAIN = {
     "nearest": lambda targets, distances: [targets[0]],
     "mean": lambda targets, distances: [statistics.mean(targets)],
@@ -149,8 +149,10 @@ def test_kept_columns_come_in_the_fitted_order_with_the_index(frame):
 
 def test_the_learned_metric_can_be_handed_on():
     X = make_table(CASE.train)
-    metric = nk.NeighborFeatures(metric=nk.Gower(CASE.kinds, {"c1": 0}), cv=2).fit(X, Y).metric_
-    assert metric.weights_["c1"] == 0
+    metric = (
+        nk.NeighborFeatures(metric=nk.Gower(CASE.kinds, {"datetime1": 0}), cv=2).fit(X, Y).metric_
+    )
+    assert metric.weights_["datetime1"] == 0
     assert len(set(metric.weights_.values())) == len(CASE.kinds)
     assert (clone(metric).scale, clone(metric).missing) == ("rank", "expected")
     handed = nk.NearestNeighbors(metric=metric).fit(X).metric_

@@ -60,7 +60,7 @@ def test_the_users_estimator_sees_the_columns_and_the_features():
 
 
 def test_copies_show_a_gain_only_without_their_groups():
-    rows = np.tile(np.arange(100), 3)
+    rows = np.tile(np.arange(60), 5)
     nearest = nk.NeighborFeatures("nearest", weights="metric")
     leaky = nk.evaluate(X[rows], NOISE[rows], Ridge(), features=nearest)
     honest = nk.evaluate(X[rows], NOISE[rows], Ridge(), features=nearest, groups=rows)

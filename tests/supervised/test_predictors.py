@@ -9,15 +9,41 @@ import nearkin as nk
 
 CARS = nk.datasets.load_auto_mpg(library="polars").drop("name")
 ESTIMATORS = [nk.NeighborFeatures(cv=2), nk.NeighborRegressor(cv=2), nk.NeighborClassifier(cv=2)]
-COPIES_TARGET = "the check uses a column of X as y, which is refused as a leak"
-EXPECTED_FAILURES = {}
-
-
-@estimator_checks.parametrize_with_checks(
-    ESTIMATORS, expected_failed_checks=lambda each: EXPECTED_FAILURES.get(type(each).__name__, {})
+COPYING_CHECKS = (
+    "check_dict_unchanged",
+    "check_dont_overwrite_parameters",
+    "check_f_contiguous_array_estimator",
+    "check_fit2d_1feature",
+    "check_fit2d_1sample",
+    "check_fit2d_predict1d",
+    "check_methods_sample_order_invariance",
+    "check_methods_subset_invariance",
+    "check_pipeline_consistency",
 )
+
+
+def expected_failures(estimator):
+    failures = dict.fromkeys(COPYING_CHECKS, "uses a column of X as y, which is refused as a leak")
+    if isinstance(estimator, nk.NeighborClassifier):
+        del failures["check_fit2d_1sample"]  # one class only is refused first
+    if isinstance(estimator, nk.NeighborRegressor):
+        failures["check_regressors_no_decision_function"] = failures["check_dict_unchanged"]
+    return failures
+
+
+@estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+# The checks' tables have duplicate rows, which only the whole table gets out-of-fold values for.
+@pytest.mark.parametrize(
+    "estimator", [nk.NeighborFeatures(cv=2, known_rows="new"), *ESTIMATORS[1:]], ids=repr
+)
+@pytest.mark.parametrize("name", COPYING_CHECKS)
+def test_the_expected_failures_pass_without_the_guard(estimator, name, monkeypatch):
+    monkeypatch.setattr("nearkin.supervised.base.refuse_copies", lambda *_: None)
+    getattr(estimator_checks, name)(type(estimator).__name__, estimator)
 
 
 @pytest.mark.filterwarnings("ignore:.*feature names")
@@ -40,6 +66,8 @@ def test_estimator_checks(estimator, check):
     ],
 )
 def test_output_and_name_checks(name, keep_columns):
+    if keep_columns and name.endswith("output_transform_pandas"):
+        pytest.xfail("after a fit on an array, the check expects a frame to lose its names")
     features = nk.NeighborFeatures(
         ("nearest", "distance"), weights="metric", keep_columns=keep_columns
     )
@@ -52,6 +80,7 @@ def test_the_regressor_is_the_estimate_with_every_training_row():
     assert_array_equal(nk.NeighborRegressor().fit(X, y).predict(X), expected)
 
 
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
 def test_the_predictors_never_guess():
     X = CARS.select("weight", "year")
     assert nk.NeighborRegressor(cv=2).fit(X, CARS["cylinders"]).predict(X[:1])[0] % 1

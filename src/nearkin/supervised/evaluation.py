@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.libraries import serial_libraries
 from nearkin.runtime.progress import listening, stage
 from nearkin.search.neighbors import check_count
 from nearkin.supervised import baselines
@@ -156,6 +157,7 @@ def _models(
     )
 
     def built_in(make: Callable[..., Any]) -> Callable[[Added], Floats]:
+        @serial_libraries()  # on tables of this size, threads wait for each other more than help
         def predict(added: Added) -> Floats:
             fitted = make(categories, y, n_classes, seed).fit(np.hstack([a, added[1]]), y)
             return baselines.predictions(fitted, np.hstack([b, added[2]]), n_classes)

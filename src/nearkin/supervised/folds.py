@@ -72,13 +72,15 @@ class Folds:
         is_seen = self.times[self.order] <= self.cutoffs[period]
         if fold < self.n_folds:
             is_seen &= self.folds[self.order] != fold
-        return self.order[is_seen]
+        seen: Ints = self.order[is_seen]
+        return seen
 
     def folds_of(self, groups: Ints | None, n_rows: int) -> Ints:
         """The folds of new rows: their group's, if it is known."""
         if groups is None:
             return np.full(n_rows, self.n_folds)
-        return np.append(self.group_folds, self.n_folds).take(groups, mode="clip")
+        folds: Ints = np.append(self.group_folds, self.n_folds).take(groups, mode="clip")
+        return folds
 
 
 @dataclass(frozen=True)

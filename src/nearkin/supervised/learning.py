@@ -16,6 +16,7 @@ _BATCH = 48
 _NEIGHBORS = 32
 _STEPS_PER_SEARCH = 10
 _RATE = 0.25
+_LARGE_ERROR = 2.0  # times the usual; a row with a larger one pulls no harder
 _LEAST_MEAN_DIFFERENCE = 0.05
 _N_COVARIANCE = len(Covariance._fields)
 # The logs of the nugget and the level, at the start and at their bounds.
@@ -89,9 +90,12 @@ def learn_tuning(
         near = Neighborhoods(current, points, points.take(rows[batch]), neighbors[batch])
         per_row = np.zeros((_BATCH, 1 + len(logs)))
         fill_gradients(near, covariance, residuals, residuals[rows[batch]], free, per_row)
-        error, *_ = means = per_row.mean(axis=0)
-        typical_error = 0.9 * typical_error + 0.1 * error if step else error
-        gradient = means[1:] / (2 * typical_error + 1e-300)
+        errors = per_row[:, :1]
+        typical_error = (
+            0.9 * typical_error + 0.1 * errors.mean() if step else errors.mean()
+        ) + 1e-300
+        damping = np.maximum(1, np.sqrt(errors / typical_error) / _LARGE_ERROR)
+        gradient = (per_row[:, 1:] / damping).mean(axis=0) / (2 * typical_error)
         if free:
             own = logs[_N_COVARIANCE:]
             gradient[0] = 0.0  # the columns' own factors cover it

@@ -1,8 +1,9 @@
 """All that the supervised estimators learn, view by view."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import Points
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints, require_memory
+from nearkin.runtime.libraries import serial_blas
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
 from nearkin.supervised import learning
@@ -45,6 +47,10 @@ class NeighborModel:
 
     def __post_init__(self) -> None:
         self._views: dict[int, View] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the points and the indexes, which are larger than all the rest."""
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"_views": {}}
 
     @cached_property
     def training(self) -> Training:
@@ -139,6 +145,7 @@ class NeighborModel:
         run_blocks(fill, len(rows), n_jobs, smallest=64)
         return out
 
+    @serial_blas()
     def _learn_view(
         self, view: int, points: Points, seed: int, groups: Ints | None, cache: TrendCache
     ) -> None:
@@ -155,9 +162,8 @@ class NeighborModel:
             if view not in cache:
                 cache[view] = self._fit_trend(visible, learning.MOST_ROWS if is_tuned else 0)
             self.trends[view], residuals = cache[view]
-        elif (
-            self.learns_weights
-        ):  # without a trend, the neighbours have the whole target to explain
+        elif self.learns_weights:
+            # Without a trend, the neighbours have the whole target to explain.
             outputs = self.target.outputs(visible[: learning.MOST_ROWS])
             residuals = Link.of(outputs, is_classes=False).standardised(outputs)
         else:

@@ -63,17 +63,20 @@ def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
 
 
 def _number_terms(j: int, ascending: Floats, n_ramps: int) -> list[tuple[float, ...]]:
+    """Ramps between quantiles, and a line that carries a drift on beyond the training range.
+
+    Both end as far from the bulk of the values as that is wide, so that a wild value can neither
+    flatten a term nor run away with the estimate.
+    """
     last = len(ascending) - 1
-    knots = np.unique(ascending[np.arange(n_ramps + 1) * last // n_ramps])
-    median = ascending[last // 2]
+    low, median, high = ascending[[last // 20, last // 2, last - last // 20]]
+    fences = (low - (high - low), high + (high - low)) if low < high else ascending[[0, -1]]
+    knots = np.unique(ascending[np.arange(n_ramps + 1) * last // n_ramps].clip(*fences))
     terms: list[tuple[float, ...]] = [
         (RAMP, j, knots[i], knots[i + 1], median) for i in range(len(knots) - 1)
     ]
     if ((ascending > knots[0]) & (ascending < knots[-1])).any():
-        # The line carries a drift on beyond the training range, but only as far again as the
-        # bulk of the values is wide, so that one wild value cannot run away with the estimate.
-        reach = ascending[last - last // 20] - ascending[last // 20]
-        line = (LINE, j, knots[0] - reach, knots[-1] + reach, median)
+        line = (LINE, j, *fences, median)
         return [*terms, line] if n_ramps > 1 else [line]
     return terms
 

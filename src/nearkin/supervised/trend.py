@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import kernel
+from nearkin.supervised.products import choose_products
 from nearkin.supervised.ridge import fit_ridge
 from nearkin.supervised.terms import HOLE, LINE, RAMP, Terms, choose_terms, term_matrix, term_value
 from nearkin.table.rows import Rows, SetPool
@@ -15,19 +16,16 @@ TREND_ROWS = 30_000  # a longer table gives a sample; the neighbours still use e
 _MOST_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
 _LEAST_ROWS = 5000
 _MOST_TERMS = 768
-_N_FACTORS = 8
-_MOST_OUTPUTS_WITH_PRODUCTS = 10
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
-# Families of coefficients, beside the shapes of terms.
-_RANK, _COLUMN_PAIR, _TOTAL_PAIR = range(HOLE + 1, HOLE + 4)
+_RANK = HOLE + 1  # a family of coefficients, after the shapes of terms and before the products
 
 
 class Trend(NamedTuple):
     """`intercepts + [terms, products] @ coefficients`, for each output.
 
     A product is that of two factors, named by a row of `pairs`. The factors are
-    `terms @ loadings + offsets`, clipped: the strongest columns' curves, and their sum.
+    `terms @ loadings + offsets`, clipped.
     """
 
     terms: Terms
@@ -92,7 +90,9 @@ def fit_trend(
         for y in Y.T
     ]
     curves = mixing @ np.column_stack([fit.coefficients for fit in fits])
-    loadings, pairs, pair_families = _factors(terms, T, curves)
+    scores = np.column_stack([fit.scores for fit in fits])
+    chosen = choose_products(terms, T, Y, curves, scores, logistic=logistic)
+    loadings, pairs, _ = chosen
     product_means = np.zeros(0)
     if len(pairs):
         factors = np.clip(T @ loadings, -_FACTOR_LIMIT, _FACTOR_LIMIT)
@@ -100,14 +100,14 @@ def fit_trend(
         product_means = products.mean(axis=0)
         X = np.hstack([X, products - product_means])
         groups = np.append(groups, len(families) + np.arange(len(pairs)))
-        families = np.append(families, pair_families)
+        families = np.append(families, _RANK + 1 + chosen.kinds)
         fits = [
             fit_ridge(
                 X,
                 y,
                 groups,
                 families,
-                np.append(fit.variances, np.full(len(pairs), 1e-4)),
+                np.append(fit.variances, chosen.starting_variances),
                 logistic=logistic,
                 start=fit.scores,
                 n_left_out=n_left_out,
@@ -145,26 +145,3 @@ def _inputs(terms: Terms, T: Floats) -> tuple[Floats, Ints, Ints]:
     keys = np.append(terms.columns, curved) * (_RANK + 1) + shapes
     distinct, groups = np.unique(keys, return_inverse=True)
     return mixing, groups, distinct % (_RANK + 1)
-
-
-def _factors(terms: Terms, T: Floats, curves: Floats) -> tuple[Floats, Ints, Ints]:
-    """Loadings of the standardised factors, the pairs to multiply, and the pairs' families.
-
-    With several classes, a column's factor is its curve for the class that it moves most.
-    """
-    n_outputs = curves.shape[1]
-    if n_outputs > _MOST_OUTPUTS_WITH_PRODUCTS or not len(curves):
-        return np.zeros((len(curves), 0)), np.zeros((0, 2), np.int64), np.zeros(0, np.int64)
-    owned = terms.columns[:, None] == np.unique(terms.columns)
-    sample = T[:_LEAST_ROWS]
-    spreads = np.array([(sample @ (owned * curve[:, None])).std(axis=0) for curve in curves.T])
-    strongest = np.argsort(-spreads.max(axis=0), kind="stable")[:_N_FACTORS]
-    by_column = owned[:, strongest] * curves[:, spreads.argmax(axis=0)[strongest]]
-    totals = curves[:, np.argsort(-(sample @ curves).std(axis=0), kind="stable")[:3]]
-    loadings = np.ascontiguousarray(np.hstack([by_column, totals]))
-    loadings /= (sample @ loadings).std(axis=0) + 1e-9
-    left, right = np.triu_indices(loadings.shape[1])
-    is_total = right >= len(strongest)
-    keep = (left != right) | is_total
-    families = np.where(is_total, _TOTAL_PAIR, _COLUMN_PAIR)
-    return loadings, np.column_stack([left, right])[keep], families[keep]
