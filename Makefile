@@ -1,0 +1,35 @@
+# Every target makes the virtual environment that it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/has-core
+	mkdir -p demo
+	$(BIN)/nearkin features examples/auto-mpg.csv --target mpg --ignore name --out demo/features.csv
+	$(BIN)/nearkin evaluate examples/auto-mpg.csv --target mpg --ignore name
+	$(BIN)/nearkin report examples/auto-mpg.csv --target mpg --label name --out demo/report.html
+
+test: .venv/has-test
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# make bench runs all benchmarks; make bench ONLY=search runs one.
+ONLY ?= lift search whole_job embeddings reading dask_scaling
+bench: .venv/has-bench
+	set -e; for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py; done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@

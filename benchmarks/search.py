@@ -1,0 +1,111 @@
+"""The search beside its peers, in one run.
+
+    python benchmarks/search.py [peers] [options] [pairwise]
+
+R takes part if `Rscript` is on the path, with its package `gower`.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+from search_peers import PEERS, K, gower_matrix
+from search_tables import TABLES, dataset, split
+from timing import fastest, header, row, run_parts
+
+import nearkin as nk
+
+SECONDS_A_PEER = 3
+TOLERANCE = 1e-5  # two of the peers work in float32
+
+
+def microseconds(index, queries, **more):
+    return 1e6 * fastest(index.kneighbors, queries, **more) / len(queries)
+
+
+def fitted(reference, metric, n_jobs=1):
+    return nk.NearestNeighbors(K, metric, n_jobs).fit(reference)
+
+
+def familiar(queries, reference):
+    """Without values that the reference lacks, which each peer treats in its own way."""
+    keep = np.ones(len(queries), bool)
+    for name, column in reference.items():
+        is_number = column.dtype.kind in "if"
+        cells = queries[name]
+        known = cells.between(column.min(), column.max()) if is_number else cells.isin(column)
+        keep &= known | cells.isna()
+    return queries[keep]
+
+
+def measure(search, queries, expected):
+    """Microseconds a query, and the share of queries whose distances are right."""
+    size = int(np.clip(SECONDS_A_PEER * 20 / search(queries[:20])[1], 20, len(queries)))
+    found, seconds = search(queries[:size])
+    if seconds < 1:
+        seconds = min(search(queries[:size])[1] for _ in range(5))
+    return 1e6 * seconds / size, (np.abs(found - expected[:size]) < TOLERANCE).all(axis=1).mean()
+
+
+def peers():
+    header("Table", "Build, ms", "nearkin, µs", *(f"{name}, µs (ratio)" for name in PEERS))
+    for name, make in TABLES.items():
+        reference, queries = split(make())
+        queries, metric = familiar(queries, reference), nk.Gower(missing="skip")
+        index = fitted(reference, metric)
+        build, own = fastest(fitted, reference, metric, repeats=3), microseconds(index, queries)
+        expected, cells = index.kneighbors(queries)[0], []
+        for peer in PEERS.values():
+            time, right = measure(peer(reference), queries, expected)
+            note = f", inexact for {1 - right:.0%}" if right < 1 else ""
+            cells.append(f"{time:,.0f} ({time / own:,.1f}x){note}")
+        size = f"{len(reference):,} x {reference.shape[1]}"
+        row(f"{name}, {size}", f"{1e3 * build:.0f}", f"{own:.1f}", *cells)
+
+
+def options():
+    header("Table", "skip, µs", "expected / skip", "CosineJaccard, µs", "Two threads / one")
+    tables = {name: (make, None) for name, make in TABLES.items()}
+    tables["loans with job titles as words"] = (
+        lambda: dataset("openintro", "loans_full_schema", ["interest_rate"]),
+        {"emp_title": "words"},
+    )
+    tables["movies: title as words, genres as a set"] = (movies, {"title": "words"})
+    for name, (make, kinds) in tables.items():
+        reference, queries = split(make())
+        skip, expected = (
+            microseconds(fitted(reference, nk.Gower(kinds, missing=missing)), queries)
+            for missing in ("skip", "expected")
+        )
+        cosine = microseconds(fitted(reference, nk.CosineJaccard(kinds)), queries, repeats=3)
+        one, two = (
+            fastest(fitted(reference, nk.Gower(kinds), n_jobs).kneighbors, repeats=3)
+            for n_jobs in (1, 2)
+        )
+        row(name, f"{skip:.1f}", f"{expected / skip:.2f}", f"{cosine:.1f}", f"{one / two:.2f}")
+
+
+def movies():
+    table = dataset("ggplot2movies", "movies")
+    genres = table[["Action", "Animation", "Comedy", "Drama", "Documentary", "Romance", "Short"]]
+    lists = [list(genres.columns[flags]) for flags in genres.to_numpy(bool)]
+    return table[["title", "year", "length", "rating", "votes"]].assign(genres=lists)
+
+
+def pairwise():
+    table = TABLES["diamonds"]().sample(10_000, random_state=0)
+
+    def matrix():
+        return nk.Gower().fit(table).pairwise(table, n_jobs=1)
+
+    theirs, seconds = gower_matrix(table)
+    if np.abs(matrix() - theirs).max() > TOLERANCE:
+        sys.exit("The two matrices differ.")
+    own = fastest(matrix, repeats=3)
+    header("pairwise", "nearkin, s", "Python gower, s", "Ratio")
+    row("10,000 rows of diamonds", f"{own:.3f}", f"{seconds:.1f}", f"{seconds / own:.0f}x")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    run_parts(peers, options, pairwise)
