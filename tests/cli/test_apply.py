@@ -135,11 +135,13 @@ def test_features_with_roles_saved_from_python(nearkin, copies):
 
 
 def test_models_that_cannot_be_applied(refused, homes):
+    two = pl.DataFrame({"size": [1, 2]})
     for estimator, words in [
         (nk.Gower().fit(homes), "holds a Gower"),
         (nk.NearestNeighbors().fit(homes), "nearkin similar --query"),
         (nk.LandmarkEmbedding().fit(np.eye(3)), "columns without names"),
         (nk.LandmarkEmbedding().fit(homes.rename({"age": "years"})), "lacks 1 column"),
+        (nk.LandmarkEmbedding(metric=nk.Gower({"size": [1, 2]})).fit(two), "fit the model again"),
         (nk.LandmarkEmbedding().fit(pl.DataFrame({"town": [[1], [2]]})), "sets hold numbers"),
     ]:
         nk.save(estimator, "m.kin")

@@ -65,6 +65,18 @@ def test_cluster_finds_and_describes_planted_groups(nearkin):
     assert Path("c.csv").read_bytes() == Path("b.csv").read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        (["1", "2", "6"], "mean 3.000"),
+        (["2024-01-01", "2024-03-01", "2024-02-01"], "median 2024-02"),
+    ],
+)
+def test_cluster_sums_up_a_target_by_its_kind(nearkin, cells, words):
+    pl.DataFrame({"x": [1, 2, 3], "y": cells}).write_csv("a.csv")
+    assert f"Target y: {words}" in nearkin("cluster a.csv --target y --out b.csv").stdout
+
+
 def test_cluster_says_when_there_are_none(nearkin):
     pl.DataFrame(np.random.default_rng(0).normal(size=(100, 3))).write_csv("a.csv")
     assert "No real clusters" in nearkin("cluster a.csv --out b.csv --clusters 3").stdout

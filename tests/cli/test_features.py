@@ -69,6 +69,14 @@ def test_classes_are_written_as_labels_and_rows_without_one_get_features(nearkin
     assert "1 row without a target" in result.stderr
 
 
+def test_features_of_an_earlier_run_stay_out_of_the_distance(nearkin, homes):
+    nearkin("features homes.csv --target price --out a.csv --weights metric --feature mean")
+    result = nearkin(f"features a.csv --target price --out b.csv {PLAIN}")
+    nearkin(f"features homes.csv --target price --out c.csv {PLAIN}")
+    assert pl.read_csv("b.csv").drop("kin_mean_5").equals(pl.read_csv("c.csv"))
+    assert "--kind kin_mean_5=numeric keeps it in" in result.stderr
+
+
 def test_a_row_sees_neither_its_group_nor_the_future(nearkin):
     rows = [f"{i // 2},g{i // 2},2024-01-{i // 2 + 1:02},{100.5 + i // 2}" for i in range(40)]
     Path("a.csv").write_text("\n".join(["x,who,day,y", *rows]))
@@ -113,6 +121,7 @@ def test_bad_options(refused, homes, options, words):
         (pl.col("age").alias("KIN_estimate"), "", "already has 'KIN_estimate'"),
         (pl.col("town").shift(-1), "--group town", "line 61, column 'town': the group is missing"),
         (pl.int_range(60).alias("price") % 25, "", "Use --target-type regression or"),
+        (pl.lit("NA").alias("price"), "--kind price=numeric", "The target is a hole in every row"),
         (pl.col("price") * 1e200, "", "The target holds a value too large"),
     ],
 )

@@ -4,6 +4,8 @@ Each command is a function in a module of its own, listed in `COMMANDS`. It impo
 estimators inside its body, so that `nearkin --help` waits for neither.
 """
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -44,7 +46,9 @@ def _show_version(asked: bool) -> None:
 def _nearkin(
     version: Annotated[
         bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+        typer.Option(
+            "--version", metavar="", help="Show the version.", callback=_show_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     """Find similar rows in tables that mix numbers, categories, dates, sets and holes."""
@@ -54,4 +58,8 @@ def main() -> None:
     """Run the command line."""
     # By default this signal ends Python without removing half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The libraries make a great many objects that live to the end. Searching those for garbage,
+    # during the imports and again on exit, would take a quarter of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app(prog_name="nearkin")

@@ -89,7 +89,7 @@ def _show_clusters(model: "EmbeddedKMeans", table: "Table") -> None:
 
 
 def _usual(values: "pl.Series") -> str:
-    """Return the mean of numbers, or else the commonest value."""
+    """Return the mean of numbers, the middle one of dates, or else the commonest value."""
     from nearkin.files.column import as_text
 
     values = values.drop_nulls()
@@ -97,6 +97,8 @@ def _usual(values: "pl.Series") -> str:
         return "missing"
     if values.dtype.is_numeric():
         return f"mean {figure(values.to_numpy().mean(), 4)}"
+    if values.dtype.is_temporal():
+        return f"median {as_text(values.sort().slice((len(values) - 1) // 2, 1))[0]}"
     texts = as_text(values)
     commonest = texts.mode().sort()[0]
     return f"{(texts == commonest).sum() / len(texts):.0%} {plain(commonest, 30)}"

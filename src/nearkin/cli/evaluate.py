@@ -61,7 +61,7 @@ def _show_result(result: "Evaluation") -> None:
             [
                 each["model"],
                 VARIANTS[each["features"]],
-                f"{figure(each['loss'], 4)} ± {figure(each['loss_sd'], 2)}",
+                _with_spread(each["loss"], each["loss_sd"]),
                 f"{each['ratio'] - 1:+.1%} ± {each['ratio_sd']:.1%}" if each["outcome"] else None,
                 each["outcome"].replace("no measurable gain", "within noise"),
             ]
@@ -72,3 +72,8 @@ def _show_result(result: "Evaluation") -> None:
     show()
     for line in result.verdict.splitlines():
         show(line)
+
+
+def _with_spread(mean: float, deviation: float) -> str:
+    # Equal losses leave a deviation of rounding error.
+    return f"{figure(mean, 4)} ± {figure(deviation, 2) if deviation > 1e-9 * mean else 0}"

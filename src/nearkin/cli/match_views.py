@@ -37,7 +37,7 @@ def _side(prefix: str, table: Table, positions: Ints) -> dict[str, pl.Series]:
 
 def show_matches(matches: Matches, queries: Table, table: Table) -> None:
     """Print each query row, and under it its nearest rows."""
-    shown = [name for name in (label_name(table), table.typing.roles.get("target")) if name]
+    shown = dict.fromkeys(filter(None, [label_name(table), table.typing.roles.get("target")]))
     for query in dict.fromkeys(matches.queries.tolist()):
         source = "" if queries is table else f" of {queries.source.path.name}"
         show()

@@ -1,5 +1,6 @@
 """Choosing each column's kind from the first file's cells and the user's word."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import polars as pl
@@ -24,6 +25,8 @@ from nearkin.files.threads import map_ahead
 from nearkin.table.kind_names import KINDS
 
 IDENTIFIER_ROWS = 50
+# Columns of an earlier run that were made from targets. Comparing rows by them would leak those.
+_FROM_TARGETS = re.compile("kin_(estimate|nearest|mean|median|mode|shares|prediction|probability)")
 _KIND_AND_REASON = {
     "number": ("numeric", "numbers"),
     "date": ("datetime", "dates"),
@@ -136,12 +139,12 @@ class _Guesser:
         form = form or self._text_or_parsed(column)
         if form == "unread" and has_role:
             raise FileError(f"{source.path}, column {name!r} is nested or binary. Name another.")
-        kind, reason = _KIND_AND_REASON[form]
-        if not has_role and (identifier := self._identifier(column, form)):
-            kind, form, reason = "ignore", "unread", identifier
+        usual, reason = _KIND_AND_REASON[form]
+        kind = usual
+        if not has_role and (excuse := _made_from_targets(name) or self._identifier(column, form)):
+            kind, form, reason = "ignore", "unread", excuse
         if kind == "ignore":
-            keep = option("--kind", f"{name}={'numeric' if 'whole' in reason else 'categorical'}")
-            remedy = f"; {keep} keeps it in" if "identifier" in reason else ""
+            remedy = f"; {option('--kind', f'{name}={usual}')} keeps it in" * (usual != "ignore")
             column.notes.append(f"left {quoted(name)} out of the distance ({reason}){remedy}")
         return ColumnType(name, kind, form, reason)
 
@@ -209,6 +212,10 @@ class _Guesser:
         values = values.cast(pl.Float64 if not values.dtype.is_integer() else pl.Int128).sort()
         consecutive = (values.diff() == 1).all() and values[0] % 1 == 0
         return "an identifier: consecutive whole numbers" if consecutive else None
+
+
+def _made_from_targets(name: str) -> str | None:
+    return "made from targets by an earlier run" if _FROM_TARGETS.match(name) else None
 
 
 def _is_text(column: Column, form: str, parsed: Parsed, strays: pl.Series) -> bool:
