@@ -41,7 +41,12 @@ def report(
     neighbors: Annotated[
         int,
         typer.Option(
-            "-k", "--neighbors", metavar="N", min=1, max=MOST_NEIGHBORS, help="How many a row."
+            "-k",
+            "--neighbors",
+            metavar="N",
+            min=1,
+            max=MOST_NEIGHBORS,
+            help="Nearest rows to show.",
         ),
     ] = 5,
     clusters: Annotated[
@@ -79,7 +84,7 @@ def report(
     seed: Seed = 0,
     jobs: Jobs = -1,
 ) -> None:
-    """Write a page with a map of the rows, each one's nearest rows, and the clusters."""
+    """Write a page with a map, nearest rows and clusters."""
     from threadpoolctl import threadpool_limits
 
     from nearkin.cli.report_table import ShownTable

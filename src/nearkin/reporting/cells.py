@@ -15,7 +15,7 @@ from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field, learn_field
 
 LONGEST_CELL = 200
 LONGEST_NAME = 80
-_LEVELS_NAMED, _LONGEST_LEVEL = 4, 24
+_LEVELS_NAMED, _LONGEST_LEVEL = 3, 36
 # Control characters, those that reverse the direction of what follows, and half characters.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -1,5 +1,6 @@
 """Where the rows lie on the map, and how far that can be trusted."""
 
+import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -71,5 +72,6 @@ def _arrange(vectors: Floats, method: str, seed: int) -> Floats:
         from umap import UMAP
 
         arranger = UMAP(n_neighbors=min(15, len(vectors) - 1), random_state=seed, n_jobs=1)
-    with serial_libraries():
+    # UMAP announces changes to defaults that a report's user cannot set.
+    with serial_libraries(), warnings.catch_warnings(action="ignore", category=FutureWarning):
         return np.asarray(arranger.fit_transform(vectors), dtype=np.float64)

@@ -27,6 +27,7 @@ _STYLES = ("page", "explorer", "sections")
 # They are joined into one module, in which each sees what the earlier ones declare.
 _SCRIPTS = ("dom", "rows", "marks", "map", "gestures", "legend", "comparison", "search", "main")
 _MOST_NOTICES = 50
+_WEAK_SILHOUETTE = 0.2
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,6 +148,7 @@ def _template_values(findings: Findings) -> dict[str, Any]:
         "layout": findings.layout,
         "trust": wording.trust(findings.layout.faithfulness),
         "clusters": findings.clusters,
+        "clusters_overlap": findings.clusters.silhouette_ < _WEAK_SILHOUETTE,
         "noun": _group_noun(findings),
         "cards": [wording.cluster_card(subject, each) for each in findings.clusters.profiles_],
         "columns": [wording.column_row(subject, column) for column in subject.columns],

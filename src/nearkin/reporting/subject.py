@@ -86,6 +86,9 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
     for role, name in named.items():
         require_column(name, table.names, role)
     outside = [name for role, name in named.items() if role != "time"]
+    # A series such as log(X["price"]) still has the name of the column that gives it away.
+    sources = [getattr(given, "name", None) for role, given in roles.items() if role not in named]
+    outside += [name for name in sources if name is not None and name in table.names]
     fitted, rows = fit_own_metric(metric, table, ignore=outside)
     columns = [
         _beside(role, given, table.n_rows)

@@ -55,7 +55,7 @@ def distance_rules(metric: Any) -> str:
         )
     scale = "by rank" if metric.scale == "rank" else "over their range"
     holes = {
-        "expected": "A missing cell costs the average difference to its column's values.",
+        "expected": "A missing cell costs the average difference to its column\u2019s values.",
         "skip": "A column is left out of any pair in which it has a missing cell.",
     }
     rule = holes[metric.missing]

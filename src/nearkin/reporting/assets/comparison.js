@@ -4,17 +4,15 @@ const WHOLE = 1000; // parts are thousandths
 
 const distanceText = (distance) => (distance ? distance.toPrecision(3) : "0");
 
-/** A column's name, which may break after an underscore. */
-function columnHeading(name) {
-  const pieces = name.split(/(?<=_)/).flatMap((piece) => [piece, element("wbr")]);
-  return element("th", { scope: "row" }, ...pieces);
-}
+/** A text in pieces, so that a line may break after an underscore. */
+const breakable = (text) => text.split(/(?<=_)/).flatMap((piece) => [piece, element("wbr")]);
+const columnHeading = (name) => element("th", { scope: "row" }, ...breakable(name));
 
 function valueOf(column, row) {
   const text = cellOf(column, row);
   if (text === null) return element("i", { class: "value" }, "missing");
   if (text === "") return element("i", { class: "value" }, "empty");
-  return element("span", { class: "value", title: text }, text);
+  return element("span", { class: "value", title: text }, ...breakable(text));
 }
 
 function partCell(part, ...content) {
@@ -26,7 +24,7 @@ function partCell(part, ...content) {
 
 function rowHeading(row, rank, choose) {
   const number = labelOf(row) ? `row ${numberOf(row)}` : "";
-  const lead = rank ? [element("b", {}, rank), number] : [element("b", { class: "chosen" }), number || "chosen"];
+  const badge = rank ? element("b", {}, rank) : element("b", { class: "chosen" });
   const isLink = rank > 0 && row < data.nMapped;
   const name = isLink
     ? element("button", { type: "button", class: "name link", title: nameOf(row) }, nameOf(row))
@@ -38,7 +36,7 @@ function rowHeading(row, rank, choose) {
     });
   }
   const attributes = { scope: "col", "data-row": numberOf(row) };
-  return element("th", attributes, element("small", { class: "rank" }, ...lead), name);
+  return element("th", attributes, element("small", { class: "rank" }, badge, number), name);
 }
 
 function comparisonHead(row, neighbours, choose) {
@@ -64,8 +62,8 @@ function comparisonBodies(row, neighbours) {
   const body = (title, lines) => {
     if (!lines.length) return [];
     const span = { scope: "rowgroup", colspan: neighbours.length + 2 };
-    const heading = element("tr", { class: "group" }, element("th", span, element("span", {}, title)));
-    return [element("tbody", {}, ...(title ? [heading] : []), ...lines)];
+    const heading = element("th", span, element("span", {}, title));
+    return [element("tbody", {}, element("tr", { class: "group" }, heading), ...lines)];
   };
   const clusterOf = (each) => {
     const cluster = data.clusters[each];
@@ -84,12 +82,13 @@ function comparisonBodies(row, neighbours) {
     element("td", {}, clusterOf(each.row)),
   );
   const targetLines = targetColumn ? [columnLine(targetColumn)] : [];
+  const otherLines = data.columns.filter(isListed).map(columnLine);
   return [
     ...body("Target, left out of the distance", targetLines),
     ...body("Numbers", numbers),
     ...body("Differences, largest first", differing.map(columnLine)),
     ...body("No difference", compared.filter((column) => !total(column)).map(columnLine)),
-    ...body("Left out of the distance", [clusterLine, ...data.columns.filter(isListed).map(columnLine)]),
+    ...body("Left out of the distance", [clusterLine, ...otherLines]),
   ];
 }
 
@@ -97,7 +96,8 @@ function showComparison(row, choose) {
   const table = byId("comparison");
   const neighbours = neighboursOf(row);
   table.style.setProperty("--n-rows", neighbours.length + 1);
-  table.replaceChildren(comparisonHead(row, neighbours, choose), ...comparisonBodies(row, neighbours));
+  const head = comparisonHead(row, neighbours, choose);
+  table.replaceChildren(head, ...comparisonBodies(row, neighbours));
   const [nearest] = neighbours;
   byId("announcement").textContent = nearest
     ? `${nameOf(row)}. Nearest: ${nameOf(nearest.row)}, at ${distanceText(nearest.distance)}.`

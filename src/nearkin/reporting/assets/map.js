@@ -1,7 +1,7 @@
 // The map: which part of it is in view, and its drawing.
 
 const INK = "#1b2430";
-const MARGIN = 26;
+const MARGIN = 32;
 const MOST_ZOOM = 256;
 const BADGE_RADIUS = 8;
 

@@ -1,0 +1,186 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import nearkin as nk
+
+HOSTILE = [
+    "<img src=x onerror=alert(1)>",
+    "</script><script>alert(1)</script>",
+    "{{ 7*7 }} {% raw %} ${alert(1)}",
+    "\"><b id=planted>'&amp;",
+    "<!--</style></title><u>",
+]
+
+
+def shown_rows(page):
+    """The chosen row's number, then those of its neighbours."""
+    return page.locator("#comparison [data-row]").evaluate_all("e => e.map(x => +x.dataset.row)")
+
+
+def line(page, name):
+    """The cells of one line of the comparison."""
+    heading = page.get_by_role("rowheader", name=name, exact=True)
+    return page.locator("#comparison tr", has=heading).locator("td")
+
+
+def hover_on_a_point(page):
+    box = page.locator("#map").bounding_box()
+    for across, down in np.random.default_rng(0).uniform(0.05, 0.95, (2000, 2)):
+        place = box["x"] + across * box["width"], box["y"] + down * box["height"]
+        page.mouse.move(*place)
+        if page.locator("#tooltip").is_visible():
+            return place
+    pytest.fail("the map has no point")
+
+
+def picture(page):
+    return page.evaluate(
+        "new Promise(requestAnimationFrame).then(() => document.getElementById('map').toDataURL())"
+    )
+
+
+def assert_exact(page, cars):
+    inputs = cars.drop("name", "mpg")
+    metric = nk.Gower(missing="expected").fit(inputs)
+    row, *shown = shown_rows(page)
+    distances = metric.pairwise(inputs)[row]
+    nearest = [each for each in np.argsort(distances, kind="stable").tolist() if each != row][:5]
+    assert shown == nearest
+    assert page.locator("#comparison .name").all_inner_texts() == list(
+        cars["name"][[row, *nearest]]
+    )
+    printed = line(page, "Distance").all_inner_texts()[1:]
+    assert list(map(float, printed)) == pytest.approx(distances[nearest], rel=0.005)
+    shares = metric.explain(inputs[[row] * 5], inputs[nearest])["weight"] / distances[nearest]
+    for text, other, share in zip(
+        line(page, "weight").all_inner_texts()[1:], nearest, shares, strict=True
+    ):
+        value, part, *_ = [*text.split(), "0"]
+        assert int(value) == cars["weight"][other]
+        assert int(part.strip("<%")) == pytest.approx(100 * share, abs=1)
+
+
+def test_a_click_shows_the_exact_neighbours_and_their_parts(visit, cars, cars_report):
+    page = visit(cars_report.html)
+    first = shown_rows(page)
+    place = hover_on_a_point(page)
+    name = page.locator("#tooltip strong").inner_text()
+    page.mouse.click(*place)
+    assert shown_rows(page) != first
+    assert cars["name"][shown_rows(page)[0]] == name
+    assert_exact(page, cars)
+
+    second = shown_rows(page)[2]
+    page.locator("#comparison button").nth(1).click()
+    assert shown_rows(page)[0] == second
+    button = page.locator(".cluster button").last
+    button.click()
+    assert shown_rows(page)[0] == int(button.get_attribute("data-position"))
+
+
+def test_the_keyboard_reaches_search_map_and_legend(visit, cars, cars_report, data_of):
+    page = visit(cars_report.html)
+    page.get_by_role("combobox", name="Find a row").press_sequentially("COROLLA toy")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    corollas = cars["name"].str.contains("toyota corolla").arg_true()
+    assert shown_rows(page)[0] == corollas[1]
+    assert_exact(page, cars)
+    page.fill("#search", "row 40")
+    page.keyboard.press("Enter")
+    assert shown_rows(page)[0] == 40
+    page.fill("#search", "no such car")
+    assert page.inner_text("#search-note") == "No row matches."
+
+    data = data_of(cars_report.html)
+    x = dict(zip(data["positions"], data["x"], strict=True))
+    page.locator("#colour-by").press("Tab")
+    page.keyboard.press("ArrowRight")
+    assert x[shown_rows(page)[0]] > x[40]
+    whole = picture(page)
+    page.keyboard.press("+")
+    assert picture(page) != whole
+    page.keyboard.press("0")
+    assert picture(page) == whole
+
+    page.select_option("#colour-by", "origin")
+    counts = cars["origin"].value_counts(sort=True).rows()
+    entries = page.locator("#legend button")
+    assert entries.all_text_contents() == [f"{name}({count})" for name, count in counts]
+    assert picture(page) != whole
+    entries.last.press("Enter")
+    page.locator("#map").press("ArrowLeft")
+    page.locator("#map").press("ArrowRight")
+    assert cars["origin"][shown_rows(page)[0]] == counts[-1][0]
+
+
+def test_a_phone_needs_no_sideways_scrolling_and_a_tap_chooses(visit, cars, cars_report):
+    page = visit(cars_report.html, width=360, has_touch=True)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    first = shown_rows(page)
+    page.touchscreen.tap(*hover_on_a_point(page))
+    assert shown_rows(page) != first
+    assert_exact(page, cars)
+
+
+def test_markup_in_cells_and_names_stays_text(visit):
+    cells = HOSTILE * 6
+    label, target, *others = HOSTILE
+    table = pl.DataFrame(dict.fromkeys([label, *others], cells) | {target: np.arange(30) % 5 / 3})
+    table = table.with_columns(pl.Series("w" * 500, ["x" * 5000] * 30))
+    report = nk.report(table, target, label, title=HOSTILE[4], n_clusters=5)
+    page = visit(report.html, width=360)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.inner_text("h1") == HOSTILE[4]
+    assert page.title().startswith(HOSTILE[4])
+    page.select_option("#colour-by", others[0])
+    assert page.locator("#legend span").all_text_contents() == HOSTILE
+    hover_on_a_point(page)
+    name, _, of_target, of_colour = page.locator("#tooltip > *").all_text_contents()
+    assert name in HOSTILE
+    assert of_target.startswith(target)
+    assert of_colour == f"{others[0]}: {name}"
+    for text in HOSTILE:
+        page.fill("#search", text)
+        assert page.locator("#matches span").first.text_content() == text
+        page.keyboard.press("Enter")
+        assert line(page, others[1]).first.text_content() == text
+        assert text in page.inner_text("#clusters")
+        assert text in page.inner_text("#columns")
+    assert others[0] in page.inner_text("#weights")
+    assert page.locator("img, u, #planted").count() == 0
+    assert page.locator("script").count() == 2
+
+
+def test_two_reports_in_a_notebook_keep_to_themselves(visit, cars, cars_report):
+    other = nk.report(cars.drop("name"), metric=nk.CosineJaccard(), title="B", max_rows=20)
+    frames = cars_report._repr_html_() + other._repr_html_()
+    page = visit(f"<!doctype html><style>h1 {{ display: none }}</style><p>Notes</p>{frames}")
+    first, second = (page.frame_locator("iframe").nth(i) for i in range(2))
+    assert second.locator("h1").is_visible()
+    assert line(second, "Together").nth(1).inner_text().endswith("%")
+    assert "sample of 20 of the 133 rows" in second.locator("#sampled").inner_text()
+    first.get_by_role("link", name="Columns").click()
+    assert first.locator("h1").inner_text() == "Similar rows"
+    assert page.evaluate("getComputedStyle(document.querySelector('p')).marginTop") == "16px"
+    assert page.evaluate("document.querySelector('iframe').contentDocument") is None
+
+
+def test_rows_on_one_point_take_turns(visit):
+    page = visit(nk.report(pl.DataFrame({"a": [1, 1, 1]})).html)
+    assert "No real clusters" in page.inner_text("#clusters")
+    seen = set()
+    for _ in range(3):
+        page.click("#map")
+        seen.add(shown_rows(page)[0])
+    assert seen == {0, 1, 2}
+
+
+def test_a_row_that_cannot_be_compared_says_so(visit):
+    table = pl.DataFrame({"a": [1.0, 2.0, 4.0, None], "b": ["x", "y", "x", None]})
+    page = visit(nk.report(table, metric=nk.Gower(missing="skip")).html)
+    page.fill("#search", "3")
+    page.keyboard.press("Enter")
+    assert shown_rows(page) == [3]
+    assert "No row can be compared" in page.inner_text("#comparison")
