@@ -172,7 +172,7 @@ def test_every_array_is_checked(name, path):
         if array.size:
             damaged.append(np.full_like(array, np.inf if is_float else -1))
         if array.size and key != "labels":  # no other part says how many rows were clustered
-            damaged.append(array[..., 1:])
+            damaged.append(array[1:] if key == "starts" else array[..., :-1])
         for entry[key] in damaged:
             with pytest.raises(ModelFileError):
                 nk.load(sealed(document, path))

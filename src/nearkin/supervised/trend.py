@@ -12,7 +12,7 @@ from nearkin.supervised.terms import HOLE, LINE, RAMP, Terms, choose_terms, term
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
 
-TREND_ROWS = 30_000  # a longer table gives a sample; the neighbours still use every row
+TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use every row
 _MOST_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
 _LEAST_ROWS = 5000
 _MOST_TERMS = 768

@@ -85,7 +85,8 @@ class Evaluation:
                 "harm": f"the features raise {change}.",
             }
             text = line.get(default["outcome"], "no measurable gain from the features.")
-            if np.array_equal(self.losses[model]["default"], self.losses[model]["without"]):
+            own = self.losses[model]
+            if model == "estimator" and np.array_equal(own["default"], own["without"]):
                 text += " Its predictions did not change: does it drop the kin_ columns?"
             elif averaged["outcome"] == "gain" and averaged["ratio"] < default["ratio"] - 0.002:
                 gain = 1 - averaged["ratio"]

@@ -219,24 +219,61 @@ class WeightSearch(MetaEstimatorMixin, TableEstimator):
         return self.best_estimator_.classes_
 
     def predict(self, X: Any) -> Any:
-        """`predict` of `best_estimator_`."""
+        """`predict` of `best_estimator_`.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         check_is_fitted(self)
         return self.best_estimator_.predict(X)
 
     @available_if(_estimator_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
-        """`predict_proba` of `best_estimator_`."""
+        """`predict_proba` of `best_estimator_`.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
         check_is_fitted(self)
         return self.best_estimator_.predict_proba(X)
 
     @available_if(_estimator_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
-        """`decision_function` of `best_estimator_`."""
+        """`decision_function` of `best_estimator_`.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+        """
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
     def score(self, X: Any, y: Any) -> float:
-        """The score of `best_estimator_` on these rows, by `scoring`."""
+        """The score of `best_estimator_` on these rows, by `scoring`.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,)
+
+        Returns
+        -------
+        float
+        """
         check_is_fitted(self)
         return float(check_scoring(self.estimator, self.scoring)(self.best_estimator_, X, y))
 

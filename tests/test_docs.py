@@ -1,0 +1,70 @@
+"""The examples in the README, the docs and the docstrings run, and the links lead somewhere."""
+
+import doctest
+import re
+import runpy
+import shlex
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import nearkin as nk
+from nearkin.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCE = Path(nk.__file__).parent
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def text(page):
+    return page.read_text(encoding="utf-8")
+
+
+def examples(page):
+    """The page's Python as one program, and the arguments of each of its commands."""
+    blocks = BLOCK.findall(text(page))
+    shell = "".join(code for language, code in blocks if language == "sh").replace("\\\n", "")
+    commands = [shlex.split(line, comments=True) for line in shell.splitlines()]
+    program = "".join(code for language, code in blocks if language == "python")
+    return program, [words[1:] for words in commands if words[:1] == ["nearkin"]]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").mkdir()
+    shutil.copy(ROOT / "examples" / "auto-mpg.csv", "examples")
+    program, commands = examples(page)
+    Path("page.py").write_text(program, encoding="utf-8")
+    runpy.run_path("page.py", run_name="__main__")
+    for arguments in commands:
+        result = CliRunner().invoke(app, arguments)
+        assert result.exit_code == 0, (arguments, result.output)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", BLOCK.sub("", text(page))):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", BLOCK.sub("", text(target)), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(SOURCE.rglob("*.py")) if ">>> " in text(path)],
+    ids=lambda p: p.stem,
+)
+def test_docstring_examples_give_what_they_show(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
+    failed, attempted = doctest.testmod(import_module(name.removesuffix(".__init__")))
+    assert attempted
+    assert not failed
