@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nearkin.metrics.base import Metric, TableEstimator, check_option, fit_own_metric
+from nearkin.metrics.base import Metric, TableEstimator, check_option, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import stage
@@ -19,6 +19,11 @@ from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.targets import Target, read_target, refuse_copies, target_column
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
+from nearkin.table.schema import Schema
+from nearkin.table.summary import summarise
+
+# A table that was encoded elsewhere, part by part.
+Encoded = tuple[Schema, Rows]
 
 
 @dataclass(frozen=True)
@@ -49,18 +54,34 @@ class NeighborEstimator(TableEstimator):
     verbose: bool
     model_: NeighborModel
 
-    def read_problem(
-        self, table: Table, y: Any, groups: Any, recipe: Recipe, target_type: str
-    ) -> Problem:
-        """Check the parameters and the input, and fit the metric, which needs no target."""
+    def new_metric(self) -> Metric:
+        """Check the parameters, and return the copy of the metric that is to be fitted."""
         check_option("weights", self.weights, ("learn", "metric"))
         check_count("cv", self.cv, least=2)
         check_jobs(self.n_jobs)
         metric = Gower() if self.metric is None else self.metric
-        kinds = getattr(metric, "kinds", None)
-        structure = read_structure(table, groups, self.group_column, self.time_column, kinds)
         ignored = [] if self.group_column is None else [self.group_column]
-        metric, rows = fit_own_metric(metric, table, supervised=True, ignore=ignored)
+        return own_metric(metric, supervised=True, ignore=ignored)
+
+    def read_problem(
+        self,
+        table: Table,
+        y: Any,
+        groups: Any,
+        recipe: Recipe,
+        target_type: str,
+        encoded: Encoded | None = None,
+    ) -> Problem:
+        """Check the parameters and the input, and fit the metric, which needs no target."""
+        metric = self.new_metric()
+        kinds = getattr(self.metric, "kinds", None)
+        structure = read_structure(table, groups, self.group_column, self.time_column, kinds)
+        if encoded is None:
+            rows = metric.fit_rows(table)
+        else:
+            schema, rows = encoded
+            metric.fit_summaries(schema, summarise(schema, rows))
+        metric.freeze()
         column = target_column(y, table.n_rows)
         target = read_target(column, target_type, recipe.features)
         refuse_copies(table, metric.schema_, rows, column, target)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.metrics.base import Metric, check_option
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.progress import stage
-from nearkin.supervised.base import NeighborEstimator, Problem
+from nearkin.supervised.base import Encoded, NeighborEstimator, Problem
 from nearkin.supervised.folds import groups_column, read_complete
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import Recipe
@@ -158,14 +158,9 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of shape (n_rows, n_features), or a table with `keep_columns`
         """
         check_is_fitted(self)
-        table, model = as_table(X), self.model_
-        rows = model.metric.schema_.encode(table, type(self).__name__)
-        folds = self._folds_of(table, rows, groups)
-        times = None
-        if model.folds.time_field is not None:
-            column = self._column(table, self.time_column)
-            times = read_complete(model.folds.time_field, column, "time")
-        return self.output(table, self.values_of(rows, model.folds.views(folds, times)))
+        table = as_table(X)
+        rows = self.metric_.schema_.encode(table, type(self).__name__)
+        return self.output(table, self.values_of(rows, self.views_of(table, rows, groups)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the output's columns.
@@ -183,11 +178,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         inputs = self.input_names(input_features)
         return np.array((inputs if self.keep_columns else []) + self.model_.column_names, object)
 
-    def problem(self, table: Table, y: Any, groups: Any) -> Problem:
+    def problem(self, table: Table, y: Any, groups: Any, encoded: Encoded | None = None) -> Problem:
         """The checked and encoded input, before anything is learned from it."""
         check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
         recipe = Recipe.of(self.features, self.n_neighbors)
-        problem = self.read_problem(table, y, groups, recipe, self.target_type)
+        problem = self.read_problem(table, y, groups, recipe, self.target_type, encoded)
         if self.keep_columns:
             table.refuse_taken(recipe.column_names(problem.target))
         return problem
@@ -197,18 +192,29 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self.adopt(model)
         is_kept = out_of_fold is not None and self._needs_values(model)
         self.out_of_fold_ = np.array(out_of_fold) if is_kept else None
-        self.__dict__.pop("_twins", None)
+        self.__dict__.pop("twins", None)
         if model.folds.is_plain:
             model.forget(range(model.folds.full_view))
         return self
 
-    def values_of(self, rows: Rows, views: Ints) -> Floats:
-        """The features of encoded rows, in their views; twins of training rows get stored ones."""
+    def views_of(self, table: Table, rows: Rows, groups: Any, twins: Ints | None = None) -> Ints:
+        """The view of each row of a table, which `rows` encodes."""
+        folds, times = self.model_.folds, None
+        in_folds = self._folds_of(table, rows, groups, twins)
+        if folds.time_field is not None:
+            times = read_complete(folds.time_field, self._column(table, self.time_column), "time")
+        return folds.views(in_folds, times)
+
+    def values_of(self, rows: Rows, views: Ints, twins: Ints | None = None) -> Floats:
+        """The features of encoded rows, in their views; twins of training rows get stored ones.
+
+        A part of a table comes with its `twins`, since they depend on the whole.
+        """
         model = self.model_
         values = np.empty((len(rows), len(model.column_names)))
         is_new = np.ones(len(rows), bool)
         if self.out_of_fold_ is not None and self.known_rows == "out_of_fold":
-            twins = self._find_twins(rows)
+            twins = self._find_twins(rows) if twins is None else twins
             is_new = twins < 0
             values[~is_new] = self.out_of_fold_[twins[~is_new]]
         advance = stage("Features of new rows", int(is_new.sum()), verbose=self.verbose)
@@ -225,20 +231,26 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         """With groups or times a training row finds its own view again, so nothing is stored."""
         return self.known_rows == "out_of_fold" and model.folds.is_plain
 
+    @property
+    def uses_twins(self) -> bool:
+        """Whether `transform` without `groups` tells training rows by their cells."""
+        lacks_groups = self.model_.folds.group_field is not None and self.group_column is None
+        return self.known_rows == "out_of_fold" and (self.out_of_fold_ is not None or lacks_groups)
+
     @cached_property
-    def _twins(self) -> Twins:
+    def twins(self) -> Twins:
         model = self.model_
         # Copies within one fold of groups have the same features, so any of them will do.
         labels = np.arange(len(model.rows)) if model.folds.is_plain else model.folds.folds
         return Twins(model.rows.identity(model.metric.schema_.set_columns), labels)
 
     def _find_twins(self, rows: Rows) -> Ints:
-        return self._twins.find(rows.identity(self.metric_.schema_.set_columns))
+        return self.twins.find(rows.identity(self.metric_.schema_.set_columns))
 
     def _column(self, table: Table, name: Hashable) -> Any:
         return self.metric_.schema_.columns_of(table, [name], type(self).__name__)[0]
 
-    def _folds_of(self, table: Table, rows: Rows, groups: Any) -> Ints:
+    def _folds_of(self, table: Table, rows: Rows, groups: Any, twins: Ints | None) -> Ints:
         folds = self.model_.folds
         if groups is not None and (folds.group_field is None or self.group_column is not None):
             raise ValueError("transform takes groups only if fit was given groups too.")
@@ -249,7 +261,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         elif self.group_column is not None:
             column = self._column(table, self.group_column)
         else:  # without their groups, training rows can still be recognised
-            twins = self._find_twins(rows)
+            twins = self._find_twins(rows) if twins is None else twins
             is_known = (twins >= 0) & (self.known_rows == "out_of_fold")
             return np.where(is_known, folds.folds[twins], folds.n_folds)
         codes = read_complete(folds.group_field, column, "group").astype(np.int64)

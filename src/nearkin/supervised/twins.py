@@ -13,7 +13,7 @@ class Twins:
     """
 
     def __init__(self, identity: Floats, labels: Ints) -> None:
-        self._identity = identity
+        self.identity = identity
         hashes = row_hashes(identity)
         order = np.argsort(hashes, kind="stable")
         self._hashes, starts = np.unique(hashes[order], return_index=True)
@@ -22,10 +22,19 @@ class Twins:
             lowest == np.maximum.reduceat(labels[order], starts), order[starts], -1
         )
 
+    @property
+    def has_copies(self) -> bool:
+        """Whether some training rows can be told apart only by their place in the whole table."""
+        return bool((self._rows < 0).any())
+
     def find(self, identity: Floats) -> Ints:
         """Each row's twin, or -1. The whole training table, in order, is its own twin."""
-        if len(identity) == len(self._identity) and rows_equal(identity, self._identity).all():
+        if len(identity) == len(self.identity) and rows_equal(identity, self.identity).all():
             return np.arange(len(identity))
+        return self.find_each(identity)
+
+    def find_each(self, identity: Floats) -> Ints:
+        """Each row's twin, or -1, whatever rows come with it."""
         slots = np.searchsorted(self._hashes, row_hashes(identity))
         rows = self._rows[np.minimum(slots, len(self._rows) - 1)]
-        return np.where(rows_equal(identity, self._identity[rows]), rows, -1)
+        return np.where(rows_equal(identity, self.identity[rows]), rows, -1)

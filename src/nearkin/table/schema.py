@@ -72,14 +72,22 @@ class Schema:
 
 
 def learn_schema(table: Table, kinds: Kinds | None) -> Schema:
+    return make_schema(learn_fields(table, kinds), table.n_rows)
+
+
+def learn_fields(table: Table, kinds: Kinds | None) -> tuple[Field, ...]:
     if kinds is not None and not isinstance(kinds, Mapping):
         raise ValueError(f"kinds must be a dict from column name to kind; got {kinds!r}.")
     kinds = kinds or {}
     for name in kinds:
         require_column(name, table.names, "kinds")
-    if table.n_rows == 0:
+    return tuple(learn_field(table[name], kinds.get(name)) for name in table.names)
+
+
+def make_schema(fields: tuple[Field, ...], n_rows: int) -> Schema:
+    if n_rows == 0:
         raise ValueError("The table has no rows (0 samples). Fit on at least one row.")
-    schema = Schema(tuple(learn_field(table[name], kinds.get(name)) for name in table.names))
+    schema = Schema(fields)
     if not schema.used:
         raise ValueError("Every column is ignored or empty. Give at least one column with values.")
     return schema

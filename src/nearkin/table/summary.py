@@ -1,5 +1,6 @@
 """What a metric needs to know of each training column. A metric is fitted from these alone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,16 +47,19 @@ def set_sample_positions(n_present: int) -> Ints:
     return np.arange(size) * n_present // max(size, 1)
 
 
-def summarise(schema: Schema, rows: Rows) -> list[Summary]:
+def summarise(
+    schema: Schema, rows: Rows, sampled: Mapping[int, Ints] | None = None
+) -> list[Summary]:
+    """For a part of a table, `sampled` holds its share of each set column's sample positions."""
     summaries = []
-    for field, column in zip(schema.used, rows.values.T, strict=True):
+    for j, (field, column) in enumerate(zip(schema.used, rows.values.T, strict=True)):
         present = column[~np.isnan(column)]
         sample = None
         if field.kind in QUANTITY_KINDS:
             values, counts = np.unique(present, return_counts=True)
         else:
             if field.kind in SET_KINDS:
-                chosen = present[set_sample_positions(len(present))]
+                chosen = present[sampled[j] if sampled else set_sample_positions(len(present))]
                 sample = SetPool.of([rows.sets.get(int(cell)).tolist() for cell in chosen])
                 counts = np.ones(len(chosen), np.int64)
             else:

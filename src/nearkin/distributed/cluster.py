@@ -1,0 +1,57 @@
+"""A cluster on this machine that no other machine can reach."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+from nearkin.search.neighbors import check_count
+
+_LOOPBACK = "127.0.0.1"
+# Dask runs a web server in every process even without a dashboard. It is left with no pages.
+_NO_PAGES: dict[str, list[str]] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+
+
+@contextmanager
+def local_cluster(
+    n_workers: int, *, memory_limit: str | int = "auto", dashboard: bool = False
+) -> Iterator[Any]:
+    """Start worker processes of one thread each, listening on 127.0.0.1 only.
+
+    Inside the `with` block all of Dask's work goes to them; leaving it stops them.
+
+    Parameters
+    ----------
+    n_workers : int
+    memory_limit : str or int, default="auto"
+        For each worker, as in "4GB". By default they share the machine's memory equally.
+    dashboard : bool, default=False
+        Whether to serve Dask's dashboard, at `client.dashboard_link`. It needs Bokeh.
+
+    Yields
+    ------
+    distributed.Client
+    """
+    n_workers = check_count("n_workers", n_workers)
+    with (
+        dask.config.set({} if dashboard else _NO_PAGES),
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            processes=True,
+            host=_LOOPBACK,
+            # By default the scheduler's web server takes every interface. The workers' use `host`.
+            dashboard_address=f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": dashboard},
+            memory_limit=MEMORY_LIMIT // n_workers if memory_limit == "auto" else memory_limit,
+            env={"POLARS_MAX_THREADS": "1"},  # Dask does the same for BLAS and OpenMP
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client

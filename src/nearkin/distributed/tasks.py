@@ -1,0 +1,79 @@
+"""How large objects travel between tasks, and how tasks are run and joined.
+
+Pass a task's result to another as an argument of its own. Given a list of them, Dask copies their
+graphs and lets go of the results that `run` has left on the workers.
+"""
+
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+from uuid import uuid4
+
+import cloudpickle  # type: ignore[import-untyped]
+import dask
+from distributed import as_completed, futures_of
+
+from nearkin.runtime.progress import stage
+
+Content = TypeVar("Content")
+Delayed: TypeAlias = Any
+
+_FAN_IN = 4  # results that a merge holds at once
+
+
+class Parcel(Generic[Content]):
+    """A snapshot of an object, which each worker unpacks once and its threads then share.
+
+    Only the snapshot travels or is spilled, never the indexes that a worker has built on it.
+    """
+
+    def __init__(self, content: Content) -> None:
+        self.__setstate__(cloudpickle.dumps(content))
+
+    def __getstate__(self) -> bytes:
+        return self._packed
+
+    def __setstate__(self, packed: bytes) -> None:
+        self._packed, self._lock = packed, threading.Lock()
+        self._content: Content | None = None
+
+    def __sizeof__(self) -> int:
+        return 2 * len(self._packed)
+
+    def open(self) -> Content:
+        with self._lock:
+            if self._content is None:
+                self._content = pickle.loads(self._packed)
+            return self._content
+
+
+def send(content: object) -> Delayed:
+    """A parcel as one task of the graph, however many tasks use it.
+
+    Unlike scattered data, the scheduler can restore it when the workers that hold it die.
+    """
+    return dask.delayed(Parcel(content), name=f"parcel-{uuid4().hex}", traverse=False)
+
+
+def merged(merge: Callable[..., Any], parts: Sequence[Delayed], *arguments: Any) -> Delayed:
+    """`merge(*arguments, *parts)`, a few at a time and in order, so that no task holds them all."""
+    while len(parts) > 1:
+        groups = (parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN))
+        parts = [dask.delayed(merge)(*arguments, *group) for group in groups]
+    return parts[0]
+
+
+def run(description: str, tasks: Sequence[Delayed], *, verbose: bool = False) -> list[Delayed]:
+    """Run tasks as one stage of progress, and raise the first error.
+
+    The results stay on the workers, and are computed again if they are lost.
+    """
+    advance = stage(description, len(tasks), verbose=verbose)
+    started = list(dask.persist(*tasks))
+    if futures := futures_of(started):  # without a cluster, the work is done by now
+        for future in as_completed(futures):
+            if future.status != "finished":
+                future.result()
+            advance(1)
+    return started
