@@ -10,7 +10,8 @@ from nearkin.cli.summary import show_writing
 from nearkin.cli.terminal import plain, show
 from nearkin.cli.unsupervised import ComparedReading
 from nearkin.cli.work import Jobs, Seed, working
-from nearkin.files.messages import counted, figure
+from nearkin.files.messages import counted
+from nearkin.runtime.figures import figure
 
 if TYPE_CHECKING:
     import polars as pl

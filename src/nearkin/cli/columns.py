@@ -39,30 +39,34 @@ def columns(
 
 
 def _row(table: "Table", column: "ColumnType") -> list[object]:
+    values = _values(table, column)
+    holes, extent = f"{values.null_count():,}", _extent(values.drop_nulls(), column)
+    return [plain(column.name, 60), column.kind, holes, extent, reason(table, column)]
+
+
+def _values(table: "Table", column: "ColumnType") -> "pl.Series":
     from nearkin.files.column import Column
-    from nearkin.files.conventions import WORDING
 
     values = table.typed.get_column(column.name, default=None)
-    if values is None:
-        values = Column(column.name, table.block, table.source).text
+    return Column(column.name, table.block, table.source).text if values is None else values
+
+
+def reason(table: "Table", column: "ColumnType") -> str:
+    """Return why a column has its kind, and how its cells were read."""
+    from nearkin.files.conventions import WORDING
+
     reasons = [column.reason]
     if column.unit:
         reasons.append("percentages as fractions" if column.unit == "%" else f"in {column.unit}")
     if (
         column.convention in ("comma", "day", "month")
-        and table.cells[column.name].dtype != values.dtype
+        and table.cells[column.name].dtype != _values(table, column).dtype
     ):
         reasons.append(f"with {WORDING[column.convention]}")
     if column.separator and not table.cells[column.name].dtype.is_nested():
         reasons.append(f"split at {column.separator!r}")
     reasons += [f"the {role}" for role in table.typing.roles_of(column.name)]
-    return [
-        plain(column.name, 60),
-        column.kind,
-        f"{values.null_count():,}",
-        _extent(values.drop_nulls(), column),
-        ", ".join(reasons),
-    ]
+    return ", ".join(reasons)
 
 
 def _extent(values: "pl.Series", column: "ColumnType") -> str:

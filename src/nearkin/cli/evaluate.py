@@ -9,7 +9,7 @@ from nearkin.cli.summary import show_reading
 from nearkin.cli.supervised import Learning
 from nearkin.cli.terminal import progress, show, show_table
 from nearkin.cli.work import working
-from nearkin.files.messages import figure
+from nearkin.runtime.figures import figure
 
 if TYPE_CHECKING:
     from nearkin.supervised.verdict import Evaluation

@@ -85,8 +85,6 @@ def report(
     jobs: Jobs = -1,
 ) -> None:
     """Write a page with a map, nearest rows and clusters."""
-    from threadpoolctl import threadpool_limits
-
     from nearkin.cli.report_table import ShownTable
     from nearkin.cli.supervised import require_roles
     from nearkin.files.outputs import Outputs
@@ -107,8 +105,7 @@ def report(
         require_roles(table)
         shown, roles = ShownTable(table, hide or ()), table.typing.roles
         show_reading(table)
-        # The evaluated models run on their libraries' own threads, which n_jobs does not reach.
-        with working("Making the report"), threadpool_limits(jobs if jobs > 0 else None):
+        with working("Making the report"):
             request = Request(
                 metric=shown.adapt(distance.metric(table)),
                 cluster_metric=shown.adapt(distance.metric(table, balanced=True)),

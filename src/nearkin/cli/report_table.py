@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from nearkin.cli.columns import _row
+from nearkin.cli.columns import reason
 from nearkin.cli.shown_cells import label_name
 from nearkin.files.column import as_text, is_hole_word, strip
 from nearkin.files.messages import quoted
@@ -47,7 +47,7 @@ class ShownTable:
 
     def origin(self) -> Origin:
         """How the file was read, and its cells as they were."""
-        reasons = {each.name: str(_row(self._table, each)[-1]) for each in self._columns}
+        reasons = {each.name: reason(self._table, each) for each in self._columns}
         return Origin(self._written, reasons, self._table.notices, first_row=1)
 
     def _written(self, name: str, positions: Ints) -> list[str]:

@@ -1,10 +1,7 @@
 """What both embeddings share: a row's coordinates follow from its distances to a few anchors."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +9,6 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.base import TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import ThreadpoolController
 
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.embedding.sampling import Seed, sample_positions
@@ -29,16 +25,6 @@ from nearkin.table.rows import Rows
 
 _BLOCK_CELLS = 2**19  # distances that a thread holds at once
 _PAIR_BYTES = 100  # what `faithfulness` needs for a pair of rows
-
-_thread_pools = cache(ThreadpoolController)  # looking for them takes milliseconds
-_limiting = threading.RLock()  # overlapping limits would restore each other's, and stay for good
-
-
-@contextmanager
-def serial_libraries() -> Iterator[None]:
-    """One BLAS and OpenMP thread for a while, as their rounding depends on the count."""
-    with _limiting, _thread_pools().limit(limits=1):
-        yield
 
 
 def defined_distances(metric: Metric, a: Points, b: Points) -> Floats:
@@ -69,15 +55,7 @@ class VectorEstimator(TransformerMixin, TableEstimator):
         ndarray of str
         """
         check_is_fitted(self)
-        if input_features is not None:
-            given = list(input_features)
-            if given != list(getattr(self, "feature_names_in_", given)):
-                raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
-            if len(given) != getattr(self, "n_features_in_", len(given)):
-                raise ValueError(
-                    "input_features should have length equal to number of features "
-                    f"({self.n_features_in_}), got {len(given)}."
-                )
+        self.input_names(input_features)
         return np.array([f"{self._prefix}{j}" for j in range(self.n_features_out_)], dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:

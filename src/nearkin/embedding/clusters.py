@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.embedding import silhouettes
-from nearkin.embedding.base import Embedding, VectorEstimator, serial_libraries
+from nearkin.embedding.base import Embedding, VectorEstimator
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.chance import without_clusters
 from nearkin.embedding.kernels import fill_euclidean
@@ -20,6 +20,7 @@ from nearkin.embedding.sampling import Seed, detached, sample_distinct, sample_p
 from nearkin.metrics.base import Metric, check_option, fit_own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.libraries import serial_libraries
 from nearkin.runtime.progress import listening, stage
 from nearkin.runtime.threads import check_jobs
 from nearkin.search.neighbors import check_count

@@ -5,12 +5,13 @@ from typing import Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nearkin.embedding.base import Embedding, defined_distances, serial_libraries
+from nearkin.embedding.base import Embedding, defined_distances
 from nearkin.embedding.kernels import fill_product, stretch_rows
 from nearkin.embedding.sampling import Seed, detached, sample_distinct
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, require_memory
+from nearkin.runtime.libraries import serial_libraries
 from nearkin.search.neighbors import check_count
 from nearkin.table.rows import Rows
 

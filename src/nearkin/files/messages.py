@@ -26,12 +26,6 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def figure(value: float, digits: int) -> str:
-    """Return a number to so many digits, but a large one in full, not as 1.2e+04."""
-    is_large = 10 ** (digits - 1) - 0.05 <= abs(value) < 1e15
-    return f"{value:,.0f}" if is_large else f"{value:#.{digits}g}"
-
-
 def option(flag: str, value: str) -> str:
     """Return an option as it can be pasted into a shell."""
     return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"

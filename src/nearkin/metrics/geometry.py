@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints, take_rows
 
 # How two cells of a column are compared.
 NUMBER, LABEL, FLAG, SET = range(4)
@@ -45,8 +45,8 @@ class Points(NamedTuple):
         return len(self.coords)
 
     def take(self, rows: Array | slice) -> Self:
-        costs = self.hole_costs[rows] if len(self.hole_costs) else self.hole_costs
-        return self._replace(coords=self.coords[rows], hole_costs=costs)
+        costs = take_rows(self.hole_costs, rows) if len(self.hole_costs) else self.hole_costs
+        return self._replace(coords=take_rows(self.coords, rows), hole_costs=costs)
 
 
 class Geometry(NamedTuple):

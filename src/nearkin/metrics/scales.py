@@ -16,6 +16,8 @@ from nearkin.table.summary import Summary
 # and of share times position, the position running from 0 to 1.
 COORD, OWN_SHARE, SHARE, MOMENT = range(4)
 
+_BLOCK = 256
+
 
 class Scales(NamedTuple):
     """Column j has a knot for each distinct training value, and a closing one, from `starts[j]`."""
@@ -90,6 +92,19 @@ def _knot_after(scales: Scales, j: int, x: float) -> int:
 
 
 @inline
+def _find_knots(scales: Scales, j: int, values: Floats, out: Ints) -> None:
+    """`_knot_after` for column j of some rows, in step, so that their cache misses overlap."""
+    size = scales.starts[j + 1] - scales.starts[j] - 1
+    for i in range(len(values)):
+        out[i] = scales.starts[j]
+    while size > 0:
+        half = max(1, size >> 1)
+        for i in range(len(values)):
+            out[i] += half * (scales.values[out[i] + half - 1] <= values[i, j])
+        size -= half
+
+
+@inline
 def _rank(scales: Scales, j: int, x: float, after: int) -> float:
     if after == scales.starts[j]:
         return float(scales.knots[after, COORD])
@@ -121,17 +136,20 @@ def _mean_capped_difference(scales: Scales, j: int, coord: float, after: int) ->
 def fill_points(scales: Scales, values: Floats, points: Points) -> None:
     """Write the coordinates, and the hole costs if `points` has room, except those of sets."""
     with_costs = len(points.hole_costs) > 0
-    for first in range(0, len(values), 1024):  # column by column, so that its knots stay cached
+    afters = np.empty(_BLOCK, np.int64)
+    for first in range(0, len(values), _BLOCK):  # column by column, so that its knots stay cached
         for j in range(values.shape[1]):
             n_codes = scales.starts[j + 1] - scales.starts[j] - 1
-            for i in range(first, min(first + 1024, len(values))):
+            if scales.comparisons[j] == NUMBER:
+                _find_knots(scales, j, values[first : first + _BLOCK], afters)
+            for i in range(first, min(first + _BLOCK, len(values))):
                 x, cost = values[i, j], scales.mean_differences[j]
                 if x != x or scales.comparisons[j] == SET:
                     pass
                 elif scales.comparisons[j] != NUMBER:
                     cost = 1 - scales.knots[scales.starts[j] + min(int(x), n_codes), OWN_SHARE]
                 else:
-                    after = _knot_after(scales, j, x)
+                    after = afters[i - first]
                     if scales.is_ranked[j]:
                         x = _rank(scales, j, x, after)
                     cost = _mean_capped_difference(scales, j, x, after)

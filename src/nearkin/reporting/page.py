@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nearkin import __version__
 from nearkin.embedding.faithfulness import Faithfulness
-from nearkin.files.messages import counted, figure
+from nearkin.files.messages import counted
 from nearkin.files.outputs import Outputs
 from nearkin.metrics.gower import Gower
 from nearkin.reporting import wording
@@ -21,6 +21,7 @@ from nearkin.reporting.cells import short
 from nearkin.reporting.findings import Findings
 from nearkin.reporting.limits import SUFFIXES
 from nearkin.reporting.sample import pack
+from nearkin.runtime.figures import figure
 from nearkin.supervised.verdict import VARIANTS, Evaluation
 
 _STYLES = ("page", "explorer", "sections")

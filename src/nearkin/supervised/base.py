@@ -84,7 +84,7 @@ class NeighborEstimator(TableEstimator):
         metric.freeze()
         column = target_column(y, table.n_rows)
         target = read_target(column, target_type, recipe.features)
-        refuse_copies(table, metric.schema_, rows, column, target)
+        refuse_copies(metric.schema_, rows, column, target)
         return Problem(metric, rows, target, structure, recipe)
 
     def learn_model(self, problem: Problem, cache: TrendCache | None = None) -> NeighborModel:

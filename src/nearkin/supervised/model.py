@@ -101,28 +101,30 @@ class NeighborModel:
             self._views[view] = built
         return built
 
-    def features(
-        self, rows: Rows, views: Ints, n_jobs: int | None, advance: Advance, *, keep: bool = True
-    ) -> Floats:
+    def features(self, rows: Rows, views: Ints, n_jobs: int | None, advance: Advance) -> Floats:
         """The features of each row in its view. `advance` counts rows.
 
-        An index is as large as the table, so `keep` holds on to those of the last period only.
+        An index is as large as the table, so only those of the last period are kept.
         """
-        width = len(self.column_names)
-        require_memory(8 * len(rows) * width, f"A table of {width:,} features", "Pass fewer rows.")
-        out = np.empty((len(rows), width))
+        out = self._new_output(len(rows))
         for view in np.unique(views).tolist():
             members = np.flatnonzero(views == view)
-            is_kept = keep and view >= self.folds.full_view - self.folds.n_folds
-            out[members] = self._view_features(
-                self.view(view, keep=is_kept), rows.take(members), n_jobs, advance
-            )
+            own = rows.take(members)
+            built = self.view(view, keep=view >= self.folds.full_view - self.folds.n_folds)
+            out[members] = self._fill(built, own, self.metric.project(own), n_jobs, advance)
         return out
 
     def training_features(self, positions: Ints, n_jobs: int | None, advance: Advance) -> Floats:
         """The out-of-fold features of these training rows."""
         views = self.folds.views(self.folds.folds[positions], self.folds.times[positions])
-        return self.features(self.rows.take(positions), views, n_jobs, advance, keep=False)
+        out = self._new_output(len(positions))
+        for view in np.unique(views).tolist():
+            own = positions[views == view]
+            rows, points = self.rows.take(own), self.training.points.take(own)
+            out[views == view] = self._fill(
+                self.view(view, keep=False), rows, points, n_jobs, advance
+            )
+        return out
 
     def forget(self, views: Iterable[int]) -> None:
         """Drop what was learned for views that no later row can fall in."""
@@ -130,10 +132,14 @@ class NeighborModel:
             self.tunings.pop(view, None)
             self.trends.pop(view, None)
 
-    def _view_features(
-        self, view: View, rows: Rows, n_jobs: int | None, advance: Advance
+    def _new_output(self, n_rows: int) -> Floats:
+        width = len(self.column_names)
+        require_memory(8 * n_rows * width, f"A table of {width:,} features", "Pass fewer rows.")
+        return np.empty((n_rows, width))
+
+    def _fill(
+        self, view: View, rows: Rows, points: Points, n_jobs: int | None, advance: Advance
     ) -> Floats:
-        points = self.metric.project(rows)
         order = view.index.visit_order(points, n_jobs) if view.index else np.arange(len(rows))
         out = np.empty((len(rows), len(self.column_names)))
 

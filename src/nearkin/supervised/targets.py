@@ -10,7 +10,7 @@ from nearkin.metrics.base import check_option
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.table.cells import TIME_FAMILIES, as_label
 from nearkin.table.columns import Column
-from nearkin.table.frames import Table, as_column
+from nearkin.table.frames import as_column
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 
@@ -89,7 +89,7 @@ def read_target(column: Column, target_type: str, features: Collection[str] = ()
     return Target(numbers.copy())
 
 
-def refuse_copies(table: Table, schema: Schema, rows: Rows, y: Column, target: Target) -> None:
+def refuse_copies(schema: Schema, rows: Rows, y: Column, target: Target) -> None:
     """Raise if a column of the distance equals the target in every row that has one."""
     known = np.flatnonzero(~np.isnan(target.values))
     labels = [as_label(label) for label in ([] if target.classes is None else target.classes)]
@@ -101,7 +101,7 @@ def refuse_copies(table: Table, schema: Schema, rows: Rows, y: Column, target: T
             if labels:
                 by_class = np.array([codes.get(label, np.nan) for label in labels])
                 expected = by_class[np.nan_to_num(target.values).astype(np.int64)]
-            elif table[field.name].families <= {"number"}:
+            elif codes.get(numbers[known[0]]) == rows.values[known[0], j]:  # the rest is slow
                 expected = y.coded.spread(codes.get(cell, np.nan) for cell in y.coded.cells)
             else:
                 continue

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import t as student
 
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.figures import figure
 from nearkin.table.frames import make_frame
 
 VARIANTS = {
@@ -96,7 +97,7 @@ class Evaluation:
             best = min(records, key=lambda each: each["loss"])
             lines.append(
                 f"Lowest {self.loss_name}: {best['model']}, {VARIANTS[best['features']]} "
-                f"({best['loss']:.4g})."
+                f"({figure(best['loss'], 4)})."
             )
         return "\n".join(lines)
 
@@ -112,7 +113,7 @@ class Evaluation:
     def __repr__(self) -> str:
         lines = [self.method]
         for each in self.records():
-            loss = f"{each['loss']:.4g} ± {each['loss_sd']:.2g}"
+            loss = f"{figure(each['loss'], 4)} ± {figure(each['loss_sd'], 2)}"
             ratio = f"ratio {each['ratio']:.3f} ± {each['ratio_sd']:.3f}" if each["outcome"] else ""
             line = f"  {each['model']:<10}{VARIANTS[each['features']]:<28}{loss:<20}{ratio}"
             lines.append(line.rstrip())

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints, take_rows
 
 
 class SetPool(NamedTuple):
@@ -39,7 +39,7 @@ class Rows:
         return len(self.values)
 
     def take(self, positions: Array | slice) -> Self:
-        return replace(self, values=self.values[positions])
+        return replace(self, values=take_rows(self.values, positions))
 
     def identity(self, set_columns: Sequence[int]) -> Floats:
         """`values`, with each set replaced by a hash of its members, to compare across tables."""
