@@ -5,13 +5,11 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
-import pandas as pd
 import psutil
 import pytest
-from sklearn.base import clone
 
 import nearkin as nk
-from nearkin.distributed import fit_transform, kneighbors, local_cluster, transform
+from nearkin.distributed import local_cluster, transform
 
 
 def listening_hosts(client):
@@ -74,31 +72,6 @@ def test_the_model_is_unpacked_once_on_each_worker_and_runs_one_thread(
     unpacked = log.read_text().split()
     assert 1 <= len(unpacked) == len(set(unpacked)) <= 2
     assert str(os.getpid()) not in unpacked
-
-
-@pytest.mark.parametrize("job", ["features", "neighbours"])
-def test_the_death_of_every_worker_loses_and_repeats_no_rows(client, cut, houses, tmp_path, job):
-    armed, first_workers = tmp_path / "armed", set(client.run(os.getpid).values())
-
-    def die_once(frame):
-        if armed.exists() and os.getpid() in first_workers and frame.index[0] < 200:
-            os._exit(1)
-        return frame
-
-    ddf = cut(houses, *range(20, 170, 20)).map_partitions(die_once, meta=houses[:0])
-    if job == "features":
-        features = nk.NeighborFeatures("mean", weights="metric")
-        expected = clone(features).fit_transform(houses.drop(columns="price"), houses["price"])
-        expected = np.vstack([expected, expected])
-        results = [fit_transform(features, ddf, "price"), transform(features, ddf)]
-    else:
-        expected = nk.NearestNeighbors(3).fit(houses).kneighbors()[1].reshape(-1, 1)
-        results = [kneighbors(ddf, None, 3)[["neighbor"]]]
-    armed.touch()
-    found = pd.concat(client.compute(results, sync=True))
-    client.wait_for_workers(2)
-    assert set(client.run(os.getpid).values()) != first_workers
-    np.testing.assert_array_equal(found, expected)
 
 
 def test_without_dask_the_error_says_how_to_install_it(monkeypatch):

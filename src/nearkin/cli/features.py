@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from nearkin.cli.options import InputFile, KeepFormulas, OutFile, Reading, SaveFile
+from nearkin.cli.dask_options import Cluster, InputFileOrFolder, check_inputs
+from nearkin.cli.options import KeepFormulas, OutFile, Reading, SaveFile
 from nearkin.cli.summary import show_reading, show_second_reading, show_writing
 from nearkin.cli.supervised import Learning, require_roles, show_learning
 from nearkin.cli.terminal import progress
@@ -13,7 +14,7 @@ from nearkin.cli.work import working
 
 
 def features(
-    file: InputFile,
+    file: InputFileOrFolder,
     out: OutFile,
     test: Annotated[
         Path | None, typer.Option(metavar="FILE", help="New rows, which need no target.")
@@ -26,6 +27,7 @@ def features(
     *,
     training: Learning,
     reading: Reading,
+    cluster: Cluster,
 ) -> None:
     """Add features from the targets of similar rows, without leaking a row's own."""
     from nearkin.cli.feature_columns import feature_columns
@@ -34,6 +36,12 @@ def features(
 
     if (test is None) != (test_out is None):
         raise ValueError("--test and --test-out go together. Give both, or neither.")
+    check_inputs(cluster, file, test)
+    if cluster:
+        from nearkin.cli.dask_commands import features_on_cluster
+
+        features_on_cluster(cluster, (file, test), (out, test_out), save, training, reading)
+        return
     with Outputs(file, test, keep_formulas=keep_formulas) as outputs:
         train_output = outputs.table(out)
         test_output = outputs.table(test_out, "--test-out") if test_out else None

@@ -24,6 +24,7 @@ from nearkin.table.frames import Table
 from nearkin.table.schema import Schema
 
 _METHODS = ("transform", "predict", "predict_proba")
+_preparing = threading.Lock()
 
 
 def transform(estimator: Any, ddf: Any, *, method: str | None = None) -> Any:
@@ -74,16 +75,17 @@ def feature_frame(
     return Table(frame).beside(names, values, first)
 
 
-def serial(estimator: Any) -> None:
-    """Make a worker's copy use one thread, since Dask runs a task on each of the worker's."""
-    names = (name for name in estimator.get_params() if name.split("__")[-1] == "n_jobs")
-    estimator.set_params(**dict.fromkeys(names, 1))
+def prepare(estimator: Any) -> None:
+    """Make a worker's copy ready for its tasks, which Dask runs one to a thread."""
+    with _preparing:  # or each of a worker's threads would build an index of its own
+        names = (name for name in estimator.get_params() if name.split("__")[-1] == "n_jobs")
+        estimator.set_params(**dict.fromkeys(names, 1))
+        if isinstance(estimator, NeighborEstimator):
+            estimator.model_.view(estimator.model_.folds.full_view)
 
 
 class _Job:
     """One method of an estimator. `first` reads the table, and `last`, if any, its output."""
-
-    _lock: threading.Lock
 
     def __init__(self, estimator: Any, method: str) -> None:
         check_is_fitted(estimator)
@@ -106,12 +108,6 @@ class _Job:
         is_kept = getattr(estimator, "keep_columns", False)
         self._kept = estimator.metric_.schema_.names if is_kept else None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
-        for step in (self.first, self.last):
-            if step is not None:
-                serial(step)
-
     def frame(self, frame: Any, values: Array) -> Any:
         result = feature_frame(frame, self.names, values, self._kept)
         return result if self._kept else result.astype(self._dtype)
@@ -119,15 +115,14 @@ class _Job:
     def values(self, frame: Any, start: int | None) -> Array:
         if not len(frame):
             return np.empty((0, len(self.names)))
-        if isinstance(self.first, NeighborEstimator):
-            with self._lock:  # or each of a worker's threads would build an index of its own
-                self.first.model_.view(self.first.model_.folds.full_view)
+        prepare(self.first)
         if not isinstance(self.first, NeighborFeatures):
             return np.asarray(getattr(self.first, self._method)(frame))
         table = Table(frame)
         values = part_values(self.first, table, start)
         if self.last is None:
             return values
+        prepare(self.last)
         return np.asarray(getattr(self.last, self._method)(self.first.output(table, values)))
 
 

@@ -1,5 +1,6 @@
 """A cluster on this machine that no other machine can reach."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,11 @@ _NO_PAGES: dict[str, list[str]] = {
 
 @contextmanager
 def local_cluster(
-    n_workers: int, *, memory_limit: str | int = "auto", dashboard: bool = False
+    n_workers: int,
+    *,
+    memory_limit: str | int = "auto",
+    dashboard: bool = False,
+    quiet: bool = False,
 ) -> Iterator[Any]:
     """Start worker processes of one thread each, listening on 127.0.0.1 only.
 
@@ -33,6 +38,8 @@ def local_cluster(
         For each worker, as in "4GB". By default they share the machine's memory equally.
     dashboard : bool, default=False
         Whether to serve Dask's dashboard, at `client.dashboard_link`. It needs Bokeh.
+    quiet : bool, default=False
+        Whether to hide Dask's log of failed tasks and lost workers. Errors are still raised.
 
     Yields
     ------
@@ -49,6 +56,7 @@ def local_cluster(
             # By default the scheduler's web server takes every interface. The workers' use `host`.
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": dashboard},
+            silence_logs=logging.CRITICAL if quiet else logging.WARNING,
             memory_limit=MEMORY_LIMIT // n_workers if memory_limit == "auto" else memory_limit,
             env={"POLARS_MAX_THREADS": "1"},  # Dask does the same for BLAS and OpenMP
         ) as cluster,

@@ -1,0 +1,146 @@
+"""A folder of Parquet files as one table, and one of results that appears whole or not at all."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+from dask.utils import natural_sort_key
+
+from nearkin.files.column import Column
+from nearkin.files.conversion import Converter
+from nearkin.files.formats import read_cells
+from nearkin.files.inference import infer
+from nearkin.files.messages import FileError, listed, quoted
+from nearkin.files.options import ReadOptions
+from nearkin.files.outputs import TABLE_SUFFIXES
+from nearkin.files.reading import Table
+from nearkin.files.source import Block, Source
+
+# Where Dask and pandas store a frame's row labels.
+_INDEX = re.compile(r"__null_dask_index__|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The Parquet files that have rows, in Dask's order: each one's path within, and its rows."""
+
+    path: Path
+    lengths: dict[Path, int]
+
+    @classmethod
+    def open(cls, path: Path) -> "Folder":
+        """List a folder and its subfolders, less the names that begin with a dot or underscore."""
+        found = (each.relative_to(path) for each in path.rglob("*") if each.is_file())
+        names = [
+            name
+            for name in sorted(found, key=lambda name: natural_sort_key(str(name)))
+            if name.suffix.lower() == ".parquet" and not any(part[0] in "._" for part in name.parts)
+        ]
+        lengths = {name: length for name in names if (length := _count_rows(path / name))}
+        if not lengths:
+            raise FileError(f"{path} holds no Parquet file with rows. Give a folder that does.")
+        return cls(path, lengths)
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user should know about how the folder is read."""
+        keyed = [part for name in self.lengths for part in name.parent.parts if "=" in part]
+        unread = "are kept, but not read as columns."
+        return (
+            [f"{self.path.name}: folder names such as {quoted(keyed[0])} {unread}"] if keyed else []
+        )
+
+    def read(
+        self, options: ReadOptions, roles: Mapping[str, str | None]
+    ) -> tuple[Table, list[tuple[Source, Block]]]:
+        """All the rows, typed as if they were one file, and each file's cells as they were."""
+        files = [_read_file(self.path / name, options) for name in self.lengths]
+        first = files[0][0]
+        for source, _ in files:
+            if differing := sorted(set(source.names) ^ set(first.names)):
+                raise FileError(
+                    f"Only one of {first.path} and {source.path} has {listed(differing)}. "
+                    "Give every file the same columns."
+                )
+        try:
+            cells = pl.concat([block.cells for _, block in files], how="diagonal_relaxed")
+        except pl.exceptions.PolarsError as error:
+            raise FileError(
+                f"The files in {self.path} store a column in types that do not mix "
+                f"({quoted(error, 100)}). Give it one type in all of them."
+            ) from error
+        source, block = Source(self.path, "parquet", first.header), _numbered(cells)
+        columns = [Column(name, block, source) for name in source.names]
+        labels = dict.fromkeys(filter(_INDEX.fullmatch, source.names), "ignore")
+        typing = infer(columns, replace(options, kinds={**labels, **options.kinds}), roles)
+        converter = Converter(typing, source, options, learning=True)
+        typed = converter.convert(columns)
+        is_comma = converter.conventions.decimal_comma
+        return Table(source, block, typed, typing, converter.found, is_comma), files
+
+    @contextmanager
+    def mirrored(self, out: Path, flag: str, *others: Path | None) -> Iterator[Path]:
+        """Claim `out`, and yield where to write meanwhile. It has this folder's subfolders.
+
+        `others` are the command's other files and folders.
+        """
+        destination = out.resolve()
+        _check_destination(out, flag, [self.path, *filter(None, others)])
+        try:
+            scratch = tempfile.TemporaryDirectory(
+                prefix=".nearkin-", dir=destination.parent, ignore_cleanup_errors=True
+            )
+        except OSError as error:
+            raise FileError(
+                f"{flag} {out}: cannot write in {out.parent} ({error.strerror}). Choose another."
+            ) from error
+        with scratch:
+            draft = Path(scratch.name) / destination.name
+            for parent in {name.parent for name in self.lengths}:
+                (draft / parent).mkdir(parents=True, exist_ok=True)
+            yield draft
+            for left in list(draft.rglob(".nearkin-*")):  # by a worker that died while writing
+                shutil.rmtree(left)
+            if destination.exists():
+                shutil.copymode(destination, draft)
+                destination.rmdir()
+            draft.rename(destination)
+
+
+def _check_destination(out: Path, flag: str, others: list[Path]) -> None:
+    destination = out.resolve()
+    if out.suffix.lower() != ".parquet" and out.name.lower().endswith(TABLE_SUFFIXES):
+        raise FileError(
+            f"{flag} {out}: a folder is written as a folder of Parquet files. Name one."
+        )
+    for other in others:
+        if destination.is_relative_to(other.resolve()) or other.resolve().is_relative_to(
+            destination
+        ):
+            raise FileError(f"{flag} {out} overlaps {other}. Choose a folder of its own.")
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise FileError(f"{flag} {out} exists already. Remove it, or name a new or empty folder.")
+
+
+def _count_rows(path: Path) -> int:
+    try:
+        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        return int(scan.select(pl.len()).collect().item())
+    except pl.exceptions.PolarsError as error:
+        raise FileError(
+            f"{path} is damaged or is not a Parquet file ({quoted(error, 80)}). Get a new copy."
+        ) from error
+
+
+def _read_file(path: Path, options: ReadOptions) -> tuple[Source, Block]:
+    source = Source(path, "parquet")
+    return source, _numbered(pl.concat([block.cells for block in read_cells(source, options)]))
+
+
+def _numbered(cells: pl.DataFrame) -> Block:
+    return Block(cells, pl.int_range(1, cells.height + 1, eager=True))
