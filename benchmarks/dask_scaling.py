@@ -54,9 +54,13 @@ def search(reference):
     return kneighbors(reference, queries, 10).compute()
 
 
-def add_features(rows):
-    table, target = make_table(rows, seed=2)
-    training = dd.from_pandas(table.assign(target=target), npartitions=8)
+def write_training(folder, rows):
+    for i in range(8):
+        table, target = make_table(rows // 8, seed=1000 + i)
+        table.assign(target=target).to_parquet(folder / f"part.{i}.parquet", index=False)
+
+
+def add_features(training):
     return fit_transform(nk.NeighborFeatures(), training, "target").compute()
 
 
@@ -71,8 +75,8 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def timed(name, job, n_workers):
-    with local_cluster(n_workers, memory_limit=MEMORY_LIMIT) as client:
+def timed(name, job, n_workers, limit):
+    with local_cluster(n_workers, memory_limit=limit) as client:
         client.run(warm_up)
         workers = client.run(os.getpid)
         began = time.perf_counter()
@@ -84,8 +88,8 @@ def timed(name, job, n_workers):
     return seconds, result
 
 
-def compare(name, job):
-    (one, expected), (two, result) = (timed(name, job, n_workers) for n_workers in (1, 2))
+def compare(name, job, limit):
+    (one, expected), (two, result) = (timed(name, job, n, limit) for n in (1, 2))
     pd.testing.assert_frame_equal(result, expected, check_exact=True)
     print(f"{name}: two workers are {one / two:.2f} times as fast as one")
 
@@ -93,7 +97,7 @@ def compare(name, job):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--partitions", type=int, default=48, help="of the reference; 0 skips it")
-    parser.add_argument("--training-rows", type=int, default=400_000, help="0 skips the features")
+    parser.add_argument("--training-rows", type=int, default=640_000, help="0 skips the features")
     options = parser.parse_args()
     if options.partitions:
         with tempfile.TemporaryDirectory() as folder:
@@ -102,10 +106,12 @@ def main():
                 f"Reference: {options.partitions * PARTITION_ROWS:,} rows, {size / 1e9:.2f} GB. "
                 f"Each worker's limit: {MEMORY_LIMIT / 1e9:.2f} GB."
             )
-            compare("kneighbors", lambda: search(dd.read_parquet(folder)))
+            compare("kneighbors", lambda: search(dd.read_parquet(folder)), MEMORY_LIMIT)
     if options.training_rows:
         name = f"fit_transform of {options.training_rows:,} rows"
-        compare(name, lambda: add_features(options.training_rows))
+        with tempfile.TemporaryDirectory() as folder:
+            write_training(Path(folder), options.training_rows)
+            compare(name, lambda: add_features(dd.read_parquet(folder)), "2GB")
 
 
 if __name__ == "__main__":

@@ -155,6 +155,12 @@ def test_parquet_files_that_dask_reads_several_to_a_partition(tmp_path, houses):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_a_table_too_large_for_a_worker_is_refused(client, cut, houses, monkeypatch):
+    monkeypatch.setattr(folds, "_CELL_BYTES", 10**12)
+    with pytest.raises(MemoryError, match="for 170 training rows"):
+        fit_transform(plain(), cut(houses), "price")
+
+
 def test_bad_input_is_refused_at_the_call(cut, houses):
     ddf = cut(houses, 50)
     with pytest.raises(ValueError, match="Did you mean 'price'"):

@@ -15,7 +15,7 @@ from nearkin.cli.supervised import Training, require_roles, show_learning
 from nearkin.cli.terminal import show_notices
 from nearkin.cli.work import working
 from nearkin.distributed.folders import Folder
-from nearkin.distributed.folds import FoldWork, out_of_fold
+from nearkin.distributed.folds import FoldWork, out_of_fold, require_room
 from nearkin.distributed.tasks import run, send
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs, TableOutput
@@ -90,6 +90,7 @@ def features_on_cluster(
 
 def _fit_transform(estimator: NeighborFeatures, table: Table) -> Floats:
     problem = estimator.problem(as_table(table.inputs), table.role("target"), None)
+    require_room(*problem.rows.values.shape)
     model = estimator.learn_model(problem)
     (work,) = run("Sending the model", [send(FoldWork(model))])
     values: Floats = out_of_fold(work).compute()

@@ -7,13 +7,17 @@ from typing import Any
 
 import dask
 import numpy as np
+from distributed import futures_of, get_worker
 
+from nearkin.distributed.partitions import starts_of
 from nearkin.distributed.tasks import Delayed, Parcel, run
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.model import NeighborModel
 
 _LEAST_CHUNK = 5000
 _MOST_CHUNKS = 2000
+# What a worker holds at its peak: the table, its points, and one view's index.
+_CELL_BYTES, _ROW_BYTES = 65, 150
 
 
 class FoldWork:
@@ -49,17 +53,45 @@ class FoldWork:
         return model
 
 
+def require_room(n_rows: int, n_columns: int) -> None:
+    """Refuse at once a training table on which workers would stall or be killed."""
+    needed = n_rows * (n_columns * _CELL_BYTES + _ROW_BYTES)
+    limit = dask.delayed(_memory_limit)().compute()
+    if limit and needed > limit:
+        raise MemoryError(
+            f"Each worker needs about {needed / 1e9:,.1f} GB for {n_rows:,} training rows, and has "
+            f"{limit / 1e9:,.1f} GB. Use fewer workers with more memory each, or fit on a sample."
+        )
+
+
+def _memory_limit() -> int | None:
+    try:
+        limit: int | None = get_worker().memory_manager.memory_limit
+    except ValueError:  # there is no cluster
+        return None
+    return limit
+
+
 def out_of_fold(work: Delayed, *, verbose: bool = False) -> Delayed:
     """Every training row's features, from a parcel of `FoldWork`. They stay on a worker."""
     sizes = dask.delayed(_view_sizes)(work).compute()
     step = max(_LEAST_CHUNK, int(sizes.sum()) // _MOST_CHUNKS)
-    chunks = []
-    for view in np.flatnonzero(sizes).tolist():
-        with dask.annotate(priority=-view):  # view by view, so that a worker builds each once
-            for start in range(0, sizes[view], step):
+    homes, chunks = _homes(work), []
+    for view, first in enumerate(starts_of(sizes.tolist())[:-1].tolist()):
+        for start in range(0, sizes[view], step):
+            # Each worker is offered a run of chunks, in order, so that it builds few views, once.
+            home = homes[(first + start) * len(homes) // sizes.sum()]
+            with dask.annotate(priority=-view, **home):
                 chunks.append(dask.delayed(_chunk_features)(work, view, start, start + step))
     chunks = run("Features of the training rows", chunks, verbose=verbose)
     return dask.delayed(_in_row_order)(work, *chunks).persist()
+
+
+def _homes(work: Delayed) -> list[dict[str, Any]]:
+    """For each thread of the cluster, a preference for its worker, which others may overrule."""
+    threads = futures[0].client.nthreads() if (futures := futures_of(work)) else {}
+    workers = [worker for worker, count in threads.items() for _ in range(count)]
+    return [{"workers": worker, "allow_other_workers": True} for worker in workers] or [{}]
 
 
 def _view_sizes(work: Parcel[FoldWork]) -> Ints:

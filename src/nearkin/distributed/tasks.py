@@ -73,7 +73,7 @@ def run(description: str, tasks: Sequence[Delayed], *, verbose: bool = False) ->
     started = list(dask.persist(*tasks))
     if futures := futures_of(started):  # without a cluster, the work is done by now
         for future in as_completed(futures):
-            if future.status != "finished":
+            if future.status in ("error", "cancelled"):
                 future.result()
             advance(1)
     return started

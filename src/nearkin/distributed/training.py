@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from nearkin.distributed.applying import feature_frame
-from nearkin.distributed.folds import FoldWork, out_of_fold
+from nearkin.distributed.folds import FoldWork, out_of_fold, require_room
 from nearkin.distributed.partitions import check_frame, joined, require_repeated, starts_of
 from nearkin.distributed.stacking import digest, stacked
 from nearkin.distributed.survey import survey
@@ -82,6 +82,7 @@ def fit_transform(features: NeighborFeatures, ddf: Any, target: Hashable) -> Any
     kinds = features.new_metric().kinds
     parts = ddf.to_delayed()
     found = survey([dask.delayed(_inputs)(part, target) for part in parts], kinds)
+    require_room(sum(found.lengths), len(found.schema.used))
     layout = send(_Layout(found.schema, roles))
     encoded = [dask.delayed(_encode)(part, layout) for part in parts]
     learning = dask.delayed(_learn)(send(_for_worker(features)), layout, *encoded)
