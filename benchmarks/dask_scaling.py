@@ -97,7 +97,7 @@ def compare(name, job, limit):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--partitions", type=int, default=48, help="of the reference; 0 skips it")
-    parser.add_argument("--training-rows", type=int, default=640_000, help="0 skips the features")
+    parser.add_argument("--training-rows", type=int, default=800_000, help="0 skips the features")
     options = parser.parse_args()
     if options.partitions:
         with tempfile.TemporaryDirectory() as folder:
