@@ -39,8 +39,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     Path("examples").mkdir()
     shutil.copy(ROOT / "examples" / "auto-mpg.csv", "examples")
     program, commands = examples(page)
-    Path("page.py").write_text(program, encoding="utf-8")
-    runpy.run_path("page.py", run_name="__main__")
+    (tmp_path / "page.py").write_text(program, encoding="utf-8")
+    runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
     for arguments in commands:
         result = CliRunner().invoke(app, arguments)
         assert result.exit_code == 0, (arguments, result.output)

@@ -164,7 +164,7 @@ def test_a_late_cell_in_an_unnamed_column_is_not_lost(read):
 @pytest.mark.parametrize(
     ("text", "names"),
     [
-        (",a\n0,x\n1,y\n", ["column 1", "a"]),
+        (",a\nu,x\nv,y\n", ["column 1", "a"]),
         (",a,b\nr,NA,NA\ns,1,2\nt,3,4\n", ["column 1", "a", "b"]),
         ("a,a,A\n1,2,3\n", ["a", "a (2)", "A"]),
         ("land,2020,2021\nx,1,2\ny,3,4\n", ["land", "2020", "2021"]),

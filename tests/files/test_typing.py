@@ -185,6 +185,17 @@ def test_identifiers(read):
     assert list(read(numbered(50), kinds={"id": "numeric"}).kinds) == ["id", "n"]
 
 
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "__index_level_0__"])
+def test_the_row_labels_of_a_filtered_frame_stay_out(read, name):
+    table = read(f"{name},x\n7,1.5\n2,2.5\n40,0.5\n")
+    assert table.inputs.columns == ["x"]
+    assert "row labels" in table.notices[0]
+
+
+def test_an_unnamed_first_column_of_data_stays_in(read):
+    assert read(",x\n7,1.5\n7,2.5\n40,0.5\n").inputs.width == 2
+
+
 def test_columns_with_a_role_are_typed_and_never_identifiers(read):
     table = read(numbered(50), {"target": " ID", "label": "Key"})
     assert table.role("target").to_list() == list(range(50, 0, -1))

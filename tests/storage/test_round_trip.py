@@ -132,7 +132,7 @@ def test_any_small_table(reloaded, case, metric, balanced):
         [0.5, np.inf],
         [True, False],
         [b"\xff", Decimal("1.10")],
-        [frozenset("ab"), dt.time(1, 2)],
+        [frozenset("a"), dt.time(1, 2)],
         [dt.date(2020, 1, 1), dt.timedelta(-1, 5, 7)],
         [np.int64(3), np.str_("a")],
         pd.MultiIndex.from_tuples([("a", 1), ("a", 2)]),

@@ -30,13 +30,6 @@ def class_labels(estimator: Any) -> pl.Series:
     return pl.Series([as_label(label) for label in estimator.classes_], strict=False)
 
 
-def recognises_training_table(estimator: NeighborFeatures) -> bool:
-    """Whether a training row's features depend on its place, and not on its group or time alone."""
-    folds = estimator.model_.folds
-    lacks_groups = folds.group_field is not None and estimator.group_column is None
-    return estimator.known_rows == "out_of_fold" and (folds.is_plain or lacks_groups)
-
-
 def equals_training_rows(estimator: NeighborFeatures, inputs: pl.DataFrame, start: int) -> bool:
     """Whether these rows are those of the training table from position `start` on."""
     schema = estimator.metric_.schema_

@@ -12,7 +12,6 @@ from nearkin.cli.feature_columns import (
     equals_training_rows,
     feature_columns,
     named_columns,
-    recognises_training_table,
 )
 from nearkin.embedding.base import Embedding
 from nearkin.embedding.clusters import EmbeddedKMeans
@@ -64,7 +63,7 @@ def block_columns(
         n_rows = block_rows(estimator.n_features_out_)
         blocks = (part for block in blocks for part in block.parts(n_rows))
     blocks, waiting = iter(blocks), list[Table]()
-    if isinstance(estimator, NeighborFeatures) and recognises_training_table(estimator):
+    if isinstance(estimator, NeighborFeatures) and estimator.uses_twins:
         done = 0
         for block in blocks:
             waiting.append(block)

@@ -1,11 +1,10 @@
 """A folder of Parquet files as one table, and one of results that appears whole or not at all."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -20,9 +19,6 @@ from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import TABLE_SUFFIXES
 from nearkin.files.reading import Table
 from nearkin.files.source import Block, Source
-
-# Where Dask and pandas store a frame's row labels.
-_INDEX = re.compile(r"__null_dask_index__|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
@@ -76,8 +72,7 @@ class Folder:
             ) from error
         source, block = Source(self.path, "parquet", first.header), _numbered(cells)
         columns = [Column(name, block, source) for name in source.names]
-        labels = dict.fromkeys(filter(_INDEX.fullmatch, source.names), "ignore")
-        typing = infer(columns, replace(options, kinds={**labels, **options.kinds}), roles)
+        typing = infer(columns, options, roles)
         converter = Converter(typing, source, options, learning=True)
         typed = converter.convert(columns)
         is_comma = converter.conventions.decimal_comma

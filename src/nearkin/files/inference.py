@@ -27,6 +27,8 @@ from nearkin.table.kind_names import KINDS
 IDENTIFIER_ROWS = 50
 # Columns of an earlier run that were made from targets. Comparing rows by them would leak those.
 _FROM_TARGETS = re.compile("kin_(estimate|nearest|mean|median|mode|shares|prediction|probability)")
+# Where pandas and Dask store a frame's row labels, and what pandas calls them when it reads a CSV.
+_ROW_LABELS = re.compile(r"__null_dask_index__|__index_level_\d+__|Unnamed: 0")
 _KIND_AND_REASON = {
     "number": ("numeric", "numbers"),
     "date": ("datetime", "dates"),
@@ -141,12 +143,24 @@ class _Guesser:
             raise FileError(f"{source.path}, column {name!r} is nested or binary. Name another.")
         usual, reason = _KIND_AND_REASON[form]
         kind = usual
-        if not has_role and (excuse := _made_from_targets(name) or self._identifier(column, form)):
+        if not has_role and (excuse := self._excuse(column, form)):
             kind, form, reason = "ignore", "unread", excuse
         if kind == "ignore":
             remedy = f"; {option('--kind', f'{name}={usual}')} keeps it in" * (usual != "ignore")
             column.notes.append(f"left {quoted(name)} out of the distance ({reason}){remedy}")
         return ColumnType(name, kind, form, reason)
+
+    def _excuse(self, column: Column, form: str) -> str | None:
+        """Return the reason to leave a column out of the distance, if there is one."""
+        if _FROM_TARGETS.match(column.name):
+            return "made from targets by an earlier run"
+        first, *others = column.source.header
+        is_unnamed_first = not first.strip() and column.name == column.source.names[0]
+        if _ROW_LABELS.fullmatch(column.name) or (
+            is_unnamed_first and any(others) and form == "number" and column.cells.is_unique().all()
+        ):
+            return "the row labels that pandas or R wrote"
+        return self._identifier(column, form)
 
     def _values(self, text: pl.Series) -> pl.Series:
         text = text.drop_nulls()
@@ -212,10 +226,6 @@ class _Guesser:
         values = values.cast(pl.Float64 if not values.dtype.is_integer() else pl.Int128).sort()
         consecutive = (values.diff() == 1).all() and values[0] % 1 == 0
         return "an identifier: consecutive whole numbers" if consecutive else None
-
-
-def _made_from_targets(name: str) -> str | None:
-    return "made from targets by an earlier run" if _FROM_TARGETS.match(name) else None
 
 
 def _is_text(column: Column, form: str, parsed: Parsed, strays: pl.Series) -> bool:

@@ -75,8 +75,12 @@ class Metric(TableEstimator, ABC):
     weights_: dict[Hashable, float]
 
     @abstractmethod
-    def _learn(self) -> Floats:
-        """Set `geometry_` from the schema and summaries; return the used columns' weights."""
+    def _learn(self) -> None:
+        """Learn from the schema and summaries all that does not depend on the weights."""
+
+    @abstractmethod
+    def _weigh(self) -> Floats:
+        """Set `geometry_`, and return the used columns' weights."""
 
     @abstractmethod
     def project(self, rows: Rows) -> Points:
@@ -120,12 +124,17 @@ class Metric(TableEstimator, ABC):
         if hasattr(self, "weights_"):
             del self.weights_  # if learning fails, the earlier fit must not seem to stand
         self.schema_, self.summaries_ = schema, summaries
-        used = dict(zip((field.name for field in schema.used), self._learn().tolist(), strict=True))
         self.kinds_ = {field.name: field.kind for field in schema.fields}
+        schema.describe_input(self)
+        self._learn()
+        return self._apply_weights()
+
+    def _apply_weights(self) -> Self:
+        names = (field.name for field in self.schema_.used)
+        used = dict(zip(names, self._weigh().tolist(), strict=True))
         self.weights_ = {
             name: used.get(name, 0.0) for name, kind in self.kinds_.items() if kind != "ignore"
         }
-        schema.describe_input(self)
         return self
 
     def freeze(self) -> Self:
@@ -138,9 +147,10 @@ class Metric(TableEstimator, ABC):
         return self
 
     def reweighted(self, weights: Weights) -> Self:
-        """A fitted copy with other weights."""
-        copy: Self = clone(self).set_params(weights=weights)
-        return copy.fit_summaries(self.schema_, self.summaries_).freeze()
+        """A fitted copy with other weights. It shares the scales, which may be large."""
+        copy: Self = clone(self)
+        copy.__dict__.update(vars(self), weights=weights)
+        return copy._apply_weights().freeze()
 
     def points(self, X: Any, owner: object = None) -> Points:
         """A table as points to compare with training rows; errors name `owner`."""

@@ -62,13 +62,15 @@ class CosineJaccard(Metric):
         self.weights = weights
         self.numeric = numeric
 
-    def _learn(self) -> Floats:
+    def _learn(self) -> None:
         check_option("numeric", self.numeric, ("cosine", "chord", "euclidean"))
         comparisons = np.array([COMPARISON_OF_KIND[field.kind] for field in self.schema_.used])
         self._comparisons = np.where(comparisons == FLAG, LABEL, comparisons)
         self._numbers = np.flatnonzero(comparisons == NUMBER)
         moments = [_median_mean_deviation(self.summaries_[j]) for j in self._numbers]
         self._medians, self._means, self._deviations = np.reshape(moments, (-1, 3)).T
+
+    def _weigh(self) -> Floats:
         weights = resolve_weights(self.weights, self.schema_, self._balanced_weights)
         for field, weight in zip(self.schema_.used, weights, strict=True):
             if weight and not 1e-50 <= weight <= 1e50:  # beyond, squares vanish or overflow

@@ -72,18 +72,20 @@ class Gower(Metric):
             self.missing = "expected"
         return self
 
-    def _learn(self) -> Floats:
+    def _learn(self) -> None:
         check_option("scale", self.scale, ("auto", "range", "rank"))
         check_option("missing", self.missing, ("auto", "skip", "expected"))
         fields = self.schema_.used
         comparisons = np.array([COMPARISON_OF_KIND[field.kind] for field in fields])
         rankable = np.array([field.kind in ("numeric", "datetime") for field in fields])
-        scales = learn_scales(comparisons, self.summaries_, rankable & (self.scale == "rank"))
+        self.scales_ = learn_scales(comparisons, self.summaries_, rankable & (self.scale == "rank"))
+
+    def _weigh(self) -> Floats:
+        scales, comparisons = self.scales_, self.scales_.comparisons
         weights = resolve_weights(
             self.weights, self.schema_, lambda: inverse_weights(scales.mean_differences)
         )
         form = EXPECTED if self.missing == "expected" else SKIP
-        self.scales_ = scales
         false_shares = np.where(
             comparisons == FLAG, [each.shares[0] for each in self.summaries_], 0.0
         )

@@ -24,6 +24,7 @@ from nearkin.runtime.vectors import (
     load,
     minimum,
     multiply_add,
+    smallest,
     square_root,
     store,
     to_float32,
@@ -54,6 +55,11 @@ class Plan(NamedTuple):
     weight: float  # W, in quanta
     optional_weight: float  # the most that L can be, in quanta
     slack: int  # the most that rounding adds to a bound
+
+
+class Cutoff(NamedTuple):
+    charged: float  # t
+    limit: int  # the largest bound that may still be worth an exact distance
 
 
 @inline
@@ -201,6 +207,14 @@ def leaf_bounds(
 
 
 @inline
+def _is_within(bounds: Array, limit: int) -> bool:
+    lowest = load(bounds, 0)
+    for i in range(1, TILE):
+        lowest = minimum(lowest, load(bounds, i * LANES))
+    return bool(smallest(lowest) <= limit)
+
+
+@inline
 def tile_bounds(
     geometry: Geometry,
     grid: Grid,
@@ -208,14 +222,18 @@ def tile_bounds(
     leaf: int,
     plan: Plan,
     terms: Array,
-    charged: float,
+    cutoff: Cutoff,
     out: Array,
-) -> None:
-    """Write `leaf_bounds` of a tile of leaves. Their sums overlap in time, and share each term."""
+) -> bool:
+    """Whether a tile of leaves has a bound within the limit. If so, `out` holds their bounds.
+
+    The leaves' sums overlap in time, and share the reading of each term.
+    """
+    charged, limit = cutoff
     if geometry.form > EXPECTED:
         for i in range(TILE):
             store(out, i * LANES, leaf_bounds(geometry, grid, tree, leaf + i, plan, terms, charged))
-        return
+        return _is_within(out, limit)
     # Taking back the matches needs one masked instruction, where adding mismatches needs two.
     a = b = c = d = filled(np.uint16(plan.mismatch_caps))
     leaves, step = tree.leaves, grid.n_planes * LANES
@@ -232,6 +250,8 @@ def tile_bounds(
         b += gap(load(leaves, at + step), code)
         c += gap(load(leaves, at + 2 * step), code)
         d += gap(load(leaves, at + 3 * step), code)
+    if smallest(minimum(minimum(a, b), minimum(c, d))) > limit:
+        return False
     store(out, 0, a)
     store(out, LANES, b)
     store(out, 2 * LANES, c)
@@ -240,6 +260,7 @@ def tile_bounds(
         for i in range(TILE):
             costs = _other_costs(geometry, grid, tree, leaf + i, plan, terms, charged)
             store(out, i * LANES, load(out, i * LANES) + costs)
+    return _is_within(out, limit)
 
 
 @inline

@@ -15,17 +15,24 @@ from nearkin.runtime.vectors import (
     first_lane,
     lane_numbers,
     load,
-    minimum,
     smallest,
     store,
     where_equal,
 )
 from nearkin.search.best import finish, insert, precedes, worst_slot
-from nearkin.search.bounds import Plan, leaf_bounds, limit_for, make_plan, node_bounds, tile_bounds
+from nearkin.search.bounds import (
+    Cutoff,
+    Plan,
+    leaf_bounds,
+    limit_for,
+    make_plan,
+    node_bounds,
+    tile_bounds,
+)
 from nearkin.search.grid import HOLE, Grid
 from nearkin.search.tree import TILE, Tree
 
-_ROUND = LANES // TILE  # tiles whose bounds the scan holds at once: a lane for each leaf
+_MOST_KEPT = LANES // TILE  # tiles that the scan holds for a query: a lane for each leaf
 
 
 class Reference(NamedTuple):
@@ -51,8 +58,11 @@ class _Work(NamedTuple):
     """The scan's state, by query. Plans are rows of numbers, as a list would count references."""
 
     plans: Floats
-    bounds: Array
+    limits: Ints
     n_inserted: Ints
+    n_kept: Ints
+    kept: Ints  # each kept tile's first leaf
+    bounds: Array  # of the kept tiles
 
 
 @inline
@@ -153,17 +163,12 @@ def search_tree(reference: Reference, tree: Tree, batch: Batch, queries: Ints, t
 
 
 @inline
-def _leaf_minima(bounds: Array, n_leaves: int, limit: int) -> Vector:
-    """Each leaf's least bound, in a lane of its own, unless its whole tile is beyond the limit."""
+def _leaf_minima(bounds: Array, n_tiles: int) -> Vector:
+    """Each leaf's least bound, in a lane of its own."""
     minima = filled(np.uint16(HOLE))
-    for first in range(0, n_leaves, TILE):
-        lowest = filled(np.uint16(HOLE))
-        for i in range(TILE):
-            lowest = minimum(lowest, load(bounds, (first + i) * LANES))
-        if smallest(lowest) <= limit:
-            for leaf in range(first, first + TILE):
-                least = smallest(load(bounds, leaf * LANES))
-                minima = where_equal(lane_numbers(), leaf, least, minima)
+    for leaf in range(n_tiles * TILE):
+        least = smallest(load(bounds, leaf * LANES))
+        minima = where_equal(lane_numbers(), leaf, least, minima)
     return minima
 
 
@@ -174,51 +179,68 @@ def _stored_plan(plans: Floats, i: int) -> Plan:
 
 
 @inline
-def _scan_rounds(
+def _offer_tiles(
+    reference: Reference, tree: Tree, batch: Batch, q: int, work: _Work, i: int
+) -> None:
+    """Offer the rows of the tiles that query q has kept, lowest bound first."""
+    plan, charged, bounds = _stored_plan(work.plans, i), _charge(batch, q), work.bounds[i]
+    minima = _leaf_minima(bounds, work.n_kept[i])
+    work.n_kept[i] = 0
+    while True:
+        least = smallest(minima)
+        if least > _limit(reference, batch, q, plan, charged):
+            break
+        slot = first_lane(minima, least)
+        lane, rest = _take_lane(load(bounds, slot * LANES), least)
+        store(bounds, slot * LANES, rest)
+        minima = where_equal(lane_numbers(), slot, smallest(rest), minima)
+        row = tree.first[work.kept[i, slot // TILE] + slot % TILE] + lane
+        work.n_inserted[i] = _offer(reference, row, batch, q, work.n_inserted[i])
+    work.limits[i] = _limit(reference, batch, q, plan, _charge(batch, q))
+
+
+@inline
+def _scan_tiles(
     reference: Reference, tree: Tree, batch: Batch, queries: Ints, terms: Array, work: _Work
 ) -> None:
     geometry, grid = reference.geometry, reference.grid
-    plans, bounds, n_inserted = work
-    n_rounds = -(-len(tree.leaves) // (TILE * _ROUND))
-    for round_ in range(n_rounds):
-        n_tiles = 0
-        for leaf in range(round_ * TILE, len(tree.leaves), n_rounds * TILE):
+    stride = TILE * -(-len(tree.leaves) // (TILE * _MOST_KEPT))
+    for first in range(0, stride, TILE):
+        for leaf in range(first, len(tree.leaves), stride):
             for i in range(len(queries)):  # the tile stays in the first-level cache
-                plan, charged = _stored_plan(plans, i), _charge(batch, queries[i])
-                tile_bounds(geometry, grid, tree, leaf, plan, terms[i], charged, bounds[i, n_tiles])
-            n_tiles += 1
-        for i in range(len(queries)):
-            q, plan = queries[i], _stored_plan(plans, i)
-            charged = _charge(batch, q)
-            limit = _limit(reference, batch, q, plan, charged) if plan.weight > 0 else -1
-            minima = _leaf_minima(bounds[i], n_tiles * TILE, limit)
-            while smallest(minima) <= limit:
-                least = smallest(minima)
-                slot = first_lane(minima, least)
-                lane, rest = _take_lane(load(bounds[i], slot * LANES), least)
-                store(bounds[i], slot * LANES, rest)
-                minima = where_equal(lane_numbers(), slot, smallest(rest), minima)
-                leaf = (round_ + slot // TILE * n_rounds) * TILE + slot % TILE
-                n_inserted[i] = _offer(reference, tree.first[leaf] + lane, batch, q, n_inserted[i])
-                limit = _limit(reference, batch, q, plan, charged)
+                plan, slot = _stored_plan(work.plans, i), work.n_kept[i]
+                cutoff, out = (
+                    Cutoff(_charge(batch, queries[i]), work.limits[i]),
+                    work.bounds[i, slot],
+                )
+                if tile_bounds(geometry, grid, tree, leaf, plan, terms[i], cutoff, out):
+                    work.kept[i, slot] = leaf
+                    work.n_kept[i] += 1
+                    if work.n_kept[i] == _MOST_KEPT:
+                        _offer_tiles(reference, tree, batch, queries[i], work, i)
+    for i in range(len(queries)):
+        _offer_tiles(reference, tree, batch, queries[i], work, i)
 
 
 @kernel
 def scan(reference: Reference, tree: Tree, batch: Batch, queries: Ints, terms: Array) -> None:
-    """In rounds: bound some tiles for every query, then offer their rows, lowest bound first.
+    """Bound every tile for every query. A query keeps the near tiles, and searches several at once.
 
     Leaves are in spatial order, in which every leaf on the way towards a query would improve its
-    list. So a round takes its tiles from all over the table.
+    list. So consecutive tiles are taken from all over the table.
     """
     size = len(queries)
     # A spare tile keeps the queries' bounds from all falling into the same cache sets.
-    bounds = np.empty((size, _ROUND + 1, TILE, LANES), np.uint16)
-    work = _Work(np.empty((size, 7)), bounds, np.zeros(size, np.int64))
+    bounds = np.empty((size, _MOST_KEPT + 1, TILE, LANES), np.uint16)
+    counts, kept = np.zeros((3, size), np.int64), np.empty((size, _MOST_KEPT), np.int64)
+    work = _Work(np.empty((size, 7)), counts[0], counts[1], counts[2], kept, bounds)
     for i, q in enumerate(queries):
         plan = make_plan(reference.geometry, reference.grid, batch.points, q, terms[i])
         own = work.plans[i]
         own[0], own[1], own[2], own[3], own[4], own[5], own[6] = plan
-    _scan_rounds(reference, tree, batch, queries, terms, work)
+        limit = _limit(reference, batch, q, plan, _charge(batch, q))
+        work.limits[i] = limit if plan.weight > 0 else -1
+    _scan_tiles(reference, tree, batch, queries, terms, work)
     for q in queries:
         finish(batch.distances[q], batch.positions[q])
 
