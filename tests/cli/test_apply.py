@@ -39,7 +39,7 @@ def test_any_other_file_gets_what_transform_gives(nearkin, copies, small_blocks,
 
 def test_groups_that_were_given_apart_from_the_table(nearkin, copies, small_blocks):
     features = nk.NeighborFeatures("nearest", weights="metric")
-    expected = features.fit_transform(copies.select("a", "b"), copies["y"], copies["who"])
+    expected = features.fit_transform(copies.select("a", "b"), copies["y"], groups=copies["who"])
     nk.save(features, "m.kin")
     assert "group_column" in nearkin("apply m.kin copies.csv --out b.csv").stderr
     assert_array_equal(pl.read_csv("b.csv")["kin_nearest"], expected[:, 0])

@@ -73,7 +73,7 @@ def test_kept_columns_stay_as_they_were(client, cut, houses):
 def test_copies_are_told_apart_only_in_the_whole_training_table(cut, houses, with_groups):
     groups = np.arange(len(houses)) % 7 if with_groups else None
     features = plain()
-    expected = features.fit_transform(houses.drop(columns="price"), houses["price"], groups)
+    expected = features.fit_transform(houses.drop(columns="price"), houses["price"], groups=groups)
     assert not np.array_equal(features.transform(houses[:25]), expected[:25])
     whole = transform(features, cut(houses, *EDGES))
     assert_same(whole.partitions[3], expected[9:25], houses[9:25])

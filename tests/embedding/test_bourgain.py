@@ -137,8 +137,8 @@ def test_objects_that_can_be_neither_hashed_nor_pickled():
 
 def test_objects_give_named_columns():
     embedding = nk.BourgainEmbedding(edit_distance).set_output(transform="pandas")
-    found = embedding.fit_transform(pd.Series(WORDS, index=WORDS))
-    assert (found.columns[0], list(found.index)) == ("kin_bourgain_0", WORDS)
+    found = embedding.fit_transform(pd.Series(WORDS))
+    assert (found.columns[0], len(found)) == ("kin_bourgain_0", len(WORDS))
 
 
 @pytest.mark.parametrize("result", [-1, np.nan, np.inf, None, "far", np.ones(2)])

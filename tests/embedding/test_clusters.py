@@ -116,3 +116,19 @@ def test_chance_tables_keep_everything_but_the_clusters():
     assert after[1, 2] == pytest.approx(before[1, 2], abs=0.04)
     assert abs(after[0, 3]) < 0.06 < 0.8 < abs(before[0, 3])
     assert np.mean(abs(old[:, 0] - 5) < 2) < 0.01 < 0.15 < np.mean(abs(new[:, 0] - 5) < 2)
+
+
+@pytest.mark.parametrize("odd", [True, 9999.0])
+def test_a_few_odd_rows_do_not_take_a_cluster(odd):
+    random = np.random.default_rng(0)
+    labels = np.arange(1200) % 3
+    table = pd.DataFrame(4.0 * labels[:, None] + random.normal(size=(1200, 3)), columns=list("abc"))
+    table["odd"] = np.where(np.arange(1200) < 4, odd, False if odd is True else random.random(1200))
+    assert adjusted_rand_score(labels, nk.EmbeddedKMeans(3).fit_predict(table)) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_clusters_are_those_that_were_judged(seed):
+    table = np.random.default_rng(seed).lognormal(size=(200, 4))
+    fitted = nk.EmbeddedKMeans(5, random_state=seed).fit(table)
+    assert fitted.silhouette_ == pytest.approx(fitted.trials_[0]["silhouette"])

@@ -193,7 +193,7 @@ def test_classes_keep_their_type(labels, reloaded):
 def test_groups_given_to_fit_still_hide_a_row_from_its_group(reloaded):
     groups = np.arange(24) // 5
     original = nk.NeighborFeatures(metric=nk.Gower(KINDS))
-    out_of_fold = original.fit_transform(TRAIN, NUMBERS, groups)
+    out_of_fold = original.fit_transform(TRAIN, NUMBERS, groups=groups)
     loaded = reloaded(original)
     assert np.array_equal(loaded.transform(TRAIN), out_of_fold)
     new = np.arange(len(QUERY))

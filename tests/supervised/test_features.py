@@ -222,3 +222,11 @@ def test_tiny_tables_give_finite_features(n_rows):
     features = nk.NeighborFeatures(("estimate", "mean", "distance"))
     assert np.isfinite(features.fit_transform(X, y)).all()
     assert np.isfinite(features.transform(X + 1)).all()
+
+
+def test_kept_columns_are_never_mislabelled():
+    X = pd.DataFrame({"id": range(4), "a": [1, 2, 3, 5]})
+    features = nk.NeighborFeatures("mean", metric=nk.Gower({"id": "ignore"}), keep_columns=True)
+    features.set_output(transform="pandas").fit(X, Y[:4])
+    with pytest.raises(ValueError, match="'z' in place of 'id'"):
+        features.transform(X.rename(columns={"id": "z"}))

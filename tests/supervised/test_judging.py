@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -43,7 +44,8 @@ def test_mixed_columns_rare_classes_and_rows_without_a_target():
         once=pl.Series([1.0] + [None] * 299),
     )
     y = ["only", None, *np.where(SIGNAL[2:] > 0, "up", "down")]
-    result = nk.evaluate(mixed, y, cv=2, max_rows=299)
+    with config_context(transform_output="pandas"):
+        result = nk.evaluate(mixed, y, cv=2, max_rows=299)
     assert (result.loss_name, result.n_rows) == ("log-loss", 299)
     assert result.losses["linear"]["default"].mean() < result.losses["linear"]["without"].mean()
 
@@ -54,7 +56,10 @@ def test_the_users_estimator_sees_the_columns_and_the_features():
         nk.evaluate(X, labels, LogisticRegression(), features=nk.NeighborFeatures(cv=2))
     ) == {"estimator": "gain"}
     blind = make_pipeline(make_column_transformer(("passthrough", ["a"])), Ridge())
-    assert "does it drop the kin_ columns" in nk.evaluate(X, SIGNAL, blind, features=QUICK).verdict
+    assert (
+        "does it drop the kin_ columns"
+        in nk.evaluate(X.to_pandas(), SIGNAL, blind, features=QUICK).verdict
+    )
     with pytest.raises(ValueError, match="predict_proba"):
         nk.evaluate(X, labels, SVC())
 
@@ -99,7 +104,8 @@ def test_the_search_beats_equal_weights_and_encodes_once(method, monkeypatch):
     assert max(search.best_weights_, key=search.best_weights_.get) == "a"
     refitted = search.best_estimator_
     assert refitted["features"].metric_.weights_ == search.best_weights_
-    assert list(refitted["model"].feature_names_in_) == [*"abcd", "kin_mean_5"]
+    assert refitted["features"].transform(X).columns == [*"abcd", "kin_mean_5"]
+    assert refitted["model"].n_features_in_ == 5
     assert search.score(X, SIGNAL) > 0.6
 
 

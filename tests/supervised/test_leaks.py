@@ -139,7 +139,7 @@ def test_copies_leak_without_groups_and_not_with_them(make):
     assert_array_equal(by_column.transform(grouped[:99]), expected[:99])
     by_argument = make().fit(X, y, groups=groups)
     assert_array_equal(by_argument.transform(X[:99]), expected[:99])
-    assert_array_equal(by_argument.transform(X[:99], groups[:99]), expected[:99])
+    assert_array_equal(by_argument.transform(X[:99], groups=groups[:99]), expected[:99])
 
 
 def test_a_new_row_sees_nothing_of_its_own_group(make):
@@ -196,3 +196,10 @@ def test_a_row_without_a_target_is_nobodys_neighbour():
     features = nk.NeighborFeatures("nearest", weights="metric", metric=nk.Gower(scale="range"))
     values = features.fit_transform(X, [10.5, None, 30.5, 40.5])
     assert values[:, 0].tolist() == [30.5, 30.5, 10.5, 30.5]
+
+
+def test_rows_that_see_nothing_are_counted():
+    X, y = pl.DataFrame({"x": range(12), "t": [0] * 5 + [1] * 7}), np.arange(12) + 0.5
+    assert nk.NeighborFeatures().fit(X, y).model_.count_blind_rows() == 0
+    assert nk.NeighborFeatures(time_column="t").fit(X, y).model_.count_blind_rows() == 5
+    assert nk.NeighborFeatures().fit(X, y, groups=[1] * 12).model_.count_blind_rows() == 12

@@ -32,9 +32,10 @@ class DistanceOptions:
     ) -> "Metric":
         """Return an unfitted metric for `table.inputs`, with no parameter left at "auto".
 
-        `balanced` says which weights apply unless the user chose, and `supervised` whether the
-        metric will serve an estimator that has a target.
+        `balanced` asks for the clusters' weights unless the user chose others, and `supervised`
+        says whether the metric will serve an estimator that has a target.
         """
+        from nearkin.embedding.weights import cluster_weights
         from nearkin.metrics.cosine_jaccard import CosineJaccard
         from nearkin.metrics.gower import Gower
 
@@ -48,7 +49,8 @@ class DistanceOptions:
         if self.base == "balanced" or (balanced and self.base is None):
             metric.weights = "balanced"
             if factors:
-                base = metric.fit(table.inputs).weights_
+                metric.fit(table.inputs)
+                base = cluster_weights(metric) if balanced else metric.weights_
                 metric.weights = {name: w * factors.get(str(name), 1) for name, w in base.items()}
         else:
             metric.weights = factors or None

@@ -190,6 +190,11 @@ def show_learning(estimator: "NeighborFeatures", table: "Table") -> None:
             f"  {counted(target.null_count(), 'row')} without a target: "
             "given features, but nobody's neighbour."
         )
+    if n_blind := model.count_blind_rows():
+        show_status(
+            f"  {counted(n_blind, 'row')} had no earlier row or other group to see, and got a "
+            "constant. Leave such rows out when you fit a linear model."
+        )
     if model.learns_weights:
         weights = sorted(estimator.metric_.weights_.items(), key=lambda each: -each[1])
         total = sum(weight for _, weight in weights)

@@ -14,12 +14,13 @@ from nearkin.distributed.partitions import check_frame, joined
 from nearkin.distributed.places import needs_places, part_values, training_starts
 from nearkin.distributed.stacking import digest
 from nearkin.distributed.tasks import Parcel, send
-from nearkin.metrics.base import TableEstimator, check_option
 from nearkin.runtime.arrays import Array
+from nearkin.runtime.checks import check_option
 from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.weight_search import WeightSearch
 from nearkin.table.cells import as_label
+from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import Table
 from nearkin.table.schema import Schema
 

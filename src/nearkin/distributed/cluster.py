@@ -9,7 +9,7 @@ import dask
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from nearkin.search.neighbors import check_count
+from nearkin.runtime.checks import check_count
 
 _LOOPBACK = "127.0.0.1"
 # Dask runs a web server in every process even without a dashboard. It is left with no pages.

@@ -16,8 +16,8 @@ from nearkin.distributed.tasks import Delayed, Parcel, merged
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.checks import check_count
 from nearkin.search.index import Index
-from nearkin.search.neighbors import check_count
 from nearkin.table.frames import Table
 
 Found = tuple[Floats, Ints]

@@ -13,13 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.embedding.sampling import Seed, sample_positions
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric, TableEstimator, fit_own_metric
+from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.geometry import SKIP, Points
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Floats, require_memory
+from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs, run_blocks
-from nearkin.search.neighbors import check_count
+from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import as_table
 from nearkin.table.rows import Rows
 

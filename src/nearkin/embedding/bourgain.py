@@ -12,8 +12,8 @@ from nearkin.embedding.objects import AnchorDistances, Function, Objects
 from nearkin.embedding.sampling import Seed, detached, sample_positions
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
-from nearkin.search.neighbors import check_count
 from nearkin.table.rows import Rows
 
 _OBJECT_BLOCK = 16

@@ -17,20 +17,21 @@ from nearkin.embedding.kernels import fill_euclidean
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.embedding.profiles import make_profiles
 from nearkin.embedding.sampling import Seed, detached, sample_distinct, sample_positions
-from nearkin.metrics.base import Metric, check_option, fit_own_metric
+from nearkin.embedding.weights import cluster_weights
+from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.libraries import serial_libraries
 from nearkin.runtime.progress import listening, stage
 from nearkin.runtime.threads import check_jobs
-from nearkin.search.neighbors import check_count
 from nearkin.table.frames import as_table
 from nearkin.table.rows import Rows
 
 _N_COMPONENTS = 64
 _SILHOUETTE_ROWS = 1500
 _CENTRE_ROWS = 20_000  # or 100 for each cluster, if that is more
-_N_STARTS = 10
+_N_STARTS, _CHANCE_STARTS = 10, 4
 _N_CHANCE_TABLES = 3
 
 
@@ -113,15 +114,18 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         given = self._check_parameters()
         random = check_random_state(self.random_state)
         metric = Gower(weights="balanced") if self.metric is None else self.metric
+        is_balanced = getattr(metric, "weights", None) == "balanced"
         metric, rows = fit_own_metric(metric, as_table(X))
+        if is_balanced:
+            metric = metric.reweighted(cluster_weights(metric))
         self.embedding_ = self._new_embedding(_draw_seed(random)).fit_encoded(metric, rows)
         sampled = sample_positions(len(rows), _SILHOUETTE_ROWS, random)
         sample = detached(rows, sampled, metric.schema_)
         with listening(None):
             points = self.embedding_.embed(sample)
         with serial_libraries():
-            k, self.chance_silhouette_ = self._choose(given, sample, points, random)
-            self.cluster_centers_ = self._find_centres(k, rows, random)
+            k, starts, self.chance_silhouette_ = self._choose(given, sample, points, random)
+            self.cluster_centers_ = self._find_centres(k, starts, rows, random)
         # A centre that wins no row, through rounding, would leave a gap in the labels.
         used, self.labels_ = np.unique(self._nearest_centres(rows), return_inverse=True)
         self.cluster_centers_ = self.cluster_centers_[used]
@@ -222,30 +226,30 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
 
     def _choose(
         self, given: int | None, sample: Rows, points: Floats, random: RandomState
-    ) -> tuple[int, float]:
-        """Set `trials_`; return the number of clusters and its silhouette by chance."""
+    ) -> tuple[int, Floats, float]:
+        """Set `trials_`; return the best's number of clusters, centres and silhouette by chance."""
         most = min(self.max_clusters, len(sample) // 2, silhouettes.count_distinct(points))
         candidates = [given] if given else list(range(2, most + 1)) or [1]
         advance = stage("Judging the clusters", 1 + _N_CHANCE_TABLES)
-        found = silhouettes.trial_silhouettes(points, candidates, _draw_seed(random))
+        centres, found = silhouettes.trials(points, candidates, _N_STARTS, _draw_seed(random))
         advance(1)
         metric, by_chance = self.embedding_.metric_, np.zeros(len(candidates))
         for _ in range(_N_CHANCE_TABLES):
             rows = without_clusters(sample, metric.schema_, random)
             with listening(None):
                 embedded = clone(self.embedding_).fit_encoded(metric, rows).embed(rows)
-            trials = silhouettes.trial_silhouettes(embedded, candidates, _draw_seed(random))
-            by_chance = np.maximum(by_chance, trials)
+            trials = silhouettes.trials(embedded, candidates, _CHANCE_STARTS, _draw_seed(random))
+            by_chance = np.maximum(by_chance, trials[1])
             advance(1)
         self.trials_ = [
             {"n_clusters": k, "silhouette": float(own), "chance_silhouette": float(chance)}
             for k, own, chance in zip(candidates, found, by_chance, strict=True)
         ]
         best = silhouettes.best_trial(found, by_chance, len(sample))
-        return candidates[best], float(by_chance[best])
+        return candidates[best], centres[best], float(by_chance[best])
 
-    def _find_centres(self, k: int, rows: Rows, random: RandomState) -> Floats:
-        """From a sample of a long table, the largest cluster's first."""
+    def _find_centres(self, k: int, starts: Floats, rows: Rows, random: RandomState) -> Floats:
+        """Refine the trial's centres on a larger sample. The largest cluster's comes first."""
         size = max(_CENTRE_ROWS, 100 * k)
         # Distinct rows join in, because a sample of a table full of ties may have too few.
         chosen = np.union1d(
@@ -258,7 +262,9 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
                 f"n_clusters={k} needs as many rows that differ, but the table (n_samples="
                 f"{len(rows)}) has {n_distinct}. Ask for fewer clusters."
             )
-        centres, labels = silhouettes.k_means(points, k, _N_STARTS, _draw_seed(random))
+        # A fresh start could end in other clusters than those whose silhouette was judged.
+        start = starts if len(starts) == k else _N_STARTS
+        centres, labels = silhouettes.k_means(points, k, start, _draw_seed(random))
         return centres[np.argsort(-np.bincount(labels, minlength=k), kind="stable")]
 
     def _nearest_centres(self, rows: Rows) -> Ints:

@@ -11,8 +11,8 @@ from nearkin.embedding.sampling import Seed, detached, sample_distinct
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, require_memory
+from nearkin.runtime.checks import check_count
 from nearkin.runtime.libraries import serial_libraries
-from nearkin.search.neighbors import check_count
 from nearkin.table.rows import Rows
 
 _SMALLEST_EIGENVALUE = 1e-6  # as a share of the largest

@@ -10,7 +10,6 @@ from sklearn.metrics import silhouette_score
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.rows import group_equal_rows
 
-_TRIAL_STARTS = 4
 # A silhouette must beat chance by this share of it, plus one that shrinks as the root of the rows.
 _MARGIN, _SAMPLING_MARGIN = 0.1, 2.5
 
@@ -19,9 +18,10 @@ def count_distinct(points: Floats) -> int:
     return len(group_equal_rows(points)[0]) - 1
 
 
-def k_means(points: Floats, k: int, n_starts: int, seed: int) -> tuple[Floats, Ints]:
-    """Centres and labels."""
-    fitted = KMeans(k, n_init=n_starts, random_state=seed).fit(points)
+def k_means(points: Floats, k: int, start: int | Floats, seed: int) -> tuple[Floats, Ints]:
+    """Centres and labels: the best of so many random starts, or from these centres."""
+    init, n_init = ("k-means++", start) if isinstance(start, int) else (start, 1)
+    fitted = KMeans(k, init=init, n_init=n_init, random_state=seed).fit(points)
     return fitted.cluster_centers_, fitted.labels_
 
 
@@ -32,11 +32,15 @@ def silhouette(distances: Floats, labels: Ints) -> float:
     return float(silhouette_score(distances, labels, metric="precomputed"))
 
 
-def trial_silhouettes(points: Floats, candidates: Sequence[int], seed: int) -> Floats:
-    """The silhouette of k-means for each number of clusters, or for as many as the points allow."""
+def trials(
+    points: Floats, candidates: Sequence[int], n_starts: int, seed: int
+) -> tuple[list[Floats], Floats]:
+    """Centres and silhouette for each number of clusters, or for as many as the points allow."""
     distances, most = squareform(pdist(points)), count_distinct(points)
-    trials = (k_means(points, min(k, most), _TRIAL_STARTS, seed)[1] for k in candidates)
-    return np.array([silhouette(distances, labels) for labels in trials])
+    fits = [k_means(points, min(k, most), n_starts, seed) for k in candidates]
+    return [centres for centres, _ in fits], np.array(
+        [silhouette(distances, labels) for _, labels in fits]
+    )
 
 
 def margin(n_rows: int) -> float:

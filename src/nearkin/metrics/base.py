@@ -5,63 +5,19 @@ from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import Geometry, Points
 from nearkin.metrics.weights import Weights
 from nearkin.runtime.arrays import Floats
+from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import Table, as_table
 from nearkin.table.kinds import Kind, Kinds, Unseen
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema, learn_schema
 from nearkin.table.summary import Summary, summarise
-
-
-class TableEstimator(BaseEstimator):
-    """An estimator whose input is a mixed table."""
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.categorical = True
-        return tags
-
-    def input_names(self, input_features: Any) -> list[str]:
-        """The fitted columns' names, checked against those given to `get_feature_names_out`."""
-        known = getattr(self, "feature_names_in_", None)
-        if input_features is None:
-            numbered = (f"x{j}" for j in range(getattr(self, "n_features_in_", 0)))
-            return list(numbered if known is None else known)
-        given = list(input_features)
-        if known is not None and given != list(known):
-            raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
-        if len(given) != getattr(self, "n_features_in_", len(given)):
-            raise ValueError(
-                "input_features should have length equal to number of features "
-                f"({self.n_features_in_}), got {len(given)}."
-            )
-        return given
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # joblib hands its workers read-only arrays, for which every kernel would compile anew.
-        super().__setstate__(_writable(state))
-
-
-def _writable(value: Any) -> Any:
-    """The value with a copy in place of each read-only array, at any depth."""
-    if isinstance(value, np.ndarray):
-        return value if value.flags.writeable else np.array(value)
-    if type(value) is dict:
-        return {key: _writable(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_writable, value))
-    if type(value).__module__.startswith("nearkin.") and not isinstance(value, TableEstimator):
-        if isinstance(value, tuple):
-            return type(value)(*map(_writable, value))
-        vars(value).update(_writable(vars(value)))
-    return value
 
 
 class Metric(TableEstimator, ABC):
@@ -250,8 +206,3 @@ def fit_own_metric(
     copy = own_metric(metric, supervised=supervised, ignore=ignore)
     rows = copy.fit_rows(table)
     return copy.freeze(), rows
-
-
-def check_option(name: str, value: Any, options: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric, check_option
+from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import (
     COMPARISON_OF_KIND,
     COSINE,
@@ -19,6 +19,7 @@ from nearkin.metrics.geometry import (
 )
 from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.checks import check_option
 from nearkin.table.kinds import Kinds
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary

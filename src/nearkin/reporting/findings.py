@@ -12,9 +12,9 @@ from nearkin.reporting.limits import MOST_CLUSTERS, MOST_NEIGHBORS
 from nearkin.reporting.sample import Sample, choose_sample
 from nearkin.reporting.subject import Origin, Subject, is_name, read_subject
 from nearkin.reporting.target import TargetFindings, study_target
+from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs
-from nearkin.search.neighbors import check_count
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.frames import Table
 

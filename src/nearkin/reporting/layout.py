@@ -10,10 +10,10 @@ from scipy.spatial.distance import pdist, squareform
 from nearkin.embedding.base import defined_distances
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.metrics.base import check_option
 from nearkin.reporting.sample import Sample
 from nearkin.reporting.subject import Subject
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.checks import check_option
 from nearkin.runtime.libraries import serial_libraries
 from nearkin.runtime.progress import listening, stage
 

@@ -36,7 +36,7 @@ def study_target(table: Table, y: Any, features: NeighborFeatures, seed: int) ->
     """Raise for a target that is wrong in itself, but not for one that has too few rows."""
     problem = features.problem(table, y, None)
     n_classes = problem.target.n_classes
-    weights = _learned_weights(features.learn_model(problem).metric)
+    weights = _learned_weights(features.learn_model(problem, last_period_only=True).metric)
     try:
         evaluation = evaluate(
             table,

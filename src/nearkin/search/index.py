@@ -53,11 +53,6 @@ class Index:
         self._terms_shape = (3, len(geometry.active) + n_sets * MAX_MEMBERS, N_FIELDS)
         self._scan_wins: dict[int, bool] = {}
 
-    @property
-    def leaf_order(self) -> Ints:
-        """Every position once, with similar rows side by side."""
-        return self._reference.positions
-
     def visit_order(self, queries: Points, n_jobs: int | None = 1) -> Ints:
         """The queries with similar ones side by side, so that they find the same rows cached."""
         if self._codes.size < _CACHED_CODES or queries.n_rows < len(self._tree.leaves):

@@ -1,20 +1,22 @@
 """`NearestNeighbors`: exact search in a mixed table."""
 
 from itertools import pairwise
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.metrics.base import Metric, TableEstimator, check_option, fit_own_metric
+from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.geometry import Points
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs
 from nearkin.search.index import Index
+from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import as_table
 from nearkin.table.rows import Rows
 
@@ -208,12 +210,6 @@ class NearestNeighbors(TableEstimator):
             starts = starts + np.arange(n_queries + 1)
         data = distances if mode == "distance" else np.ones(len(distances))
         return csr_matrix((data, positions, starts), shape=(n_queries, self.n_samples_fit_))
-
-
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
-    return int(value)
 
 
 def _ragged(values: Array, starts: Ints) -> Array:

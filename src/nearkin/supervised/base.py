@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nearkin.metrics.base import Metric, TableEstimator, check_option, own_metric
+from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs
-from nearkin.search.neighbors import check_count
 from nearkin.supervised.folds import Structure, make_folds, read_structure
 from nearkin.supervised.model import NeighborModel, TrendCache
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.targets import Target, read_target, refuse_copies, target_column
+from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
@@ -87,15 +88,18 @@ class NeighborEstimator(TableEstimator):
         refuse_copies(metric.schema_, rows, column, target)
         return Problem(metric, rows, target, structure, recipe)
 
-    def learn_model(self, problem: Problem, cache: TrendCache | None = None) -> NeighborModel:
+    def learn_model(
+        self, problem: Problem, cache: TrendCache | None = None, *, last_period_only: bool = False
+    ) -> NeighborModel:
         seed = int(check_random_state(self.random_state).randint(2**31))
         folds = make_folds(~np.isnan(problem.target.values), problem.structure, self.cv, seed)
         learns_weights = self.weights == "learn" and isinstance(problem.metric, Gower)
         model = NeighborModel(
             problem.metric, problem.rows, problem.target, folds, problem.recipe, learns_weights
         )
-        advance = stage("Learning from the target", folds.full_view + 1, verbose=self.verbose)
-        model.learn(seed, problem.structure.groups, self.n_jobs, advance, cache)
+        views = folds.last_period if last_period_only else range(folds.full_view + 1)
+        advance = stage("Learning from the target", len(views), verbose=self.verbose)
+        model.learn(views, seed, problem.structure.groups, self.n_jobs, advance, cache)
         return model
 
     def adopt(self, model: NeighborModel) -> None:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_random_state
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.checks import check_count
 from nearkin.runtime.libraries import serial_libraries
 from nearkin.runtime.progress import listening, stage
-from nearkin.search.neighbors import check_count
 from nearkin.supervised import baselines
 from nearkin.supervised.base import Problem
 from nearkin.supervised.features import NeighborFeatures
@@ -130,8 +131,8 @@ def _add(
         raise ValueError(
             "A fold's training rows hold one class only. More rows of each are needed."
         )
-    on_train = features.fit_transform(table.take(train), problem.target.take(train).labels(), own)
-    on_test = features.transform(table.take(test), other)
+    on_train = features.fit_transform(table.take(train), target.take(train).labels(), groups=own)
+    on_test = features.transform(table.take(test), groups=other)
     return features.model_.column_names, np.asarray(on_train), np.asarray(on_test)
 
 
@@ -159,8 +160,9 @@ def _models(
     def built_in(make: Callable[..., Any]) -> Callable[[Added], Floats]:
         @serial_libraries()  # on tables of this size, threads wait for each other more than help
         def predict(added: Added) -> Floats:
-            fitted = make(categories, y, n_classes, seed).fit(np.hstack([a, added[1]]), y)
-            return baselines.predictions(fitted, np.hstack([b, added[2]]), n_classes)
+            with config_context(transform_output="default"):  # whatever the user has set
+                fitted = make(categories, y, n_classes, seed).fit(np.hstack([a, added[1]]), y)
+                return baselines.predictions(fitted, np.hstack([b, added[2]]), n_classes)
 
         return predict
 

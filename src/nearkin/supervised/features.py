@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.metrics.base import Metric, check_option
+from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.checks import check_option
 from nearkin.runtime.progress import stage
 from nearkin.supervised.base import Encoded, NeighborEstimator, Problem
 from nearkin.supervised.folds import groups_column, read_complete
@@ -110,7 +111,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Learn from the training table.
 
         Parameters
@@ -127,7 +128,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         model = self.learn_model(self.problem(as_table(X), y, groups))
         return self.fit_model(model, self.out_of_fold(model) if self._needs_values(model) else None)
 
-    def fit_transform(self, X: Any, y: Any, groups: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any, *, groups: Any = None) -> Any:
         """Learn from the training table, and return its out-of-fold features.
 
         Parameters
@@ -144,8 +145,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         values = self.out_of_fold(model)
         return self.fit_model(model, values).output(table, values)
 
-    def transform(self, X: Any, groups: Any = None) -> Any:
-        """The features of new rows. No row is handed its own target, its group's or the future's.
+    def transform(self, X: Any, *, groups: Any = None) -> Any:
+        """The features of new rows. None sees its own group, or the future.
+
+        A row that equals exactly one training row gets that row's out-of-fold features, and so
+        does the whole training table, in order. Otherwise a row that equals several counts as new.
 
         Parameters
         ----------
@@ -225,7 +229,16 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         """The features, in the form that `keep_columns` asks for."""
         if not self.keep_columns:
             return values
-        return table.beside(self.model_.column_names, values, first=self.metric_.schema_.names)
+        fitted = self.metric_.schema_.names
+        is_swapped = len(table.names) == len(fitted) and set(table.names) != set(fitted)
+        if is_swapped and table.has_names and hasattr(self, "feature_names_in_"):
+            # set_output names columns by position, and would silently give these the wrong names.
+            raise ValueError(
+                f"The table has {min(set(table.names) - set(fitted), key=str)!r} in place of "
+                f"{min(set(fitted) - set(table.names), key=str)!r}. With keep_columns=True, pass "
+                "the columns that fit saw."
+            )
+        return table.beside(self.model_.column_names, values, first=fitted)
 
     def _needs_values(self, model: NeighborModel) -> bool:
         """With groups or times a training row finds its own view again, so nothing is stored."""

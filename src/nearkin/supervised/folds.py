@@ -53,6 +53,11 @@ class Folds:
         return len(self.cutoffs) * (self.n_folds + 1) - 1
 
     @property
+    def last_period(self) -> range:
+        """The views of rows that are later than every training row."""
+        return range(self.full_view - self.n_folds, self.full_view + 1)
+
+    @property
     def is_plain(self) -> bool:
         return self.group_field is None and self.time_field is None
 

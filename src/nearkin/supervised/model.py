@@ -62,19 +62,20 @@ class NeighborModel:
 
     def learn(
         self,
+        views: range,
         seed: int,
         groups: Ints | None,
         n_jobs: int | None,
         advance: Advance,
         cache: TrendCache | None = None,
     ) -> None:
-        """Fit every view from its own rows' targets alone. `advance` counts views.
+        """Fit each view from its own rows' targets alone. `advance` counts views.
 
         A view that leaves no fold out takes the average of its fold views' tunings, which is
         steadier than one more run and costs nothing. `cache` keeps trends between models that
         differ in their weights only.
         """
-        views, points = range(self.folds.full_view + 1), self.training.points
+        points = self.training.points
 
         def learn_views(start: int, stop: int) -> None:
             for view in views[start:stop]:
@@ -89,6 +90,17 @@ class NeighborModel:
             names = (each.name for each in self.metric.schema_.used)
             learned = self.tunings[self.folds.full_view].weights.tolist()
             self.metric = self.metric.reweighted(dict(zip(names, learned, strict=True)))
+
+    def count_blind_rows(self) -> int:
+        """How many training rows see no row, and so get constants."""
+        views, counts = np.unique(
+            self.folds.views(self.folds.folds, self.folds.times), return_counts=True
+        )
+        return sum(
+            int(n)
+            for view, n in zip(views, counts, strict=True)
+            if not len(self.folds.visible(view))
+        )
 
     def view(self, view: int, *, keep: bool = True) -> View:
         """Built on first use. Two threads may both build one, which is harmless."""
@@ -110,7 +122,7 @@ class NeighborModel:
         for view in np.unique(views).tolist():
             members = np.flatnonzero(views == view)
             own = rows.take(members)
-            built = self.view(view, keep=view >= self.folds.full_view - self.folds.n_folds)
+            built = self.view(view, keep=view in self.folds.last_period)
             out[members] = self._fill(built, own, self.metric.project(own), n_jobs, advance)
         return out
 

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
-from nearkin.search.neighbors import check_count
 from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import Recipe
@@ -120,7 +120,8 @@ class _Predictor(NeighborEstimator):
             raise ValueError(f"Input y contains NaN, in row {is_missing.argmax()}. Drop such rows.")
         if problem.target.classes is not None and problem.target.classes.dtype.kind == "f":
             check_classification_targets(problem.target.classes)  # refuses fractions
-        return self.learn_model(problem)
+        # Only the classifier's calibration needs the training rows' own views.
+        return self.learn_model(problem, last_period_only=target_type == "regression")
 
     def _finish(self, model: NeighborModel) -> Self:
         model.forget(range(model.folds.full_view))
@@ -138,7 +139,7 @@ class _Predictor(NeighborEstimator):
 class NeighborRegressor(RegressorMixin, _Predictor):
     __doc__ = "Predict a number: a global trend, corrected by the nearest rows." + _PARAMETERS
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Learn from the training table.
 
         Parameters
@@ -174,7 +175,7 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         + "classes_ : ndarray\n        The classes, sorted.\n    "
     )
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Learn from the training table, and calibrate.
 
         Parameters

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from nearkin.metrics.base import check_option
-from nearkin.search.neighbors import check_count
+from nearkin.runtime.checks import check_count, check_option
 from nearkin.supervised.kriging import N_NEIGHBORS
 from nearkin.supervised.targets import Target
 from nearkin.table.cells import as_label

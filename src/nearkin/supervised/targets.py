@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.metrics.base import check_option
 from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.checks import check_option
 from nearkin.table.cells import TIME_FAMILIES, as_label
 from nearkin.table.columns import Column
 from nearkin.table.frames import as_column

@@ -1,7 +1,6 @@
 """`WeightSearch`: column weights tuned against the user's own model and score."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -16,21 +15,18 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.metrics.base import Metric, TableEstimator, check_option
+from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import listening, stage
-from nearkin.search.neighbors import check_count
 from nearkin.supervised.base import Problem
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.model import TrendCache
 from nearkin.supervised.splits import Split, make_splits
+from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import Table, as_table
 
 _LOG_WEIGHT_LIMIT = 10.0
-
-
-class _OutOfTrials(Exception):
-    pass
 
 
 def _estimator_has(name: str) -> Callable[[Any], bool]:
@@ -93,7 +89,7 @@ class WeightSearch(MetaEstimatorMixin, TableEstimator):
         self.scoring = scoring
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Run the trials, and refit with the best weights.
 
         Parameters
@@ -123,7 +119,7 @@ class WeightSearch(MetaEstimatorMixin, TableEstimator):
             key = tuple((weights / weights.mean()).tolist())
             if key not in tried:
                 if len(tried) == n_trials:
-                    raise _OutOfTrials
+                    return 1e300  # the optimiser may ask for a few more
                 metric = problem.metric.reweighted(
                     problem.metric.weights_ | dict(zip(given, key, strict=True))
                 )
@@ -132,15 +128,14 @@ class WeightSearch(MetaEstimatorMixin, TableEstimator):
                 advance(1)
             return -float(np.nan_to_num(tried[key][1].mean(), nan=-1e300))
 
-        with suppress(_OutOfTrials):
-            own = np.log(list(given.values()))
-            start = min((np.zeros(len(given)), own - own.mean()), key=negative_score)
-            if self.method == "optimize":
-                options = {"rhobeg": 1.5, "maxiter": n_trials + len(given) + 2}
-                minimize(negative_score, start, method="COBYLA", options=options)
-            else:
-                for _ in range(n_trials):
-                    negative_score(np.log(random.exponential(size=len(given))))
+        own = np.log(list(given.values()))
+        start = min((np.zeros(len(given)), own - own.mean()), key=negative_score)
+        if self.method == "optimize":
+            options = {"rhobeg": 1.5, "maxiter": n_trials + len(given) + 2}
+            minimize(negative_score, start, method="COBYLA", options=options)
+        else:
+            for _ in range(n_trials):
+                negative_score(np.log(random.exponential(size=len(given))))
 
         scores = np.array([each for _, each in tried.values()])
         if np.isnan(scores.mean(axis=1)).all():
@@ -210,7 +205,7 @@ class WeightSearch(MetaEstimatorMixin, TableEstimator):
 
     def _refit(self, features: NeighborFeatures, X: Any, y: Any, groups: Any) -> Pipeline:
         # Step by step, since how a Pipeline passes groups depends on a global setting.
-        model = clone(self.estimator).fit(features.fit_transform(X, y, groups), y)
+        model = clone(self.estimator).fit(features.fit_transform(X, y, groups=groups), y)
         return Pipeline([("features", features), ("model", model)])
 
     @property
