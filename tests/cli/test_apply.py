@@ -32,7 +32,7 @@ def test_the_training_file_gets_what_features_wrote(nearkin, copies, small_block
 def test_any_other_file_gets_what_transform_gives(nearkin, copies, small_blocks, rows):
     nearkin(f"features copies.csv --target y --out a.csv --save m.kin {PLAIN} --ignore who")
     copies[list(rows)].write_csv("other.csv")
-    nearkin("apply m.kin other.csv --out b.csv")
+    assert "equal several training rows" in nearkin("apply m.kin other.csv --out b.csv").stderr
     expected = nk.load("m.kin").transform(copies[list(rows)])
     assert_array_equal(pl.read_csv("b.csv").drop(copies.columns), expected)
 

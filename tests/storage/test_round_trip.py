@@ -197,7 +197,9 @@ def test_groups_given_to_fit_still_hide_a_row_from_its_group(reloaded):
     loaded = reloaded(original)
     assert np.array_equal(loaded.transform(TRAIN), out_of_fold)
     new = np.arange(len(QUERY))
-    assert np.array_equal(loaded.transform(QUERY, new), original.transform(QUERY, new))
+    assert np.array_equal(
+        loaded.transform(QUERY, groups=new), original.transform(QUERY, groups=new)
+    )
 
 
 def test_features_without_trends_or_stored_values(reloaded):

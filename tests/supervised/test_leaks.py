@@ -203,3 +203,14 @@ def test_rows_that_see_nothing_are_counted():
     assert nk.NeighborFeatures().fit(X, y).model_.count_blind_rows() == 0
     assert nk.NeighborFeatures(time_column="t").fit(X, y).model_.count_blind_rows() == 5
     assert nk.NeighborFeatures().fit(X, y, groups=[1] * 12).model_.count_blind_rows() == 12
+
+
+@pytest.mark.parametrize("saved", [lambda x: float(f"{x:.15g}"), lambda x: float(np.float32(x))])
+def test_rounded_training_rows_are_recognised_and_nearby_rows_are_not(saved):
+    X, y = continuous(50)
+    features = nk.NeighborFeatures("nearest", weights="metric")
+    expected = features.fit_transform(X, y)
+    rounded = np.vectorize(saved)(X.to_numpy())
+    assert (rounded != X.to_numpy()).any()
+    assert_array_equal(features.transform(rounded[::-1]), expected[::-1])
+    assert_array_equal(features.transform(X.to_numpy() + 1e-9)[:, 0], y)

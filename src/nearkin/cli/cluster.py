@@ -7,7 +7,7 @@ import typer
 from nearkin.cli.distance import Distance
 from nearkin.cli.options import InputFile, KeepFormulas, OutFile, SaveFile
 from nearkin.cli.summary import show_writing
-from nearkin.cli.terminal import plain, show
+from nearkin.cli.terminal import plain, show, show_notices
 from nearkin.cli.unsupervised import ComparedReading
 from nearkin.cli.work import Jobs, Seed, working
 from nearkin.files.messages import counted
@@ -67,6 +67,8 @@ def cluster(
             if model_draft:
                 save_model(model, table, model_draft)
     _show_clusters(model, table)
+    if not clusters and model.has_clusters_ and model.n_clusters_ == max_clusters:
+        show_notices([f"{max_clusters} is the most that was tried; --max-clusters tries more."])
     show_writing(outputs, output, model=save)
 
 

@@ -10,7 +10,7 @@ from nearkin.cli.dask_files import Written, write_folder
 from nearkin.cli.dask_options import ClusterOptions
 from nearkin.cli.feature_columns import feature_columns
 from nearkin.cli.saved import SavedModel, save_model
-from nearkin.cli.summary import show_reading, show_writing
+from nearkin.cli.summary import show_reading, show_writing, show_written
 from nearkin.cli.supervised import Training, require_roles, show_learning
 from nearkin.cli.terminal import show_notices
 from nearkin.cli.work import working
@@ -18,10 +18,9 @@ from nearkin.distributed.folders import Folder
 from nearkin.distributed.folds import FoldWork, out_of_fold, require_room
 from nearkin.distributed.tasks import run, send
 from nearkin.files.options import ReadOptions
-from nearkin.files.outputs import Outputs, TableOutput
+from nearkin.files.outputs import Outputs, refuse_taken
 from nearkin.files.reading import Table
 from nearkin.files.source import Block, Source
-from nearkin.files.writers import Writer
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.frames import as_table
@@ -38,7 +37,7 @@ def apply_on_cluster(
         with cluster.running(), working(f"Reading {path.name}"):
             written = write_folder(saved, folder, reading, draft)
     show_notices([*saved.notices, *folder.notices, *written.notices])
-    show_writing(Outputs(), _summary(out, written))
+    show_written(out, written.rows, written.added)
 
 
 def features_on_cluster(
@@ -71,10 +70,10 @@ def features_on_cluster(
         show_notices(folder.notices)
         estimator, names = training.estimator(table), training.column_names(table)
         saved = SavedModel(estimator, table.typing, from_frame=False)
-        TableOutput(out, Writer(out)).check(table, names)
+        refuse_taken(table, names, out)
         if test_folder and test_out:  # a slip in the test files should not cost the training
             first = test_folder.path / next(iter(test_folder.lengths))
-            TableOutput(test_out, Writer(test_out)).check(next(saved.blocks(first, reading)), names)
+            refuse_taken(next(saved.blocks(first, reading)), names, test_out)
         with cluster.running(), working("Learning from the target"):
             new = feature_columns(estimator, _fit_transform(estimator, table))
             _write_files(table, files, new, [draft / name for name in folder.lengths])
@@ -85,7 +84,9 @@ def features_on_cluster(
             save_model(estimator, table, model_draft)
     show_notices([*written[-1][1].notices, *(test_folder.notices if test_folder else [])])
     show_learning(estimator, table)
-    show_writing(outputs, *(_summary(*each) for each in written), model=save)
+    for place, each in written:
+        show_written(place, each.rows, each.added)
+    show_writing(outputs, model=save)
 
 
 def _fit_transform(estimator: NeighborFeatures, table: Table) -> Floats:
@@ -107,9 +108,3 @@ def _write_files(
         with Outputs() as outputs:
             outputs.table(draft).write(part, new.slice(start, len(part)))
         start += len(part)
-
-
-def _summary(out: Path, written: Written) -> TableOutput:
-    output = TableOutput(out, Writer(out))
-    output.rows, output.added = written.rows, written.added
-    return output

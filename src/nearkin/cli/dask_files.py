@@ -9,7 +9,7 @@ from typing import NamedTuple
 import dask
 import polars as pl
 
-from nearkin.cli.feature_columns import equals_training_rows, feature_columns
+from nearkin.cli.feature_columns import equals_training_rows, feature_columns, note_copies
 from nearkin.cli.new_columns import block_columns
 from nearkin.cli.saved import SavedModel
 from nearkin.distributed.applying import prepare
@@ -56,6 +56,8 @@ class _Job:
             yield from block_columns(estimator, blocks)
             return
         for block in blocks:
+            if start is None:
+                note_copies(estimator, block)
             values = part_values(estimator, as_table(block.inputs), start)
             yield block, feature_columns(estimator, values)
             start = None if start is None else start + len(block)

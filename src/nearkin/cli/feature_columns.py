@@ -4,8 +4,10 @@ from typing import Any
 
 import polars as pl
 
+from nearkin.files.reading import Table
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.twins import Identities
 from nearkin.table.cells import as_label
 from nearkin.table.frames import as_table
 from nearkin.table.rows import rows_equal
@@ -37,7 +39,23 @@ def equals_training_rows(estimator: NeighborFeatures, inputs: pl.DataFrame, star
     if len(known) != len(inputs):
         return False
     rows = schema.encode(as_table(inputs), type(estimator).__name__)
-    return bool(rows_equal(*(each.identity(schema.set_columns) for each in (rows, known))).all())
+    identity = Identities(estimator.metric_).of(rows)
+    return bool(rows_equal(identity, known.identity(schema.set_columns)).all())
+
+
+def note_copies(estimator: NeighborFeatures, block: Table) -> None:
+    """Point out rows that may see their own targets, in a file made mostly of training rows."""
+    if not (estimator.uses_twins and estimator.twins.has_copies):
+        return
+    rows = estimator.metric_.schema_.encode(as_table(block.inputs), type(estimator).__name__)
+    n_twins, n_copies = estimator.twins.count_equals(Identities(estimator.metric_).of(rows))
+    if 2 * (n_twins + n_copies) >= len(block):
+        block.source.note(
+            "some rows equal several training rows, and see all their targets; if they are "
+            "training rows, train on the values that features wrote for them",
+            n_copies,
+            "row",
+        )
 
 
 def named_columns(values: Floats, names: list[str]) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from nearkin.cli.feature_columns import (
     equals_training_rows,
     feature_columns,
     named_columns,
+    note_copies,
 )
 from nearkin.embedding.base import Embedding
 from nearkin.embedding.clusters import EmbeddedKMeans
@@ -75,6 +76,8 @@ def block_columns(
                 yield from _out_of_fold(estimator, waiting)
                 return
     for block in chain((waiting.pop(0) for _ in range(len(waiting))), blocks):
+        if isinstance(estimator, NeighborFeatures):
+            note_copies(estimator, block)
         yield block, new_columns(estimator, block.inputs)
 
 

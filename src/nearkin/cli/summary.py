@@ -42,10 +42,15 @@ def show_writing(
     """Print the notices of the writing and what each file holds, once all are in place."""
     show_notices(outputs.notices.texts())
     for table in filter(None, tables):
-        names = [plain(name, 40) for name in table.added]
-        if len(names) > _NAMES_SHOWN:
-            names = [f"{len(names):,} columns from {names[0]} to {names[-1]}"]
-        added = f", adding {', '.join(names)}" if names else ""
-        show_status(f"Wrote {counted(table.rows, 'row')} to {table.path}{added}.")
+        show_written(table.path, table.rows, table.added)
     if model is not None:
         show_status(f"Saved the model to {model}. It holds training rows: share it with care.")
+
+
+def show_written(path: Path, n_rows: int, added: list[str]) -> None:
+    """Print what one file or folder holds."""
+    names = [plain(name, 40) for name in added]
+    if len(names) > _NAMES_SHOWN:
+        names = [f"{len(names):,} columns from {names[0]} to {names[-1]}"]
+    adding = f", adding {', '.join(names)}" if names else ""
+    show_status(f"Wrote {counted(n_rows, 'row')} to {path}{adding}.")

@@ -173,6 +173,7 @@ def require_roles(table: "Table") -> None:
 def show_learning(estimator: "NeighborFeatures", table: "Table") -> None:
     """Print how the target was taken, the largest learned weights and the new columns."""
     from nearkin.cli.feature_columns import class_labels
+    from nearkin.metrics.gower import Gower
 
     target, model = table.typed.get_column(table.typing.roles["target"]), estimator.model_
     if model.target.classes is None:
@@ -195,12 +196,11 @@ def show_learning(estimator: "NeighborFeatures", table: "Table") -> None:
             f"  {counted(n_blind, 'row')} had no earlier row or other group to see, and got a "
             "constant. Leave such rows out when you fit a linear model."
         )
-    if model.learns_weights:
-        weights = sorted(estimator.metric_.weights_.items(), key=lambda each: -each[1])
-        total = sum(weight for _, weight in weights)
-        shares = [f"{plain(name, 30)} {weight / total:.0%}" for name, weight in weights[:_SHOWN]]
-        largest = "Largest learned" if len(weights) > _SHOWN else "Learned"
-        show_status(f"{largest} weights: {', '.join(shares)}.")
+    if model.learns_weights and isinstance(estimator.metric_, Gower):
+        shares = list(estimator.metric_.shares().items())
+        shown = [f"{plain(name, 30)} {share:.0%}" for name, share in shares[:_SHOWN]]
+        largest = "Largest learned" if len(shares) > _SHOWN else "Learned"
+        show_status(f"{largest} weights: {', '.join(shown)}.")
 
 
 def _first_few(texts: list[str]) -> str:

@@ -18,11 +18,11 @@ from nearkin.runtime.arrays import Array
 from nearkin.runtime.checks import check_option
 from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.twins import Identities
 from nearkin.supervised.weight_search import WeightSearch
 from nearkin.table.cells import as_label
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import Table
-from nearkin.table.schema import Schema
 
 _METHODS = ("transform", "predict", "predict_proba")
 _preparing = threading.Lock()
@@ -57,7 +57,8 @@ def transform(estimator: Any, ddf: Any, *, method: str | None = None) -> Any:
     if not has_places:
         return ddf.map_partitions(_apply, parcel, **options)
     # Dask fuses this pass with a reading of its own, so the table is not held for the second.
-    marks = ddf.map_partitions(_mark, send(schema), meta={"length": np.int64, "digest": object})
+    identities = send(Identities(job.first.metric_))
+    marks = ddf.map_partitions(_mark, identities, meta={"length": np.int64, "digest": object})
     starts = dask.delayed(_starts)(parcel, *marks.to_delayed())
     # Dask may join small files, and does so alike only for readings that are used alike.
     again = ddf.map_partitions(_unchanged, **(options | {"meta": ddf._meta})).optimize()
@@ -143,9 +144,9 @@ def _unchanged(frame: Any) -> Any:
     return frame
 
 
-def _mark(frame: Any, parcel: Parcel[Schema]) -> Any:
-    schema = parcel.open()
-    identity = schema.encode(Table(frame), "NeighborFeatures").identity(schema.set_columns)
+def _mark(frame: Any, parcel: Parcel[Identities]) -> Any:
+    identities = parcel.open()
+    identity = identities.of(identities.schema.encode(Table(frame), "NeighborFeatures"))
     return pd.DataFrame({"length": [len(frame)], "digest": [digest(identity)]})
 
 

@@ -10,14 +10,11 @@ from pathlib import Path
 import polars as pl
 from dask.utils import natural_sort_key
 
-from nearkin.files.column import Column
-from nearkin.files.conversion import Converter
 from nearkin.files.formats import read_cells
-from nearkin.files.inference import infer
 from nearkin.files.messages import FileError, listed, quoted
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import TABLE_SUFFIXES
-from nearkin.files.reading import Table
+from nearkin.files.reading import Table, first_table
 from nearkin.files.source import Block, Source
 
 
@@ -27,29 +24,37 @@ class Folder:
 
     path: Path
     lengths: dict[Path, int]
+    skipped: list[str]
 
     @classmethod
     def open(cls, path: Path) -> "Folder":
         """List a folder and its subfolders, less the names that begin with a dot or underscore."""
         found = (each.relative_to(path) for each in path.rglob("*") if each.is_file())
-        names = [
+        shown = [
             name
             for name in sorted(found, key=lambda name: natural_sort_key(str(name)))
-            if name.suffix.lower() == ".parquet" and not any(part[0] in "._" for part in name.parts)
+            if not any(part[0] in "._" for part in name.parts)
         ]
+        names = [name for name in shown if name.suffix.lower() == ".parquet"]
         lengths = {name: length for name in names if (length := _count_rows(path / name))}
         if not lengths:
             raise FileError(f"{path} holds no Parquet file with rows. Give a folder that does.")
-        return cls(path, lengths)
+        return cls(path, lengths, sorted(map(str, set(shown) - set(names))))
 
     @property
     def notices(self) -> list[str]:
         """What the user should know about how the folder is read."""
         keyed = [part for name in self.lengths for part in name.parent.parts if "=" in part]
-        unread = "are kept, but not read as columns."
-        return (
-            [f"{self.path.name}: folder names such as {quoted(keyed[0])} {unread}"] if keyed else []
-        )
+        notices = []
+        if keyed:
+            notices.append(
+                f"folder names such as {quoted(keyed[0])} are kept, but not read as columns"
+            )
+        if self.skipped:
+            notices.append(
+                f"passed over {listed(self.skipped)}, since only *.parquet files are read"
+            )
+        return [f"{self.path.name}: {notice}." for notice in notices]
 
     def read(
         self, options: ReadOptions, roles: Mapping[str, str | None]
@@ -70,13 +75,8 @@ class Folder:
                 f"The files in {self.path} store a column in types that do not mix "
                 f"({quoted(error, 100)}). Give it one type in all of them."
             ) from error
-        source, block = Source(self.path, "parquet", first.header), _numbered(cells)
-        columns = [Column(name, block, source) for name in source.names]
-        typing = infer(columns, options, roles)
-        converter = Converter(typing, source, options, learning=True)
-        typed = converter.convert(columns)
-        is_comma = converter.conventions.decimal_comma
-        return Table(source, block, typed, typing, converter.found, is_comma), files
+        source = Source(self.path, "parquet", first.header)
+        return first_table(source, _numbered(cells), options, roles), files
 
     @contextmanager
     def mirrored(self, out: Path, flag: str, *others: Path | None) -> Iterator[Path]:

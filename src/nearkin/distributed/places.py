@@ -11,6 +11,7 @@ from nearkin.distributed.partitions import require_repeated, starts_of
 from nearkin.distributed.stacking import digest
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.twins import Identities
 from nearkin.table.frames import Table
 from nearkin.table.rows import rows_equal
 
@@ -39,7 +40,7 @@ def part_values(features: NeighborFeatures, table: Table, start: int | None) -> 
     schema, twins = features.metric_.schema_, None
     rows = schema.encode(table, type(features).__name__)
     if features.uses_twins:
-        identity = rows.identity(schema.set_columns)
+        identity = Identities(features.metric_).of(rows)
         if start is None:
             twins = features.twins.find_each(identity)
         else:

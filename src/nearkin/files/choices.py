@@ -41,7 +41,7 @@ class ColumnType:
     separator : str or None
         What stands between the members of a set.
     labels : list of str
-        The levels of an ordinal column in order, or else the spelling that each label is given.
+        The levels of an ordinal column in order, or else the spelling of each label or code.
     coerce : bool
         Whether a cell that cannot be read is a hole.
     """

@@ -96,7 +96,8 @@ class Converter:
 
     def _values(self, choice: ColumnType, column: Column, parsed: Parsed) -> pl.Series:
         values = self.conventions.settle(choice, column, parsed)
-        coerce = choice.coerce or column.name in self._coerced
+        is_only_shown = not self._learning and "target" in self._typing.roles_of(choice.name)
+        coerce = choice.coerce or column.name in self._coerced or is_only_shown
         if self._learning:
             choice.convention = self.conventions.of(choice)
             choice.unit, choice.coerce = parsed.unit, coerce
@@ -164,6 +165,7 @@ class Converter:
         if choice.form == "code":
             # pandas writes 4 as 4.0 in any column that has a hole.
             text = text.str.replace(r"^(-?[0-9]+)[.,]0{1,2}$", "${1}")
+            text = text.replace(self._repadded(choice, column, text))
         if choice.form == "label":
             text = text.replace(self._respellings(choice, column, text, counts["len"]))
         cells, first = as_text(column.cells), distinct.is_first_distinct() & distinct.is_not_null()
@@ -200,11 +202,26 @@ class Converter:
             members = members.replace(changes)
         return sets.list.eval(members)
 
+    def _repadded(self, choice: ColumnType, column: Column, text: pl.Series) -> dict[str, str]:
+        """A spreadsheet drops the leading zeros of a later file's codes."""
+        if self._learning:
+            choice.labels = choice.labels or text.drop_nulls().unique(maintain_order=True).to_list()
+            return {}
+        changes = labels.repadded(text, choice.labels)
+        if changes:
+            self._source.note(
+                f"matched codes in {quoted(column.name)} to the first file's, which differ only "
+                "in leading zeros"
+            )
+        return changes
+
     def _respellings(
         self, choice: ColumnType, column: Column, text: pl.Series, counts: pl.Series | None = None
     ) -> dict[str, str]:
+        # Two spellings of one group would see each other's targets, so its codes are merged too.
+        is_group = "group" in self._typing.roles_of(choice.name)
         if self._learning and not choice.has_levels:
-            choice.labels = labels.usual_spellings(text, counts)
+            choice.labels = labels.usual_spellings(text, counts, codes=is_group)
             if twins := labels.near_twins(choice.labels):
                 self._source.note(
                     f"{quoted(twins[0])} and {quoted(twins[1])} in {quoted(column.name)} count as "
@@ -212,7 +229,7 @@ class Converter:
                 )
         if not self._typing.merge_labels:
             return {}
-        changes = labels.respellings(text, choice.labels)
+        changes = labels.respellings(text, choice.labels, codes=is_group)
         if changes:
             old, new = next(iter(changes.items()))
             self._source.note(

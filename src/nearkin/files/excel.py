@@ -1,6 +1,5 @@
 """Reading one sheet of an xlsx workbook."""
 
-import re
 import sys
 import warnings
 import zipfile
@@ -18,23 +17,23 @@ from nearkin.files.header import SAMPLE_ROWS, Row, find_header
 from nearkin.files.messages import FileError, listed, quoted
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.sheet_cells import describe, native_column
+from nearkin.files.sheet_markup import Merge, fill_merged, scan_markup
 from nearkin.files.source import Block, Source
 from nearkin.files.tidy import tidy_rows
-
-_UNCALCULATED = re.compile(
-    rb'<c r="([A-Z]+[0-9]+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
-)
 
 
 def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
     """Yield the sheet's rows as one block, since a column's type depends on all its cells."""
-    rows, styles = _load(source, options.layout)
+    rows, styles, merges = _load(source, options.layout)
     width = max((len(row.cells) for row in rows), default=0)
     wanted = SAMPLE_ROWS + (options.layout.header_line or 0)
     sample = [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows[:wanted]]
     header = find_header(sample, source, options.layout)
     start = sum(row.line <= header.line for row in sample)
     rows, styles = rows[start:], styles[start:]
+    source.note(
+        "gave each row the value of its merged cell", fill_merged(rows, styles, merges), "cell"
+    )
 
     # The first row, of blanks, gives every column its place however short the others are.
     texts = zip_longest([""] * width, *(row.cells for row in rows), fillvalue="")
@@ -57,7 +56,7 @@ def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
         yield Block(pl.DataFrame(list(native)), block.lines, block.styles)
 
 
-def _load(source: Source, layout: Layout) -> tuple[list[Row], list[list[str | None]]]:
+def _load(source: Source, layout: Layout) -> tuple[list[Row], list[list[str | None]], list[Merge]]:
     try:
         with source.path.open("rb") as stream, warnings.catch_warnings():
             # openpyxl warns of the styles and extensions that it would lose in saving.
@@ -68,8 +67,9 @@ def _load(source: Source, layout: Layout) -> tuple[list[Row], list[list[str | No
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             with closing(book):
                 sheet = _choose_sheet(book.worksheets, source, layout)
-                _check_calculated(archive, sheet._worksheet_path, source)
-                return _filled_rows(sheet, source)
+                with archive.open(sheet._worksheet_path) as markup:
+                    merges = scan_markup(markup, source)
+                return *_filled_rows(sheet, source), merges
     except (FileError, MemoryError):
         raise
     except Exception as error:  # A damaged workbook fails in any of zipfile, zlib, XML or openpyxl.
@@ -98,19 +98,6 @@ def _choose_sheet(sheets: list[Any], source: Source, layout: Layout) -> Any:
             source.note(f"read the {source.sheet_advice}")
     source.sheet = sheet.title
     return sheet
-
-
-def _check_calculated(archive: zipfile.ZipFile, member: str, source: Source) -> None:
-    """Refuse a formula without a result, as scripts write them: openpyxl takes it for a blank."""
-    with archive.open(member) as stream:
-        text = b""
-        while piece := stream.read(1 << 20):
-            text = text[-10_000:] + piece
-            if b"<f" in text and (match := _UNCALCULATED.search(text)):
-                raise FileError(
-                    f"{source.path}, cell {match[1].decode()}: its formula has never been "
-                    "calculated. Open the workbook in a spreadsheet program and save it."
-                )
 
 
 def _filled_rows(sheet: Any, source: Source) -> tuple[list[Row], list[list[str | None]]]:

@@ -26,7 +26,12 @@ from nearkin.table.kind_names import KINDS
 
 IDENTIFIER_ROWS = 50
 # Columns of an earlier run that were made from targets. Comparing rows by them would leak those.
-_FROM_TARGETS = re.compile("kin_(estimate|nearest|mean|median|mode|shares|prediction|probability)")
+# Features hold targets, and an embedding or a cluster may have been made with the target in it.
+_OUR_COLUMNS = re.compile(
+    "kin_(estimate|nearest|mean|median|mode|shares|distance|prediction|probability"
+    "|landmark|bourgain|cluster|center)"
+)
+_NAMED_AS_IDENTIFIER = re.compile(r"(?i:(\b|_)(id|no|nr|key)\.?)$|[a-z]I[Dd]$")
 # Where pandas and Dask store a frame's row labels, and what pandas calls them when it reads a CSV.
 _ROW_LABELS = re.compile(r"__null_dask_index__|__index_level_\d+__|Unnamed: 0")
 _KIND_AND_REASON = {
@@ -152,8 +157,8 @@ class _Guesser:
 
     def _excuse(self, column: Column, form: str) -> str | None:
         """Return the reason to leave a column out of the distance, if there is one."""
-        if _FROM_TARGETS.match(column.name):
-            return "made from targets by an earlier run"
+        if _OUR_COLUMNS.match(column.name):
+            return "added by an earlier run, and may hold the target"
         first, *others = column.source.header
         is_unnamed_first = not first.strip() and column.name == column.source.names[0]
         if _ROW_LABELS.fullmatch(column.name) or (
@@ -225,7 +230,14 @@ class _Guesser:
             return "an identifier: all different" if values.n_unique() == len(values) else None
         values = values.cast(pl.Float64 if not values.dtype.is_integer() else pl.Int128).sort()
         consecutive = (values.diff() == 1).all() and values[0] % 1 == 0
-        return "an identifier: consecutive whole numbers" if consecutive else None
+        if consecutive:
+            return "an identifier: consecutive whole numbers"
+        if _NAMED_AS_IDENTIFIER.search(column.name) and values.n_unique() == len(values):
+            column.notes.append(
+                f"{quoted(column.name)} is compared as a number; if it only names the rows, use "
+                f"{option('--ignore', column.name)}"
+            )
+        return None
 
 
 def _is_text(column: Column, form: str, parsed: Parsed, strays: pl.Series) -> bool:

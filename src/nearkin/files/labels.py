@@ -36,10 +36,14 @@ def _keys(text: pl.Series) -> pl.Series:
     return folded.str.replace_all("\u03c2", "\u03c3", literal=True)  # The two forms of sigma.
 
 
-def usual_spellings(text: pl.Series, counts: pl.Series | None = None) -> list[str]:
-    """Return the commonest spelling of each label that has no digit; the earliest wins a tie."""
+def usual_spellings(text: pl.Series, counts: pl.Series | None, *, codes: bool) -> list[str]:
+    """Return the commonest spelling of each label; the earliest wins a tie.
+
+    Text with a digit is a code, such as 4a, in which the letter case may matter. Here and in
+    `respellings` it counts only with `codes`.
+    """
     table = text.to_frame("text").with_columns(count=1 if counts is None else counts)
-    table = table.filter(~pl.col("text").str.contains(r"\d"))
+    table = table.drop_nulls() if codes else table.filter(~pl.col("text").str.contains(r"\d"))
     totals = table.group_by("text", maintain_order=True).sum()
     spellings = totals.sort("count", descending=True, maintain_order=True)["text"]
     usual = spellings.filter(_keys(spellings).is_first_distinct())
@@ -57,14 +61,11 @@ def near_twins(spellings: Sequence[str]) -> tuple[str, str] | None:
     return first, second
 
 
-def respellings(text: pl.Series, labels: Sequence[str]) -> dict[str, str]:
-    """Return, for each text that is another spelling of one of the labels, that label.
-
-    Text with a digit is a code, such as 4a, in which the letter case may matter.
-    """
+def respellings(text: pl.Series, labels: Sequence[str], *, codes: bool) -> dict[str, str]:
+    """Return, for each text that is another spelling of one of the labels, that label."""
     distinct = text.drop_nulls().unique(maintain_order=True)
     known = pl.Series(labels, dtype=pl.String)
-    distinct = distinct.filter(~distinct.str.contains(r"\d"))
+    distinct = distinct if codes else distinct.filter(~distinct.str.contains(r"\d"))
     distinct = distinct.filter(~distinct.is_in(known.implode()))
     if distinct.is_empty():
         return {}
@@ -73,6 +74,18 @@ def respellings(text: pl.Series, labels: Sequence[str]) -> dict[str, str]:
     found = looked_up(_keys(distinct), keys.filter(first), known.filter(first))
     differs = found.is_not_null()
     return dict(zip(distinct.filter(differs), found.filter(differs), strict=True))
+
+
+def repadded(text: pl.Series, codes: Sequence[str]) -> dict[str, str]:
+    """Return, for each text that is exactly one of the codes but for leading zeros, that code."""
+    known = pl.Series(codes, dtype=pl.String)
+    new = text.filter(~text.is_in(known.implode())).unique(maintain_order=True)
+    if new.is_empty():
+        return {}
+    keys = known.str.strip_chars_start("0")
+    alone = keys.is_unique()
+    found = looked_up(new.str.strip_chars_start("0"), keys.filter(alone), known.filter(alone))
+    return {old: code for old, code in zip(new, found, strict=True) if code is not None}
 
 
 def likeliest_set_separator(text: pl.Series) -> str:

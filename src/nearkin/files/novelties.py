@@ -26,13 +26,13 @@ class Novelties:
             values = typed[column.name]
             if values.null_count() == len(values) >= _FEW_ROWS:
                 self._source.note(f"found only holes in {quoted(column.name)}", len(values), "row")
-            elif column.kind == "categorical" and column.form == "label":
+            elif column.kind == "categorical" and column.form in ("label", "code"):
                 self._note_new_labels(column, values)
 
     def _note_new_labels(self, column: ColumnType, values: pl.Series) -> None:
         new = values.filter(~values.is_in(column.labels))
-        # Labels with digits are not recorded, so nothing can be said of those.
-        new = new.filter(~new.str.contains(r"\d"))
+        if column.form == "label":  # those with digits are not recorded
+            new = new.filter(~new.str.contains(r"\d"))
         if len(new):
             example = self._examples.setdefault(column.name, new[0])
             self._source.note(

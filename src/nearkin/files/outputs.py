@@ -21,6 +21,16 @@ from nearkin.files.writers import CsvWriter, ParquetWriter, Writer
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
 
+def refuse_taken(table: Table, new_names: Sequence[str], path: Path) -> None:
+    """Refuse new columns for `path` whose names the table has already."""
+    existing = {name_key(name): name for name in table.source.names}
+    if taken := [existing[key] for key in map(name_key, new_names) if key in existing]:
+        raise FileError(
+            f"{table.source.path} already has {listed(taken)}, which nearkin would add to "
+            f"{path}. Rename or remove what is there, or start from the original file."
+        )
+
+
 class TableOutput:
     """One table that is being written, at once or in blocks. `Outputs.table` makes it.
 
@@ -40,12 +50,7 @@ class TableOutput:
 
     def check(self, table: Table, new_names: Sequence[str]) -> None:
         """Refuse, before the work of computing them, new columns that could not be written."""
-        existing = {name_key(name): name for name in table.source.names}
-        if taken := [existing[key] for key in map(name_key, new_names) if key in existing]:
-            raise FileError(
-                f"{table.source.path} already has {listed(taken)}, which nearkin would add to "
-                f"{self.path}. Rename or remove what is there, or start from the original file."
-            )
+        refuse_taken(table, new_names, self.path)
         self._writer.check_size(self.rows + len(table), table.cells.width + len(new_names))
 
     def write(self, table: Table, new: pl.DataFrame) -> None:

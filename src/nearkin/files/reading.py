@@ -1,6 +1,6 @@
 """Reading a user's table: the first file of a command, a second one, or one in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -120,6 +120,13 @@ def read_table(
     options = options or ReadOptions()
     source, block = _whole(path, options)
     roles = {"target": target, "group": group, "time": time, "label": label}
+    return first_table(source, block, options, roles)
+
+
+def first_table(
+    source: Source, block: Block, options: ReadOptions, roles: Mapping[str, str | None]
+) -> Table:
+    """Choose the type of each column of a whole table's cells."""
     columns = _columns(source, block)
     typing = infer(columns, options, roles)
     return _table(columns, typing, Converter(typing, source, options, learning=True))

@@ -8,6 +8,9 @@ from nearkin.files.column import blank
 from nearkin.files.reading import Table
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
+_DECIMAL = (
+    r"^-?(0|[1-9][0-9]{0,14})(\.([0-9]{0,19}[1-9]|0))?(e[+-][0-9]{1,2})?$"  # not version 1.10
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Rows:
         for text in table.cells.iter_columns():
             column = typed.get(text.name)
             if column is None or (text.name == shown and column.dtype == pl.String):
-                plain = _only(text.cast(pl.Int64, strict=False), text, _WHOLE)
+                plain = _plain_untyped(text, has_points=table.source.separator != ";")
             else:
                 plain = _plain(text, column)
             values[text.name] = plain
@@ -66,6 +69,19 @@ def _plain(text: pl.Series, typed: pl.Series) -> pl.Series:
     if typed.dtype == pl.Boolean:
         return _only(typed, text, "(?i)^(true|false)$")
     return text.clear(len(text))
+
+
+def _plain_untyped(text: pl.Series, *, has_points: bool) -> pl.Series:
+    """For a column that nothing has typed: the reading that fits most cells and changes none."""
+    days = blank(text, ~text.str.contains(r"^\d{4}-\d\d-\d\d$"))
+    readings = [
+        _only(text.cast(pl.Int64, strict=False), text, _WHOLE),
+        days.str.to_date("%Y-%m-%d", strict=False).alias(text.name),
+        _plain(text, text.str.to_lowercase() == "true"),
+    ]
+    if has_points:
+        readings.append(_only(text.cast(pl.Float64, strict=False), text, _DECIMAL))
+    return max(readings, key=pl.Series.count)
 
 
 def _only(values: pl.Series, text: pl.Series, pattern: str) -> pl.Series:

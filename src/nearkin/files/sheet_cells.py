@@ -37,11 +37,12 @@ _RESTORERS: dict[str, Callable[[str], Any]] = {
 
 def describe(value: Any, number_format: str) -> tuple[str, str]:
     """Return the text and the style of a cell that is neither text nor empty."""
+    is_padded = len(number_format) > 1 and not number_format.strip("0")
     if isinstance(value, bool):
         kind, text = "boolean", str(value).upper()
-    elif isinstance(value, int) and len(number_format) > 1 and not number_format.strip("0"):
+    elif is_padded and isinstance(value, int | float) and value % 1 == 0:
         # The format 00000 is how a spreadsheet shows the leading zeros of a postcode.
-        kind, text = "code", str(value).zfill(len(number_format))
+        kind, text = "code", str(int(value)).zfill(len(number_format))
     elif isinstance(value, int | float):
         kind, text = "number", repr(value).removesuffix(".0")
     elif isinstance(value, dt.date):

@@ -33,7 +33,7 @@ class _AllDigits(float):
     """XlsxWriter prints 16 digits of a number, and some need 17 to stay the same."""
 
     def __format__(self, _: str) -> str:
-        return repr(float(self))
+        return repr(float(self)).removesuffix(".0")
 
 
 class SheetWriter(Writer):

@@ -1,5 +1,6 @@
 """Leaving out the rows of a text file or a sheet that are not data."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +10,11 @@ from nearkin.files.messages import FileError, quoted
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source
 
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt(summe|ergebnis)?:?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum(me)?|gesamt(summe|ergebnis)?|average|avg|mean)(\s*[:(0-9].*)?",
+    re.IGNORECASE,
+)
+_FEWEST_SUMMED = 5  # fewer may add up to the next by chance
 
 
 def tidy_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) -> Iterator[Block]:
@@ -45,11 +50,12 @@ def _without_totals(block: Block, source: Source, options: ReadOptions) -> Block
     name = next((name for name, cell in last.items() if cell and cell.strip()), "")
     label = last.get(name, "").strip()
     # A label that other rows have too is a category, and a single row is no total of anything.
+    is_named = _TOTAL.fullmatch(label) and (block.cells[name].str.strip_chars() == label).sum() == 1
+    has_blanks = not all(cell and cell.strip() for cell in last.values())
     if (
         options.totals == "keep"
-        or not _TOTAL.fullmatch(label)
         or block.cells.height == 1
-        or (block.cells[name].str.strip_chars() == label).sum() > 1
+        or not (is_named or (has_blanks and any(map(_ends_in_sum, block.cells.iter_columns()))))
     ):
         return block
     if options.totals is None:
@@ -59,3 +65,12 @@ def _without_totals(block: Block, source: Source, options: ReadOptions) -> Block
         )
     source.note("left out the totals", 1, "row")
     return block.part(0, block.cells.height - 1)
+
+
+def _ends_in_sum(cells: pl.Series) -> bool:
+    if not re.search(r"[1-9]", cells[-1] or ""):
+        return False
+    numbers = cells.str.replace_all(r"[\p{Sc},\s]", "").cast(pl.Float64, strict=False)
+    last, above = numbers[-1], numbers[:-1]
+    is_long = (above > 0).sum() >= _FEWEST_SUMMED and not (above < 0).any()
+    return bool(is_long and last and math.isclose(last, above.sum(), rel_tol=1e-9))

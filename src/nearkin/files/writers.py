@@ -126,6 +126,7 @@ class ParquetWriter(Writer):
         self._parts: list[Path] = []
         self._names: list[str] = []
         self._plain: dict[str, bool] = {}
+        self._families: dict[str, object] = {}
 
     def append(self, rows: Rows) -> None:
         # Parquet needs distinct names.
@@ -135,14 +136,18 @@ class ParquetWriter(Writer):
         for position, (name, values) in enumerate(rows.plain_values().items()):
             filled = (rows.cells.get_column(name) != "").sum()
             key = f"plain {position}"
-            self._plain[key] = self._plain.get(key, True) and values.count() == filled
-            columns[key] = values
+            # Blocks of a column that nothing has typed may differ: numbers here, dates there.
+            family = pl.Float64 if values.dtype.is_numeric() else values.dtype
+            agrees = not filled or self._families.setdefault(key, family) == family
+            self._plain[key] = self._plain.get(key, True) and agrees and values.count() == filled
+            columns[key] = values if filled else pl.Series([None] * len(values))
         self._parts.append(self.path.with_name(f"{len(self._parts)}.part"))
         pl.DataFrame(columns).write_parquet(self._parts[-1], compression="lz4")
 
     def finish(self) -> None:
+        plain = {key for key in self._families if self._plain[key]}
         chosen = [
-            pl.col(f"{'plain' if self._plain.get(f'plain {n}') else 'cells'} {n}").alias(name)
+            pl.col(f"{'plain' if f'plain {n}' in plain else 'cells'} {n}").alias(name)
             for n, name in enumerate(self._names)
         ]
         parts = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in self._parts]

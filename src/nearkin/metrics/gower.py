@@ -95,6 +95,12 @@ class Gower(Metric):
         )
         return weights
 
+    def shares(self) -> dict[Hashable, float]:
+        """Each used column's share of the average distance, the largest first."""
+        parts = self.geometry_.weights * self.scales_.mean_differences
+        shares = (parts / (parts.sum() or 1.0)).tolist()
+        return {self.schema_.used[j].name: shares[j] for j in np.argsort(-parts, kind="stable")}
+
     def project(self, rows: Rows) -> Points:
         with_costs = self.geometry_.form == EXPECTED
         costs = np.empty((len(rows) if with_costs else 0, rows.values.shape[1]))

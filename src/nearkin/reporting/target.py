@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, short
@@ -57,12 +55,10 @@ def _learned_weights(metric: Metric) -> list[LearnedWeight]:
     """By share, since a column that hardly varies can have a high weight and no effect."""
     if not isinstance(metric, Gower):
         return []
-    names = [field.name for field in metric.schema_.used]
-    weights = np.array([metric.weights_[name] for name in names])
-    parts = weights * metric.scales_.mean_differences
-    weights, shares = weights / weights[weights > 0].mean(), parts / (parts.sum() or 1.0)
+    weights = {name: weight for name, weight in metric.weights_.items() if weight}
+    usual = sum(weights.values()) / len(weights)
     return [
-        LearnedWeight(short(names[j], LONGEST_NAME), float(weights[j]), float(shares[j]))
-        for j in np.argsort(-shares, kind="stable")
-        if weights[j]
+        LearnedWeight(short(name, LONGEST_NAME), weights[name] / usual, share)
+        for name, share in metric.shares().items()
+        if name in weights
     ]

@@ -16,7 +16,7 @@ from nearkin.supervised.base import Encoded, NeighborEstimator, Problem
 from nearkin.supervised.folds import groups_column, read_complete
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import Recipe
-from nearkin.supervised.twins import Twins
+from nearkin.supervised.twins import Identities, Twins
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
 
@@ -258,7 +258,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         return Twins(model.rows.identity(model.metric.schema_.set_columns), labels)
 
     def _find_twins(self, rows: Rows) -> Ints:
-        return self.twins.find(rows.identity(self.metric_.schema_.set_columns))
+        return self.twins.find(Identities(self.metric_).of(rows))
 
     def _column(self, table: Table, name: Hashable) -> Any:
         return self.metric_.schema_.columns_of(table, [name], type(self).__name__)[0]

@@ -2,8 +2,35 @@
 
 import numpy as np
 
+from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.rows import row_hashes, rows_equal
+from nearkin.table.rows import Rows, row_hashes, rows_equal
+
+_FILE_ROUNDING = 1e-12  # spreadsheets keep 15 digits, and some CSV readers miss the last
+_SINGLE_ROUNDING = 2.0**-23
+
+
+class Identities:
+    """Rows in the form in which they are compared with the training rows."""
+
+    def __init__(self, metric: Metric) -> None:
+        self.schema = metric.schema_
+        columns = enumerate(zip(self.schema.used, metric.summaries_, strict=True))
+        self._numbers = {j: own.values for j, (field, own) in columns if field.kind == "numeric"}
+
+    def of(self, rows: Rows) -> Floats:
+        """A number that is a training value but for rounding, or a cast to float32, becomes it."""
+        identity = np.array(rows.identity(self.schema.set_columns))
+        for j, known in self._numbers.items():
+            cells = identity[:, j]
+            after = np.searchsorted(known, cells)
+            low, high = known.take(after - 1, mode="clip"), known.take(after, mode="clip")
+            with np.errstate(over="ignore"):
+                nearest = np.where(cells - low < high - cells, low, high)
+                is_single = cells.astype(np.float32) == cells
+                leeway = np.where(is_single, _SINGLE_ROUNDING, _FILE_ROUNDING) * np.abs(cells)
+                identity[:, j] = np.where(np.abs(cells - nearest) <= leeway, nearest, cells)
+        return identity
 
 
 class Twins:
@@ -32,6 +59,13 @@ class Twins:
         if len(identity) == len(self.identity) and rows_equal(identity, self.identity).all():
             return np.arange(len(identity))
         return self.find_each(identity)
+
+    def count_equals(self, identity: Floats) -> tuple[int, int]:
+        """How many rows have a twin, and how many equal training rows that give them none."""
+        hashes = row_hashes(identity)
+        is_known = self._hashes.take(np.searchsorted(self._hashes, hashes), mode="clip") == hashes
+        n_twins = int(np.count_nonzero(self.find(identity) >= 0))
+        return n_twins, int(np.count_nonzero(is_known)) - n_twins
 
     def find_each(self, identity: Floats) -> Ints:
         """Each row's twin, or -1, whatever rows come with it."""

@@ -1,0 +1,92 @@
+"""What spreadsheets, and the people who keep them, do to a table."""
+
+import datetime as dt
+
+import openpyxl
+import polars as pl
+import pytest
+
+from nearkin.files.messages import FileError
+from nearkin.files.outputs import Outputs
+from nearkin.files.reading import read_blocks, read_second, read_table
+
+ROWS = "name,price\n" + "".join(f"car {n},{n}00\n" for n in range(1, 7))
+
+
+def copied(path, *tables):
+    with Outputs() as outputs:
+        output = outputs.table(path)
+        for table in tables:
+            output.write(table, pl.DataFrame({"new": range(len(table))}))
+    return path
+
+
+@pytest.mark.parametrize("last", [",2100", ',"$2,100"', "Total (6 cars),9", "Average,350"])
+def test_a_last_row_of_totals_is_noticed(read, last):
+    with pytest.raises(FileError, match="looks like totals"):
+        read(ROWS + last)
+    assert len(read(ROWS + last, totals="skip")) == 6
+
+
+@pytest.mark.parametrize("last", [",2101", "Total Recall,9", "car 7,2100"])
+def test_an_ordinary_last_row_is_data(read, last):
+    assert len(read(ROWS + last)) == 7
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(save):
+    path = save([["n", "region"], [1, "North"], [2], [3], [4, "South"], [5], [6]], ".xlsx")
+    book = openpyxl.load_workbook(path)
+    book.active.merge_cells("B2:B4")
+    book.active.merge_cells("B5:B6")
+    book.save(path)
+    assert read_table(path).typed["region"].to_list() == ["North"] * 3 + ["South"] * 2 + [None]
+
+
+def test_codes_that_lost_their_zeros_match_and_new_ones_are_noticed(read, save):
+    first = read("zip,n\n01001,1\n07030,2\n01,3\n001,4\n")
+    second = read_second(save("zip,n\n1001,1\n07030,2\n1,3\n"), first.typing)
+    assert second.typed["zip"].to_list() == ["01001", "07030", "1"]
+    assert "leading zeros" in second.notices[0]
+    assert "such as '1'" in second.notices[1]
+
+
+def test_padded_codes_survive_our_own_workbook(save, tmp_path):
+    path = save([["zip", "n"], [1001, 1], [7030, 2]], ".xlsx")
+    book = openpyxl.load_workbook(path)
+    book.active["A2"].number_format = book.active["A3"].number_format = "00000"
+    book.save(path)
+    again = read_table(copied(tmp_path / "out.xlsx", read_table(path)))
+    assert again.typed["zip"].to_list() == ["01001", "07030"]
+
+
+def test_a_group_is_one_in_any_spelling_though_a_code_is_not(read, save):
+    table = read("who,code\nAB1,4a\nab1,4A\nAB1,4a\n", {"group": "who"})
+    assert table.typed.rows() == [("AB1", "4a"), ("AB1", "4A"), ("AB1", "4a")]
+    assert read_second(save("who,code\nAb1,4a\n"), table.typing).typed["who"][0] == "AB1"
+
+
+def test_a_later_file_may_have_words_for_a_target(read, save):
+    first = read(ROWS, {"target": "price"})
+    assert read_second(save("name,price\ncar 1,TBD\n"), first.typing).role("target")[0] is None
+
+
+@pytest.mark.parametrize("name", ["kin_landmark_0", "kin_cluster", "kin_estimate"])
+def test_columns_of_an_earlier_run_stay_out(read, name):
+    assert read(f"x,{name}\n1.5,0\n2.5,1\n").inputs.columns == ["x"]
+
+
+def test_numbers_named_like_an_identifier_are_pointed_out(read):
+    table = read("Stock ID,paid\n" + "".join(f"{n * n},{n * n}\n" for n in range(60)))
+    (notice,) = table.notices
+    assert "--ignore 'Stock ID'" in notice
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_columns_that_nothing_typed_are_written_as_what_they_plainly_are(read, save, tmp_path):
+    lines = ["1,,,1.10,7\n"] * 6 + ["2,1.5,2024-01-31,1.2,2024-01-31\n"] * 6
+    later = save("x,size,day,version,mixed\n" + "".join(lines))
+    blocks = list(read_blocks(later, read("x,y\n1,2\n3,4\n", {"target": "y"}).typing))
+    assert len(blocks) > 2
+    written = pl.read_parquet(copied(tmp_path / "out.parquet", *blocks)).drop("new")
+    assert written.row(0) == (1, None, None, "1.10", "7")
+    assert written.row(-1) == (2, 1.5, dt.date(2024, 1, 31), "1.2", "2024-01-31")
