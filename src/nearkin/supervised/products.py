@@ -16,8 +16,8 @@ _STARTING_VARIANCES = np.array([1e-4, 1e-4, 1e-3])
 _MOST_OUTPUTS = 10
 _SPREAD_ROWS = 5000
 _N_CURVES = 8
-_MOST_CORNERS = 40
-_CORNERS_A_COLUMN_PAIR = 2
+_MOST_CORNERS = 100
+_CORNERS_A_COLUMN_PAIR = 5
 # The largest of m squared standard normal values is about 2 log m.
 _CORNER_THRESHOLD = 2.2
 

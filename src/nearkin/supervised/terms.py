@@ -14,7 +14,7 @@ from nearkin.table.schema import Schema
 # more. The others are 1 where the cell is the level `low`, holds the member `low`, or is a hole.
 RAMP, LINE, LEVEL, MEMBER, HOLE = range(5)
 
-_MOST_RAMPS = 8  # for one column
+_MOST_RAMPS = 5  # for one column
 _RAMP_BUDGET = 400  # for all columns together
 _LEVEL_BUDGET = 300
 _LEAST_COUNT = 2
