@@ -198,7 +198,7 @@ def show(table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["main", "more", "time"])
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     for part in arguments.parts:

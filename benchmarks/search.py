@@ -7,11 +7,12 @@ R takes part if `Rscript` is on the path, with its package `gower`.
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 from search_peers import PEERS, K, gower_matrix
 from search_tables import TABLES, dataset, split
-from timing import fastest, header, row, run_parts
+from timing import fastest, header, row, run_parts, timed
 
 import nearkin as nk
 
@@ -19,8 +20,8 @@ SECONDS_A_PEER = 3
 TOLERANCE = 1e-5  # two of the peers work in float32
 
 
-def microseconds(index, queries, **more):
-    return 1e6 * fastest(index.kneighbors, queries, **more) / len(queries)
+def microseconds(index, queries):
+    return 1e6 * fastest(index.kneighbors, queries) / len(queries)
 
 
 def fitted(reference, metric, n_jobs=1):
@@ -73,16 +74,17 @@ def options():
     tables["movies: title as words, genres as a set"] = (movies, {"title": "words"})
     for name, (make, kinds) in tables.items():
         reference, queries = split(make())
-        skip, expected = (
-            microseconds(fitted(reference, nk.Gower(kinds, missing=missing)), queries)
-            for missing in ("skip", "expected")
-        )
-        cosine = microseconds(fitted(reference, nk.CosineJaccard(kinds)), queries, repeats=3)
-        one, two = (
-            fastest(fitted(reference, nk.Gower(kinds), n_jobs).kneighbors, repeats=3)
-            for n_jobs in (1, 2)
-        )
+        metrics = nk.Gower(kinds, missing="skip"), nk.Gower(kinds), nk.CosineJaccard(kinds)
+        searches = [partial(fitted(reference, each).kneighbors, queries) for each in metrics]
+        skip, expected, cosine = 1e6 * in_turns(searches, 10) / len(queries)
+        searches = [fitted(reference, metrics[1], n).kneighbors for n in (1, 2)]
+        one, two = in_turns(searches, 5)
         row(name, f"{skip:.1f}", f"{expected / skip:.2f}", f"{cosine:.1f}", f"{one / two:.2f}")
+
+
+def in_turns(functions, repeats):
+    """Each one's shortest time. Taking turns spreads a slow spell of the machine over all."""
+    return np.min([[timed(each)[1] for each in functions] for _ in range(repeats)], axis=0)
 
 
 def movies():

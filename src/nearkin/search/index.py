@@ -19,7 +19,7 @@ from nearkin.table.rows import group_equal_rows
 Strategy: TypeAlias = Literal["auto", "tree", "scan"]
 
 _PROBE_SIZE = 8
-_SCAN_GROUP = 64  # queries that share each pass over the leaves
+_SCAN_GROUP = 128  # queries that share each pass over the leaves
 _TREE_VISIT_COST = 3  # a block reached through the tree, in leaves of the scan
 _CACHED_CODES = 2**19  # a smaller index stays in the cache, in whatever order queries come
 _FIRST_RADIUS_GUESS = 32
