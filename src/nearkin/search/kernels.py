@@ -20,16 +20,9 @@ from nearkin.runtime.vectors import (
     where_equal,
 )
 from nearkin.search.best import finish, insert, precedes, worst_slot
-from nearkin.search.bounds import (
-    Cutoff,
-    Plan,
-    leaf_bounds,
-    limit_for,
-    make_plan,
-    node_bounds,
-    tile_bounds,
-)
+from nearkin.search.bounds import leaf_bounds, node_bounds, tile_bounds
 from nearkin.search.grid import HOLE, Grid
+from nearkin.search.plans import Cutoff, Plan, limit_for, make_plan
 from nearkin.search.tree import TILE, Tree
 
 _MOST_KEPT = LANES // TILE  # tiles that the scan holds for a query: a lane for each leaf
