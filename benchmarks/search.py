@@ -78,7 +78,7 @@ def options():
         searches = [partial(fitted(reference, each).kneighbors, queries) for each in metrics]
         skip, expected, cosine = 1e6 * in_turns(searches, 10) / len(queries)
         searches = [fitted(reference, metrics[1], n).kneighbors for n in (1, 2)]
-        one, two = in_turns(searches, 5)
+        one, two = in_turns(searches, 3 if skip * len(reference) > 2e6 else 20)
         row(name, f"{skip:.1f}", f"{expected / skip:.2f}", f"{cosine:.1f}", f"{one / two:.2f}")
 
 

@@ -38,7 +38,15 @@ def in_numpy(cells, *dtypes):
 
 
 def with_each_hole(cells):
-    holes = None, np.nan, pd.NA, pd.NaT, np.float32("nan"), np.datetime64("NaT"), Decimal("NaN")
+    holes = (
+        None,
+        np.nan,
+        pd.NA,
+        pd.NaT,
+        np.float32("nan"),
+        np.datetime64("NaT", "s"),
+        Decimal("NaN"),
+    )
     filled = [{"x": [hole if cell is None else cell for cell in cells]} for hole in holes]
     return [make_table(columns, "numpy") for columns in filled] + [
         pd.DataFrame(columns, dtype=object) for columns in filled

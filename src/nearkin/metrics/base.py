@@ -39,8 +39,8 @@ class Metric(TableEstimator, ABC):
         """Set `geometry_`, and return the used columns' weights."""
 
     @abstractmethod
-    def project(self, rows: Rows) -> Points:
-        """Encoded rows as the points that kernels compare."""
+    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+        """Encoded rows as the points that kernels compare, on `n_jobs` threads at most."""
 
     @abstractmethod
     def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
@@ -108,9 +108,9 @@ class Metric(TableEstimator, ABC):
         copy.__dict__.update(vars(self), weights=weights)
         return copy._apply_weights().freeze()
 
-    def points(self, X: Any, owner: object = None) -> Points:
+    def points(self, X: Any, owner: object = None, n_jobs: int | None = 1) -> Points:
         """A table as points to compare with training rows; errors name `owner`."""
-        return self.project(self.schema_.encode(as_table(X), type(owner or self).__name__))
+        return self.project(self.schema_.encode(as_table(X), type(owner or self).__name__), n_jobs)
 
     def pairwise(self, X: Any, Y: Any = None, *, n_jobs: int | None = -1) -> Floats:
         """Every distance from a row of `X` to a row of `Y`.

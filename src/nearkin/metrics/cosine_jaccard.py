@@ -122,7 +122,7 @@ class CosineJaccard(Metric):
             columns.append(drawn)
         return self.project(Rows(np.column_stack(columns), SetPool.of(sets)))
 
-    def project(self, rows: Rows) -> Points:
+    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         coords = np.zeros((len(rows), rows.values.shape[1] + 1))
         hole_set = len(rows.sets.starts) - 1
         fill = np.where(self._comparisons == SET, float(hole_set), _HOLE)

@@ -101,7 +101,7 @@ class Gower(Metric):
         shares = (parts / (parts.sum() or 1.0)).tolist()
         return {self.schema_.used[j].name: shares[j] for j in np.argsort(-parts, kind="stable")}
 
-    def project(self, rows: Rows) -> Points:
+    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         with_costs = self.geometry_.form == EXPECTED
         costs = np.empty((len(rows) if with_costs else 0, rows.values.shape[1]))
         if not with_costs and not self.scales_.is_ranked.any():
@@ -111,7 +111,7 @@ class Gower(Metric):
         def fill(start: int, stop: int) -> None:
             fill_points(self.scales_, rows.values[start:stop], points.take(slice(start, stop)))
 
-        run_blocks(fill, len(rows), 1, smallest=1024, largest=2**16)  # so that Ctrl-C is heard
+        run_blocks(fill, len(rows), n_jobs, smallest=2048, largest=2**16)
         for j, summary in enumerate(self.summaries_):
             if with_costs and summary.sample is not None:
                 present = ~np.isnan(rows.values[:, j])

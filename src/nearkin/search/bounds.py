@@ -1,6 +1,5 @@
 """Lower bounds, in quanta, from one query's plan to the 64 lanes of a block."""
 
-
 import numpy as np
 
 from nearkin.metrics.geometry import COSINE, EXPECTED, Geometry

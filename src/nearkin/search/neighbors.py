@@ -189,8 +189,8 @@ class NearestNeighbors(TableEstimator):
     def _queries(self, X: Any) -> tuple[Points, Ints | None]:
         check_is_fitted(self)
         if X is None:
-            return self.metric_.project(self.rows_), np.arange(self.n_samples_fit_)
-        return self.metric_.points(X, self), None
+            return self.metric_.project(self.rows_, self.n_jobs), np.arange(self.n_samples_fit_)
+        return self.metric_.points(X, self, self.n_jobs), None
 
     def _within(self, X: Any, radius: float | None) -> tuple[Floats, Ints, Ints]:
         radius = self.radius if radius is None else radius

@@ -65,9 +65,11 @@ def linear(categories: list[int], y: Floats, n_classes: int, seed: int) -> Any:
     if n_classes:
         model = LogisticRegression(max_iter=1000)
         if np.sort(np.unique(y, return_counts=True)[1])[-2] >= 20:  # else a fold may lack a class
+            values = np.logspace(-3, 1, 5)
             model = GridSearchCV(
                 model,
-                {"C": np.logspace(-3, 1, 5)},
+                # scikit-learn 1.10 replaces C by its inverse.
+                {"alpha": 1 / values} if "alpha" in model.get_params() else {"C": values},
                 scoring=lambda fitted, X, y: -loss(y, predictions(fitted, X, n_classes)),
                 cv=KFold(3, shuffle=True, random_state=seed),
             )
