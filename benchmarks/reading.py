@@ -5,17 +5,17 @@ in about ten times as long. Run with `python benchmarks/reading.py`.
 """
 
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from timing import fastest
 
 from nearkin.files.reading import read_table
 
 ROWS = 1_000_000
-REPEATS = 3
+seconds = partial(fastest, repeats=3)
 
 
 def make_table(rows):
@@ -62,15 +62,6 @@ DIALECTS = {
         "date_format": "%d.%m.%Y",
     },
 }
-
-
-def seconds(work):
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def main():

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import nearkin as nk
 from nearkin.runtime.progress import listening
+from output_checks import OUTPUT_CHECKS
 from tables import LIBRARIES, make_table, random_case
 
 MAKERS = {
@@ -32,9 +33,6 @@ LEARNED = {
         *("silhouette_", "chance_silhouette_", "has_clusters_"),
     ),
 }
-EXPECTED_FAILURES = {
-    "check_dataframe_column_names_consistency": "columns match by name, in any order",
-}
 CASE = random_case(n_train=150, n_query=150)
 
 
@@ -49,23 +47,7 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.filterwarnings("ignore:.*feature names")
-@pytest.mark.parametrize(
-    "name",
-    [
-        "check_get_feature_names_out_error",
-        "check_transformer_get_feature_names_out",
-        "check_transformer_get_feature_names_out_pandas",
-        "check_set_output_transform",
-        "check_set_output_transform_pandas",
-        "check_set_output_transform_polars",
-        "check_global_output_transform_pandas",
-        "check_global_set_output_transform_polars",
-        *(
-            pytest.param(name, marks=pytest.mark.xfail(reason=reason))
-            for name, reason in EXPECTED_FAILURES.items()
-        ),
-    ],
-)
+@pytest.mark.parametrize("name", OUTPUT_CHECKS)
 def test_output_and_name_checks(make, name):
     estimator = make()
     getattr(estimator_checks, name)(type(estimator).__name__, estimator)

@@ -6,6 +6,7 @@ from scipy.special import expit, logit, softmax
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
+from output_checks import OUTPUT_CHECKS
 
 CARS = nk.datasets.load_auto_mpg(library="polars").drop("name")
 ESTIMATORS = [nk.NeighborFeatures(cv=2), nk.NeighborRegressor(cv=2), nk.NeighborClassifier(cv=2)]
@@ -48,23 +49,7 @@ def test_the_expected_failures_pass_without_the_guard(estimator, name, monkeypat
 
 @pytest.mark.filterwarnings("ignore:.*feature names")
 @pytest.mark.parametrize("keep_columns", [False, True])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "check_get_feature_names_out_error",
-        "check_transformer_get_feature_names_out",
-        "check_transformer_get_feature_names_out_pandas",
-        "check_set_output_transform",
-        "check_set_output_transform_pandas",
-        "check_set_output_transform_polars",
-        "check_global_output_transform_pandas",
-        "check_global_set_output_transform_polars",
-        pytest.param(
-            "check_dataframe_column_names_consistency",
-            marks=pytest.mark.xfail(reason="columns match by name, in any order"),
-        ),
-    ],
-)
+@pytest.mark.parametrize("name", OUTPUT_CHECKS)
 def test_output_and_name_checks(name, keep_columns):
     if keep_columns and name.endswith("output_transform_pandas"):
         pytest.xfail("after a fit on an array, the check expects a frame to lose its names")

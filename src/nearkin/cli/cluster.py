@@ -48,10 +48,10 @@ def cluster(
     """Group the rows, and say what sets each group apart. Weights are balanced by default."""
     import polars as pl
 
-    from nearkin.cli.new_columns import CLUSTER
     from nearkin.cli.saved import save_model
     from nearkin.embedding.clusters import EmbeddedKMeans
     from nearkin.files.outputs import Outputs
+    from nearkin.table.output_names import CLUSTER
 
     with Outputs(file, keep_formulas=keep_formulas) as outputs:
         output = outputs.table(out)
@@ -78,6 +78,7 @@ def _show_clusters(model: "EmbeddedKMeans", table: "Table") -> None:
     show()
     show(model.describe(0))
     target = table.role("target")
+    overall = None if target is None else _usual(target)
     for profile in model.profiles_:
         number, typical = profile["cluster"], profile["typical_row"]
         show()
@@ -86,7 +87,7 @@ def _show_clusters(model: "EmbeddedKMeans", table: "Table") -> None:
             show(f"  {plain(trait['text'], 300)}")
         if target is not None:
             own = _usual(target.filter(model.labels_ == number))
-            show(f"  Target {plain(target.name, 30)}: {own}; overall {_usual(target)}")
+            show(f"  Target {plain(target.name, 30)}: {own}; overall {overall}")
         show(f"  Typical: {row_title(table, typical)}: {row_text(table, typical)}")
     show()
 

@@ -28,16 +28,12 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Measure whether the features improve a boosting and a linear model on this table."""
-    from threadpoolctl import threadpool_limits
-
     from nearkin.supervised import evaluation
 
     with progress(f"Reading {file.name}"):
         table = training.read(file, reading)
     show_reading(table)
-    # The two models run on their libraries' own threads, which n_jobs does not reach.
-    threads = training.jobs if training.jobs > 0 else None
-    with working("Cross-validating"), threadpool_limits(threads):
+    with working("Cross-validating"):
         result = evaluation.evaluate(
             table.inputs,
             table.role("target"),

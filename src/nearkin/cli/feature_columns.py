@@ -9,7 +9,6 @@ from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.twins import Identities
 from nearkin.table.cells import as_label
-from nearkin.table.frames import as_table
 from nearkin.table.rows import rows_equal
 
 
@@ -38,8 +37,7 @@ def equals_training_rows(estimator: NeighborFeatures, inputs: pl.DataFrame, star
     known = estimator.model_.rows.take(slice(start, start + len(inputs)))
     if len(known) != len(inputs):
         return False
-    rows = schema.encode(as_table(inputs), type(estimator).__name__)
-    identity = Identities(estimator.metric_).of(rows)
+    identity = Identities(estimator.metric_).of_table(inputs)
     return bool(rows_equal(identity, known.identity(schema.set_columns)).all())
 
 
@@ -47,8 +45,8 @@ def note_copies(estimator: NeighborFeatures, block: Table) -> None:
     """Point out rows that may see their own targets, in a file made mostly of training rows."""
     if not (estimator.uses_twins and estimator.twins.has_copies):
         return
-    rows = estimator.metric_.schema_.encode(as_table(block.inputs), type(estimator).__name__)
-    n_twins, n_copies = estimator.twins.count_equals(Identities(estimator.metric_).of(rows))
+    identity = Identities(estimator.metric_).of_table(block.inputs)
+    n_twins, n_copies = estimator.twins.count_equals(identity)
     if 2 * (n_twins + n_copies) >= len(block):
         block.source.note(
             "some rows equal several training rows, and see all their targets; if they are "

@@ -21,13 +21,11 @@ from nearkin.files.source import block_rows
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.predictors import NeighborClassifier, NeighborRegressor
-from nearkin.table.cells import as_label
+from nearkin.table.output_names import CLUSTER, PREDICTION, probability_names
 
 Estimator: TypeAlias = (
     NeighborFeatures | NeighborRegressor | NeighborClassifier | Embedding | EmbeddedKMeans
 )
-CLUSTER = "kin_cluster"
-_PREDICTION = "kin_prediction"
 
 
 def new_columns(estimator: Estimator, inputs: pl.DataFrame) -> pl.DataFrame:
@@ -39,10 +37,10 @@ def new_columns(estimator: Estimator, inputs: pl.DataFrame) -> pl.DataFrame:
     if isinstance(estimator, EmbeddedKMeans):
         return pl.DataFrame({CLUSTER: estimator.predict(inputs)})
     if isinstance(estimator, NeighborRegressor):
-        return pl.DataFrame({_PREDICTION: estimator.predict(inputs)})
+        return pl.DataFrame({PREDICTION: estimator.predict(inputs)})
     shares, labels = estimator.predict_proba(inputs), class_labels(estimator)
-    names = [f"kin_probability_{as_label(label)}" for label in estimator.classes_]
-    predicted = labels.gather(shares.argmax(axis=1)).alias(_PREDICTION)
+    names = probability_names(estimator.classes_)
+    predicted = labels.gather(shares.argmax(axis=1)).alias(PREDICTION)
     return pl.DataFrame([predicted, *named_columns(shares, names)])
 
 

@@ -153,6 +153,9 @@ Reading: TypeAlias = Annotated[ReadOptions, Shared(_column_options)]
 InputFile: TypeAlias = Annotated[
     Path, typer.Argument(metavar="FILE", help="A CSV, TSV, xlsx or Parquet file.")
 ]
+Label: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="COL", help="The column that names a row. It is not compared.")
+]
 OutFile: TypeAlias = Annotated[
     Path,
     typer.Option(

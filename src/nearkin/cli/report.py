@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from nearkin.cli.distance import Distance
-from nearkin.cli.options import InputFile, Reading, Texts, panel_option
+from nearkin.cli.options import InputFile, Label, Reading, Texts, panel_option
 from nearkin.cli.summary import show_reading
 from nearkin.cli.terminal import progress, show_status
 from nearkin.cli.work import Jobs, Seed, working
@@ -20,10 +20,7 @@ _TARGET = "Target"
 def report(
     file: InputFile,
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="Where to write the page.")],
-    label: Annotated[
-        str | None,
-        typer.Option(metavar="COL", help="The column that names a row. It is not compared."),
-    ] = None,
+    label: Label = None,
     hide: Annotated[
         Texts,
         typer.Option(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from nearkin.cli.frame import Shared
-from nearkin.cli.options import Reading
+from nearkin.cli.options import Label, Reading
 from nearkin.cli.summary import show_reading
 from nearkin.cli.terminal import progress
 from nearkin.files.options import ReadOptions
@@ -36,10 +36,7 @@ class Comparing:
 
 def _comparing_options(
     options: Reading,
-    label: Annotated[
-        str | None,
-        typer.Option(metavar="COL", help="The column that names a row. It is not compared."),
-    ] = None,
+    label: Label = None,
     target: Annotated[
         str | None, typer.Option(metavar="COL", help="An outcome to keep out of the distance.")
     ] = None,

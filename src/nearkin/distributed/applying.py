@@ -20,9 +20,9 @@ from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.twins import Identities
 from nearkin.supervised.weight_search import WeightSearch
-from nearkin.table.cells import as_label
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import Table
+from nearkin.table.output_names import CLUSTER, PREDICTION, probability_names
 
 _METHODS = ("transform", "predict", "predict_proba")
 _preparing = threading.Lock()
@@ -100,11 +100,11 @@ class _Job:
         elif method == "transform":
             self.names = estimator.get_feature_names_out().tolist()
         elif method == "predict_proba":
-            self.names = [f"kin_probability_{as_label(label)}" for label in estimator.classes_]
+            self.names = probability_names(estimator.classes_)
         elif hasattr(estimator, "cluster_centers_"):
-            self.names, self._dtype = ["kin_cluster"], np.int64
+            self.names, self._dtype = [CLUSTER], np.int64
         else:
-            self.names = ["kin_prediction"]
+            self.names = [PREDICTION]
             if is_classifier(estimator if self.last is None else self.last):
                 self._dtype = pd.Series(estimator.classes_).dtype
         is_kept = getattr(estimator, "keep_columns", False)
@@ -145,8 +145,7 @@ def _unchanged(frame: Any) -> Any:
 
 
 def _mark(frame: Any, parcel: Parcel[Identities]) -> Any:
-    identities = parcel.open()
-    identity = identities.of(identities.schema.encode(Table(frame), "NeighborFeatures"))
+    identity = parcel.open().of_table(frame)
     return pd.DataFrame({"length": [len(frame)], "digest": [digest(identity)]})
 
 

@@ -20,7 +20,6 @@ from nearkin.distributed.tasks import Parcel, run, send
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.recipe import Recipe
-from nearkin.table.columns import Column
 from nearkin.table.frames import Table, require_column
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
@@ -40,19 +39,11 @@ class _Part(NamedTuple):
 
 
 class _Outline(Table):
-    """What is left of a table beside its encoding: its roles' cells, and the others' levels."""
+    """What is left of a table beside its encoding: every name, and its roles' cells."""
 
     def __init__(self, roles: Any, schema: Schema) -> None:
         super().__init__(roles)
         self.names = [*schema.names, roles.columns[0]]
-        self._levels = {
-            field.name: field.levels for field in schema.used if field.name not in roles
-        }
-
-    def __getitem__(self, name: Hashable) -> Column:
-        if name in self._levels:
-            return Column(name, np.array(self._levels[name], dtype=object))
-        return super().__getitem__(name)
 
 
 def fit_transform(features: NeighborFeatures, ddf: Any, target: Hashable) -> Any:

@@ -25,7 +25,6 @@ from nearkin.files.threads import map_ahead
 from nearkin.table.kind_names import KINDS
 
 IDENTIFIER_ROWS = 50
-# Columns of an earlier run that were made from targets. Comparing rows by them would leak those.
 # Features hold targets, and an embedding or a cluster may have been made with the target in it.
 _OUR_COLUMNS = re.compile(
     "kin_(estimate|nearest|mean|median|mode|shares|distance|prediction|probability"

@@ -200,9 +200,9 @@ def own_metric(
 
 
 def fit_own_metric(
-    metric: Metric, table: Table, *, supervised: bool = False, ignore: Iterable[Hashable] = ()
+    metric: Metric, table: Table, *, ignore: Iterable[Hashable] = ()
 ) -> tuple[Metric, Rows]:
     """An estimator's `metric_`, and its training table, encoded."""
-    copy = own_metric(metric, supervised=supervised, ignore=ignore)
+    copy = own_metric(metric, ignore=ignore)
     rows = copy.fit_rows(table)
     return copy.freeze(), rows

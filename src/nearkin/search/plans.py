@@ -11,9 +11,7 @@ from typing import NamedTuple
 from nearkin.metrics.geometry import EXPECTED, FLAG, NUMBER, SET, Geometry, Points
 from nearkin.runtime.arrays import Array
 from nearkin.runtime.compiler import inline
-from nearkin.runtime.vectors import (
-    LANES,
-)
+from nearkin.runtime.vectors import LANES
 from nearkin.search.grid import HOLE, Grid, number_code, signature_bit
 
 # The fields of a term. OFFSET is where its plane starts in a leaf, CAP is the most it can cost.

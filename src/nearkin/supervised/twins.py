@@ -1,9 +1,12 @@
 """Recognise training rows when they come back through `transform`."""
 
+from typing import Any
+
 import numpy as np
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.table.frames import as_table
 from nearkin.table.rows import Rows, row_hashes, rows_equal
 
 _FILE_ROUNDING = 1e-12  # spreadsheets keep 15 digits, and some CSV readers miss the last
@@ -14,13 +17,13 @@ class Identities:
     """Rows in the form in which they are compared with the training rows."""
 
     def __init__(self, metric: Metric) -> None:
-        self.schema = metric.schema_
-        columns = enumerate(zip(self.schema.used, metric.summaries_, strict=True))
+        self._schema = metric.schema_
+        columns = enumerate(zip(self._schema.used, metric.summaries_, strict=True))
         self._numbers = {j: own.values for j, (field, own) in columns if field.kind == "numeric"}
 
     def of(self, rows: Rows) -> Floats:
         """A number that is a training value but for rounding, or a cast to float32, becomes it."""
-        identity = np.array(rows.identity(self.schema.set_columns))
+        identity = np.array(rows.identity(self._schema.set_columns))
         for j, known in self._numbers.items():
             cells = identity[:, j]
             after = np.searchsorted(known, cells)
@@ -31,6 +34,9 @@ class Identities:
                 leeway = np.where(is_single, _SINGLE_ROUNDING, _FILE_ROUNDING) * np.abs(cells)
                 identity[:, j] = np.where(np.abs(cells - nearest) <= leeway, nearest, cells)
         return identity
+
+    def of_table(self, X: Any) -> Floats:
+        return self.of(self._schema.encode(as_table(X), "NeighborFeatures"))
 
 
 class Twins:
