@@ -11,11 +11,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nearkin.files.messages import FileError
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.records import Records, split_regular
 from nearkin.files.source import Source
+from nearkin.runtime.messages import FileError
 
 CLEAN = "town,size,since\nKöln,1.5,2024-01-31\nOslo,2.25,2023-12-01\nKöln,,2020-02-29\n"
 ROWS = [

@@ -15,7 +15,7 @@ READER = """
 import json, os, resource, sys, threading, time
 from pathlib import Path
 import psutil
-from nearkin.files.messages import FileError
+from nearkin.runtime.messages import FileError
 from nearkin.files.reading import read_table
 
 def watch(process=psutil.Process()):

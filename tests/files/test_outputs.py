@@ -8,9 +8,9 @@ import openpyxl
 import polars as pl
 import pytest
 
-from nearkin.files.messages import FileError
 from nearkin.files.outputs import TABLE_SUFFIXES, Outputs
 from nearkin.files.reading import read_blocks, read_table
+from nearkin.runtime.messages import FileError
 
 
 @pytest.fixture

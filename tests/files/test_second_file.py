@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nearkin.files.choices import Typing
-from nearkin.files.messages import FileError
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.reading import read_blocks, read_second, read_table
+from nearkin.runtime.messages import FileError
 
 FIRST = """zip;Größe;day;town;size;tags;note;y
 01234;1.234,5;31.01.2024;Köln;S;a|b;x;1

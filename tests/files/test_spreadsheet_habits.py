@@ -6,9 +6,9 @@ import openpyxl
 import polars as pl
 import pytest
 
-from nearkin.files.messages import FileError
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import read_blocks, read_second, read_table
+from nearkin.runtime.messages import FileError
 
 ROWS = "name,price\n" + "".join(f"car {n},{n}00\n" for n in range(1, 7))
 

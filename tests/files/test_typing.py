@@ -7,9 +7,9 @@ import openpyxl
 import polars as pl
 import pytest
 
-from nearkin.files.messages import FileError
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.reading import read_table
+from nearkin.runtime.messages import FileError
 
 AMOUNTS = [1234.5, -2.25, 1_000_000.0]
 

@@ -39,7 +39,7 @@ def test_an_install_with_no_writable_cache_folder_works(install, tmp_path):
     (home := tmp_path / "home").touch()
     code = """
 from nearkin import Gower, NearestNeighbors
-from nearkin.metrics.kernels import fill_paired
+from nearkin.metrics.distances import fill_paired
 print(Gower().fit([[0], [4]]).paired([[0]], [[1]])[0], fill_paired.stats.cache_path)
 """
     assert run(install, code, HOME=str(home), XDG_CACHE_HOME=str(home)) == ["0.25", "None"]

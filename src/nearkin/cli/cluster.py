@@ -10,8 +10,7 @@ from nearkin.cli.summary import show_writing
 from nearkin.cli.terminal import plain, show, show_notices
 from nearkin.cli.unsupervised import ComparedReading
 from nearkin.cli.work import Jobs, Seed, working
-from nearkin.files.messages import counted
-from nearkin.runtime.figures import figure
+from nearkin.runtime.messages import counted, figure
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,7 +50,7 @@ def cluster(
     from nearkin.cli.saved import save_model
     from nearkin.embedding.clusters import EmbeddedKMeans
     from nearkin.files.outputs import Outputs
-    from nearkin.table.output_names import CLUSTER
+    from nearkin.table.estimator import CLUSTER
 
     with Outputs(file, keep_formulas=keep_formulas) as outputs:
         output = outputs.table(out)

@@ -6,7 +6,7 @@ import typer
 
 from nearkin.cli.options import InputFile, Reading
 from nearkin.cli.terminal import plain, progress, show, show_notices, show_table
-from nearkin.files.messages import counted
+from nearkin.runtime.messages import counted
 
 if TYPE_CHECKING:
     import polars as pl

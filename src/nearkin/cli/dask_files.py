@@ -17,10 +17,10 @@ from nearkin.distributed.folders import Folder
 from nearkin.distributed.partitions import starts_of
 from nearkin.distributed.places import needs_places, part_values
 from nearkin.distributed.tasks import Parcel, run, send
-from nearkin.files.messages import counted
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import Table
+from nearkin.runtime.messages import counted
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.frames import as_table
 

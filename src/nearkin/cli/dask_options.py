@@ -12,7 +12,7 @@ import typer
 from nearkin.cli.frame import Shared
 from nearkin.cli.options import panel_option
 from nearkin.cli.terminal import show_notices, show_status
-from nearkin.files.messages import FileError, quoted
+from nearkin.runtime.messages import FileError, quoted
 
 _PANEL = "On a Dask cluster, for a folder of Parquet files"
 _CONNECT_SECONDS = 10

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from nearkin.cli.frame import Shared
 from nearkin.cli.options import Texts, panel_option
-from nearkin.files.messages import option, quoted
+from nearkin.runtime.messages import option, quoted
 
 if TYPE_CHECKING:
     from nearkin.files.reading import Table

@@ -9,10 +9,10 @@ from nearkin.cli.summary import show_reading
 from nearkin.cli.supervised import Learning
 from nearkin.cli.terminal import progress, show, show_table
 from nearkin.cli.work import working
-from nearkin.runtime.figures import figure
+from nearkin.runtime.messages import figure
 
 if TYPE_CHECKING:
-    from nearkin.supervised.verdict import Evaluation
+    from nearkin.supervised.evaluation import Evaluation
 
 
 def evaluate(
@@ -47,7 +47,7 @@ def evaluate(
 
 
 def _show_result(result: "Evaluation") -> None:
-    from nearkin.supervised.verdict import VARIANTS
+    from nearkin.supervised.evaluation import VARIANTS
 
     show(f"{result.method}.")
     show()

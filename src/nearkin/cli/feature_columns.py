@@ -8,7 +8,7 @@ from nearkin.files.reading import Table
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.twins import Identities
-from nearkin.table.cells import as_label
+from nearkin.table.columns import as_label
 from nearkin.table.rows import rows_equal
 
 

@@ -11,7 +11,7 @@ import typer
 
 from nearkin.cli.terminal import show_error
 from nearkin.cli.wording import reworded
-from nearkin.files.messages import FileError
+from nearkin.runtime.messages import FileError
 
 
 @dataclass(frozen=True)

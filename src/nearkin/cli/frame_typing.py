@@ -7,10 +7,10 @@ import polars as pl
 
 from nearkin.cli.new_columns import Estimator
 from nearkin.files.choices import ColumnType, Typing
-from nearkin.files.messages import FileError, quoted
 from nearkin.files.reading import Table
+from nearkin.runtime.messages import FileError, quoted
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.table.cells import family_of
+from nearkin.table.columns import family_of
 from nearkin.table.kinds import Field
 
 _REASON = "as in the model"

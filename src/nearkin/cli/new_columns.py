@@ -21,7 +21,7 @@ from nearkin.files.source import block_rows
 from nearkin.runtime.arrays import Floats
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.predictors import NeighborClassifier, NeighborRegressor
-from nearkin.table.output_names import CLUSTER, PREDICTION, probability_names
+from nearkin.table.estimator import CLUSTER, PREDICTION, probability_names
 
 Estimator: TypeAlias = (
     NeighborFeatures | NeighborRegressor | NeighborClassifier | Embedding | EmbeddedKMeans

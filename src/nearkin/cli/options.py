@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 import typer
 
 from nearkin.cli.frame import Shared
-from nearkin.files.messages import quoted
 from nearkin.files.names import name_key
 from nearkin.files.options import SECOND, Kind, Layout, ReadOptions
+from nearkin.runtime.messages import quoted
 from nearkin.table.kind_names import KINDS
 
 _LAYOUT = f"Where the table is (for a second file, put {SECOND} before the value)"

@@ -11,8 +11,8 @@ from nearkin.cli.options import InputFile, Label, Reading, Texts, panel_option
 from nearkin.cli.summary import show_reading
 from nearkin.cli.terminal import progress, show_status
 from nearkin.cli.work import Jobs, Seed, working
-from nearkin.files.messages import counted
 from nearkin.reporting.limits import DEFAULT_MAX_ROWS, MOST_CLUSTERS, MOST_NEIGHBORS, SUFFIXES
+from nearkin.runtime.messages import counted
 
 _TARGET = "Target"
 

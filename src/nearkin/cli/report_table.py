@@ -7,12 +7,12 @@ import polars as pl
 from nearkin.cli.columns import reason
 from nearkin.cli.shown_cells import label_name
 from nearkin.files.column import as_text, is_hole_word, strip
-from nearkin.files.messages import quoted
 from nearkin.files.options import Kind
 from nearkin.files.reading import Table
 from nearkin.metrics.base import Metric
 from nearkin.reporting.subject import Origin
 from nearkin.runtime.arrays import Ints
+from nearkin.runtime.messages import quoted
 from nearkin.table import frames
 
 

@@ -8,9 +8,9 @@ from nearkin.cli.frame_typing import as_fitted, typing_of
 from nearkin.cli.new_columns import Estimator
 from nearkin.cli.supervised import require_roles
 from nearkin.files.choices import Typing
-from nearkin.files.messages import FileError
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import Table, read_blocks
+from nearkin.runtime.messages import FileError
 from nearkin.storage import load_with_extras, save
 from nearkin.supervised.features import NeighborFeatures
 

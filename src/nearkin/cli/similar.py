@@ -11,7 +11,7 @@ from nearkin.cli.summary import show_second_reading, show_writing
 from nearkin.cli.terminal import progress, show_notices
 from nearkin.cli.unsupervised import ComparedReading
 from nearkin.cli.work import Jobs, Seed, working
-from nearkin.files.messages import FileError, counted
+from nearkin.runtime.messages import FileError, counted
 
 if TYPE_CHECKING:
     from nearkin.files.reading import Table

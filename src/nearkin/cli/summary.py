@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nearkin.cli.terminal import plain, show_notices, show_status
-from nearkin.files.messages import counted
+from nearkin.runtime.messages import counted
 
 if TYPE_CHECKING:
     from nearkin.files.outputs import Outputs, TableOutput

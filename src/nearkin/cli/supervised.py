@@ -11,8 +11,8 @@ from nearkin.cli.frame import Shared
 from nearkin.cli.options import Texts, panel_option
 from nearkin.cli.terminal import plain, show_status
 from nearkin.cli.work import Jobs, Seed
-from nearkin.files.messages import FileError, counted, quoted
 from nearkin.files.options import ReadOptions
+from nearkin.runtime.messages import FileError, counted, quoted
 
 if TYPE_CHECKING:
     from nearkin.files.reading import Table

@@ -20,9 +20,8 @@ from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.twins import Identities
 from nearkin.supervised.weight_search import WeightSearch
-from nearkin.table.estimator import TableEstimator
+from nearkin.table.estimator import CLUSTER, PREDICTION, TableEstimator, probability_names
 from nearkin.table.frames import Table
-from nearkin.table.output_names import CLUSTER, PREDICTION, probability_names
 
 _METHODS = ("transform", "predict", "predict_proba")
 _preparing = threading.Lock()

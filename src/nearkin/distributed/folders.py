@@ -11,11 +11,11 @@ import polars as pl
 from dask.utils import natural_sort_key
 
 from nearkin.files.formats import read_cells
-from nearkin.files.messages import FileError, listed, quoted
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import TABLE_SUFFIXES
 from nearkin.files.reading import Table, first_table
 from nearkin.files.source import Block, Source
+from nearkin.runtime.messages import FileError, listed, quoted
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,8 @@ from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.runtime.libraries import serial_libraries
 from nearkin.runtime.progress import listening, stage
-from nearkin.runtime.threads import check_jobs
+from nearkin.runtime.threads import check_jobs, serial_libraries
 from nearkin.table.frames import as_table
 from nearkin.table.rows import Rows
 

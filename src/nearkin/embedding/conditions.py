@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.cells import Label, time_value
+from nearkin.table.columns import Label, time_value
 from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field
 from nearkin.table.rows import SetPool
 

@@ -12,7 +12,7 @@ from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, require_memory
 from nearkin.runtime.checks import check_count
-from nearkin.runtime.libraries import serial_libraries
+from nearkin.runtime.threads import serial_libraries
 from nearkin.table.rows import Rows
 
 _SMALLEST_EIGENVALUE = 1e-6  # as a share of the largest

@@ -17,7 +17,7 @@ from nearkin.embedding.conditions import (
 from nearkin.embedding.sampling import detached, sample_positions
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.cells import Label
+from nearkin.table.columns import Label
 from nearkin.table.kinds import QUANTITY_KINDS, Field
 from nearkin.table.rows import Rows
 

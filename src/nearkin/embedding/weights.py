@@ -4,9 +4,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from nearkin.metrics.base import Metric
+from nearkin.metrics.base import Metric, inverse_weights
 from nearkin.metrics.gower import Gower
-from nearkin.metrics.weights import inverse_weights
 
 _LEAST_MEAN_DIFFERENCE = 0.05
 

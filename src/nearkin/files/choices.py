@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from nearkin.files.messages import FileError, quoted
 from nearkin.files.options import Kind
+from nearkin.runtime.messages import FileError, quoted
 from nearkin.table.kind_names import KINDS
 
 ROLES = ("target", "group", "time", "label")

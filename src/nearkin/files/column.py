@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from nearkin.files.messages import FileError, quoted
 from nearkin.files.sheet_cells import clock_text
 from nearkin.files.source import Block, Source
+from nearkin.runtime.messages import FileError, quoted
 
 # Neither "-" nor "none" is here: both often stand for zero.
 HOLE_WORDS = (

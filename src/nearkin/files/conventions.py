@@ -4,9 +4,9 @@ import polars as pl
 
 from nearkin.files.choices import ColumnType
 from nearkin.files.column import Column, Parsed
-from nearkin.files.messages import quoted
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Source
+from nearkin.runtime.messages import quoted
 
 WORDING = {
     "point": "a decimal point",

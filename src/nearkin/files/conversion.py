@@ -17,7 +17,6 @@ from nearkin.files.column import (
 )
 from nearkin.files.conventions import Conventions
 from nearkin.files.dates import SERIAL
-from nearkin.files.messages import FileError, counted, listed, option, quoted
 from nearkin.files.names import Names
 from nearkin.files.novelties import Novelties
 from nearkin.files.numbers import narrowed
@@ -25,6 +24,7 @@ from nearkin.files.options import ReadOptions
 from nearkin.files.parsing import NOUNS, parse_column, stored_form, unread_cells
 from nearkin.files.source import Source
 from nearkin.files.threads import map_ahead
+from nearkin.runtime.messages import FileError, counted, listed, option, quoted
 
 
 class Converter:

@@ -13,12 +13,12 @@ import polars as pl
 
 from nearkin.files.header import SAMPLE_ROWS, Row, find_header, usual_length
 from nearkin.files.limits import SHEET_COLUMNS, check_columns
-from nearkin.files.messages import FileError, counted, quoted
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.records import Records, read_line, split_regular
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.files.text_stream import open_text, survey
 from nearkin.files.threads import map_ahead
+from nearkin.runtime.messages import FileError, counted, quoted
 
 BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_CHARACTERS = 2_000_000

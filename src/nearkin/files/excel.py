@@ -14,12 +14,12 @@ from openpyxl.utils.escape import unescape
 
 from nearkin.files import limits
 from nearkin.files.header import SAMPLE_ROWS, Row, find_header
-from nearkin.files.messages import FileError, listed, quoted
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.sheet_cells import describe, native_column
 from nearkin.files.sheet_markup import Merge, fill_merged, scan_markup
 from nearkin.files.source import Block, Source
 from nearkin.files.tidy import tidy_rows
+from nearkin.runtime.messages import FileError, listed, quoted
 
 
 def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:

@@ -7,10 +7,10 @@ import polars as pl
 
 from nearkin.files import limits
 from nearkin.files.delimited import read_delimited
-from nearkin.files.messages import FileError, quoted
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.files.tidy import tidy_rows
+from nearkin.runtime.messages import FileError, quoted
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook",

@@ -7,9 +7,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nearkin.files.limits import check_columns
-from nearkin.files.messages import FileError, listed, quoted
 from nearkin.files.options import Layout
 from nearkin.files.source import Source
+from nearkin.runtime.messages import FileError, listed, quoted
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30

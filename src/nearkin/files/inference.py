@@ -15,13 +15,13 @@ from nearkin.files.column import (
     strip,
 )
 from nearkin.files.labels import likeliest_set_separator
-from nearkin.files.messages import FileError, listed, option, quoted
 from nearkin.files.names import Names, name_key
 from nearkin.files.numbers import has_codes
 from nearkin.files.options import Kind, ReadOptions
 from nearkin.files.parsing import parse_column, parse_text, stored_form, unread_cells
 from nearkin.files.source import Source
 from nearkin.files.threads import map_ahead
+from nearkin.runtime.messages import FileError, listed, option, quoted
 from nearkin.table.kind_names import KINDS
 
 IDENTIFIER_ROWS = 50

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nearkin.files.messages import FileError
+from nearkin.runtime.messages import FileError
 
 MAX_COLUMNS = 10_000
 MAX_CELL_CHARACTERS = 1_000_000

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from nearkin.files.messages import FileError, listed, quoted
+from nearkin.runtime.messages import FileError, listed, quoted
 
 
 def name_key(name: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import polars as pl
 
 from nearkin.files.choices import ColumnType, Typing
-from nearkin.files.messages import quoted
 from nearkin.files.source import Source
+from nearkin.runtime.messages import quoted
 
 _FEW_ROWS = 10  # fewer may well all have a hole in one column
 

@@ -11,12 +11,12 @@ from typing import Self
 
 import polars as pl
 
-from nearkin.files.messages import FileError, listed
 from nearkin.files.names import name_key
 from nearkin.files.reading import Table
 from nearkin.files.rows import Rows, input_rows, result_rows
 from nearkin.files.source import Notices
 from nearkin.files.writers import CsvWriter, ParquetWriter, Writer
+from nearkin.runtime.messages import FileError, listed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 

@@ -11,10 +11,10 @@ from nearkin.files.column import Column
 from nearkin.files.conversion import Converter
 from nearkin.files.formats import identify, read_cells
 from nearkin.files.inference import infer
-from nearkin.files.messages import FileError
 from nearkin.files.names import Names
 from nearkin.files.options import Kind, ReadOptions
 from nearkin.files.source import Block, Source
+from nearkin.runtime.messages import FileError
 
 
 @dataclass(frozen=True)

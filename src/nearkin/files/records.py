@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from nearkin.files import limits
 from nearkin.files.header import Row
-from nearkin.files.messages import FileError
 from nearkin.files.source import Source
+from nearkin.runtime.messages import FileError
 
 
 def read_line(stream: IO[str], source: Source) -> str:

@@ -7,8 +7,8 @@ from typing import IO
 from openpyxl.utils import column_index_from_string
 
 from nearkin.files.header import Row
-from nearkin.files.messages import FileError
 from nearkin.files.source import Source
+from nearkin.runtime.messages import FileError
 
 _UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+[0-9]+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'

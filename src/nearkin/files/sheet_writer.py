@@ -13,10 +13,10 @@ from xlsxwriter.exceptions import XlsxWriterException
 
 from nearkin.files.column import as_text
 from nearkin.files.limits import SHEET_CELL_CHARACTERS, SHEET_COLUMNS, SHEET_ROWS
-from nearkin.files.messages import FileError
 from nearkin.files.rows import Rows
 from nearkin.files.sheet_cells import restore
 from nearkin.files.writers import Writer
+from nearkin.runtime.messages import FileError
 
 _EXACT_WHOLE_NUMBERS = 10**15
 # Spreadsheets have no earlier dates, and disagree about those before this one.

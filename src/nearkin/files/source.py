@@ -8,8 +8,8 @@ from typing import Literal
 
 import polars as pl
 
-from nearkin.files.messages import counted
 from nearkin.files.names import column_names
+from nearkin.runtime.messages import counted
 
 BLOCK_CELLS = 2_000_000
 

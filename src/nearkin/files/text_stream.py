@@ -12,8 +12,8 @@ from typing import IO, cast
 from charset_normalizer import from_bytes
 
 from nearkin.files.limits import check_unpacked
-from nearkin.files.messages import FileError, quoted
 from nearkin.files.options import Layout
+from nearkin.runtime.messages import FileError, quoted
 
 _SAMPLE_BYTES = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from nearkin.files.messages import FileError, quoted
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source
+from nearkin.runtime.messages import FileError, quoted
 
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum(me)?|gesamt(summe|ergebnis)?|average|avg|mean)(\s*[:(0-9].*)?",

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric
+from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
 from nearkin.metrics.geometry import (
     COMPARISON_OF_KIND,
     COSINE,
@@ -17,7 +17,6 @@ from nearkin.metrics.geometry import (
     Points,
     make_geometry,
 )
-from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
 from nearkin.table.kinds import Kinds

@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric
+from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
 from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, FLAG, SKIP, Points, make_geometry
 from nearkin.metrics.scales import fill_points, learn_scales, set_hole_costs
-from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.threads import run_blocks

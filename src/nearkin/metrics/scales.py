@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.metrics.distances import jaccard
 from nearkin.metrics.geometry import NUMBER, SET, TINY_SPAN, Points
-from nearkin.metrics.kernels import jaccard
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.threads import run_blocks

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.files.messages import counted
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.cells import TIME_FAMILIES, as_label, family_of, is_hole, time_value
-from nearkin.table.columns import Column
+from nearkin.runtime.messages import counted
+from nearkin.table.columns import TIME_FAMILIES, Column, as_label, family_of, is_hole, time_value
 from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field, learn_field
 
 LONGEST_CELL = 200

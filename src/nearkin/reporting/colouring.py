@@ -4,9 +4,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from nearkin.files.messages import counted
 from nearkin.reporting.cells import LONGEST_NAME, Cells, by_frequency, short
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.messages import counted
 
 _MOST_GROUPS = 8
 _N_BANDS = 6

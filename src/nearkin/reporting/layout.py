@@ -14,8 +14,8 @@ from nearkin.reporting.sample import Sample
 from nearkin.reporting.subject import Subject
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
-from nearkin.runtime.libraries import serial_libraries
 from nearkin.runtime.progress import listening, stage
+from nearkin.runtime.threads import serial_libraries
 
 _NAMES = {"mds": "landmark MDS", "tsne": "t-SNE", "umap": "UMAP"}
 _FEWEST_ROWS = 10  # for t-SNE and UMAP, which arrange neighbourhoods

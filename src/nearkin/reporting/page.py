@@ -13,7 +13,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nearkin import __version__
 from nearkin.embedding.faithfulness import Faithfulness
-from nearkin.files.messages import counted
 from nearkin.files.outputs import Outputs
 from nearkin.metrics.gower import Gower
 from nearkin.reporting import wording
@@ -21,8 +20,8 @@ from nearkin.reporting.cells import short
 from nearkin.reporting.findings import Findings
 from nearkin.reporting.limits import SUFFIXES
 from nearkin.reporting.sample import pack
-from nearkin.runtime.figures import figure
-from nearkin.supervised.verdict import VARIANTS, Evaluation
+from nearkin.runtime.messages import counted, figure
+from nearkin.supervised.evaluation import VARIANTS, Evaluation
 
 _STYLES = ("page", "explorer", "sections")
 # They are joined into one module, in which each sees what the earlier ones declare.

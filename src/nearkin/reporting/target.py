@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, short
-from nearkin.supervised.evaluation import evaluate
+from nearkin.supervised.evaluation import Evaluation, evaluate
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.verdict import Evaluation
 from nearkin.table.frames import Table
 
 

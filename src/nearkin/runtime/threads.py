@@ -1,12 +1,15 @@
-"""Run serial kernels over blocks of rows on a pool of threads."""
+"""Threads: serial kernels over blocks of rows, with other libraries held to one thread."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from numbers import Integral
 
 from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
 
 # Blocks grow towards this duration: long enough to hide Python, short enough for Ctrl-C.
 _BLOCK_SECONDS = 0.02
@@ -67,3 +70,34 @@ def run_blocks(
         drain()
         for other in others:
             other.result()
+
+
+_thread_pools = cache(ThreadpoolController)  # looking for them takes milliseconds
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_n_holders = 0
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """The limit is the whole process's, so the first caller sets it and the last one lifts it."""
+    global _n_holders
+    with _lock:
+        if not _n_holders:
+            _limit.enter_context(_thread_pools().select(user_api="blas").limit(limits=1))
+        _n_holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _n_holders -= 1
+            if not _n_holders:
+                _limit.close()
+
+
+@contextmanager
+def serial_libraries() -> Iterator[None]:
+    """Also OpenMP, whose limit holds for the calling thread alone."""
+    with serial_blas(), _thread_pools().select(user_api="openmp").limit(limits=1):
+        yield

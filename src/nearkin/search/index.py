@@ -10,9 +10,9 @@ from nearkin.runtime.arrays import Array, Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
 from nearkin.runtime.vectors import LANES
+from nearkin.search.bounds import MAX_MEMBERS, N_FIELDS
 from nearkin.search.grid import fill_codes, make_grid
 from nearkin.search.kernels import Batch, Reference, fill_homes, scan, search_tree
-from nearkin.search.plans import MAX_MEMBERS, N_FIELDS
 from nearkin.search.tree import Tree, build_tree, full_leaves
 from nearkin.table.rows import group_equal_rows
 

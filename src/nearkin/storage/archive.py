@@ -14,7 +14,7 @@ import numpy as np
 
 from nearkin import __version__
 from nearkin.runtime.arrays import Array, require_memory
-from nearkin.storage.nodes import ModelFileError, Node, Numbers
+from nearkin.runtime.state import ModelFileError, Node, Numbers
 
 SIGNATURE = "nearkin model"
 FORMAT = 1

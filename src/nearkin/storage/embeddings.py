@@ -8,11 +8,10 @@ from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.conditions import Relation
 from nearkin.embedding.landmarks import LandmarkEmbedding
+from nearkin.runtime.state import Node, read_labels, read_name, read_value, write_value
 from nearkin.storage.metrics import read_table, write_table
-from nearkin.storage.nodes import Node
 from nearkin.storage.parameters import read_unfitted, write_unfitted
 from nearkin.storage.tables import read_sets
-from nearkin.storage.values import read_labels, read_name, read_value, write_value
 
 _WIDEST = 2**20  # columns of padding cost the file nothing, and the reader memory
 

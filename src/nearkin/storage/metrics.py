@@ -7,8 +7,8 @@ import numpy as np
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import COSINE, EXPECTED
 from nearkin.metrics.gower import Gower
+from nearkin.runtime.state import Node
 from nearkin.storage import tables
-from nearkin.storage.nodes import Node
 from nearkin.storage.parameters import METRIC_TYPES, read_unfitted, write_unfitted
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema

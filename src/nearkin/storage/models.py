@@ -8,8 +8,8 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.runtime.state import ModelFileError
 from nearkin.storage import archive, embeddings, metrics, supervised
-from nearkin.storage.nodes import ModelFileError
 from nearkin.storage.parameters import read_unfitted, write_unfitted
 
 # For each type: from a fitted estimator to its "learned" entry, and from that into a new one.

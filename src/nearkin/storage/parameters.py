@@ -12,12 +12,11 @@ from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.metrics.cosine_jaccard import CosineJaccard
 from nearkin.metrics.gower import Gower
+from nearkin.runtime.state import Node, read_name, read_value, write_value
 from nearkin.search.neighbors import NearestNeighbors
-from nearkin.storage.nodes import Node
-from nearkin.storage.values import read_name, read_value, write_value
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.predictors import NeighborClassifier, NeighborRegressor
-from nearkin.table.cells import as_label
+from nearkin.table.columns import as_label
 
 _SUPERVISED = "metric weights cv group_column time_column random_state n_jobs verbose"
 

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from nearkin.metrics.gower import Gower
+from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.storage.metrics import read_table, write_table
-from nearkin.storage.nodes import Node
 from nearkin.storage.tables import read_codes, read_field, write_field
-from nearkin.storage.values import read_labels, write_value
 from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.folds import Folds
@@ -19,8 +18,7 @@ from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.predictors import NeighborClassifier
 from nearkin.supervised.recipe import FEATURES, Recipe
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
-from nearkin.supervised.terms import HOLE, LEVEL, LINE, MEMBER, RAMP, Terms
-from nearkin.supervised.trend import Trend
+from nearkin.supervised.trend import HOLE, LEVEL, LINE, MEMBER, RAMP, Terms, Trend
 from nearkin.table.kinds import QUANTITY_KINDS
 from nearkin.table.schema import Schema
 

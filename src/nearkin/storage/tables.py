@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.storage.nodes import LARGEST_COUNT, Node
-from nearkin.storage.values import read_labels, read_name, write_value
+from nearkin.runtime.state import LARGEST_COUNT, Node, read_labels, read_name, write_value
 from nearkin.table.kind_names import KINDS
 from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field
 from nearkin.table.rows import Rows, SetPool

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.supervised.terms import MEMBER, choose_terms, term_matrix
+from nearkin.supervised.trend import MEMBER, choose_terms, term_matrix
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.metrics.distances import distance, jaccard
 from nearkin.metrics.geometry import EXPECTED, SET, Geometry, Points
-from nearkin.metrics.kernels import distance, jaccard
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.vectors import (

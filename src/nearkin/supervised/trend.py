@@ -1,16 +1,208 @@
 """The global trend that the neighbours correct: a curve for each column, and their products."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.compiler import kernel
-from nearkin.supervised.products import choose_products
+from nearkin.runtime.compiler import inline, kernel
 from nearkin.supervised.ridge import fit_ridge
-from nearkin.supervised.terms import HOLE, LINE, RAMP, Terms, choose_terms, term_matrix, term_value
+from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
+
+# A RAMP rises from 0 at `low` to 1 at `high`, and so does a LINE, which spans the whole column and
+# more. The others are 1 where the cell is the level `low`, holds the member `low`, or is a hole.
+RAMP, LINE, LEVEL, MEMBER, HOLE = range(5)
+
+_MOST_RAMPS = 5  # for one column
+_RAMP_BUDGET = 400  # for all columns together
+_LEVEL_BUDGET = 300
+_LEAST_COUNT = 2
+
+
+class Terms(NamedTuple):
+    """Arrays with an entry for each term. A hole in a number counts as `fills`."""
+
+    shapes: Ints
+    columns: Ints
+    lows: Floats
+    highs: Floats
+    fills: Floats
+
+    def take(self, chosen: Ints) -> "Terms":
+        return Terms(*(part[chosen] for part in self))  # type: ignore[arg-type]
+
+
+def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
+    """Terms for these columns, chosen without any target."""
+    n_numbers = sum(schema.used[j].kind in QUANTITY_KINDS for j in columns)
+    n_ramps = int(np.clip(_RAMP_BUDGET // max(n_numbers, 1), 1, _MOST_RAMPS))
+    terms: list[tuple[float, ...]] = []
+    levels: list[tuple[int, int, int, float]] = []
+    for j in columns:
+        kind, cells = schema.used[j].kind, rows.values[:, j]
+        present = cells[~np.isnan(cells)]
+        if not len(present):
+            continue
+        if len(present) < len(cells):
+            terms.append((HOLE, j, 0, 0, 0))
+        if kind in QUANTITY_KINDS:
+            terms += _number_terms(j, np.sort(present), n_ramps)
+            continue
+        if kind in SET_KINDS:
+            present = np.concatenate([rows.sets.get(int(cell)) for cell in present])
+        shape = MEMBER if kind in SET_KINDS else LEVEL
+        codes, counts = np.unique(present, return_counts=True)
+        varies = (counts >= _LEAST_COUNT) & (counts < len(cells))
+        levels += [
+            (-n, shape, j, code) for code, n in zip(codes[varies], counts[varies], strict=True)
+        ]
+    terms += [(shape, j, code, 0, 0) for _, shape, j, code in sorted(levels)[:_LEVEL_BUDGET]]
+    shapes, owners, lows, highs, fills = np.array(terms, dtype=float).reshape(-1, 5).T.copy()
+    return Terms(shapes.astype(np.int64), owners.astype(np.int64), lows, highs, fills)
+
+
+def _number_terms(j: int, ascending: Floats, n_ramps: int) -> list[tuple[float, ...]]:
+    """Ramps between quantiles, and a line that carries a drift on beyond the training range.
+
+    Both end as far from the bulk of the values as that is wide, so that a wild value can neither
+    flatten a term nor run away with the estimate.
+    """
+    last = len(ascending) - 1
+    low, median, high = ascending[[last // 20, last // 2, last - last // 20]]
+    fences = (low - (high - low), high + (high - low)) if low < high else ascending[[0, -1]]
+    knots = np.unique(ascending[np.arange(n_ramps + 1) * last // n_ramps].clip(*fences))
+    terms: list[tuple[float, ...]] = [
+        (RAMP, j, knots[i], knots[i + 1], median) for i in range(len(knots) - 1)
+    ]
+    if ((ascending > knots[0]) & (ascending < knots[-1])).any():
+        line = (LINE, j, *fences, median)
+        return [*terms, line] if n_ramps > 1 else [line]
+    return terms
+
+
+@inline
+def term_value(terms: Terms, t: int, cells: Floats, sets: SetPool) -> float:
+    x, shape = cells[terms.columns[t]], terms.shapes[t]
+    if shape <= LINE:
+        x = terms.fills[t] if x != x else x
+        return float(max(0.0, min(1.0, (x - terms.lows[t]) / (terms.highs[t] - terms.lows[t]))))
+    if shape == MEMBER and x == x:
+        for at in range(sets.starts[int(x)], sets.starts[int(x) + 1]):
+            if sets.members[at] == terms.lows[t]:
+                return 1.0
+        return 0.0
+    return 1.0 if (x != x if shape == HOLE else x == terms.lows[t]) else 0.0
+
+
+@kernel
+def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
+    for i in range(len(values)):
+        cells = values[i]
+        for t in range(len(terms.shapes)):
+            out[i, t] = term_value(terms, t, cells, sets)
+
+
+def term_matrix(terms: Terms, rows: Rows) -> Floats:
+    out = np.empty((len(rows), len(terms.shapes)))
+    _fill_terms(terms, rows.values, rows.sets, out)
+    return out
+
+
+# The kinds of product: two columns' curves; a curve and the whole trend; two single terms.
+_CURVES, _WITH_TOTAL, _CORNER = range(3)
+_STARTING_VARIANCES = np.array([1e-4, 1e-4, 1e-3])
+
+_MOST_OUTPUTS = 10
+_SPREAD_ROWS = 5000
+_N_CURVES = 8
+_MOST_CORNERS = 100
+_CORNERS_A_COLUMN_PAIR = 5
+# The largest of m squared standard normal values is about 2 log m.
+_CORNER_THRESHOLD = 2.2
+
+
+class Products(NamedTuple):
+    """The factors are `centred terms @ loadings`, and each row of `pairs` names two of them."""
+
+    loadings: Floats
+    pairs: Ints
+    kinds: Ints
+
+    @property
+    def starting_variances(self) -> Floats:
+        return _STARTING_VARIANCES[self.kinds]
+
+
+def choose_products(
+    terms: Terms, T: Floats, Y: Floats, curves: Floats, scores: Floats, *, logistic: bool
+) -> Products:
+    """`curves` are the coefficients of the centred terms `T` that gave `scores` for `Y`."""
+    if Y.shape[1] > _MOST_OUTPUTS or not len(curves):
+        return Products(np.zeros((len(curves), 0)), np.zeros((0, 2), int), np.zeros(0, int))
+    smooth = _curve_products(terms, T[:_SPREAD_ROWS], curves)
+    corners = _corners(terms, T, Y, scores, logistic)
+    used, places = np.unique(corners, return_inverse=True)
+    return Products(
+        np.hstack([smooth.loadings, 2.0 * (np.arange(len(curves))[:, None] == used)]),
+        np.vstack([smooth.pairs, smooth.loadings.shape[1] + places.reshape(-1, 2)]),
+        np.append(smooth.kinds, np.full(len(corners), _CORNER)),
+    )
+
+
+def _curve_products(terms: Terms, T: Floats, curves: Floats) -> Products:
+    """Among the strongest columns' curves and the sum of all curves, each standardised.
+
+    With several classes, a column's curve is that for the class which it moves most.
+    """
+    owned = terms.columns[:, None] == np.unique(terms.columns)
+    spreads = np.array([(T @ (owned * curve[:, None])).std(axis=0) for curve in curves.T])
+    strongest = np.argsort(-spreads.max(axis=0), kind="stable")[:_N_CURVES]
+    by_column = owned[:, strongest] * curves[:, spreads.argmax(axis=0)[strongest]]
+    totals = curves[:, np.argsort(-(T @ curves).std(axis=0), kind="stable")[:3]]
+    loadings = np.ascontiguousarray(np.hstack([by_column, totals]))
+    loadings /= (T @ loadings).std(axis=0) + 1e-9
+    left, right = np.triu_indices(loadings.shape[1])
+    is_total = right >= len(strongest)
+    keep = (left != right) | is_total
+    kinds = np.where(is_total, _WITH_TOTAL, _CURVES)
+    return Products(loadings, np.column_stack([left, right])[keep], kinds[keep])
+
+
+def _corners(terms: Terms, T: Floats, Y: Floats, scores: Floats, logistic: bool) -> Ints:
+    """Pairs of terms whose product explains more of the errors than the luckiest of all would.
+
+    They catch rules such as "on this plan and above that many calls", which curves cannot.
+    """
+    fitted = expit(scores) if logistic else scores
+    errors = Y - fitted
+    # Half modelled and half observed, so that neither a rare class nor an outlier passes by luck.
+    variances = ((fitted * (1 - fitted) if logistic else errors.var(axis=0)) + errors**2) / 2
+    T = T.astype(np.float32)
+    evidence = np.zeros((T.shape[1],) * 2)
+    for own_errors, deviations in zip(errors.T, np.sqrt(variances).T, strict=True):
+        sums = (T * own_errors.astype(np.float32)[:, None]).T @ T
+        spread = T * T * deviations.astype(np.float32)[:, None]
+        evidence = np.maximum(evidence, sums**2 / (spread.T @ spread + 1e-9))
+    is_step = terms.shapes != LINE
+    is_candidate = (terms.columns[:, None] != terms.columns) & np.outer(is_step, is_step)
+    pairs = np.argwhere(np.triu(is_candidate))
+    strengths = evidence[pairs[:, 0], pairs[:, 1]]
+    strong = np.flatnonzero(strengths > _CORNER_THRESHOLD * np.log(len(pairs) * Y.shape[1] + 1))
+    chosen: list[int] = []
+    taken: Counter[frozenset[int]] = Counter()
+    for place in strong[np.argsort(-strengths[strong], kind="stable")]:
+        columns = frozenset(terms.columns[pairs[place]].tolist())
+        taken[columns] += 1
+        if taken[columns] <= _CORNERS_A_COLUMN_PAIR:
+            chosen.append(place)
+        if len(chosen) == _MOST_CORNERS:
+            break
+    return pairs[chosen]
+
 
 TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use every row
 _MOST_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables

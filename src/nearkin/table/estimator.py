@@ -1,9 +1,12 @@
 """What every estimator of a mixed table owes to scikit-learn and joblib."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+
+from nearkin.table.columns import as_label
 
 
 class TableEstimator(BaseEstimator):
@@ -49,3 +52,11 @@ def _writable(value: Any) -> Any:
             return type(value)(*map(_writable, value))
         vars(value).update(_writable(vars(value)))
     return value
+
+
+CLUSTER = "kin_cluster"
+PREDICTION = "kin_prediction"
+
+
+def probability_names(classes: Iterable[Any]) -> list[str]:
+    return [f"kin_probability_{as_label(label)}" for label in classes]

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nearkin.runtime.arrays import Floats
-from nearkin.table.cells import TIME_FAMILIES, Label, as_label, family_of, is_hole
-from nearkin.table.columns import Column
+from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_hole
 from nearkin.table.kind_names import KINDS
 
 QUANTITY_KINDS = ("numeric", "datetime", "ordinal")

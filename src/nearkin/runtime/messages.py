@@ -1,4 +1,4 @@
-"""The error that files raise, and the wording that its messages share."""
+"""Errors and notices with fields, and the wording that messages share."""
 
 import shlex
 from collections.abc import Iterable
@@ -29,3 +29,9 @@ def counted(number: int, noun: str) -> str:
 def option(flag: str, value: str) -> str:
     """Return an option as it can be pasted into a shell."""
     return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
+def figure(value: float, digits: int) -> str:
+    """A number to so many digits, but a large one in full, not as 1.2e+04."""
+    is_large = 10 ** (digits - 1) - 0.05 <= abs(value) < 1e15
+    return f"{value:,.0f}" if is_large else f"{value:#.{digits}g}"
