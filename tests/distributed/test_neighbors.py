@@ -105,7 +105,7 @@ def test_a_thinned_summary_keeps_extremes_common_values_the_mean_and_nearly_the_
     summary = thinned(merge_summaries([thinned(part, 1000) for part in parts]), 1000)
     assert len(summary.values) <= 1000
     assert (np.diff(summary.values) > 0).all()
-    assert (summary.counts.sum(), summary.n_holes) == (40_000, 4)
+    assert (summary.counts.sum(), summary.n_missing) == (40_000, 4)
     assert summary.values[[0, -1]].tolist() == [column.min(), column.max()]
     assert summary.counts[summary.values == 1] == np.sum(column == 1)
     assert summary.values @ summary.shares == pytest.approx(column.mean(), rel=1e-12)

@@ -37,4 +37,4 @@ def test_a_summary_has_the_quantiles_of_its_column(cells):
     (summary,) = Gower().fit(make_table({"x": [*cells, None]})).summaries_
     fractions = np.linspace(0, 1, 9)
     assert_allclose(summary.quantiles(fractions), np.quantile(cells, fractions), atol=1e-12)
-    assert summary.n_holes == 1
+    assert summary.n_missing == 1

@@ -34,15 +34,15 @@ def fit_metric(
 
 def merge_summaries(parts: Sequence[Summary]) -> Summary:
     """One column's summary from those of consecutive parts."""
-    n_holes = sum(part.n_holes for part in parts)
+    n_missing = sum(part.n_missing for part in parts)
     counts = np.concatenate([part.counts for part in parts])
     if pools := [part.sample for part in parts if part.sample is not None]:
         sets = [pool.get(i).tolist() for pool in pools for i in range(len(pool.starts) - 1)]
-        return Summary(np.arange(len(sets), dtype=np.float64), counts, n_holes, SetPool.of(sets))
+        return Summary(np.arange(len(sets), dtype=np.float64), counts, n_missing, SetPool.of(sets))
     values, places = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
     totals = np.zeros(len(values), np.int64)
     np.add.at(totals, places, counts)
-    return Summary(values, totals, n_holes)
+    return Summary(values, totals, n_missing)
 
 
 def thinned(summary: Summary, max_distinct: int) -> Summary:

@@ -121,8 +121,8 @@ def _typical_row(metric: Metric, rows: Rows, members: Ints, random: RandomState)
     members = members[sample_positions(len(members), _TYPICAL_SAMPLE, random)]
     own = detached(rows, members, metric.schema_)
     points = metric.project(own)
-    n_holes = np.isnan(own.values).sum(axis=1)
-    candidates = np.flatnonzero(n_holes <= np.median(n_holes))
+    n_missing = np.isnan(own.values).sum(axis=1)
+    candidates = np.flatnonzero(n_missing <= np.median(n_missing))
     means = defined_distances(metric, points.take(candidates), points).mean(axis=1)
     return int(members[candidates[means.argmin()]])
 

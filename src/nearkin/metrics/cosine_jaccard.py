@@ -23,7 +23,7 @@ from nearkin.table.kinds import Kinds
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 
-_HOLE = -1  # the category, and the only set member, of a missing cell
+_MISSING = -1  # the category, and the only set member, of a missing cell
 _BALANCE_SAMPLE = 2000
 _FARTHEST = 1e100  # in standard deviations; keeps sums of squares finite
 
@@ -103,7 +103,7 @@ class CosineJaccard(Metric):
         means = distances.parts(self.geometry_, *map(self._drawn_points, (0, 1))).mean(axis=0)
         per_number = means[-1] / max(1, np.count_nonzero(self._factors))
         for j in np.flatnonzero(self._comparisons == LABEL):  # known exactly, however rare
-            counts = np.append(self.summaries_[j].counts, self.summaries_[j].n_holes)
+            counts = np.append(self.summaries_[j].counts, self.summaries_[j].n_missing)
             means[j] = 1 - np.sum((counts / counts.sum()) ** 2)
         if per_number == 0:
             return inverse_weights(means[:-2])
@@ -123,8 +123,8 @@ class CosineJaccard(Metric):
 
     def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         coords = np.zeros((len(rows), rows.values.shape[1] + 1))
-        hole_set = len(rows.sets.starts) - 1
-        fill = np.where(self._comparisons == SET, float(hole_set), _HOLE)
+        missing_set = len(rows.sets.starts) - 1
+        fill = np.where(self._comparisons == SET, float(missing_set), _MISSING)
         fill[self._numbers] = self._medians
         coords[:, :-1] = np.where(np.isnan(rows.values), fill, rows.values)
         squares = np.zeros(len(rows))
@@ -141,7 +141,7 @@ class CosineJaccard(Metric):
             coords[:, self._numbers] /= np.where(is_zero, np.inf, np.sqrt(squares))[:, None]
             coords[:, -1] = is_zero
         starts, members = rows.sets
-        pool = np.append(starts, starts[-1] + 1), np.append(members, _HOLE)
+        pool = np.append(starts, starts[-1] + 1), np.append(members, _MISSING)
         return Points(coords, np.empty((0, coords.shape[1])), *pool)
 
     def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
@@ -161,7 +161,7 @@ def _median_mean_deviation(summary: Summary) -> tuple[float, float, float]:
     """The median, and the mean and standard deviation once it has filled the holes."""
     median = float(summary.quantiles(np.array([0.5]))[0])
     offsets = np.append(summary.values, median) - median
-    counts = np.append(summary.counts, summary.n_holes)
+    counts = np.append(summary.counts, summary.n_missing)
     unit = np.abs(offsets).max() or 1.0  # so that squares neither overflow nor vanish
     mean = np.average(offsets / unit, weights=counts)
     variance = np.average((offsets / unit - mean) ** 2, weights=counts)

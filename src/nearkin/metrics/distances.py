@@ -53,7 +53,7 @@ def _is_squared_gap(geometry: Geometry, j: int) -> bool:
 
 
 @inline
-def _counted_against_hole(x: float, false_share: float, weight: float) -> float:
+def _counted_against_missing(x: float, false_share: float, weight: float) -> float:
     """The weight that a cell and a hole are expected to add, since two false flags add none.
 
     At full weight, holes in rare flags would be matches, and bring a row close to every other.
@@ -71,8 +71,8 @@ def gower_part(
     if x != x or y != y:
         if geometry.form != EXPECTED:
             return 0.0, 0.0
-        cell, cost = (y, b.hole_costs[k, j]) if x != x else (x, a.hole_costs[i, j])
-        return weight * cost, _counted_against_hole(cell, geometry.false_shares[j], weight)
+        cell, cost = (y, b.missing_costs[k, j]) if x != x else (x, a.missing_costs[i, j])
+        return weight * cost, _counted_against_missing(cell, geometry.false_shares[j], weight)
     if geometry.comparisons[j] == FLAG and x + y == 0:
         return 0.0, 0.0
     return _term(geometry, j, a, x, b, y), weight
@@ -118,21 +118,21 @@ def _add_column(
     if x != x:
         for k in range(TILE if expected else 0):
             terms[k] += weight * costs[k]
-            other[k] += _counted_against_hole(ys[k], false_share, weight)
+            other[k] += _counted_against_missing(ys[k], false_share, weight)
         return
-    hole_term = weight * a.hole_costs[i, j] if expected else 0.0
-    hole_counted = _counted_against_hole(x, false_share, weight) if expected else 0.0
+    missing_term = weight * a.missing_costs[i, j] if expected else 0.0
+    missing_counted = _counted_against_missing(x, false_share, weight) if expected else 0.0
     if geometry.comparisons[j] == SET:
         for k in range(TILE):
             y = ys[k]
-            terms[k] += hole_term if y != y else _term(geometry, j, a, x, b, y)
-            other[k] += hole_counted if y != y else counted
+            terms[k] += missing_term if y != y else _term(geometry, j, a, x, b, y)
+            other[k] += missing_counted if y != y else counted
         return
     left_out = 0.0 if geometry.comparisons[j] == FLAG and x == 0 else np.nan
     for k in range(TILE):
         y = ys[k]
-        terms[k] += hole_term if y != y else _capped(x, y, slope, weight)
-        other[k] += hole_counted if y != y else (0.0 if y == left_out else counted)
+        terms[k] += missing_term if y != y else _capped(x, y, slope, weight)
+        other[k] += missing_counted if y != y else (0.0 if y == left_out else counted)
 
 
 @kernel
@@ -150,7 +150,7 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, is_plain: bool, out: F
             for j in geometry.active:
                 tile[0, j, k] = b.coords[first + k, j] if k < width else np.nan
                 has_cost = k < width and geometry.form == EXPECTED
-                tile[1, j, k] = b.hole_costs[first + k, j] if has_cost else 0.0
+                tile[1, j, k] = b.missing_costs[first + k, j] if has_cost else 0.0
         for i in range(len(a.coords)):
             for k in range(TILE):
                 terms[k] = 0.0

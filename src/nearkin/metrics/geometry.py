@@ -31,12 +31,12 @@ TINY_SPAN = 1e-307
 class Points(NamedTuple):
     """Rows on a metric's scales.
 
-    `hole_costs[i, j]` is the expected difference between cell (i, j) and a hole; it has no rows
+    `missing_costs[i, j]` is the expected difference between cell (i, j) and a hole; it has no rows
     unless the form is EXPECTED. A SET cell is a position in `set_starts`.
     """
 
     coords: Floats
-    hole_costs: Floats
+    missing_costs: Floats
     set_starts: Ints
     set_members: Ints
 
@@ -45,8 +45,10 @@ class Points(NamedTuple):
         return len(self.coords)
 
     def take(self, rows: Array | slice) -> Self:
-        costs = take_rows(self.hole_costs, rows) if len(self.hole_costs) else self.hole_costs
-        return self._replace(coords=take_rows(self.coords, rows), hole_costs=costs)
+        costs = (
+            take_rows(self.missing_costs, rows) if len(self.missing_costs) else self.missing_costs
+        )
+        return self._replace(coords=take_rows(self.coords, rows), missing_costs=costs)
 
 
 class Geometry(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
 from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, FLAG, SKIP, Points, make_geometry
-from nearkin.metrics.scales import fill_points, learn_scales, set_hole_costs
+from nearkin.metrics.scales import fill_points, learn_scales, set_missing_costs
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.threads import run_blocks
@@ -115,7 +115,7 @@ class Gower(Metric):
             if with_costs and summary.sample is not None:
                 present = ~np.isnan(rows.values[:, j])
                 chosen, inverse = np.unique(rows.values[present, j], return_inverse=True)
-                by_set = set_hole_costs(rows.sets, chosen.astype(np.int64), summary.sample)
+                by_set = set_missing_costs(rows.sets, chosen.astype(np.int64), summary.sample)
                 costs[present, j] = by_set[inverse]
         return points
 

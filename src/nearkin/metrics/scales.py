@@ -44,7 +44,9 @@ def learn_scales(comparisons: Ints, summaries: list[Summary], wants_rank: Bools)
         values[starts[j] : starts[j + 1] - 1] = summary.values
         own[:-1, OWN_SHARE] = shares
         if summary.sample is not None:
-            means[j] = set_hole_costs(summary.sample, np.arange(len(shares)), summary.sample).mean()
+            means[j] = set_missing_costs(
+                summary.sample, np.arange(len(shares)), summary.sample
+            ).mean()
         elif comparisons[j] != NUMBER:
             means[j] = max(0.0, 1 - np.sum(shares**2))
         else:
@@ -59,7 +61,7 @@ def learn_scales(comparisons: Ints, summaries: list[Summary], wants_rank: Bools)
     return Scales(comparisons, is_ranked, lows, spans, means, starts, values, knots)
 
 
-def set_hole_costs(pool: SetPool, chosen: Ints, sample: SetPool) -> Floats:
+def set_missing_costs(pool: SetPool, chosen: Ints, sample: SetPool) -> Floats:
     """The mean Jaccard distance from each chosen set to the sets of the sample."""
     out = np.empty(len(chosen))
 
@@ -135,7 +137,7 @@ def _mean_capped_difference(scales: Scales, j: int, coord: float, after: int) ->
 @kernel
 def fill_points(scales: Scales, values: Floats, points: Points) -> None:
     """Write the coordinates, and the hole costs if `points` has room, except those of sets."""
-    with_costs = len(points.hole_costs) > 0
+    with_costs = len(points.missing_costs) > 0
     afters = np.empty(_BLOCK, np.int64)
     for first in range(0, len(values), _BLOCK):  # column by column, so that its knots stay cached
         for j in range(values.shape[1]):
@@ -155,4 +157,4 @@ def fill_points(scales: Scales, values: Floats, points: Points) -> None:
                     cost = _mean_capped_difference(scales, j, x, after)
                 points.coords[i, j] = x
                 if with_costs:
-                    points.hole_costs[i, j] = cost
+                    points.missing_costs[i, j] = cost

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import counted
-from nearkin.table.columns import TIME_FAMILIES, Column, as_label, family_of, is_hole, time_value
+from nearkin.table.columns import TIME_FAMILIES, Column, as_label, family_of, is_missing, time_value
 from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field, learn_field
 
 LONGEST_CELL = 200
@@ -114,7 +114,7 @@ def _number(value: float) -> str:
 
 def _text(cell: Any) -> str:
     if family_of(cell) == "set":
-        return short(", ".join(sorted(_text(each) for each in cell if not is_hole(each))))
+        return short(", ".join(sorted(_text(each) for each in cell if not is_missing(each))))
     if isinstance(cell, float):
         return _number(cell)
     label = as_label(cell)

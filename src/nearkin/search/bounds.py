@@ -23,17 +23,17 @@ from nearkin.runtime.vectors import (
     to_uint16,
     where_equal,
 )
-from nearkin.search.grid import FULL_SCALE, HOLE, Grid, number_code, signature_bit
-from nearkin.search.tree import HIGH, LOW, NO_HOLES, TILE, Tree
+from nearkin.search.grid import FULL_SCALE, MISSING, Grid, number_code, signature_bit
+from nearkin.search.tree import HIGH, LOW, NONE_MISSING, TILE, Tree
 
 # The fields of a term. OFFSET is where its plane starts in a leaf, CAP is the most it can cost.
-OPERATION, OFFSET, CODE, CAP, HOLE_COST = range(5)
+OPERATION, OFFSET, CODE, CAP, MISSING_COST = range(5)
 N_FIELDS = 5
 # A plan has three lists of terms. The first two need no check for caps or holes.
 GAPS, MISMATCHES, OTHERS = range(3)
 # The operations among OTHERS. A set is a MEMBER for each member, and then END_OF_SET.
-CAPPED_GAP, MISMATCH, FALSE_FLAG, COST_OF_HOLE, MEMBER, END_OF_SET = range(6)
-LEFT_OUT = -1  # as a HOLE_COST
+CAPPED_GAP, MISMATCH, FALSE_FLAG, COST_OF_MISSING, MEMBER, END_OF_SET = range(6)
+LEFT_OUT = -1  # as a MISSING_COST
 MAX_MEMBERS = 32  # further members of a query's set are left to the exact distance
 
 
@@ -56,10 +56,10 @@ class Cutoff(NamedTuple):
 
 @inline
 def _put(
-    terms: Array, at: int, operation: int, plane: int, code: int, cap: int, hole_cost: int
+    terms: Array, at: int, operation: int, plane: int, code: int, cap: int, missing_cost: int
 ) -> int:
     terms[at, OPERATION], terms[at, OFFSET], terms[at, CODE] = operation, plane * LANES, code
-    terms[at, CAP], terms[at, HOLE_COST] = cap, hole_cost
+    terms[at, CAP], terms[at, MISSING_COST] = cap, missing_cost
     return at + 1
 
 
@@ -75,24 +75,24 @@ def make_plan(geometry: Geometry, grid: Grid, queries: Points, q: int, terms: Ar
         cap = int(quanta)
         if x != x:
             if geometry.form == EXPECTED:
-                n_others = _put(others, n_others, COST_OF_HOLE, grid.cost_planes[j], 0, 0, 0)
+                n_others = _put(others, n_others, COST_OF_MISSING, grid.cost_planes[j], 0, 0, 0)
                 weight += quanta
             continue
         weight += quanta
-        hole_cost = LEFT_OUT
+        missing_cost = LEFT_OUT
         if geometry.form == EXPECTED:
-            hole_cost = int(queries.hole_costs[q, j] * quanta) if grid.has_holes[j] else 0
+            missing_cost = int(queries.missing_costs[q, j] * quanta) if grid.has_missing[j] else 0
         is_false = comparison == FLAG and x == 0
-        if is_false or (hole_cost == LEFT_OUT and grid.has_holes[j] and comparison != SET):
+        if is_false or (missing_cost == LEFT_OUT and grid.has_missing[j] and comparison != SET):
             optional_weight += quanta
         if comparison == NUMBER:
             code = number_code(geometry, grid, j, x)
             slack += 1
             reach = max(grid.highest[j] - x, x - grid.lowest[j])
-            if geometry.form > EXPECTED or not (grid.has_holes[j] or reach > geometry.spans[j]):
+            if geometry.form > EXPECTED or not (grid.has_missing[j] or reach > geometry.spans[j]):
                 n_gaps = _put(gaps, n_gaps, CAPPED_GAP, plane, code, cap, 0)
             else:
-                n_others = _put(others, n_others, CAPPED_GAP, plane, code, cap, hole_cost)
+                n_others = _put(others, n_others, CAPPED_GAP, plane, code, cap, missing_cost)
         elif comparison == SET:
             first = queries.set_starts[int(x)]
             size = queries.set_starts[int(x) + 1] - first
@@ -102,11 +102,11 @@ def make_plan(geometry: Geometry, grid: Grid, queries: Points, q: int, terms: Ar
             # The Jaccard distance is at least the share of the query's members that are absent.
             each = cap // max(1, size if geometry.form <= EXPECTED else size * size)
             n_others = _put(others, n_others, END_OF_SET, plane, 0, each, 0)
-        elif is_false or grid.has_holes[j]:
+        elif is_false or grid.has_missing[j]:
             operation = FALSE_FLAG if is_false else MISMATCH
-            n_others = _put(others, n_others, operation, plane, int(x) % HOLE, cap, hole_cost)
+            n_others = _put(others, n_others, operation, plane, int(x) % MISSING, cap, missing_cost)
         else:
-            n_mismatches = _put(mismatches, n_mismatches, MISMATCH, plane, int(x) % HOLE, cap, 0)
+            n_mismatches = _put(mismatches, n_mismatches, MISMATCH, plane, int(x) % MISSING, cap, 0)
             mismatch_caps += cap
     return Plan(n_gaps, n_mismatches, n_others, mismatch_caps, weight, optional_weight, slack)
 
@@ -119,13 +119,13 @@ def limit_for(geometry: Geometry, grid: Grid, plan: Plan, to_beat: float, charge
     else:
         overcharge = max(0.0, charged - to_beat) * plan.optional_weight
         quanta = min(to_beat, 1.0) * plan.weight + overcharge + plan.slack
-    return int(min(quanta, HOLE - 1.0))
+    return int(min(quanta, MISSING - 1.0))
 
 
 @inline
 def _empty_lanes(size: int) -> Vector:
-    """HOLE in the lanes from `size` on, which saturating sums never leave."""
-    return where_equal(filled(np.uint16(size)) - lane_numbers(), 0, HOLE, 0)
+    """MISSING in the lanes from `size` on, which saturating sums never leave."""
+    return where_equal(filled(np.uint16(size)) - lane_numbers(), 0, MISSING, 0)
 
 
 @inline
@@ -139,8 +139,8 @@ def _root_of_sum(geometry: Geometry, grid: Grid, others: Vector, squares: Vector
     # The cap binds only where there are no other columns, and keeps their 0 from meeting inf.
     others_ratio = min(grid.distance_scale**2 / grid.scale, FULL_SCALE)
     total = multiply_add(to_float32(others), others_ratio, squares)
-    bounds = to_uint16(minimum(square_root(total) * 0.999, HOLE - 1))
-    return where_equal(others, HOLE, HOLE, bounds)
+    bounds = to_uint16(minimum(square_root(total) * 0.999, MISSING - 1))
+    return where_equal(others, MISSING, MISSING, bounds)
 
 
 @inline
@@ -165,9 +165,9 @@ def _other_costs(
                 cost = minimum(gap(codes, code), cap)
             else:
                 cost = where_equal(codes, code, left_out if operation == FALSE_FLAG else 0, cap)
-            hole_cost = left_out if term[HOLE_COST] == LEFT_OUT else term[HOLE_COST]
-            total += where_equal(codes, HOLE, hole_cost, cost)
-        elif operation == COST_OF_HOLE:
+            missing_cost = left_out if term[MISSING_COST] == LEFT_OUT else term[MISSING_COST]
+            total += where_equal(codes, MISSING, missing_cost, cost)
+        elif operation == COST_OF_MISSING:
             total += codes
         elif operation == MEMBER:
             n_absent += where_equal(codes & code, 0, 1, 0)
@@ -284,9 +284,9 @@ def node_bounds(
                 if operation == CAPPED_GAP
                 else where_equal(outside, 0, 0, cap)
             )
-            hole_cost = load(tree.boxes, box + NO_HOLES * LANES) | max(0, term[HOLE_COST])
-            total += minimum(cost, hole_cost)
-        elif operation == COST_OF_HOLE:
+            missing_cost = load(tree.boxes, box + NONE_MISSING * LANES) | max(0, term[MISSING_COST])
+            total += minimum(cost, missing_cost)
+        elif operation == COST_OF_MISSING:
             total += load(tree.boxes, box + LOW * LANES)
         elif operation == MEMBER:
             n_absent += where_equal(load(tree.boxes, box + HIGH * LANES) & term[CODE], 0, 1, 0)

@@ -17,7 +17,7 @@ from nearkin.metrics.geometry import COSINE, EXPECTED, NUMBER, SET, Geometry, Po
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 
-HOLE = 65535  # also the bound of a lane that is empty or already taken
+MISSING = 65535  # also the bound of a lane that is empty or already taken
 FULL_SCALE = 65000  # quanta in the largest possible distance
 SIGNATURE_PLANES = 4
 _CENTRE = 16384  # numbers take the codes up to twice this, so that differences fit a signed lane
@@ -36,14 +36,14 @@ class Grid(NamedTuple):
     centres: Floats
     lowest: Floats
     highest: Floats
-    has_holes: Bools
+    has_missing: Bools
 
 
 def make_grid(geometry: Geometry, points: Points) -> Grid:
     n_columns = len(geometry.weights)
     lowest, highest = np.full(n_columns, np.inf), np.full(n_columns, -np.inf)
-    has_holes = np.zeros(n_columns, bool)
-    _fill_extents(points.coords, lowest, highest, has_holes)
+    has_missing = np.zeros(n_columns, bool)
+    _fill_extents(points.coords, lowest, highest, has_missing)
     lowest[lowest == np.inf] = highest[highest == -np.inf] = 0.0
     is_active = geometry.weights > 0
     is_number = is_active & (geometry.comparisons == NUMBER)
@@ -70,18 +70,18 @@ def make_grid(geometry: Geometry, points: Points) -> Grid:
         lowest / 2 + highest / 2,
         lowest,
         highest,
-        has_holes,
+        has_missing,
     )
 
 
 @kernel
-def _fill_extents(coords: Floats, lowest: Floats, highest: Floats, has_holes: Bools) -> None:
+def _fill_extents(coords: Floats, lowest: Floats, highest: Floats, has_missing: Bools) -> None:
     for i in range(len(coords)):
         for j in range(coords.shape[1]):
             x = coords[i, j]
             lowest[j] = x if x < lowest[j] else lowest[j]
             highest[j] = x if x > highest[j] else highest[j]
-            has_holes[j] |= x != x
+            has_missing[j] |= x != x
 
 
 @inline
@@ -104,15 +104,15 @@ def fill_codes(geometry: Geometry, grid: Grid, points: Points, rows: Ints, out: 
         for j in geometry.active:
             x, plane = points.coords[rows[i], j], grid.planes[j]
             if geometry.form == EXPECTED:
-                cost = points.hole_costs[rows[i], j] * geometry.weights[j] * grid.scale
+                cost = points.missing_costs[rows[i], j] * geometry.weights[j] * grid.scale
                 out[i, grid.cost_planes[j]] = int(cost)
             if x != x:
                 for offset in range(SIGNATURE_PLANES if geometry.comparisons[j] == SET else 1):
-                    out[i, plane + offset] = HOLE
+                    out[i, plane + offset] = MISSING
             elif geometry.comparisons[j] == NUMBER:
                 out[i, plane] = number_code(geometry, grid, j, x)
             elif geometry.comparisons[j] != SET:
-                out[i, plane] = int(x) % HOLE
+                out[i, plane] = int(x) % MISSING
             else:
                 for at in range(points.set_starts[int(x)], points.set_starts[int(x) + 1]):
                     offset, bit = signature_bit(j, points.set_members[at])

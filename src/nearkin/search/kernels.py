@@ -28,7 +28,7 @@ from nearkin.search.bounds import (
     node_bounds,
     tile_bounds,
 )
-from nearkin.search.grid import HOLE, Grid
+from nearkin.search.grid import MISSING, Grid
 from nearkin.search.tree import TILE, Tree
 
 _LONGEST_SORTED = 128
@@ -125,7 +125,7 @@ class _Work(NamedTuple):
 @inline
 def _take_lane(bounds: Vector, least: int) -> tuple[int, Vector]:
     lane = first_lane(bounds, least)
-    return lane, where_equal(lane_numbers(), lane, HOLE, bounds)
+    return lane, where_equal(lane_numbers(), lane, MISSING, bounds)
 
 
 @inline
@@ -222,7 +222,7 @@ def search_tree(reference: Reference, tree: Tree, batch: Batch, queries: Ints, t
 @inline
 def _leaf_minima(bounds: Array, n_tiles: int) -> Vector:
     """Each leaf's least bound, in a lane of its own."""
-    minima = filled(np.uint16(HOLE))
+    minima = filled(np.uint16(MISSING))
     for leaf in range(n_tiles * TILE):
         least = smallest(load(bounds, leaf * LANES))
         minima = where_equal(lane_numbers(), leaf, least, minima)

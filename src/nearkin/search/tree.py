@@ -11,10 +11,10 @@ from nearkin.metrics.geometry import EXPECTED, NUMBER, SET, Geometry
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.vectors import LANES
-from nearkin.search.grid import HOLE, SIGNATURE_PLANES, Grid
+from nearkin.search.grid import MISSING, SIGNATURE_PLANES, Grid
 
 # What a box keeps for each plane. For signatures, HIGH is the union of the bits.
-LOW, HIGH, NO_HOLES = range(3)
+LOW, HIGH, NONE_MISSING = range(3)
 
 TILE = 4  # leaves that the scan takes at once
 
@@ -115,7 +115,7 @@ def _widest_plane(
         b = start + (((pair + start + 1) * 2654435761 & 0xFFFFFFFF) * size >> 32)
         for c in range(len(planes)):
             x, y = int(codes[a, planes[c]]), int(codes[b, planes[c]])
-            if x != y and (x == HOLE or y == HOLE):
+            if x != y and (x == MISSING or y == MISSING):
                 sums[c] += caps[c] / 2
             else:
                 sums[c] += abs(float(x) - float(y)) if is_number[c] else caps[c] * (x != y)
@@ -189,7 +189,7 @@ def _split_rows(
             order[start + i] = sources[i]
             for plane in range(n_planes):
                 codes[start + i, plane] = spare[i, plane]
-        cut = start + _choose_cut(size, target, n_less, n_equal, is_number[c] and pivot != HOLE)
+        cut = start + _choose_cut(size, target, n_less, n_equal, is_number[c] and pivot != MISSING)
         cut_depths[cut] = depth
         pending.append((cut, stop, depth + 1))
         pending.append((start, cut, depth + 1))
@@ -206,18 +206,18 @@ def _fill_blocks(codes: Array, is_signature: Bools, tree: Tree) -> None:
         for lane in range(tree.sizes[n_leaves + node]):
             child = tree.first[n_leaves + node] + lane
             for plane in range(codes.shape[1]):
-                low, high, bits, no_holes = HOLE, 0, 0, HOLE
+                low, high, bits, none_missing = MISSING, 0, 0, MISSING
                 for i in range(tree.sizes[child]):
                     if child < n_leaves:
                         code = tree.leaves[child, plane, i]
-                        low, high = min(low, code), max(high, 0 if code == HOLE else code)
-                        no_holes = 0 if code == HOLE else no_holes
+                        low, high = min(low, code), max(high, 0 if code == MISSING else code)
+                        none_missing = 0 if code == MISSING else none_missing
                     else:
                         box = tree.boxes[child - n_leaves, plane]
                         code = box[HIGH, i]
                         low, high = min(low, box[LOW, i]), max(high, code)
-                        no_holes &= box[NO_HOLES, i]
+                        none_missing &= box[NONE_MISSING, i]
                     bits |= code
                 tree.boxes[node, plane, LOW, lane] = low
                 tree.boxes[node, plane, HIGH, lane] = bits if is_signature[plane] else high
-                tree.boxes[node, plane, NO_HOLES, lane] = no_holes
+                tree.boxes[node, plane, NONE_MISSING, lane] = none_missing

@@ -18,11 +18,11 @@ from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.predictors import NeighborClassifier
 from nearkin.supervised.recipe import FEATURES, Recipe
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
-from nearkin.supervised.trend import HOLE, LEVEL, LINE, MEMBER, RAMP, Terms, Trend
+from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
 from nearkin.table.kinds import QUANTITY_KINDS
 from nearkin.table.schema import Schema
 
-_SHAPES = [RAMP, LINE, LEVEL, MEMBER, HOLE]  # a file holds positions in this list
+_SHAPES = [RAMP, LINE, LEVEL, MEMBER, MISSING]  # a file holds positions in this list
 _CLASS_TYPES: dict[str, tuple[type, ...]] = {
     "object": (str, int, float, bool, Decimal),
     "bool": (bool,),

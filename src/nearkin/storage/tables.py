@@ -94,15 +94,15 @@ def read_codes(node: Node, column: Floats, n_codes: int, what: str) -> Ints:
 def write_summary(summary: Summary, field: Field, column: Floats | None) -> dict[str, Any] | None:
     """None if the summary can be counted again from the stored column."""
     if summary.sample is not None:
-        return {"sample": write_sets(summary.sample), "holes": int(summary.n_holes)}
-    if column is not None and len(column) == summary.counts.sum() + summary.n_holes:
+        return {"sample": write_sets(summary.sample), "holes": int(summary.n_missing)}
+    if column is not None and len(column) == summary.counts.sum() + summary.n_missing:
         counted = _count(field, column)
         if np.array_equal(counted.values, summary.values) and np.array_equal(
             counted.counts, summary.counts
         ):
             return None
     values = {"values": summary.values} if field.kind in QUANTITY_KINDS else {}
-    return {**values, "counts": summary.counts, "holes": int(summary.n_holes)}
+    return {**values, "counts": summary.counts, "holes": int(summary.n_missing)}
 
 
 def read_summary(node: Node, field: Field, column: Floats | None) -> Summary:

@@ -31,7 +31,7 @@ N_NEIGHBORS = 64
 # Matrices have a row for each neighbour and a last one for the query. Among the neighbours only
 # the upper triangle counts, rounded out to whole vectors.
 _QUERY = N_NEIGHBORS
-_SKIPPED_HOLE_COST = 0.5  # the smallest fixed cost that keeps the matrix positive definite
+_SKIPPED_COST = 0.5  # the smallest fixed cost that keeps the matrix positive definite
 
 
 class Covariance(NamedTuple):
@@ -80,15 +80,15 @@ def _add_column(near: Neighborhoods, q: int, size: int, j: int, cells: Floats, o
     weight, slope = geometry.weights[j], geometry.slopes[j]
     values, costs = cells[0], cells[1]
     values[_QUERY] = queries.coords[q, j]
-    has_holes = values[_QUERY] != values[_QUERY]
+    has_missing = values[_QUERY] != values[_QUERY]
     for a in range(size):
         values[a] = points.coords[near.positions[q, a], j]
-        has_holes |= values[a] != values[a]
-    if has_holes:
+        has_missing |= values[a] != values[a]
+    if has_missing:
         expected = geometry.form == EXPECTED
-        costs[_QUERY] = weight * (queries.hole_costs[q, j] if expected else _SKIPPED_HOLE_COST)
+        costs[_QUERY] = weight * (queries.missing_costs[q, j] if expected else _SKIPPED_COST)
         for a in range(size):
-            cost = points.hole_costs[near.positions[q, a], j] if expected else _SKIPPED_HOLE_COST
+            cost = points.missing_costs[near.positions[q, a], j] if expected else _SKIPPED_COST
             costs[a] = weight * cost
     for step in range(size + 1):
         a, first = _row(step, size)
@@ -109,7 +109,7 @@ def _add_column(near: Neighborhoods, q: int, size: int, j: int, cells: Floats, o
         for b in range(first, size, DOUBLE_LANES):
             others = load(values, b)
             term = minimum(gap(others, x) * slope, weight)
-            if has_holes:
+            if has_missing:
                 term = load(costs, b) if x != x else where_equal(others, others, term, costs[a])
             store(out, a * N_NEIGHBORS + b, load(out, a * N_NEIGHBORS + b) + term)
 

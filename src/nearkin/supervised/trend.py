@@ -15,7 +15,7 @@ from nearkin.table.schema import Schema
 
 # A RAMP rises from 0 at `low` to 1 at `high`, and so does a LINE, which spans the whole column and
 # more. The others are 1 where the cell is the level `low`, holds the member `low`, or is a hole.
-RAMP, LINE, LEVEL, MEMBER, HOLE = range(5)
+RAMP, LINE, LEVEL, MEMBER, MISSING = range(5)
 
 _MOST_RAMPS = 5  # for one column
 _RAMP_BUDGET = 400  # for all columns together
@@ -48,7 +48,7 @@ def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
         if not len(present):
             continue
         if len(present) < len(cells):
-            terms.append((HOLE, j, 0, 0, 0))
+            terms.append((MISSING, j, 0, 0, 0))
         if kind in QUANTITY_KINDS:
             terms += _number_terms(j, np.sort(present), n_ramps)
             continue
@@ -95,7 +95,7 @@ def term_value(terms: Terms, t: int, cells: Floats, sets: SetPool) -> float:
             if sets.members[at] == terms.lows[t]:
                 return 1.0
         return 0.0
-    return 1.0 if (x != x if shape == HOLE else x == terms.lows[t]) else 0.0
+    return 1.0 if (x != x if shape == MISSING else x == terms.lows[t]) else 0.0
 
 
 @kernel
@@ -210,7 +210,7 @@ _LEAST_ROWS = 5000
 _MOST_TERMS = 768
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
-_RANK = HOLE + 1  # a family of coefficients, after the shapes of terms and before the products
+_RANK = MISSING + 1  # a family of coefficients, after the shapes of terms and before the products
 
 
 class Trend(NamedTuple):

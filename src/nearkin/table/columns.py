@@ -25,7 +25,7 @@ _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 
 
-def is_hole(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     if cell is None or ("pandas" in sys.modules and cell is sys.modules["pandas"].NA):
         return True
     return bool(cell != cell)  # NaN and NaT
@@ -183,7 +183,9 @@ class Column:
         """The distinct cells that occur, without holes, in no set order."""
         codes, cells = self._factorize()
         keep = np.bincount(codes + 1, minlength=len(cells) + 1)[1:] > 0
-        keep[[i for i, cell in enumerate(cells) if type(cell) is not str and is_hole(cell)]] = False
+        keep[[i for i, cell in enumerate(cells) if type(cell) is not str and is_missing(cell)]] = (
+            False
+        )
         if keep.all():
             return Coded(codes, cells)
         renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)

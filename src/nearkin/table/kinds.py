@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nearkin.runtime.arrays import Floats
-from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_hole
+from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_missing
 from nearkin.table.kind_names import KINDS
 
 QUANTITY_KINDS = ("numeric", "datetime", "ordinal")
@@ -223,7 +223,7 @@ def _declared_levels(name: Hashable, declared: Any) -> tuple[Label, ...]:
 def _members(cell: Any, kind: str) -> set[Label]:
     if kind == "words":
         return set(_WORD.findall(unicodedata.normalize("NFKC", str(cell)).casefold()))
-    return {as_label(member) for member in cell if not is_hole(member)}
+    return {as_label(member) for member in cell if not is_missing(member)}
 
 
 def _short(value: Any) -> str:

@@ -23,7 +23,7 @@ class Summary:
 
     values: Floats
     counts: Ints
-    n_holes: int
+    n_missing: int
     sample: SetPool | None = None
 
     @property
