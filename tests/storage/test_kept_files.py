@@ -9,7 +9,7 @@ from storage.tampering import opened
 
 from nearkin.storage import load_with_extras
 from nearkin.storage.archive import FORMAT
-from nearkin.storage.parameters import TYPES
+from nearkin.table.estimator import SAVED_TYPES
 
 FILES = sorted(HERE.glob("format-*/*.kin"))
 
@@ -29,4 +29,4 @@ def test_gives_the_outputs_of_its_day(path):
 def test_every_format_and_type_is_kept():
     assert {path.parent.name for path in FILES} == {f"format-{n + 1}" for n in range(FORMAT)}
     newest = (path for path in FILES if path.parent.name == f"format-{FORMAT}")
-    assert {opened(path)["model"]["type"] for path in newest} == set(TYPES)
+    assert {opened(path)["model"]["type"] for path in newest} == set(SAVED_TYPES)

@@ -12,13 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import config_context
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from storage import specimens
 from storage.specimens import CLASSES, KINDS, NUMBERS, QUERY, SPECIMENS, TRAIN, outputs
 from storage.tampering import opened
 
 import nearkin as nk
-from nearkin.storage.parameters import TYPES
+from nearkin.table.estimator import SAVED_TYPES
 from tables import cases, make_table
 
 fitted = cache(specimens.fitted)
@@ -92,11 +92,11 @@ def test_same_bits_in_a_new_process(tmp_path):
         assert_same_bits(found[name], outputs(fitted(name)))
 
 
-def test_the_format_names_every_estimator_and_parameter():
-    public = {getattr(nk, name) for name in nk.__all__ if name[0].isupper()} - {nk.WeightSearch}
-    assert {cls for cls, _ in TYPES.values()} == public
-    for cls, parameters in TYPES.values():
-        assert set(parameters.split()) == set(cls().get_params(deep=False))
+def test_the_format_names_every_estimator_that_holds_no_other():
+    public = {getattr(nk, name) for name in nk.__all__ if name[0].isupper()}
+    assert set(SAVED_TYPES.values()) == {
+        cls for cls in public if hasattr(cls, "fit") and not issubclass(cls, MetaEstimatorMixin)
+    }
 
 
 METRICS = st.builds(

@@ -8,10 +8,10 @@ import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from storage.specimens import SPECIMENS
 
 import nearkin as nk
 from nearkin.storage import archive, load_with_extras
-from nearkin.storage.parameters import TYPES
 
 X = np.arange(12.0).reshape(6, 2)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links and permission bits")
@@ -54,10 +54,10 @@ def test_code_and_foreign_objects_are_refused(make, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", SPECIMENS)
 def test_an_unfitted_estimator_is_refused(name, tmp_path):
     with pytest.raises(NotFittedError, match="Call fit, and then save"):
-        nk.save(TYPES[name][0](), tmp_path / "model")
+        nk.save(SPECIMENS[name][0], tmp_path / "model")
 
 
 def test_what_would_not_load_is_not_saved(tmp_path):

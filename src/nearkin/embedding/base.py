@@ -20,8 +20,8 @@ from nearkin.runtime.arrays import Array, Floats, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs, run_blocks
-from nearkin.table.estimator import TableEstimator
-from nearkin.table.frames import as_table
+from nearkin.table.estimator import ColumnMaker
+from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
 
 _BLOCK_CELLS = 2**19  # distances that a thread holds at once
@@ -36,7 +36,7 @@ def defined_distances(metric: Metric, a: Points, b: Points) -> Floats:
     return found
 
 
-class VectorEstimator(TransformerMixin, TableEstimator):
+class VectorEstimator(TransformerMixin, ColumnMaker):
     """A transformer whose columns are `_prefix` followed by 0, 1, 2, ..."""
 
     _prefix: str
@@ -58,6 +58,10 @@ class VectorEstimator(TransformerMixin, TableEstimator):
         check_is_fitted(self)
         self.input_names(input_features)
         return np.array([f"{self._prefix}{j}" for j in range(self.n_features_out_)], dtype=object)
+
+    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        values = np.asarray(self.transform(table))
+        return dict(zip(self.get_feature_names_out(), values.T, strict=True))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_out_")
@@ -140,6 +144,11 @@ class Embedding(VectorEstimator, ABC):
         ndarray of shape (n_rows, n_features_out_)
         """
         return self.embed(self._encode(X))
+
+    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        """By default without the padding of zeros."""
+        columns = list(super()._new_columns(table, method).items())
+        return dict(columns if method else columns[: max(1, self.n_components_)])
 
     def faithfulness(
         self, X: Any, *, n_neighbors: int = 10, max_rows: int = 1000, random_state: Seed = 0

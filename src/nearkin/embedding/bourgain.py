@@ -10,11 +10,13 @@ from nearkin.embedding.base import Embedding
 from nearkin.embedding.kernels import fill_minima
 from nearkin.embedding.objects import AnchorDistances, Function, Objects
 from nearkin.embedding.sampling import Seed, detached, sample_positions
-from nearkin.metrics.base import Metric
+from nearkin.metrics.base import Metric, read_table, write_table
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
+from nearkin.runtime.state import Node
 from nearkin.table.rows import Rows
+from nearkin.table.saved import read_sets
 
 _OBJECT_BLOCK = 16
 
@@ -70,6 +72,8 @@ class BourgainEmbedding(Embedding):
 
     _prefix = "kin_bourgain_"
 
+    _saved_as = "bourgain"
+
     def __init__(
         self,
         metric: Metric | Function | None = None,
@@ -105,6 +109,22 @@ class BourgainEmbedding(Embedding):
             self._fill(found, out[block])
             advance(len(found))
         return out[rows.codes]
+
+    def _save(self) -> dict[str, Any]:
+        return {
+            **write_table(self.metric_, self.anchors_),
+            "positions": self.anchor_positions_,
+            "subsets": {"starts": self.set_starts_, "members": self.set_members_},
+        }
+
+    def _load(self, node: Node) -> None:
+        self.metric_, self.anchors_ = read_table(node)
+        n_anchors, positions = len(self.anchors_), node["positions"]
+        self.anchor_positions_ = positions.ascending(positions.integers(n_anchors))
+        starts, members = read_sets(node["subsets"], below=n_anchors)
+        node["subsets"].require(len(members) and np.diff(starts).all(), "each have a member")
+        self.set_starts_, self.set_members_ = starts, members
+        self.restore()
 
     def _check_parameters(self) -> None:
         for name in ("pool_size", "max_set_size"):

@@ -1,6 +1,6 @@
 """`EmbeddedKMeans`: clusters of a mixed table."""
 
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.random import RandomState
@@ -13,6 +13,7 @@ from nearkin.embedding import silhouettes
 from nearkin.embedding.base import Embedding, VectorEstimator
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.chance import without_clusters
+from nearkin.embedding.conditions import Relation
 from nearkin.embedding.kernels import fill_euclidean
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.embedding.profiles import make_profiles
@@ -20,11 +21,14 @@ from nearkin.embedding.sampling import Seed, detached, sample_distinct, sample_p
 from nearkin.embedding.weights import cluster_weights
 from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.gower import Gower
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import listening, stage
+from nearkin.runtime.state import Node, read_labels, read_name, read_value, write_value
 from nearkin.runtime.threads import check_jobs, serial_libraries
-from nearkin.table.frames import as_table
+from nearkin.table.estimator import CLUSTER
+from nearkin.table.frames import Table, as_table
+from nearkin.table.parameters import read_fitted, write_fitted
 from nearkin.table.rows import Rows
 
 _N_COMPONENTS = 64
@@ -32,6 +36,23 @@ _SILHOUETTE_ROWS = 1500
 _CENTRE_ROWS = 20_000  # or 100 for each cluster, if that is more
 _N_STARTS, _CHANCE_STARTS = 10, 4
 _N_CHANCE_TABLES = 3
+
+_TRIAL = {
+    "n_clusters": lambda node: node.integer(1),
+    "silhouette": Node.number,
+    "chance_silhouette": Node.number,
+}
+_TRAIT = {
+    "column": read_name,
+    "relation": lambda node: node.choice(get_args(Relation)),
+    "values": read_labels,
+    "share": Node.number,
+    "share_elsewhere": Node.number,
+    "median": read_value,
+    "median_elsewhere": read_value,
+    "condition": lambda node: node.of(str),
+    "text": lambda node: node.of(str),
+}
 
 
 class EmbeddedKMeans(ClusterMixin, VectorEstimator):
@@ -79,6 +100,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     """
 
     _prefix = "kin_center_"
+
+    _saved_as = "clusters"
 
     def __init__(
         self,
@@ -207,6 +230,49 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             lines += [f"  {trait['text']}" for trait in profile["traits"][:n_traits]]
         return "\n".join(lines)
 
+    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        if method == "transform":
+            return super()._new_columns(table, method)
+        return {CLUSTER: self.predict(table)}
+
+    def _save(self) -> dict[str, Any]:
+        return {
+            "embedding": write_fitted(self.embedding_),
+            "centers": self.cluster_centers_,
+            "labels": self.labels_,
+            "silhouette": float(self.silhouette_),
+            "chance_silhouette": float(self.chance_silhouette_),
+            "has_clusters": bool(self.has_clusters_),
+            "trials": _write_records(self.trials_, _TRIAL),
+            "typical_rows": self.typical_rows_,
+            "traits": [_write_records(profile["traits"], _TRAIT) for profile in self.profiles_],
+        }
+
+    def _load(self, node: Node) -> None:
+        embedding = self.embedding_ = read_fitted(node["embedding"], Embedding)  # type: ignore[type-abstract]
+        self.cluster_centers_ = node["centers"].floats(None, embedding.n_features_out_)
+        k = len(self.cluster_centers_)
+        labels = self.labels_ = node["labels"].integers(None, below=k)
+        typical = node["typical_rows"].integers(k, below=len(labels))
+        are_own = k and np.array_equal(labels[typical], np.arange(k))
+        node["typical_rows"].require(are_own, "name a row of each cluster")
+        self.silhouette_ = node["silhouette"].number()
+        self.chance_silhouette_ = node["chance_silhouette"].number()
+        self.has_clusters_ = node["has_clusters"].of(bool)
+        self.trials_ = _read_records(node["trials"], _TRIAL)
+        sizes = np.bincount(labels).tolist()
+        self.profiles_ = [
+            {
+                "cluster": cluster,
+                "size": sizes[cluster],
+                "share": sizes[cluster] / len(labels),
+                "typical_row": int(typical[cluster]),
+                "traits": _read_records(traits, _TRAIT),
+            }
+            for cluster, traits in enumerate(node["traits"].entries(k))
+        ]
+        self.restore()
+
     def _check_parameters(self) -> int | None:
         """Return the number of clusters, if it is given."""
         check_count("max_clusters", self.max_clusters, 2)
@@ -280,3 +346,11 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
 
 def _draw_seed(random: RandomState) -> int:
     return int(random.randint(2**31 - 1))
+
+
+def _write_records(records: list[Any], readers: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{key: write_value(record[key]) for key in readers} for record in records]
+
+
+def _read_records(node: Node, readers: dict[str, Any]) -> list[Any]:
+    return [{key: read(entry[key]) for key, read in readers.items()} for entry in node.entries()]

@@ -1,6 +1,6 @@
 """`LandmarkEmbedding`: classical multidimensional scaling on a few rows, extended to any row."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -8,10 +8,11 @@ from sklearn.utils import check_random_state
 from nearkin.embedding.base import Embedding, defined_distances
 from nearkin.embedding.kernels import fill_product, stretch_rows
 from nearkin.embedding.sampling import Seed, detached, sample_distinct
-from nearkin.metrics.base import Metric
+from nearkin.metrics.base import Metric, read_table, write_table
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, require_memory
 from nearkin.runtime.checks import check_count
+from nearkin.runtime.state import Node
 from nearkin.runtime.threads import serial_libraries
 from nearkin.table.rows import Rows
 
@@ -19,6 +20,8 @@ _SMALLEST_EIGENVALUE = 1e-6  # as a share of the largest
 _ROUNDING = 1e-13  # the most that centring leaves of equal distances, as a share of them
 _MOST_STRETCH = 2.0  # of a squared length; near the centre a row's direction means little
 _MAP_DIMENSIONS = 3
+
+_WIDEST = 2**20  # columns of padding cost a file nothing, and its reader memory
 
 
 class LandmarkEmbedding(Embedding):
@@ -78,6 +81,8 @@ class LandmarkEmbedding(Embedding):
 
     _prefix = "kin_landmark_"
 
+    _saved_as = "landmarks"
+
     def __init__(
         self,
         n_components: int = 128,
@@ -100,6 +105,27 @@ class LandmarkEmbedding(Embedding):
     def restore(self) -> Self:
         self.n_components_ = self.projection_.shape[1]
         return super().restore()
+
+    def _save(self) -> dict[str, Any]:
+        return {
+            **write_table(self.metric_, self.anchors_),
+            "squared": self.squared_,
+            "stretch": self.stretch_,
+            "width": self.n_features_out_,
+            "means": self.means_,
+            "eigenvalues": self.eigenvalues_,
+            "projection": self.projection_,
+        }
+
+    def _load(self, node: Node) -> None:
+        self.metric_, self.anchors_ = read_table(node)
+        self.squared_, self.stretch_ = node["squared"].of(bool), node["stretch"].of(bool)
+        self.eigenvalues_ = node["eigenvalues"].floats(None, low=0)
+        n_anchors, n_axes = len(self.anchors_), len(self.eigenvalues_)
+        self.means_ = node["means"].floats(n_anchors, low=0)
+        self.projection_ = node["projection"].floats(n_anchors, n_axes)
+        self.n_features_out_ = node["width"].integer(max(1, n_axes), _WIDEST)
+        self.restore()
 
     def _check_parameters(self) -> None:
         check_count("n_components", self.n_components)

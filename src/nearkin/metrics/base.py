@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Real
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import clone
@@ -12,9 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import Geometry, Points
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.state import Node
+from nearkin.table import saved
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import Table, as_table, require_column
 from nearkin.table.kinds import Kind, Kinds, Unseen
+from nearkin.table.parameters import read_unfitted, write_unfitted
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema, learn_schema
 from nearkin.table.summary import Summary, summarise
@@ -62,6 +65,7 @@ def inverse_weights(mean_parts: Floats) -> Floats:
 class Metric(TableEstimator, ABC):
     """A distance between rows. All that it learns is `schema_` and `summaries_`."""
 
+    _rules: ClassVar[dict[str, tuple[str, ...]]]
     kinds: Kinds | None
     weights: Weights
     schema_: Schema
@@ -84,6 +88,10 @@ class Metric(TableEstimator, ABC):
     @abstractmethod
     def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
         """The columns of `explain`, for points."""
+
+    @abstractmethod
+    def _fitted_rules(self) -> dict[str, str]:
+        """What each parameter in `_rules` came to mean in `fit`."""
 
     def resolve_auto(self, *, supervised: bool) -> Self:
         """Replace "auto" parameters by what they mean inside an estimator."""
@@ -222,6 +230,36 @@ class Metric(TableEstimator, ABC):
             )
         return a, b
 
+    def _save(self, rows: Rows | None = None) -> dict[str, Any]:
+        """Weights and rules as they were resolved, so that "balanced" and "auto" may change."""
+        used = self.schema_.used
+        return {
+            "columns": [saved.write_field(field) for field in self.schema_.fields],
+            "summaries": [
+                saved.write_summary(summary, field, None if rows is None else rows.values[:, j])
+                for j, (field, summary) in enumerate(zip(used, self.summaries_, strict=True))
+            ],
+            "weights": np.array([self.weights_[field.name] for field in used], np.float64),
+            **self._fitted_rules(),
+        }
+
+    def _load(self, node: Node) -> None:
+        self._load_with(node, saved.read_schema(node["columns"]), None)
+
+    def _load_with(self, node: Node, schema: Schema, rows: Rows | None) -> None:
+        used = schema.used
+        summaries = [
+            saved.read_summary(summary, used[j], None if rows is None else rows.values[:, j])
+            for j, summary in enumerate(node["summaries"].entries(len(used)))
+        ]
+        weights = node["weights"].floats(len(used), low=0).tolist()
+        given = self.get_params(deep=False)
+        self.set_params(
+            weights={field.name: weight for field, weight in zip(used, weights, strict=True)},
+            **{name: node[name].choice(options) for name, options in self._rules.items()},
+        )
+        self.fit_summaries(schema, summaries).set_params(**given)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "weights_")
 
@@ -245,3 +283,19 @@ def fit_own_metric(
     copy = own_metric(metric, ignore=ignore)
     rows = copy.fit_rows(table)
     return copy.freeze(), rows
+
+
+def write_table(metric: Metric, rows: Rows) -> dict[str, Any]:
+    """The saved state of an estimator's metric, and of the rows that it keeps beside it."""
+    return {
+        "metric": {**write_unfitted(metric), "learned": metric._save(rows)},
+        "rows": saved.write_rows(rows),
+    }
+
+
+def read_table(node: Node) -> tuple[Metric, Rows]:
+    metric = read_unfitted(node["metric"], Metric)  # type: ignore[type-abstract]
+    schema = saved.read_schema(node["metric"]["learned"]["columns"])
+    rows = saved.read_rows(node["rows"], schema)
+    metric._load_with(node["metric"]["learned"], schema, rows)
+    return metric, rows

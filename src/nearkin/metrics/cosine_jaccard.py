@@ -1,6 +1,7 @@
 """Cosine distance for the numbers, mismatches for categories and Jaccard distance for sets."""
 
 from collections.abc import Hashable
+from typing import ClassVar
 
 import numpy as np
 
@@ -55,6 +56,9 @@ class CosineJaccard(Metric):
         The weight of each column that is not ignored; 0 for a column that was empty.
     """
 
+    _saved_as = "cosine-jaccard"
+    _rules: ClassVar = {"numeric": ("cosine", "chord", "euclidean")}
+
     def __init__(
         self, kinds: Kinds | None = None, weights: Weights = None, numeric: str = "cosine"
     ) -> None:
@@ -80,6 +84,12 @@ class CosineJaccard(Metric):
                 )
         self._set_weights(weights)
         return weights
+
+    def _fitted_rules(self) -> dict[str, str]:
+        if self.geometry_.form == COSINE:
+            return {"numeric": "cosine"}
+        has_zero_axis = self.geometry_.weights[-1]
+        return {"numeric": "chord" if has_zero_axis else "euclidean"}
 
     def _set_weights(self, weights: Floats) -> None:
         varies = self._deviations > 0

@@ -1,7 +1,7 @@
 """Gower's distance: the weighted mean of column differences."""
 
 from collections.abc import Hashable
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -53,6 +53,9 @@ class Gower(Metric):
     array([0.  , 0.75, 0.5 ])
     """
 
+    _saved_as = "gower"
+    _rules: ClassVar = {"scale": ("range", "rank"), "missing": ("skip", "expected")}
+
     def __init__(
         self,
         kinds: Kinds | None = None,
@@ -93,6 +96,12 @@ class Gower(Metric):
             form, comparisons, scales.lows, scales.spans, weights, false_shares
         )
         return weights
+
+    def _fitted_rules(self) -> dict[str, str]:
+        return {
+            "scale": "rank" if self.scales_.is_ranked.any() else "range",
+            "missing": "expected" if self.geometry_.form == EXPECTED else "skip",
+        }
 
     def shares(self) -> dict[Hashable, float]:
         """Each used column's share of the average distance, the largest first."""

@@ -8,12 +8,13 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.metrics.base import Metric, fit_own_metric
+from nearkin.metrics.base import Metric, fit_own_metric, read_table, write_table
 from nearkin.metrics.geometry import Points
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import stage
+from nearkin.runtime.state import Node
 from nearkin.runtime.threads import check_jobs
 from nearkin.search.index import Index
 from nearkin.table.estimator import TableEstimator
@@ -44,6 +45,8 @@ class NearestNeighbors(TableEstimator):
     n_samples_fit_ : int
         The number of training rows.
     """
+
+    _saved_as = "neighbors"
 
     def __init__(
         self,
@@ -81,6 +84,12 @@ class NearestNeighbors(TableEstimator):
         self._index = Index(metric.geometry_, metric.project(rows))
         metric.schema_.describe_input(self)
         return self
+
+    def _save(self) -> dict[str, Any]:
+        return write_table(self.metric_, self.rows_)
+
+    def _load(self, node: Node) -> None:
+        self.fit_encoded(*read_table(node))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True

@@ -1,7 +1,7 @@
 """`save` and `load`."""
 
 import json
-from collections.abc import Callable
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,24 +9,10 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.runtime.state import ModelFileError
-from nearkin.storage import archive, embeddings, metrics, supervised
-from nearkin.storage.parameters import read_unfitted, write_unfitted
+from nearkin.storage import archive
+from nearkin.table.estimator import TableEstimator
+from nearkin.table.parameters import read_fitted, write_unfitted
 
-# For each type: from a fitted estimator to its "learned" entry, and from that into a new one.
-_LEARNED: dict[str, tuple[Callable[..., dict[str, Any]], Callable[..., object]]] = {
-    "gower": (metrics.write_metric, metrics.read_metric),
-    "cosine-jaccard": (metrics.write_metric, metrics.read_metric),
-    "neighbors": (
-        lambda index: metrics.write_table(index.metric_, index.rows_),
-        lambda node, index: index.fit_encoded(*metrics.read_table(node)),
-    ),
-    "features": (supervised.write_features, supervised.read_features),
-    "regressor": (supervised.write_model, supervised.read_predictor),
-    "classifier": (supervised.write_classifier, supervised.read_predictor),
-    "landmarks": (embeddings.write_landmarks, embeddings.read_landmarks),
-    "bourgain": (embeddings.write_bourgain, embeddings.read_bourgain),
-    "clusters": (embeddings.write_clusters, embeddings.read_clusters),
-}
 # Beside the checks' own: a number too large for its array, and JSON nested without end.
 _FAULTS = (ValueError, ArithmeticError, RecursionError)
 
@@ -64,11 +50,12 @@ def save(
     """
     if isinstance(estimator, str | PathLike):
         raise TypeError("The estimator comes first, and then the path: save(estimator, path).")
+    _import_estimators()
     model = write_unfitted(estimator)
     check_is_fitted(estimator, msg="This %(name)s is not fitted. Call fit, and then save it.")
     extras = _plain_json({} if extras is None else extras)
     try:
-        model["learned"] = _LEARNED[model["type"]][0](estimator)
+        model["learned"] = estimator._save()
         members = archive.pack({"model": model, "extras": extras})
         _build(members)  # better to fail now, while the estimator exists, than in a year's time
     except _FAULTS as error:
@@ -125,10 +112,15 @@ def load_with_extras(path: str | PathLike[str]) -> tuple[Any, dict[str, Any]]:
 
 def _build(members: archive.Members) -> tuple[Any, dict[str, Any]]:
     document = archive.unpack(members)
-    model = document["model"]
-    estimator = read_unfitted(model, _LEARNED)
-    _LEARNED[model["type"].data][1](model["learned"], estimator)
-    return estimator, document["extras"].of(dict)
+    _import_estimators()
+    return read_fitted(document["model"], TableEstimator), document["extras"].of(dict)
+
+
+def _import_estimators() -> None:
+    """A class enters `SAVED_TYPES` when it is imported, which the package does on first use."""
+    package = import_module("nearkin")
+    for name in filter(lambda name: name[0].isupper(), package.__all__):
+        getattr(package, name)
 
 
 def _plain_json(extras: Any) -> Any:

@@ -17,7 +17,7 @@ from nearkin.supervised.folds import Structure, make_folds, read_structure
 from nearkin.supervised.model import NeighborModel, TrendCache
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.targets import Target, read_target, refuse_copies, target_column
-from nearkin.table.estimator import TableEstimator
+from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
@@ -42,7 +42,7 @@ class Problem:
         return Problem(self.metric, *parts, self.recipe)
 
 
-class NeighborEstimator(TableEstimator):
+class NeighborEstimator(ColumnMaker):
     """An estimator that learns from its training rows' targets. Its state is `model_`."""
 
     metric: Metric | None

@@ -12,10 +12,12 @@ from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.progress import stage
+from nearkin.runtime.state import Node
 from nearkin.supervised.base import Encoded, NeighborEstimator, Problem
 from nearkin.supervised.folds import groups_column, read_complete
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.saved import read_model, write_model
 from nearkin.supervised.twins import Identities, Twins
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
@@ -79,6 +81,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     >>> nk.NeighborFeatures().fit_transform(cars.drop("mpg", "name"), cars["mpg"]).shape
     (398, 1)
     """
+
+    _saved_as = "features"
 
     def __init__(
         self,
@@ -181,6 +185,29 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         check_is_fitted(self)
         inputs = self.input_names(input_features)
         return np.array((inputs if self.keep_columns else []) + self.model_.column_names, object)
+
+    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        rows = self.metric_.schema_.encode(table, type(self).__name__)
+        values = self.values_of(rows, self.views_of(table, rows, None))
+        columns = dict(zip(self.model_.column_names, values.T, strict=True))
+        for name in columns if method is None and hasattr(self, "classes_") else ():
+            if name.startswith(("kin_nearest", "kin_mode_")):
+                columns[name] = self.classes_[columns[name].astype(np.int64)]
+        return columns
+
+    def _save(self) -> dict[str, Any]:
+        return {**write_model(self.model_, all_views=True), "out_of_fold": self.out_of_fold_}
+
+    def _load(self, node: Node) -> None:
+        model = read_model(node, all_views=True)
+        names, folds = model.metric.schema_.names, model.folds
+        has_time = folds.time_field is None or self.time_column in names
+        node.require(has_time and self.group_column in [None, *names], "have its group and time")
+        self.adopt(model)
+        self.out_of_fold_ = None
+        if values := node.optional("out_of_fold"):
+            values.require(folds.is_plain, "be null with groups or times")
+            self.out_of_fold_ = values.floats(len(model.rows), len(model.column_names))
 
     def problem(self, table: Table, y: Any, groups: Any, encoded: Encoded | None = None) -> Problem:
         """The checked and encoded input, before anything is learned from it."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -14,9 +14,11 @@ from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
+from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.saved import read_model, write_model
 from nearkin.table.frames import Table, as_table
 
 _CALIBRATION_ROWS = 50_000
@@ -108,6 +110,17 @@ class _Predictor(NeighborEstimator):
         }
         return table.new_frame(columns | {name: v[queries].tolist() for name, v in extra.items()})
 
+    def _save(self) -> dict[str, Any]:
+        return write_model(self.model_, all_views=False)
+
+    def _load(self, node: Node) -> None:
+        model = read_model(node, all_views=False)
+        node["features"].require(model.recipe.features == ("estimate",), "be the estimate alone")
+        node["targets"].require(len(model.folds.order) == len(model.rows), "have no holes")
+        has_classes = model.target.n_classes > 0
+        node["classes"].require(is_classifier(self) == has_classes, "be null for a regressor only")
+        self.adopt(model)
+
     def _explained_outputs(self, table: Table) -> tuple[Ints, Floats, dict[str, Array]]:
         """For each row, the output to explain, its sign, and further columns to show."""
         return np.zeros(table.n_rows, np.int64), np.ones(table.n_rows), {}
@@ -138,6 +151,7 @@ class _Predictor(NeighborEstimator):
 
 class NeighborRegressor(RegressorMixin, _Predictor):
     __doc__ = "Predict a number: a global trend, corrected by the nearest rows." + _PARAMETERS
+    _saved_as = "regressor"
 
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Learn from the training table.
@@ -174,6 +188,7 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         + _PARAMETERS
         + "classes_ : ndarray\n        The classes, sorted.\n    "
     )
+    _saved_as = "classifier"
 
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Learn from the training table, and calibrate.
@@ -226,6 +241,13 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         positions = self.predict_proba(X).argmax(axis=1)
         labels: Array = self.classes_[positions]
         return labels
+
+    def _save(self) -> dict[str, Any]:
+        return {**super()._save(), "calibration": self.calibration_}
+
+    def _load(self, node: Node) -> None:
+        super()._load(node)
+        self.calibration_ = node["calibration"].floats(1 + len(self.classes_))
 
     def _explained_outputs(self, table: Table) -> tuple[Ints, Floats, dict[str, Array]]:
         predicted = self.predict_proba(table).argmax(axis=1)

@@ -23,7 +23,7 @@ from nearkin.supervised.base import Problem
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.model import TrendCache
 from nearkin.supervised.splits import Split, make_splits
-from nearkin.table.estimator import TableEstimator
+from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
 
 _LOG_WEIGHT_LIMIT = 10.0
@@ -33,7 +33,7 @@ def _estimator_has(name: str) -> Callable[[Any], bool]:
     return lambda search: hasattr(search.estimator, name)
 
 
-class WeightSearch(MetaEstimatorMixin, TableEstimator):
+class WeightSearch(MetaEstimatorMixin, ColumnMaker):
     """Tune the metric's weights for the held-out score of your own model.
 
     A trial cross-validates `estimator` on the table's columns plus `features`, under one set of

@@ -1,16 +1,46 @@
-"""What every estimator of a mixed table owes to scikit-learn and joblib."""
+"""The base of every estimator: scikit-learn's conventions, added columns and saved state."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
+from nearkin.runtime.arrays import Array
+from nearkin.runtime.checks import check_option
+from nearkin.runtime.state import Node
 from nearkin.table.columns import as_label
+from nearkin.table.frames import Table, as_table
+
+_METHODS = ("transform", "predict", "predict_proba")
+CLUSTER = "kin_cluster"
+PREDICTION = "kin_prediction"
+
+# By the name that a model file gives them, which stays if the class is renamed.
+SAVED_TYPES: dict[str, type["TableEstimator"]] = {}
 
 
 class TableEstimator(BaseEstimator):
-    """An estimator whose input is a mixed table."""
+    """An estimator whose input is a mixed table.
+
+    One that can be saved has a `_saved_as` of its own, `_save` and `_load`.
+    """
+
+    _saved_as: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_saved_as" in vars(cls):
+            SAVED_TYPES[cls._saved_as] = cls
+
+    def _save(self) -> dict[str, Any]:
+        """All that `fit` learned, as JSON values and arrays."""
+        raise NotImplementedError
+
+    def _load(self, node: Node) -> None:
+        """Become fitted from what `_save` gave. Kernels trust it, so all of it is checked."""
+        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -39,6 +69,42 @@ class TableEstimator(BaseEstimator):
         super().__setstate__(_writable(state))
 
 
+class ColumnMaker(TableEstimator):
+    """An estimator that says something of each row, which `nearkin apply` and Dask write down."""
+
+    def new_columns(self, X: Any, method: str | None = None) -> Any:
+        """The columns that this model adds to a table, under their names.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        method : {"transform", "predict", "predict_proba"}, optional
+            Only the columns of this method. By default those that `nearkin apply` writes, in
+            which a class is its label.
+
+        Returns
+        -------
+        DataFrame
+            Of the same library as `X` and with its index, or Polars for an array. A row's values
+            do not depend on the other rows.
+        """
+        check_is_fitted(self)
+        if method is not None:
+            check_option("method", method, tuple(each for each in _METHODS if hasattr(self, each)))
+        table = as_table(X)
+        return table.indexed_like(table.new_frame(self._new_columns(table, method)))
+
+    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        """By default, a predictor's. It must also serve a table without rows."""
+        columns: dict[str, Array] = {}
+        if method != "predict_proba":
+            columns[PREDICTION] = self.predict(table)
+        if method != "predict" and hasattr(self, "predict_proba"):
+            names = probability_names(self.classes_)
+            columns.update(zip(names, self.predict_proba(table).T, strict=True))
+        return columns
+
+
 def _writable(value: Any) -> Any:
     """The value with a copy in place of each read-only array, at any depth."""
     if isinstance(value, np.ndarray):
@@ -52,10 +118,6 @@ def _writable(value: Any) -> Any:
             return type(value)(*map(_writable, value))
         vars(value).update(_writable(vars(value)))
     return value
-
-
-CLUSTER = "kin_cluster"
-PREDICTION = "kin_prediction"
 
 
 def probability_names(classes: Iterable[Any]) -> list[str]:

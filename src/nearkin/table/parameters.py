@@ -1,75 +1,62 @@
-"""What each estimator and each of its parameters is called in a file."""
+"""An unfitted estimator as JSON: its type, its parameters and its choice of output."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from nearkin.embedding.bourgain import BourgainEmbedding
-from nearkin.embedding.clusters import EmbeddedKMeans
-from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.metrics.cosine_jaccard import CosineJaccard
-from nearkin.metrics.gower import Gower
 from nearkin.runtime.state import Node, read_name, read_value, write_value
-from nearkin.search.neighbors import NearestNeighbors
-from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.predictors import NeighborClassifier, NeighborRegressor
 from nearkin.table.columns import as_label
+from nearkin.table.estimator import SAVED_TYPES, TableEstimator
 
-_SUPERVISED = "metric weights cv group_column time_column random_state n_jobs verbose"
-
-# These names belong to the format. If Python renames a class or a parameter, they stay.
-TYPES: dict[str, tuple[type, str]] = {
-    "gower": (Gower, "kinds weights scale missing"),
-    "cosine-jaccard": (CosineJaccard, "kinds weights numeric"),
-    "neighbors": (NearestNeighbors, "metric n_neighbors radius n_jobs"),
-    "features": (
-        NeighborFeatures,
-        f"{_SUPERVISED} features n_neighbors target_type known_rows keep_columns",
-    ),
-    "regressor": (NeighborRegressor, _SUPERVISED),
-    "classifier": (NeighborClassifier, _SUPERVISED),
-    "landmarks": (
-        LandmarkEmbedding,
-        "metric n_components n_landmarks squared stretch random_state n_jobs",
-    ),
-    "bourgain": (BourgainEmbedding, "metric pool_size max_set_size random_state n_jobs"),
-    "clusters": (EmbeddedKMeans, "metric n_clusters max_clusters method random_state n_jobs"),
-}
-METRIC_TYPES = ("gower", "cosine-jaccard")
-_TYPE_OF_CLASS = {cls: name for name, (cls, _) in TYPES.items()}
-
-
-def type_name(estimator: Any) -> str:
-    if type(estimator) not in _TYPE_OF_CLASS:
-        savable = ", ".join(cls.__name__ for cls in _TYPE_OF_CLASS)
-        raise TypeError(
-            f"A {type(estimator).__name__} cannot be saved, because a model file holds no code and "
-            f"no other library's objects. These can: {savable}. Of a WeightSearch or a Pipeline, "
-            "save the fitted nearkin step; or use pickle."
-        )
-    return _TYPE_OF_CLASS[type(estimator)]
+Estimator = TypeVar("Estimator", bound=TableEstimator)
 
 
 def write_unfitted(estimator: Any) -> dict[str, Any]:
-    name = type_name(estimator)
+    name = getattr(estimator, "_saved_as", "")
+    if SAVED_TYPES.get(name) is not type(estimator):
+        savable = ", ".join(cls.__name__ for cls in SAVED_TYPES.values())
+        raise TypeError(
+            f"A {type(estimator).__name__} cannot be saved, because a model file holds no code and "
+            f"no other library's objects. These can: {savable}. Of any other, save the fitted "
+            "nearkin step; or use pickle."
+        )
     parameters = {
-        key: _WRITERS.get(key, write_value)(getattr(estimator, key))
-        for key in TYPES[name][1].split()
+        key: _WRITERS.get(key, write_value)(value)
+        for key, value in estimator.get_params(deep=False).items()
     }
     return {"type": name, "parameters": parameters, "output": _output(estimator)}
 
 
-def read_unfitted(node: Node, types: Collection[str]) -> Any:
-    cls, keys = TYPES[node["type"].choice(types)]
-    given = node["parameters"]
-    estimator = cls(**{key: _READERS.get(key, read_value)(given[key]) for key in keys.split()})
+def read_unfitted(node: Node, base: type[Estimator]) -> Estimator:
+    """A parameter that the file lacks is newer than the file, and keeps its default."""
+    types = {name: cls for name, cls in SAVED_TYPES.items() if issubclass(cls, base)}
+    estimator, given = types[node["type"].choice(types)](), node["parameters"]
+    for key in estimator.get_params(deep=False).keys() & given.of(dict).keys():
+        setattr(estimator, key, _READERS.get(key, read_value)(given[key]))
     if output := node.optional("output"):
         output.require(isinstance(estimator, TransformerMixin), "be null for this type")
         estimator.set_output(transform=output.choice(("default", "pandas", "polars")))
     return estimator
+
+
+def write_fitted(estimator: TableEstimator) -> dict[str, Any]:
+    return {**write_unfitted(estimator), "learned": estimator._save()}
+
+
+def read_fitted(node: Node, base: type[Estimator]) -> Estimator:
+    estimator = read_unfitted(node, base)
+    estimator._load(node["learned"])
+    return estimator
+
+
+def _read_metric(node: Node) -> Any:
+    if node.data is None:
+        return None
+    node["type"].choice([name for name, cls in SAVED_TYPES.items() if hasattr(cls, "pairwise")])
+    return read_unfitted(node, TableEstimator)
 
 
 def _write_metric(metric: Any) -> Any:
@@ -103,7 +90,7 @@ _WRITERS: dict[str, Callable[[Any], Any]] = {
 }
 # Those that a fitted estimator acts on without a check of its own. `fit` checks the others.
 _READERS: dict[str, Callable[[Node], Any]] = {
-    "metric": lambda node: None if node.data is None else read_unfitted(node, METRIC_TYPES),
+    "metric": _read_metric,
     "n_jobs": _read_jobs,
     "known_rows": lambda node: node.choice(("out_of_fold", "new")),
     "keep_columns": lambda node: node.of(bool),

@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.metrics.base import read_table, write_table
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.state import Node, read_labels, write_value
-from nearkin.storage.metrics import read_table, write_table
-from nearkin.storage.tables import read_codes, read_field, write_field
-from nearkin.supervised.base import NeighborEstimator
-from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.learning import Tuning
 from nearkin.supervised.model import NeighborModel
-from nearkin.supervised.predictors import NeighborClassifier
 from nearkin.supervised.recipe import FEATURES, Recipe
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
 from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
 from nearkin.table.kinds import QUANTITY_KINDS
+from nearkin.table.saved import read_codes, read_field, write_field
 from nearkin.table.schema import Schema
 
 _SHAPES = [RAMP, LINE, LEVEL, MEMBER, MISSING]  # a file holds positions in this list
@@ -31,8 +28,7 @@ _CLASS_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def write_model(estimator: NeighborEstimator) -> dict[str, Any]:
-    model = estimator.model_
+def write_model(model: NeighborModel, all_views: bool) -> dict[str, Any]:
     classes = model.target.classes
     return {
         **write_table(model.metric, model.rows),
@@ -44,49 +40,17 @@ def write_model(estimator: NeighborEstimator) -> dict[str, Any]:
         "features": list(model.recipe.features),
         "neighbor_counts": list(model.recipe.counts),
         "learned_weights": bool(model.learns_weights),
-        "views": [_write_view(model, view) for view in _reachable(model.folds, estimator)],
+        "views": [_write_view(model, view) for view in _reachable(model.folds, all_views)],
     }
 
 
-def write_features(estimator: NeighborFeatures) -> dict[str, Any]:
-    return {**write_model(estimator), "out_of_fold": estimator.out_of_fold_}
-
-
-def write_classifier(estimator: NeighborClassifier) -> dict[str, Any]:
-    return {**write_model(estimator), "calibration": estimator.calibration_}
-
-
-def read_features(node: Node, estimator: NeighborFeatures) -> None:
-    model = _read_model(node, estimator)
-    names, folds = model.metric.schema_.names, model.folds
-    has_time = folds.time_field is None or estimator.time_column in names
-    node.require(has_time and estimator.group_column in [None, *names], "have its group and time")
-    estimator.adopt(model)
-    estimator.out_of_fold_ = None
-    if values := node.optional("out_of_fold"):
-        values.require(folds.is_plain, "be null with groups or times")
-        estimator.out_of_fold_ = values.floats(len(model.rows), len(model.column_names))
-
-
-def read_predictor(node: Node, estimator: NeighborEstimator) -> None:
-    model = _read_model(node, estimator)
-    n_classes = model.target.n_classes
-    node["features"].require(model.recipe.features == ("estimate",), "be the estimate alone")
-    node["targets"].require(len(model.folds.order) == len(model.rows), "have no holes")
-    is_classifier = isinstance(estimator, NeighborClassifier)
-    node["classes"].require(is_classifier == (n_classes > 0), "be null for a regressor only")
-    if is_classifier:
-        estimator.calibration_ = node["calibration"].floats(1 + n_classes)
-    estimator.adopt(model)
-
-
-def _reachable(folds: Folds, estimator: NeighborEstimator) -> range:
+def _reachable(folds: Folds, all_views: bool) -> range:
     """The views that a row can fall in after `fit`."""
-    is_any = isinstance(estimator, NeighborFeatures) and not folds.is_plain
+    is_any = all_views and not folds.is_plain
     return range(0 if is_any else folds.full_view, folds.full_view + 1)
 
 
-def _read_model(node: Node, estimator: NeighborEstimator) -> NeighborModel:
+def read_model(node: Node, all_views: bool) -> NeighborModel:
     metric, rows = read_table(node)
     target = _read_target(node, len(rows))
     folds = _read_folds(node["folds"], target)
@@ -99,7 +63,7 @@ def _read_model(node: Node, estimator: NeighborEstimator) -> NeighborModel:
     learns_weights = node["learned_weights"].of(bool)
     node.require(isinstance(metric, Gower) or not learns_weights, "learn weights for Gower only")
     model = NeighborModel(metric, rows, target, folds, recipe, learns_weights)
-    views, witnesses = _reachable(folds, estimator), _earliest(folds)
+    views, witnesses = _reachable(folds, all_views), _earliest(folds)
     for view, entry in zip(views, node["views"].entries(len(views)), strict=True):
         weights = entry["weights"].floats(len(metric.geometry_.weights), low=0)
         entry["weights"].require(weights.any(), "not be all zero")
