@@ -1,7 +1,6 @@
 """The decorators that compile kernels and cache them safely."""
 
 import hashlib
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,15 +13,19 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_IMPORT = re.compile(rb"^from (nearkin[\w.]*) import", re.MULTILINE)
-
 
 @cache
 def _source_digest(module: str) -> str:
-    """Digest of a module and of every module of ours that it imports, at any depth."""
-    source = Path(str(sys.modules[module].__file__)).read_bytes()
-    imported = "".join(_source_digest(name.decode()) for name in _IMPORT.findall(source))
-    return hashlib.sha256(source + imported.encode()).hexdigest()[:10]
+    """Digest of a module, and of the compiled code, constants and named tuples that it imports."""
+    parts = [Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8")]
+    for value in list(vars(sys.modules[module]).values()):
+        home = getattr(value, "__module__", None) or ""
+        is_compiled_in = type(value).__module__.startswith("numba.") or hasattr(value, "_fields")
+        if isinstance(value, int | float):
+            parts.append(repr(value))
+        elif is_compiled_in and home.startswith("nearkin.") and home != module:
+            parts.append(_source_digest(home))
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:10]
 
 
 def kernel(function: Function) -> Function:
