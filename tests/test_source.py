@@ -19,7 +19,7 @@ LAYERS = [
     {"cli"},
 ]
 PUBLIC = [
-    *(getattr(nk, name) for name in nk.__all__ if name != "datasets"),
+    *(getattr(nk, name) for name in nk.__all__ if not name.endswith(("sets", "Error", "Warning"))),
     *(getattr(nk.datasets, name) for name in nk.datasets.__all__),
     *(getattr(nearkin.distributed, name) for name in nearkin.distributed.__all__),
 ]

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from nearkin.metrics.cosine_jaccard import CosineJaccard as CosineJaccard
     from nearkin.metrics.gower import Gower as Gower
     from nearkin.reporting.api import report as report
+    from nearkin.runtime.messages import InputError as InputError
+    from nearkin.runtime.messages import TableWarning as TableWarning
     from nearkin.search.neighbors import NearestNeighbors as NearestNeighbors
     from nearkin.storage import load as load
     from nearkin.storage import save as save
@@ -28,11 +30,13 @@ _HOMES = {
     "CosineJaccard": "metrics.cosine_jaccard",
     "EmbeddedKMeans": "embedding.clusters",
     "Gower": "metrics.gower",
+    "InputError": "runtime.messages",
     "LandmarkEmbedding": "embedding.landmarks",
     "NearestNeighbors": "search.neighbors",
     "NeighborClassifier": "supervised.predictors",
     "NeighborFeatures": "supervised.features",
     "NeighborRegressor": "supervised.predictors",
+    "TableWarning": "runtime.messages",
     "WeightSearch": "supervised.weight_search",
     "evaluate": "supervised.evaluation",
     "load": "storage",

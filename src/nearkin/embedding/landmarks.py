@@ -82,6 +82,7 @@ class LandmarkEmbedding(Embedding):
     _prefix = "kin_landmark_"
 
     _saved_as = "landmarks"
+    projection_: Floats
 
     def __init__(
         self,
@@ -146,7 +147,7 @@ class LandmarkEmbedding(Embedding):
         squares = defined_distances(self.metric_, points, points) ** (1 + self.squared_)
         self.means_ = squares.mean(axis=0)
         self.eigenvalues_, axes = _principal_axes(squares, self.means_, self.n_components)
-        self.projection_: Floats = np.ascontiguousarray(-0.5 * axes / np.sqrt(self.eigenvalues_))
+        self.projection_ = np.ascontiguousarray(-0.5 * axes / np.sqrt(self.eigenvalues_))
         self.n_features_out_ = int(self.n_components)
 
     def _fill(self, to_anchors: Floats, out: Floats) -> None:

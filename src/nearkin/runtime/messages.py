@@ -1,10 +1,74 @@
 """Errors and notices with fields, and the wording that messages share."""
 
+import inspect
 import shlex
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from enum import Enum
 
 
-class FileError(ValueError):
+@dataclass(frozen=True)
+class Setting:
+    """A parameter as a remedy names it. Python and the commands each have their spelling.
+
+    `Setting("kinds", "ignore", "id")` is `kinds={'id': 'ignore'}`; without a value it is the name.
+    """
+
+    name: str
+    value: object = None
+    column: Hashable | None = None
+
+    def __str__(self) -> str:
+        if self.column is not None:
+            return f"{self.name}={{{self.column!r}: {self.value!r}}}"
+        return self.name if self.value is None else f"{self.name}={self.value!r}"
+
+
+class Cause(Enum):
+    """Why something was refused or pointed out, for code that must tell the reasons apart."""
+
+    OTHER = "other"
+    PARSED = "text was read as numbers or dates, or columns were left out"
+    TARGET_COPY = "a column equals the target"
+    REPEATED_ENTITIES = "a column names entities that repeat"
+    NEW_VALUES = "a table holds values that fit did not see"
+
+
+class _Message(Exception):
+    """A sentence in parts, some of which may be settings, and what it is about."""
+
+    def __init__(
+        self, *parts: str | Setting, column: Hashable | None = None, cause: Cause = Cause.OTHER
+    ) -> None:
+        super().__init__(*parts)
+        self.column, self.cause = column, cause
+
+    def worded(self, spell: Callable[[Setting], str]) -> str:
+        """The sentence, with each setting as `spell` writes it."""
+        return "".join(spell(part) if isinstance(part, Setting) else part for part in self.args)
+
+    def __str__(self) -> str:
+        return self.worded(str)
+
+
+class InputError(_Message, ValueError):
+    """A table or a parameter cannot be used. `column` and `cause` say which, and why."""
+
+
+class TableWarning(_Message, UserWarning):
+    """What nearkin decided about a table on its own, or found there that may mislead."""
+
+
+def warn(*parts: str | Setting, column: Hashable | None = None, cause: Cause = Cause.OTHER) -> None:
+    """Issue a `TableWarning` at the user's own line. The commands print these as notices."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("nearkin", "sklearn"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(TableWarning(*parts, column=column, cause=cause), stacklevel=level)
+
+
+class FileError(InputError):
     """A file cannot be read or written as asked; the message says where and what to do."""
 
 

@@ -63,6 +63,10 @@ class Node:
         self.require(key in self.of(dict), f"have the entry {key!r}")
         return Node(self.data[key], self._numbers, f"{self._place}.{key}".lstrip("."))
 
+    def __setitem__(self, key: str, value: Any) -> None:
+        """For migrations. The value may hold arrays."""
+        self.of(dict)[key] = value
+
     def optional(self, key: str) -> "Node | None":
         """The entry, unless it is null."""
         node = self[key]
@@ -105,6 +109,10 @@ class Node:
         return array
 
     def _array(self, source: str, wanted: Shape) -> Array:
+        if isinstance(self.data, np.ndarray):  # from a migration
+            reference = {source: 0, "shape": list(self.data.shape)}
+            own = Node(reference, Numbers({source: self.data.ravel()}), self._place)
+            return own._array(source, wanted)
         flat, start = self._numbers.arrays[source], self[source].integer()
         shape = [length.integer() for length in self["shape"].entries(len(wanted))]
         expected = [n if want is None else want for n, want in zip(shape, wanted, strict=True)]

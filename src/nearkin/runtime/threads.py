@@ -72,6 +72,7 @@ def run_blocks(
             other.result()
 
 
+# Other libraries' rounding depends on their number of threads, and ours run beside them.
 _thread_pools = cache(ThreadpoolController)  # looking for them takes milliseconds
 
 _lock = threading.Lock()

@@ -1,4 +1,11 @@
-"""Lower bounds, in quanta, from one query's plan to the 64 lanes of a block."""
+"""Lower bounds, in quanta, from one query's plan to the 64 lanes of a block.
+
+A query is turned into a plan: a list of terms, one or more for each column, and a limit for their
+sum. Gower's denominator varies where columns are left out of a pair. With N the sum of differences,
+W the weight of the query's columns and L the weight left out, N / (W - L) <= t exactly when
+N + t L <= t W. So a column that is left out is charged t times its weight, t being the distance
+to beat, and every lane is held to the same limit.
+"""
 
 from typing import NamedTuple
 

@@ -31,6 +31,8 @@ from nearkin.search.bounds import (
 from nearkin.search.grid import MISSING, Grid
 from nearkin.search.tree import TILE, Tree
 
+# The k best (distance, position) pairs so far are kept in the rows of the result, which start as
+# (radius, a position beyond every row). A longer list than this is a heap, with the worst on top.
 _LONGEST_SORTED = 128
 
 

@@ -17,7 +17,7 @@ from nearkin.runtime.arrays import Array, require_memory
 from nearkin.runtime.state import ModelFileError, Node, Numbers
 
 SIGNATURE = "nearkin model"
-FORMAT = 1
+FORMAT = 2
 
 # Later releases may raise these limits, and never lower them.
 ALWAYS_UNPACKED_BYTES = 64 << 20
@@ -95,8 +95,8 @@ def write(members: Members, path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: Path) -> Members:
-    """The members, once the file has proved to be a model, of a known format, and unaltered."""
+def read(path: Path) -> tuple[Members, int]:
+    """The members and their format, once the file has proved to be an unaltered model."""
     with path.open("rb") as file:
         if file.read(2) != b"PK":
             raise _foreign(path)
@@ -112,7 +112,7 @@ def read(path: Path) -> Members:
     for name, digest in _digests(members).items():
         if manifest["sha256"][name].data != digest:
             raise ValueError(f"{name} has changed since it was saved")
-    return members
+    return members, manifest["format"].integer(1)
 
 
 def _read_manifest(archive: zipfile.ZipFile, path: Path) -> Node:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.runtime.state import ModelFileError
 from nearkin.storage import archive
+from nearkin.storage.migration import upgrade
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.parameters import read_fitted, write_unfitted
 
@@ -57,7 +58,9 @@ def save(
     try:
         model["learned"] = estimator._save()
         members = archive.pack({"model": model, "extras": extras})
-        _build(members)  # better to fail now, while the estimator exists, than in a year's time
+        _build(
+            members, archive.FORMAT
+        )  # better to fail now, while the estimator exists, than in a year's time
     except _FAULTS as error:
         raise ValueError(
             f"This {type(estimator).__name__} was not saved, because it would not load: {error}. "
@@ -100,7 +103,7 @@ def load_with_extras(path: str | PathLike[str]) -> tuple[Any, dict[str, Any]]:
         Empty if there were none. What it holds is for the caller to check.
     """
     try:
-        return _build(archive.read(Path(path)))
+        return _build(*archive.read(Path(path)))
     except ModelFileError:
         raise
     except _FAULTS as error:
@@ -110,8 +113,10 @@ def load_with_extras(path: str | PathLike[str]) -> tuple[Any, dict[str, Any]]:
         ) from error
 
 
-def _build(members: archive.Members) -> tuple[Any, dict[str, Any]]:
+def _build(members: archive.Members, format_: int) -> tuple[Any, dict[str, Any]]:
     document = archive.unpack(members)
+    if format_ == 1:
+        upgrade(document)
     _import_estimators()
     return read_fitted(document["model"], TableEstimator), document["extras"].of(dict)
 

@@ -1,6 +1,7 @@
 """What the features and the predictors share: from the user's input to a learned model."""
 
 from collections.abc import Hashable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,7 +90,12 @@ class NeighborEstimator(ColumnMaker):
         return Problem(metric, rows, target, structure, recipe)
 
     def learn_model(
-        self, problem: Problem, cache: TrendCache | None = None, *, last_period_only: bool = False
+        self,
+        problem: Problem,
+        cache: TrendCache | None = None,
+        executor: Executor | None = None,
+        *,
+        last_period_only: bool = False,
     ) -> NeighborModel:
         seed = int(check_random_state(self.random_state).randint(2**31))
         folds = make_folds(~np.isnan(problem.target.values), problem.structure, self.cv, seed)
@@ -99,7 +105,7 @@ class NeighborEstimator(ColumnMaker):
         )
         views = folds.last_period if last_period_only else range(folds.full_view + 1)
         advance = stage("Learning from the target", len(views), verbose=self.verbose)
-        model.learn(views, seed, problem.structure.groups, self.n_jobs, advance, cache)
+        model.learn(views, seed, problem.structure.groups, self.n_jobs, advance, cache, executor)
         return model
 
     def adopt(self, model: NeighborModel) -> None:
@@ -110,9 +116,11 @@ class NeighborEstimator(ColumnMaker):
         if model.target.classes is not None:
             self.classes_ = model.target.classes
 
-    def out_of_fold(self, model: NeighborModel) -> Floats:
+    def out_of_fold(self, model: NeighborModel, executor: Executor | None = None) -> Floats:
         n_rows = len(model.rows)
         advance = stage("Features of the training rows", n_rows, verbose=self.verbose)
+        if executor is not None:
+            return model.features_by(executor, advance)
         return model.training_features(np.arange(n_rows), self.n_jobs, advance)
 
     def __sklearn_tags__(self) -> Any:

@@ -1,6 +1,7 @@
 """`NeighborFeatures`: the targets of similar rows as model features that do not leak."""
 
 from collections.abc import Hashable, Sequence
+from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.supervised.base import Encoded, NeighborEstimator, Problem
 from nearkin.supervised.folds import groups_column, read_complete
-from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.model import NeighborModel, TrendCache
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.saved import read_model, write_model
 from nearkin.supervised.twins import Identities, Twins
@@ -115,7 +116,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None, executor: Executor | None = None) -> Self:
         """Learn from the training table.
 
         Parameters
@@ -124,20 +125,24 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         y : array-like of shape (n_rows,)
         groups : array-like of shape (n_rows,), optional
             In place of `group_column`.
+        executor : concurrent.futures.Executor, optional
+            Its `map` runs the folds, in place of this process's threads. The result is the same.
 
         Returns
         -------
         self
         """
-        model = self.learn_model(self.problem(as_table(X), y, groups))
-        return self.fit_model(model, self.out_of_fold(model) if self._needs_values(model) else None)
+        self._fit(self._read(as_table(X), y, groups), executor)
+        return self
 
-    def fit_transform(self, X: Any, y: Any, *, groups: Any = None) -> Any:
+    def fit_transform(
+        self, X: Any, y: Any, *, groups: Any = None, executor: Executor | None = None
+    ) -> Any:
         """Learn from the training table, and return its out-of-fold features.
 
         Parameters
         ----------
-        X, y, groups
+        X, y, groups, executor
             As for `fit`.
 
         Returns
@@ -145,9 +150,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of shape (n_rows, n_features), or a table with `keep_columns`
         """
         table = as_table(X)
-        model = self.learn_model(self.problem(table, y, groups))
-        values = self.out_of_fold(model)
-        return self.fit_model(model, values).output(table, values)
+        return self.output(table, self._fit(self._read(table, y, groups), executor))
 
     def transform(self, X: Any, *, groups: Any = None) -> Any:
         """The features of new rows. None sees its own group, or the future.
@@ -208,6 +211,24 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         if values := node.optional("out_of_fold"):
             values.require(folds.is_plain, "be null with groups or times")
             self.out_of_fold_ = values.floats(len(model.rows), len(model.column_names))
+
+    def _read(self, table: Table, y: Any, groups: Any) -> Problem:
+        return self.problem(table, y, groups)
+
+    def _fit(
+        self, problem: Problem, executor: Executor | None = None, trends: TrendCache | None = None
+    ) -> Floats:
+        """The one fit. Returns the training rows' out-of-fold features."""
+        model = self.learn_model(problem, trends, executor)
+        values = self.out_of_fold(model, executor)
+        self.fit_model(model, values)
+        return values
+
+    def _held_out(self, problem: Problem) -> Floats:
+        """The features of other rows of the problem that was fitted on."""
+        folds = self.model_.folds
+        own = folds.folds_of(problem.structure.groups, len(problem.rows))
+        return self.values_of(problem.rows, folds.views(own, problem.structure.times))
 
     def problem(self, table: Table, y: Any, groups: Any, encoded: Encoded | None = None) -> Problem:
         """The checked and encoded input, before anything is learned from it."""

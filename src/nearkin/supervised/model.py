@@ -1,8 +1,9 @@
 """All that the supervised estimators learn, view by view."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
-from functools import cached_property
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,6 +166,7 @@ class NeighborModel:
         n_jobs: int | None,
         advance: Advance,
         cache: TrendCache | None = None,
+        executor: Executor | None = None,
     ) -> None:
         """Fit each view from its own rows' targets alone. `advance` counts views.
 
@@ -179,14 +181,45 @@ class NeighborModel:
                 self._learn_view(view, points, seed, groups, {} if cache is None else cache)
                 advance(1)
 
-        run_blocks(learn_views, len(views), n_jobs, smallest=1, largest=1)
+        if executor is None:
+            run_blocks(learn_views, len(views), n_jobs, smallest=1, largest=1)
+        else:
+            learned = executor.map(partial(replace(self)._learned_view, seed, groups), views)
+            for view, (self.tunings[view], trend) in zip(views, learned, strict=True):
+                if trend is not None:
+                    self.trends[view] = trend
+                advance(1)
         for view in views:
             if fold_views := self.folds.fold_views(view):
                 self.tunings[view] = learning.average([self.tunings[each] for each in fold_views])
         if self.learns_weights:
             names = (each.name for each in self.metric.schema_.used)
-            learned = self.tunings[self.folds.full_view].weights.tolist()
-            self.metric = self.metric.reweighted(dict(zip(names, learned, strict=True)))
+            weights = self.tunings[self.folds.full_view].weights.tolist()
+            self.metric = self.metric.reweighted(dict(zip(names, weights, strict=True)))
+
+    def _learned_view(
+        self, seed: int, groups: Ints | None, view: int
+    ) -> tuple[Tuning, Trend | None]:
+        self._learn_view(view, self.training.points, seed, groups, {})
+        return self.tunings[view], self.trends.get(view)
+
+    def features_by(self, executor: Executor, advance: Advance) -> Floats:
+        """Every training row's out-of-fold features, a part of one view to a task."""
+        views, out = (
+            self.folds.views(self.folds.folds, self.folds.times),
+            self._new_output(len(self.rows)),
+        )
+        members = (np.flatnonzero(views == view) for view in np.unique(views))
+        tasks = [
+            part for each in members for part in np.array_split(each, -(-len(each) // 100_000))
+        ]
+        for task, values in zip(tasks, executor.map(self._task_features, tasks), strict=True):
+            out[task] = values
+            advance(len(task))
+        return out
+
+    def _task_features(self, positions: Ints) -> Floats:
+        return self.training_features(positions, 1, lambda steps: None)
 
     def count_blind_rows(self) -> int:
         """How many training rows see no row, and so get constants."""
