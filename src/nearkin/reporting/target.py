@@ -31,9 +31,8 @@ class TargetFindings:
 
 def study_target(table: Table, y: Any, features: NeighborFeatures, seed: int) -> TargetFindings:
     """Raise for a target that is wrong in itself, but not for one that has too few rows."""
-    problem = features.problem(table, y, None)
-    n_classes = problem.target.n_classes
-    weights = _learned_weights(features.learn_model(problem, last_period_only=True).metric)
+    n_classes = len(getattr(features.fit(table, y), "classes_", ()))
+    weights = _learned_weights(features.metric_)
     try:
         evaluation = evaluate(
             table,
