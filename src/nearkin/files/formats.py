@@ -7,9 +7,9 @@ import polars as pl
 
 from nearkin.files import limits
 from nearkin.files.delimited import read_delimited
+from nearkin.files.layout import tidy_rows
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source, block_rows
-from nearkin.files.tidy import tidy_rows
 from nearkin.runtime.messages import FileError, quoted
 
 _OTHER_FORMATS = {

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from nearkin.files import limits
-from nearkin.files.header import Row
+from nearkin.files.layout import Row
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
 
