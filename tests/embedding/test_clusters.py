@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import nearkin as nk
 from nearkin.embedding import clusters
-from nearkin.embedding.chance import without_clusters
+from nearkin.embedding.null_model import without_clusters
 from nearkin.table.frames import as_table
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))

@@ -2,30 +2,63 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.random import RandomState
 from scipy.spatial.distance import pdist, squareform
 from sklearn.base import TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
-from nearkin.embedding.sampling import Seed, sample_positions
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.geometry import SKIP, Points
 from nearkin.metrics.gower import Gower
-from nearkin.runtime.arrays import Array, Floats, require_memory
+from nearkin.runtime.arrays import Array, Floats, Ints, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs, run_blocks
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
-from nearkin.table.rows import Rows
+from nearkin.table.rows import Rows, SetPool, group_equal_rows
+from nearkin.table.schema import Schema
+
+Seed: TypeAlias = int | RandomState | None
 
 _BLOCK_CELLS = 2**19  # distances that a thread holds at once
 _PAIR_BYTES = 100  # what `faithfulness` needs for a pair of rows
+
+
+def sample_positions(n_rows: int, size: int, random: RandomState) -> Ints:
+    """At most `size` different positions, ascending."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.sort(random.choice(n_rows, size, replace=False)).astype(np.int64)
+
+
+def sample_distinct(rows: Rows, size: int, random: RandomState) -> Ints:
+    """The positions, ascending, of the first `size` distinct rows met in a random order."""
+    order = random.permutation(len(rows))
+    for head in (
+        order[: 8 * size],
+        order,
+    ):  # the second pass is for tables that are nearly all ties
+        starts, positions = group_equal_rows(rows.values[head])
+        if len(starts) > size:
+            break
+    return np.sort(order[np.sort(positions[starts[:-1]])[:size]]).astype(np.int64)
+
+
+def detached(rows: Rows, positions: Ints, schema: Schema) -> Rows:
+    """Those rows with their own sets only, so that a model does not keep the whole table's."""
+    values = rows.values[positions]
+    cells = values[:, schema.set_columns]
+    present = ~np.isnan(cells)
+    kept, cells[present] = np.unique(cells[present], return_inverse=True)
+    values[:, schema.set_columns] = cells
+    return Rows(values, SetPool.of([rows.sets.get(int(cell)).tolist() for cell in kept]))
 
 
 def defined_distances(metric: Metric, a: Points, b: Points) -> Floats:

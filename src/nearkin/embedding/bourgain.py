@@ -1,24 +1,122 @@
-"""`BourgainEmbedding`: each coordinate is the distance to a random set of training rows."""
+"""Bourgain's embedding (1985), for the rows of a table or for any objects with a distance."""
 
-from math import ceil, log
-from typing import Any, Self
+import pickle
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import ceil, inf, log
+from typing import Any, Self, TypeAlias
 
+import narwhals as nw
 import numpy as np
+from scipy.sparse import issparse
+from scipy.spatial.distance import squareform
 from sklearn.utils import check_random_state
 
-from nearkin.embedding.base import Embedding
+from nearkin.embedding.base import Embedding, Seed, detached, sample_positions
 from nearkin.embedding.kernels import fill_minima
-from nearkin.embedding.objects import AnchorDistances, Function, Objects
-from nearkin.embedding.sampling import Seed, detached, sample_positions
 from nearkin.metrics.base import Metric, read_table, write_table
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.table.rows import Rows
 from nearkin.table.saved import read_sets
 
+Function: TypeAlias = Callable[[Any, Any], float]
+
 _OBJECT_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Objects:
+    """A sequence with each distinct object held once: item i is `distinct[codes[i]]`."""
+
+    distinct: list[Any]
+    codes: Ints
+
+    @classmethod
+    def of(cls, X: Any) -> Self:
+        """The items of a sequence or series, an array's rows, or a frame's rows as dicts."""
+        known: dict[Hashable, tuple[int, Any]] = {}
+        codes = [known.setdefault(_key(item), (len(known), item))[0] for item in _items(X)]
+        return cls([item for _, item in known.values()], np.array(codes, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, positions: Ints) -> Self:
+        kept, codes = np.unique(self.codes[positions], return_inverse=True)
+        return replace(self, distinct=[self.distinct[i] for i in kept], codes=codes)
+
+    def pair_distances(self, function: Function) -> Floats:
+        """Among the items, in the order of SciPy's `pdist`."""
+        among = squareform([_call(function, *pair) for pair in combinations(self.distinct, 2)])
+        pairs: Floats = squareform(among[np.ix_(self.codes, self.codes)])
+        return pairs
+
+
+class AnchorDistances:
+    """Measures objects against distinct anchors, and a pair of anchors once only."""
+
+    def __init__(self, function: Function, anchors: list[Any]) -> None:
+        require_memory(8 * len(anchors) ** 2, f"A pool of {len(anchors):,}", "Lower pool_size.")
+        self._function, self._anchors = function, anchors
+        self._positions = {_key(anchor): i for i, anchor in enumerate(anchors)}
+        self._known: dict[int, Floats] = {}
+
+    def __call__(self, item: Any) -> Floats:
+        own = self._positions.get(_key(item))
+        if own is None:
+            return np.array([_call(self._function, item, anchor) for anchor in self._anchors])
+        self._known[own] = np.array([self._between(own, i) for i in range(len(self._anchors))])
+        return self._known[own]
+
+    def _between(self, own: int, other: int) -> float:
+        if other == own:
+            return 0.0
+        if other in self._known:
+            return float(self._known[other][own])
+        # Always the same way round, or the rounding could depend on which of the two came first.
+        return _call(self._function, self._anchors[min(own, other)], self._anchors[max(own, other)])
+
+
+def _items(X: Any) -> Iterable[Any]:
+    if nw.dependencies.is_into_dataframe(X):
+        return list(nw.from_native(X, eager_only=True).iter_rows(named=True))
+    if nw.dependencies.is_into_series(X):
+        return list(nw.from_native(X, series_only=True).to_list())
+    if isinstance(X, np.ndarray) and X.ndim:
+        return iter(X.tolist()) if X.ndim == 1 else map(np.array, X)  # copies, as anchors are kept
+    if isinstance(X, str | bytes | Mapping | Set) or issparse(X) or not isinstance(X, Iterable):
+        raise TypeError(
+            "With a function as the metric, pass a list, series, dense array or frame of objects, "
+            f"not a {type(X).__name__}. Put a single object in a list."
+        )
+    return X
+
+
+def _key(item: Any) -> Hashable:
+    """Equal only for objects that are the same."""
+    try:
+        hash(item)
+    except TypeError:
+        try:
+            return pickle.dumps(item)
+        except (pickle.PicklingError, TypeError, AttributeError):
+            return id(item)
+    return type(item).__name__, item
+
+
+def _call(function: Function, a: Any, b: Any) -> float:
+    distance = function(a, b)
+    is_number = hasattr(distance, "__float__") and getattr(distance, "ndim", 0) == 0
+    if not is_number or not 0 <= float(distance) < inf:
+        raise ValueError(
+            f"The metric returned {distance!r} for {a!r:.80} and {b!r:.80}. It must return a "
+            "finite number, 0 or more."
+        )
+    return float(distance)
 
 
 class BourgainEmbedding(Embedding):

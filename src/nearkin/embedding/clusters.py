@@ -10,14 +10,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.embedding import silhouettes
-from nearkin.embedding.base import Embedding, VectorEstimator
+from nearkin.embedding.base import (
+    Embedding,
+    Seed,
+    VectorEstimator,
+    detached,
+    sample_distinct,
+    sample_positions,
+)
 from nearkin.embedding.bourgain import BourgainEmbedding
-from nearkin.embedding.chance import without_clusters
-from nearkin.embedding.conditions import Relation
 from nearkin.embedding.kernels import fill_euclidean
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.embedding.profiles import make_profiles
-from nearkin.embedding.sampling import Seed, detached, sample_distinct, sample_positions
+from nearkin.embedding.null_model import without_clusters
+from nearkin.embedding.profiles import Relation, make_profiles
 from nearkin.embedding.weights import cluster_weights
 from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.gower import Gower

@@ -5,9 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nearkin.embedding.base import Embedding, defined_distances
+from nearkin.embedding.base import Embedding, Seed, defined_distances, detached, sample_distinct
 from nearkin.embedding.kernels import fill_product, stretch_rows
-from nearkin.embedding.sampling import Seed, detached, sample_distinct
 from nearkin.metrics.base import Metric, read_table, write_table
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, require_memory
@@ -142,7 +141,7 @@ class LandmarkEmbedding(Embedding):
         # Gower's distance is a sum over columns, and so already behaves like a squared length.
         self.squared_ = _resolve(self.squared, not isinstance(self.metric_, Gower))
         self.stretch_ = _resolve(self.stretch, self.n_components > _MAP_DIMENSIONS)
-        # A landmark with holes keeps its distance to itself, as it will in `transform`.
+        # A landmark with missing values keeps its distance to itself, as it will in `transform`.
         points = self.metric_.project(self.anchors_)
         squares = defined_distances(self.metric_, points, points) ** (1 + self.squared_)
         self.means_ = squares.mean(axis=0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from nearkin.embedding.sampling import Seed
+from nearkin.embedding.base import Seed
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.findings import Request, study

@@ -1,9 +1,9 @@
-"""A column's cells as the short texts that a page shows."""
+"""A column's cells as the short texts that a page shows, and as the colours of its map."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,9 @@ LONGEST_NAME = 80
 _LEVELS_NAMED, _LONGEST_LEVEL = 3, 36
 # Control characters, those that reverse the direction of what follows, and half characters.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_MOST_GROUPS = 8
+_N_BANDS = 6
 
 
 def short(value: object, most: int = LONGEST_CELL) -> str:
@@ -119,3 +122,39 @@ def _text(cell: Any) -> str:
         return _number(cell)
     label = as_label(cell)
     return str(label).lower() if isinstance(label, bool) else short(label)
+
+
+class Colouring(TypedDict):
+    """Each row's position in `names`, or -1 for a hole. With `pooled`, the last name is a rest."""
+
+    names: list[str]
+    codes: list[int]
+    ordered: bool
+    pooled: bool
+
+
+def colouring(cells: Cells, positions: Ints) -> Colouring:
+    """Bands of about equal size for an ordered column; otherwise its commonest levels."""
+    values = cells.values[positions]
+    is_present = ~np.isnan(values)
+    codes, pooled = np.full(len(values), -1), False
+    if cells.is_ordered:
+        names, codes[is_present] = _bands(cells, values[is_present])
+    else:
+        levels, ranks = by_frequency(values[is_present])
+        names = [short(cells.write(level), LONGEST_NAME) for level in levels[:_MOST_GROUPS]]
+        codes[is_present] = np.minimum(ranks, _MOST_GROUPS - 1)
+        if pooled := len(levels) > _MOST_GROUPS:
+            names[-1] = counted(len(levels) - _MOST_GROUPS + 1, "other")
+    return Colouring(names=names, codes=codes.tolist(), ordered=cells.is_ordered, pooled=pooled)
+
+
+def _bands(cells: Cells, present: Floats) -> tuple[list[str], Ints]:
+    levels, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
+    bands = np.arange(len(levels))
+    if len(levels) > _MOST_GROUPS:
+        # By mid-rank, so that a value which fills most rows has a band to itself.
+        middles = (np.cumsum(counts) - counts / 2) / len(present)
+        bands = np.unique((middles * _N_BANDS).astype(np.int64), return_inverse=True)[1]
+    members = (levels[bands == band] for band in np.unique(bands))
+    return [cells.span(each[0], each[-1]) for each in members], bands[codes]

@@ -9,17 +9,20 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nearkin import __version__
 from nearkin.embedding.faithfulness import Faithfulness
+from nearkin.embedding.profiles import Profile
 from nearkin.files.outputs import Outputs
+from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
-from nearkin.reporting import wording
 from nearkin.reporting.cells import short
 from nearkin.reporting.findings import Findings
 from nearkin.reporting.limits import SUFFIXES
 from nearkin.reporting.sample import pack
+from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.messages import counted, figure
 from nearkin.supervised.evaluation import VARIANTS, Evaluation
 
@@ -28,6 +31,10 @@ _STYLES = ("page", "explorer", "sections")
 _SCRIPTS = ("dom", "rows", "marks", "map", "gestures", "legend", "comparison", "search", "main")
 _MOST_NOTICES = 50
 _WEAK_SILHOUETTE = 0.2
+
+_TRAITS_SHOWN = 5
+_TYPICAL_CELLS = 4
+_TRUST = ((0.9, "Faithful"), (0.7, "Fairly faithful"), (-np.inf, "Only a rough guide"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +91,7 @@ def render(findings: Findings, title: str) -> Report:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=wording.percent, figure=figure, counted=counted)
+    environment.filters.update(percent=percent, figure=figure, counted=counted)
     script = _joined(_SCRIPTS, "js")
     page = environment.get_template("page.html").render(
         title=short(title),
@@ -138,20 +145,99 @@ def _template_values(findings: Findings) -> dict[str, Any]:
         "n_used": sum(column.weight > 0 for column in subject.columns),
         "first_row": subject.origin.first_row,
         "metric_name": "Gower" if isinstance(subject.metric, Gower) else "Cosine-Jaccard",
-        "weighting": wording.weighting(given),
-        "cluster_weighting": wording.cluster_weighting(given, findings.request.cluster_metric),
-        "distance_rules": wording.distance_rules(subject.metric),
+        "weighting": weighting(given),
+        "cluster_weighting": cluster_weighting(given, findings.request.cluster_metric),
+        "distance_rules": distance_rules(subject.metric),
         "label": subject.column_with("label"),
         "target_column": subject.column_with("target"),
         "target": findings.target,
         "variants": VARIANTS,
         "layout": findings.layout,
-        "trust": wording.trust(findings.layout.faithfulness),
+        "trust": trust(findings.layout.faithfulness),
         "clusters": findings.clusters,
         "clusters_overlap": findings.clusters.silhouette_ < _WEAK_SILHOUETTE,
         "noun": _group_noun(findings),
-        "cards": [wording.cluster_card(subject, each) for each in findings.clusters.profiles_],
-        "columns": [wording.column_row(subject, column) for column in subject.columns],
+        "cards": [cluster_card(subject, each) for each in findings.clusters.profiles_],
+        "columns": [column_row(subject, column) for column in subject.columns],
         "notices": [short(notice, 500) for notice in notices[:_MOST_NOTICES]],
         "n_more_notices": len(notices[_MOST_NOTICES:]),
+    }
+
+
+def percent(share: float) -> str:
+    """Whole percents, which never round to none or to all."""
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def trust(faithfulness: Faithfulness) -> str:
+    return next(words for least, words in _TRUST if faithfulness.spearman >= least)
+
+
+def weighting(given: Metric) -> str:
+    """Which weights an unfitted metric asks for."""
+    if given.weights is None:
+        return "equal weights"
+    return "balanced weights" if given.weights == "balanced" else "the weights given"
+
+
+def cluster_weighting(given: Metric, for_clusters: Metric) -> str:
+    """Which weights the clusters use."""
+    if for_clusters.weights == "balanced":
+        return (
+            "balanced weights: every column adds the same to the average distance, so that "
+            "categories do not decide the clusters alone"
+        )
+    if for_clusters.weights == given.weights:
+        return weighting(given)
+    return "balanced weights, multiplied by those given"
+
+
+def distance_rules(metric: Any) -> str:
+    """How a fitted metric compares two rows."""
+    if not isinstance(metric, Gower):
+        return (
+            f"The numbers are standardised and compared together ({metric.numeric} distance), so "
+            "they share one part. Parts are shares of the squared distance."
+        )
+    scale = "by rank" if metric.scale == "rank" else "over their range"
+    holes = {
+        "expected": "A missing cell costs the average difference to its column\u2019s values.",
+        "skip": "A column is left out of any pair in which it has a missing cell.",
+    }
+    rule = holes[metric.missing]
+    return f"Distances run from 0 to 1. Numbers and dates are compared {scale}. {rule}"
+
+
+def cluster_card(subject: Subject, profile: Profile) -> dict[str, Any]:
+    """A profile with its clearest traits, and its typical row's name and first cells."""
+    position = np.array([profile["typical_row"]])
+    traits = profile["traits"][:_TRAITS_SHOWN]
+    places = {trait["column"]: place for place, trait in enumerate(traits)}
+    columns = [each for each in subject.columns if each.weight or "target" in each.roles]
+    columns.sort(key=lambda each: (each.weight > 0, places.get(each.field.name, len(places))))
+    label = subject.column_with("label")
+    return {
+        **profile,
+        "traits": [{**trait, "condition": short(trait["condition"])} for trait in traits],
+        "typical_name": (label and subject.texts(label, position)[0])
+        or f"Row {position[0] + subject.origin.first_row}",
+        "typical_cells": [
+            (each.name, subject.texts(each, position)[0]) for each in columns[:_TYPICAL_CELLS]
+        ],
+    }
+
+
+def column_row(subject: Subject, column: ShownColumn) -> dict[str, Any]:
+    """How a column was read."""
+    field = column.field
+    kind = "empty" if field.is_empty else field.kind.replace("ignore", "ignored")
+    return {
+        "name": column.name,
+        "kind": column.roles[0] if column.roles and not column.weight else kind,
+        "weight": column.weight,
+        "holes": int(np.isnan(column.cells.values).sum()),
+        "extent": column.cells.extent(field),
+        "reason": short(subject.origin.reasons.get(field.name, "")),
     }

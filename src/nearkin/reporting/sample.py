@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.metrics.gower import Gower
-from nearkin.reporting.colouring import colouring
+from nearkin.reporting.cells import colouring
 from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index

@@ -1,4 +1,4 @@
-"""Tables that resemble a given one but have no clusters: the yardstick for a silhouette."""
+"""The null model: tables that resemble a given one but have no clusters."""
 
 import numpy as np
 from numpy.random import RandomState
