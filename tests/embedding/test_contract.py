@@ -1,6 +1,5 @@
 """What holds for both embeddings and for the clusters."""
 
-import json
 import pickle
 import tracemalloc
 from functools import partial
@@ -21,17 +20,6 @@ MAKERS = {
     "landmarks": partial(nk.LandmarkEmbedding, 16),
     "bourgain": nk.BourgainEmbedding,
     "clusters": partial(nk.EmbeddedKMeans, max_clusters=2),
-}
-LEARNED = {
-    "landmarks": (
-        *("metric_", "anchors_", "means_", "projection_"),
-        *("eigenvalues_", "squared_", "stretch_", "n_features_out_"),
-    ),
-    "bourgain": ("metric_", "anchors_", "anchor_positions_", "set_starts_", "set_members_"),
-    "clusters": (
-        *("embedding_", "cluster_centers_", "labels_", "profiles_", "trials_"),
-        *("silhouette_", "chance_silhouette_", "has_clusters_"),
-    ),
 }
 CASE = random_case(n_train=150, n_query=150)
 
@@ -82,21 +70,6 @@ def test_every_library_and_column_order_gives_the_same(make):
     )
     for other in others:
         np.testing.assert_array_equal(other, first)
-
-
-@pytest.mark.parametrize("name", MAKERS)
-def test_the_learned_attributes_are_enough_to_restore(name):
-    query = make_table(CASE.query)
-    fitted = MAKERS[name](metric=nk.Gower(CASE.kinds)).fit(make_table(CASE.train))
-    restored = clone(fitted)
-    for attribute in LEARNED[name]:
-        value = getattr(fitted, attribute)
-        if attribute not in ("metric_", "anchors_", "embedding_") and type(value) is not np.ndarray:
-            value = json.loads(json.dumps(value, allow_nan=False))
-        setattr(restored, attribute, value)
-    assert vars(restored.restore()).keys() == vars(fitted).keys()
-    np.testing.assert_array_equal(restored.transform(query), fitted.transform(query))
-    assert all(column.startswith("kin_") for column in restored.get_feature_names_out())
 
 
 @pytest.mark.parametrize("metric", [nk.Gower(), nk.CosineJaccard(), nk.Gower(missing="skip")])

@@ -163,7 +163,7 @@ class Embedding(VectorEstimator, ABC):
         -------
         ndarray of shape (n_rows, n_features_out_)
         """
-        return self.embed(self._fit(X))
+        return self._embed(self._fit(X))
 
     def transform(self, X: Any) -> Any:
         """The rows' coordinates. Each row's are the same, to the last bit, in any batch.
@@ -176,7 +176,7 @@ class Embedding(VectorEstimator, ABC):
         -------
         ndarray of shape (n_rows, n_features_out_)
         """
-        return self.embed(self._encode(X))
+        return self._embed(self._encode(X))
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default without the padding of zeros."""
@@ -213,28 +213,28 @@ class Embedding(VectorEstimator, ABC):
         require_memory(
             _PAIR_BYTES * len(rows) ** 2 // 2, f"Comparing {len(rows):,} rows", "Lower max_rows."
         )
-        embedded = self._estimate_distances(pdist(self.embed(rows)))
+        embedded = self._estimate_distances(pdist(self._embed(rows)))
         return measure_faithfulness(self._pair_distances(rows), embedded, k)
 
-    def fit_encoded(self, metric: Metric, rows: Rows) -> Self:
+    def _fit_encoded(self, metric: Metric, rows: Rows) -> Self:
         """Fit on rows that a fitted metric has encoded."""
         self.metric_ = metric
         self._learn(rows)
-        return self.restore()
+        return self._restore()
 
-    def restore(self) -> Self:
+    def _restore(self) -> Self:
         """Rebuild all that follows from the learned attributes."""
         self._anchor_points = self.metric_.project(self.anchors_)
         self.metric_.schema_.describe_input(self)
         return self
 
-    def embed(self, rows: Rows) -> Floats:
+    def _embed(self, rows: Rows) -> Floats:
         """The coordinates of encoded rows."""
         out = self._new_output(len(rows))
-        self.visit(rows, out.__setitem__, self.n_jobs)
+        self._visit(rows, out.__setitem__, self.n_jobs)
         return out
 
-    def visit(self, rows: Rows, use: Callable[[slice, Floats], None], n_jobs: int | None) -> None:
+    def _visit(self, rows: Rows, use: Callable[[slice, Floats], None], n_jobs: int | None) -> None:
         """Call `use(block, coordinates)` for blocks of the rows, from several threads."""
         points = self.metric_.project(rows)
         advance = stage("Embedding rows", len(rows))
@@ -260,7 +260,7 @@ class Embedding(VectorEstimator, ABC):
 
     def _fit_checked(self, X: Any) -> Any:
         metric, rows = fit_own_metric(Gower() if self.metric is None else self.metric, as_table(X))
-        self.fit_encoded(metric, rows)
+        self._fit_encoded(metric, rows)
         return rows
 
     def _pair_distances(self, rows: Rows) -> Floats:

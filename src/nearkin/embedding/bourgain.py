@@ -191,13 +191,13 @@ class BourgainEmbedding(Embedding):
     def sets_(self) -> list[Ints]:
         return np.split(self.anchor_positions_[self.set_members_], self.set_starts_[1:-1])
 
-    def restore(self) -> Self:
+    def _restore(self) -> Self:
         self.n_components_ = self.n_features_out_ = len(self.set_starts_) - 1
-        return self if callable(self.metric_) else super().restore()
+        return self if callable(self.metric_) else super()._restore()
 
-    def embed(self, rows: Rows | Objects) -> Floats:
+    def _embed(self, rows: Rows | Objects) -> Floats:
         if isinstance(rows, Rows):
-            return super().embed(rows)
+            return super()._embed(rows)
         measure = AnchorDistances(self.metric_, self.anchors_.distinct)
         out = self._new_output(len(rows.distinct))
         advance = stage("Embedding objects", len(out))
@@ -222,7 +222,7 @@ class BourgainEmbedding(Embedding):
         starts, members = read_sets(node["subsets"], below=n_anchors)
         node["subsets"].require(len(members) and np.diff(starts).all(), "each have a member")
         self.set_starts_, self.set_members_ = starts, members
-        self.restore()
+        self._restore()
 
     def _check_parameters(self) -> None:
         for name in ("pool_size", "max_set_size"):
@@ -243,7 +243,7 @@ class BourgainEmbedding(Embedding):
         if not len(objects):
             raise ValueError("There are no objects (0 samples). Fit on at least one.")
         self.metric_, self.anchors_ = self.metric, objects.take(self._draw_sets(len(objects)))
-        self.restore()
+        self._restore()
         return objects
 
     def _learn(self, rows: Rows) -> None:

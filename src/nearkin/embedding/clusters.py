@@ -145,11 +145,11 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         metric, rows = fit_own_metric(metric, as_table(X))
         if is_balanced:
             metric = metric.reweighted(cluster_weights(metric))
-        self.embedding_ = self._new_embedding(_draw_seed(random)).fit_encoded(metric, rows)
+        self.embedding_ = self._new_embedding(_draw_seed(random))._fit_encoded(metric, rows)
         sampled = sample_positions(len(rows), _SILHOUETTE_ROWS, random)
         sample = detached(rows, sampled, metric.schema_)
         with listening(None):
-            points = self.embedding_.embed(sample)
+            points = self.embedding_._embed(sample)
         with serial_libraries():
             k, starts, self.chance_silhouette_ = self._choose(given, sample, points, random)
             self.cluster_centers_ = self._find_centres(k, starts, rows, random)
@@ -161,9 +161,9 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             len(sample)
         )
         self.profiles_ = make_profiles(metric, rows, self.labels_, random)
-        return self.restore()
+        return self._restore()
 
-    def restore(self) -> Self:
+    def _restore(self) -> Self:
         """Rebuild all that follows from the learned attributes."""
         self.metric_ = self.embedding_.metric_
         self.n_clusters_ = self.n_features_out_ = len(self.cluster_centers_)
@@ -201,7 +201,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         def measure(block: slice, points: Floats) -> None:
             fill_euclidean(points, self.cluster_centers_, out[block])
 
-        self.embedding_.visit(rows, measure, self.n_jobs)
+        self.embedding_._visit(rows, measure, self.n_jobs)
         return out
 
     def describe(self, n_traits: int = 3) -> str:
@@ -276,7 +276,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             }
             for cluster, traits in enumerate(node["traits"].entries(k))
         ]
-        self.restore()
+        self._restore()
 
     def _check_parameters(self) -> int | None:
         """Return the number of clusters, if it is given."""
@@ -307,7 +307,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         for _ in range(_N_CHANCE_TABLES):
             rows = without_clusters(sample, metric.schema_, random)
             with listening(None):
-                embedded = clone(self.embedding_).fit_encoded(metric, rows).embed(rows)
+                embedded = clone(self.embedding_)._fit_encoded(metric, rows)._embed(rows)
             trials = silhouettes.trials(embedded, candidates, _CHANCE_STARTS, _draw_seed(random))
             by_chance = np.maximum(by_chance, trials[1])
             advance(1)
@@ -326,7 +326,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             sample_positions(len(rows), size, random), sample_distinct(rows, k, random)
         )
         with listening(None):
-            points = self.embedding_.embed(rows.take(chosen))
+            points = self.embedding_._embed(rows.take(chosen))
         if (n_distinct := silhouettes.count_distinct(points)) < k:
             raise ValueError(
                 f"n_clusters={k} needs as many rows that differ, but the table (n_samples="
@@ -345,7 +345,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             fill_euclidean(points, self.cluster_centers_, distances)
             labels[block] = distances.argmin(axis=1)
 
-        self.embedding_.visit(rows, assign, self.n_jobs)
+        self.embedding_._visit(rows, assign, self.n_jobs)
         return labels
 
 

@@ -102,9 +102,9 @@ class LandmarkEmbedding(Embedding):
         self.stretch = stretch
         self.n_jobs = n_jobs
 
-    def restore(self) -> Self:
+    def _restore(self) -> Self:
         self.n_components_ = self.projection_.shape[1]
-        return super().restore()
+        return super()._restore()
 
     def _save(self) -> dict[str, Any]:
         return {
@@ -125,7 +125,7 @@ class LandmarkEmbedding(Embedding):
         self.means_ = node["means"].floats(n_anchors, low=0)
         self.projection_ = node["projection"].floats(n_anchors, n_axes)
         self.n_features_out_ = node["width"].integer(max(1, n_axes), _WIDEST)
-        self.restore()
+        self._restore()
 
     def _check_parameters(self) -> None:
         check_count("n_components", self.n_components)

@@ -9,7 +9,7 @@ from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, short
-from nearkin.reporting.layout import Layout, check_layout, make_layout
+from nearkin.reporting.layout import MapLayout, check_layout, make_layout
 from nearkin.reporting.limits import MOST_CLUSTERS, MOST_NEIGHBORS
 from nearkin.reporting.sample import Sample, choose_sample
 from nearkin.reporting.subject import Origin, Subject, is_name, read_subject
@@ -110,7 +110,7 @@ class Findings:
     subject: Subject
     clusters: EmbeddedKMeans
     sample: Sample
-    layout: Layout
+    layout: MapLayout
     target: TargetFindings | None
 
 

@@ -26,7 +26,7 @@ _GRID = 100_000
 
 
 @dataclass(frozen=True)
-class Layout:
+class MapLayout:
     """Coordinates from 0 to 1 for the sample's first rows: all with MDS, else the map's own."""
 
     name: str
@@ -42,26 +42,26 @@ def check_layout(method: str) -> None:
 
 def make_layout(
     subject: Subject, sample: Sample, method: str, seed: int, n_jobs: int | None
-) -> Layout:
+) -> MapLayout:
     """Lay the rows out. MDS stands in where they are too few, or all alike."""
-    metric, rows = subject.metric, subject.rows.take(sample.positions)
-    mapped = rows.take(slice(sample.n_mapped))
+    metric, table = subject.metric, subject.table
+    mapped = sample.positions[: sample.n_mapped]
     advance = stage("Drawing the map", 1)
     with listening(None):
-        flat = LandmarkEmbedding(2, random_state=seed, squared=True, n_jobs=n_jobs)
-        places = flat.fit_encoded(metric, subject.rows).embed(rows)
+        flat = LandmarkEmbedding(2, metric, seed, squared=True, n_jobs=n_jobs).fit(table)
+        places = np.asarray(flat.transform(table.take(sample.positions)))
         if sample.n_mapped < _FEWEST_ROWS or not np.ptp(places[: sample.n_mapped], axis=0).any():
             method = "mds"
         if method != "mds":
-            wide = LandmarkEmbedding(_N_COMPONENTS, random_state=seed, n_jobs=n_jobs)
-            places = _arrange(wide.fit_encoded(metric, subject.rows).embed(mapped), method, seed)
-    points = metric.project(mapped.take(slice(_JUDGED_ROWS)))  # the sample is in random order
+            wide = LandmarkEmbedding(_N_COMPONENTS, metric, seed, n_jobs=n_jobs).fit(table)
+            places = _arrange(np.asarray(wide.transform(table.take(mapped))), method, seed)
+    points = metric.project(subject.rows.take(mapped[:_JUDGED_ROWS]))  # they are in random order
     true = squareform(defined_distances(metric, points, points), checks=False)
     k = int(np.clip(points.n_rows // 4, 1, _N_NEIGHBORS))
     faithfulness = measure_faithfulness(true, pdist(places[: points.n_rows]), k)
     advance(1)
     places = (places - places.min(axis=0)) / (np.ptp(places, axis=0).max() or 1.0)
-    return Layout(_NAMES[method], np.rint(places * _GRID) / _GRID, faithfulness)
+    return MapLayout(_NAMES[method], np.rint(places * _GRID) / _GRID, faithfulness)
 
 
 def _arrange(vectors: Floats, method: str, seed: int) -> Floats:
