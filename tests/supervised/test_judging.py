@@ -76,7 +76,7 @@ def test_copies_show_a_gain_only_without_their_groups():
 def test_splits_respect_groups_and_time(group, time):
     groups, times = np.arange(300) % 17, RANDOM.integers(40, size=300)
     features = nk.NeighborFeatures(group_column=group, time_column=time)
-    problem = features.problem(Table(X.with_columns(g=groups, t=times)), NOISE, None)
+    problem = features._read(Table(X.with_columns(g=groups, t=times)), NOISE, None)
     splits = make_splits(problem, np.arange(300), 4, seed=0)
     tested = np.concatenate([test for _, test in splits])
     assert len(splits) == 4

@@ -204,7 +204,7 @@ def evaluate(
         default.set_params(
             target_type="regression" if is_regressor(estimator) else "classification"
         )
-    problem = default.problem(table, y, groups)
+    problem = default._read(table, y, groups)
     n_classes = problem.target.n_classes
     if estimator is not None and n_classes and not hasattr(estimator, "predict_proba"):
         raise ValueError("The log-loss needs probabilities. Pass an estimator with predict_proba.")
@@ -253,7 +253,7 @@ def _add(
         )
     on_train = features.fit_transform(table.take(train), target.take(train).labels(), groups=own)
     on_test = features.transform(table.take(test), groups=other)
-    return features.model_.column_names, np.asarray(on_train), np.asarray(on_test)
+    return list(features.get_feature_names_out()), np.asarray(on_train), np.asarray(on_test)
 
 
 def _models(

@@ -106,7 +106,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         n_trials = check_count("n_iter", self.n_iter)
         table, random = as_table(X), check_random_state(self.random_state)
         features = self._fixed_features(random)
-        problem = features.problem(table, y, groups)
+        problem = features._read(table, y, groups)
         if np.isnan(problem.target.values).any():
             raise ValueError("Input y contains NaN. Drop the rows without a target.")
         given = {name: weight for name, weight in problem.metric.weights_.items() if weight > 0}
@@ -181,19 +181,16 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
     ) -> Callable[[Metric], Floats]:
         """A function from a fitted metric to its score in each split, which encodes nothing."""
         scorer = check_scoring(self.estimator, self.scoring)
-        quiet = clone(features).set_params(verbose=False)
+        quiet = clone(features).set_params(verbose=False, keep_columns=False)
         splits = self._splits(table, problem, seed)
         trends: list[TrendCache] = [{} for _ in splits]
 
         def score_split(metric: Metric, split: Split, cache: TrendCache) -> float:
             train, test = (replace(problem, metric=metric).take(side) for side in split)
-            model = quiet.learn_model(train, cache)
-            on_train = quiet.out_of_fold(model)
-            quiet.fit_model(model, on_train)
-            folds = model.folds.folds_of(test.structure.groups, len(test.rows))
-            on_test = quiet.values_of(test.rows, model.folds.views(folds, test.structure.times))
+            on_train, on_test = quiet._fit(train, trends=cache), quiet._held_out(test)
+            names = list(quiet.get_feature_names_out())
             a, b = (
-                Table(table.take(side)).beside(model.column_names, values)
+                Table(table.take(side)).beside(names, values)
                 for side, values in zip(split, (on_train, on_test), strict=True)
             )
             fitted = clone(self.estimator).fit(a, train.target.labels())
