@@ -56,6 +56,26 @@ class Field:
     def is_used(self) -> bool:
         return self.kind != "ignore" and not self.is_empty
 
+    @property
+    def is_quantity(self) -> bool:
+        """Whether the encoded cells are ordered numbers."""
+        return self.kind in QUANTITY_KINDS
+
+    @property
+    def is_set(self) -> bool:
+        """Whether the encoded cells are positions in a pool of sets."""
+        return self.kind in SET_KINDS
+
+    @property
+    def is_label(self) -> bool:
+        """Whether the encoded cells are codes, which are equal or not."""
+        return self.kind in ("categorical", "boolean", "asymmetric")
+
+    @property
+    def period(self) -> float | None:
+        """The length of the circle on which a cyclic quantity lies."""
+        return None
+
     @cached_property
     def _codes(self) -> dict[Label, int]:
         return {level: code for code, level in enumerate(self.levels)}
