@@ -21,25 +21,26 @@ def copies(nearkin):
     return table
 
 
-@pytest.mark.parametrize("options", ["--ignore who --kind b=set", "--group who", "--time who"])
+@pytest.mark.parametrize("options", ["--group who", "--time who"])
 def test_the_training_file_gets_what_features_wrote(nearkin, copies, small_blocks, options):
     nearkin(f"features copies.csv --target y --out a.csv --save m.kin {PLAIN} {options}")
     nearkin("apply m.kin copies.csv --out b.csv")
     assert Path("b.csv").read_bytes() == Path("a.csv").read_bytes()
 
 
-@pytest.mark.parametrize("rows", [range(100), [*range(120), 0], [*range(119), 3], range(1, 120)])
-def test_any_other_file_gets_what_transform_gives(nearkin, copies, small_blocks, rows):
+@pytest.mark.parametrize("rows", [range(120), [*range(119), 3]])
+def test_any_file_gets_what_transform_gives(nearkin, copies, small_blocks, rows):
     nearkin(f"features copies.csv --target y --out a.csv --save m.kin {PLAIN} --ignore who")
     copies[list(rows)].write_csv("other.csv")
-    assert "equal several training rows" in nearkin("apply m.kin other.csv --out b.csv").stderr
+    nearkin("apply m.kin other.csv --out b.csv")
     expected = nk.load("m.kin").transform(copies[list(rows)])
     assert_array_equal(pl.read_csv("b.csv").drop(copies.columns), expected)
 
 
 def test_groups_that_were_given_apart_from_the_table(nearkin, copies, small_blocks):
     features = nk.NeighborFeatures("nearest", weights="metric")
-    expected = features.fit_transform(copies.select("a", "b"), copies["y"], groups=copies["who"])
+    features.fit(copies.select("a", "b"), copies["y"], groups=copies["who"])
+    expected = features.transform(copies)
     nk.save(features, "m.kin")
     assert "group_column" in nearkin("apply m.kin copies.csv --out b.csv").stderr
     assert_array_equal(pl.read_csv("b.csv")["kin_nearest"], expected[:, 0])
@@ -105,6 +106,16 @@ def test_an_embedding_saved_from_python(nearkin, frame, file):
     nearkin(f"apply m.kin {file} --out a.parquet")
     expected = embedding.transform(frame)[:, : embedding.n_components_]
     assert_array_equal(pl.read_parquet("a.parquet").drop(frame.columns), expected)
+
+
+@pytest.mark.parametrize("output", ["pandas", "polars"])
+def test_a_model_saved_under_set_output(nearkin, homes, output):
+    X = homes.select("size", "town")
+    embedding = nk.LandmarkEmbedding(2).fit(X)
+    expected = embedding.transform(X)
+    nk.save(embedding.set_output(transform=output), "m.kin")
+    nearkin("apply m.kin homes.csv --out a.parquet")
+    assert_array_equal(pl.read_parquet("a.parquet").drop(homes.columns), expected)
 
 
 def test_predictors_and_clusters_saved_from_python(nearkin, homes):

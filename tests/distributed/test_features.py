@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import nearkin as nk
-from nearkin.distributed import fit_transform, folds, transform
+from nearkin.distributed import fit_transform, tasks, transform
 
 EDGES = (0, 9, 9, 25, 100)
 
@@ -35,17 +35,14 @@ def assert_same(result, expected, like):
     ],
     ids=["folds", "groups", "time", "both"],
 )
-def test_the_values_and_the_model_are_those_of_one_machine(
-    client, cut, houses, features, monkeypatch
-):
-    monkeypatch.setattr(folds, "_LEAST_CHUNK", 25)
+def test_the_values_and_the_model_are_those_of_one_machine(client, cut, houses, features):
     houses.iloc[30, -1] = np.nan
     alone, ddf = clone(features), cut(houses, *EDGES)
     expected = alone.fit_transform(houses.drop(columns="price"), houses["price"])
     result = fit_transform(features, ddf, "price")
     assert list(result.columns) == list(alone.get_feature_names_out())
     assert_same(result, expected, houses)
-    assert_same(transform(features, ddf), expected, houses)
+    assert_same(transform(features, ddf), alone.transform(houses), houses)
     new = houses.assign(area=houses["area"] + 0.5, agent=houses["agent"] + 6)
     assert_same(transform(features, cut(new, 50)), alone.transform(new), new)
 
@@ -69,33 +66,11 @@ def test_kept_columns_stay_as_they_were(client, cut, houses):
     pd.testing.assert_frame_equal(transform(features, ddf).compute(), fitted)
 
 
-@pytest.mark.parametrize("with_groups", [False, True])
-def test_copies_are_told_apart_only_in_the_whole_training_table(cut, houses, with_groups):
-    groups = np.arange(len(houses)) % 7 if with_groups else None
-    features = plain()
-    expected = features.fit_transform(houses.drop(columns="price"), houses["price"], groups=groups)
-    assert not np.array_equal(features.transform(houses[:25]), expected[:25])
-    whole = transform(features, cut(houses, *EDGES))
-    assert_same(whole.partitions[3], expected[9:25], houses[9:25])
-    np.testing.assert_array_equal(whole.head(5, npartitions=2), expected[:5])
-    for other in (pd.concat([houses, houses[:3]]), houses[::-1], houses[:-1]):
-        assert_same(transform(features, cut(other, 170 - 1, 170)), features.transform(other), other)
-    longer = pd.concat([houses, houses[:3]])
-    assert_same(transform(features, cut(longer, 170)), features.transform(longer), longer)
-
-
-def test_an_order_that_changes_between_readings_is_refused(houses):
+def test_the_training_table_is_read_once(houses):
     readings = []
-
-    def read(_):
-        readings.append(None)
-        # The first twenty rows have copies, so only their targets show the exchange.
-        order = np.r_[20:40, :20, 40:170] if len(readings) > 2 else np.arange(170)
-        return houses.iloc[order].drop(columns="extras")
-
-    ddf = dd.from_map(read, [0], meta=houses[:0].drop(columns="extras"))
-    with pytest.raises(ValueError, match="another order"):
-        fit_transform(plain(), ddf, "price").compute()
+    ddf = dd.from_map(lambda _: readings.append(1) or houses, [0], meta=houses[:0])
+    assert len(fit_transform(plain(keep_columns=True), ddf, "price").compute()) == len(houses)
+    assert len(readings) == 1
 
 
 @pytest.mark.parametrize(
@@ -150,14 +125,14 @@ def test_parquet_files_that_dask_reads_several_to_a_partition(tmp_path, houses):
         houses[i * 30 : i * 30 + 30].to_parquet(tmp_path / f"{i}.parquet")
     ddf, features = dd.read_parquet(tmp_path)[["agent", "price"]], plain()
     expected = clone(features).fit_transform(houses[["agent"]], houses["price"])
-    results = fit_transform(features, ddf, "price"), transform(features, ddf)
-    for found in dask.compute(*results):
-        np.testing.assert_array_equal(found, expected)
+    fitted, again = dask.compute(fit_transform(features, ddf, "price"), transform(features, ddf))
+    np.testing.assert_array_equal(fitted, expected)
+    np.testing.assert_array_equal(again, features.transform(houses))
 
 
 def test_a_table_too_large_for_a_worker_is_refused(client, cut, houses, monkeypatch):
-    monkeypatch.setattr(folds, "_CELL_BYTES", 10**12)
-    with pytest.raises(MemoryError, match="for 170 training rows"):
+    monkeypatch.setattr(tasks, "_PEAK_FACTOR", 10**12)
+    with pytest.raises(MemoryError, match="for this training table"):
         fit_transform(plain(), cut(houses), "price")
 
 

@@ -8,12 +8,11 @@ import psutil
 from sklearn.base import clone
 
 import nearkin as nk
-from nearkin.distributed import fit_transform, folds, kneighbors, transform
+from nearkin.distributed import fit_transform, kneighbors, transform
 from nearkin.runtime.progress import listening
 
 
-def test_dead_workers_lose_and_repeat_no_rows(client, cut, houses, tmp_path, monkeypatch):
-    monkeypatch.setattr(folds, "_LEAST_CHUNK", 4)
+def test_dead_workers_lose_and_repeat_no_rows(client, cut, houses, tmp_path):
     armed, doomed = tmp_path / "armed", set(client.run(os.getpid).values())
     victims = [psutil.Process(min(doomed))]
 

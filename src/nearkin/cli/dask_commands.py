@@ -8,22 +8,17 @@ import polars as pl
 
 from nearkin.cli.dask_files import Written, write_folder
 from nearkin.cli.dask_options import ClusterOptions
-from nearkin.cli.feature_columns import feature_columns
 from nearkin.cli.saved import SavedModel, save_model
 from nearkin.cli.summary import show_reading, show_writing, show_written
 from nearkin.cli.supervised import Training, require_roles, show_learning
 from nearkin.cli.terminal import show_notices
 from nearkin.cli.work import working
 from nearkin.distributed.folders import Folder
-from nearkin.distributed.folds import FoldWork, out_of_fold, require_room
-from nearkin.distributed.tasks import run, send
+from nearkin.distributed.tasks import DaskExecutor
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs, refuse_taken
 from nearkin.files.reading import Table
 from nearkin.files.source import Block, Source
-from nearkin.runtime.arrays import Floats
-from nearkin.supervised.features import NeighborFeatures
-from nearkin.table.frames import as_table
 
 
 def apply_on_cluster(
@@ -75,7 +70,8 @@ def features_on_cluster(
             first = test_folder.path / next(iter(test_folder.lengths))
             refuse_taken(next(saved.blocks(first, reading)), names, test_out)
         with cluster.running(), working("Learning from the target"):
-            new = feature_columns(estimator, _fit_transform(estimator, table))
+            target = table.role("target")
+            new = estimator.fit_new_columns(table.inputs, target, executor=DaskExecutor())
             _write_files(table, files, new, [draft / name for name in folder.lengths])
             written = [(out, Written(len(table), names, []))]
             if test_folder and test_out:
@@ -87,16 +83,6 @@ def features_on_cluster(
     for place, each in written:
         show_written(place, each.rows, each.added)
     show_writing(outputs, model=save)
-
-
-def _fit_transform(estimator: NeighborFeatures, table: Table) -> Floats:
-    problem = estimator.problem(as_table(table.inputs), table.role("target"), None)
-    require_room(*problem.rows.values.shape)
-    model = estimator.learn_model(problem)
-    (work,) = run("Sending the model", [send(FoldWork(model))])
-    values: Floats = out_of_fold(work).compute()
-    estimator.fit_model(model, values)
-    return values
 
 
 def _write_files(

@@ -1,28 +1,19 @@
 """A model's columns for a folder of Parquet files. Each worker reads and writes whole files."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import dask
-import polars as pl
 
-from nearkin.cli.feature_columns import equals_training_rows, feature_columns, note_copies
 from nearkin.cli.new_columns import block_columns
 from nearkin.cli.saved import SavedModel
-from nearkin.distributed.applying import prepare
+from nearkin.distributed.applying import WorkerCopy
 from nearkin.distributed.folders import Folder
-from nearkin.distributed.partitions import starts_of
-from nearkin.distributed.places import needs_places, part_values
 from nearkin.distributed.tasks import Parcel, run, send
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import Table
 from nearkin.runtime.messages import counted
-from nearkin.supervised.features import NeighborFeatures
-from nearkin.table.frames import as_table
 
 _NOTICES_SHOWN = 10
 
@@ -35,46 +26,13 @@ class Written(NamedTuple):
     notices: list[str]
 
 
-@dataclass(frozen=True)
-class _Job:
-    saved: SavedModel
-    reading: ReadOptions
-
-    def is_training(self, path: Path, start: int) -> bool:
-        assert isinstance(self.saved.estimator, NeighborFeatures)
-        for block in self.saved.blocks(path, self.reading):
-            if not equals_training_rows(self.saved.estimator, block.inputs, start):
-                return False
-            start += len(block)
-        return True
-
-    def columns(self, path: Path, start: int | None) -> Iterator[tuple[Table, pl.DataFrame]]:
-        """`start` is the file's place in the training table, if the folder is that table."""
-        estimator, blocks = self.saved.estimator, self.saved.blocks(path, self.reading)
-        prepare(estimator)
-        if not isinstance(estimator, NeighborFeatures):
-            yield from block_columns(estimator, blocks)
-            return
-        for block in blocks:
-            if start is None:
-                note_copies(estimator, block)
-            values = part_values(estimator, as_table(block.inputs), start)
-            yield block, feature_columns(estimator, values)
-            start = None if start is None else start + len(block)
-
-
 def write_folder(saved: SavedModel, folder: Folder, reading: ReadOptions, draft: Path) -> Written:
-    """Write each of the folder's files to `draft`, with the columns that it has in the whole."""
-    (job,) = run("Sending the model", [send(_Job(saved, reading))])
+    """Write each of the folder's files to `draft`, with the model's new columns."""
+    (job,) = run("Sending the model", [send((saved, WorkerCopy(saved.estimator), reading))])
     paths = [(folder.path / name).absolute() for name in folder.lengths]
-    *starts, n_rows = starts_of(list(folder.lengths.values())).tolist()
-    is_training = needs_places(saved.estimator) and n_rows == len(saved.estimator.model_.rows)
-    if is_training:
-        checks = map(dask.delayed(_is_training), [job] * len(paths), paths, starts)
-        is_training = all(dask.compute(*checks))
     tasks = [
-        dask.delayed(_write)(job, path, start if is_training else None, draft / name)
-        for path, start, name in zip(paths, starts, folder.lengths, strict=True)
+        dask.delayed(_write)(job, path, draft / name)
+        for path, name in zip(paths, folder.lengths, strict=True)
     ]
     files: tuple[Written, ...] = dask.compute(*run(f"Writing {draft.name}", tasks))
     return Written(sum(file.rows for file in files), files[0].added, _notices(paths, files))
@@ -97,14 +55,13 @@ def _notices(paths: list[Path], files: tuple[Written, ...]) -> list[str]:
     return notices
 
 
-def _is_training(job: Parcel[_Job], path: Path, start: int) -> bool:
-    return job.open().is_training(path, start)
-
-
-def _write(job: Parcel[_Job], path: Path, start: int | None, draft: Path) -> Written:
+def _write(
+    job: Parcel[tuple[SavedModel, WorkerCopy, ReadOptions]], path: Path, draft: Path
+) -> Written:
     """The file appears in one step, so a second attempt replaces the first."""
+    saved, copy, reading = job.open()
     with Outputs() as outputs:
         output = outputs.table(draft)
-        for block, new in job.open().columns(path, start):
+        for block, new in block_columns(copy, saved.blocks(path, reading)):
             output.write(block, new)
     return Written(output.rows, output.added, block.notices)

@@ -30,7 +30,6 @@ def features(
     cluster: Cluster,
 ) -> None:
     """Add features from the targets of similar rows, without leaking a row's own."""
-    from nearkin.cli.feature_columns import feature_columns
     from nearkin.files.outputs import Outputs
     from nearkin.files.reading import read_second
 
@@ -57,11 +56,9 @@ def features(
             require_roles(new_rows)
             test_output.check(new_rows, names)
         with working("Learning from the target"):
-            values = estimator.fit_transform(table.inputs, table.role("target"))
-            train_output.write(table, feature_columns(estimator, values))
+            train_output.write(table, estimator.fit_new_columns(table.inputs, table.role("target")))
             if new_rows and test_output:
-                values = estimator.transform(new_rows.inputs)
-                test_output.write(new_rows, feature_columns(estimator, values))
+                test_output.write(new_rows, estimator.new_columns(new_rows.inputs))
             if model_draft:
                 from nearkin.cli.saved import save_model
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
-from nearkin.cli.new_columns import Estimator
 from nearkin.files.choices import ColumnType, Typing
 from nearkin.files.reading import Table
 from nearkin.runtime.messages import FileError, quoted
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.columns import family_of
+from nearkin.table.estimator import ColumnMaker
 from nearkin.table.kinds import Field
 
 _REASON = "as in the model"
@@ -18,7 +18,7 @@ _TIME_FORMS = {"date": "date", "duration": "duration", "time of day": "time"}
 _SET_SEPARATORS = ";|,"
 
 
-def typing_of(estimator: Estimator, path: Path) -> Typing:
+def typing_of(estimator: ColumnMaker, path: Path) -> Typing:
     """Return the typing that gives each column the type that it had in `fit`."""
     fields, roles = _fields(estimator)
     for field in fields:
@@ -35,7 +35,7 @@ def typing_of(estimator: Estimator, path: Path) -> Typing:
     return Typing([_column_type(field) for field in fields], roles)
 
 
-def as_fitted(block: Table, estimator: Estimator) -> pl.DataFrame:
+def as_fitted(block: Table, estimator: ColumnMaker) -> pl.DataFrame:
     """Return a block's typed columns, with labels and members as the frame had them."""
     return block.typed.with_columns(
         _as_fitted(block.typed.get_column(str(field.name)), field, block)
@@ -44,7 +44,7 @@ def as_fitted(block: Table, estimator: Estimator) -> pl.DataFrame:
     )
 
 
-def _fields(estimator: Estimator) -> tuple[list[Field], dict[str, str]]:
+def _fields(estimator: ColumnMaker) -> tuple[list[Field], dict[str, str]]:
     """The columns that the estimator reads, and those of them that have a role."""
     fields, roles = {field.name: field for field in estimator.metric_.schema_.used}, {}
     if isinstance(estimator, NeighborFeatures):

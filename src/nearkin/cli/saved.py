@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nearkin.cli.frame_typing import as_fitted, typing_of
-from nearkin.cli.new_columns import Estimator
 from nearkin.cli.supervised import require_roles
 from nearkin.files.choices import Typing
 from nearkin.files.options import ReadOptions
@@ -13,11 +12,12 @@ from nearkin.files.reading import Table, read_blocks
 from nearkin.runtime.messages import FileError
 from nearkin.storage import load_with_extras, save
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.table.estimator import ColumnMaker
 
 _TYPING = "nearkin.columns"
 
 
-def save_model(estimator: Estimator, table: Table, path: Path) -> None:
+def save_model(estimator: ColumnMaker, table: Table, path: Path) -> None:
     """Save an estimator with the choices that typed its training file."""
     save(estimator, path, extras={_TYPING: table.typing.to_json()})
 
@@ -29,7 +29,7 @@ class SavedModel:
     `from_frame` says that it was saved from Python, so that the typing follows from its columns.
     """
 
-    estimator: Estimator
+    estimator: ColumnMaker
     typing: Typing
     from_frame: bool
 
@@ -42,14 +42,12 @@ class SavedModel:
                 f"{path} {problem}. Give a model that --save wrote, and then the table."
             )
         estimator, extras = load_with_extras(path)
-        if not isinstance(estimator, Estimator):
+        if not isinstance(estimator, ColumnMaker):
             raise FileError(
                 f"{path} holds a {type(estimator).__name__}, which adds no columns to a row. Open "
                 "it in Python with nearkin.load, or match two files with nearkin similar --query."
             )
         estimator.set_params(n_jobs=jobs)
-        if isinstance(estimator, NeighborFeatures):
-            estimator.set_params(keep_columns=False)
         if _TYPING in extras:
             return cls(estimator, Typing.from_json(extras[_TYPING]), from_frame=False)
         return cls(estimator, typing_of(estimator, path), from_frame=True)

@@ -172,18 +172,20 @@ def require_roles(table: "Table") -> None:
 
 def show_learning(estimator: "NeighborFeatures", table: "Table") -> None:
     """Print how the target was taken, the largest learned weights and the new columns."""
-    from nearkin.cli.feature_columns import class_labels
-    from nearkin.metrics.gower import Gower
+    import polars as pl
 
-    target, model = table.typed.get_column(table.typing.roles["target"]), estimator.model_
-    if model.target.classes is None:
+    from nearkin.metrics.gower import Gower
+    from nearkin.table.estimator import class_labels
+
+    target = table.typed.get_column(table.typing.roles["target"])
+    if not hasattr(estimator, "classes_"):
         show_status(f"Target {plain(target.name, 30)}: regression.")
     else:
-        labels = class_labels(estimator).cast(str).to_list()
+        labels = pl.Series(class_labels(estimator.classes_)).cast(str).to_list()
         text = f"Target {plain(target.name, 30)}: {len(labels):,} classes ({_first_few(labels)})."
         if target.dtype.is_numeric() and len(labels) > 2 and estimator.target_type == "auto":
             text += " For amounts, use --target-type regression."
-        if "kin_estimate" in model.column_names:
+        if "kin_estimate" in estimator.get_feature_names_out():
             text += f" kin_estimate is the log-odds of {plain(labels[1], 30)}."
         show_status(text)
     if target.has_nulls():
@@ -191,12 +193,12 @@ def show_learning(estimator: "NeighborFeatures", table: "Table") -> None:
             f"  {counted(target.null_count(), 'row')} without a target: "
             "given features, but nobody's neighbour."
         )
-    if n_blind := model.count_blind_rows():
+    if n_blind := estimator.n_blind_rows_:
         show_status(
             f"  {counted(n_blind, 'row')} had no earlier row or other group to see, and got a "
             "constant. Leave such rows out when you fit a linear model."
         )
-    if model.learns_weights and isinstance(estimator.metric_, Gower):
+    if estimator.weights == "learn" and isinstance(estimator.metric_, Gower):
         shares = list(estimator.metric_.shares().items())
         shown = [f"{plain(name, 30)} {share:.0%}" for name, share in shares[:_SHOWN]]
         largest = "Largest learned" if len(shares) > _SHOWN else "Learned"

@@ -1,12 +1,10 @@
-"""Parts of a table that were encoded apart: joined, or told from one another."""
+"""Parts of a table that were encoded apart, joined."""
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
 
-from nearkin.runtime.arrays import Array, Floats
-from nearkin.table.rows import Rows, SetPool, row_hashes
+from nearkin.table.rows import Rows, SetPool
 
 
 def stacked(parts: Sequence[Rows], set_columns: Sequence[int]) -> Rows:
@@ -25,9 +23,3 @@ def stacked(parts: Sequence[Rows], set_columns: Sequence[int]) -> Rows:
             start += len(part)
         sets += places
     return Rows(values, SetPool.of(sets))
-
-
-def digest(identity: Floats, *others: Array) -> str:
-    """The same for equal rows in the same order, and for no others."""
-    hashes = np.concatenate([row_hashes(identity), *others])
-    return hashlib.blake2b(hashes.data, digest_size=16).hexdigest()

@@ -6,13 +6,14 @@ graphs and lets go of the results that `run` has left on the workers.
 
 import pickle
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from typing import Any, Generic, TypeAlias, TypeVar
 from uuid import uuid4
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
-from distributed import as_completed, futures_of
+from distributed import as_completed, futures_of, get_worker
 
 from nearkin.runtime.progress import stage
 
@@ -20,6 +21,7 @@ Content = TypeVar("Content")
 Delayed: TypeAlias = Any
 
 _FAN_IN = 4  # results that a merge holds at once
+_PEAK_FACTOR = 4  # a worker's peak, with a model's points and one index, over the pickled model
 
 
 class Parcel(Generic[Content]):
@@ -38,8 +40,13 @@ class Parcel(Generic[Content]):
         self._packed, self._lock = packed, threading.Lock()
         self._content: Content | None = None
 
+    @property
+    def size(self) -> int:
+        """In bytes, as it travels."""
+        return len(self._packed)
+
     def __sizeof__(self) -> int:
-        return 2 * len(self._packed)
+        return 2 * self.size
 
     def open(self) -> Content:
         with self._lock:
@@ -53,7 +60,11 @@ def send(content: object) -> Delayed:
 
     Unlike scattered data, the scheduler can restore it when the workers that hold it die.
     """
-    return dask.delayed(Parcel(content), name=f"parcel-{uuid4().hex}", traverse=False)
+    return _as_task(Parcel(content))
+
+
+def _as_task(parcel: Parcel[Any]) -> Delayed:
+    return dask.delayed(parcel, name=f"parcel-{uuid4().hex}", traverse=False)
 
 
 def merged(merge: Callable[..., Any], parts: Sequence[Delayed], *arguments: Any) -> Delayed:
@@ -77,3 +88,44 @@ def run(description: str, tasks: Sequence[Delayed], *, verbose: bool = False) ->
                 future.result()
             advance(1)
     return started
+
+
+class DaskExecutor(Executor):
+    """Runs a fit's folds on the cluster, or without one on Dask's local scheduler.
+
+    Unlike `Client.get_executor`, it sends the function, which holds the table, once to a worker.
+    """
+
+    def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **_: Any) -> Iterator[Any]:
+        parcel = Parcel(fn)
+        _require_room(_PEAK_FACTOR * parcel.size)
+        function = _as_task(parcel)
+        tasks = [
+            dask.delayed(_call)(function, send(arguments))
+            for arguments in zip(*iterables, strict=True)
+        ]
+        started = list(dask.persist(*tasks))[::-1]
+        while started:
+            yield started.pop().compute()
+
+
+def _call(function: Parcel[Callable[..., Any]], arguments: Parcel[tuple[Any, ...]]) -> Any:
+    return function.open()(*arguments.open())
+
+
+def _require_room(needed: int) -> None:
+    """Refuse at once a training table on which workers would stall or be killed."""
+    limit = dask.delayed(_memory_limit)().compute()
+    if limit and needed > limit:
+        raise MemoryError(
+            f"Each worker needs about {needed / 1e9:,.1f} GB for this training table, and has "
+            f"{limit / 1e9:,.1f} GB. Use fewer workers with more memory each, or fit on a sample."
+        )
+
+
+def _memory_limit() -> int | None:
+    try:
+        limit: int | None = get_worker().memory_manager.memory_limit
+    except ValueError:  # there is no cluster
+        return None
+    return limit

@@ -20,6 +20,7 @@ from nearkin.supervised.model import NeighborModel, TrendCache
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.saved import read_model, write_model
 from nearkin.supervised.twins import Identities, Twins
+from nearkin.table.estimator import class_labels
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
 
@@ -74,6 +75,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         The fitted metric. `metric_.weights_` holds the learned weights by column name.
     classes_ : ndarray
         Only for classification.
+    n_blind_rows_ : int
+        The training rows that have no earlier row or other group to see, and get constants.
 
     Examples
     --------
@@ -152,6 +155,26 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         table = as_table(X)
         return self.output(table, self._fit(self._read(table, y, groups), executor))
 
+    def fit_new_columns(
+        self, X: Any, y: Any, method: str | None = None, *, executor: Executor | None = None
+    ) -> Any:
+        """`fit_transform`, with the features in the form that `new_columns` gives.
+
+        Parameters
+        ----------
+        X, y, executor
+            As for `fit`.
+        method : {"transform"}, optional
+            As for `new_columns`.
+
+        Returns
+        -------
+        DataFrame
+        """
+        table = as_table(X)
+        values = self._fit(self._read(table, y, None), executor)
+        return table.indexed_like(table.new_frame(self._named(values, method)))
+
     def transform(self, X: Any, *, groups: Any = None) -> Any:
         """The features of new rows. None sees its own group, or the future.
 
@@ -191,11 +214,13 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         rows = self.metric_.schema_.encode(table, type(self).__name__)
-        values = self.values_of(rows, self.views_of(table, rows, None))
+        return self._named(self.values_of(rows, self.views_of(table, rows, None)), method)
+
+    def _named(self, values: Floats, method: str | None) -> dict[str, Array]:
         columns = dict(zip(self.model_.column_names, values.T, strict=True))
         for name in columns if method is None and hasattr(self, "classes_") else ():
             if name.startswith(("kin_nearest", "kin_mode_")):
-                columns[name] = self.classes_[columns[name].astype(np.int64)]
+                columns[name] = class_labels(self.classes_)[columns[name].astype(np.int64)]
         return columns
 
     def _save(self) -> dict[str, Any]:
@@ -287,6 +312,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
                 "the columns that fit saw."
             )
         return table.beside(self.model_.column_names, values, first=fitted)
+
+    @property
+    def n_blind_rows_(self) -> int:
+        """How many training rows have no earlier row or other group to see, and get constants."""
+        return self.model_.count_blind_rows()
 
     def _needs_values(self, model: NeighborModel) -> bool:
         """With groups or times a training row finds its own view again, so nothing is stored."""

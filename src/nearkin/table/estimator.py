@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.runtime.arrays import Array
@@ -13,7 +13,7 @@ from nearkin.runtime.state import Node
 from nearkin.table.columns import as_label
 from nearkin.table.frames import Table, as_table
 
-_METHODS = ("transform", "predict", "predict_proba")
+METHODS = ("transform", "predict", "predict_proba")
 CLUSTER = "kin_cluster"
 PREDICTION = "kin_prediction"
 
@@ -90,18 +90,22 @@ class ColumnMaker(TableEstimator):
         """
         check_is_fitted(self)
         if method is not None:
-            check_option("method", method, tuple(each for each in _METHODS if hasattr(self, each)))
+            check_option("method", method, tuple(each for each in METHODS if hasattr(self, each)))
         table = as_table(X)
         return table.indexed_like(table.new_frame(self._new_columns(table, method)))
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default, a predictor's. It must also serve a table without rows."""
-        columns: dict[str, Array] = {}
-        if method != "predict_proba":
-            columns[PREDICTION] = self.predict(table)
-        if method != "predict" and hasattr(self, "predict_proba"):
-            names = probability_names(self.classes_)
-            columns.update(zip(names, self.predict_proba(table).T, strict=True))
+        # Another library's model inside this one would refuse a table without rows.
+        is_asked = table.n_rows > 0 or not isinstance(self, MetaEstimatorMixin)
+        classes = getattr(self, "classes_", None)
+        if method == "predict" or not hasattr(self, "predict_proba"):
+            empty = np.empty(0) if classes is None else classes[:0]
+            return {PREDICTION: self.predict(table) if is_asked else empty}
+        shares = self.predict_proba(table) if is_asked else np.empty((0, len(self.classes_)))
+        columns = dict(zip(probability_names(self.classes_), shares.T, strict=True))
+        if method is None:
+            return {PREDICTION: class_labels(self.classes_)[shares.argmax(axis=1)], **columns}
         return columns
 
 
@@ -118,6 +122,11 @@ def _writable(value: Any) -> Any:
             return type(value)(*map(_writable, value))
         vars(value).update(_writable(vars(value)))
     return value
+
+
+def class_labels(classes: Iterable[Any]) -> Array:
+    """The classes as a file should hold them: 1, not 1.0."""
+    return np.array([as_label(label) for label in classes])
 
 
 def probability_names(classes: Iterable[Any]) -> list[str]:
