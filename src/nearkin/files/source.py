@@ -1,36 +1,48 @@
 """What every reader hands on: a description of the file, and blocks of untyped cells."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import polars as pl
 
 from nearkin.files.names import column_names
-from nearkin.runtime.messages import counted
+from nearkin.runtime.messages import Setting, TableWarning, counted
 
 BLOCK_CELLS = 2_000_000
+
+
+Sentence: TypeAlias = str | tuple[str | Setting, ...]
+"""A text, or its parts where it names options."""
 
 
 class Notices:
     """What was done to a file that its owner should know, each thing said once."""
 
     def __init__(self) -> None:
-        self._counts: Counter[tuple[str, str]] = Counter()
+        self._notices: dict[str, tuple[tuple[str | Setting, ...], int, str]] = {}
 
-    def add(self, text: str, count: int = 0, noun: str = "") -> None:
+    def add(self, text: Sentence, count: int = 0, noun: str = "") -> None:
         """Note `text`. With a `noun`, the counts of all blocks are summed and put after it."""
         if count or not noun:
-            self._counts[text, noun] += count
+            parts, key = _parts(text), repr((text, noun))
+            self._notices[key] = parts, count + self._notices.get(key, (parts, 0))[1], noun
 
-    def texts(self) -> list[str]:
+    def warnings(self) -> list[TableWarning]:
         """Return the notices so far."""
         return [
-            f"{text} ({counted(count, noun)})." if noun else f"{text}."
-            for (text, noun), count in self._counts.items()
+            TableWarning(*parts, f" ({counted(count, noun)})." if noun else ".")
+            for parts, count, noun in self._notices.values()
         ]
+
+    def texts(self) -> list[str]:
+        """Return the notices so far, in Python's words."""
+        return list(map(str, self.warnings()))
+
+
+def _parts(text: Sentence) -> tuple[str | Setting, ...]:
+    return (text,) if isinstance(text, str) else text
 
 
 @dataclass
@@ -62,9 +74,9 @@ class Source:
         place = f"{self.path}, {'line' if self.format == 'text' else 'row'} {line}"
         return place if column is None else f"{place}, column {column!r}"
 
-    def note(self, text: str, count: int = 0, noun: str = "") -> None:
+    def note(self, text: Sentence, count: int = 0, noun: str = "") -> None:
         """Add a notice about this file."""
-        self.notices.add(f"{self.path.name}: {text}", count, noun)
+        self.notices.add((f"{self.path.name}: ", *_parts(text)), count, noun)
 
 
 @dataclass(frozen=True)
