@@ -157,8 +157,8 @@ def test_claims_are_checked_before_any_work(tmp_path, save):
         "link.csv": "overwrite an input",
         "hard.csv": "overwrite an input",
         "folder.csv/../out.csv": "overwrite the file of --save",
-        "absent/x.csv": "no folder",
-        "folder.csv": "not a plain file",
+        "absent/x.csv": "folder does not exist",
+        "folder.csv": "is a folder",
         "x.xls": "must end in",
     }
     with Outputs(source, None) as outputs:
@@ -202,3 +202,19 @@ def test_what_a_sheet_cannot_hold_is_refused_not_cut(tmp_path, read, write):
         write(read(f"a,b\n{'x' * 40_000},1\n"), ".xlsx")
     with pytest.raises(FileError, match="1,048,575 rows"), Outputs() as outputs:
         outputs.table(tmp_path / "r.xlsx").write_results(pl.DataFrame({"a": range(1 << 20)}))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".parquet", ".xlsx"])
+def test_a_limit_on_file_size_names_the_file(tmp_path, read, write, suffix):
+    resource = pytest.importorskip("resource")
+    table = read("a,b\n" + "".join(f"{n**0.5},x\n" for n in range(2000)))
+    before, usual = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, usual[1]))
+    try:
+        with pytest.raises(FileError) as caught:
+            write(table, suffix)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert f"out{suffix} could not be written" in str(caught.value)
+    assert "too large" in str(caught.value)
+    assert sorted(tmp_path.iterdir()) == before

@@ -1,7 +1,5 @@
 """A folder of Parquet files as one table, and one of results that appears whole or not at all."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import TABLE_SUFFIXES
 from nearkin.files.reading import Table, first_table
 from nearkin.files.source import Block, Source
+from nearkin.runtime.drafts import Drafts
 from nearkin.runtime.messages import FileError, listed, quoted
 
 
@@ -84,27 +83,12 @@ class Folder:
 
         `others` are the command's other files and folders.
         """
-        destination = out.resolve()
         _check_destination(out, flag, [self.path, *filter(None, others)])
-        try:
-            scratch = tempfile.TemporaryDirectory(
-                prefix=".nearkin-", dir=destination.parent, ignore_cleanup_errors=True
-            )
-        except OSError as error:
-            raise FileError(
-                f"{flag} {out}: cannot write in {out.parent} ({error.strerror}). Choose another."
-            ) from error
-        with scratch:
-            draft = Path(scratch.name) / destination.name
+        with Drafts() as drafts:
+            draft = drafts.add(out, folder=True)
             for parent in {name.parent for name in self.lengths}:
                 (draft / parent).mkdir(parents=True, exist_ok=True)
             yield draft
-            for left in list(draft.rglob(".nearkin-*")):  # by a worker that died while writing
-                shutil.rmtree(left)
-            if destination.exists():
-                shutil.copymode(destination, draft)
-                destination.rmdir()
-            draft.rename(destination)
 
 
 def _check_destination(out: Path, flag: str, others: list[Path]) -> None:
@@ -118,8 +102,6 @@ def _check_destination(out: Path, flag: str, others: list[Path]) -> None:
             destination
         ):
             raise FileError(f"{flag} {out} overlaps {other}. Choose a folder of its own.")
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise FileError(f"{flag} {out} exists already. Remove it, or name a new or empty folder.")
 
 
 def _count_rows(path: Path) -> int:

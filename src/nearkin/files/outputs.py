@@ -1,10 +1,8 @@
 """The files that a command writes: checked first, and put in place together or not at all."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -16,7 +14,8 @@ from nearkin.files.reading import Table
 from nearkin.files.rows import Rows, input_rows, result_rows
 from nearkin.files.source import Notices
 from nearkin.files.writers import CsvWriter, ParquetWriter, Writer
-from nearkin.runtime.messages import FileError, listed
+from nearkin.runtime.drafts import Drafts
+from nearkin.runtime.messages import FileError, listed, quoted
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
@@ -67,7 +66,8 @@ class TableOutput:
         self._append(result_rows(results, like))
 
     def _append(self, rows: Rows) -> None:
-        self._writer.append(rows)
+        with _writing(self.path):
+            self._writer.append(rows)
         self.rows += rows.cells.height
 
 
@@ -94,9 +94,8 @@ class Outputs:
         self.notices = Notices()
         self._keep_formulas = keep_formulas
         self._claims = [(path, "an input") for path in inputs if path is not None]
-        self._drafts: dict[Path, Path] = {}
-        self._writers: list[Writer] = []
-        self._cleanup = ExitStack()
+        self._context = ExitStack()
+        self._drafts = self._context.enter_context(Drafts())
 
     def __enter__(self) -> Self:
         return self
@@ -107,9 +106,7 @@ class Outputs:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        with self._cleanup:
-            if error is None:
-                self._put_in_place()
+        self._context.__exit__(kind, error, traceback)
 
     def file(self, path: Path, flag: str, suffixes: Iterable[str] = ()) -> Path:
         """Claim `path`, given to the option `flag`, and return where to write it meanwhile."""
@@ -117,24 +114,14 @@ class Outputs:
         if endings and not path.name.lower().endswith(endings):
             raise FileError(f"{flag} {path}: the name must end in one of {', '.join(endings)}.")
         destination = Path(os.path.realpath(path))
-        if not destination.parent.is_dir():
-            raise FileError(f"{flag} {path}: there is no folder {path.parent}. Create it first.")
-        if destination.exists() and not destination.is_file():
-            raise FileError(f"{flag} {path} is not a plain file. Give the name of a file.")
         for other, what in self._claims:
             if _same_file(destination, other):
                 raise FileError(f"{flag} {path} would overwrite {what}. Choose another name.")
-        if destination.exists() and not os.access(destination, os.W_OK):
-            raise FileError(f"{flag} {path} is read-only. Choose another name.")
-        try:
-            folder = tempfile.TemporaryDirectory(prefix=".nearkin-", dir=destination.parent)
-        except OSError as error:
-            raise FileError(
-                f"{flag} {path}: cannot write in that folder ({error.strerror}). Choose another."
-            ) from error
         self._claims.append((destination, f"the file of {flag}"))
-        self._drafts[destination] = Path(self._cleanup.enter_context(folder)) / path.name
-        return self._drafts[destination]
+        try:
+            return self._drafts.add(path)
+        except OSError as error:
+            raise FileError(f"{flag} {path}: {error.strerror}.") from error
 
     def table(self, path: Path, flag: str = "--out") -> TableOutput:
         """Claim `path` for a table, in the format that its name ends in."""
@@ -148,21 +135,29 @@ class Outputs:
             writer = ParquetWriter(draft)
         else:
             writer = CsvWriter(draft, None if self._keep_formulas else self.notices)
-        self._cleanup.callback(writer.release)
-        self._writers.append(writer)
+        self._context.enter_context(_finishing(writer, path))
         return TableOutput(path, writer)
 
-    def _put_in_place(self) -> None:
-        for writer in self._writers:
+
+@contextmanager
+def _finishing(writer: Writer, path: Path) -> Iterator[None]:
+    try:
+        yield
+        with _writing(path):
             writer.finish()
-        for destination, draft in self._drafts.items():
-            with draft.open("rb+") as stream:
-                os.fsync(stream.fileno())
-            if destination.exists():
-                # A file that its owner made private stays private.
-                shutil.copymode(destination, draft)
-        for destination, draft in self._drafts.items():
-            draft.replace(destination)
+    finally:
+        with suppress(OSError):  # Closing flushes, which on a full disk fails a second time.
+            writer.release()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Name the file in an error of the system, which Polars passes on as one of its own."""
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"{path} could not be written ({quoted(reason, 120)}).") from error
 
 
 def _same_file(destination: Path, other: Path) -> bool:

@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import os
-import secrets
-import shutil
 import zipfile
 import zlib
 from pathlib import Path
@@ -14,6 +11,7 @@ import numpy as np
 
 from nearkin import __version__
 from nearkin.runtime.arrays import Array, require_memory
+from nearkin.runtime.drafts import Drafts
 from nearkin.runtime.state import ModelFileError, Node, Numbers
 
 SIGNATURE = "nearkin model"
@@ -68,11 +66,6 @@ def unpack(members: Members) -> Node:
 
 def write(members: Members, path: Path) -> None:
     """Replace the file in one step, or leave it as it was."""
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist. Create it.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot save to {path}: it is a folder or a device. Give a file's name.")
     manifest = {
         "type": SIGNATURE,
         "format": FORMAT,
@@ -80,19 +73,10 @@ def write(members: Members, path: Path) -> None:
         "sha256": _digests(members),
     }
     members = {_MANIFEST: json.dumps(manifest, indent=1).encode(), **members}
-    draft = target.with_name(f".nearkin-{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():  # a model holds training rows, so a private one stays private
-                shutil.copymode(target, draft)
-            _zip(members, file, zipfile.ZIP_DEFLATED)
-            if sum(map(len, members.values())) > _unpacked_limit(file.tell()):
-                _zip(members, file, zipfile.ZIP_STORED)  # or `read` would refuse it
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with Drafts() as drafts, drafts.add(path).open("wb") as file:
+        _zip(members, file, zipfile.ZIP_DEFLATED)
+        if sum(map(len, members.values())) > _unpacked_limit(file.tell()):
+            _zip(members, file, zipfile.ZIP_STORED)  # or `read` would refuse it
 
 
 def read(path: Path) -> tuple[Members, int]:
