@@ -4,7 +4,7 @@ import datetime as dt
 import math
 import re
 from itertools import pairwise, product
-from statistics import fmean, median, pstdev
+from statistics import fmean, median, median_high, median_low, pstdev
 
 QUANTITIES = ("numeric", "datetime", "ordinal")
 
@@ -25,8 +25,23 @@ def rank(x, seen):
     return knots[0][1] if x < knots[0][0] else knots[-1][1]
 
 
+def tame(seen):
+    """The values that are reached from the middle without crossing twice the range so far."""
+    ordered, distinct = sorted(seen), sorted(set(seen))
+    middle = [ordered[len(seen) // 10], ordered[-1 - len(seen) // 10]]
+    middle += [median_low(distinct), median_high(distinct)]
+    low, high = min(middle), max(middle)
+    if low == high:
+        return seen
+    for _ in distinct:
+        reach = 2 * (high - low)
+        reached = [x for x in distinct if low - reach <= x <= high + reach]
+        low, high = reached[0], reached[-1]
+    return [x for x in seen if low <= x <= high]
+
+
 class Column:
-    """A training column: its kind, and its values without the holes."""
+    """A training column: its kind, and its values without the missing ones."""
 
     def __init__(self, cells, kind):
         self.levels = None if isinstance(kind, str) else kind
@@ -71,17 +86,22 @@ class Metric:
 
 
 class Gower(Metric):
-    """A hole in a set column is averaged over every training row, so keep to 128 of them."""
+    """A missing set is averaged over every training row, so keep to 128 of them."""
 
     def __init__(self, train, kinds, weights=None, scale="range", missing="skip"):
         super().__init__(train, kinds, weights)
         self.scale, self.missing = scale, missing
+        for column in self.columns.values():
+            if scale == "robust" and column.kind in ("numeric", "datetime"):
+                column.seen = tame(column.seen)
 
     def compare(self, column, a, b):
         """A column's difference, and how much the column counts in the mean, from 0 to 1."""
         if self.missing == "skip" and (a is None or b is None):
             return 0.0, 0.0
         pairs = list(product(column.seen if a is None else [a], column.seen if b is None else [b]))
+        if a is None and b is None:  # one and the same unknown value
+            pairs = [(x, x) for x in column.seen]
         difference = fmean(column.difference(x, y, self.scale) for x, y in pairs)
         return difference, fmean(column.kind != "asymmetric" or x or y for x, y in pairs)
 

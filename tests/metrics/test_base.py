@@ -101,11 +101,21 @@ def test_an_estimators_metric_survives_clone_and_pickle(metric_class, weights):
     assert clone(fitted).fit(query).weights_ == fitted.weights_
 
 
+@each_metric
+def test_a_metric_that_is_handed_on_compares_its_own_columns_only(metric_class):
+    noted = TRAIN.with_columns(note=TRAIN["town"])
+    fitted = NearestNeighbors(metric=metric_class({"note": "ignore"})).fit(noted).metric_
+    wider = TRAIN.with_columns(target=TRAIN["age"] % 7)
+    for metric in (NearestNeighbors(metric=fitted).fit(wider).metric_, clone(fitted).fit(wider)):
+        assert metric.weights_ == {"age": 1, "town": 1}
+        assert_array_equal(metric.pairwise(wider), fitted.pairwise(TRAIN))
+
+
 def test_auto_means_skip_alone_and_expected_inside_an_estimator():
     table = [[0, "a"], [None, "a"], [10, "b"]]
     assert Gower().fit(table).pairwise(table)[0, 1] == 0
     inside = NearestNeighbors().fit(table).metric_
-    assert (inside.scale, inside.missing) == ("range", "expected")
+    assert (inside.scale, inside.missing) == ("robust", "expected")
     assert inside.pairwise(table)[0, 1] == 0.25
 
 

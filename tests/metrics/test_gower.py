@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import naive
-from nearkin import Gower
+from nearkin import Gower, NearestNeighbors
 from tables import make_table, random_case
 
 DAISY_CASES = json.loads((Path(__file__).parents[1] / "data" / "daisy-cases.json").read_text())
@@ -93,22 +93,67 @@ def test_ranks_are_not_flattened_by_an_outlier():
 @pytest.mark.parametrize(
     ("train", "others", "wanted"),
     [
-        ([0, 0, 10, None], [0, 5, 15, 40, None], [1 / 3, 0.5, 5 / 6, 1, 4 / 9]),
-        (["a", "a", "b", None], ["a", "b", "new", None], [1 / 3, 2 / 3, 1, 4 / 9]),
+        ([0, 0, 10, None], [0, 5, 15, 40, None], [1 / 3, 0.5, 5 / 6, 1, 0]),
+        (["a", "a", "b", None], ["a", "b", "new", None], [1 / 3, 2 / 3, 1, 0]),
     ],
 )
-def test_a_hole_costs_its_expected_difference(train, others, wanted):
+def test_a_missing_value_costs_its_expected_difference(train, others, wanted):
     metric = Gower(missing="expected").fit(make_table({"x": train}))
     assert_allclose(metric.pairwise([[None]], make_table({"x": others})), [wanted])
 
 
-def test_holes_in_rare_flags_do_not_bring_a_row_close_to_every_other():
+def test_a_row_with_a_missing_value_finds_itself_first(frame):
+    table = frame({"n": [0, 5, 10, None], "s": list("uuvu")})
+    distances, positions = NearestNeighbors(1).fit(table).kneighbors(table)
+    assert_array_equal(positions.ravel(), range(4))
+    assert not distances.any()
+
+
+def test_nearly_empty_rows_are_not_the_neighbours_of_complete_ones():
+    table = np.random.default_rng(0).normal(size=(600, 6))
+    table[500:, 1:] = np.nan
+    sparse = {}
+    for rule in ("skip", "auto"):
+        found = NearestNeighbors(5, Gower(missing=rule)).fit(table).kneighbors()[1][:500]
+        sparse[rule] = (found >= 500).mean()
+    assert sparse["skip"] > 0.9
+    assert sparse["auto"] < 0.01
+
+
+@pytest.mark.parametrize("wild", [[9999999], [-9999999, 9999999], [4e6, 2e6, 7e5]])
+def test_wild_values_leave_the_other_rows_as_they_were(wild):
+    random = np.random.default_rng(0)
+    incomes = random.normal(np.repeat([30_000, 50_000, 70_000], 40), 2000)
+    clean = np.column_stack([incomes, random.random(120)])
+    dirty = np.vstack([clean, [[value, 0.5] for value in wild]])
+    metric = NearestNeighbors().fit(dirty).metric_
+    assert_array_equal(metric.pairwise(clean), Gower().fit(clean).pairwise(clean))
+    assert (metric.explain(dirty[-1:], clean).to_numpy()[:, 0] == 0.5).all()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pytest.param([1.5, 1.6, 99.5], id="too few to tell"),
+        pytest.param([0] * 99 + [1], id="a rare flag"),
+        pytest.param([0] * 95 + [100, 300, 500, 1400, 4000], id="mostly zero"),
+        pytest.param([*range(70), *range(1000, 1030)], id="a second group"),
+        pytest.param([2**n for n in range(40)], id="a long tail"),
+    ],
+)
+def test_robust_is_the_range_where_no_value_is_wild(values):
+    table = make_table({"x": [*values, None]})
+    robust, plain = (Gower(scale=s, missing="expected").fit(table) for s in ("robust", "range"))
+    assert_array_equal(robust.pairwise(table), plain.pairwise(table))
+
+
+def test_missing_rare_flags_do_not_bring_a_row_close_to_every_other():
     flags = np.eye(20)
     metric = Gower(dict.fromkeys(range(20), "asymmetric"), missing="expected").fit(flags)
     assert metric.pairwise(np.full((1, 20), np.nan), flags).min() > 0.9
 
 
-def test_a_hole_in_a_long_set_column_is_averaged_over_the_whole_of_it():
+def test_a_missing_value_in_a_long_set_column_is_averaged_over_the_whole_of_it():
     train = make_table({"x": [["a"]] * 750 + [["b"]] * 250})
     found = Gower(missing="expected").fit(train).pairwise([[None]], train[[0, -1]])
     assert_allclose(found, [[0.25, 0.75]], atol=0.01)
@@ -144,6 +189,14 @@ def test_explain_gives_the_kind_of_frame_that_came_in(frame):
     parts = Gower().fit(X).explain(X, Y)
     assert type(parts) is type(X)
     assert nw.from_native(parts).to_dict(as_series=False) == {"s": [0.5, 0], "n": [0.25, 0]}
+
+
+def test_one_row_is_explained_against_many():
+    table = pd.DataFrame({"n": [0, 5, 10]}, index=["p", "q", "r"])
+    metric = Gower().fit(table)
+    for pair in ((table[:1], table), (table, table[:1])):
+        assert metric.explain(*pair)["n"].to_dict() == {"p": 0, "q": 0.5, "r": 1}
+        assert_array_equal(metric.paired(*pair), [0, 0.5, 1])
 
 
 def test_explain_keeps_a_pandas_index():

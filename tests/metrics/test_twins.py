@@ -10,13 +10,12 @@ import naive
 from nearkin import CosineJaccard, Gower
 from tables import Case, cases, make_table, n_rows, random_case, take
 
-GOWERS = [
-    (Gower, {"scale": scale, "missing": missing})
-    for scale in ("range", "rank")
-    for missing in ("skip", "expected")
+EXPECTED = [
+    (Gower, {"scale": scale, "missing": "expected"}) for scale in ("range", "robust", "rank")
 ]
+GOWERS = [(Gower, {"scale": "range", "missing": "skip"}), *EXPECTED]
 COSINES = [(CosineJaccard, {"numeric": form}) for form in ("cosine", "chord", "euclidean")]
-TRUE_METRICS = [GOWERS[1], GOWERS[3], *COSINES[1:]]
+TRUE_METRICS = [*EXPECTED, *COSINES[1:]]
 
 
 def each(variants):
@@ -32,8 +31,17 @@ def all_rows(case):
     return {name: cells + case.query[name] for name, cells in case.train.items()}
 
 
+WILD = Case(
+    {"n": [-1e9, 0, 1, 1, 2, 3, 5, 8, 13, 20, 70, None], "flag": [None, None] + [True, False] * 5},
+    {"n": [None, 75, -5, 1e9], "flag": [None, False, True, None]},
+    {"n": "numeric", "flag": "asymmetric"},
+    {},
+)
+
+
 @each(GOWERS + COSINES)
 @given(case=cases())
+@example(case=WILD)
 @example(case=random_case(n_train=12, n_query=6, levels=6, holes=0.25))
 def test_distances_and_their_parts_match_the_twin(metric_class, options, case):
     metric = fit(metric_class, options, case)
@@ -65,6 +73,7 @@ def test_pairwise_is_symmetric_bounded_and_the_same_in_any_batch(metric_class, o
     sums = metric.explain(table[left], table[right]).to_numpy().sum(axis=1)
     assert_allclose(sums, matrix.ravel() ** (1 if metric_class is Gower else 2), rtol=1e-12)
 
+    assert not np.nan_to_num(matrix.diagonal()).any()
     np.fill_diagonal(matrix, 0)
     assert_array_equal(metric.pairwise(table), matrix)
     assert_array_equal(metric.pairwise(table, table), matrix)
@@ -81,6 +90,7 @@ RARE_FLAG = Case(
 @each(TRUE_METRICS)
 @given(case=cases())
 @example(case=RARE_FLAG)
+@example(case=WILD)
 @example(case=random_case(n_train=40, n_query=20, levels=4, holes=0.3))
 def test_triangle_inequality(metric_class, options, case):
     matrix = fit(metric_class, options, case).pairwise(make_table(all_rows(case)))

@@ -1,16 +1,17 @@
 """Compilation and its cache, which only a fresh process shows."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from numba import njit
+from numba import config, njit
 
 import nearkin
-from nearkin.runtime.compiler import on_first_compile
+from nearkin.runtime.compiler import kernel, on_first_compile
 
 
 @pytest.fixture
@@ -85,6 +86,25 @@ def test_the_cache_follows_edited_callees_and_bounds_checks_guard_vector_loads(i
     assert call(0, checked=False) == ["100", "136", "137", "99", "cached"]
     assert call(0, checked=True) == ["100", "136", "refused", "refused", "compiled"]
     assert call(1, checked=False) == ["101", "137", "138", "100", "compiled"]
+
+
+def test_a_damaged_or_unwritable_cache_file_costs_only_a_compilation(tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text("def double(x):\n    return 2 * x\n")
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "cache"))
+
+    def is_cached():
+        compiled = kernel(runpy.run_path(tmp_path / "doubling.py", run_name=__name__)["double"])
+        assert compiled(4) == 8
+        return bool(compiled.stats.cache_hits)
+
+    assert [is_cached(), is_cached()] == [False, True]
+    for pattern in ("*.nbi", "*.nbc"):
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(b"")
+        assert [is_cached(), is_cached()] == [False, True]
+    file.unlink()
+    file.mkdir()  # which no file can replace
+    assert [is_cached(), is_cached()] == [False, False]
 
 
 def test_the_first_compile_of_our_own_code_is_announced_once():

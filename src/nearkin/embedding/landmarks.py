@@ -8,7 +8,6 @@ from sklearn.utils import check_random_state
 from nearkin.embedding.base import Embedding, Seed, defined_distances, detached, sample_distinct
 from nearkin.embedding.kernels import fill_product, stretch_rows
 from nearkin.metrics.base import Metric, read_table, write_table
-from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.state import Node
@@ -139,7 +138,7 @@ class LandmarkEmbedding(Embedding):
         require_memory(40 * len(chosen) ** 2, f"Using {len(chosen):,} landmarks", "Use fewer.")
         self.anchors_ = detached(rows, chosen, self.metric_.schema_)
         # Gower's distance is a sum over columns, and so already behaves like a squared length.
-        self.squared_ = _resolve(self.squared, not isinstance(self.metric_, Gower))
+        self.squared_ = _resolve(self.squared, not self.metric_._is_additive)
         self.stretch_ = _resolve(self.stretch, self.n_components > _MAP_DIMENSIONS)
         # A landmark with missing values keeps its distance to itself, as it will in `transform`.
         points = self.metric_.project(self.anchors_)

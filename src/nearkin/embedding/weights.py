@@ -5,7 +5,6 @@ from collections.abc import Hashable
 import numpy as np
 
 from nearkin.metrics.base import Metric, inverse_weights
-from nearkin.metrics.gower import Gower
 
 _LEAST_MEAN_DIFFERENCE = 0.05
 
@@ -16,9 +15,9 @@ def cluster_weights(balanced: Metric) -> dict[Hashable, float]:
     Balancing a rare flag, or a column with one wild value, would put its few rows so far away that
     k-means spends a cluster on them.
     """
-    if not isinstance(balanced, Gower):
+    if not balanced._is_additive:
         return balanced.weights_
-    means = balanced.scales_.mean_differences
+    means = balanced._mean_differences
     weights = inverse_weights(np.where(means > 0, np.maximum(means, _LEAST_MEAN_DIFFERENCE), 0))
     names = (field.name for field in balanced.schema_.used)
     return balanced.weights_ | dict(zip(names, weights.tolist(), strict=True))

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import Geometry, Points
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
 from nearkin.table import saved
 from nearkin.table.estimator import TableEstimator
@@ -62,12 +63,21 @@ def inverse_weights(mean_parts: Floats) -> Floats:
     return weights
 
 
+def _ignores(kind: Kind) -> bool:
+    return isinstance(kind, str) and kind == "ignore"
+
+
 class Metric(TableEstimator, ABC):
     """A distance between rows. All that it learns is `schema_` and `summaries_`."""
 
     _rules: ClassVar[dict[str, tuple[str, ...]]]
+    _title: ClassVar[str]
+    # Whether the distance is a weighted mean of column differences. Then it embeds in L1, it has
+    # `_mean_differences`, and its weights can be learned one by one.
+    _is_additive: ClassVar[bool]
     kinds: Kinds | None
     weights: Weights
+    remainder: str
     schema_: Schema
     summaries_: list[Summary]
     geometry_: Geometry
@@ -90,8 +100,35 @@ class Metric(TableEstimator, ABC):
         """The columns of `explain`, for points."""
 
     @abstractmethod
+    def _column_parts(self, a: Points, b: Points) -> Floats:
+        """What each used column adds to each paired distance, with no part left joint."""
+
+    @abstractmethod
     def _fitted_rules(self) -> dict[str, str]:
         """What each parameter in `_rules` came to mean in `fit`."""
+
+    @abstractmethod
+    def _rules_text(self) -> str:
+        """How two rows are compared, in sentences for a report."""
+
+    @property
+    def _mean_differences(self) -> Floats:
+        """Each used column's mean difference between two training values, if `_is_additive`."""
+        raise NotImplementedError
+
+    @property
+    def _periods(self) -> Floats:
+        """Of each used column; 0 unless it is cyclic."""
+        return np.array([field.period or 0.0 for field in self.schema_.used])
+
+    def _declared_kinds(self, names: Iterable[Hashable]) -> Kinds | None:
+        """`kinds` for a table of these columns, with `remainder` applied."""
+        check_option("remainder", self.remainder, ("infer", "ignore"))
+        if self.remainder == "infer" or not isinstance(self.kinds or {}, Mapping):
+            return self.kinds
+        # The table need not have a column that is ignored.
+        compared = {name: kind for name, kind in (self.kinds or {}).items() if not _ignores(kind)}
+        return dict.fromkeys(names, "ignore") | compared
 
     def resolve_auto(self, *, supervised: bool) -> Self:
         """Replace "auto" parameters by what they mean inside an estimator."""
@@ -114,7 +151,7 @@ class Metric(TableEstimator, ABC):
 
     def fit_rows(self, table: Table) -> Rows:
         """Fit, and return the table as it was encoded on the way."""
-        schema = learn_schema(table, self.kinds)
+        schema = learn_schema(table, self._declared_kinds(table.names))
         rows = schema.encode(table, type(self).__name__)
         self.fit_summaries(schema, summarise(schema, rows))
         return rows
@@ -141,12 +178,12 @@ class Metric(TableEstimator, ABC):
         return self
 
     def freeze(self) -> Self:
-        """Write the fitted kinds and weights into the parameters, so that they survive `clone`."""
+        """Write the fitted columns and weights into the parameters, so that `clone` keeps them."""
         kinds: dict[Hashable, Kind] = dict(self.kinds or {})
         for field in self.schema_.used:
             has_levels = field.kind == "ordinal" and not field.form
             kinds[field.name] = list(field.levels) if has_levels else field.kind
-        self.kinds, self.weights = kinds, dict(self.weights_)
+        self.kinds, self.weights, self.remainder = kinds, dict(self.weights_), "ignore"
         return self
 
     def reweighted(self, weights: Weights) -> Self:
@@ -154,6 +191,12 @@ class Metric(TableEstimator, ABC):
         copy: Self = clone(self)
         copy.__dict__.update(vars(self), weights=weights)
         return copy._apply_weights().freeze()
+
+    def shares(self) -> dict[Hashable, float]:
+        """Each used column's share of the average distance, largest first, if `_is_additive`."""
+        parts = self.geometry_.weights * self._mean_differences
+        shares = (parts / (parts.sum() or 1.0)).tolist()
+        return {self.schema_.used[j].name: shares[j] for j in np.argsort(-parts, kind="stable")}
 
     def points(self, X: Any, owner: object = None, n_jobs: int | None = 1) -> Points:
         """A table as points to compare with training rows; errors name `owner`."""
@@ -190,6 +233,7 @@ class Metric(TableEstimator, ABC):
         Parameters
         ----------
         X, Y : DataFrame or ndarray of shape (n_rows, n_columns)
+            Either may have a single row, which is compared with every row of the other.
 
         Returns
         -------
@@ -204,16 +248,19 @@ class Metric(TableEstimator, ABC):
         Parameters
         ----------
         X, Y : DataFrame or ndarray of shape (n_rows, n_columns)
+            Either may have a single row, which is compared with every row of the other.
 
         Returns
         -------
         DataFrame
-            Of the same library as `X`, or Polars for an array. For `Gower` a row sums to the
-            distance. For `CosineJaccard` it sums to the squared distance, and one column,
-            "numbers", stands for all the numeric ones.
+            Of the library and index of `X`, or of `Y` if only that has several rows; Polars for an
+            array. For `Gower` a row sums to the distance. For `CosineJaccard` it sums to the
+            squared distance, and one column, "numbers", stands for all the numeric ones.
         """
-        table = as_table(X)
-        return table.indexed_like(table.new_frame(self.parts(*self._paired_points(table, Y))))
+        left, right = as_table(X), as_table(Y)
+        a, b = self._paired_points(left, right)
+        table = left if left.n_rows == a.n_rows else right
+        return table.indexed_like(table.new_frame(self.parts(a, b)))
 
     def _joint_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
         unseen: dict[int, Unseen] = {}
@@ -223,7 +270,11 @@ class Metric(TableEstimator, ABC):
     def _paired_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
         check_is_fitted(self)
         a, b = self._joint_points(X, Y)
-        if a.n_rows != b.n_rows:
+        if a.n_rows == 1:
+            a = a.take(np.zeros(b.n_rows, np.int64))
+        elif b.n_rows == 1:
+            b = b.take(np.zeros(a.n_rows, np.int64))
+        elif a.n_rows != b.n_rows:
             raise ValueError(
                 f"X has {a.n_rows} rows and Y has {b.n_rows}, but rows are compared one to one. "
                 "Use pairwise for every pair."

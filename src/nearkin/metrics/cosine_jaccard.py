@@ -10,6 +10,7 @@ from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weigh
 from nearkin.metrics.geometry import (
     COMPARISON_OF_KIND,
     COSINE,
+    CYCLE,
     EUCLIDEAN,
     FLAG,
     LABEL,
@@ -33,7 +34,7 @@ class CosineJaccard(Metric):
     """The root of a weighted sum of squared parts: the numbers, each category, each set.
 
     Numbers, dates and ordinals are standardised and compared together. A missing number is the
-    training median; a missing category or set equals only another hole.
+    training median; a missing category, set or cyclic value equals only another missing one.
 
     Parameters
     ----------
@@ -47,6 +48,8 @@ class CosineJaccard(Metric):
         that between the standardised values. Only the last two are true metrics. A row whose
         numbers are all at their means is at right angles to every other row. With a single
         number that varies there is no angle, so all three are "euclidean".
+    remainder : {"infer", "ignore"}, default="infer"
+        As for `Gower`.
 
     Attributes
     ----------
@@ -58,13 +61,21 @@ class CosineJaccard(Metric):
 
     _saved_as = "cosine-jaccard"
     _rules: ClassVar = {"numeric": ("cosine", "chord", "euclidean")}
+    _title = "Cosine-Jaccard"
+    _is_additive = False
 
     def __init__(
-        self, kinds: Kinds | None = None, weights: Weights = None, numeric: str = "cosine"
+        self,
+        kinds: Kinds | None = None,
+        weights: Weights = None,
+        numeric: str = "cosine",
+        *,
+        remainder: str = "infer",
     ) -> None:
         self.kinds = kinds
         self.weights = weights
         self.numeric = numeric
+        self.remainder = remainder
 
     def _learn(self) -> None:
         check_option("numeric", self.numeric, ("cosine", "chord", "euclidean"))
@@ -91,6 +102,12 @@ class CosineJaccard(Metric):
         has_zero_axis = self.geometry_.weights[-1]
         return {"numeric": "chord" if has_zero_axis else "euclidean"}
 
+    def _rules_text(self) -> str:
+        return (
+            f"The numbers are standardised and compared together ({self.numeric} distance), so "
+            "they share one part. Parts are shares of the squared distance."
+        )
+
     def _set_weights(self, weights: Floats) -> None:
         varies = self._deviations > 0
         self._factors = np.where(varies, weights[self._numbers], 0.0)
@@ -102,7 +119,7 @@ class CosineJaccard(Metric):
             COSINE if self._has_angle and self.numeric == "cosine" else EUCLIDEAN,
             np.append(self._comparisons, NUMBER),
             np.zeros(len(part_weights)),
-            np.ones(len(part_weights)),
+            np.append(np.where(self._comparisons == CYCLE, self._periods / 2, 1.0), 1.0),
             part_weights,
         )
 
@@ -136,6 +153,8 @@ class CosineJaccard(Metric):
         missing_set = len(rows.sets.starts) - 1
         fill = np.where(self._comparisons == SET, float(missing_set), _MISSING)
         fill[self._numbers] = self._medians
+        # More than half a period from every value, whichever way round.
+        fill = np.where(self._comparisons == CYCLE, -2 * self._periods, fill)
         coords[:, :-1] = np.where(np.isnan(rows.values), fill, rows.values)
         squares = np.zeros(len(rows))
         for j, mean, deviation, factor in zip(
@@ -166,9 +185,17 @@ class CosineJaccard(Metric):
             name += "_"
         return {name: parts[:, -1], **others} if len(self._numbers) else others
 
+    def _column_parts(self, a: Points, b: Points) -> Floats:
+        """The numbers' joint part is divided among them by their squared differences."""
+        parts = distances.parts(self.geometry_, a, b)
+        squares = (a.coords[:, self._numbers] - b.coords[:, self._numbers]) ** 2
+        totals = squares.sum(axis=1, keepdims=True)
+        parts[:, self._numbers] = squares * (parts[:, -1:] / np.where(totals > 0, totals, 1))
+        return parts[:, :-2]
+
 
 def _median_mean_deviation(summary: Summary) -> tuple[float, float, float]:
-    """The median, and the mean and standard deviation once it has filled the holes."""
+    """The median, and the mean and standard deviation once it has filled the missing cells."""
     median = float(summary.quantiles(np.array([0.5]))[0])
     offsets = np.append(summary.values, median) - median
     counts = np.append(summary.counts, summary.n_missing)

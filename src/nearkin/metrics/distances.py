@@ -6,7 +6,16 @@ order, with no fused or reordered arithmetic, so they agree to the last bit.
 
 import numpy as np
 
-from nearkin.metrics.geometry import COSINE, EXPECTED, FLAG, LABEL, NUMBER, SET, Geometry, Points
+from nearkin.metrics.geometry import (
+    COSINE,
+    EXPECTED,
+    FLAG,
+    LABEL,
+    NUMBER,
+    SET,
+    Geometry,
+    Points,
+)
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.threads import run_blocks
@@ -18,6 +27,7 @@ TILE = 512  # rows whose running sums stay in the first-level cache
 def jaccard(
     a_starts: Ints, a_members: Ints, a: int, b_starts: Ints, b_members: Ints, b: int
 ) -> float:
+    """The Jaccard distance of two sorted sets, by merging them."""
     i, i_end, j, j_end = a_starts[a], a_starts[a + 1], b_starts[b], b_starts[b + 1]
     sizes = (i_end - i) + (j_end - j)
     shared = 0
@@ -30,7 +40,7 @@ def jaccard(
 
 
 @inline
-def _capped(x: float, y: float, slope: float, weight: float) -> float:
+def capped(x: float, y: float, slope: float, weight: float) -> float:
     """The weighted difference of two numbers, or of two codes, whose span is 1."""
     term = abs(x - y) * slope
     return term if term < weight else weight
@@ -38,11 +48,15 @@ def _capped(x: float, y: float, slope: float, weight: float) -> float:
 
 @inline
 def _term(geometry: Geometry, j: int, a: Points, x: float, b: Points, y: float) -> float:
-    """What two cells that are not holes add to the sum; see `_is_squared_gap` for the exception."""
+    """What two present cells add to the sum; see `_is_squared_gap` for the exception."""
     weight: float = geometry.weights[j]
-    if geometry.comparisons[j] != SET:
-        return _capped(x, y, geometry.slopes[j], weight)
-    part = jaccard(a.set_starts, a.set_members, int(x), b.set_starts, b.set_members, int(y))
+    if geometry.comparisons[j] < SET:
+        return capped(x, y, geometry.slopes[j], weight)
+    if geometry.comparisons[j] == SET:
+        part = jaccard(a.set_starts, a.set_members, int(x), b.set_starts, b.set_members, int(y))
+    else:
+        span, one_way = geometry.spans[j], abs(x - y)
+        part = min(one_way, abs(2 * span - one_way), span) / span
     return weight * (part * part if geometry.form > EXPECTED else part)
 
 
@@ -53,13 +67,14 @@ def _is_squared_gap(geometry: Geometry, j: int) -> bool:
 
 
 @inline
-def _counted_against_missing(x: float, false_share: float, weight: float) -> float:
-    """The weight that a cell and a hole are expected to add, since two false flags add none.
+def _counted_against_missing(x: float, cost: float, false_share: float, weight: float) -> float:
+    """The weight that a cell and a missing value add: for a flag, the chance that either is true.
 
-    At full weight, holes in rare flags would be matches, and bring a row close to every other.
+    At full weight, missing rare flags would be matches, and bring a row close to every other.
     """
-    own_share = false_share if x != x else (1.0 if x == 0 else 0.0)
-    return weight * (1 - own_share * false_share)
+    if x != x and false_share > 0:
+        return weight * (1 - false_share + cost / 2)
+    return weight * (1 - false_share) if x == 0 else weight
 
 
 @inline
@@ -72,7 +87,7 @@ def gower_part(
         if geometry.form != EXPECTED:
             return 0.0, 0.0
         cell, cost = (y, b.missing_costs[k, j]) if x != x else (x, a.missing_costs[i, j])
-        return weight * cost, _counted_against_missing(cell, geometry.false_shares[j], weight)
+        return weight * cost, _counted_against_missing(cell, cost, geometry.false_shares[j], weight)
     if geometry.comparisons[j] == FLAG and x + y == 0:
         return 0.0, 0.0
     return _term(geometry, j, a, x, b, y), weight
@@ -118,11 +133,11 @@ def _add_column(
     if x != x:
         for k in range(TILE if expected else 0):
             terms[k] += weight * costs[k]
-            other[k] += _counted_against_missing(ys[k], false_share, weight)
+            other[k] += _counted_against_missing(ys[k], costs[k], false_share, weight)
         return
     missing_term = weight * a.missing_costs[i, j] if expected else 0.0
-    missing_counted = _counted_against_missing(x, false_share, weight) if expected else 0.0
-    if geometry.comparisons[j] == SET:
+    missing_counted = _counted_against_missing(x, 0.0, false_share, weight) if expected else 0.0
+    if geometry.comparisons[j] >= SET:
         for k in range(TILE):
             y = ys[k]
             terms[k] += missing_term if y != y else _term(geometry, j, a, x, b, y)
@@ -131,7 +146,7 @@ def _add_column(
     left_out = 0.0 if geometry.comparisons[j] == FLAG and x == 0 else np.nan
     for k in range(TILE):
         y = ys[k]
-        terms[k] += missing_term if y != y else _capped(x, y, slope, weight)
+        terms[k] += missing_term if y != y else capped(x, y, slope, weight)
         other[k] += missing_counted if y != y else (0.0 if y == left_out else counted)
 
 
@@ -139,7 +154,7 @@ def _add_column(
 def fill_matrix(geometry: Geometry, a: Points, b: Points, is_plain: bool, out: Floats) -> None:
     """`out[i, k]` = distance from row i of `a` to row k of `b`.
 
-    `is_plain` promises Gower over numbers and labels without holes, which needs one running sum.
+    `is_plain` promises Gower over complete numbers and labels, which needs one running sum.
     """
     tile = np.empty((2, b.coords.shape[1], TILE))
     sums = np.empty((2, TILE))
@@ -159,7 +174,7 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, is_plain: bool, out: F
                 if is_plain:
                     x, slope, weight = a.coords[i, j], geometry.slopes[j], geometry.weights[j]
                     for k in range(TILE):
-                        terms[k] += _capped(x, tile[0, j, k], slope, weight)
+                        terms[k] += capped(x, tile[0, j, k], slope, weight)
                 else:
                     _add_column(geometry, j, a, i, b, tile, sums)
             row = out[i, first : first + width]
@@ -237,7 +252,7 @@ def paired(geometry: Geometry, a: Points, b: Points) -> Floats:
 
 
 def parts(geometry: Geometry, a: Points, b: Points) -> Floats:
-    """As `fill_parts`."""
+    """What each column adds to each paired distance, and in a last column the joint numbers."""
     out = np.zeros((a.n_rows, a.coords.shape[1] + 1))
     fill_parts(geometry, a, b, out)
     return out

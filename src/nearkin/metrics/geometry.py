@@ -6,17 +6,20 @@ import numpy as np
 
 from nearkin.runtime.arrays import Array, Floats, Ints, take_rows
 
-# How two cells of a column are compared.
-NUMBER, LABEL, FLAG, SET = range(4)
+# How two cells of a column are compared. A CYCLE's cells lie from 0 up to its period, and its span
+# is half of that.
+NUMBER, LABEL, FLAG, SET, CYCLE = range(5)
 COMPARISON_OF_KIND = {
     "numeric": NUMBER,
     "datetime": NUMBER,
     "ordinal": NUMBER,
+    "cyclic": CYCLE,
     "categorical": LABEL,
     "boolean": LABEL,
     "asymmetric": FLAG,
     "set": SET,
     "words": SET,
+    "spelling": SET,
 }
 
 # How the columns' differences become a distance. The first two are Gower's weighted mean. The
@@ -31,8 +34,9 @@ TINY_SPAN = 1e-307
 class Points(NamedTuple):
     """Rows on a metric's scales.
 
-    `missing_costs[i, j]` is the expected difference between cell (i, j) and a hole; it has no rows
-    unless the form is EXPECTED. A SET cell is a position in `set_starts`.
+    `missing_costs[i, j]` is the difference between cell (i, j), which may itself be missing, and a
+    missing value; it has no rows unless the form is EXPECTED. A SET cell is a position in
+    `set_starts`.
     """
 
     coords: Floats

@@ -1,19 +1,21 @@
 """Gower's distance: the weighted mean of column differences."""
 
 from collections.abc import Hashable
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
 from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, FLAG, SKIP, Points, make_geometry
-from nearkin.metrics.scales import fill_points, learn_scales, set_missing_costs
+from nearkin.metrics.scales import fill_points, learn_scales, set_missing_costs, without_wild_values
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.state import Node
 from nearkin.runtime.threads import run_blocks
 from nearkin.table.kinds import Kinds
 from nearkin.table.rows import Rows
+from nearkin.table.schema import Schema
 
 
 class Gower(Metric):
@@ -28,14 +30,17 @@ class Gower(Metric):
     weights : dict or "balanced", optional
         Column name to weight; other columns get 1. A tuple of names shares one weight.
         With "balanced", every column adds the same to the average distance.
-    scale : {"auto", "range", "rank"}, default="auto"
-        Whether numbers and dates are compared by value, over the training range, or by their
-        rank among the training values. "auto" is "rank" inside estimators that have a target,
-        and "range" elsewhere.
+    scale : {"auto", "range", "robust", "rank"}, default="auto"
+        Whether numbers and dates are compared by value, over the training range; over that range
+        less the values that lie far from all the rest; or by their rank among the training values.
+        "auto" is "rank" inside estimators that have a target, "robust" inside the others, and
+        "range" for a metric that you fit yourself.
     missing : {"auto", "skip", "expected"}, default="auto"
-        "skip" leaves a column out of a pair in which it has a hole. "expected" charges the mean
-        difference to the column's training values. "auto" is "expected" inside every estimator,
-        and "skip" for a metric that you fit yourself.
+        "skip" leaves a column out of a pair in which it has a missing value. "expected" charges
+        the mean difference to the column's training values, and nothing where both are missing.
+        "auto" is "expected" inside every estimator, and "skip" for a metric that you fit yourself.
+    remainder : {"infer", "ignore"}, default="infer"
+        Whether the columns that `kinds` does not name are compared.
 
     Attributes
     ----------
@@ -54,7 +59,9 @@ class Gower(Metric):
     """
 
     _saved_as = "gower"
-    _rules: ClassVar = {"scale": ("range", "rank"), "missing": ("skip", "expected")}
+    _rules: ClassVar = {"scale": ("range", "robust", "rank"), "missing": ("skip", "expected")}
+    _title = "Gower"
+    _is_additive = True
 
     def __init__(
         self,
@@ -62,26 +69,39 @@ class Gower(Metric):
         weights: Weights = None,
         scale: str = "auto",
         missing: str = "auto",
+        *,
+        remainder: str = "infer",
     ) -> None:
         self.kinds = kinds
         self.weights = weights
         self.scale = scale
         self.missing = missing
+        self.remainder = remainder
 
     def resolve_auto(self, *, supervised: bool) -> Self:
         if self.scale == "auto":
-            self.scale = "rank" if supervised else "range"
+            self.scale = "rank" if supervised else "robust"
         if self.missing == "auto":
             self.missing = "expected"
         return self
 
     def _learn(self) -> None:
-        check_option("scale", self.scale, ("auto", "range", "rank"))
-        check_option("missing", self.missing, ("auto", "skip", "expected"))
+        for name, options in self._rules.items():
+            check_option(name, getattr(self, name), ("auto", *options))
+        self._scale = "range" if self.scale == "auto" else self.scale
         fields = self.schema_.used
         comparisons = np.array([COMPARISON_OF_KIND[field.kind] for field in fields])
-        rankable = np.array([field.kind in ("numeric", "datetime") for field in fields])
-        self.scales_ = learn_scales(comparisons, self.summaries_, rankable & (self.scale == "rank"))
+        is_scaled = np.array([field.kind in ("numeric", "datetime") for field in fields])
+        summaries = [
+            without_wild_values(summary) if scaled and self.scale == "robust" else summary
+            for summary, scaled in zip(self.summaries_, is_scaled, strict=True)
+        ]
+        is_ranked = is_scaled & (self.scale == "rank")
+        self.scales_ = learn_scales(comparisons, summaries, is_ranked, self._periods)
+
+    @property
+    def _mean_differences(self) -> Floats:
+        return self.scales_.mean_differences
 
     def _weigh(self) -> Floats:
         scales, comparisons = self.scales_, self.scales_.comparisons
@@ -99,15 +119,32 @@ class Gower(Metric):
 
     def _fitted_rules(self) -> dict[str, str]:
         return {
-            "scale": "rank" if self.scales_.is_ranked.any() else "range",
+            "scale": self._scale,
             "missing": "expected" if self.geometry_.form == EXPECTED else "skip",
         }
 
-    def shares(self) -> dict[Hashable, float]:
-        """Each used column's share of the average distance, the largest first."""
-        parts = self.geometry_.weights * self.scales_.mean_differences
-        shares = (parts / (parts.sum() or 1.0)).tolist()
-        return {self.schema_.used[j].name: shares[j] for j in np.argsort(-parts, kind="stable")}
+    def _rules_text(self) -> str:
+        rules = self._fitted_rules()
+        scale = {
+            "range": "over their range",
+            "robust": "over their range, less any values that lie far from all the rest",
+            "rank": "by rank",
+        }[rules["scale"]]
+        missing = {
+            "expected": "A missing cell costs the average difference to its column\u2019s values.",
+            "skip": "A column is left out of any pair in which it has a missing cell.",
+        }[rules["missing"]]
+        return f"Distances run from 0 to 1. Numbers and dates are compared {scale}. {missing}"
+
+    def _save(self, rows: Rows | None = None) -> dict[str, Any]:
+        return {**super()._save(rows), "both_missing": int(self.scales_.both_missing_costs.any())}
+
+    def _load_with(self, node: Node, schema: Schema, rows: Rows | None) -> None:
+        """`both_missing` is what two missing values cost, in their column's mean differences."""
+        super()._load_with(node, schema, rows)
+        self.scales_.both_missing_costs[:] = (
+            node["both_missing"].integer(0, 1) * self._mean_differences
+        )
 
     def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         with_costs = self.geometry_.form == EXPECTED
@@ -129,5 +166,8 @@ class Gower(Metric):
         return points
 
     def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
-        parts = distances.parts(self.geometry_, a, b)
+        parts = self._column_parts(a, b)
         return {field.name: parts[:, j] for j, field in enumerate(self.schema_.used)}
+
+    def _column_parts(self, a: Points, b: Points) -> Floats:
+        return distances.parts(self.geometry_, a, b)[:, :-1]

@@ -1,11 +1,12 @@
-"""Gower's scales: where a value lies in its column, and what it costs against a hole."""
+"""Gower's scales: where a value lies in its column, and what it costs against a missing one."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.metrics.distances import jaccard
-from nearkin.metrics.geometry import NUMBER, SET, TINY_SPAN, Points
+from nearkin.metrics.geometry import CYCLE, NUMBER, SET, TINY_SPAN, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.threads import run_blocks
@@ -13,10 +14,12 @@ from nearkin.table.rows import SetPool
 from nearkin.table.summary import Summary
 
 # The columns of `Scales.knots`. SHARE and MOMENT are sums over the earlier knots: of their shares,
-# and of share times position, the position running from 0 to 1.
+# and of share times position, the position being in spans from the column's low end.
 COORD, OWN_SHARE, SHARE, MOMENT = range(4)
 
 _BLOCK = 256
+_MOST_WILD = 0.1  # of the rows, at each end
+_WILD_GAP = 2  # in ranges of the other values
 
 
 class Scales(NamedTuple):
@@ -26,13 +29,41 @@ class Scales(NamedTuple):
     is_ranked: Bools
     lows: Floats
     spans: Floats
-    mean_differences: Floats  # between two training values, so also between two holes
+    mean_differences: Floats  # between two training values (Gini's mean difference)
+    both_missing_costs: Floats
     starts: Ints
     values: Floats
     knots: Floats
 
 
-def learn_scales(comparisons: Ints, summaries: list[Summary], wants_rank: Bools) -> Scales:
+def without_wild_values(summary: Summary) -> Summary:
+    """A quantity's summary less the few values that a wide gap parts from all the rest.
+
+    The range grows outwards from the middle values, across every gap that is not wide beside the
+    range so far. So a long tail stays, and a code such as 999999 or a slipped decimal mark goes.
+    """
+    values, running = summary.values, np.cumsum(summary.counts)
+    n_outer = int(_MOST_WILD * running[-1])
+    low, high = np.searchsorted(running, [n_outer, running[-1] - 1 - n_outer], "right")
+    # Where one value has most rows, as zero often has, the others must still give a range.
+    low, high = min(low, (len(values) - 1) // 2), max(high, len(values) // 2)
+    steps = np.diff(values) / _WILD_GAP
+    while low < high:
+        is_wide_below = steps[:low] > values[high] - values[1 : low + 1]
+        is_wide_above = steps[high:] > values[high:-1] - values[low]
+        n_below, n_above = (
+            np.append(w, True).argmax() for w in (is_wide_below[::-1], is_wide_above)
+        )
+        if not n_below + n_above:
+            kept = slice(low, high + 1)
+            return replace(summary, values=values[kept], counts=summary.counts[kept])
+        low, high = low - n_below, high + n_above
+    return summary
+
+
+def learn_scales(
+    comparisons: Ints, summaries: list[Summary], wants_rank: Bools, periods: Floats
+) -> Scales:
     n_columns = len(summaries)
     lows, spans, means = np.zeros(n_columns), np.ones(n_columns), np.zeros(n_columns)
     # A constant column has no ranks, and still tells its value from any other.
@@ -47,18 +78,26 @@ def learn_scales(comparisons: Ints, summaries: list[Summary], wants_rank: Bools)
             means[j] = set_missing_costs(
                 summary.sample, np.arange(len(shares)), summary.sample
             ).mean()
-        elif comparisons[j] != NUMBER:
+        elif comparisons[j] not in (NUMBER, CYCLE):
             means[j] = max(0.0, 1 - np.sum(shares**2))
         else:
             counts = summary.counts
             coords = np.cumsum(counts) - counts / 2 if is_ranked[j] else summary.values
-            lows[j], spans[j] = coords[0], max(float(coords[-1]) - float(coords[0]), TINY_SPAN)
+            if comparisons[j] == CYCLE:
+                spans[j] = periods[j] / 2
+            else:
+                lows[j], spans[j] = coords[0], max(float(coords[-1]) - float(coords[0]), TINY_SPAN)
             positions = (coords - lows[j]) / spans[j]
             own[:-1, COORD] = coords
             own[1:, SHARE] = np.cumsum(counts) / counts.sum()
             own[1:, MOMENT] = np.cumsum(shares * positions)
-            means[j] = 2 * np.sum(shares * (positions * own[:-1, SHARE] - own[:-1, MOMENT]))
-    return Scales(comparisons, is_ranked, lows, spans, means, starts, values, knots)
+            to_lower = positions * own[:-1, SHARE] - own[:-1, MOMENT]
+            if comparisons[j] == CYCLE:  # beyond one span, the other way round is shorter
+                far = own[np.searchsorted(positions, positions - 1)]
+                to_lower -= 2 * ((positions - 1) * far[:, SHARE] - far[:, MOMENT])
+            means[j] = 2 * np.sum(shares * to_lower)
+    both_missing = np.zeros(n_columns)
+    return Scales(comparisons, is_ranked, lows, spans, means, both_missing, starts, values, knots)
 
 
 def set_missing_costs(pool: SetPool, chosen: Ints, sample: SetPool) -> Floats:
@@ -108,6 +147,7 @@ def _find_knots(scales: Scales, j: int, values: Floats, out: Ints) -> None:
 
 @inline
 def _rank(scales: Scales, j: int, x: float, after: int) -> float:
+    """The mid-rank of x, interpolated between the training values."""
     if after == scales.starts[j]:
         return float(scales.knots[after, COORD])
     below = scales.knots[after - 1, COORD]
@@ -118,43 +158,51 @@ def _rank(scales: Scales, j: int, x: float, after: int) -> float:
 
 
 @inline
-def _mean_capped_difference(scales: Scales, j: int, coord: float, after: int) -> float:
+def _expected_difference(scales: Scales, j: int, coord: float, after: int) -> float:
+    """The mean difference from `coord` to the training values, by their running sums."""
     position = max(-1.0, min(2.0, (coord - scales.lows[j]) / scales.spans[j]))
-    # Knots outside [first, last) are more than a span away, and cost 1.
-    first, last = scales.starts[j], scales.starts[j + 1] - 1
+    # Knots outside [first, last) are more than a span away. On a line they cost 1.
+    first, end = scales.starts[j], scales.starts[j + 1] - 1
+    last, is_cycle = end, scales.comparisons[j] == CYCLE
     if position > 1:
         first = _knot_after(scales, j, coord - scales.spans[j])
-    elif position < 0:
+    elif position < 0 or is_cycle:
         last = _knot_after(scales, j, coord + scales.spans[j])
     knots = scales.knots
     share_below = knots[after, SHARE] - knots[first, SHARE]
     share_above = knots[last, SHARE] - knots[after, SHARE]
     below = position * share_below - (knots[after, MOMENT] - knots[first, MOMENT])
     above = (knots[last, MOMENT] - knots[after, MOMENT]) - position * share_above
-    return float(min(1.0, below + above + (1 - (knots[last, SHARE] - knots[first, SHARE]))))
+    beyond = 1 - (knots[last, SHARE] - knots[first, SHARE])
+    if is_cycle:
+        beyond = (2 - position) * knots[first, SHARE] + knots[first, MOMENT]
+        beyond += (2 + position) * (1 - knots[last, SHARE])
+        beyond -= knots[end, MOMENT] - knots[last, MOMENT]
+    return float(max(0.0, min(1.0, below + above + beyond)))
 
 
 @kernel
 def fill_points(scales: Scales, values: Floats, points: Points) -> None:
-    """Write the coordinates, and the hole costs if `points` has room, except those of sets."""
+    """Write the coordinates, and the missing costs if `points` has room, except those of sets."""
     with_costs = len(points.missing_costs) > 0
     afters = np.empty(_BLOCK, np.int64)
     for first in range(0, len(values), _BLOCK):  # column by column, so that its knots stay cached
         for j in range(values.shape[1]):
             n_codes = scales.starts[j + 1] - scales.starts[j] - 1
-            if scales.comparisons[j] == NUMBER:
+            is_quantity = scales.comparisons[j] == NUMBER or scales.comparisons[j] == CYCLE
+            if is_quantity:
                 _find_knots(scales, j, values[first : first + _BLOCK], afters)
             for i in range(first, min(first + _BLOCK, len(values))):
-                x, cost = values[i, j], scales.mean_differences[j]
+                x, cost = values[i, j], scales.both_missing_costs[j]
                 if x != x or scales.comparisons[j] == SET:
                     pass
-                elif scales.comparisons[j] != NUMBER:
+                elif not is_quantity:
                     cost = 1 - scales.knots[scales.starts[j] + min(int(x), n_codes), OWN_SHARE]
                 else:
                     after = afters[i - first]
                     if scales.is_ranked[j]:
                         x = _rank(scales, j, x, after)
-                    cost = _mean_capped_difference(scales, j, x, after)
+                    cost = _expected_difference(scales, j, x, after)
                 points.coords[i, j] = x
                 if with_costs:
                     points.missing_costs[i, j] = cost

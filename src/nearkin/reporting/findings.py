@@ -7,7 +7,6 @@ import numpy as np
 
 from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.metrics.base import Metric, own_metric
-from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, short
 from nearkin.reporting.layout import MapLayout, check_layout, make_layout
 from nearkin.reporting.limits import MOST_CLUSTERS, MOST_NEIGHBORS
@@ -61,7 +60,7 @@ def study_target(table: Table, y: Any, features: NeighborFeatures, seed: int) ->
 
 def _learned_weights(metric: Metric) -> list[LearnedWeight]:
     """By share, since a column that hardly varies can have a high weight and no effect."""
-    if not isinstance(metric, Gower):
+    if not metric._is_additive:
         return []
     weights = {name: weight for name, weight in metric.weights_.items() if weight}
     usual = sum(weights.values()) / len(weights)

@@ -17,7 +17,6 @@ from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.profiles import Profile
 from nearkin.files.outputs import Outputs
 from nearkin.metrics.base import Metric
-from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import short
 from nearkin.reporting.findings import Findings
 from nearkin.reporting.limits import SUFFIXES
@@ -144,10 +143,10 @@ def _template_values(findings: Findings) -> dict[str, Any]:
         "n_held": len(findings.sample.positions),
         "n_used": sum(column.weight > 0 for column in subject.columns),
         "first_row": subject.origin.first_row,
-        "metric_name": "Gower" if isinstance(subject.metric, Gower) else "Cosine-Jaccard",
+        "metric_name": subject.metric._title,
         "weighting": weighting(given),
         "cluster_weighting": cluster_weighting(given, findings.request.cluster_metric),
-        "distance_rules": distance_rules(subject.metric),
+        "distance_rules": subject.metric._rules_text(),
         "label": subject.column_with("label"),
         "target_column": subject.column_with("target"),
         "target": findings.target,
@@ -192,22 +191,6 @@ def cluster_weighting(given: Metric, for_clusters: Metric) -> str:
     if for_clusters.weights == given.weights:
         return weighting(given)
     return "balanced weights, multiplied by those given"
-
-
-def distance_rules(metric: Any) -> str:
-    """How a fitted metric compares two rows."""
-    if not isinstance(metric, Gower):
-        return (
-            f"The numbers are standardised and compared together ({metric.numeric} distance), so "
-            "they share one part. Parts are shares of the squared distance."
-        )
-    scale = "by rank" if metric.scale == "rank" else "over their range"
-    holes = {
-        "expected": "A missing cell costs the average difference to its column\u2019s values.",
-        "skip": "A column is left out of any pair in which it has a missing cell.",
-    }
-    rule = holes[metric.missing]
-    return f"Distances run from 0 to 1. Numbers and dates are compared {scale}. {rule}"
 
 
 def cluster_card(subject: Subject, profile: Profile) -> dict[str, Any]:

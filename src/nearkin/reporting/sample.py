@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import colouring
 from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.arrays import Floats, Ints
@@ -80,7 +79,7 @@ def _gather(subject: Subject, index: Index, mapped: Ints, k: int, n_jobs: int | 
     shares = _shares(np.stack([list(each.values()) for each in parts], axis=-1))
     by_name = dict(zip(parts[0], shares.reshape(len(shares), -1).tolist(), strict=True))
     # CosineJaccard has one part for all its numbers, under a name that a number may have too.
-    is_joint = not isinstance(metric, Gower)
+    is_joint = not metric._is_additive
     own_parts = {
         each.name: by_name.pop(each.name)
         for each in metric.schema_.used

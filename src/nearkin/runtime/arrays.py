@@ -1,5 +1,8 @@
 """Array types, and the guard against results that cannot fit in memory."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +15,12 @@ Bools: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = NDArray[Any]
 
 _ALWAYS_FITS = 2**27  # below this, asking the system costs more than the work
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, for cgroups v2 and v1: the limit, the use, and the file cache within that use.
+_CGROUP_NAMES = {
+    "": ("memory.max", "memory.current", "{}_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_{}_file"),
+}
 
 
 def take_rows(matrix: Floats, rows: Array | slice) -> Floats:
@@ -22,7 +31,30 @@ def take_rows(matrix: Floats, rows: Array | slice) -> Floats:
 
 def require_memory(n_bytes: int, what: str, remedy: str) -> None:
     """Refuse at once what would otherwise end with the process being killed."""
-    if n_bytes > _ALWAYS_FITS and n_bytes > (free := psutil.virtual_memory().available):
+    if n_bytes > _ALWAYS_FITS and n_bytes > (free := _free_memory()):
         raise MemoryError(
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {remedy}"
         )
+
+
+def _free_memory() -> int:
+    """psutil reports the host's memory, of which a container may be allowed only a part."""
+    rooms = [int(psutil.virtual_memory().available)]
+    for folder, (limit, use, cache) in _cgroups():
+        with suppress(OSError, ValueError):  # no such group in view, or its limit is "max"
+            room = int((folder / limit).read_text()) - int((folder / use).read_text())
+            counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            cached = sum(int(counts.get(cache.format(age), 0)) for age in ("active", "inactive"))
+            rooms.append(max(0, room + cached))
+    return min(rooms)
+
+
+def _cgroups() -> Iterator[tuple[Path, tuple[str, str, str]]]:
+    """The process's control groups and their ancestors, any of which may set a limit."""
+    with suppress(OSError):  # not Linux
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in _CGROUP_NAMES:
+                own = Path(group.lstrip("/"))
+                for each in (own, *own.parents):
+                    yield _CGROUP_ROOT / controller / each, _CGROUP_NAMES[controller]

@@ -3,13 +3,14 @@
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import config, njit
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,16 +29,31 @@ def _source_digest(module: str) -> str:
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:10]
 
 
+class _OptionalCache(FunctionCache):
+    """Numba's cache, except that a damaged or unwritable file only costs a compilation."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # a broken pickle can raise anything
+            with suppress(OSError):
+                self.flush()  # or saving would read the same index again
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(sig, data)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is serial and releases the GIL."""
     # Numba names a cache file after its function and watches that function's file alone, so an
     # edited callee, or a change of bounds checking, would be served stale code.
     checked = "_checked" if config.BOUNDSCHECK else ""
     function.__qualname__ += f"_{_source_digest(function.__module__)}{checked}"
-    try:
-        compiled = njit(nogil=True, error_model="numpy", cache=True)(function)
-    except RuntimeError:  # no cache folder is writable
-        compiled = njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # no cache folder is writable
+        compiled._cache = _OptionalCache(function)  # what `cache=True` does, with our class
     return cast(Function, compiled)
 
 

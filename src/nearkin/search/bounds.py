@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.geometry import COSINE, EXPECTED, FLAG, NUMBER, SET, Geometry, Points
+from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, FLAG, NUMBER, SET, Geometry, Points
 from nearkin.runtime.arrays import Array
 from nearkin.runtime.compiler import inline
 from nearkin.runtime.vectors import (
@@ -92,7 +92,9 @@ def make_plan(geometry: Geometry, grid: Grid, queries: Points, q: int, terms: Ar
         is_false = comparison == FLAG and x == 0
         if is_false or (missing_cost == LEFT_OUT and grid.has_missing[j] and comparison != SET):
             optional_weight += quanta
-        if comparison == NUMBER:
+        if comparison == CYCLE:
+            optional_weight += quanta
+        elif comparison == NUMBER:
             code = number_code(geometry, grid, j, x)
             slack += 1
             reach = max(grid.highest[j] - x, x - grid.lowest[j])

@@ -17,5 +17,5 @@ def upgrade(document: Node) -> None:
         upgrade_supervised(model)
     is_metric = fitted["type"].data in ("gower", "cosine-jaccard")
     metric = fitted if is_metric else fitted["learned"]["metric"]
-    upgrade_metric(metric)
+    upgrade_metric(metric, is_inner=not is_metric)
     upgrade_columns(document, metric)
