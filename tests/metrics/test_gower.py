@@ -202,3 +202,15 @@ def test_one_row_is_explained_against_many():
 def test_explain_keeps_a_pandas_index():
     table = pd.DataFrame({"n": [0, 10]}, index=["p", "q"])
     assert Gower().fit(table).explain(table, table[::-1])["n"].to_dict() == {"p": 1, "q": 1}
+
+
+@pytest.mark.parametrize("missing", ["skip", "expected"])
+def test_a_log_column_is_compared_as_its_logarithm_would_be(missing):
+    table = pd.DataFrame({"x": [0, 2, 20, 200, 2000, None], "s": list("aabbab")})
+    query = pd.DataFrame({"x": [-5, 7, 1e4, None], "s": list("abab")})
+    logged, logged_query = (each.assign(x=np.arcsinh(each["x"])) for each in (table, query))
+    found = Gower(missing=missing, log=["x"]).fit(table).pairwise(query, table)
+    assert_allclose(found, Gower(missing=missing).fit(logged).pairwise(logged_query, logged))
+    for log, message in (("x", "must be a list"), (["s"], "not numeric"), (["y"], "lacks")):
+        with pytest.raises(ValueError, match=message):
+            Gower(log=log).fit(table)

@@ -1,6 +1,7 @@
 """Gower's distance: the weighted mean of column differences."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,14 +9,22 @@ import numpy as np
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
 from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, FLAG, SKIP, Points, make_geometry
-from nearkin.metrics.scales import fill_points, learn_scales, set_missing_costs, without_wild_values
+from nearkin.metrics.scales import (
+    LogScale,
+    fill_points,
+    learn_scales,
+    set_missing_costs,
+    without_wild_values,
+)
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import run_blocks
+from nearkin.table.frames import require_column
 from nearkin.table.kinds import Kinds
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
+from nearkin.table.summary import Summary
 
 
 class Gower(Metric):
@@ -41,6 +50,8 @@ class Gower(Metric):
         "auto" is "expected" inside every estimator, and "skip" for a metric that you fit yourself.
     remainder : {"infer", "ignore"}, default="infer"
         Whether the columns that `kinds` does not name are compared.
+    log : list of column names, default=()
+        Numbers to compare by ratio rather than by difference. Ranks are the same either way.
 
     Attributes
     ----------
@@ -71,12 +82,14 @@ class Gower(Metric):
         missing: str = "auto",
         *,
         remainder: str = "infer",
+        log: Collection[Hashable] = (),
     ) -> None:
         self.kinds = kinds
         self.weights = weights
         self.scale = scale
         self.missing = missing
         self.remainder = remainder
+        self.log = log
 
     def resolve_auto(self, *, supervised: bool) -> Self:
         if self.scale == "auto":
@@ -97,7 +110,24 @@ class Gower(Metric):
             for summary, scaled in zip(self.summaries_, is_scaled, strict=True)
         ]
         is_ranked = is_scaled & (self.scale == "rank")
+        self._logs = self._learn_logs(summaries)
+        for j, log in self._logs.items():
+            summaries[j] = replace(summaries[j], values=log(summaries[j].values))
         self.scales_ = learn_scales(comparisons, summaries, is_ranked, self._periods)
+
+    def _learn_logs(self, summaries: list[Summary]) -> dict[int, LogScale]:
+        """By position among the used columns."""
+        if isinstance(self.log, str) or not isinstance(self.log, Collection):
+            raise ValueError(f"log must be a list of column names; got {self.log!r}.")
+        for name in self.log:
+            require_column(name, self.schema_.names, "log")
+        logs = {}
+        for j, field in enumerate(self.schema_.used):
+            if field.name in list(self.log):
+                if field.kind != "numeric":
+                    raise ValueError(f"Column {field.name!r} is not numeric. Take it out of log.")
+                logs[j] = LogScale.of(summaries[j])
+        return {} if self.scale == "rank" else logs
 
     @property
     def _mean_differences(self) -> Floats:
@@ -147,6 +177,10 @@ class Gower(Metric):
         )
 
     def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+        if self._logs:
+            rows = replace(rows, values=rows.values.copy())
+            for j, log in self._logs.items():
+                rows.values[:, j] = log(rows.values[:, j])
         with_costs = self.geometry_.form == EXPECTED
         costs = np.empty((len(rows) if with_costs else 0, rows.values.shape[1]))
         if not with_costs and not self.scales_.is_ranked.any():

@@ -1,7 +1,7 @@
 """Gower's scales: where a value lies in its column, and what it costs against a missing one."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -34,6 +34,30 @@ class Scales(NamedTuple):
     starts: Ints
     values: Floats
     knots: Floats
+
+
+class LogScale(NamedTuple):
+    """The inverse hyperbolic sine of `x / unit`: a logarithm that also takes 0 and below.
+
+    A unit of 0 leaves values as they are.
+    """
+
+    unit: float = 0.0
+
+    @classmethod
+    def of(cls, summary: Summary) -> Self:
+        """The unit is half the 5th percentile of the magnitudes that are not 0."""
+        sizes, counts = np.abs(summary.values), summary.counts * (summary.values != 0)
+        if not counts.any():
+            return cls()
+        return cls(float(np.quantile(sizes, 0.05, weights=counts, method="inverted_cdf")) / 2)
+
+    def __call__(self, values: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.arcsinh(np.clip(values / self.unit, -1e300, 1e300)) if self.unit else values
+
+    def inverse(self, logs: Floats) -> Floats:
+        return self.unit * np.sinh(logs) if self.unit else logs
 
 
 def without_wild_values(summary: Summary) -> Summary:

@@ -24,6 +24,13 @@ class SetPool(NamedTuple):
     def get(self, position: int) -> Ints:
         return self.members[self.starts[position] : self.starts[position + 1]]
 
+    def flatten(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Every member of those sets, after its set's place in `positions`."""
+        sizes = self.starts[positions + 1] - self.starts[positions]
+        firsts = np.repeat(self.starts[positions] - np.cumsum(sizes) + sizes, sizes)
+        owners = np.repeat(np.arange(len(positions)), sizes)
+        return owners, self.members[firsts + np.arange(len(owners))]
+
 
 @dataclass(frozen=True)
 class Rows:
