@@ -152,7 +152,10 @@ def test_models_that_cannot_be_applied(refused, homes):
         (nk.NearestNeighbors().fit(homes), "nearkin similar --query"),
         (nk.LandmarkEmbedding().fit(np.eye(3)), "columns without names"),
         (nk.LandmarkEmbedding().fit(homes.rename({"age": "years"})), "lacks 1 column"),
-        (nk.LandmarkEmbedding(metric=nk.Gower({"size": [1, 2]})).fit(two), "fit the model again"),
+        (
+            nk.LandmarkEmbedding(metric=nk.Gower({"size": [1, 2]})).fit(two),
+            "not among its ordinal levels",
+        ),
         (nk.LandmarkEmbedding().fit(pl.DataFrame({"town": [[1], [2]]})), "sets hold numbers"),
     ]:
         nk.save(estimator, "m.kin")

@@ -55,7 +55,7 @@ def test_options_settle_what_is_ambiguous(tmp_path):
         (["--ignore", "yeer"], "Did you mean 'year'?"),
         (["--coerce", "yeer"], "Did you mean 'year'?"),
         (["--separator", ";;"], "one sign"),
-        (["--header-line", "top"], "a line number"),
+        (["--header-line", "top"], "--header-line cannot be"),
         (["--header-line", "999"], "no column names here"),
         (["--encoding", "zip"], "no text encoding"),
     ],

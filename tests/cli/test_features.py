@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nearkin as nk
-from nearkin.cli.work import working
+from nearkin.cli.estimators import working
 from nearkin.runtime.progress import stage
 
 PLAIN = "--weights metric --feature nearest"
@@ -94,7 +94,7 @@ def test_a_row_sees_neither_its_group_nor_the_future(nearkin):
         ("--target price --test homes.csv", "--test-out"),
         ("--target price --save a.csv", "would overwrite the file of --out"),
         ("--target price --save homes.csv", "would overwrite an input"),
-        ("--target price --feature best", "--feature needs one of"),
+        ("--target price --feature best", "--feature must be one of"),
         ("--target price -k 3", "Ask for one with --feature"),
         ("--target price --feature mean -k 0", "-k needs"),
         ("--target town --feature mean", "or set --target-type"),

@@ -1,3 +1,4 @@
+import re
 import shlex
 import socket
 import sys
@@ -8,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
-from nearkin.cli import app, dask_options
+from nearkin.cli import app
 
 NAMES = ["part.2.parquet", "part.10.parquet", "year=2024/part.1.parquet"]
 LEARNING = "--target price --feature nearest,mean --weights metric"
@@ -103,7 +104,7 @@ def test_a_fault_in_one_file_leaves_nothing(table, cluster):
         ("train --out empty --save empty/m.kin --workers 1", "overlaps empty"),
         ("train --out a --save train/part.2.parquet --workers 1", "would overwrite an input"),
         ("train --out train.parquet --workers 1", "exists already"),
-        ("train --out no/a --workers 1", "cannot write in no"),
+        ("train --out no/a --workers 1", "folder does not exist"),
     ],
 )
 def test_refusals(table, rest, message):
@@ -112,7 +113,7 @@ def test_refusals(table, rest, message):
 
 
 def test_a_scheduler_that_does_not_answer(table, monkeypatch):
-    monkeypatch.setattr(dask_options, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("nearkin.distributed.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         line = f"features train {LEARNING} --out a --scheduler 127.0.0.1:{own.getsockname()[1]}"
@@ -122,5 +123,6 @@ def test_a_scheduler_that_does_not_answer(table, monkeypatch):
 
 def test_without_dask(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "nearkin.distributed")
+    for name in [name for name in sys.modules if re.match(r"nearkin\.(cli\.)?distributed", name)]:
+        monkeypatch.delitem(sys.modules, name)
     assert 'pip install ".[dask]"' in run(f"features train {LEARNING} --out a --workers 1", 1)

@@ -132,7 +132,7 @@ def test_parquet_files_that_dask_reads_several_to_a_partition(tmp_path, houses):
 
 def test_a_table_too_large_for_a_worker_is_refused(client, cut, houses, monkeypatch):
     monkeypatch.setattr(tasks, "_PEAK_FACTOR", 10**12)
-    with pytest.raises(MemoryError, match="for this training table"):
+    with pytest.raises(MemoryError, match="Each worker needs about"):
         fit_transform(plain(), cut(houses), "price")
 
 

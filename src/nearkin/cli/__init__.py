@@ -1,29 +1,54 @@
 """The `nearkin` command.
 
-Each command is a function in a module of its own, listed in `COMMANDS`. It imports Polars and the
-estimators inside its body, so that `nearkin --help` waits for neither.
+`commands` and `options` declare what can be typed, and import no library that takes long to load.
+`_run` is the one lazy boundary: it imports the module that does a command's work, so that `--help`
+waits for neither Polars, Numba nor scikit-learn.
 """
 
 import atexit
 import gc
+import os
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from nearkin import __version__
-from nearkin.cli.apply import apply
-from nearkin.cli.cluster import cluster
-from nearkin.cli.columns import columns
-from nearkin.cli.embed import embed
-from nearkin.cli.evaluate import evaluate
-from nearkin.cli.features import features
-from nearkin.cli.frame import as_command
-from nearkin.cli.report import report
-from nearkin.cli.similar import similar
+from nearkin.cli.commands import COMMANDS
+from nearkin.cli.options import Options, worded
+from nearkin.cli.terminal import show_error, showing_warnings
 
-COMMANDS = (features, evaluate, similar, embed, cluster, report, apply, columns)
+
+def _run(options: Options, **_: object) -> None:
+    """Call the function of the command's name, and make one line of any error."""
+    try:
+        options.check()
+        module = import_module(f"nearkin.cli.{options.module}")
+        with showing_warnings():
+            getattr(module, options.command)(options)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if os.environ.get("NEARKIN_TRACEBACK"):
+            raise
+        show_error(_explain(error))
+        raise typer.Exit(1) from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return str(error) or "There is not enough memory. Try fewer rows or columns."
+    if isinstance(error, ValueError | OSError | ImportError):
+        return worded(error)
+    return (
+        f"Unexpected {type(error).__name__}: {error}. "
+        "Set NEARKIN_TRACEBACK=1 to see where it comes from."
+    )
+
 
 app = typer.Typer(
     name="nearkin",
@@ -31,9 +56,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
+    result_callback=_run,
 )
 for _command in COMMANDS:
-    app.command()(as_command(_command))
+    app.command()(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -51,7 +77,7 @@ def _nearkin(
         ),
     ] = False,
 ) -> None:
-    """Find similar rows in tables that mix numbers, categories, dates, sets and holes."""
+    """Find similar rows in tables that mix numbers, categories, dates, sets and missing values."""
 
 
 def main() -> None:

@@ -1,47 +1,90 @@
-"""`nearkin apply`."""
+"""`nearkin apply`: a saved estimator, and how to type the files that it is given."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from nearkin.cli.dask_options import Cluster, InputFileOrFolder, check_inputs
-from nearkin.cli.options import FileReading, KeepFormulas, OutFile
-from nearkin.cli.summary import show_writing
+from nearkin.cli.commands import Apply
+from nearkin.cli.estimators import working
+from nearkin.cli.frame_typing import as_fitted, typing_of
+from nearkin.cli.reading import read_options, require_roles
 from nearkin.cli.terminal import show_notices
-from nearkin.cli.work import Jobs, working
+from nearkin.cli.writing import TYPING, block_columns, show_writing
+from nearkin.files.choices import Typing
+from nearkin.files.options import ReadOptions
+from nearkin.files.outputs import Outputs
+from nearkin.files.reading import Table, read_blocks
+from nearkin.runtime.messages import FileError
+from nearkin.storage import load_with_extras
+from nearkin.supervised.features import NeighborFeatures
+from nearkin.table.estimator import ColumnMaker
 
 
-def apply(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A file that --save or nearkin.save wrote.")
-    ],
-    file: InputFileOrFolder,
-    out: OutFile,
-    keep_formulas: KeepFormulas = False,
-    jobs: Jobs = -1,
-    *,
-    reading: FileReading,
-    cluster: Cluster,
-) -> None:
-    """Add a saved model's columns to another file, of any length."""
-    from nearkin.cli.new_columns import block_columns
-    from nearkin.cli.saved import SavedModel
-    from nearkin.files.outputs import Outputs
-
-    check_inputs(cluster, file)
-    if cluster:
-        from nearkin.cli.dask_commands import apply_on_cluster
-
-        apply_on_cluster(cluster, model, file, out, reading)
-        return
-    with Outputs(model, file, keep_formulas=keep_formulas) as outputs:
-        output = outputs.table(out)
-        with working(f"Reading {model.name}", stages=False) as bar:
-            saved = SavedModel.open(model, jobs)
-            bar.describe(f"Reading {file.name}")
-            for block, new in block_columns(saved.estimator, saved.blocks(file, reading)):
+def apply(options: Apply) -> None:
+    reading = read_options(options)
+    with Outputs(options.model, options.file, keep_formulas=options.keep_formulas) as outputs:
+        output = outputs.table(options.out)
+        with working(f"Reading {options.model.name}", stages=False) as bar:
+            saved = SavedModel.open(options.model)
+            # The threads that it was saved with suited another machine.
+            saved.estimator.set_params(n_jobs=options.jobs or -1)
+            bar.describe(f"Reading {options.file.name}")
+            for block, new in block_columns(saved.estimator, saved.blocks(options.file, reading)):
                 output.write(block, new)
                 bar.describe(f"{output.rows:,} rows done")
     show_notices([*saved.notices, *block.notices])
     show_writing(outputs, output)
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """An estimator that adds columns to rows, and the typing for its files.
+
+    `from_frame` says that it was saved from Python, so that the typing follows from its columns.
+    """
+
+    estimator: ColumnMaker
+    typing: Typing
+    from_frame: bool
+
+    @classmethod
+    def open(cls, path: Path) -> "SavedModel":
+        """Load a model."""
+        if not path.is_file():
+            problem = "is not a plain file" if path.exists() else "does not exist"
+            raise FileError(
+                f"{path} {problem}. Give a model that --save wrote, and then the table."
+            )
+        estimator, extras = load_with_extras(path)
+        if not isinstance(estimator, ColumnMaker):
+            raise FileError(
+                f"{path} holds a {type(estimator).__name__}, which adds no columns to a row. Open "
+                "it in Python with nearkin.load, or match two files with nearkin similar --query."
+            )
+        if TYPING in extras:
+            return cls(estimator, Typing.from_json(extras[TYPING]), from_frame=False)
+        return cls(estimator, typing_of(estimator, path), from_frame=True)
+
+    def blocks(self, path: Path, reading: ReadOptions) -> Iterator[Table]:
+        """Yield a file's rows in blocks, whose `inputs` are ready for the estimator."""
+        for block in read_blocks(path, self.typing, reading):
+            require_roles(block)
+            if self.from_frame:
+                yield replace(block, typed=as_fitted(block, self.estimator))
+            else:
+                yield block
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user should know before relying on the new columns."""
+        estimator = self.estimator
+        if not isinstance(estimator, NeighborFeatures):
+            return []
+        if estimator.model_.folds.group_field is not None and estimator.group_column is None:
+            return [
+                "the model's groups were given apart from its table, so a new row may see rows of "
+                "its own group; to prevent that, fit it with group_column."
+            ]
+        if estimator.known_rows == "new" and estimator.model_.folds.is_plain:
+            return ["the model has known_rows='new', so a training row would see its own target."]
+        return []

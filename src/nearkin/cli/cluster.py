@@ -1,79 +1,47 @@
 """`nearkin cluster`."""
 
-from typing import TYPE_CHECKING, Annotated
+import polars as pl
 
-import typer
-
-from nearkin.cli.distance import Distance
-from nearkin.cli.options import InputFile, KeepFormulas, OutFile, SaveFile
-from nearkin.cli.summary import show_writing
+from nearkin.cli.commands import Cluster
+from nearkin.cli.estimators import metric_of, working
+from nearkin.cli.options import given
+from nearkin.cli.reading import read_first, row_text, row_title
 from nearkin.cli.terminal import plain, show, show_notices
-from nearkin.cli.unsupervised import ComparedReading
-from nearkin.cli.work import Jobs, Seed, working
+from nearkin.cli.writing import save_model, show_writing
+from nearkin.embedding.clusters import EmbeddedKMeans
+from nearkin.files.column import as_text
+from nearkin.files.outputs import Outputs
+from nearkin.files.reading import Table
 from nearkin.runtime.messages import counted, figure
+from nearkin.table.estimator import CLUSTER
 
-if TYPE_CHECKING:
-    import polars as pl
-
-    from nearkin.embedding.clusters import EmbeddedKMeans
-    from nearkin.files.reading import Table
-
-_MOST_CLUSTERS, _MOST_TRIED, _TRAITS_SHOWN = 1000, 100, 4
+_TRAITS_SHOWN = 4
 
 
-def cluster(
-    file: InputFile,
-    out: OutFile,
-    clusters: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, max=_MOST_CLUSTERS, help="How many. By default, what fits best."
-        ),
-    ] = None,
-    max_clusters: Annotated[
-        int,
-        typer.Option(
-            metavar="N", min=2, max=_MOST_TRIED, help="The most to try, without --clusters."
-        ),
-    ] = 10,
-    save: SaveFile = None,
-    *,
-    reading: ComparedReading,
-    keep_formulas: KeepFormulas = False,
-    distance: Distance,
-    seed: Seed = 0,
-    jobs: Jobs = -1,
-) -> None:
-    """Group the rows, and say what sets each group apart. Weights are balanced by default."""
-    import polars as pl
-
-    from nearkin.cli.saved import save_model
-    from nearkin.embedding.clusters import EmbeddedKMeans
-    from nearkin.files.outputs import Outputs
-    from nearkin.table.estimator import CLUSTER
-
-    with Outputs(file, keep_formulas=keep_formulas) as outputs:
-        output = outputs.table(out)
-        model_draft = outputs.file(save, "--save") if save else None
-        table = reading.read(file)
+def cluster(options: Cluster) -> None:
+    with Outputs(options.file, keep_formulas=options.keep_formulas) as outputs:
+        output = outputs.table(options.out)
+        model_draft = outputs.file(options.save, "--save") if options.save else None
+        table = read_first(options.file, options)
         output.check(table, [CLUSTER])
         with working("Finding clusters"):
-            metric = distance.metric(table, balanced=True)
             model = EmbeddedKMeans(
-                clusters or "auto", metric, seed, max_clusters=max_clusters, n_jobs=jobs
+                metric=metric_of(options, table, balanced=True),
+                **given(n_clusters=options.clusters, max_clusters=options.max_clusters),
+                **options.running,
             ).fit(table.inputs)
             output.write(table, pl.DataFrame({CLUSTER: model.labels_}))
             if model_draft:
                 save_model(model, table, model_draft)
     _show_clusters(model, table)
-    if not clusters and model.has_clusters_ and model.n_clusters_ == max_clusters:
-        show_notices([f"{max_clusters} is the most that was tried; --max-clusters tries more."])
-    show_writing(outputs, output, model=save)
+    if not options.clusters and model.has_clusters_ and model.n_clusters_ == model.max_clusters:
+        show_notices(
+            [f"{model.n_clusters_} is the most that was tried; --max-clusters tries more."]
+        )
+    show_writing(outputs, output, model=options.save)
 
 
-def _show_clusters(model: "EmbeddedKMeans", table: "Table") -> None:
-    from nearkin.cli.shown_cells import row_text, row_title
-
+def _show_clusters(model: EmbeddedKMeans, table: Table) -> None:
     show()
     show(model.describe(0))
     target = table.role("target")
@@ -91,10 +59,8 @@ def _show_clusters(model: "EmbeddedKMeans", table: "Table") -> None:
     show()
 
 
-def _usual(values: "pl.Series") -> str:
+def _usual(values: pl.Series) -> str:
     """Return the mean of numbers, the middle one of dates, or else the commonest value."""
-    from nearkin.files.column import as_text
-
     values = values.drop_nulls()
     if values.is_empty():
         return "missing"

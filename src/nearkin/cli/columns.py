@@ -1,34 +1,23 @@
 """`nearkin columns`."""
 
-from typing import TYPE_CHECKING, Annotated
+import polars as pl
 
-import typer
-
-from nearkin.cli.options import InputFile, Reading
+from nearkin.cli.commands import Columns
+from nearkin.cli.reading import read_options
 from nearkin.cli.terminal import plain, progress, show, show_notices, show_table
+from nearkin.files.choices import ColumnType
+from nearkin.files.column import Column, as_text
+from nearkin.files.conventions import WORDING
+from nearkin.files.labels import members_of
+from nearkin.files.reading import Table, read_table
 from nearkin.runtime.messages import counted
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from nearkin.files.choices import ColumnType
-    from nearkin.files.reading import Table
 
 _LEVELS_SHOWN = 3
 
 
-def columns(
-    file: InputFile,
-    reading: Reading,
-    target: Annotated[
-        str | None, typer.Option(metavar="COL", help="Read this column as a target.")
-    ] = None,
-) -> None:
-    """Show how each column is read, and why."""
-    from nearkin.files.reading import read_table
-
-    with progress(f"Reading {file.name}"):
-        table = read_table(file, reading, target=target)
+def columns(options: Columns) -> None:
+    with progress(f"Reading {options.file.name}"):
+        table = read_table(options.file, read_options(options), target=options.target)
     show(f"{counted(len(table), 'row')}, {counted(table.cells.width, 'column')}")
     show_table(
         ["column", "kind", "holes", "range or levels", "reason"],
@@ -38,23 +27,19 @@ def columns(
     show_notices(table.notices)
 
 
-def _row(table: "Table", column: "ColumnType") -> list[object]:
+def _row(table: Table, column: ColumnType) -> list[object]:
     values = _values(table, column)
     holes, extent = f"{values.null_count():,}", _extent(values.drop_nulls(), column)
     return [plain(column.name, 60), column.kind, holes, extent, reason(table, column)]
 
 
-def _values(table: "Table", column: "ColumnType") -> "pl.Series":
-    from nearkin.files.column import Column
-
+def _values(table: Table, column: ColumnType) -> pl.Series:
     values = table.typed.get_column(column.name, default=None)
     return Column(column.name, table.block, table.source).text if values is None else values
 
 
-def reason(table: "Table", column: "ColumnType") -> str:
+def reason(table: Table, column: ColumnType) -> str:
     """Return why a column has its kind, and how its cells were read."""
-    from nearkin.files.conventions import WORDING
-
     reasons = [column.reason]
     if column.unit:
         reasons.append("percentages as fractions" if column.unit == "%" else f"in {column.unit}")
@@ -69,10 +54,7 @@ def reason(table: "Table", column: "ColumnType") -> str:
     return ", ".join(reasons)
 
 
-def _extent(values: "pl.Series", column: "ColumnType") -> str:
-    from nearkin.files.column import as_text
-    from nearkin.files.labels import members_of
-
+def _extent(values: pl.Series, column: ColumnType) -> str:
     if column.has_levels:
         return plain(" < ".join(column.labels), 60)
     if values.is_empty():

@@ -1,54 +1,28 @@
 """`nearkin evaluate`."""
 
-from typing import TYPE_CHECKING, Annotated
-
-import typer
-
-from nearkin.cli.options import InputFile, Reading
-from nearkin.cli.summary import show_reading
-from nearkin.cli.supervised import Learning
-from nearkin.cli.terminal import progress, show, show_table
-from nearkin.cli.work import working
+from nearkin.cli.commands import Evaluate
+from nearkin.cli.estimators import features_of, working
+from nearkin.cli.options import given
+from nearkin.cli.reading import read_first
+from nearkin.cli.terminal import show, show_table
 from nearkin.runtime.messages import figure
-
-if TYPE_CHECKING:
-    from nearkin.supervised.evaluation import Evaluation
+from nearkin.supervised import evaluation
 
 
-def evaluate(
-    file: InputFile,
-    folds: Annotated[
-        int, typer.Option(metavar="N", min=2, max=100, help="How many folds to test on.")
-    ] = 5,
-    max_rows: Annotated[
-        int, typer.Option(metavar="N", min=10, help="A longer table is sampled.")
-    ] = 20_000,
-    *,
-    training: Learning,
-    reading: Reading,
-) -> None:
-    """Measure whether the features improve a boosting and a linear model on this table."""
-    from nearkin.supervised import evaluation
-
-    with progress(f"Reading {file.name}"):
-        table = training.read(file, reading)
-    show_reading(table)
+def evaluate(options: Evaluate) -> None:
+    table = read_first(options.file, options)
     with working("Cross-validating"):
         result = evaluation.evaluate(
             table.inputs,
             table.role("target"),
-            cv=folds,
-            features=training.estimator(table),
-            max_rows=max_rows,
-            random_state=training.seed,
-            n_jobs=training.jobs,
+            features=features_of(options, table),
+            **given(cv=options.folds, max_rows=options.max_rows),
+            **options.running,
         )
     _show_result(result)
 
 
-def _show_result(result: "Evaluation") -> None:
-    from nearkin.supervised.evaluation import VARIANTS
-
+def _show_result(result: evaluation.Evaluation) -> None:
     show(f"{result.method}.")
     show()
     show_table(
@@ -56,7 +30,7 @@ def _show_result(result: "Evaluation") -> None:
         (
             [
                 each["model"],
-                VARIANTS[each["features"]],
+                evaluation.VARIANTS[each["features"]],
                 _with_spread(each["loss"], each["loss_sd"]),
                 f"{each['ratio'] - 1:+.1%} ± {each['ratio_sd']:.1%}" if each["outcome"] else None,
                 each["outcome"].replace("no measurable gain", "within noise"),

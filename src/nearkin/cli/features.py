@@ -1,67 +1,81 @@
 """`nearkin features`."""
 
-from pathlib import Path
-from typing import Annotated
+import polars as pl
 
-import typer
+from nearkin.cli.commands import Features
+from nearkin.cli.estimators import features_of, working
+from nearkin.cli.reading import NAMES_SHOWN, read_first, read_like
+from nearkin.cli.terminal import plain, show_status
+from nearkin.cli.writing import save_model, show_writing
+from nearkin.files.outputs import Outputs
+from nearkin.files.reading import Table
+from nearkin.metrics.gower import Gower
+from nearkin.runtime.messages import counted
+from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.targets import read_target, target_column
+from nearkin.table.estimator import class_labels
 
-from nearkin.cli.dask_options import Cluster, InputFileOrFolder, check_inputs
-from nearkin.cli.options import KeepFormulas, OutFile, Reading, SaveFile
-from nearkin.cli.summary import show_reading, show_second_reading, show_writing
-from nearkin.cli.supervised import Learning, require_roles, show_learning
-from nearkin.cli.terminal import progress
-from nearkin.cli.work import working
 
-
-def features(
-    file: InputFileOrFolder,
-    out: OutFile,
-    test: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="New rows, which need no target.")
-    ] = None,
-    test_out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Where to write the rows of --test.")
-    ] = None,
-    save: SaveFile = None,
-    keep_formulas: KeepFormulas = False,
-    *,
-    training: Learning,
-    reading: Reading,
-    cluster: Cluster,
-) -> None:
-    """Add features from the targets of similar rows, without leaking a row's own."""
-    from nearkin.files.outputs import Outputs
-    from nearkin.files.reading import read_second
-
-    if (test is None) != (test_out is None):
-        raise ValueError("--test and --test-out go together. Give both, or neither.")
-    check_inputs(cluster, file, test)
-    if cluster:
-        from nearkin.cli.dask_commands import features_on_cluster
-
-        features_on_cluster(cluster, (file, test), (out, test_out), save, training, reading)
-        return
-    with Outputs(file, test, keep_formulas=keep_formulas) as outputs:
-        train_output = outputs.table(out)
-        test_output = outputs.table(test_out, "--test-out") if test_out else None
-        model_draft = outputs.file(save, "--save") if save else None
-        with progress(f"Reading {file.name}"):
-            table = training.read(file, reading)
-            new_rows = read_second(test, table.typing, reading) if test else None
-        show_reading(table)
-        estimator, names = training.estimator(table), training.column_names(table)
+def features(options: Features) -> None:
+    with Outputs(options.file, options.test, keep_formulas=options.keep_formulas) as outputs:
+        train_output = outputs.table(options.out)
+        test_output = outputs.table(options.test_out, "--test-out") if options.test_out else None
+        model_draft = outputs.file(options.save, "--save") if options.save else None
+        table = read_first(options.file, options)
+        new_rows = read_like(options.test, table, options) if options.test else None
+        estimator = features_of(options, table)
+        names = column_names(estimator, table)
         train_output.check(table, names)
         if new_rows and test_output:
-            show_second_reading(new_rows)
-            require_roles(new_rows)
             test_output.check(new_rows, names)
         with working("Learning from the target"):
             train_output.write(table, estimator.fit_new_columns(table.inputs, table.role("target")))
             if new_rows and test_output:
                 test_output.write(new_rows, estimator.new_columns(new_rows.inputs))
             if model_draft:
-                from nearkin.cli.saved import save_model
-
                 save_model(estimator, table, model_draft)
     show_learning(estimator, table)
-    show_writing(outputs, train_output, test_output, model=save)
+    show_writing(outputs, train_output, test_output, model=options.save)
+
+
+def column_names(estimator: NeighborFeatures, table: Table) -> list[str]:
+    """Return the names of the new columns, without the work of learning."""
+    recipe = Recipe.of(estimator.features, estimator.n_neighbors)
+    column = target_column(table.role("target"), len(table))
+    return recipe.column_names(read_target(column, estimator.target_type, recipe.features))
+
+
+def show_learning(estimator: NeighborFeatures, table: Table) -> None:
+    """Print how the target was taken, the largest learned weights and the new columns."""
+    target = table.typed.get_column(table.typing.roles["target"])
+    if not hasattr(estimator, "classes_"):
+        show_status(f"Target {plain(target.name, 30)}: regression.")
+    else:
+        labels = pl.Series(class_labels(estimator.classes_)).cast(str).to_list()
+        text = f"Target {plain(target.name, 30)}: {len(labels):,} classes ({_first_few(labels)})."
+        if target.dtype.is_numeric() and len(labels) > 2 and estimator.target_type == "auto":
+            text += " For amounts, use --target-type regression."
+        if "kin_estimate" in estimator.get_feature_names_out():
+            text += f" kin_estimate is the log-odds of {plain(labels[1], 30)}."
+        show_status(text)
+    if target.has_nulls():
+        show_status(
+            f"  {counted(target.null_count(), 'row')} without a target: "
+            "given features, but nobody's neighbour."
+        )
+    if n_blind := estimator.n_blind_rows_:
+        show_status(
+            f"  {counted(n_blind, 'row')} had no earlier row or other group to see, and got a "
+            "constant. Leave such rows out when you fit a linear model."
+        )
+    if estimator.weights == "learn" and isinstance(estimator.metric_, Gower):
+        shares = list(estimator.metric_.shares().items())
+        shown = [f"{plain(name, 30)} {share:.0%}" for name, share in shares[:NAMES_SHOWN]]
+        largest = "Largest learned" if len(shares) > NAMES_SHOWN else "Learned"
+        show_status(f"{largest} weights: {', '.join(shown)}.")
+
+
+def _first_few(texts: list[str]) -> str:
+    more = ["..."] if len(texts) > NAMES_SHOWN else []
+    return ", ".join([*(plain(text, 20) for text in texts[:NAMES_SHOWN]), *more])

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from nearkin.cli.matches import Matches
-from nearkin.cli.shown_cells import cell_text, cells_of, label_name, row_text, row_title
+from nearkin.cli.reading import cell_text, cells_of, label_name, row_text, row_title
 from nearkin.cli.terminal import plain, show, show_table
 from nearkin.files.reading import Table
 from nearkin.runtime.arrays import Ints

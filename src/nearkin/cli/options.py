@@ -1,209 +1,458 @@
-"""The options that commands share. A command takes a group by annotating one parameter with it."""
+"""The groups of options that commands share, and how a library parameter is spelled as one.
 
-import re
-from collections.abc import Sequence
-from dataclasses import replace
+A command inherits the groups that it takes. An option that is not given is None and is not passed
+on, so the defaults are the library's.
+"""
+
+import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, dataclass_transform
 
 import typer
 
-from nearkin.cli.frame import Shared
-from nearkin.files.names import name_key
-from nearkin.files.options import SECOND, Kind, Layout, ReadOptions
-from nearkin.runtime.messages import quoted
-from nearkin.table.kind_names import KINDS
-
-_LAYOUT = f"Where the table is (for a second file, put {SECOND} before the value)"
-_CELLS = "How cells are read"
-_COLUMNS = "Columns"
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
-_DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
+from nearkin.runtime.messages import InputError, Setting, TableWarning, option, quoted
 
 Texts: TypeAlias = list[str] | None
 
+_LAYOUT = "Where the table is (for a second file, put second: before the value)"
+_CELLS = "How cells are read"
+_COLUMNS = "Columns"
+_DISTANCE = "Distance"
+_FEATURES = "Features"
+_RUNNING = "Running"
+_DASK = "On a Dask cluster, for a folder of Parquet files"
+TARGET = "Target"
 
-def panel_option(panel: str, flag: str, metavar: str, text: str) -> Any:
-    """Return an option that --help lists under the title `panel`."""
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+_WEIGHT_WORDS = ("equal", "balanced")
+# Any other parameter has its option's name.
+_FLAGS = {
+    "cv": "--folds",
+    "features": "--feature",
+    "group_column": "--group",
+    "holes": "--hole",
+    "kinds": "--kind",
+    "n_clusters": "--clusters",
+    "n_components": "--components",
+    "n_jobs": "--jobs",
+    "n_neighbors": "--neighbors",
+    "not_holes": "--not-hole",
+    "random_state": "--seed",
+    "skip_lines": "--skip-line",
+    "time_column": "--time",
+}
 
 
-def _file_options(
-    sheet: Annotated[
-        Texts, panel_option(_LAYOUT, "--sheet", "NAME", "A workbook's sheet, by name or number.")
-    ] = None,
-    header_line: Annotated[
-        Texts, panel_option(_LAYOUT, "--header-line", "N", "The line of column names; 0 for none.")
-    ] = None,
-    skip_line: Annotated[
-        Texts, panel_option(_LAYOUT, "--skip-line", "N", "Leave out this line. May be repeated.")
-    ] = None,
-    separator: Annotated[
-        Texts, panel_option(_LAYOUT, "--separator", "CHAR", "What stands between cells, or 'tab'.")
-    ] = None,
-    encoding: Annotated[
-        Texts,
-        panel_option(_LAYOUT, "--encoding", "NAME", "A text file's encoding, such as cp1250."),
-    ] = None,
-    decimal: Annotated[
-        Literal["point", "comma"] | None,
-        panel_option(
-            _CELLS, "--decimal", "point|comma", "The decimal mark, where 1,234 leaves it open."
-        ),
-    ] = None,
-    date_order: Annotated[
-        Literal["day", "month"] | None,
-        panel_option(_CELLS, "--date-order", "day|month", "What comes first in 01/02/2024."),
-    ] = None,
-    hole: Annotated[
-        Texts,
-        panel_option(_CELLS, "--hole", "TEXT", "A text that means no value. May be repeated."),
-    ] = None,
-    not_hole: Annotated[
-        Texts, panel_option(_CELLS, "--not-hole", "TEXT", "Keep a word such as NA in text columns.")
-    ] = None,
-    coerce: Annotated[
-        Texts,
-        panel_option(_CELLS, "--coerce", "COL", "Make holes of this column's unreadable cells."),
-    ] = None,
-    ragged: Annotated[
-        Literal["pad", "skip"] | None,
-        panel_option(_CELLS, "--ragged", "pad|skip", "What to do with a row of the wrong length."),
-    ] = None,
-    totals: Annotated[
-        Literal["keep", "skip"] | None,
-        panel_option(
-            _CELLS, "--totals", "keep|skip", "What to do with a last row that looks like totals."
-        ),
-    ] = None,
-) -> ReadOptions:
-    def layout(*, second: bool) -> Layout:
-        def own(values: Texts) -> list[str]:
-            return [v.removeprefix(SECOND) for v in values or () if v.startswith(SECOND) == second]
+def worded(message: Exception | str) -> str:
+    """An error or a warning, with each parameter that it names spelled as its option."""
+    if isinstance(message, InputError | TableWarning):
+        return message.worded(_spelled)
+    return str(message)
 
-        def last(values: Texts) -> str | None:
-            return next(reversed(own(values)), None)
 
-        return Layout(
-            sheet=last(sheet),
-            separator=_separator(last(separator)),
-            encoding=last(encoding),
-            header_line=next(reversed(_lines(own(header_line), "--header-line")), None),
-            skip_lines=_lines(own(skip_line), "--skip-line"),
-        )
+def _spelled(setting: Setting) -> str:
+    name, value, column = setting.name, setting.value, setting.column
+    flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+    if name == "weights" and (column is not None or value in _WEIGHT_WORDS):
+        flag = "--weight"
+    if column is not None:
+        if value == "ignore":
+            return option("--ignore", str(column))
+        if isinstance(value, list):
+            value = f"ordinal:{','.join(map(str, value))}"
+        elif isinstance(value, tuple):
+            value = ":".join(map(str, value))
+        return option(flag, f"{column}={value}")
+    if value is None or value is True:
+        return flag
+    values = value if isinstance(value, list | tuple) else [value]
+    return " ".join(option(flag, str(each)) for each in values)
 
-    return ReadOptions(
-        layout=layout(second=False),
-        second_layout=layout(second=True),
-        decimal=decimal,
-        date_order=date_order,
-        ragged=ragged,
-        totals=totals,
-        holes=tuple(text.strip() for text in hole or ()),
-        not_holes=tuple(text.strip() for text in not_hole or ()),
-        coerce=tuple(coerce or ()),
+
+def given(**parameters: Any) -> dict[str, Any]:
+    """The parameters whose options the user gave."""
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def flag(metavar: str, text: str, panel: str | None = None, *names: str, **limits: Any) -> Any:
+    """An option, by default named as its field, that --help lists under the title `panel`."""
+    return typer.Option(
+        *names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False, **limits
     )
 
-
-FileReading: TypeAlias = Annotated[ReadOptions, Shared(_file_options)]
-"""The options for a file whose columns a saved model types."""
-
-
-def _column_options(
-    options: FileReading,
-    kind: Annotated[
-        Texts,
-        panel_option(
-            _COLUMNS,
-            "--kind",
-            "COL=KIND",
-            f"One of {', '.join(KINDS)}. Give levels in order, as in size=ordinal:S,M,L. "
-            "May be repeated.",
-        ),
-    ] = None,
-    ignore: Annotated[
-        Texts,
-        panel_option(_COLUMNS, "--ignore", "COL", "Leave out of the distance. May be repeated."),
-    ] = None,
-    set_separator: Annotated[
-        str | None,
-        panel_option(
-            _COLUMNS, "--set-separator", "TEXT", "Between a set's members; else ; | or comma."
-        ),
-    ] = None,
-    exact_labels: Annotated[
-        bool, panel_option(_COLUMNS, "--exact-labels", "", "Keep Paris and PARIS apart.")
-    ] = False,
-) -> ReadOptions:
-    kinds: dict[str, Kind] = {}
-    for name, chosen in [*map(_declaration, kind or ()), *((n, "ignore") for n in ignore or ())]:
-        if kinds.setdefault(name, chosen) != chosen:
-            raise ValueError(f"Column {quoted(name)} is given two kinds. Keep one.")
-    return replace(
-        options,
-        kinds=kinds,
-        set_separator=_SEPARATOR_NAMES.get(set_separator or "", set_separator),
-        merge_labels=not exact_labels,
-    )
-
-
-Reading: TypeAlias = Annotated[ReadOptions, Shared(_column_options)]
-"""The options for a file whose columns are typed afresh: those above, and --kind and its like."""
 
 InputFile: TypeAlias = Annotated[
     Path, typer.Argument(metavar="FILE", help="A CSV, TSV, xlsx or Parquet file.")
 ]
-Label: TypeAlias = Annotated[
-    str | None, typer.Option(metavar="COL", help="The column that names a row. It is not compared.")
+InputFileOrFolder: TypeAlias = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE",
+        help="A CSV, TSV, xlsx or Parquet file. On a cluster, a folder of Parquet files, which is "
+        "written as a folder too.",
+    ),
 ]
 OutFile: TypeAlias = Annotated[
     Path,
-    typer.Option(
+    flag(
+        "FILE",
+        "Where to write the rows with their new columns: .csv, .tsv, .xlsx or .parquet.",
+        None,
         "--out",
-        metavar="FILE",
-        help="Where to write the rows with their new columns: .csv, .tsv, .xlsx or .parquet.",
     ),
 ]
 SaveFile: TypeAlias = Annotated[
-    Path | None,
-    typer.Option(
-        "--save", metavar="MODEL", help="Save the model for nearkin apply. It holds training rows."
-    ),
+    Path | None, flag("MODEL", "Save the model for nearkin apply. It holds training rows.")
 ]
 KeepFormulas: TypeAlias = Annotated[
     bool,
-    typer.Option(
-        "--keep-formulas",
-        metavar="",
-        help="In CSV, write text such as =A1 as it is, without ' before it.",
+    flag(
+        "", "In CSV, write text such as =A1 as it is, without ' before it.", None, "--keep-formulas"
     ),
 ]
 
 
-def _separator(given: str | None) -> str | None:
-    separator = _SEPARATOR_NAMES.get(given or "", given)
-    if separator is not None and not re.fullmatch(r"[\x01-\t\x0e-!#-/:-@\[-`{-~]", separator):
-        raise ValueError(f"--separator needs one sign, such as ; or 'tab', not {quoted(given)}.")
-    return separator
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Options:
+    """What the user typed. Every subclass is a frozen dataclass, whose fields Typer reads."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, kw_only=True)  # type: ignore[call-overload]
+
+    @property
+    def command(self) -> str:
+        """The name of the command, and of the function that runs it."""
+        return type(self).__name__.lower()
+
+    @property
+    def module(self) -> str:
+        """The module of this package that holds that function."""
+        return self.command
+
+    def check(self) -> None:
+        """Refuse options that do not go together, before anything is loaded or read."""
 
 
-def _lines(given: Sequence[str], flag: str) -> tuple[int, ...]:
-    for text in given:
-        if not re.fullmatch("[0-9]{1,12}", text):
-            raise ValueError(f"{flag} needs a line number, not {quoted(text)}.")
-    return tuple(map(int, given))
+class FileOptions(Options):
+    """For any file, also one whose columns a saved model types."""
+
+    sheet: Annotated[Texts, flag("NAME", "A workbook's sheet, by name or number.", _LAYOUT)] = None
+    header_line: Annotated[Texts, flag("N", "The line of column names; 0 for none.", _LAYOUT)] = (
+        None
+    )
+    skip_line: Annotated[Texts, flag("N", "Leave out this line. May be repeated.", _LAYOUT)] = None
+    separator: Annotated[Texts, flag("CHAR", "What stands between cells, or 'tab'.", _LAYOUT)] = (
+        None
+    )
+    encoding: Annotated[Texts, flag("NAME", "A text file's encoding, such as cp1250.", _LAYOUT)] = (
+        None
+    )
+    decimal: Annotated[
+        Literal["point", "comma"] | None,
+        flag("point|comma", "The decimal mark, where 1,234 leaves it open.", _CELLS),
+    ] = None
+    date_order: Annotated[
+        Literal["day", "month"] | None, flag("day|month", "What comes first in 01/02/2024.", _CELLS)
+    ] = None
+    hole: Annotated[Texts, flag("TEXT", "A text that means no value. May be repeated.", _CELLS)] = (
+        None
+    )
+    not_hole: Annotated[Texts, flag("TEXT", "Keep a word such as NA in text columns.", _CELLS)] = (
+        None
+    )
+    coerce: Annotated[
+        Texts, flag("COL", "Take this column's unreadable cells as missing.", _CELLS)
+    ] = None
+    ragged: Annotated[
+        Literal["pad", "skip"] | None,
+        flag("pad|skip", "What to do with a row of the wrong length.", _CELLS),
+    ] = None
+    totals: Annotated[
+        Literal["keep", "skip"] | None,
+        flag("keep|skip", "What to do with a row that looks like totals.", _CELLS),
+    ] = None
+    notes: Annotated[
+        Literal["keep", "skip"] | None,
+        flag("keep|skip", "What to do with rows that look like notes or more headers.", _CELLS),
+    ] = None
+    settings: Annotated[
+        Path | None, flag("FILE", "A TOML file of the options for reading a file.", _CELLS)
+    ] = None
 
 
-def _declaration(text: str) -> tuple[str, Kind]:
-    match = _DECLARATION.fullmatch(text)
-    if match is None or (match[3] is not None and match[2].lower() != "ordinal"):
+class ColumnOptions(FileOptions):
+    """For a file whose columns are typed afresh."""
+
+    kind: Annotated[
+        Texts,
+        flag(
+            "COL=KIND",
+            "How to compare a column: numeric, datetime, categorical, ordinal, boolean, "
+            "asymmetric, set, words or ignore. Give levels in order, as in size=ordinal:S,M,L. "
+            "May be repeated.",
+            _COLUMNS,
+        ),
+    ] = None
+    ignore: Annotated[
+        Texts, flag("COL", "Leave out of the distance. May be repeated.", _COLUMNS)
+    ] = None
+    set_separator: Annotated[
+        str | None, flag("TEXT", "Between a set's members; else ; | or comma.", _COLUMNS)
+    ] = None
+    exact_labels: Annotated[
+        bool, flag("", "Keep Paris and PARIS apart.", _COLUMNS, "--exact-labels")
+    ] = False
+
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """The columns given to those of --target, --label, --group and --time that it takes."""
+        return {role: getattr(self, role, None) for role in ("target", "label", "group", "time")}
+
+
+class ShownOptions(Options):
+    """Columns that are shown but not compared."""
+
+    label: Annotated[
+        str | None, flag("COL", "The column that names a row. It is not compared.")
+    ] = None
+    target: Annotated[str | None, flag("COL", "An outcome to keep out of the distance.")] = None
+
+
+class DistanceOptions(Options):
+    """The metric and its weights."""
+
+    metric: Annotated[
+        Literal["gower", "cosine-jaccard"],
+        flag("NAME", "gower (the default) or cosine-jaccard.", _DISTANCE),
+    ] = "gower"
+    weight: Annotated[
+        Texts,
+        flag(
+            "COL=W",
+            "Count a column W times. May be repeated. The word balanced makes every column add "
+            "the same to the average distance, and equal gives each the weight 1.",
+            _DISTANCE,
+        ),
+    ] = None
+    missing: Annotated[
+        Literal["expected", "skip"] | None,
+        flag(
+            "RULE",
+            "For gower. expected (the default): a missing value costs the column's usual "
+            "difference. skip: the column is left out of that pair.",
+            _DISTANCE,
+        ),
+    ] = None
+    scale: Annotated[
+        Literal["robust", "range", "rank"] | None,
+        flag(
+            "HOW",
+            "For gower. Compare numbers over their range less any wild values (robust, the "
+            "default without a target), over their whole range, or by rank (the default with one).",
+            _DISTANCE,
+        ),
+    ] = None
+    numeric: Annotated[
+        Literal["cosine", "chord", "euclidean"] | None,
+        flag(
+            "FORM",
+            "For cosine-jaccard. Compare the numbers by cosine (the default), chord or euclidean.",
+            _DISTANCE,
+        ),
+    ] = None
+
+    @property
+    def base_weights(self) -> str | None:
+        """The word given to --weight, if any."""
+        return next((text for text in self.weight or () if text in _WEIGHT_WORDS), None)
+
+    @property
+    def factors(self) -> list[tuple[str, float]]:
+        """Each COL=W given to --weight."""
+        return [_factor(text) for text in self.weight or () if text not in _WEIGHT_WORDS]
+
+    def check(self) -> None:
+        super().check()
+        for name, owner in (
+            ("missing", "gower"),
+            ("scale", "gower"),
+            ("numeric", "cosine-jaccard"),
+        ):
+            if getattr(self, name) is not None and self.metric != owner:
+                raise ValueError(
+                    f"--{name} applies to --metric {owner} only. Leave one of them out."
+                )
+        if set(_WEIGHT_WORDS) <= set(self.weight or ()):
+            raise ValueError("--weight equal and --weight balanced exclude each other. Keep one.")
+        _ = self.factors
+
+
+def _factor(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        factor = float(number)
+    except ValueError:
+        factor = math.nan
+    if not name or not 0 <= factor < math.inf:
         raise ValueError(
-            f"--kind needs COL=KIND, not {quoted(text)}. The kinds are {', '.join(KINDS)}; "
-            "levels go in order, as in size=ordinal:S,M,L."
+            f"--weight needs COL=W with a number of 0 or more, as in price=2.5, or the word "
+            f"balanced or equal; not {quoted(text)}."
         )
-    if match[3] is None:
-        return match[1], match[2].lower()
-    levels = [level.strip() for level in match[3].split("|" if "|" in match[3] else ",")]
-    if not all(levels) or len(set(map(name_key, levels))) < max(2, len(levels)):
-        raise ValueError(f"--kind {quoted(text)} needs two or more levels, all different.")
-    return match[1], levels
+    return name, factor
+
+
+class JobsOptions(Options):
+    """Threads."""
+
+    jobs: Annotated[
+        int | None,
+        flag(
+            "N", "Threads; by default one on each core. The result does not depend on it.", _RUNNING
+        ),
+    ] = None
+
+    def check(self) -> None:
+        super().check()
+        if self.jobs is not None and self.jobs < 1 and self.jobs != -1:
+            raise ValueError("--jobs needs a number of threads, or -1 for one on each core.")
+
+
+class RunOptions(JobsOptions):
+    """Threads and the seed."""
+
+    seed: Annotated[
+        int | None,
+        flag("N", "The same seed gives the same result.", _RUNNING, min=0, max=2**32 - 1),
+    ] = None
+
+    @property
+    def running(self) -> dict[str, Any]:
+        """`random_state` and `n_jobs`, for an estimator."""
+        return given(random_state=self.seed, n_jobs=self.jobs)
+
+
+class TargetOptions(Options):
+    """How a target is learned from. The command declares --target itself."""
+
+    target_type: Annotated[
+        Literal["regression", "classification"] | None,
+        flag("TYPE", "regression or classification, if the summary shows the wrong one.", TARGET),
+    ] = None
+    group: Annotated[
+        str | None,
+        flag("COL", "A row never sees rows of its own group, such as a customer.", TARGET),
+    ] = None
+    time: Annotated[str | None, flag("COL", "A row sees earlier rows only.", TARGET)] = None
+
+
+class FeatureOptions(RunOptions, DistanceOptions, TargetOptions):
+    """All that `NeighborFeatures` takes."""
+
+    target: Annotated[str, flag("COL", "The column to predict.", TARGET)]
+    feature: Annotated[
+        Texts,
+        flag(
+            "NAME",
+            "estimate (the default), nearest or distance; for numbers mean or median; for "
+            "classes mode or shares. May be repeated, or a list with commas.",
+            _FEATURES,
+        ),
+    ] = None
+    neighbors: Annotated[
+        Texts,
+        flag(
+            "N",
+            "How many neighbours mean, median, mode, shares and distance use; 5 by default. "
+            "May be repeated, or a list with commas.",
+            _FEATURES,
+            "-k",
+            "--neighbors",
+        ),
+    ] = None
+    weights: Annotated[
+        Literal["learn", "metric"] | None,
+        flag(
+            "HOW",
+            "learn (the default): learn gower's weights from the target, starting at any "
+            "--weight. metric: keep them as they are.",
+            _FEATURES,
+        ),
+    ] = None
+
+    @property
+    def features(self) -> tuple[str, ...] | None:
+        """The names given to --feature."""
+        return _listed(self.feature) or None
+
+    @property
+    def n_neighbors(self) -> tuple[int, ...] | None:
+        """The numbers given to -k."""
+        counts = _listed(self.neighbors)
+        for text in counts:
+            if not (text.isdecimal() and len(text) < 10 and int(text) > 0):
+                raise ValueError(f"-k needs a number of neighbours, 1 or more; not {quoted(text)}.")
+        return tuple(dict.fromkeys(map(int, counts))) or None
+
+    def check(self) -> None:
+        super().check()
+        if self.n_neighbors and set(self.features or ()) <= {"estimate", "nearest"}:
+            raise ValueError(
+                "-k applies to mean, median, mode, shares and distance. Ask for one with --feature."
+            )
+
+
+def _listed(texts: Texts) -> tuple[str, ...]:
+    items = (item.strip().lower() for text in texts or () for item in text.split(","))
+    return tuple(dict.fromkeys(items))
+
+
+class DaskOptions(Options):
+    """A cluster to join or to start. With one, the command's function is in `distributed`."""
+
+    scheduler: Annotated[
+        str | None, flag("ADDRESS", "Use this cluster, as in tcp://HOST:8786.", _DASK)
+    ] = None
+    workers: Annotated[
+        int | None, flag("N", "Start N worker processes on this machine.", _DASK)
+    ] = None
+    dashboard: Annotated[
+        bool, flag("", "With --workers, serve Dask's dashboard.", _DASK, "--dashboard")
+    ] = False
+
+    @property
+    def has_cluster(self) -> bool:
+        return self.scheduler is not None or self.workers is not None
+
+    @property
+    def module(self) -> str:
+        return "distributed" if self.has_cluster else super().module
+
+    def check(self) -> None:
+        super().check()
+        if self.scheduler is not None and self.workers is not None:
+            raise ValueError(
+                "--scheduler joins a cluster and --workers starts one. Keep one of them."
+            )
+        if self.dashboard and self.workers is None:
+            raise ValueError("--dashboard is for a cluster that --workers starts. Add that option.")
+        if self.workers is not None and self.workers < 1:
+            raise ValueError(
+                f"--workers needs a number of processes, 1 or more; not {self.workers}."
+            )
+        if self.scheduler is not None and not self.scheduler.strip():  # Dask would start its own
+            raise ValueError("--scheduler needs an address, as in tcp://HOST:8786.")
+
+    def check_inputs(self, *paths: Path | None) -> None:
+        """Refuse a folder without a cluster, and a cluster without folders."""
+        for path in filter(None, paths):
+            if path.is_dir() and not self.has_cluster:
+                raise ValueError(
+                    f"{path} is a folder. Give a file, or add --workers N or --scheduler ADDRESS "
+                    "to work on a folder of Parquet files."
+                )
+            if self.has_cluster and not path.is_dir():
+                problem = "is not a folder" if path.exists() else "does not exist"
+                raise ValueError(
+                    f"{path} {problem}. A cluster works on folders of Parquet files; for one "
+                    "file, leave out --workers and --scheduler."
+                )

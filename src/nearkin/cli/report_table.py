@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from nearkin.cli.columns import reason
-from nearkin.cli.shown_cells import label_name
+from nearkin.cli.reading import label_name
 from nearkin.files.column import as_text, is_hole_word, strip
 from nearkin.files.options import Kind
 from nearkin.files.reading import Table

@@ -1,73 +1,40 @@
 """`nearkin similar`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+import numpy as np
 
-import typer
-
-from nearkin.cli.distance import Distance
-from nearkin.cli.options import InputFile, KeepFormulas
-from nearkin.cli.summary import show_second_reading, show_writing
-from nearkin.cli.terminal import progress, show_notices
-from nearkin.cli.unsupervised import ComparedReading
-from nearkin.cli.work import Jobs, Seed, working
+from nearkin.cli.commands import Similar
+from nearkin.cli.estimators import metric_of, working
+from nearkin.cli.match_views import match_rows, show_matches
+from nearkin.cli.matches import find_matches
+from nearkin.cli.options import given
+from nearkin.cli.reading import read_first, read_like
+from nearkin.cli.terminal import show_notices
+from nearkin.cli.writing import show_writing
+from nearkin.files.outputs import Outputs
+from nearkin.files.reading import Table
+from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import FileError, counted
-
-if TYPE_CHECKING:
-    from nearkin.files.reading import Table
-    from nearkin.runtime.arrays import Ints
+from nearkin.search.neighbors import NearestNeighbors
 
 _ROWS_SHOWN = 5
 
 
-def similar(
-    file: InputFile,
-    row: Annotated[
-        list[int] | None,
-        typer.Option(
-            metavar="N",
-            help="Only this row; the first below the column names is 1. May be repeated.",
-        ),
-    ] = None,
-    query: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Match this file's rows against those of the first."),
-    ] = None,
-    neighbors: Annotated[
-        int, typer.Option("-k", "--neighbors", metavar="N", min=1, help="How many for each row.")
-    ] = 5,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write a row for each match, instead of showing a few."),
-    ] = None,
-    *,
-    reading: ComparedReading,
-    keep_formulas: KeepFormulas = False,
-    distance: Distance,
-    seed: Seed = 0,  # The search is exact. This lets one set of options serve every command.
-    jobs: Jobs = -1,
-) -> None:
-    """Find each row's nearest rows, and the columns in which they differ most."""
-    from nearkin.cli.match_views import match_rows, show_matches
-    from nearkin.cli.matches import find_matches
-    from nearkin.files.outputs import Outputs
-    from nearkin.files.reading import read_second
-    from nearkin.search.neighbors import NearestNeighbors
-
-    with Outputs(file, query, keep_formulas=keep_formulas) as outputs:
+def similar(options: Similar) -> None:
+    file, query, row, out = options.file, options.query, options.row, options.out
+    with Outputs(file, query, keep_formulas=options.keep_formulas) as outputs:
         output = outputs.table(out) if out else None
-        table = queries = reading.read(file)
+        table = queries = read_first(file, options)
         if query:
-            with progress(f"Reading {query.name}"):
-                queries = read_second(query, table.typing, reading.options)
-            show_second_reading(queries)
+            queries = read_like(query, table, options)
         elif len(table) == 1:
             raise FileError(f"{file} has one row, so none is like it. Give more, or use --query.")
         positions = _positions(queries, row, None if out else _ROWS_SHOWN)
+        index = NearestNeighbors(**given(n_neighbors=options.neighbors, n_jobs=options.jobs))
+        neighbors = index.n_neighbors
         k = min(neighbors, len(table) - (query is None))
         to_show, n_matched = [], 0
         with working("Indexing the rows"):
-            index = NearestNeighbors(k, distance.metric(table), jobs).fit(table.inputs)
+            index.set_params(n_neighbors=k, metric=metric_of(options, table)).fit(table.inputs)
             for matches in find_matches(index, queries, positions, is_indexed=query is None):
                 n_matched += int((matches.ranks == 1).sum())
                 if output:
@@ -92,9 +59,7 @@ def similar(
     show_writing(outputs, output)
 
 
-def _positions(queries: "Table", rows: list[int] | None, most: int | None) -> "Ints":
-    import numpy as np
-
+def _positions(queries: Table, rows: list[int] | None, most: int | None) -> Ints:
     for row in rows or ():
         if not 1 <= row <= len(queries):
             raise FileError(

@@ -6,13 +6,18 @@ Results go to standard output; notices, summaries, progress and errors go to sta
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.progress import Progress
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from nearkin.cli.options import worded
+from nearkin.runtime.messages import TableWarning
 
 # Control characters, line separators, and those that reverse the direction of what follows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,13 +32,11 @@ def plain(value: object, most: int | None = None) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def _printable(value: object, console: "Console") -> str:
+def _printable(value: object, console: Console) -> str:
     return plain(value).encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
-def _console(*, stderr: bool) -> "Console":
-    from rich.console import Console
-
+def _console(*, stderr: bool) -> Console:
     # In a pipe or a file, a row stays on one line.
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
@@ -54,10 +57,27 @@ def show_status(text: object) -> None:
     _line(text, stderr=True)
 
 
-def show_notices(notices: Iterable[str]) -> None:
+def show_notices(notices: Iterable[str | TableWarning]) -> None:
     """Print what the user should know."""
     for notice in notices:
-        _line(f"Note: {notice}", stderr=True, style="yellow")
+        _line(f"Note: {worded(notice)}", stderr=True, style="yellow")
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Print each `TableWarning` as a notice, once, though every block of a file may repeat it."""
+    shown, usual = set(), warnings.showwarning
+
+    def show_warning(message: Warning | str, *details: Any) -> None:
+        if not isinstance(message, TableWarning):
+            usual(message, *details)
+        elif (text := worded(message)) not in shown:
+            shown.add(text)
+            show_notices([text])
+
+    with warnings.catch_warnings(action="always", category=TableWarning):
+        warnings.showwarning = show_warning  # type: ignore[assignment]
+        yield
 
 
 def show_error(message: str) -> None:
@@ -69,9 +89,6 @@ def show_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
 ) -> None:
     """Print a table of results. None is an empty cell; the columns in `right` align right."""
-    from rich.table import Table
-    from rich.text import Text
-
     console = _console(stderr=False)
     table = Table(box=None, pad_edge=False)
     for name in header:
@@ -87,7 +104,7 @@ def show_table(
 class Bar:
     """A progress bar that shows whichever stage moved last. Any thread may use it."""
 
-    def __init__(self, display: "Progress", description: str) -> None:
+    def __init__(self, display: Progress, description: str) -> None:
         self._display, self._lock = display, threading.Lock()
         self._task = display.add_task(_printable(description, display.console), total=None)
 
@@ -120,14 +137,12 @@ class Bar:
 @contextmanager
 def progress(description: str) -> Iterator[Bar]:
     """Show a bar in the terminal, if there is one. It pulses until a stage begins."""
-    from rich import progress as parts
-
     console = _console(stderr=True)
-    with parts.Progress(
-        parts.TextColumn("{task.description}", markup=False),
-        parts.BarColumn(),
-        parts.TaskProgressColumn(),
-        parts.TimeElapsedColumn(),
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
         console=console,
         transient=True,
         disable=not console.is_terminal,

@@ -1,4 +1,4 @@
-"""A cluster on this machine that no other machine can reach."""
+"""Starting a cluster on this machine, and joining one."""
 
 import logging
 from collections.abc import Iterator
@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from nearkin.runtime.checks import check_count
+from nearkin.runtime.messages import InputError, Setting
 
 _LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 10
 # Dask runs a web server in every process even without a dashboard. It is left with no pages.
 _NO_PAGES: dict[str, list[str]] = {
     "distributed.scheduler.http.routes": [],
@@ -63,3 +65,31 @@ def local_cluster(
         Client(cluster) as client,
     ):
         yield client
+
+
+def joined_cluster(scheduler: str) -> Any:
+    """A client of the cluster at this address."""
+    try:
+        return Client(scheduler, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            Setting("scheduler", scheduler),
+            ": no Dask scheduler answers there. Give its address as tcp://HOST:PORT, or start a "
+            "cluster here with ",
+            Setting("workers", "N"),
+            ".",
+        ) from error
+
+
+@contextmanager
+def large_models() -> Iterator[None]:
+    """Send models without Dask's warning, and explain workers that die under them."""
+    # The graph is large on purpose: scattered instead, a model could not be restored.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+        try:
+            yield
+        except KilledWorker as error:
+            raise MemoryError(
+                "Workers died again and again on the same work, most likely for lack of "
+                "memory. Use fewer workers, each with more memory."
+            ) from error

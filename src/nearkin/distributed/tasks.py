@@ -91,7 +91,7 @@ def run(description: str, tasks: Sequence[Delayed], *, verbose: bool = False) ->
 
 
 class DaskExecutor(Executor):
-    """Runs a fit's folds on the cluster, or without one on Dask's local scheduler.
+    """Runs tasks, such as a fit's folds, on the cluster, or without one on Dask's local scheduler.
 
     Unlike `Client.get_executor`, it sends the function, which holds the table, once to a worker.
     """
@@ -118,7 +118,7 @@ def _require_room(needed: int) -> None:
     limit = dask.delayed(_memory_limit)().compute()
     if limit and needed > limit:
         raise MemoryError(
-            f"Each worker needs about {needed / 1e9:,.1f} GB for this training table, and has "
+            f"Each worker needs about {needed / 1e9:,.1f} GB for the training table, and has "
             f"{limit / 1e9:,.1f} GB. Use fewer workers with more memory each, or fit on a sample."
         )
 

@@ -1,0 +1,193 @@
+"""What each command takes. Its work is done by the function and the module of the same name."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from nearkin.cli.options import (
+    TARGET,
+    ColumnOptions,
+    DaskOptions,
+    DistanceOptions,
+    FeatureOptions,
+    FileOptions,
+    InputFile,
+    InputFileOrFolder,
+    JobsOptions,
+    KeepFormulas,
+    OutFile,
+    RunOptions,
+    SaveFile,
+    ShownOptions,
+    TargetOptions,
+    Texts,
+    flag,
+)
+
+
+class Features(DaskOptions, ColumnOptions, FeatureOptions):
+    """Add features from the targets of similar rows, without leaking a row's own."""
+
+    file: InputFileOrFolder
+    out: OutFile
+    test: Annotated[Path | None, flag("FILE", "New rows, which need no target.")] = None
+    test_out: Annotated[Path | None, flag("FILE", "Where to write the rows of --test.")] = None
+    save: SaveFile = None
+    keep_formulas: KeepFormulas = False
+
+    def check(self) -> None:
+        super().check()
+        if (self.test is None) != (self.test_out is None):
+            raise ValueError("--test and --test-out go together. Give both, or neither.")
+        self.check_inputs(self.file, self.test)
+
+
+class Evaluate(ColumnOptions, FeatureOptions):
+    """Measure whether the features improve a boosting and a linear model on this table."""
+
+    file: InputFile
+    folds: Annotated[
+        int | None, flag("N", "How many folds to test on; 5 by default.", min=2, max=100)
+    ] = None
+    max_rows: Annotated[
+        int | None, flag("N", "A longer table is sampled; 20,000 by default.", min=10)
+    ] = None
+
+
+# The search is exact, and takes --seed only so that one set of options serves every command.
+class Similar(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+    """Find each row's nearest rows, and the columns in which they differ most."""
+
+    file: InputFile
+    row: Annotated[
+        list[int] | None,
+        flag("N", "Only this row; the first below the column names is 1. May be repeated."),
+    ] = None
+    query: Annotated[
+        Path | None, flag("FILE", "Match this file's rows against those of the first.")
+    ] = None
+    neighbors: Annotated[
+        int | None,
+        flag("N", "How many for each row; 5 by default.", None, "-k", "--neighbors", min=1),
+    ] = None
+    out: Annotated[
+        Path | None, flag("FILE", "Write a row for each match, instead of showing a few.")
+    ] = None
+    keep_formulas: KeepFormulas = False
+
+
+class Embed(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+    """Add columns of numbers that keep the distances between rows."""
+
+    file: InputFile
+    out: OutFile
+    method: Annotated[
+        Literal["landmark", "bourgain"],
+        flag("NAME", "landmark (the default), which keeps distances best, or bourgain."),
+    ] = "landmark"
+    components: Annotated[
+        int | None,
+        flag(
+            "N",
+            "For landmark, the most columns to add; 128 by default, 2 for a map.",
+            min=1,
+            max=512,
+        ),
+    ] = None
+    save: SaveFile = None
+    keep_formulas: KeepFormulas = False
+
+    def check(self) -> None:
+        super().check()
+        if self.components is not None and self.method == "bourgain":
+            raise ValueError(
+                "--components applies to --method landmark only. Leave one of them out."
+            )
+
+
+class Cluster(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+    """Group the rows, and say what sets each group apart. Weights are balanced by default."""
+
+    file: InputFile
+    out: OutFile
+    clusters: Annotated[
+        int | None, flag("N", "How many. By default, what fits best.", min=1, max=1000)
+    ] = None
+    max_clusters: Annotated[
+        int | None, flag("N", "The most to try, without --clusters; 10 by default.", min=2, max=100)
+    ] = None
+    save: SaveFile = None
+    keep_formulas: KeepFormulas = False
+
+
+class Report(RunOptions, ColumnOptions, DistanceOptions, TargetOptions, ShownOptions):
+    """Write a page with a map, nearest rows and clusters."""
+
+    file: InputFile
+    out: Annotated[Path, flag("FILE.html", "Where to write the page.")]
+    hide: Annotated[
+        Texts,
+        flag("COL", "As --ignore, and also keeps the column out of the page. May be repeated."),
+    ] = None
+    title: Annotated[str | None, flag("TEXT", "The heading; by default the file's name.")] = None
+    layout: Annotated[
+        Literal["mds", "tsne", "umap"] | None,
+        flag("HOW", "How the map is drawn: mds (the default), tsne or umap."),
+    ] = None
+    neighbors: Annotated[
+        int | None,
+        flag("N", "Nearest rows to show; 5 by default.", None, "-k", "--neighbors", min=1),
+    ] = None
+    clusters: Annotated[int | None, flag("N", "How many. By default, what fits best.", min=1)] = (
+        None
+    )
+    max_rows: Annotated[
+        int | None, flag("N", "The map of a longer table is a sample; 10,000 by default.", min=2)
+    ] = None
+    target: Annotated[
+        str | None,
+        flag(
+            "COL",
+            "An outcome. It is not compared, and adds learned weights and evaluate's result.",
+            TARGET,
+        ),
+    ] = None
+    no_evaluate: Annotated[
+        bool, flag("", "Only show the target, which is quicker.", TARGET, "--no-evaluate")
+    ] = False
+
+    def check(self) -> None:
+        super().check()
+        if (self.target_type or self.group or self.time) and (
+            self.target is None or self.no_evaluate
+        ):
+            raise ValueError(
+                "--target-type, --group and --time apply to the evaluation of a target. "
+                "Give --target without --no-evaluate, or leave them out."
+            )
+
+
+class Apply(DaskOptions, JobsOptions, FileOptions):
+    """Add a saved model's columns to another file, of any length."""
+
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A file that --save or nearkin.save wrote.")
+    ]
+    file: InputFileOrFolder
+    out: OutFile
+    keep_formulas: KeepFormulas = False
+
+    def check(self) -> None:
+        super().check()
+        self.check_inputs(self.file)
+
+
+class Columns(ColumnOptions):
+    """Show how each column is read, and why."""
+
+    file: InputFile
+    target: Annotated[str | None, flag("COL", "Read this column as a target.")] = None
+
+
+COMMANDS = (Features, Evaluate, Similar, Embed, Cluster, Report, Apply, Columns)

@@ -1,0 +1,167 @@
+"""Reading a command's files, saying what was read, and showing their cells."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from nearkin.cli.options import ColumnOptions, FileOptions, Texts
+from nearkin.cli.terminal import plain, progress, show_notices, show_status
+from nearkin.files.column import as_text, strip
+from nearkin.files.names import Names, name_key
+from nearkin.files.options import SECOND, Kind, ReadOptions
+from nearkin.files.reading import Table, read_second, read_table
+from nearkin.runtime.messages import FileError, counted, quoted
+from nearkin.table.kind_names import KINDS
+
+NAMES_SHOWN = 6
+_DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
+
+
+def read_options(options: FileOptions) -> ReadOptions:
+    """The reading options, as the library takes them."""
+    parameters: dict[str, Any] = {}
+    if isinstance(options, ColumnOptions):
+        kinds: dict[str, Kind] = {}
+        for name, kind in map(_declaration, options.kind or ()):
+            if kinds.setdefault(name, kind) != kind:
+                raise ValueError(f"Column {quoted(name)} is given two kinds. Keep one.")
+        parameters = {
+            "kinds": kinds,
+            "ignore": options.ignore,
+            "set_separator": options.set_separator,
+            "exact_labels": options.exact_labels or None,
+        }
+    return ReadOptions.of(
+        options.settings,
+        second=_layout(options, second=True),
+        decimal=options.decimal,
+        date_order=options.date_order,
+        ragged=options.ragged,
+        totals=options.totals,
+        notes=options.notes,
+        holes=options.hole,
+        not_holes=options.not_hole,
+        coerce=options.coerce,
+        **_layout(options, second=False),
+        **parameters,
+    )
+
+
+def _layout(options: FileOptions, *, second: bool) -> dict[str, Any]:
+    """Where the table is in the first or the second file. Of two values, the last one counts."""
+
+    def own(values: Texts) -> list[str]:
+        return [v.removeprefix(SECOND) for v in values or () if v.startswith(SECOND) == second]
+
+    names = ("sheet", "separator", "encoding", "header_line")
+    last = {name: next(reversed(own(getattr(options, name))), None) for name in names}
+    return last | {"skip_lines": own(options.skip_line)}
+
+
+def _declaration(text: str) -> tuple[str, Kind]:
+    match = _DECLARATION.fullmatch(text)
+    if match is None or (match[3] is not None and match[2].lower() != "ordinal"):
+        raise ValueError(
+            f"--kind needs COL=KIND, not {quoted(text)}. The kinds are {', '.join(KINDS)}; "
+            "levels go in order, as in size=ordinal:S,M,L."
+        )
+    if match[3] is None:
+        return match[1], match[2].lower()
+    levels = [level.strip() for level in match[3].split("|" if "|" in match[3] else ",")]
+    if not all(levels) or len(set(map(name_key, levels))) < max(2, len(levels)):
+        raise ValueError(f"--kind {quoted(text)} needs two or more levels, all different.")
+    return match[1], levels
+
+
+def read_first(path: Path, options: ColumnOptions) -> Table:
+    """Read and type a command's first file, and say how."""
+    with progress(f"Reading {path.name}"):
+        table = read_table(path, read_options(options), **options.roles)
+    require_roles(table)
+    show_reading(table)
+    return table
+
+
+def read_like(path: Path, first: Table, options: ColumnOptions) -> Table:
+    """Read a second file, typed as the first was, and say how."""
+    with progress(f"Reading {path.name}"):
+        table = read_second(path, first.typing, read_options(options))
+    require_roles(table)
+    show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
+    show_notices(table.notices)
+    return table
+
+
+def require_roles(table: Table) -> None:
+    """Refuse a row without its group or time, by its line."""
+    for role in ("group", "time"):
+        values = table.role(role)
+        if values is not None and values.has_nulls():
+            line = table.block.lines[values.is_null().arg_true()[0]]
+            raise FileError(
+                f"{table.source.at(line, table.found[values.name])}: the {role} is missing "
+                f"({counted(values.null_count(), 'such row')}). Without it the row could see "
+                "what it must not. Fill it in, or remove the row."
+            )
+
+
+def show_reading(table: Table) -> None:
+    """Print a first file's size, its columns by kind, and its notices."""
+    show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
+    groups = defaultdict(list)
+    # The columns that are compared come first.
+    compared = {name for name, kind in table.kinds.items() if kind != "ignore"}
+    for column in sorted(table.typing.columns, key=lambda each: each.name not in compared):
+        kind = "ignored" if column.kind == "ignore" else column.kind
+        groups[", ".join(table.typing.roles_of(column.name)) or kind].append(column.name)
+    for group, names in groups.items():
+        shown = ", ".join(plain(name, 30) for name in names[:NAMES_SHOWN])
+        more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+        show_status(f"  {group}: {shown}{more}")
+    show_notices(table.notices)
+
+
+def cells_of(table: Table, name: str | None) -> pl.Series | None:
+    """Return the cells of one of the first file's columns, if this file has it."""
+    if name is None:
+        return None
+    own = table.found.get(name) or Names(table.source.names, str(table.source.path)).get(name)
+    return None if own is None else table.cells.get_column(own)
+
+
+def label_name(table: Table) -> str | None:
+    """Return the column that names the rows: that of --label, or else an identifier."""
+    if "label" in table.typing.roles:
+        return table.typing.roles["label"]
+    for column in table.typing.columns:
+        cells = cells_of(table, column.name) if column.is_identifier else None
+        # One that runs from 1 to the last row would only repeat the rows' numbers.
+        if cells is not None and as_text(cells[[0, -1]]).to_list() != ["1", str(len(cells))]:
+            return column.name
+    return None
+
+
+def cell_text(table: Table, name: str | None, position: int, most: int = 30) -> str | None:
+    """Return a cell as a short line, or None if it is missing or the file lacks its column."""
+    cells = cells_of(table, name)
+    if cells is None or (name in table.found and table.typed[name][position] is None):
+        return None
+    text = strip(as_text(cells.slice(position, 1)))[0]
+    return None if text is None else plain(text, most)
+
+
+def row_title(table: Table, position: int) -> str:
+    """Return a row's number, from 1, with its label if it has one."""
+    label = cell_text(table, label_name(table), position, 60)
+    return f"row {position + 1}" + (f" ({label})" if label else "")
+
+
+def row_text(table: Table, position: int, most: int = 8) -> str:
+    """Return a row's target and the first few of the cells that are compared."""
+    names = [*filter(None, [table.typing.roles.get("target")]), *table.kinds]
+    names = [name for name in names if name in table.found]
+    cells = [f"{plain(n, 30)} {cell_text(table, n, position) or 'missing'}" for n in names[:most]]
+    return ", ".join(cells) + (f" and {len(names) - most:,} more" if len(names) > most else "")
