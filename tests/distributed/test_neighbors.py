@@ -5,8 +5,7 @@ import pytest
 
 import nearkin as nk
 from nearkin.distributed import kneighbors
-from nearkin.distributed.summaries import merge_summaries, thinned
-from nearkin.distributed.survey import survey
+from nearkin.distributed.summaries import merge_summaries, survey, thinned
 from nearkin.table.frames import Table
 from nearkin.table.schema import learn_schema
 from nearkin.table.summary import Summary

@@ -18,8 +18,8 @@ from nearkin.cli.options import DaskOptions, worded
 from nearkin.cli.reading import read_options, require_roles, show_reading
 from nearkin.cli.terminal import show_notices, show_status
 from nearkin.cli.writing import block_columns, save_model, show_writing, show_written
-from nearkin.distributed.applying import WorkerCopy
 from nearkin.distributed.cluster import joined_cluster, large_models, local_cluster
+from nearkin.distributed.estimators import WorkerCopy
 from nearkin.distributed.folders import Folder
 from nearkin.distributed.tasks import DaskExecutor
 from nearkin.files.options import ReadOptions

@@ -9,9 +9,8 @@ except ImportError as error:
         'In a clone of nearkin, run: pip install ".[dask]"'
     ) from error
 
-from nearkin.distributed.applying import transform
 from nearkin.distributed.cluster import local_cluster
+from nearkin.distributed.estimators import fit_transform, transform
 from nearkin.distributed.neighbors import kneighbors
-from nearkin.distributed.training import fit_transform
 
 __all__ = ["fit_transform", "kneighbors", "local_cluster", "transform"]

@@ -8,17 +8,23 @@ import dask
 import numpy as np
 import pandas as pd
 
-from nearkin.distributed.partitions import check_frame, joined, require_repeated, starts_of
-from nearkin.distributed.stacking import stacked
-from nearkin.distributed.summaries import fit_metric
-from nearkin.distributed.survey import survey
-from nearkin.distributed.tasks import Delayed, Parcel, merged
+from nearkin.distributed.summaries import fit_metric, survey
+from nearkin.distributed.tasks import (
+    Delayed,
+    Parcel,
+    check_frame,
+    joined,
+    merged,
+    partition_offsets,
+    require_repeated,
+)
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count
 from nearkin.search.index import Index
 from nearkin.table.frames import Table
+from nearkin.table.rows import Rows, SetPool
 
 Found = tuple[Floats, Ints]
 
@@ -67,7 +73,7 @@ def kneighbors(
     metric = own_metric(Gower() if metric is None else metric)
     parts = reference.to_delayed()
     found = survey(parts, metric.kinds)
-    schema, starts = found.schema, starts_of(found.lengths)
+    schema, starts = found.schema, partition_offsets(found.lengths)
     schema.columns_of(columns, [field.name for field in schema.used], "kneighbors")
     fitted = fit_metric(metric, parts, found, max_distinct)
     indexes = [
@@ -97,7 +103,7 @@ def _batches(
 
     Every batch visits every index, which may have to come from disk, so batches are few.
     """
-    starts = starts_of(lengths)
+    starts = partition_offsets(lengths)
     size = max(1, min(_BATCH_SLOTS // k, -(-int(starts[-1]) * n_indexes // _LEAST_SEARCHES)))
     firsts = np.unique(starts[:-1] // size, return_index=True)[1].tolist()
     return [
@@ -116,7 +122,7 @@ def _index(parcel: Parcel[Metric], frame: Any, length: int) -> bytes:
 def _points(parcel: Parcel[Metric], length: int, *frames: Any) -> bytes:
     metric = parcel.open()
     parts = [metric.schema_.encode(Table(frame), "kneighbors") for frame in frames]
-    rows = stacked(parts, metric.schema_.set_columns)
+    rows = _stacked(parts, metric.schema_.set_columns)
     require_repeated(len(rows) == length)
     return pickle.dumps(metric.project(rows), protocol=5)
 
@@ -147,3 +153,21 @@ def _long_form(found: Found, first: int, k: int, n_rows: int) -> Any:
         "distance": distances.ravel(),
     }
     return pd.DataFrame(columns, index=pd.RangeIndex(first * k, (first + n_queries) * k))
+
+
+def _stacked(parts: Sequence[Rows], set_columns: Sequence[int]) -> Rows:
+    """The parts one under another. Equal sets of a column share a position in the pool."""
+    values = np.concatenate([part.values for part in parts])
+    sets: list[tuple[int, ...]] = []
+    for j in set_columns:
+        positions: dict[tuple[int, ...], int] = {}
+        start = 0
+        for part in parts:
+            present = np.flatnonzero(~np.isnan(part.values[:, j]))
+            old, inverse = np.unique(part.values[present, j].astype(np.int64), return_inverse=True)
+            keys = (tuple(part.sets.get(each).tolist()) for each in old)
+            new = np.array([positions.setdefault(key, len(sets) + len(positions)) for key in keys])
+            values[start + present, j] = new[inverse]
+            start += len(part)
+        sets += positions
+    return Rows(values, SetPool.of(sets))

@@ -1,4 +1,4 @@
-"""How large objects travel between tasks, and how tasks are run and joined.
+"""Dask's plumbing: how large objects travel, how tasks are run, and frames as partitions.
 
 Pass a task's result to another as an argument of its own. Given a list of them, Dask copies their
 graphs and lets go of the results that `run` has left on the workers.
@@ -13,9 +13,13 @@ from uuid import uuid4
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
+import dask.dataframe as dd
+import numpy as np
 from distributed import as_completed, futures_of, get_worker
 
+from nearkin.runtime.arrays import Ints
 from nearkin.runtime.progress import stage
+from nearkin.table.frames import Table
 
 Content = TypeVar("Content")
 Delayed: TypeAlias = Any
@@ -129,3 +133,33 @@ def _memory_limit() -> int | None:
     except ValueError:  # there is no cluster
         return None
     return limit
+
+
+def check_frame(name: str, ddf: Any) -> Table:
+    """The frame's columns, without rows."""
+    if not isinstance(ddf, dd.DataFrame):
+        raise TypeError(
+            f"{name} must be a Dask DataFrame, not a {type(ddf).__name__}. Make one with "
+            "dask.dataframe.read_parquet or from_pandas, or call the estimator itself."
+        )
+    return Table(ddf._meta)
+
+
+def partition_offsets(lengths: Sequence[int]) -> Ints:
+    """The position of each partition's first row, and then the number of rows."""
+    return np.cumsum([0, *lengths], dtype=np.int64)
+
+
+def require_repeated(is_same: bool) -> None:
+    """Results are matched to rows by position, so they would go to the wrong rows otherwise."""
+    if not is_same:
+        raise ValueError(
+            "The table gave other rows, or another order, when it was read again, as it can "
+            "after a shuffle or a merge. Write it to Parquet and read that, or persist it."
+        )
+
+
+def joined(parts: Sequence[Delayed], meta: Any, divisions: Any = None) -> Any:
+    """A Dask DataFrame of these partitions."""
+    with dask.config.set({"dataframe.convert-string": False}):  # it would make text of lists
+        return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)

@@ -1,12 +1,24 @@
-"""A fitted estimator over the partitions of a table."""
+"""Fitting features on a Dask DataFrame, and applying any fitted estimator to one."""
 
 import threading
+from collections.abc import Hashable
+from itertools import pairwise
 from typing import Any
 
-from nearkin.distributed.partitions import check_frame
-from nearkin.distributed.tasks import Parcel, send
+import dask
+from dask.dataframe.dispatch import concat
+
+from nearkin.distributed.tasks import (
+    DaskExecutor,
+    Parcel,
+    check_frame,
+    joined,
+    partition_offsets,
+    send,
+)
+from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.estimator import METHODS, ColumnMaker
-from nearkin.table.frames import Table
+from nearkin.table.frames import Table, require_column
 
 _preparing = threading.Lock()
 
@@ -76,3 +88,43 @@ def with_kept_columns(estimator: Any, frame: Any, new: Any) -> Any:
 def _apply(frame: Any, parcel: Parcel[WorkerCopy], method: str, dtypes: dict[str, Any]) -> Any:
     copy = parcel.open()
     return with_kept_columns(copy.estimator, frame, copy.new_columns(frame, method).astype(dtypes))
+
+
+def fit_transform(features: NeighborFeatures, ddf: Any, target: Hashable) -> Any:
+    """Fit `features`, and return the training rows' out-of-fold features, computed by the workers.
+
+    The values and the fitted estimator are those of `features.fit_transform` on the whole table.
+    The table is read once. The caller holds it, and every worker holds its encoded form.
+
+    Parameters
+    ----------
+    features : NeighborFeatures
+        Fitted when the call returns.
+    ddf : dask.dataframe.DataFrame
+        The training table, with its target.
+    target : column name
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        With the index and the partitions of `ddf`, and with `keep_columns` its columns too.
+    """
+    if not isinstance(features, NeighborFeatures):
+        raise TypeError(f"features must be a NeighborFeatures; got {features!r}.")
+    if not isinstance(target, str | int | tuple):
+        raise TypeError(
+            f"target must be the name of a column, not a {type(target).__name__}. "
+            "Add the target to the table with assign."
+        )
+    require_column(target, check_frame("ddf", ddf).names, "target")
+    frames = dask.compute(*ddf.to_delayed())
+    starts = partition_offsets([len(frame) for frame in frames]).tolist()
+    whole = concat([frame for frame in frames if len(frame)] or frames[:1], uniform=True)
+    del frames
+    new = features.fit_new_columns(
+        whole.drop(columns=[target]), whole[target], "transform", executor=DaskExecutor()
+    )
+    result = with_kept_columns(features, whole, new)
+    parts = [send(result.iloc[start:stop]) for start, stop in pairwise(starts)]
+    opened = [dask.delayed(Parcel.open)(part) for part in parts]
+    return joined(opened, result.iloc[:0], ddf.optimize().divisions)
