@@ -3,14 +3,27 @@
 import hashlib
 import io
 import json
+import tempfile
 import zipfile
+from functools import cache
+from pathlib import Path
 
 import numpy as np
-from storage.specimens import HERE
+from storage.specimens import HERE, fitted
+
+import nearkin as nk
 
 
 def kept(name):
     return HERE / "format-1" / f"{name}.kin"
+
+
+@cache
+def fresh(name):
+    """The bytes of a specimen that is fitted and saved now."""
+    with tempfile.TemporaryDirectory() as folder:
+        nk.save(fitted(name), path := Path(folder, "model.kin"))
+        return path.read_bytes()
 
 
 def read_members(path):
@@ -53,7 +66,7 @@ def opened(path):
     return json.loads(members["model.json"], object_hook=resolve)
 
 
-def sealed(document, path):
+def sealed(document, path, format_=1):
     """The inverse of `opened`."""
     flat = {"floats": [], "integers": []}
 
@@ -63,7 +76,7 @@ def sealed(document, path):
         return {name: len(flat[name]) - array.size, "shape": array.shape}
 
     members = {
-        "manifest.json": b'{"type": "nearkin model", "format": 1, "written_by": "0.1.0"}',
+        "manifest.json": json.dumps({"type": "nearkin model", "format": format_}).encode(),
         "model.json": json.dumps(document, default=refer).encode(),
         "floats.npy": npy(np.array(flat["floats"], "<f8")),
         "integers.npy": npy(np.array(flat["integers"], "<i8")),

@@ -109,7 +109,7 @@ def _header(old, new):
         ("model.json", b"[" * 200_000, "is damaged"),
         ("model.json", b"[]", "must be an object"),
         ("model.json", DOCUMENT.replace(b'"neighbors"', b'"os.system"'), "must be one of"),
-        ("model.json", DOCUMENT.replace(b'{"integers":', b'{"integers":-1,"_":'), "be from 0"),
+        ("model.json", DOCUMENT.replace(b'{"integers":', b'{"integers":-1,"_":'), "`int` >= 0"),
         ("../other.py", b"", "must hold manifest.json"),
     ],
     ids=range(15),

@@ -6,6 +6,7 @@ Kernels have no bounds checks. To see a miss as an IndexError, and try many more
 """
 
 import copy
+import io
 import re
 import warnings
 from random import Random
@@ -15,10 +16,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from storage.specimens import SPECIMENS, outputs
-from storage.tampering import kept, opened, places, sealed
+from storage.tampering import fresh, kept, opened, places, sealed
 
 import nearkin as nk
 from nearkin.storage import ModelFileError
+from nearkin.storage.archive import FORMAT
 
 VALUES = [None, True, -1, 0, 1, 3, 2**31, 2**63, 10**400, 0.0, -0.5, 1e308, np.nan, "", "x", "set"]
 VALUES += ["numeric", "ordinal", "categorical", "ignore", "numbers", "gower", "mode", "estimate"]
@@ -30,6 +32,13 @@ INTEGERS = [-1, 0, 1, 2, 3, 4, 10, 24, 2**31, 2**53 - 1, 2**63 - 1, -(2**63)]
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     return tmp_path_factory.mktemp("models") / "model.kin"
+
+
+def specimen(name, format_):
+    """A model's document as the first release saved it, or as it is saved now, and its format."""
+    if format_ == 1 and kept(name).exists():
+        return opened(kept(name)), 1
+    return opened(io.BytesIO(fresh(name))), FORMAT
 
 
 def put(at, value):
@@ -89,13 +98,13 @@ FAULTS = [
     ("features", "targets", put(0, np.nan), "each row that has a target once"),
     ("features", "folds.order", put(slice(2), 0), "each row that has a target once"),
     ("features", "folds.rows", put(0, 3), "hold 0 to 2"),
-    ("features", "folds.count", 10**9, "from 0 to 24"),
+    ("features", "folds.count", 10**9, "`int` <= 24"),
     ("features", "features", ["shares"], "one of"),
     ("features", "features", [], "one or more"),
-    ("features", "neighbor_counts", [0], "be from 1"),
+    ("features", "neighbor_counts", [0], "`int` >= 1"),
     ("features", "out_of_fold", lambda values: values[:, 1:], "have the shape"),
     ("features", "views.0.weights", put(slice(None), 0), "not be all zero"),
-    ("features", "views.0.nugget", -1.0, "be finite, and from 0"),
+    ("features", "views.0.nugget", -1.0, "`float` >= 0"),
     ("features", TREND, None, "be an object"),
     ("features", f"{TREND}.shapes", put(0, 5), "hold 0 to 4"),
     ("features", f"{TREND}.shapes", put(0, 3), "in set columns only"),
@@ -116,7 +125,7 @@ FAULTS = [
     ("features-time", f"{METRIC}.columns.2.name", "date", "have its group and time"),
     ("regressor", "features", ["estimate", "mean"], "the estimate alone"),
     ("classifier", "classes.labels", ["a", "b", "c", "d"], "have the shape"),
-    ("landmarks", "width", 1, "be from"),
+    ("landmarks", "width", 1, "`int` >="),
     ("landmarks", "rows.cells", put((0, 0), 1e9), "span the stored rows"),
     ("bourgain", "positions", reversed_order, "ascend"),
     ("bourgain", "subsets.members", put(-1, 8), "hold 0 to"),
@@ -159,10 +168,11 @@ def test_parameters(parameter, value, path):
         nk.load(sealed(document, path))
 
 
+@pytest.mark.parametrize("format_", [1, FORMAT])
 @pytest.mark.parametrize("name", SPECIMENS)
-def test_every_array_is_checked(name, path):
-    document = opened(kept(name))
-    nk.load(sealed(document, path))
+def test_every_array_is_checked(name, format_, path):
+    document, format_ = specimen(name, format_)
+    nk.load(sealed(document, path, format_))
     arrays = [(each, key) for each, key in places(document) if isinstance(each[key], np.ndarray)]
     # Views and summaries repeat, so the last array of each name stands for the others.
     for entry, key in {(key, *entry): (entry, key) for entry, key in arrays}.values():
@@ -175,7 +185,7 @@ def test_every_array_is_checked(name, path):
             damaged.append(array[1:] if key == "starts" else array[..., :-1])
         for entry[key] in damaged:
             with pytest.raises(ModelFileError):
-                nk.load(sealed(document, path))
+                nk.load(sealed(document, path, format_))
         entry[key] = array
 
 
@@ -203,14 +213,14 @@ def damage(document, random):
 
 
 @pytest.mark.parametrize("name", SPECIMENS)
-@given(seed=st.integers(0, 2**32))
-def test_random_damage_is_refused_or_leaves_a_model_that_runs(name, path, seed):
-    document, random = opened(kept(name)), Random(seed)
+@given(seed=st.integers(0, 2**32), format_=st.sampled_from([FORMAT, 1]))
+def test_random_damage_is_refused_or_leaves_a_model_that_runs(name, path, seed, format_):
+    (document, format_), random = specimen(name, format_), Random(seed)
     for _ in range(random.randint(1, 2)):
         damage(document, random)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # huge values overflow
         try:
-            estimator = nk.load(sealed(document, path))
+            estimator = nk.load(sealed(document, path, format_))
         except ModelFileError:
             return
         try:

@@ -5,12 +5,14 @@ What JSON lacks is written as `{tag: parts}`.
 
 import datetime as dt
 import math
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from decimal import Decimal
 from importlib import import_module
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from nearkin.runtime.arrays import Array, Floats, Ints
@@ -19,14 +21,7 @@ T = TypeVar("T")
 Shape = tuple[int | None, ...]
 
 LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
-_TYPE_NAMES = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number with a decimal point",
-    str: "text",
-    list: "a list",
-    dict: "an object",
-}
+_LARGEST_FLOAT = sys.float_info.max
 
 
 class ModelFileError(ValueError):
@@ -54,13 +49,20 @@ class Node:
         if not condition:
             raise self.fault(needed)
 
-    def of(self, kind: type[T]) -> T:
-        if type(self.data) is not kind:
-            raise self.fault(f"be {_TYPE_NAMES[kind]}, not {self.data!r:.40}")
-        return self.data
+    def of(self, kind: type[T], **limits: Any) -> T:
+        """The value as any type that msgspec knows, within the limits of `msgspec.Meta`."""
+        if kind in (dict, list) and isinstance(self.data, kind):
+            return self.data  # not a copy, since a migration changes it
+        try:
+            wanted: Any = Annotated[kind, msgspec.Meta(**limits)] if limits else kind
+            value: T = msgspec.convert(self.data, wanted)
+        except msgspec.ValidationError as error:
+            raise self.fault(f"not be {self.data!r:.40}. {error}") from None
+        return value
 
     def __getitem__(self, key: str) -> "Node":
-        self.require(key in self.of(dict), f"have the entry {key!r}")
+        self.require(isinstance(self.data, dict), f"be an object, not {self.data!r:.40}")
+        self.require(key in self.data, f"have the entry {key!r}")
         return Node(self.data[key], self._numbers, f"{self._place}.{key}".lstrip("."))
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -82,13 +84,11 @@ class Node:
         return self.of(str)
 
     def integer(self, low: int = 0, high: int = LARGEST_COUNT) -> int:
-        self.require(low <= self.of(int) <= high, f"be from {low} to {high}")
-        return self.of(int)
+        return self.of(int, ge=low, le=high)
 
     def number(self, low: float = -math.inf, high: float = math.inf) -> float:
-        is_within = math.isfinite(self.of(float)) and low <= self.data <= high
-        self.require(is_within, f"be finite, and from {low} to {high}")
-        return self.of(float)
+        """A finite number."""
+        return self.of(float, ge=max(low, -_LARGEST_FLOAT), le=min(high, _LARGEST_FLOAT))
 
     def floats(self, *shape: int | None, low: float = -math.inf, holes: bool = False) -> Floats:
         """A finite array of this shape, in which None is any length. `holes` allows NaN."""

@@ -58,9 +58,8 @@ def save(
     try:
         model["learned"] = estimator._save()
         members = archive.pack({"model": model, "extras": extras})
-        _build(
-            members, archive.FORMAT
-        )  # better to fail now, while the estimator exists, than in a year's time
+        # Better to fail now, while the estimator exists, than in a year's time.
+        _build(members, archive.FORMAT)
     except _FAULTS as error:
         raise ValueError(
             f"This {type(estimator).__name__} was not saved, because it would not load: {error}. "
