@@ -109,15 +109,25 @@ def test_the_fast_split_takes_quotes_and_line_breaks():
     assert ends.to_list() == [1, 3]
 
 
-def test_an_accent_after_megabytes_of_ascii(read):
-    text = "a,b\n" + f"{'x' * 500},1\n" * 3000 + "café,2\n"
-    assert read(text.encode("cp1252")).cells["a"][-1] == "café"
+def test_an_accent_after_megabytes_of_ascii(read, monkeypatch):
+    data = ("a,b\n" + f"{'x' * 500},1\n" * 3000 + "café,2\n").encode("cp1252")
+    assert read(data).cells["a"][-1] == "café"
+    monkeypatch.setattr("nearkin.files.limits.ENCODING_BYTES", 1000)
+    with pytest.raises(FileError, match="encoding='cp1252'"):
+        read(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_encoding_is_found_wherever_a_long_file_is_cut(read, monkeypatch, encoding):
+    for size in range(6, 30, 2):
+        monkeypatch.setattr("nearkin.files.limits.ENCODING_BYTES", size)
+        assert read("€,b\né😀€é,1\n€€,2\n".encode(encoding)).cells["€"][0] == "é😀€é"
 
 
 def test_another_encoding_is_named_by_an_option(read):
     data = "a,b\nŁódź,1\n".encode("cp1250")
     assert read(data, layout=Layout(encoding="cp1250")).cells["a"][0] == "Łódź"
-    with pytest.raises(FileError, match="--encoding"):
+    with pytest.raises(FileError, match="encoding='cp1250'"):
         read(data, layout=Layout(encoding="utf-8"))
 
 
@@ -138,7 +148,7 @@ def test_an_open_quote_does_not_swallow_rows(read, rest):
 )
 def test_a_ragged_row_is_refused(read, row, message):
     text = "a,b,c\n" + "x,1,2\n" * 300 + f"{row}\nx,1,2\n"
-    with pytest.raises(FileError, match=f"line 302: .*{message}.*--ragged"):
+    with pytest.raises(FileError, match=f"line 302: .*{message}.*ragged="):
         read(text)
     table = read(text, ragged="skip")
     assert len(table) == 301
@@ -197,26 +207,10 @@ def test_one_column_with_decimal_commas(read):
 
 def test_a_first_row_of_data_is_not_taken_for_names(read):
     text = "x,1.5,7\ny,2.5,3\n"
-    with pytest.raises(FileError, match=r"line 1.*--header-line 0"):
+    with pytest.raises(FileError, match=r"line 1.*header_line=0"):
         read(text)
     assert read(text, layout=Layout(header_line=0)).typed.rows() == [("x", 1.5, 7), ("y", 2.5, 3)]
     assert read(text, layout=Layout(header_line=1)).typed.columns == ["x", "1.5", "7"]
-
-
-def test_a_row_of_units_is_refused_until_skipped(read):
-    text = "a,b\nkg,m\n1,2\n3,4\n"
-    with pytest.raises(FileError, match="--skip-line 2"):
-        read(text)
-    assert read(text, layout=Layout(skip_lines=(2,))).typed.rows() == [(1, 2), (3, 4)]
-
-
-def test_totals(read):
-    text = "a,b\nx,1\ny,2\nTotal,3\n"
-    with pytest.raises(FileError, match=r"line 4.*--totals"):
-        read(text)
-    assert len(read(text, totals="skip")) == 2
-    assert len(read(text, totals="keep")) == 3
-    assert len(read("a,b\nTotal,1\nShell,2\nTotal,3\n")) == 3
 
 
 @pytest.mark.parametrize(
@@ -228,8 +222,8 @@ def test_totals(read):
         (b"PK\x03\x04....", "not an xlsx"),
         (b"PAR1\x15....", "not a Parquet"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
-        (bytes(range(256)) * 9, "--encoding"),
-        (CLEAN.encode("utf-16-le"), "--encoding utf-16-le"),
+        (bytes(range(256)) * 9, "encoding="),
+        (CLEAN.encode("utf-16-le"), "encoding='utf-16-le'"),
     ],
 )
 def test_files_that_hold_no_table(read, content, message):

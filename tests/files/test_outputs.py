@@ -51,7 +51,7 @@ def test_formulas_are_neutralised_in_csv_alone(read, write):
     table = read("=x;y\n" + "".join(f"{cell};1\n" for cell in cells), kinds={"=x": "words"})
     written = pl.read_csv(write(table), separator=";", infer_schema=False)
     assert written["'=x"].to_list() == [f"'{cell}" for cell in FORMULAS] + HARMLESS
-    assert "--keep-formulas" in write.notices[0]
+    assert "keep_formulas" in write.notices[0]
     assert "(8 cells)" in write.notices[0]
     kept = pl.read_csv(write(table, keep_formulas=True), separator=";", infer_schema=False)
     assert kept["=x"].to_list() == cells

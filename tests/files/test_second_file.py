@@ -151,7 +151,7 @@ def test_a_missing_column_may_be_on_another_sheet(typing, tmp_path):
         book.active.append(row)
     book.create_sheet("Data")
     book.save(path := tmp_path / "book.xlsx")
-    with pytest.raises(FileError, match=r"not 'Data'; --sheet second:NAME chooses another\) lacks"):
+    with pytest.raises(FileError, match=r"not 'Data'; .* sheet as 'second:Data'\) lacks"):
         read_second(path, typing)
-    with pytest.raises(FileError, match=r"--sheet NAME chooses another\) has no column 'y'"):
+    with pytest.raises(FileError, match=r"sheet as 'Data'\) has no column 'y'"):
         read_table(path, target="y")

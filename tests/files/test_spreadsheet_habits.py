@@ -8,7 +8,6 @@ import pytest
 
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import read_blocks, read_second, read_table
-from nearkin.runtime.messages import FileError
 
 ROWS = "name,price\n" + "".join(f"car {n},{n}00\n" for n in range(1, 7))
 
@@ -19,27 +18,6 @@ def copied(path, *tables):
         for table in tables:
             output.write(table, pl.DataFrame({"new": range(len(table))}))
     return path
-
-
-@pytest.mark.parametrize("last", [",2100", ',"$2,100"', "Total (6 cars),9", "Average,350"])
-def test_a_last_row_of_totals_is_noticed(read, last):
-    with pytest.raises(FileError, match="looks like totals"):
-        read(ROWS + last)
-    assert len(read(ROWS + last, totals="skip")) == 6
-
-
-@pytest.mark.parametrize("last", [",2101", "Total Recall,9", "car 7,2100"])
-def test_an_ordinary_last_row_is_data(read, last):
-    assert len(read(ROWS + last)) == 7
-
-
-def test_a_merged_cell_belongs_to_each_of_its_rows(save):
-    path = save([["n", "region"], [1, "North"], [2], [3], [4, "South"], [5], [6]], ".xlsx")
-    book = openpyxl.load_workbook(path)
-    book.active.merge_cells("B2:B4")
-    book.active.merge_cells("B5:B6")
-    book.save(path)
-    assert read_table(path).typed["region"].to_list() == ["North"] * 3 + ["South"] * 2 + [None]
 
 
 def test_codes_that_lost_their_zeros_match_and_new_ones_are_noticed(read, save):

@@ -294,7 +294,7 @@ def test_choosing_a_sheet(tmp_path):
         sheet.append(["a", "b"])
         sheet.append([sheet.title, 1])
     book.save(path := tmp_path / "book.xlsx")
-    assert "--sheet" in read_table(path).notices[0]
+    assert "sheet=" in read_table(path).notices[0]
     for name in ("data", "2"):
         assert read_table(path, ReadOptions(Layout(sheet=name))).typed["a"][0] == "Data"
     with pytest.raises(FileError, match="one of 'Sheet', 'Data'"):

@@ -1,28 +1,23 @@
-"""Reading CSV and TSV files in blocks."""
+"""Reading separated text, such as CSV and TSV, in blocks."""
 
-import codecs
-import gzip
 import io
 import re
-import zlib
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import suppress
 from itertools import chain, islice
-from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import polars as pl
-from charset_normalizer import from_bytes
 
-from nearkin.files.layout import SAMPLE_ROWS, Row, find_header, usual_length
-from nearkin.files.limits import SHEET_COLUMNS, check_columns, check_unpacked
+from nearkin.files.layout import MOST_NOTES, SAMPLE_ROWS, Row, find_header, usual_length
+from nearkin.files.limits import SHEET_COLUMNS, check_columns
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.records import Records, read_line, split_regular
+from nearkin.files.records import ALIGNED, Records, split_regular
 from nearkin.files.source import Block, Source, block_rows
+from nearkin.files.text_stream import open_text, read_line, read_lines
 from nearkin.files.threads import map_ahead
-from nearkin.runtime.messages import FileError, counted, quoted
+from nearkin.runtime.messages import FileError, Setting, counted, quoted
 
 BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_CHARACTERS = 2_000_000
@@ -30,19 +25,20 @@ _SAMPLE_CHARACTERS = 2_000_000
 _SEPARATORS = "\t;|,"
 _DECIMAL_COMMA = re.compile(r"(-?[0-9.]+(,[0-9]+)?)?\s*")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+_QUOTED_OR_NUMBER = re.compile(r'(?<!\S)("(?:[^"]|"")*+"|-?[0-9.]+(,[0-9]+)?)(?!\S)')
 
 
 def read_delimited(source: Source, options: ReadOptions) -> Iterator[Block]:
     """Yield the rows below the header, and fill in the layout of `source`."""
     layout = options.layout
-    source.encoding = survey(source.path, layout)
-    if source.encoding == "cp1252" and layout.encoding is None:
-        source.note(f"read as Windows-1252; --encoding {layout.prefix}NAME names another encoding")
-    with open_text(source.path, source.encoding, layout) as stream:
+    with open_text(source, layout) as stream:
         separator, sample = _sample(stream, source, layout)
-        source.separator = separator
+        source.separator = separator[0]
         header = find_header(sample, source, layout)
         below = [row for row in sample if row.line > header.line]
+        if _has_row_names(header, below, stream, source):
+            header.cells.insert(0, "")
+            source.note("took the first cell of each row for its name, as R writes them")
         # An unnamed column at the end counts only if it holds something.
         span = len(header.cells)
         width = max(1, *(row.reach for row in (header, *below) if len(row.cells) == span))
@@ -50,15 +46,24 @@ def read_delimited(source: Source, options: ReadOptions) -> Iterator[Block]:
         source.header = header.cells[:width]
 
         stream.seek(0)
-        head = Records(_lines(stream, source), separator, source)
+        head = Records(read_lines(stream, source), separator, source)
         if header.line:
             next(row for row in head if row.line == header.line)
         body = _Body(source, options, separator, span, max(span, usual_length(below)))
         yield from body.blocks(stream, head.line)
 
 
-def _lines(stream: IO[str], source: Source) -> Iterator[str]:
-    return iter(partial(read_line, stream, source), "")
+def _has_row_names(header: Row, below: Sequence[Row], stream: IO[str], source: Source) -> bool:
+    """Whether each row starts with a name of its own that the header lacks, as in R's tables."""
+    rows = [row.cells for row in below if row.filled]
+    if not rows or any(len(cells) != len(header.cells) + 1 for cells in rows):
+        return False
+    if len({cells[0] for cells in rows}) < len(rows) or not any(c[-1].strip() for c in rows):
+        return False
+    # An unquoted comma in every row gives a spare cell too, but R puts its names in quotes.
+    stream.seek(0)
+    line = next(islice(read_lines(stream, source), below[0].line - 1, None))
+    return source.separator != "," or line.startswith('"')
 
 
 def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[Row]]:
@@ -66,7 +71,7 @@ def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[
     lines: list[str] = []
     size = filled = 0
     wanted = SAMPLE_ROWS + (layout.header_line or 0)
-    for line in _lines(stream, source):
+    for line in read_lines(stream, source):
         lines.append(line)
         size += len(line)
         filled += not line.isspace()
@@ -75,13 +80,30 @@ def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[
     if lines and "\0" in lines[0].rstrip("\0\r\n"):
         raise FileError(
             f"{source.path} is not a table of text, or is in UTF-16 without a byte-order mark. "
-            f"If it is the latter, use --encoding {layout.prefix}utf-16-le."
+            "If it is the latter, use ",
+            layout.setting("encoding", "utf-16-le"),
+            ".",
         )
     if lines and lines[0].endswith("\r\n"):
         source.line_end = "\r\n"
     hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
-    separator = layout.separator or (hint[1] if hint else _likeliest_separator(lines, source))
-    records = Records(chain(lines, _lines(stream, source)), separator, source)
+    separator = layout.separator or (hint[1] if hint else None)
+    if separator is None or separator == " ":
+        table = [
+            line
+            for number, line in enumerate(lines, start=1)
+            if number >= (layout.header_line or 0)
+            and number not in layout.skip_lines
+            and line.strip()
+        ]
+        spaces = _spacing(table, source)
+        rival = None if separator else _likeliest_separator(lines, source)
+        if separator is None and _is_spaced(table, spaces, rival, source):
+            remedy = layout.setting("separator", ",")
+            source.note(("split the lines at spaces; ", remedy, " keeps them whole"))
+            separator = " "
+        separator = spaces if separator else rival or ","
+    records = Records(chain(lines, read_lines(stream, source)), separator, source)
     rows = []
     for row in records:
         if len(row.cells) > SHEET_COLUMNS:  # Up to here, the rest may be a sheet's empty columns.
@@ -92,14 +114,48 @@ def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[
     return separator, rows[1:] if hint else rows
 
 
-def _likeliest_separator(lines: Sequence[str], source: Source) -> str:
+def _split(lines: Sequence[str], separator: str, source: Source) -> list[Row]:
+    rows: list[Row] = []
+    # The lines may end inside a quoted cell, and a wrong separator misplaces the quotes.
+    with suppress(FileError):
+        rows.extend(islice(Records(lines, separator, source), len(lines)))
+    return rows
+
+
+def _spacing(lines: Sequence[str], source: Source) -> str:
+    """Return a single space if that gives all rows one length, and otherwise any run of them."""
+    header, *below = _split(lines, " ", source) or [Row(0, [])]
+    spare = {len(row.cells) - len(header.cells) for row in below}
+    return " " if spare in ({0}, {1}) and all(header.cells[1:-1]) else ALIGNED
+
+
+def _is_spaced(lines: Sequence[str], spaces: str, rival: str | None, source: Source) -> bool:
+    """Whether spaces separate the cells, and are not just within those of `rival` or of none."""
+    header, *below = _split(lines, spaces, source) or [Row(0, [])]
+    if len(header.cells) < 2 or not below:
+        return False
+    bare = [_QUOTED_OR_NUMBER.sub("_", line.strip()) for line in lines]
+    if rival and any(rival in line for line in bare):
+        return False
+    usual = usual_length(below)
+    if "  " in bare[0]:  # aligned columns, whose gaps will be refused as ragged rows
+        return usual > 1
+    alike = sum(len(row.cells) == usual for row in below)
+    # In a file called CSV, two words a line are more likely one column, such as "full name".
+    is_one_column = (
+        len(header.cells) == 2
+        and ".csv" in source.path.name.lower()
+        and '"' not in lines[0]
+        and set("".join(bare[1:])) != set("_ ")
+    )
+    return usual - len(header.cells) in (0, 1) and 5 * alike >= 4 * len(below) and not is_one_column
+
+
+def _likeliest_separator(lines: Sequence[str], source: Source) -> str | None:
     """Return the separator that splits the most rows, and into the same number of cells."""
     scores = {}
     for separator in _SEPARATORS:
-        rows: list[Row] = []
-        # The lines may end inside a quoted cell, and a wrong separator misplaces the quotes.
-        with suppress(FileError):
-            rows.extend(islice(Records(lines, separator, source), len(lines)))
+        rows = _split(lines, separator, source)
         split = [row for row in rows if len(row.cells) > 1]
         usual = usual_length(split)
         # One stray semicolon in a single column does not make two columns.
@@ -113,7 +169,7 @@ def _likeliest_separator(lines: Sequence[str], source: Source) -> str:
         and list(scores) == [","]
     ):
         return ";"
-    return max(scores, key=scores.__getitem__, default=",")
+    return max(scores, key=scores.__getitem__, default=None)
 
 
 class _Body:
@@ -190,8 +246,13 @@ class _Body:
                 self._source.note("left out rows with too few or too many cells", 1, "row")
                 return False
             if ragged is None or spills:
-                raise self._ragged(row)
-            self._source.note("evened out rows with too few cells or spare empty ones", 1, "row")
+                waiting = self._source.short_rows
+                waiting[row.line] = self._ragged(row)
+                if len(cells) > width or len(waiting) > MOST_NOTES:
+                    raise waiting[min(waiting)]
+            else:
+                notice = "evened out rows with too few cells or spare empty ones"
+                self._source.note(notice, 1, "row")
         cells[:] = cells[:width] + [""] * (width - len(cells))
         return True
 
@@ -201,11 +262,14 @@ class _Body:
             found = f"it ends before column {quoted(names[count])}"
         else:
             found = f"{quoted(row.cells[len(names)])} follows the last column, {quoted(names[-1])}"
-        pad = "" if row.reach > len(names) else "--ragged pad to even it out with holes, or "
+        pad = (Setting("ragged", "pad"), " to even it out with missing values, or ")
         return FileError(
             f"{self._source.at(row.line)}: the row has {counted(count, 'cell')} and the header "
-            f"{len(names):,}; {found}. Correct it (a cell that holds {self._separator!r} needs "
-            f"quotes), or use {pad}--ragged skip to leave such rows out."
+            f"{len(names):,}; {found}. Correct it (a cell that holds {self._separator[0]!r} "
+            "needs quotes), or use ",
+            *(() if row.reach > len(names) else pad),
+            Setting("ragged", "skip"),
+            " to leave such rows out.",
         )
 
     def _block(self, rows: Sequence[Row]) -> Block:
@@ -215,67 +279,3 @@ class _Body:
             dict(zip(names, columns, strict=True)), schema=dict.fromkeys(names, pl.String)
         )
         return Block(cells, pl.Series([row.line for row in rows], dtype=pl.Int64))
-
-
-_SAMPLE_BYTES = 1 << 20
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-
-
-@contextmanager
-def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    with path.open("rb") as stream:
-        try:
-            packed = stream.peek(2).startswith(b"\x1f\x8b")
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if packed else stream
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise FileError(
-                f"{path}: the gzip file is damaged or cut short ({error}). Get a new copy."
-            ) from error
-
-
-def survey(path: Path, layout: Layout) -> str:
-    """Check the unpacked size before any of the file is kept, and return its encoding."""
-    sample = b""
-    with _open_bytes(path) as stream:
-        while piece := stream.read(_SAMPLE_BYTES):
-            check_unpacked(path, stream.tell())
-            # ASCII says nothing about the encoding, and the first accent may come late.
-            if not sample and not piece.isascii():
-                # A line ends between characters, but for UTF-16, in which the piece does.
-                sample = piece if 0 in piece[:100] else piece + stream.readline(_SAMPLE_BYTES)
-    if layout.encoding is not None:
-        return layout.encoding
-    # Tables are full of signs and codes, so what decodes counts, not how much it looks like prose.
-    matches = from_bytes(
-        sample, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
-    )
-    fitting = {encoding for match in matches for encoding in match.could_be_from_charset}
-    encoding = next((encoding for encoding in _ENCODINGS if encoding in fitting), None)
-    if encoding is None:
-        raise _undecodable(path, "UTF-8, UTF-16 or Windows-1252", layout)
-    return "utf_8_sig" if sample.startswith(codecs.BOM_UTF8) else encoding
-
-
-@contextmanager
-def open_text(path: Path, encoding: str, layout: Layout) -> Iterator[IO[str]]:
-    """Open the file with its line ends as they are."""
-    with _open_bytes(path) as stream:
-        try:
-            text = io.TextIOWrapper(stream, encoding, newline="")
-        except LookupError as error:
-            raise FileError(
-                f"There is no text encoding {quoted(encoding)}. "
-                "Give --encoding a name such as utf-8, utf-16 or cp1250."
-            ) from error
-        try:
-            with text:
-                yield text
-        except UnicodeError as error:
-            raise _undecodable(path, encoding.replace("_", "-"), layout) from error
-
-
-def _undecodable(path: Path, tried: str, layout: Layout) -> FileError:
-    return FileError(
-        f"{path} is not {tried} text throughout. Save it as CSV in UTF-8, or name its encoding, "
-        f"as in --encoding {layout.prefix}cp1250."
-    )

@@ -1,33 +1,19 @@
 """Reading one sheet of an xlsx workbook."""
 
-import re
-import sys
-import warnings
 import zipfile
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import islice, zip_longest
-from typing import IO, Any
 
-import openpyxl
 import polars as pl
-from openpyxl.utils import column_index_from_string
-from openpyxl.utils.escape import unescape
 
 from nearkin.files import limits
-from nearkin.files.layout import SAMPLE_ROWS, Row, find_header, tidy_rows
+from nearkin.files.layout import SAMPLE_ROWS, Row, data_rows, find_header
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.sheet_cells import describe, native_column
+from nearkin.files.sheet_cells import native_column
 from nearkin.files.source import Block, Source
-from nearkin.runtime.messages import FileError, listed, quoted
-
-_UNCALCULATED = re.compile(
-    rb'<c r="([A-Z]+[0-9]+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
-)
-_MERGED = re.compile(rb'<mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
-
-Merge = tuple[int, int, int]  # a column's position, and the first and the last line
+from nearkin.files.workbook import Merge, Sheet, Workbook
+from nearkin.runtime.messages import FileError, Setting, listed, quoted
 
 
 def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
@@ -40,7 +26,7 @@ def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
     start = sum(row.line <= header.line for row in sample)
     rows, styles = rows[start:], styles[start:]
     source.note(
-        "gave each row the value of its merged cell", fill_merged(rows, styles, merges), "cell"
+        "gave each row the value of its merged cell", _fill_merged(rows, styles, merges), "cell"
     )
 
     # The first row, of blanks, gives every column its place however short the others are.
@@ -58,105 +44,59 @@ def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
         pl.Series([row.line for row in rows], dtype=pl.Int64),
         pl.DataFrame([look for _, _, look in columns], schema, orient="col"),
     )
-    for block in tidy_rows([whole], source, options):
+    for block in data_rows(lambda _: [whole], source, options):
         assert block.styles is not None
         native = map(native_column, block.cells.get_columns(), block.styles.get_columns())
         yield Block(pl.DataFrame(list(native)), block.lines, block.styles)
 
 
 def _load(source: Source, layout: Layout) -> tuple[list[Row], list[list[str | None]], list[Merge]]:
+    rows: list[Row] = []
+    styles: list[list[str | None]] = []
+    width = 0
     try:
-        with source.path.open("rb") as stream, warnings.catch_warnings():
-            # openpyxl warns of the styles and extensions that it would lose in saving.
-            warnings.simplefilter("ignore")
-            archive = zipfile.ZipFile(stream)
+        with zipfile.ZipFile(source.path) as archive:
             size = sum(member.file_size for member in archive.infolist())
             limits.check_unpacked(source.path, size, limits.MAX_WORKBOOK_BYTES)
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-            with closing(book):
-                sheet = _choose_sheet(book.worksheets, source, layout)
-                with archive.open(sheet._worksheet_path) as markup:
-                    merges = scan_markup(markup, source)
-                return *_filled_rows(sheet, source), merges
+            book = Workbook(archive, source)
+            for row, looks in book.rows(_choose_sheet(book.sheets, source, layout)):
+                rows.append(row)
+                styles.append(looks)
+                width, place = max(width, len(looks)), source.at(row.line)
+                limits.check_columns(width, place)
+                limits.check_sheet(place, len(rows) * width, row.line)
+        return rows, styles, sorted(book.merges)
     except (FileError, MemoryError):
         raise
-    except Exception as error:  # A damaged workbook fails in any of zipfile, zlib, XML or openpyxl.
+    except Exception as error:  # A damaged workbook fails in any of zipfile, zlib or the XML.
         raise FileError(
             f"{source.path} is damaged or is not an xlsx workbook ({quoted(error, 80)}). "
             "Save it again as xlsx or CSV."
         ) from error
 
 
-def _choose_sheet(sheets: list[Any], source: Source, layout: Layout) -> Any:
+def _choose_sheet(sheets: list[Sheet], source: Source, layout: Layout) -> Sheet:
     by_name = {str(number): sheet for number, sheet in enumerate(sheets, start=1)}
     by_name |= {sheet.title.strip().casefold(): sheet for sheet in sheets}
     sheet = by_name.get((layout.sheet or layout.usual_sheet or "").strip().casefold())
     if sheet is None and layout.sheet is not None:
         raise FileError(
-            f"{source.path} has no sheet {quoted(layout.sheet)}. "
-            f"Give --sheet one of {listed((sheet.title for sheet in sheets), 12)}."
+            f"{source.path} has no sheet {quoted(layout.sheet)}. Give ",
+            Setting("sheet"),
+            f" one of {listed((sheet.title for sheet in sheets), 12)}.",
         )
     if sheet is None:
-        sheet, *others = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
+        sheet, *others = [sheet for sheet in sheets if sheet.is_visible] or sheets
         if others:
-            source.sheet_advice = (
-                f"sheet {quoted(sheet.title)}, not {listed(o.title for o in others)}; "
-                f"--sheet {layout.prefix}NAME chooses another"
-            )
-            source.note(f"read the {source.sheet_advice}")
+            chosen = f"sheet {quoted(sheet.title)}, not {listed(o.title for o in others)}"
+            other = layout.setting("sheet", others[0].title)
+            source.sheet_advice = f"{chosen}; to read another, give the sheet as {other.value!r}"
+            source.note((f"read the {chosen}; ", other, " chooses another"))
     source.sheet = sheet.title
     return sheet
 
 
-def _filled_rows(sheet: Any, source: Source) -> tuple[list[Row], list[list[str | None]]]:
-    # Some programs write a wrong size, and openpyxl would cut the sheet to it.
-    sheet.reset_dimensions()
-    rows: list[Row] = []
-    styles: list[list[str | None]] = []
-    width = visited = 0
-    for line, cells in enumerate(sheet.iter_rows(), start=1):
-        texts: list[str] = []
-        looks: list[str | None] = []
-        for cell in cells:
-            value, look = cell.value, None
-            if isinstance(value, str):
-                value = unescape(value) if "_x" in value else value
-            elif value is not None:
-                value, look = describe(value, cell.number_format)
-                look = sys.intern(look)
-            texts.append(value or "")
-            looks.append(look)
-        while texts and not texts[-1]:
-            del texts[-1], looks[-1]
-        if texts:
-            rows.append(Row(line, texts))
-            styles.append(looks)
-            width = max(width, len(texts))
-            limits.check_columns(width, source.at(line))
-        visited += len(cells)
-        if max(visited, len(rows) * width) > limits.MAX_SHEET_CELLS or line > limits.SHEET_ROWS:
-            raise FileError(
-                f"{source.at(line)}: the sheet is past the limit of {limits.MAX_SHEET_CELLS:,} "
-                f"cells or {limits.SHEET_ROWS:,} rows. Give the table as CSV or Parquet."
-            )
-    return rows, styles
-
-
-def scan_markup(stream: IO[bytes], source: Source) -> list[Merge]:
-    """Return the merged cells, and refuse a formula without a result, which would be a blank."""
-    text, merges = b"", set()
-    while piece := stream.read(1 << 20):
-        text = text[-10_000:] + piece
-        if b"<f" in text and (match := _UNCALCULATED.search(text)):
-            raise FileError(
-                f"{source.path}, cell {match[1].decode()}: its formula has never been "
-                "calculated. Open the workbook in a spreadsheet program and save it."
-            )
-        merges.update(_MERGED.findall(text))
-    return sorted((column_index_from_string(c.decode()) - 1, int(a), int(b)) for c, a, b in merges)
-
-
-def fill_merged(rows: list[Row], styles: list[list[str | None]], merges: list[Merge]) -> int:
+def _fill_merged(rows: list[Row], styles: list[list[str | None]], merges: list[Merge]) -> int:
     """Give each row the value of a cell that is merged down into it. Return how many got one."""
     lines, n_filled, done = [row.line for row in rows], 0, (-1, 0)
     for column, first, last in merges:

@@ -1,42 +1,76 @@
 """Telling a file's format from its first bytes, and reading its cells."""
 
+import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from nearkin.files import limits
 from nearkin.files.delimited import read_delimited
-from nearkin.files.layout import tidy_rows
+from nearkin.files.json_lines import read_json_lines
+from nearkin.files.layout import data_rows
 from nearkin.files.options import ReadOptions
+from nearkin.files.parquet import read_parquet
 from nearkin.files.source import Block, Source, block_rows
-from nearkin.runtime.messages import FileError, quoted
+from nearkin.files.text_stream import open_bytes
+from nearkin.runtime.messages import FileError
 
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook",
-    b"%PDF-": "a PDF document",
-    b"SQLite format": "a SQLite database",
-    b"ARROW1": "an Arrow file",
-    b"\x28\xb5\x2f\xfd": "packed with zstd",
-    b"\xfd7zXZ": "packed with xz",
-    b"BZh91AY": "packed with bzip2",
-}
+_SAVE = "Save the table as CSV, xlsx or Parquet"
+_UNPACK = "Unpack it first"
+_CONVERT = "Save the table as CSV or Parquet, in Python with pandas.{}(path).to_parquet(out)".format
+# How other formats begin, what they are called, and the way out.
+_OTHER_FORMATS = [
+    (rb"\xd0\xcf\x11\xe0", "an old (.xls) or password-protected workbook", _SAVE),
+    (rb"PK\x03\x04.{26}mimetypeapplication/vnd\.oasis", "an OpenDocument file", _SAVE),
+    (rb"%PDF-", "a PDF document", _SAVE),
+    (rb"SQLite format 3\0", "a SQLite database", _SAVE),
+    (rb".{8}DUCK.\0", "a DuckDB database", _SAVE),
+    (rb"\0\x01\0\0Standard (Jet|ACE) DB", "an Access database", _SAVE),
+    (rb"ARROW1\0|FEA1\0", "an Arrow or Feather file", _CONVERT("read_feather")),
+    (rb"ORC[\0-\x08\x11-\x1f]|ORC\n[\0-\x08]", "an ORC file", _CONVERT("read_orc")),
+    (rb"Obj\x01", "an Avro file", _SAVE),
+    (rb"<stata_dta>|[f-s][\x01\x02]\x01.", "a Stata file", _CONVERT("read_stata")),
+    (rb"\$FL[23]@", "an SPSS file", _CONVERT("read_spss")),
+    (rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}", "a SAS file", _CONVERT("read_sas")),
+    (rb"(RD[XA][23]\n)?X\n\0\0\0", "an R data file", "Save the table with write.csv in R"),
+    (rb"MATLAB \d\.\d MAT-file", "a MATLAB file", _SAVE),
+    (rb"\x89HDF\r\n", "an HDF5 file", _SAVE),
+    (rb"\x93NUMPY", "a NumPy array", _SAVE),
+    (rb"\x80[\x02-\x05]", "a Python pickle, which could run code when it is opened", _SAVE),
+    (rb"\x28\xb5\x2f\xfd", "packed with zstd", _UNPACK),
+    (rb"\xfd7zXZ", "packed with xz", _UNPACK),
+    (rb"BZh[1-9]1AY", "packed with bzip2", _UNPACK),
+    (rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]", "an archive", _UNPACK),
+]
+_OTHER_TEXT_FORMATS = [
+    (rb"(?i)(%[^\n]*+\s++)*+@relation\s", "an ARFF file", "Save it as CSV, as Weka can"),
+    (rb"(?i)<(\?xml|!doctype|html|table)[\s>]", "XML or HTML", _SAVE),
+    (rb"\[\s*(\{|\[|\n)", "a JSON array", _CONVERT("read_json")),
+]
 
 
 def identify(path: Path) -> Source:
     """Return the description of a file, which reading it completes."""
     if not path.is_file():
         problem = "is not a plain file" if path.exists() else "does not exist"
-        raise FileError(f"{path} {problem}. Give the path of a CSV, TSV, xlsx or Parquet file.")
-    with path.open("rb") as stream:
-        start = stream.read(16)
-    for signature, what in _OTHER_FORMATS.items():
-        if start.startswith(signature):
-            raise FileError(f"{path} is {what}. Save the table as CSV, xlsx or Parquet.")
+        raise FileError(
+            f"{path} {problem}. Give the path of a CSV, TSV, JSON Lines, xlsx or Parquet file."
+        )
+    with open_bytes(path) as stream:
+        start = stream.read(1 << 16)
+    # Without marks and zeros, ASCII looks the same in UTF-8 and in UTF-16.
+    text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    for head, formats in (start, _OTHER_FORMATS), (text, _OTHER_TEXT_FORMATS):
+        for signature, what, way_out in formats:
+            if re.match(signature, head, re.DOTALL):
+                raise FileError(f"{path} is {what}. {way_out}.")
     if start.startswith(b"PK\x03\x04"):
         return Source(path, "xlsx")
-    is_parquet = start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet"
-    return Source(path, "parquet" if is_parquet else "text")
+    if start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet":
+        return Source(path, "parquet")
+    return Source(path, "jsonl" if re.match(rb'\{\s*["}]', text) else "text")
 
 
 def read_cells(source: Source, options: ReadOptions) -> Iterator[Block]:
@@ -46,9 +80,11 @@ def read_cells(source: Source, options: ReadOptions) -> Iterator[Block]:
 
         blocks = read_sheet(source, options)
     elif source.format == "parquet":
-        blocks = _read_parquet(source)
+        blocks = read_parquet(source, options)
+    elif source.format == "jsonl":
+        blocks = read_json_lines(source, options)
     else:
-        blocks = tidy_rows(read_delimited(source, options), source, options)
+        blocks = data_rows(partial(read_delimited, options=options), source, options)
     rows = 0
     for block in blocks:
         _check_cell_lengths(block, source)
@@ -58,23 +94,6 @@ def read_cells(source: Source, options: ReadOptions) -> Iterator[Block]:
         rows += block.cells.height
     if not rows:
         raise FileError(f"{source.path} has column names but no rows. Export it again with data.")
-
-
-def _read_parquet(source: Source) -> Iterator[Block]:
-    try:
-        scan = pl.scan_parquet(source.path.absolute(), glob=False, hive_partitioning=False)
-        source.header = scan.collect_schema().names()
-        limits.check_columns(len(source.header), str(source.path))
-        row = 1
-        for cells in scan.collect_batches(chunk_size=block_rows(len(source.header))):
-            cells.columns = source.names
-            yield Block(cells, pl.int_range(row, row + cells.height, eager=True))
-            row += cells.height
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise FileError(
-            f"{source.path} is damaged or is not a Parquet file ({quoted(error, 80)}). "
-            "Get a new copy."
-        ) from error
 
 
 def _check_cell_lengths(block: Block, source: Source) -> None:

@@ -1,23 +1,29 @@
 """Finding the table in a text file or a sheet: its header, and which rows are data."""
 
-import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
 
 from nearkin.files.limits import check_columns
+from nearkin.files.names import name_key
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.source import Block, Source
-from nearkin.runtime.messages import FileError, listed, quoted
+from nearkin.files.source import Block, Notices, Source
+from nearkin.files.totals import count_totals
+from nearkin.runtime.messages import FileError, Setting, listed, quoted
 
 SAMPLE_ROWS = 200
+MOST_NOTES = 50
 _MOST_TITLE_ROWS = 30
+_MOST_HEADINGS = 3
 _FIGURE = re.compile(r"[-+($€£ ]*\d[-+\d.,:/' eET]*[%)$€£]?")
 _NO_VALUE = {"na", "n/a", "#n/a", "?", "null", "nan"}
+_MARKS_OF_PROSE = set(":?*#=()[]{}©†‡")
 
 
 class Row(NamedTuple):
@@ -54,8 +60,9 @@ def find_header(sample: Sequence[Row], source: Source, layout: Layout) -> Row:
         header = next((row for row in rows if row.line == layout.header_line), None)
         if header is None:
             raise FileError(
-                f"{source.at(layout.header_line)}: there are no column names here. "
-                "Check --header-line."
+                f"{source.at(layout.header_line)}: there are no column names here. Check ",
+                Setting("header_line"),
+                ".",
             )
     else:
         position = _likeliest(rows)
@@ -64,14 +71,16 @@ def find_header(sample: Sequence[Row], source: Source, layout: Layout) -> Row:
         if _is_data(header, rows[position + 1 :]):
             raise FileError(
                 f"{source.at(header.line)}: {listed(header.filled, 3)} look like data, not column "
-                f"names. Use --header-line {layout.prefix}0 if the table has no names, or "
-                f"--header-line {layout.prefix}{header.line} if these are they."
+                "names. Use ",
+                layout.setting("header_line", 0),
+                " if the table has no names, or ",
+                layout.setting("header_line", header.line),
+                " if these are they.",
             )
         if position:
-            source.note(
-                f"took the column names from line {header.line}, below "
-                f"{quoted(rows[0].filled[0])}; --header-line {layout.prefix}N names another line"
-            )
+            taken = f"took the column names from line {header.line}, below "
+            title = quoted(rows[0].filled[0])
+            source.note((f"{taken}{title}; ", Setting("header_line"), " names another line"))
     return header
 
 
@@ -101,22 +110,62 @@ def _is_figure(cell: str) -> bool:
     return _FIGURE.fullmatch(cell.strip()) is not None
 
 
+class _Pattern:
+    """What the cells of one column are like, judged from some of its rows."""
+
+    def __init__(self, rows: Sequence[Row], position: int) -> None:
+        cells = (cell.strip() for row in rows for cell in row.cells[position : position + 1])
+        self.values = Counter(cell for cell in cells if cell and cell.lower() not in _NO_VALUE)
+        self.size = self.values.total()
+        self.has_figures = 2 * sum(map(_is_figure, self.values.elements())) > self.size
+        self.has_repeats = len(self.values) < self.size
+
+    def fits(self, cell: str) -> bool:
+        """Whether the cell is plainly one of the column's values."""
+        return cell in self.values or (self.has_figures and _is_figure(cell))
+
+    def stands_out(self, cell: str) -> bool:
+        """Whether the cell is plainly something else, in a way that holds in any language."""
+        if self.size < 2 or self.fits(cell) or cell.lower() in _NO_VALUE:
+            return False
+        return (
+            self.has_figures
+            or 10 * len(self.values) <= self.size
+            or bool(_marks(cell) - _marks("".join(self.values)))
+            or all(len(cell) > len(v) and len(cell.split()) > len(v.split()) for v in self.values)
+        )
+
+
+def _marks(text: str) -> set[str]:
+    return _MARKS_OF_PROSE.intersection(unicodedata.normalize("NFKC", text))
+
+
+def _patterns(row: Row, others: Sequence[Row]) -> Iterator[tuple[str, _Pattern]]:
+    """Yield each filled cell of the row, and what its column is like in the other rows."""
+    for position, cell in enumerate(row.cells):
+        if cell.strip():
+            yield cell.strip(), _Pattern(others, position)
+
+
 def _heads_figures(row: Row, below: Sequence[Row]) -> bool:
     """Whether some word of the row stands above a column of numbers or dates."""
-    for position, cell in enumerate(row.cells):
-        if cell.strip() and not _is_figure(cell):
-            column = [
-                text for other in below for text in other.cells[position : position + 1] if text
-            ]
-            if 2 * sum(map(_is_figure, column)) > len(column):
-                return True
-    return False
+    return any(
+        column.has_figures and not _is_figure(cell) for cell, column in _patterns(row, below)
+    )
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
-    figures = [cell for cell in row.filled if _is_figure(cell)]
-    if not figures or _heads_figures(row, below):
+    if _heads_figures(row, below):
         return False
+    figures = [cell for cell in row.filled if _is_figure(cell)]
+    if not figures:
+        # Names do not come again as values, except in a column of ticks, which holds no other.
+        again = [
+            column.fits(cell)
+            for cell, column in _patterns(row, below)
+            if len(column.values) > 1 and (column.has_repeats or column.fits(cell))
+        ]
+        return 2 * sum(again) > len(again)
     # Years, or 0, 1, 2, ... across the top are names.
     numbers = [int(cell) for cell in figures if cell.isdecimal() and len(cell) < 6]
     steps = {after - before for before, after in pairwise(numbers)}
@@ -124,67 +173,184 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
     return not (len(numbers) == len(figures) and (years or (steps == {1} and numbers[0] == 0)))
 
 
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum(me)?|gesamt(summe|ergebnis)?|average|avg|mean)(\s*[:(0-9].*)?",
-    re.IGNORECASE,
-)
-_FEWEST_SUMMED = 5  # fewer may add up to the next by chance
+def data_rows(
+    read: Callable[[Source], Iterable[Block]], source: Source, options: ReadOptions
+) -> Iterator[Block]:
+    """Yield the blocks that `read` gives, less empty rows, further headers, totals and notes.
+
+    Only the rows at either end are in doubt, so the last ones wait until the file has ended.
+    """
+
+    def again() -> Iterator[Block]:
+        copy = replace(source, notices=Notices(), short_rows={})
+        return _filled_rows(read(copy), copy, options)
+
+    held, is_top = None, True
+    for block in _filled_rows(read(source), source, options):
+        if held is not None and held.cells.height > 2 * SAMPLE_ROWS:
+            if is_top:
+                held, is_top = _without_top(held, again, source, options), False
+            cut = held.cells.height - SAMPLE_ROWS
+            yield _without_short_rows(held.part(0, cut), source)
+            held = held.part(cut, SAMPLE_ROWS)
+        held = block if held is None else Block.joined([held, block])
+    if held is not None:
+        held = _without_bottom(held, None if is_top else again, source, options)
+        held = _without_top(held, None, source, options) if is_top else held
+        yield _without_short_rows(held, source)
 
 
-def tidy_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) -> Iterator[Block]:
-    """Yield the blocks without empty rows, skipped lines and a final row of totals."""
-    last = None
+def _filled_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) -> Iterator[Block]:
+    """Leave out skipped lines, empty rows and the header where it comes again."""
+    is_header_distinct = None
+
+    def without(block: Block, rows: pl.Series, notice: str) -> Block:
+        source.note(notice, int(rows.sum()), "row")
+        return block.keep(~rows) if rows.any() else block
+
     for block in blocks:
-        if options.layout.skip_lines:
-            skipped = block.lines.is_in(options.layout.skip_lines)
-            source.note("left out the lines given to --skip-line", int(skipped.sum()), "row")
-            block = block.keep(~skipped)
-        if (empty := _empty_rows(block.cells)).any():
-            source.note("left out empty rows", int(empty.sum()), "row")
-            block = block.keep(~empty)
-        if block.cells.height:
-            if last is not None:
-                yield last
-            last = block
-    if last is not None:
-        yield _without_totals(last, source, options)
+        if skipped := options.layout.skip_lines:
+            block = without(block, block.lines.is_in(skipped), "left out the lines to skip")
+        empty = (~column.str.contains(r"\S").fill_null(False) for column in block.cells)
+        block = without(block, _in_all(empty), "left out empty rows")
+        if not block.cells.height:
+            continue
+        if is_header_distinct is None:
+            sample = _rows(block.part(0, SAMPLE_ROWS))
+            is_header_distinct = _heads_figures(Row(0, source.header), sample)
+        if is_header_distinct:
+            named = zip(block.cells, source.header, strict=True)
+            same = (column.eq_missing(name) for column, name in named if name)
+            block = without(block, _in_all(same), "left out repeats of the column names")
+        yield block
 
 
-def _empty_rows(cells: pl.DataFrame) -> pl.Series:
-    empty = pl.repeat(True, cells.height, eager=True)
-    for column in cells.iter_columns():
-        empty &= ~column.str.contains(r"\S").fill_null(False)
-        if not empty.any():
+def _in_all(masks: Iterator[pl.Series]) -> pl.Series:
+    """Return where all masks are true. Usually the first is true nowhere, and spares the rest."""
+    both = next(masks)
+    while both.any() and (mask := next(masks, None)) is not None:
+        both &= mask
+    return both
+
+
+def _rows(block: Block) -> list[Row]:
+    cells = block.cells.fill_null("").rows()
+    return [Row(line, list(row)) for line, row in zip(block.lines, cells, strict=True)]
+
+
+def _without_short_rows(block: Block, source: Source) -> Block:
+    if source.short_rows and (short := block.lines.is_in(list(source.short_rows))).any():
+        raise source.short_rows[block.lines.filter(short)[0]]
+    return block
+
+
+def _without_top(
+    block: Block, again: Callable[[], Iterable[Block]] | None, source: Source, options: ReadOptions
+) -> Block:
+    """Settle further header rows, and then totals. `again` reads a file of several blocks."""
+    rows = _rows(block.part(0, SAMPLE_ROWS))
+    # Cells that the user has already explained are no evidence.
+    declared = set(map(name_key, [*options.coerce, *options.kinds]))
+    for row in rows[:_MOST_HEADINGS]:
+        for position, name in enumerate(source.names):
+            if row.cells[position].strip() in options.holes or name_key(name) in declared:
+                row.cells[position] = ""
+    for count in range(min(_MOST_HEADINGS, len(rows) - 2), 0, -1):
+        below = rows[count:]
+        fits = (column.fits(cell) for row in rows[:count] for cell, column in _patterns(row, below))
+        if not any(fits) and _is_heading(rows[count - 1], below):
+            headings = block.part(0, count)
+            if _is_left_out(headings, "further headers", "notes", source, options):
+                block = block.part(count, block.cells.height)
             break
-    return empty
+    count = count_totals(block, again, top=True)
+    if count and _is_left_out(block.part(0, count), "totals", "totals", source, options):
+        block = block.part(count, block.cells.height)
+    return block
 
 
-def _without_totals(block: Block, source: Source, options: ReadOptions) -> Block:
-    last = block.cells.row(-1, named=True)
-    name = next((name for name, cell in last.items() if cell and cell.strip()), "")
-    label = last.get(name, "").strip()
-    # A label that other rows have too is a category, and a single row is no total of anything.
-    is_named = _TOTAL.fullmatch(label) and (block.cells[name].str.strip_chars() == label).sum() == 1
-    has_blanks = not all(cell and cell.strip() for cell in last.values())
-    if (
-        options.totals == "keep"
-        or block.cells.height == 1
-        or not (is_named or (has_blanks and any(map(_ends_in_sum, block.cells.iter_columns()))))
-    ):
-        return block
-    if options.totals is None:
-        raise FileError(
-            f"{source.at(block.lines[-1], name)}: the last row, {quoted(label)}, looks like "
-            "totals. Use --totals skip to leave it out, or --totals keep if it is data."
+def _is_heading(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row holds questions, units or codes where the others have values."""
+    odd, regular = set(), []
+    for cell, column in _patterns(row, below):
+        if stands_out := column.stands_out(cell):
+            odd.add(cell)
+        if column.has_figures or column.has_repeats:
+            regular.append(stands_out)
+    return len(odd) > 1 and 2 * sum(regular) > len(regular)
+
+
+def _without_bottom(
+    block: Block, again: Callable[[], Iterable[Block]] | None, source: Source, options: ReadOptions
+) -> Block:
+    """Settle the totals and the notes below them.
+
+    A note fills few cells and has no figure where figures belong, but so may a row of data. Two
+    signs tell them apart: it is set off, by a gap or the totals, and it is unlike the rows above.
+    With both it is left out, with one the user is asked, and with none it is data.
+    """
+    height = block.cells.height
+    rows = _rows(block.part(max(0, height - SAMPLE_ROWS), SAMPLE_ROWS))
+    usual = sorted(len(row.filled) for row in rows)[3 * len(rows) // 4] if rows else 0
+    body, tail = rows, list[Row]()
+    while len(body) > 1 and len(tail) < MOST_NOTES and 2 * len(body[-1].filled) <= usual:
+        if any(c.has_figures and _is_figure(cell) for cell, c in _patterns(body[-1], body[:-1])):
+            break
+        tail.insert(0, body.pop())
+    end = height - len(tail)
+    n_totals = count_totals(block.part(0, end), again, top=False)
+    totals = block.part(end - n_totals, n_totals)
+    parts = [block.part(0, end - n_totals)]
+    if n_totals and not _is_left_out(totals, "totals", "totals", source, options):
+        parts.append(totals)
+
+    steps = [_step(above, row, source) for above, row in pairwise(body + tail)]
+    widest = max(steps[: len(body) - 1], default=1)
+    for position, row in enumerate(tail):
+        is_set_off = bool(n_totals) or steps[len(body) - 1 + position] > widest
+        cell, column = next(_patterns(row, body[: len(body) - n_totals]))
+        # A short row with neither sign may be where the file was cut, and is refused as ragged.
+        is_unlike = column.stands_out(cell) or (is_set_off and row.line in source.short_rows)
+        if is_set_off or is_unlike:
+            notes, is_sure = block.part(end + position, height), is_set_off and is_unlike
+            if _is_left_out(notes, "notes", "notes", source, options, sure=is_sure):
+                return Block.joined([*parts, block.part(end, position)])
+            break
+    return Block.joined([*parts, block.part(end, len(tail))])
+
+
+def _step(above: Row, row: Row, source: Source) -> int:
+    """Return how many lines the row starts below the end of the one above."""
+    breaks = sum(cell.count("\n") for cell in above.cells) if source.format == "text" else 0
+    return row.line - above.line - breaks
+
+
+def _is_left_out(
+    block: Block,
+    what: str,
+    option: str,
+    source: Source,
+    options: ReadOptions,
+    *,
+    sure: bool = False,
+) -> bool:
+    """Return what the option says about rows that look like `what`, or refuse if it is open."""
+    choice, lines = getattr(options, option), block.lines.to_list()
+    first = quoted(_rows(block.part(0, 1))[0].filled[0])
+    if choice is None and not sure:
+        rows = (
+            "the row that starts with {} looks" if len(lines) == 1 else "the rows from {} on look"
         )
-    source.note("left out the totals", 1, "row")
-    return block.part(0, block.cells.height - 1)
-
-
-def _ends_in_sum(cells: pl.Series) -> bool:
-    if not re.search(r"[1-9]", cells[-1] or ""):
-        return False
-    numbers = cells.str.replace_all(r"[\p{Sc},\s]", "").cast(pl.Float64, strict=False)
-    last, above = numbers[-1], numbers[:-1]
-    is_long = (above > 0).sum() >= _FEWEST_SUMMED and not (above < 0).any()
-    return bool(is_long and last and math.isclose(last, above.sum(), rel_tol=1e-9))
+        by_line = (" or ", options.layout.setting("skip_lines", lines)) if len(lines) <= 3 else ()
+        them, are = ("it", "it is") if len(lines) == 1 else (f"these {len(lines)}", "they are")
+        raise FileError(
+            f"{source.at(lines[0])}: {rows.format(first)} like {what}. Use ",
+            Setting(option, "skip"),
+            *by_line,
+            f" to leave {them} out, or ",
+            Setting(option, "keep"),
+            f" if {are} data.",
+        )
+    if choice != "keep":
+        source.note(f"left out the {what} from line {lines[0]}, {first}", len(lines), "row")
+    return bool(choice != "keep")

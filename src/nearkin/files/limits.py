@@ -9,6 +9,7 @@ MAX_CELL_CHARACTERS = 1_000_000
 MAX_ROW_CHARACTERS = 16_000_000
 MAX_SHEET_CELLS = 50_000_000
 MAX_WORKBOOK_BYTES = 2 << 30
+ENCODING_BYTES = 16 << 20  # how much of a text file decides its encoding
 
 # What the xlsx format itself can hold.
 SHEET_ROWS = 1_048_576
@@ -29,6 +30,15 @@ def check_columns(count: int, where: str) -> None:
         )
 
 
+def check_sheet(where: str, cells: int, line: int) -> None:
+    """Refuse a sheet that is too large to be read whole."""
+    if cells > MAX_SHEET_CELLS or line > SHEET_ROWS:
+        raise FileError(
+            f"{where}: the sheet is past the limit of {MAX_SHEET_CELLS:,} cells or "
+            f"{SHEET_ROWS:,} rows. Give the table as CSV or Parquet."
+        )
+
+
 def long_cell(where: str) -> FileError:
     """Return the refusal of a cell that is too long."""
     return FileError(
@@ -37,10 +47,14 @@ def long_cell(where: str) -> FileError:
     )
 
 
+def unpacked_limit(path: Path) -> int:
+    """Return how many bytes a packed file may grow to."""
+    return max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * path.stat().st_size)
+
+
 def check_unpacked(path: Path, size: int, ceiling: int | None = None) -> None:
     """Refuse a packed file that grows to `size` bytes, if that is out of all proportion."""
-    limit = max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * path.stat().st_size)
-    limit = min(limit, ceiling or limit)
+    limit = min(unpacked_limit(path), ceiling or 1 << 62)
     if size > limit:
         raise FileError(
             f"{path}: unpacks to more than {limit >> 20:,} MiB, the limit for a packed file of "

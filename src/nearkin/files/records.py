@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO
 
 import numpy as np
 import polars as pl
@@ -14,16 +13,10 @@ from nearkin.files.layout import Row
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
 
+ALIGNED = "  "
+"""As a separator, any run of spaces. A single space can leave a cell empty, and a run cannot."""
 
-def read_line(stream: IO[str], source: Source) -> str:
-    """Return the next line, without ever holding one that is past the limit."""
-    line = stream.readline(limits.MAX_ROW_CHARACTERS + 1)
-    if len(line) > limits.MAX_ROW_CHARACTERS:
-        raise FileError(
-            f"{source.path}: a line is longer than the limit of {limits.MAX_ROW_CHARACTERS:,} "
-            "characters. Check that this is a table with one row a line."
-        )
-    return line
+_QUOTED_OR_SPACES = re.compile(r'(?<![^ ])("(?:[^"]|"")*+")| +')
 
 
 class Records:
@@ -37,17 +30,23 @@ class Records:
 
     def __init__(self, lines: Iterable[str], separator: str, source: Source, line: int = 0) -> None:
         self.line = line
+        if separator == ALIGNED:
+            lines, separator = map(_single_spaced, lines), " "
         self._lines, self._separator, self._source = lines, separator, source
         self._taken: list[str] = []
-        mark = re.escape(separator)
-        cell = rf'(?> *+"(?:[^"]++|"")*+" *+|(?! *")[^{mark}\r\n]*+)'
+        self._padded = separator != " "  # whether spaces may stand around a quoted cell
+        mark, pad = re.escape(separator), " *+" * self._padded
+        cell = rf'(?>{pad}"(?:[^"]++|"")*+"{pad}|(?!{pad}")[^{mark}\r\n]*+)'
         self._well_quoted = re.compile(rf"{cell}(?:{mark}{cell})*+[\r\n]*")
         self._spaced_quote = re.compile(rf'(?:^|{mark}) +"')
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
 
     def __iter__(self) -> Iterator[Row]:
         try:
-            for cells in csv.reader(self._take(), delimiter=self._separator, skipinitialspace=True):
+            rows = csv.reader(
+                self._take(), delimiter=self._separator, skipinitialspace=self._padded
+            )
+            for cells in rows:
                 row = Row(self.line + 1, self._as_written(cells))
                 self.line += len(self._taken)
                 self._taken.clear()
@@ -68,7 +67,7 @@ class Records:
         """Undo the leniency of `csv`, which drops stray quotes and the spaces before a cell."""
         text = "".join(self._taken)
         if '"' in text and self._well_quoted.fullmatch(text):
-            if self._spaced_quote.search(text):
+            if not self._padded or self._spaced_quote.search(text):
                 return cells
             return next(csv.reader([text], delimiter=self._separator))
         if len(self._taken) > 1 or (cells and cells[-1].endswith(("\r", "\n"))):
@@ -77,6 +76,11 @@ class Records:
                 'closed at its end. Close it, or quote the cell and double the mark ("").'
             )
         return text.rstrip("\r\n").split(self._separator)
+
+
+def _single_spaced(line: str) -> str:
+    text = line.rstrip("\r\n")
+    return _QUOTED_OR_SPACES.sub(lambda m: m[1] or " ", text.strip(" ")) + line[len(text) :]
 
 
 def _bits(codes: NDArray[np.uint8], character: str) -> NDArray[np.uint8]:
@@ -125,7 +129,7 @@ def split_regular(text: str, separator: str, width: int) -> tuple[pl.DataFrame, 
     Polars is many times faster than `csv`, but pads short rows and misreads stray quotes in
     silence, so it gets only text that has neither.
     """
-    if not text.endswith("\n") or not separator.isascii():
+    if not text.endswith("\n") or separator == ALIGNED or not separator.isascii():
         return None
     data = text.encode()
     if (ends := _row_ends(data, separator, width)) is None:

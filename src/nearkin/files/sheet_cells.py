@@ -10,6 +10,9 @@ from typing import Any
 
 import polars as pl
 
+BUILT_IN = "built-in "
+"""Before its id, this stands for a number format that the workbook does not spell out."""
+
 
 def clock_text(length: dt.timedelta) -> str:
     """Return a duration as hours, minutes and seconds, such as 30:05:00."""

@@ -14,7 +14,7 @@ from xlsxwriter.exceptions import XlsxWriterException
 from nearkin.files.column import as_text
 from nearkin.files.limits import SHEET_CELL_CHARACTERS, SHEET_COLUMNS, SHEET_ROWS
 from nearkin.files.rows import Rows
-from nearkin.files.sheet_cells import restore
+from nearkin.files.sheet_cells import BUILT_IN, restore
 from nearkin.files.writers import Writer
 from nearkin.runtime.messages import FileError
 
@@ -111,7 +111,9 @@ class SheetWriter(Writer):
 
     def _format(self, number_format: str | None) -> Any:
         if number_format is not None and number_format not in self._formats:
-            self._formats[number_format] = self._book.add_format({"num_format": number_format})
+            number = number_format.removeprefix(BUILT_IN)
+            code = int(number) if number != number_format and number.isdecimal() else number_format
+            self._formats[number_format] = self._book.add_format({"num_format": code})
         return self._formats.get(number_format or "")
 
 

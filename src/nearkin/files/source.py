@@ -1,5 +1,6 @@
 """What every reader hands on: a description of the file, and blocks of untyped cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from nearkin.files.names import column_names
-from nearkin.runtime.messages import Setting, TableWarning, counted
+from nearkin.runtime.messages import FileError, Setting, TableWarning, counted
 
 BLOCK_CELLS = 2_000_000
 
@@ -47,16 +48,23 @@ def _parts(text: Sentence) -> tuple[str | Setting, ...]:
 
 @dataclass
 class Source:
-    """One input file, and how its table is laid out."""
+    """One input file, and how its table is laid out.
+
+    Attributes
+    ----------
+    short_rows : dict of int to FileError
+        By line, the refusals of rows with too few cells, which wait in case these are footnotes.
+    """
 
     path: Path
-    format: Literal["text", "xlsx", "parquet"]
+    format: Literal["text", "jsonl", "xlsx", "parquet"]
     header: list[str] = field(default_factory=list)
     separator: str | None = None
     encoding: str | None = None
     line_end: str = "\n"
     sheet: str | None = None
     sheet_advice: str = ""
+    short_rows: dict[int, FileError] = field(default_factory=dict)
     notices: Notices = field(default_factory=Notices)
 
     @cached_property
@@ -71,7 +79,7 @@ class Source:
 
     def at(self, line: int, column: str | None = None) -> str:
         """Return a place in the file, for the start of a message."""
-        place = f"{self.path}, {'line' if self.format == 'text' else 'row'} {line}"
+        place = f"{self.path}, {'line' if self.format in ('text', 'jsonl') else 'row'} {line}"
         return place if column is None else f"{place}, column {column!r}"
 
     def note(self, text: Sentence, count: int = 0, noun: str = "") -> None:
@@ -96,6 +104,16 @@ class Block:
     cells: pl.DataFrame
     lines: pl.Series
     styles: pl.DataFrame | None = None
+
+    @staticmethod
+    def joined(blocks: Sequence["Block"]) -> "Block":
+        """Return the rows of several blocks as one."""
+        styles = [block.styles for block in blocks if block.styles is not None]
+        return Block(
+            pl.concat([block.cells for block in blocks]),
+            pl.concat([block.lines for block in blocks]),
+            pl.concat(styles) if styles else None,
+        )
 
     def keep(self, rows: pl.Series) -> "Block":
         """Return the rows where the mask is true."""

@@ -12,6 +12,7 @@ from nearkin.files.column import as_text, blank
 from nearkin.files.numbers import CURRENCY, UNIT
 from nearkin.files.rows import Rows
 from nearkin.files.source import Notices, block_rows
+from nearkin.runtime.messages import Setting
 
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _DIGITS = r"[.,]?[0-9][0-9.,'\u{2019}\p{Zs}]*([eE][+-]?[0-9]+)?"
@@ -64,8 +65,8 @@ class CsvWriter(Writer):
         if rows.like is not None:
             source = rows.like.source
             self._line_end, self._decimal_comma = source.line_end, rows.like.decimal_comma
-            if source.separator and not _is_tsv(source.path):
-                self._separator = source.separator
+            if source.separator not in (None, " ") and not _is_tsv(source.path):
+                self._separator = str(source.separator)
             elif self._decimal_comma:
                 self._separator = ";"
             # Without the mark, Excel garbles the accents that it read well in the input.
@@ -106,8 +107,11 @@ class CsvWriter(Writer):
             return text
         risky = (risky & ~text.str.contains(_HARMLESS)).fill_null(False)
         self._notices.add(
-            f"{self.path.name}: put ' before text that a spreadsheet would run as a formula; "
-            "--keep-formulas writes it as it was",
+            (
+                f"{self.path.name}: put ' before text that a spreadsheet would run as a formula; ",
+                Setting("keep_formulas"),
+                " writes it as it was",
+            ),
             int(risky.sum()),
             "cell",
         )

@@ -1,0 +1,109 @@
+"""Recognising rows of totals: by their arithmetic, in any language, and by a few usual names."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from nearkin.files.source import Block
+
+# Averages, and totals above subtotals, are no sum of the other rows.
+_NAMED = re.compile(
+    r"((grand |sub)?totals?|sum(me)?|insgesamt|gesamt(summe|ergebnis)?|average|avg|mean)"
+    r"(\s*[:(0-9].*)?",
+    re.IGNORECASE,
+)
+_AMOUNT = r"^[^\pL\d]*\d[^\pL]*(\pL{1,3}\.?\s*)?$"
+_ROWS, _COLUMNS = 200, 100  # how many are looked at before anything is added up
+_MOST_TOTALS = 3  # at the bottom, a sum may have an average or a count below it
+_ROUNDING = 0.005
+# The odds against a chance match that make a total of a row with a label or a gap, or with neither.
+_ODDS = {True: 30, False: 10_000}
+
+
+def count_totals(block: Block, again: Callable[[], Iterable[Block]] | None, *, top: bool) -> int:
+    """Return how many rows at one end of a table are totals.
+
+    `block` holds that end. If it is not the whole table, `again` reads all of it once more.
+    """
+    height, names = block.cells.height, block.cells.columns[:_COLUMNS]
+    end = block.part(0 if top else max(0, height - _ROWS), _ROWS)
+    cells, lines = end.cells[:, :_COLUMNS], end.lines
+    if not top:  # From here on, the rows in doubt come first.
+        cells, lines = cells.reverse(), lines.reverse()
+    most = min(1 if top else _MOST_TOTALS, height - 1)
+    amounts = _amounts(cells)
+    for count in range(most, 0, -1):
+        row, line = count - 1, lines[count - 1]
+        totals, parts = amounts[:, row], amounts[:, count:]
+        # Nearly every row of data fails here, since it is no larger than a few others together.
+        size = np.abs(totals)
+        suspects = (size > np.nanmax(np.abs(parts), axis=1, initial=0)) & (
+            size >= (1 - _ROUNDING) * np.abs(np.nansum(parts, axis=1))
+        )
+        suspects &= (np.abs(parts) > 0).sum(axis=1) >= 2
+        if not (positions := np.flatnonzero(suspects.any(axis=0))).size:
+            continue
+        sums, counts = np.zeros((2, 2, len(positions)))
+        for other in again() if again else [block]:
+            inward = other.lines > line if top else other.lines < line
+            more = _amounts(other.cells[[names[p] for p in positions]].filter(inward))
+            sums += np.nansum(more, axis=1)
+            counts += (np.abs(more) > 0).sum(axis=1)
+        odds = np.zeros(sums.shape)
+        for mark, at in zip(*np.nonzero(suspects[:, positions]), strict=True):
+            column = positions[at]
+            odds[mark, at] = _odds(
+                totals[mark, column], parts[mark, :, column], sums[mark, at], counts[mark, at]
+            )
+        is_amount = ~np.isnan(totals).all(axis=0)
+        is_labelled = any(_is_own(cells[:, p], row) for p in np.flatnonzero(~is_amount).tolist())
+        if odds.max(axis=0).sum() >= _ODDS[is_labelled] * is_amount.sum():
+            return count
+    return next((row for row in range(most) if not _is_named(cells, row)), max(0, most))
+
+
+def _amounts(cells: pl.DataFrame) -> NDArray[np.float64]:
+    """Return the cells as numbers, read with a decimal point and with a decimal comma."""
+    text = pl.concat(cells.get_columns())
+    # All else, such as a currency or a thousands separator, does not matter to a sum.
+    signed = text.str.extract(_AMOUNT, 0).str.replace_all(r"[(\u{2212}]", "-")
+    point = signed.str.replace_all(r"[^0-9.-]", "")
+    comma = signed.str.replace_all(r"[^0-9,-]", "").str.replace(",", ".", literal=True)
+    readings = [point.fill_null(text), comma]
+    values = np.array([each.cast(pl.Float64, strict=False).to_numpy() for each in readings])
+    values[~(np.abs(values) < 1e100)] = np.nan
+    return values.reshape(2, cells.width, cells.height).transpose(0, 2, 1)
+
+
+def _odds(total: float, parts: NDArray[np.float64], exact: float, count: float) -> float:
+    """Return rough odds against `total` being so near to the `exact` sum of `count` by chance.
+
+    Of n like values, a further one is as large as their sum about once in n! tables, and it then
+    hits the sum about once in as many as it has steps of the column's grain.
+    """
+    parts = parts[np.abs(parts) > 0]
+    grain = math.gcd(*(round(value * 1e6) for value in (total, *parts))) / 1e6
+    error = abs(total - exact)
+    # Published figures are often rounded one by one.
+    if not grain or error > max(min(count * grain / 2, _ROUNDING * abs(total)), 1e-9 * abs(total)):
+        return 0
+    has_one_sign = bool((parts > 0).all() or (parts < 0).all())
+    rarity = math.factorial(min(int(count), 10)) if has_one_sign else count
+    return rarity * abs(total) / (grain + 2 * error)
+
+
+def _is_own(column: pl.Series, row: int) -> bool:
+    """Whether the cell is empty or has a text that no other has, and so is not a category."""
+    texts = column.fill_null("").str.strip_chars()
+    return not texts[row] or bool((texts == texts[row]).sum() == 1)
+
+
+def _is_named(cells: pl.DataFrame, row: int) -> bool:
+    for position, cell in enumerate(cells.row(row)):
+        if cell and cell.strip():
+            return bool(_NAMED.fullmatch(cell.strip())) and _is_own(cells[:, position], row)
+    return False

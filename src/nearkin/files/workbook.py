@@ -1,0 +1,206 @@
+"""The parts of an xlsx file (Office Open XML, transitional or strict), down to a sheet's cells.
+
+openpyxl's reader takes stored zeros for the results of formulas, alters text with `_x` in it and
+drops the ids of number formats. Calamine's drops the formats. So the XML is read here.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, iterparse, parse
+from zipfile import ZipFile
+
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
+from openpyxl.utils import column_index_from_string, datetime, range_boundaries
+
+from nearkin.files import limits
+from nearkin.files.layout import Row
+from nearkin.files.sheet_cells import BUILT_IN, describe
+from nearkin.files.source import Source
+from nearkin.runtime.messages import FileError
+
+# Only what XML cannot hold is escaped. Some writers leave a text such as img_x1080_a as it is.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
+_LOCAL_DATE_IDS = {*range(27, 37), *range(50, 59), *range(71, 82)}  # East Asian and Thai
+_TRUE = ("1", "true")
+
+
+class Sheet(NamedTuple):
+    """A sheet's name, whether it is shown, and its file in the archive."""
+
+    title: str
+    is_visible: bool
+    part: str
+
+
+class Merge(NamedTuple):
+    """A cell that is merged downwards: its column's position, and its first and last line."""
+
+    column: int
+    first: int
+    last: int
+
+
+class Workbook:
+    """An open workbook.
+
+    Attributes
+    ----------
+    sheets : list of Sheet
+    merges : list of Merge
+        Those of the sheet whose rows have been read.
+    """
+
+    def __init__(self, archive: ZipFile, source: Source) -> None:
+        self._archive, self._source = archive, source
+        self.merges: list[Merge] = []
+        parts = self._related("") if "_rels/.rels" in archive.namelist() else {}
+        main = next((part for role, part in parts.values() if role == "officeDocument"), "")
+        if main.endswith(".bin"):
+            raise FileError(f"{source.path} is a binary (.xlsb) workbook. Save it as xlsx or CSV.")
+        if not main or (book := self._root(main)).find("{*}sheets") is None:
+            raise FileError(
+                f"{source.path} is a zip archive, but not an xlsx workbook. "
+                "Unpack it, or save the table as CSV, xlsx or Parquet."
+            )
+        parts = self._related(main)
+        self.sheets = []
+        for sheet in book.iterfind("{*}sheets/{*}sheet"):
+            key = next((value for name, value in sheet.items() if name.endswith("}id")), "")
+            role, part = parts.get(key, ("", ""))
+            if role == "worksheet":
+                is_visible = sheet.get("state", "visible") == "visible"
+                self.sheets.append(Sheet(_unescaped(sheet.get("name", "")), is_visible, part))
+        self._by_role = dict(parts.values())
+        flags = {name for part in book for name, value in part.items() if value in _TRUE}
+        self._epoch = datetime.MAC_EPOCH if "date1904" in flags else datetime.WINDOWS_EPOCH
+        # Programs that cannot calculate store 0 for a result, and ask for this.
+        self._no_results = ("", "0") if "fullCalcOnLoad" in flags else ("",)
+        self._formats = self._number_formats()
+
+    def rows(self, sheet: Sheet) -> Iterator[tuple[Row, list[str | None]]]:
+        """Yield the texts of each row that has any, up to the last, and their styles."""
+        strings, value_of = self._shared_strings(), lru_cache(1 << 16)(self._value)
+        position_of = cache(lambda letters: column_index_from_string(letters) - 1)
+        line = visited = 0
+        for row in self._elements(sheet.part, "}row", "}mergeCell"):
+            if row.tag.endswith("}mergeCell"):
+                column, first, _, last = range_boundaries(row.get("ref"))
+                if column and first:
+                    self.merges.append(Merge(column - 1, first, last))
+                continue
+            line = int(float(row.get("r", line + 1)))
+            visited += len(row)
+            limits.check_sheet(self._source.at(line), visited, line)
+            v_tag, f_tag, is_tag = (row.tag.removesuffix("row") + name for name in ("v", "f", "is"))
+            texts: list[str] = []
+            styles: list[str | None] = []
+            position = -1
+            for cell in row:
+                place, kind, text = cell.get("r"), cell.get("t", "n"), cell.findtext(v_tag, "")
+                position = position_of(place.rstrip("0123456789")) if place else position + 1
+                if text in self._no_results and kind != "str" and cell.find(f_tag) is not None:
+                    raise FileError(
+                        f"{self._source.path}, cell {place}: its formula has never been "
+                        "calculated. Open the workbook in a spreadsheet program, recalculate it "
+                        "and save it."
+                    )
+                style = None
+                if kind == "inlineStr":
+                    text = _rich_text(cell.find(is_tag))
+                elif text and kind == "s":
+                    text = strings[int(text)]
+                elif text:
+                    text, style = value_of(text, kind, cell.get("s", "0"))
+                if not text:
+                    continue
+                if gap := position - len(texts):
+                    if gap < 0:
+                        raise ValueError(f"cell {place} is out of order")
+                    texts += [""] * gap
+                    styles += [None] * gap
+                texts.append(text)
+                styles.append(style)
+            if texts:
+                yield Row(line, texts), styles
+
+    def _value(self, text: str, kind: str, style: str) -> tuple[str, str | None]:
+        """Return the text and the style of a cell that holds no shared or inline text."""
+        number_format, shows = self._formats.get(style, ("General", "number"))
+        if kind == "b":
+            return describe(text in _TRUE, number_format)
+        if kind == "d":
+            return describe(datetime.from_ISO8601(text), number_format)
+        if kind != "n":  # an error such as #N/A, or a formula's text
+            return _unescaped(text), None
+        value = int(text) if text.lstrip("-").isdecimal() else float(text)
+        if shows != "number":
+            try:
+                value = datetime.from_excel(value, self._epoch, timedelta=shows == "duration")
+            except (OverflowError, ValueError):  # A spreadsheet shows ##### for such a date.
+                return "#VALUE!", None
+        return describe(value, number_format)
+
+    def _number_formats(self) -> dict[str, tuple[str, str]]:
+        """Return each style's number format, and whether it shows a number, date or duration."""
+        if "styles" not in self._by_role:
+            return {}
+        root = self._root(self._by_role["styles"])
+        own = {
+            int(each.attrib["numFmtId"]): each.get("formatCode", "General")
+            for each in root.iterfind("{*}numFmts/{*}numFmt")
+        }
+        formats = {}
+        for index, style in enumerate(root.iterfind("{*}cellXfs/{*}xf")):
+            number = int(style.get("numFmtId", 0))
+            code = own.get(number) or BUILTIN_FORMATS.get(number, "General")
+            is_date = is_date_format(code) or (number in _LOCAL_DATE_IDS and number not in own)
+            shows = "duration" if is_timedelta_format(code) else "date" if is_date else "number"
+            # A built-in format, such as 14 for dates, follows the locale of whoever opens the file.
+            is_built_in = 0 < number < 164 and number not in own
+            formats[str(index)] = f"{BUILT_IN}{number}" if is_built_in else code, shows
+        return formats
+
+    def _shared_strings(self) -> list[str]:
+        part = self._by_role.get("sharedStrings")
+        return [] if part is None else list(map(_rich_text, self._elements(part, "}si")))
+
+    def _related(self, part: str) -> dict[str, tuple[str, str]]:
+        """Return, by id, the role and the name of each part that `part` refers to."""
+        folder, name = posixpath.split(part)
+        return {
+            each.attrib["Id"]: (
+                each.attrib["Type"].rpartition("/")[2],
+                posixpath.normpath(posixpath.join(folder, each.attrib["Target"])).lstrip("/"),
+            )
+            for each in self._root(posixpath.join(folder, "_rels", f"{name}.rels"))
+        }
+
+    def _root(self, part: str) -> Element:
+        with self._archive.open(part) as stream:
+            return parse(stream).getroot()
+
+    def _elements(self, part: str, *endings: str) -> Iterator[Element]:
+        """Yield the elements of a long part one by one, whatever their namespace and prefix."""
+        with self._archive.open(part) as stream:
+            for _, element in iterparse(stream):
+                if element.tag.endswith(endings):
+                    yield element
+                    element.clear()
+
+
+def _rich_text(item: Element | None) -> str:
+    """Join a text's runs, without the phonetic guides that stand beside them."""
+    pieces = []
+    for child in () if item is None else item:
+        if child.tag.endswith("}t"):
+            pieces.append(child.text or "")
+        elif child.tag.endswith("}r"):
+            pieces.append(child.findtext("{*}t", ""))
+    return _unescaped("".join(pieces))
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text) if "_x" in text else text

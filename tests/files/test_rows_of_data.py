@@ -1,0 +1,155 @@
+"""Totals, notes and further headers are no rows, and a row that only looks like one is not lost."""
+
+import random
+
+import pytest
+
+from nearkin.files.formats import identify, read_cells
+from nearkin.files.options import ReadOptions
+from nearkin.runtime.messages import FileError
+
+TOWNS = "town,pop / Ash,120 / Elm,340 / Oak,560"
+CARS = "name,price" + "".join(f" / car {n},{n}00" for n in range(1, 7))
+
+
+@pytest.fixture
+def first_cells(save):
+    """Read lines that ` / ` separates, and return the first column."""
+
+    def first_cells(text, sheet=False, **options):
+        lines = text.split(" / ")
+        path = save([line.split(",") for line in lines] if sheet else "\n".join(lines) + "\n")
+        source = identify(path)
+        blocks = list(read_cells(source, ReadOptions.of(**options)))
+        first_cells.notices = " ".join(source.notices.texts())
+        return [cell for block in blocks for cell in block.cells[:, 0]]
+
+    return first_cells
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "count"),
+    [
+        (TOWNS + " / Total,1020", 5, 1),
+        (TOWNS + " / 合計,1020", 5, 1),
+        (TOWNS + " / Razem,1020 / Średnia,340", 5, 2),
+        (TOWNS + " / Total,9 / Average,3", 5, 2),
+        ("town,pop / Total,1020 / Ash,120 / Elm,340 / Oak,560", 2, 1),
+        ("town,pop / Yhteensä,1020 / Ash,120 / Elm,340 / Oak,560", 2, 1),
+        ("Ort;Zahl;Anteil / A;120;5,5 / B;340;6 / C;560;6 / Insgesamt;1020;17,5", 5, 1),
+        ("Ort;Betrag / A;1.200,5 € / B;34 € / C;5,25 € / Alle;1.239,75 €", 5, 1),
+        ("land,share / A,33.3 / B,33.3 / C,16.6 / D,16.7 / Ensemble,100.0", 6, 1),
+        ("item,sum / a,10.25 / b,(3.10) / c,7.77 / d,9 / Saldo,23.92", 6, 1),
+        (CARS + " / ,2100", 8, 1),
+        (CARS + ' / ,"$2,100"', 8, 1),
+        (CARS + " / Total (6 cars),9", 8, 1),
+    ],
+)
+def test_totals_are_refused_until_settled(first_cells, text, line, count):
+    with pytest.raises(FileError, match=f"line {line}: .*like totals.*totals='skip'.*='keep'"):
+        first_cells(text)
+    kept = first_cells(text, totals="keep")
+    assert len(kept) == text.count(" / ")
+    del kept[line - 2 : line - 2 + count]
+    assert first_cells(text, totals="skip") == kept
+    assert first_cells(text, skip_lines=range(line, line + count)) == kept
+
+
+@pytest.mark.parametrize("at", [0, 900])
+def test_a_total_of_many_blocks(first_cells, monkeypatch, at):
+    monkeypatch.setattr("nearkin.files.delimited.BLOCK_CHARACTERS", 1000)
+    rows = [(f"t{n}", n % 97) for n in range(900)]
+    total = sum(value for _, value in rows)
+
+    def table(value):
+        every = [("town", "pop"), *rows[:at], ("Alle", value), *rows[at:]]
+        return " / ".join(f"{name},{value}" for name, value in every)
+
+    assert first_cells(table(total), totals="skip") == [name for name, _ in rows]
+    assert len(first_cells(table(999_999))) == 901
+
+
+@pytest.mark.parametrize("sheet", [False, True])
+@pytest.mark.parametrize("note", ["Source: survey,", "Source: survey", "* vorläufig /  / Quelle"])
+def test_notes(first_cells, note, sheet):
+    towns = ["Ash", "Elm", "Oak"]
+    with pytest.raises(FileError, match=r" 5: .*'Total'.*like totals"):
+        first_cells(f"{TOWNS} / Total,1020 / {note}", sheet)
+    assert first_cells(f"{TOWNS} / Total,1020 / {note}", sheet, totals="skip") == towns
+    assert first_cells(f"{TOWNS} /  / {note}", sheet) == towns
+    assert "left out the notes from line 6" in first_cells.notices
+    with pytest.raises(FileError, match=r" 5: .*like notes.*notes='skip'.*notes='keep'"):
+        first_cells(f"{TOWNS} / {note}", sheet)
+    assert first_cells(f"{TOWNS} / {note}", sheet, notes="skip") == towns
+
+
+@pytest.mark.parametrize(
+    ("last", "option"),
+    [
+        ("Yew,", None),
+        ("Total Recall,9", None),
+        ("Yew,1030", None),
+        ("Yew: the sequel,", "notes"),
+        (" / Yew,", "notes"),
+        ("Yew,1020", "totals"),
+        ("Total,9", "totals"),
+        ("Yew", "ragged"),
+    ],
+)
+def test_a_real_last_row_is_kept_or_refused(first_cells, last, option):
+    text = f"{TOWNS} / {last}"
+    if option:
+        with pytest.raises(FileError, match=f"line [56]: .*{option}="):
+            first_cells(text)
+    settled = {option: "pad" if option == "ragged" else "keep"} if option else {}
+    assert len(first_cells(text, **settled)) == 4
+
+
+@pytest.mark.parametrize("length", [1, 200])
+@pytest.mark.parametrize("sheet", [False, True])
+def test_questions_below_the_names(first_cells, length, sheet):
+    text = "Q1,Q2 / Do you agree?,Your team" + " / yes,red / no,blue / yes,red" * length
+    with pytest.raises(FileError, match=r" 2: .*further headers.*skip_lines=\[2\]"):
+        first_cells(text, sheet)
+    assert first_cells(text, sheet, skip_lines=2) == ["yes", "no", "yes"] * length
+    assert len(first_cells(text, sheet, notes="keep")) == 3 * length + 1
+
+
+def test_two_more_header_rows_and_units(first_cells):
+    survey = (
+        "Age,Q2,Q3 / How old?,Team,Why / {Id:QID1},{Id:QID2},{Id:QID3} / 30,a,so / 31,b,no / 9,a,"
+    )
+    with pytest.raises(FileError, match=r"skip_lines=\[2, 3\]"):
+        first_cells(survey)
+    assert first_cells(survey, notes="skip") == ["30", "31", "9"]
+    with pytest.raises(FileError, match=r"skip_lines=\[2\]"):
+        first_cells("a,b / kg,m / 1,2 / 3,4")
+    assert len(first_cells("a,b / TBD,none / 1,2 / 3,4", holes=["TBD", "none"])) == 3
+
+
+def test_a_table_of_words_without_names(first_cells):
+    text = "a,x,m / b,y,m / a,x,n / b,x,m"
+    with pytest.raises(FileError, match="look like data"):
+        first_cells(text)
+    assert first_cells(text, header_line=0) == ["a", "b", "a", "b"]
+    assert len(first_cells("Bread,Milk / Bread,Milk / Bread, / ,Milk")) == 3
+
+
+def test_names_that_come_again_in_joined_files(first_cells):
+    assert first_cells(f"{TOWNS} / {TOWNS}") == ["Ash", "Elm", "Oak"] * 2
+
+
+def test_ordinary_tables_are_read_whole(first_cells):
+    rng = random.Random(0)
+    makers = [
+        lambda: rng.randint(0, 3),
+        lambda: round(rng.lognormvariate(0, 2), 1),
+        lambda: rng.randint(-9, 9),
+        lambda: rng.choice(["red", "dark blue", "green", ""]),
+        lambda: rng.choice(["", "", "", 1]),
+    ]
+    for _ in range(60):
+        columns, n_rows = rng.choices(makers, k=rng.randint(1, 5)), rng.choice([8, 15, 40])
+        rows = [[f"row {n}", *(make() for make in columns)] for n in range(n_rows)]
+        rows.insert(0, "abcdef"[: len(columns) + 1])
+        assert len(first_cells(" / ".join(",".join(map(str, row)) for row in rows))) == n_rows
