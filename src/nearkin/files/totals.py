@@ -41,9 +41,8 @@ def count_totals(block: Block, again: Callable[[], Iterable[Block]] | None, *, t
         totals, parts = amounts[:, row], amounts[:, count:]
         # Nearly every row of data fails here, since it is no larger than a few others together.
         size = np.abs(totals)
-        suspects = (size > np.nanmax(np.abs(parts), axis=1, initial=0)) & (
-            size >= (1 - _ROUNDING) * np.abs(np.nansum(parts, axis=1))
-        )
+        suspects = size > np.nanmax(np.abs(np.delete(amounts, row, axis=1)), axis=1, initial=0)
+        suspects &= size >= (1 - _ROUNDING) * np.abs(np.nansum(parts, axis=1))
         suspects &= (np.abs(parts) > 0).sum(axis=1) >= 2
         if not (positions := np.flatnonzero(suspects.any(axis=0))).size:
             continue
