@@ -154,7 +154,7 @@ def test_models_that_cannot_be_applied(refused, homes):
         (nk.LandmarkEmbedding().fit(homes.rename({"age": "years"})), "lacks 1 column"),
         (
             nk.LandmarkEmbedding(metric=nk.Gower({"size": [1, 2]})).fit(two),
-            "not among its ordinal levels",
+            "not one of the levels",
         ),
         (nk.LandmarkEmbedding().fit(pl.DataFrame({"town": [[1], [2]]})), "sets hold numbers"),
     ]:

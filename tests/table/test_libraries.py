@@ -123,7 +123,7 @@ def durations():
 
 
 def times_of_day():
-    cells = [dt.time(4), dt.time(0), None, dt.time(23, 30), dt.time(4)]
+    cells = [dt.time(4), dt.time(0), None, dt.time(12), dt.time(4)]
     return cells, [*in_polars(cells, pl.Time), *in_arrow(cells, pa.time32("s"), pa.time64("ns"))]
 
 
@@ -154,7 +154,7 @@ def as_twin_cells(cells):
         (flags, "boolean", "boolean"),
         (dates, "datetime", "datetime"),
         (durations, "datetime", "numeric"),
-        (times_of_day, "datetime", "numeric"),
+        (times_of_day, "cyclic", "numeric"),
         (sets, "set", "set"),
     ],
 )

@@ -107,13 +107,16 @@ def test_the_table_is_left_as_it_was():
         (TRAIN, {"twon": "words"}, "kinds names the column 'twon'.*Did you mean 'town'"),
         (TRAIN, {"town": "nominal"}, "'town' has the unknown kind 'nominal'. Use one of"),
         (TRAIN, ["town"], "kinds must be a dict"),
-        (TRAIN, {"town": "numeric"}, "'town' is numeric.*the text '(Ash|Elm)'. Convert"),
-        (TRAIN, {"town": "datetime"}, "'town' is datetime.*Convert"),
-        (TRAIN, {"town": "set"}, "'town' is set and needs lists.*Convert"),
+        (TRAIN, {"town": "numeric"}, "'town', row 0: 'Ash' is not a number.*Correct it"),
+        (TRAIN, {"town": "datetime"}, "'town', row 0: 'Ash' is not a date"),
+        (TRAIN, {"age": "set"}, "'age' is set and needs lists.*Convert"),
         (TRAIN, {"age": "words"}, "'age' is words and needs text.*Convert"),
         (TRAIN, {"age": "asymmetric"}, "'age' is asymmetric.*holds 20. Convert"),
+        (TRAIN, {"age": "cyclic"}, "'age' is cyclic and needs a positive period"),
+        (TRAIN, {"age": ("cyclic", 0)}, "'age' is cyclic and needs a positive period"),
+        (TRAIN, {"age": {"kind": "numeric", "decimal": ","}}, "kind of column 'age'.*decimal"),
         (TRAIN, {"town": "ordinal"}, "'town'.*no order. List them"),
-        (TRAIN, {"town": ["Ash", "Oak"]}, "'town' holds 'Elm'.*List every level"),
+        (TRAIN, {"town": ["Ash", "Oak"]}, "'town', row 1: 'Elm' is not one of the levels"),
         (TRAIN, {"town": ["Ash", "Elm", "Ash"]}, "'town' needs.*distinct ordinal levels"),
         (TRAIN, {"town": {"Ash", "Elm"}}, "'town' needs.*lowest first"),
         (TRAIN, {"town": {"Ash": 2, "Elm": 1}}, "'town' needs.*lowest first"),
@@ -132,14 +135,14 @@ def test_fit_names_the_column_and_the_remedy(frame, columns, kinds, message):
     ("train", "query", "message"),
     [
         (TRAIN, {"age": [1]}, "lacks the column 'town'.*Add it"),
-        (TRAIN, {"age": ["ten"], "town": ["Ash"]}, "'age' is numeric.*the text 'ten'. Convert"),
+        (TRAIN, {"age": ["ten"], "town": ["Ash"]}, "'age', row 0: 'ten' is not a number"),
         (TRAIN, {"age": [np.inf], "town": ["Ash"]}, "'age' holds infinity"),
         (TRAIN, {"age": [DAY], "town": ["Ash"]}, "'age' is numeric.*the date"),
         (TRAIN, {"age": [1], "town": [4]}, "'town' held values like 'Ash'.*same type"),
-        ({"ids": [[1]]}, {"ids": [["1"]]}, "'ids' held values like 1.*same type"),
+        ({"ids": [[1]]}, {"ids": [["one"]]}, "'ids' held values like 1.*same type"),
         ({"day": [DAY]}, {"day": [dt.timedelta(1)]}, "'day'.*needs date values.*the duration"),
-        ({"day": [DAY]}, {"day": ["2024-05-01"]}, "'day'.*needs date values.*the text"),
-        ({"paid": [True]}, {"paid": ["yes"]}, "'paid' is boolean.*the text 'yes'"),
+        ({"day": [DAY]}, {"day": ["May Day"]}, "'day', row 0: 'May Day' is not a date"),
+        ({"paid": [True]}, {"paid": ["maybe"]}, "'paid', row 0: 'maybe' is not true or false"),
     ],
 )
 def test_a_query_that_does_not_suit_the_fit_is_refused(frame, train, query, message):
@@ -148,9 +151,9 @@ def test_a_query_that_does_not_suit_the_fit_is_refused(frame, train, query, mess
         metric.pairwise(frame(query))
 
 
-def test_text_late_among_numbers_is_refused():
-    table = pd.DataFrame({"price": [1.5] * 500 + ["n/a"]})
-    with pytest.raises(ValueError, match=r"'price' mixes the number 1\.5 with the text 'n/a'"):
+def test_a_date_late_among_numbers_is_refused():
+    table = pd.DataFrame({"price": [1.5] * 500 + [DAY]})
+    with pytest.raises(ValueError, match=r"'price' mixes the number 1\.5 with the date"):
         Gower().fit(table)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 import dask
@@ -11,8 +10,9 @@ import numpy as np
 from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, run, send
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Ints
+from nearkin.table.fields import Field, Kinds
 from nearkin.table.frames import Table
-from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field, Kinds
+from nearkin.table.kinds import Numeric
 from nearkin.table.rows import SetPool
 from nearkin.table.schema import Schema, learn_fields, make_schema
 from nearkin.table.summary import Summary, set_sample_positions, summarise
@@ -47,7 +47,7 @@ def _survey_part(frame: Any, kinds: Kinds | None) -> Survey:
     table = Table(frame)
     fields = learn_fields(table, kinds)
     set_counts = [
-        np.count_nonzero(table[field.name].coded.codes >= 0) if field.kind in SET_KINDS else 0
+        np.count_nonzero(table[field.name].coded.codes >= 0) if field.is_set else 0
         for field in fields
     ]
     return Survey(fields, [table.n_rows], np.array([set_counts], np.int64))
@@ -67,25 +67,13 @@ def _merge_fields(fields: Sequence[Field]) -> Field:
         return fields[0]
     first, kinds = filled[0], sorted({field.kind for field in filled})
     if kinds == ["boolean", "numeric"]:
-        return Field(first.name, "numeric")
+        return Numeric(first.name)
     if len(kinds) > 1:
         raise ValueError(
             f"Column {first.name!r} is {kinds[0]} in one partition and {kinds[1]} in another. "
             f"Give it one type, or declare kinds={{{first.name!r}: 'categorical'}}."
         )
-    levels = tuple(dict.fromkeys(chain.from_iterable(field.levels for field in filled)))
-    if first.kind in SET_KINDS:
-        return replace(first, levels=tuple(sorted(levels, key=repr)))
-    if first.kind != "ordinal":
-        return replace(first, levels=levels)
-    if all(field.form for field in filled):
-        return replace(first, levels=tuple(sorted(levels)))
-    if any(field != first for field in filled):
-        raise ValueError(
-            f"Column {first.name!r} has different ordered levels in different partitions. "
-            f"List them all, lowest first, in kinds={{{first.name!r}: [...]}}."
-        )
-    return first
+    return first.joined(filled[1:])
 
 
 def fit_metric(
@@ -143,7 +131,7 @@ def _within(positions: Ints, start: int, stop: int) -> Ints:
 
 def _bounded(summaries: list[Summary], schema: Schema, max_distinct: int | None) -> list[Summary]:
     return [
-        thinned(summary, max_distinct) if max_distinct and field.kind in QUANTITY_KINDS else summary
+        thinned(summary, max_distinct) if max_distinct and field.is_quantity else summary
         for field, summary in zip(schema.used, summaries, strict=True)
     ]
 

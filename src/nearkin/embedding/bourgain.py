@@ -20,8 +20,7 @@ from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
-from nearkin.table.rows import Rows
-from nearkin.table.saved import read_sets
+from nearkin.table.rows import Rows, read_sets
 
 Function: TypeAlias = Callable[[Any, Any], float]
 

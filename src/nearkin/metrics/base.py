@@ -14,14 +14,13 @@ from nearkin.metrics.geometry import Geometry, Points
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
-from nearkin.table import saved
 from nearkin.table.estimator import TableEstimator
+from nearkin.table.fields import Kind, Kinds, Unseen
 from nearkin.table.frames import Table, as_table, require_column
-from nearkin.table.kinds import Kind, Kinds, Unseen
 from nearkin.table.parameters import read_unfitted, write_unfitted
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema, learn_schema
-from nearkin.table.summary import Summary, summarise
+from nearkin.table.summary import Summary, read_summary, summarise, write_summary
 
 Weights: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 
@@ -63,8 +62,9 @@ def inverse_weights(mean_parts: Floats) -> Floats:
     return weights
 
 
-def _ignores(kind: Kind) -> bool:
-    return isinstance(kind, str) and kind == "ignore"
+def _ignores(kind: Kind | None) -> bool:
+    named = kind.get("kind") if isinstance(kind, Mapping) else kind
+    return isinstance(named, str) and named == "ignore"
 
 
 class Metric(TableEstimator, ABC):
@@ -75,6 +75,8 @@ class Metric(TableEstimator, ABC):
     # Whether the distance is a weighted mean of column differences. Then it embeds in L1, it has
     # `_mean_differences`, and its weights can be learned one by one.
     _is_additive: ClassVar[bool]
+    # Inside an estimator, its columns with a role. There, identifiers and their like are left out.
+    _roles: Mapping[str, Hashable] | None = None
     kinds: Kinds | None
     weights: Weights
     remainder: str
@@ -151,10 +153,16 @@ class Metric(TableEstimator, ABC):
 
     def fit_rows(self, table: Table) -> Rows:
         """Fit, and return the table as it was encoded on the way."""
-        schema = learn_schema(table, self._declared_kinds(table.names))
+        schema = self._learn_schema(table)
         rows = schema.encode(table, type(self).__name__)
         self.fit_summaries(schema, summarise(schema, rows))
         return rows
+
+    def _learn_schema(self, table: Table) -> Schema:
+        weights = self.weights if isinstance(self.weights, Mapping) else {}
+        keys = [key for key, weight in weights.items() if weight]
+        weighted = {*keys, *(name for key in keys if isinstance(key, tuple) for name in key)}
+        return learn_schema(table, self._declared_kinds(table.names), self._roles, weighted)
 
     def fit_summaries(self, schema: Schema, summaries: list[Summary]) -> Self:
         """Fit without the table."""
@@ -179,10 +187,8 @@ class Metric(TableEstimator, ABC):
 
     def freeze(self) -> Self:
         """Write the fitted columns and weights into the parameters, so that `clone` keeps them."""
-        kinds: dict[Hashable, Kind] = dict(self.kinds or {})
-        for field in self.schema_.used:
-            has_levels = field.kind == "ordinal" and not field.form
-            kinds[field.name] = list(field.levels) if has_levels else field.kind
+        kinds: dict[Hashable, Kind | None] = dict(self.kinds or {})
+        kinds.update((field.name, field.declaration) for field in self.schema_.used)
         self.kinds, self.weights, self.remainder = kinds, dict(self.weights_), "ignore"
         return self
 
@@ -285,9 +291,9 @@ class Metric(TableEstimator, ABC):
         """Weights and rules as they were resolved, so that "balanced" and "auto" may change."""
         used = self.schema_.used
         return {
-            "columns": [saved.write_field(field) for field in self.schema_.fields],
+            "columns": self.schema_.save(),
             "summaries": [
-                saved.write_summary(summary, field, None if rows is None else rows.values[:, j])
+                write_summary(summary, field, None if rows is None else rows.values[:, j])
                 for j, (field, summary) in enumerate(zip(used, self.summaries_, strict=True))
             ],
             "weights": np.array([self.weights_[field.name] for field in used], np.float64),
@@ -295,12 +301,12 @@ class Metric(TableEstimator, ABC):
         }
 
     def _load(self, node: Node) -> None:
-        self._load_with(node, saved.read_schema(node["columns"]), None)
+        self._load_with(node, Schema.load(node["columns"]), None)
 
     def _load_with(self, node: Node, schema: Schema, rows: Rows | None) -> None:
         used = schema.used
         summaries = [
-            saved.read_summary(summary, used[j], None if rows is None else rows.values[:, j])
+            read_summary(summary, used[j], None if rows is None else rows.values[:, j])
             for j, summary in enumerate(node["summaries"].entries(len(used)))
         ]
         weights = node["weights"].floats(len(used), low=0).tolist()
@@ -316,12 +322,17 @@ class Metric(TableEstimator, ABC):
 
 
 def own_metric(
-    metric: Metric, *, supervised: bool = False, ignore: Iterable[Hashable] = ()
+    metric: Metric,
+    *,
+    supervised: bool = False,
+    ignore: Iterable[Hashable] = (),
+    time_column: Hashable | None = None,
 ) -> Metric:
     """An unfitted copy for an estimator's own use, with "auto" resolved and columns left out."""
     if not isinstance(metric, Metric):
         raise TypeError(f"metric must be Gower(...), CosineJaccard(...) or None; got {metric!r}.")
     copy: Metric = clone(metric).resolve_auto(supervised=supervised)
+    copy._roles = {} if time_column is None else {"time": time_column}
     if ignored := dict.fromkeys(ignore, "ignore"):
         copy.kinds = {**(copy.kinds or {}), **ignored}
     return copy
@@ -340,13 +351,13 @@ def write_table(metric: Metric, rows: Rows) -> dict[str, Any]:
     """The saved state of an estimator's metric, and of the rows that it keeps beside it."""
     return {
         "metric": {**write_unfitted(metric), "learned": metric._save(rows)},
-        "rows": saved.write_rows(rows),
+        "rows": rows.save(),
     }
 
 
 def read_table(node: Node) -> tuple[Metric, Rows]:
     metric = read_unfitted(node["metric"], Metric)  # type: ignore[type-abstract]
-    schema = saved.read_schema(node["metric"]["learned"]["columns"])
-    rows = saved.read_rows(node["rows"], schema)
+    schema = Schema.load(node["metric"]["learned"]["columns"])
+    rows = schema.load_rows(node["rows"])
     metric._load_with(node["metric"]["learned"], schema, rows)
     return metric, rows

@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
 from nearkin.metrics.geometry import (
-    COMPARISON_OF_KIND,
+    COMPARISONS,
     COSINE,
     CYCLE,
     EUCLIDEAN,
@@ -21,7 +21,7 @@ from nearkin.metrics.geometry import (
 )
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
-from nearkin.table.kinds import Kinds
+from nearkin.table.fields import Kinds
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 
@@ -79,7 +79,7 @@ class CosineJaccard(Metric):
 
     def _learn(self) -> None:
         check_option("numeric", self.numeric, ("cosine", "chord", "euclidean"))
-        comparisons = np.array([COMPARISON_OF_KIND[field.kind] for field in self.schema_.used])
+        comparisons = np.array([COMPARISONS[field.comparison] for field in self.schema_.used])
         self._comparisons = np.where(comparisons == FLAG, LABEL, comparisons)
         self._numbers = np.flatnonzero(comparisons == NUMBER)
         moments = [_median_mean_deviation(self.summaries_[j]) for j in self._numbers]

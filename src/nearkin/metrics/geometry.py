@@ -9,18 +9,7 @@ from nearkin.runtime.arrays import Array, Floats, Ints, take_rows
 # How two cells of a column are compared. A CYCLE's cells lie from 0 up to its period, and its span
 # is half of that.
 NUMBER, LABEL, FLAG, SET, CYCLE = range(5)
-COMPARISON_OF_KIND = {
-    "numeric": NUMBER,
-    "datetime": NUMBER,
-    "ordinal": NUMBER,
-    "cyclic": CYCLE,
-    "categorical": LABEL,
-    "boolean": LABEL,
-    "asymmetric": FLAG,
-    "set": SET,
-    "words": SET,
-    "spelling": SET,
-}
+COMPARISONS = {"number": NUMBER, "label": LABEL, "flag": FLAG, "set": SET, "circle": CYCLE}
 
 # How the columns' differences become a distance. The first two are Gower's weighted mean. The
 # others are the root of a sum of squares, where the numbers add their squared Euclidean distance

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
-from nearkin.metrics.geometry import COMPARISON_OF_KIND, EXPECTED, FLAG, SKIP, Points, make_geometry
+from nearkin.metrics.geometry import COMPARISONS, EXPECTED, FLAG, SKIP, Points, make_geometry
 from nearkin.metrics.scales import (
     LogScale,
     fill_points,
@@ -20,8 +20,8 @@ from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import run_blocks
+from nearkin.table.fields import Kinds
 from nearkin.table.frames import require_column
-from nearkin.table.kinds import Kinds
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 from nearkin.table.summary import Summary
@@ -103,8 +103,8 @@ class Gower(Metric):
             check_option(name, getattr(self, name), ("auto", *options))
         self._scale = "range" if self.scale == "auto" else self.scale
         fields = self.schema_.used
-        comparisons = np.array([COMPARISON_OF_KIND[field.kind] for field in fields])
-        is_scaled = np.array([field.kind in ("numeric", "datetime") for field in fields])
+        comparisons = np.array([COMPARISONS[field.comparison] for field in fields])
+        is_scaled = np.array([field.is_rankable for field in fields])
         summaries = [
             without_wild_values(summary) if scaled and self.scale == "robust" else summary
             for summary, scaled in zip(self.summaries_, is_scaled, strict=True)

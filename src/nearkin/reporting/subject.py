@@ -11,9 +11,11 @@ from nearkin.reporting.cells import LONGEST_NAME, Cells, read_cells, short
 from nearkin.reporting.limits import MOST_COLUMNS
 from nearkin.runtime.arrays import Ints
 from nearkin.table.columns import Column
+from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column, require_column
-from nearkin.table.kinds import Field, learn_field
+from nearkin.table.kinds import Ignored
 from nearkin.table.rows import Rows
+from nearkin.table.schema import learn_field
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def _beside(role: str, values: Any, n_rows: int) -> ShownColumn:
             f"X has {n_rows:,} rows but {role} has {len(column):,}. "
             "Give a column's name, or one value a row."
         )
-    own = Field(getattr(values, "name", None) or role, "ignore")
+    own = Ignored(getattr(values, "name", None) or role)
     return ShownColumn(own, _cells(column, own), [role], 0.0)
 
 

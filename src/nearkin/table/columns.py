@@ -1,9 +1,10 @@
 """One column of any frame library, read as numbers or as codes of its distinct cells."""
 
 import datetime as dt
+import os
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -23,6 +24,12 @@ COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
+_FEW_CELLS = 1000  # so few are coded sooner in Python than by a frame library
+
+# A forked child inherits Polars' thread pool without its threads, and would wait for them for ever.
+_FORKS: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _FORKS.append(None))
 
 
 def is_missing(cell: Any) -> bool:
@@ -75,6 +82,11 @@ def microseconds(cell: Any) -> float:
     return float(cell / _MICROSECOND)
 
 
+def number_of(cell: Any) -> float:
+    """A number or a boolean as it is, and a time as microseconds."""
+    return microseconds(cell) if family_of(cell) in TIME_FAMILIES else float(cell)
+
+
 def time_value(value: float, family: str) -> dt.datetime | dt.timedelta | dt.time:
     """The inverse of `microseconds`."""
     elapsed = dt.timedelta(microseconds=value)
@@ -108,21 +120,36 @@ _NUMPY_FAMILIES = {
 
 
 class Coded(NamedTuple):
-    """Row i holds `cells[codes[i]]`, or a hole where its code is -1."""
+    """Row i holds `cells[codes[i]]`, or a missing value where its code is -1."""
 
     codes: Ints
     cells: list[Any]
 
     def spread(self, per_cell: Iterable[float]) -> Floats:
         """A value for each row from a value for each distinct cell."""
-        return np.array([*per_cell, np.nan], dtype=np.float64)[self.codes]
+        values = per_cell if isinstance(per_cell, np.ndarray) else np.fromiter(per_cell, np.float64)
+        return np.append(values, np.nan)[self.codes]
+
+    def counts(self) -> Ints:
+        """How many rows hold each cell."""
+        return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
+
+    def replaced(self, cells: Iterable[Any]) -> "Coded":
+        """With another value for each distinct cell. Equal ones are joined, and None is missing."""
+        known: dict[Any, int] = {None: -1}
+        merged = [known.setdefault(cell, len(known) - 1) for cell in cells]
+        return Coded(np.array([*merged, -1])[self.codes], list(known)[1:])
 
 
 class Column:
-    """A named narwhals series or one-dimensional array."""
+    """A named narwhals series, one-dimensional array, or set of coded cells.
 
-    def __init__(self, name: Hashable, data: "nw.Series[Any] | Array") -> None:
+    `parsed` keeps what a `Reader` made of its text, so that a fit parses it once.
+    """
+
+    def __init__(self, name: Hashable, data: "nw.Series[Any] | Array | Coded") -> None:
         self.name = name
+        self.parsed: dict[Any, Any] = {}
         self._data = data
         if isinstance(data, nw.Series) and data.implementation.is_pandas_like():
             # Quicker as an array; and narwhals would judge objects by the first cells alone.
@@ -131,10 +158,17 @@ class Column:
                 self._data = native.to_numpy()
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._data.codes if isinstance(self._data, Coded) else self._data)
+
+    @property
+    def native(self) -> Any:
+        """The library's own series, the array, or the coded cells."""
+        return self._data.to_native() if isinstance(self._data, nw.Series) else self._data
 
     @cached_property
     def _dtype_family(self) -> str | None:
+        if isinstance(self._data, Coded):
+            return None
         if isinstance(self._data, np.ndarray):
             if self._data.dtype.kind == "c":
                 raise ValueError(
@@ -162,16 +196,35 @@ class Column:
         """What the cells are (see `family_of`). Empty when neither dtype nor any cell tells."""
         if self._dtype_family:
             return {self._dtype_family}
-        one_per_type = {type(cell): cell for cell in self.coded.cells}
+        one_per_type = dict(zip(map(type, self.coded.cells), self.coded.cells, strict=True))
         return {family_of(cell) for cell in one_per_type.values()}
 
-    def ordered_levels(self) -> list[Any] | None:
-        """The levels of an ordered pandas or Arrow category, lowest first."""
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether every cell is missing."""
+        if self._dtype_family:
+            return all(np.isnan(part).all() for part in self.growing_numbers())
+        if isinstance(self._data, nw.Series) and self._data.dtype == nw.String and not _FORKS:
+            return bool(self._data.null_count() == len(self))
+        return not self.coded.cells
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether a cell may be a string."""
+        if self._dtype_family:
+            return False
+        if isinstance(self._data, nw.Series) and self._data.dtype == nw.String:
+            return True
+        return any(isinstance(cell, str) for cell in self.coded.cells)
+
+    def ordered_levels(self, *, declared: bool = False) -> list[Any] | None:
+        """The levels of an ordered category, lowest first. A Polars Enum must be `declared` one."""
         if not isinstance(self._data, nw.Series) or not self.is_categorical:
             return None
         native = self._data.to_native()
         if self._data.implementation.is_polars():
-            return None
+            is_ordered = declared and isinstance(self._data.dtype, nw.Enum)
+            return native.dtype.categories.to_list() if is_ordered else None
         if self._data.implementation.is_pandas_like():
             if hasattr(native.dtype, "ordered"):
                 return list(native.dtype.categories) if native.dtype.ordered else None
@@ -180,9 +233,9 @@ class Column:
 
     @cached_property
     def coded(self) -> Coded:
-        """The distinct cells that occur, without holes, in no set order."""
+        """The distinct cells that occur, without missing values, in no set order."""
         codes, cells = self._factorize()
-        keep = np.bincount(codes + 1, minlength=len(cells) + 1)[1:] > 0
+        keep = Coded(codes, cells).counts() > 0
         keep[[i for i, cell in enumerate(cells) if type(cell) is not str and is_missing(cell)]] = (
             False
         )
@@ -193,30 +246,40 @@ class Column:
 
     def coded_by_appearance(self) -> Coded:
         """As `coded`, in order of first appearance, which is the same in every library."""
+        return self._by_appearance
+
+    @cached_property
+    def _by_appearance(self) -> Coded:
         codes, cells = self.coded
         first = np.full(len(cells) + 1, len(codes))
         np.minimum.at(first, codes, np.arange(len(codes)))
+        if (first[1:-1] > first[:-2]).all():
+            return self.coded
         order = np.argsort(first[:-1])
-        return Coded(np.append(np.argsort(order), -1)[codes], [cells[i] for i in order])
+        return Coded(np.append(np.argsort(order), -1)[codes], [cells[i] for i in order.tolist()])
 
     def labels(self) -> Coded:
         """As `coded_by_appearance`, with each cell as a label."""
-        codes, cells = self.coded_by_appearance()
-        known: dict[Any, int] = {}
-        merged = [known.setdefault(as_label(cell), len(known)) for cell in cells]
-        return Coded(np.array([*merged, -1])[codes], list(known))
+        coded = self.coded_by_appearance()
+        is_text = set(map(type, coded.cells)) == {str}
+        return coded if is_text else coded.replaced(map(as_label, coded.cells))
 
     def numbers(self) -> Floats:
-        """Numbers and booleans as they are, times as microseconds, holes as NaN."""
+        """Numbers and booleans as they are, times as microseconds, missing values as NaN."""
         if self._dtype_family:
-            data = self._data
-            values = data if isinstance(data, np.ndarray) else data.to_numpy()
+            values = self._data.to_numpy() if isinstance(self._data, nw.Series) else self.native
             if values.dtype.kind in "Mm":
                 return array_microseconds(values)
             if values.dtype.kind != "O":
                 return np.asarray(values, dtype=np.float64)
         convert = microseconds if self.families & set(TIME_FAMILIES) else float
         return self.coded.spread(map(convert, self.coded.cells))
+
+    def growing_numbers(self) -> Iterator[Floats]:
+        """Ever more of `numbers`, and at last all: most questions are settled by the first rows."""
+        if not isinstance(self._data, Coded) and len(self) > _FEW_CELLS:
+            yield Column(self.name, self._data[:_FEW_CELLS]).numbers()
+        yield self.numbers()
 
     def example_outside(self, *families: str) -> Any:
         """A cell that belongs to none of these families, or None."""
@@ -226,6 +289,8 @@ class Column:
 
     def _factorize(self) -> tuple[Ints, list[Any]]:
         data = self._data
+        if isinstance(data, Coded):
+            return data
         if isinstance(data, np.ndarray):
             if data.dtype.kind in "OT":
                 return self._factorize_objects(data.tolist())
@@ -236,7 +301,13 @@ class Column:
         if data.dtype.is_nested() or isinstance(data.dtype, nw.Object | nw.Unknown):
             return self._factorize_objects(data.to_list())
         if data.implementation.is_polars():
+            if _FORKS or len(native) <= _FEW_CELLS:
+                return self._factorize_objects(native.to_list())
             native = native.alias("cells")  # Polars takes a name such as "^a$" for a pattern
+            if data.dtype == nw.String:
+                cells = native.drop_nulls().unique(maintain_order=True)
+                places = native.cast(nw.dependencies.get_polars().Enum(cells)).to_physical()
+                return places.cast(int).fill_null(-1).to_numpy(), cells.to_list()
             distinct = native.drop_nulls().unique().sort()
             codes = distinct.search_sorted(native).to_numpy().astype(np.int64)
             codes[native.is_null().to_numpy()] = -1

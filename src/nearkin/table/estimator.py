@@ -1,6 +1,7 @@
 """The base of every estimator: scikit-learn's conventions, added columns and saved state."""
 
 from collections.abc import Iterable
+from enum import Enum
 from typing import Any, ClassVar
 
 import numpy as np
@@ -120,7 +121,8 @@ def _writable(value: Any) -> Any:
     if type(value).__module__.startswith("nearkin.") and not isinstance(value, TableEstimator):
         if isinstance(value, tuple):
             return type(value)(*map(_writable, value))
-        vars(value).update(_writable(vars(value)))
+        if hasattr(value, "__dict__") and not isinstance(value, Enum):
+            vars(value).update(_writable(vars(value)))
     return value
 
 

@@ -17,12 +17,13 @@ from nearkin.table.columns import Column
 class Table:
     """A pandas, Polars or Arrow table, or a two-dimensional array, as named columns.
 
-    An array's columns are named 0, 1, 2, ...
+    An array's columns are named 0, 1, 2, ... `notes` waits for the one warning of a fit.
     """
 
     def __init__(self, X: Any) -> None:
         self._frame = _as_frame(X)
         self._columns: dict[Hashable, Column] = {}
+        self.notes: list[str] = []
         self.names: list[Hashable]
         if self._frame is not None:
             self.names = list(self._frame.columns)

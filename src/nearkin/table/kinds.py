@@ -1,251 +1,446 @@
-"""Column kinds: how each is inferred, what it learns, and how its cells become numbers."""
+"""The column kinds. Each says how it is inferred, read, encoded, described and checked."""
 
-import re
-import unicodedata
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from itertools import chain, pairwise
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 
 from nearkin.runtime.arrays import Floats
+from nearkin.runtime.messages import InputError, Setting, listed
+from nearkin.runtime.state import Node
+from nearkin.table import text
 from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_missing
-from nearkin.table.kind_names import KINDS
-
-QUANTITY_KINDS = ("numeric", "datetime", "ordinal")
-SET_KINDS = ("set", "words")
-
-Kind: TypeAlias = str | Sequence[Any]
-Kinds: TypeAlias = Mapping[Any, Kind]
-Unseen: TypeAlias = dict[Label, int]
-
-_KIND_OF_FAMILY = {
-    "number": "numeric",
-    "boolean": "boolean",
-    "text": "categorical",
-    "set": "set",
-    **dict.fromkeys(TIME_FAMILIES, "datetime"),
-}
-# Letters and digits, and the combining marks of Latin, Hebrew, Arabic, Indic and Thai script.
-_WORD = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0e4e]+")
+from nearkin.table.dates import HOUR
+from nearkin.table.fields import Field as Field
+from nearkin.table.fields import Kind as Kind
+from nearkin.table.fields import Kinds as Kinds
+from nearkin.table.fields import Unseen as Unseen
+from nearkin.table.fields import level_counts, short, written
+from nearkin.table.levels import Levels
+from nearkin.table.reader import Reader
 
 
-@dataclass(frozen=True)
-class Field:
-    """What `fit` learned about one column.
-
-    Attributes
-    ----------
-    levels : tuple
-        Categories, ordinal levels or set members, in the order of their codes.
-    form : str
-        For "datetime", the time family. For "ordinal", "numbers" if the levels are the sorted
-        training numbers, between which new numbers may fall.
-    is_empty : bool
-        Whether every training cell was a hole, which leaves the column out.
-    """
-
-    name: Hashable
-    kind: str
-    levels: tuple[Label, ...] = ()
-    form: str = ""
-    is_empty: bool = False
+class Numeric(Field):
+    kind, comparison, is_rankable = "numeric", "number", True
+    default_for = ("number",)
 
     @property
-    def is_used(self) -> bool:
-        return self.kind != "ignore" and not self.is_empty
+    def family(self) -> str:
+        return "number"
+
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+        return _numbers(self, column)
+
+
+class Datetime(Field):
+    kind, comparison, is_rankable = "datetime", "number", True
+    default_for, _forms = ("date", "duration"), TIME_FAMILIES
 
     @property
-    def is_quantity(self) -> bool:
-        """Whether the encoded cells are ordered numbers."""
-        return self.kind in QUANTITY_KINDS
+    def family(self) -> str:
+        return self.form or "date"
+
+    def chosen(self, column: Column, reader: Reader, family: str | None, argument: Any) -> Self:
+        family = family or reader.likeliest_family(column, self.notation.holes)
+        return replace(self, form=family if family in TIME_FAMILIES else "date")
+
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+        self._require(column, f"{self.form} values", self.form)
+        return column.numbers()
+
+
+class Cyclic(Field):
+    """A quantity on a circle, encoded from 0 to its period. Users give that of times in hours."""
+
+    kind, comparison = "cyclic", "circle"
+    default_for, _forms = ("time of day",), ("", *TIME_FAMILIES)
 
     @property
-    def is_set(self) -> bool:
-        """Whether the encoded cells are positions in a pool of sets."""
-        return self.kind in SET_KINDS
+    def family(self) -> str:
+        return self.form or "number"
+
+    def chosen(self, column: Column, reader: Reader, family: str | None, argument: Any) -> Self:
+        family = family or reader.likeliest_family(column, self.notation.holes)
+        period = 24 if argument is None and family == "time of day" else argument
+        if isinstance(period, bool) or not (
+            isinstance(period, Real) and 1e-9 < float(period) < 1e18
+        ):
+            raise InputError(
+                f"Column {self.name!r} is cyclic and needs a positive period, as in ",
+                Setting("kinds", ("cyclic", 24), self.name),
+                ".",
+                column=self.name,
+            )
+        if family in TIME_FAMILIES:
+            return replace(self, form=family, period=float(period) * HOUR)
+        return replace(self, period=float(period))
 
     @property
-    def is_label(self) -> bool:
-        """Whether the encoded cells are codes, which are equal or not."""
-        return self.kind in ("categorical", "boolean", "asymmetric")
+    def _declared(self) -> Kind:
+        assert self.period
+        return self.kind, self.period / (HOUR if self.form else 1)
 
-    @property
-    def period(self) -> float | None:
-        """The length of the circle on which a cyclic quantity lies."""
-        return None
-
-    @cached_property
-    def _codes(self) -> dict[Label, int]:
-        return {level: code for code, level in enumerate(self.levels)}
-
-    @cached_property
-    def _has_text_levels(self) -> set[bool]:
-        return {isinstance(level, str) for level in self.levels}
-
-    def encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
-        """The column's values. New labels are numbered in `unseen`; sets are added to `sets`."""
-        if self.kind in SET_KINDS:
-            return self._encode_sets(column, unseen, sets)
-        if self.kind == "categorical":
-            labels = [as_label(cell) for cell in column.coded.cells]
-            self._check_label_types(labels)
-            return column.coded.spread(self._number(labels, unseen))
-        if self.kind == "ordinal" and not self.form:
-            return self._encode_levels(column)
-        if self.kind == "datetime":
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+        assert self.period
+        if self.form:
             self._require(column, f"{self.form} values", self.form)
-            return column.numbers()
-        if self.kind in ("boolean", "asymmetric"):
-            return self._encode_flags(column)
-        self._require(column, "numbers", "number", "boolean")
-        values = column.numbers()
-        if np.isinf(values).any():
-            raise ValueError(
-                f"Column {self.name!r} holds infinity, in row {np.isinf(values).argmax()}. "
-                "Replace it with a finite number, or with NaN for a hole."
-            )
-        if self.kind == "ordinal":
-            levels = np.array(self.levels, dtype=np.float64)
-            between = np.searchsorted(levels, values) + np.searchsorted(levels, values, "right")
-            return np.where(np.isnan(values), np.nan, (between - 1) / 2)
-        return values
+        values = np.mod(column.numbers() if self.form else _numbers(self, column), self.period)
+        return np.where(values == self.period, 0.0, values)  # a tiny negative number rounds to it
 
-    def _number(self, labels: Iterable[Label], unseen: Unseen) -> list[int]:
-        known = self._codes
-        return [
-            known[label] if label in known else unseen.setdefault(label, len(known) + len(unseen))
-            for label in labels
-        ]
 
-    def _require(self, column: Column, needed: str, *families: str) -> None:
-        if (cell := column.example_outside(*families)) is not None:
-            raise ValueError(
-                f"Column {self.name!r} is {self.kind} and needs {needed}, but holds the "
-                f"{family_of(cell)} {_short(cell)}. Convert the column, or declare another kind, "
-                f"as in kinds={{{self.name!r}: {_KIND_OF_FAMILY[family_of(cell)]!r}}}."
-            )
+class Boolean(Field):
+    kind, comparison = "boolean", "label"
+    default_for = ("boolean",)
 
-    def _check_label_types(self, labels: Iterable[Label]) -> None:
-        # "4" and 4 are different categories, so every row would silently match nothing.
-        label = None
-        for label in labels:
-            if isinstance(label, str) in self._has_text_levels:
-                return
-        if label is not None and self.levels:
-            raise ValueError(
-                f"Column {self.name!r} held values like {_short(self.levels[0])} in fit, but "
-                f"now holds {_short(label)}. Give it the same type as in the training table."
-            )
+    @property
+    def family(self) -> str:
+        return "boolean"
 
-    def _encode_flags(self, column: Column) -> Floats:
+    @property
+    def n_codes(self) -> int:
+        return 2
+
+    def cell(self, value: float) -> Any:
+        return bool(value)
+
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         self._require(column, "true and false, or 1 and 0", "number", "boolean")
         values = column.numbers()
         if len(others := values[(values != 0) & (values != 1) & ~np.isnan(values)]):
-            raise ValueError(
+            raise InputError(
                 f"Column {self.name!r} is {self.kind} and needs true and false, or 1 and 0, but "
-                f"holds {others[0]:g}. Convert the column, or declare it 'categorical'."
+                f"holds {others[0]:g}. Convert the column, or declare ",
+                Setting("kinds", "categorical", self.name),
+                ".",
+                column=self.name,
             )
         return values
 
-    def _encode_levels(self, column: Column) -> Floats:
-        labels = [as_label(cell) for cell in column.coded.cells]
-        if undeclared := [label for label in labels if label not in self._codes]:
-            raise ValueError(
-                f"Column {self.name!r} holds {_short(undeclared[0])}, which is not among its "
-                f"ordinal levels {_short(list(self.levels))}. List every level, lowest first, in "
-                f"kinds={{{self.name!r}: [...]}}."
-            )
-        return column.coded.spread(self._codes[label] for label in labels)
 
-    def _encode_sets(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
-        self._require(column, *(("text", "text") if self.kind == "words" else ("lists", "set")))
+class Asymmetric(Boolean):
+    kind, comparison = "asymmetric", "flag"
+
+
+class WithLevels(Field):
+    """A kind whose cells, or their members, are coded by their place among the levels."""
+
+    @cached_property
+    def index(self) -> Levels:
+        return Levels(self.levels)
+
+    def find(self, label: Label) -> int | None:
+        """A label's code, or None if it is new."""
+        return self.index.find(label, loosely=self.notation.spellings in ("new", "merged"))
+
+    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
+        field, column = reader.without_missing(self, column)
+        if not column.holds_text:
+            return field, column
+        coded = column.coded_by_appearance()
+
+        def counts() -> dict[str, int]:
+            pairs = zip(coded.cells, coded.counts().tolist(), strict=True)
+            return {cell: count for cell, count in pairs if isinstance(cell, str)}
+
+        field, changes = reader.respellings(field, column, counts)
+        if changes:
+            column = Column(column.name, coded.replaced(map(changes.get, coded.cells, coded.cells)))
+        return field, column
+
+    def _codes(self, labels: Collection[Label], unseen: Unseen) -> list[int]:
+        codes = list(map(self.index.codes.get, labels))
+        if None in codes:
+            codes = [
+                self._code(label, unseen) if code is None else code
+                for label, code in zip(labels, codes, strict=True)
+            ]
+        return codes  # type: ignore[return-value]
+
+    def _code(self, label: Label, unseen: Unseen) -> int:
+        if (code := self.find(label)) is not None:
+            return code
+        return unseen.setdefault(str(label), len(self.levels) + len(unseen))
+
+    def _check_types(self, labels: Iterable[Label]) -> None:
+        """Refuse names where there were numbers, or the reverse: no row would match any."""
+        label = None
+        for label in labels:
+            if label in self.index.codes or self.index.could_hold(label):
+                return
+        if label is not None and self.levels:
+            raise InputError(
+                f"Column {self.name!r} held values like {short(self.levels[0])} in fit, but "
+                f"now holds {short(label)}. Give it the same type as in the training table.",
+                column=self.name,
+            )
+
+    def _check_levels(self, node: Node) -> None:
+        node.require(self.levels or self.is_empty or self.is_set, "not be empty")
+
+
+class Categorical(WithLevels):
+    kind, comparison = "categorical", "label"
+    default_for = ("text",)
+
+    def _with_levels(self, column: Column) -> Self:
+        return replace(self, levels=Levels.distinct(column.labels().cells))
+
+    def joined(self, others: Sequence[Field]) -> Self:
+        labels = dict.fromkeys(chain.from_iterable(other.levels for other in others))
+        new = [label for label in labels if self.find(label) is None]
+        return replace(self, levels=Levels.distinct([*self.levels, *new]))
+
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+        labels = [cell if type(cell) is str else as_label(cell) for cell in column.coded.cells]
+        self._check_types(labels)
+        return column.coded.spread(self._codes(labels, unseen))
+
+
+class Ordinal(WithLevels):
+    kind, comparison = "ordinal", "number"
+    _forms = ("", "numbers")
+
+    @property
+    def family(self) -> str:
+        return "number" if self.form else "text"
+
+    @property
+    def _declared(self) -> Kind:
+        return list(self.levels) if self.levels and not self.form else self.kind
+
+    def chosen(self, column: Column, reader: Reader, family: str | None, argument: Any) -> Self:
+        given = column.ordered_levels(declared=True) if argument is None else argument
+        if given is not None:
+            is_ordered = isinstance(given, Iterable) and not isinstance(given, Set | Mapping)
+            levels = tuple(map(as_label, given)) if is_ordered else ()
+            if not levels or len(set(levels)) < len(levels):
+                raise InputError(
+                    f"Column {self.name!r} needs a kind or a list of distinct ordinal levels, "
+                    f"lowest first; got {short(given)}.",
+                    column=self.name,
+                )
+            return replace(self, levels=levels)
+        family = reader.likeliest_family(column, self.notation.holes)
+        if family in ("number", "boolean") or not column.coded.cells:
+            return replace(self, form="numbers")
+        raise InputError(
+            f"Column {self.name!r} is declared ordinal, but its levels have no order. "
+            "List them, lowest first, as in ",
+            Setting("kinds", ["S", "M", "L"], self.name),
+            ".",
+            column=self.name,
+        )
+
+    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
+        if self.form:
+            return reader.without_missing(self, column)
+        field, column = super().read_text(column, reader)
+        self._level_codes(column, reader)
+        return field, column
+
+    def _with_levels(self, column: Column) -> Self:
+        if self.form and column.families <= {"number", "boolean"}:
+            return replace(self, levels=tuple(sorted(column.labels().cells)))
+        return self
+
+    def joined(self, others: Sequence[Field]) -> Self:
+        if self.form and all(other.form for other in others):
+            levels = set(self.levels).union(*(other.levels for other in others))
+            return replace(self, levels=tuple(sorted(levels)))
+        if any(other.levels != self.levels for other in others):
+            raise InputError(
+                f"Column {self.name!r} has different ordered levels in different partitions. "
+                "List them all, lowest first, as in ",
+                Setting("kinds", list(self.levels[:3]), self.name),
+                ".",
+                column=self.name,
+            )
+        return self
+
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+        if not self.form:
+            return column.coded.spread(self._level_codes(column, None))
+        values, levels = _numbers(self, column), np.array(self.levels, dtype=np.float64)
+        between = np.searchsorted(levels, values) + np.searchsorted(levels, values, "right")
+        return np.where(np.isnan(values), np.nan, (between - 1) / 2)
+
+    def _level_codes(self, column: Column, reader: Reader | None) -> list[Any]:
+        codes = [self.find(as_label(cell)) for cell in column.coded.cells]
+        if None in codes:
+            reader = reader or Reader()
+            cells = column.coded_by_appearance().cells
+            cell = next(each for each in cells if self.find(as_label(each)) is None)
+            raise reader.error(
+                column,
+                cell,
+                f"is not one of the levels {listed(self.levels, 8)}.",
+                "Correct it, or fit with every level, lowest first, in ",
+                Setting("kinds"),
+                ".",
+            )
+        return codes
+
+    def extent(self, column: Column) -> str:
+        return super().extent(column) if self.form else " < ".join(map(written, self.levels))
+
+    def _check_levels(self, node: Node) -> None:
+        super()._check_levels(node)
+        if self.form:
+            node.require(not any(isinstance(level, str) for level in self.levels), "be numbers")
+            numbers: Any = self.levels
+            node.require(all(a < b for a, b in pairwise(numbers)), "ascend")
+            node.require(np.isfinite(np.array(numbers, np.float64)).all(), "be finite")
+
+
+class Members(WithLevels):
+    """A kind whose cells are sets of members, which `members` finds in a cell."""
+
+    comparison = "set"
+    _noun: str
+
+    def members(self, cell: Any) -> Iterable[Label]:
+        raise NotImplementedError
+
+    def _with_levels(self, column: Column) -> Self:
+        cells = (cell for cell in column.coded.cells if family_of(cell) == self.family)
+        return self._with_members(chain.from_iterable(map(self.members, cells)))
+
+    def joined(self, others: Sequence[Field]) -> Self:
+        return self._with_members(chain(self.levels, *(other.levels for other in others)))
+
+    def _with_members(self, members: Iterable[Label]) -> Self:
+        return replace(self, levels=Levels.distinct(sorted(set(members), key=repr)))
+
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+        self._require(column, "text" if self.family == "text" else "lists", self.family)
         positions: dict[tuple[int, ...], int] = {}
         cells = column.coded.cells
-        self._check_label_types(member for cell in cells for member in _members(cell, self.kind))
-        keys = (sorted(self._number(_members(cell, self.kind), unseen)) for cell in cells)
+        keys = (sorted(set(self._codes(set(self.members(cell)), unseen))) for cell in cells)
         found = [positions.setdefault(tuple(key), len(sets) + len(positions)) for key in keys]
         sets.extend(map(list, positions))
         return column.coded.spread(found)
 
+    def _member_counts(self, column: Column) -> Counter[Any]:
+        coded, counts = column.coded_by_appearance(), Counter[Any]()
+        for cell, count in zip(coded.cells, coded.counts().tolist(), strict=True):
+            counts.update(dict.fromkeys(sorted(self.members(cell), key=repr), count))
+        return counts
+
+    def extent(self, column: Column) -> str:
+        return level_counts(column, self._noun, self._member_counts(column))
+
+
+class Sets(Members):
+    kind, _noun = "set", "member"
+    default_for = ("set",)
+
+    @property
+    def family(self) -> str:
+        return "set"
+
+    def members(self, cell: Any) -> Iterable[Label]:
+        return (as_label(member) for member in cell if not is_missing(member))
+
+    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
+        field, column = reader.without_missing(self, column)
+        if column.holds_text:
+            coded = column.coded_by_appearance()
+            marks = self._separators(coded.cells, reader)
+            if reader.learning:
+                field = replace(field, notation=field.notation.but(set_separator=marks[0]))
+            cells = (
+                frozenset(text.split_members(cell.strip(), marks))
+                if isinstance(cell, str)
+                else cell
+                for cell in coded.cells
+            )
+            column = Column(column.name, coded.replaced(cells))
+        self._require(column, "lists", "set")
+
+        def counts() -> dict[str, int]:
+            pairs = self._member_counts(column).items()
+            return {member: count for member, count in pairs if isinstance(member, str)}
+
+        field, changes = reader.respellings(field, column, counts)
+        if changes:
+            cells = (frozenset(map(changes.get, cell, cell)) for cell in column.coded.cells)
+            column = Column(column.name, column.coded.replaced(cells))
+        return field, column
+
+    def _separators(self, cells: list[Any], reader: Reader) -> list[str]:
+        if self.notation.set_separator:
+            return [self.notation.set_separator]
+        if reader.learning:
+            whole = "".join(cell for cell in cells if isinstance(cell, str))
+            return [next((mark for mark in text.SET_SEPARATORS if mark in whole), ";")]
+        # The training cells were lists, so any mark that no member has can only stand between two.
+        whole = "".join(map(str, self.levels))
+        return [mark for mark in text.SET_SEPARATORS if mark not in whole] or [";"]
+
+    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+        self._require(column, "lists", "set")
+        self._check_types(chain.from_iterable(map(self.members, column.coded.cells)))
+        return super()._encode(column, unseen, sets)
+
+
+class Words(Members):
+    kind, _noun = "words", "word"
+
+    def members(self, cell: Any) -> Iterable[Label]:
+        return text.words(str(cell))
+
+    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
+        return reader.without_missing(self, column)  # their case never counts
+
+    def find(self, label: Label) -> int | None:
+        return self.index.codes.get(label)
+
+
+class Spelling(Words):
+    """Text as the set of its letter triples (trigrams), so that a slip changes few of them."""
+
+    kind, _noun = "spelling", "letter triple"
+
+    def members(self, cell: Any) -> Iterable[Label]:
+        return text.trigrams(str(cell))
+
+
+class Ignored(Field):
+    kind, comparison = "ignore", ""
+
+    @property
+    def is_used(self) -> bool:
+        return False
+
+    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
+        return self, column
+
+    def learned(self, column: Column) -> Self:
+        return self
+
+
+def _numbers(field: Field, column: Column) -> Floats:
+    field._require(column, "numbers", "number", "boolean")
+    values = column.numbers()
+    if np.isinf(values).any():
+        raise InputError(
+            f"Column {field.name!r} holds infinity, in row {np.isinf(values).argmax()}. "
+            "Replace it with a finite number, or with NaN for a missing value.",
+            column=field.name,
+        )
+    return values
+
+
+QUANTITY_KINDS = ("numeric", "datetime", "ordinal", "cyclic")
+SET_KINDS = ("set", "words", "spelling")
+
 
 def learn_field(column: Column, declared: Kind | None) -> Field:
-    """Decide a training column's kind, unless declared, and learn its levels."""
-    name = column.name
-    if declared is not None and not isinstance(declared, str):
-        return Field(name, "ordinal", _declared_levels(name, declared), "", _is_empty(column))
-    if declared is not None and declared not in KINDS:
-        raise ValueError(
-            f"Column {name!r} has the unknown kind {declared!r}. Use one of {', '.join(KINDS)}, "
-            "or a list of ordinal levels."
-        )
-    if declared == "ignore":
-        return Field(name, "ignore")
-    kind = declared or _infer_kind(column)
-    if _is_empty(column):
-        return Field(name, kind, is_empty=True)
-    if kind == "categorical":
-        return Field(name, kind, tuple(column.labels().cells))
-    if kind == "datetime":
-        return Field(name, kind, form=min(column.families & set(TIME_FAMILIES), default="date"))
-    if kind in SET_KINDS:
-        family = "text" if kind == "words" else "set"
-        cells = (cell for cell in column.coded.cells if family_of(cell) == family)
-        members = set().union(*(_members(cell, kind) for cell in cells))
-        return Field(name, kind, tuple(sorted(members, key=repr)))
-    if kind != "ordinal":
-        return Field(name, kind)
-    if (levels := column.ordered_levels()) is not None:
-        return Field(name, kind, _declared_levels(name, levels))
-    if column.families <= {"number", "boolean"}:
-        return Field(name, kind, tuple(sorted(column.labels().cells)), form="numbers")
-    raise ValueError(
-        f"Column {name!r} is declared ordinal, but its levels have no order. "
-        f"List them, lowest first, in kinds={{{name!r}: [...]}}."
-    )
+    from nearkin.table import schema
 
-
-def _infer_kind(column: Column) -> str:
-    if column.is_categorical:
-        return "categorical" if column.ordered_levels() is None else "ordinal"
-    families = column.families
-    if families == {"number", "boolean"}:
-        return "numeric"
-    if len(families) > 1:
-        first = column.coded_by_appearance().cells[0]
-        other = column.example_outside(family_of(first))
-        raise ValueError(
-            f"Column {column.name!r} mixes the {family_of(first)} {_short(first)} with the "
-            f"{family_of(other)} {_short(other)}. Clean it, with None for holes, or declare "
-            f"kinds={{{column.name!r}: 'categorical'}}."
-        )
-    return _KIND_OF_FAMILY[min(families, default="text")]
-
-
-def _is_empty(column: Column) -> bool:
-    if column.families in ({"number"}, {"date"}, {"duration"}):
-        return bool(np.isnan(column.numbers()).all())
-    return not column.coded.cells
-
-
-def _declared_levels(name: Hashable, declared: Any) -> tuple[Label, ...]:
-    is_ordered = isinstance(declared, Iterable) and not isinstance(declared, Set | Mapping)
-    levels = tuple(map(as_label, declared)) if is_ordered else ()
-    if not levels or len(set(levels)) < len(levels):
-        raise ValueError(
-            f"Column {name!r} needs a kind or a list of distinct ordinal levels, lowest first; "
-            f"got {_short(declared)}."
-        )
-    return levels
-
-
-def _members(cell: Any, kind: str) -> set[Label]:
-    if kind == "words":
-        return set(_WORD.findall(unicodedata.normalize("NFKC", str(cell)).casefold()))
-    return {as_label(member) for member in cell if not is_missing(member)}
-
-
-def _short(value: Any) -> str:
-    text = repr(set(value) if isinstance(value, frozenset) else value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return schema.learn_field(column, declared)

@@ -71,11 +71,16 @@ def _write_metric(metric: Any) -> Any:
 def _write_kinds(kinds: Any) -> Any:
     """Levels are stored as the labels that they stand for, whatever held them."""
     if isinstance(kinds, Mapping):
-        kinds = {
-            name: kind if kind is None or isinstance(kind, str) else list(map(as_label, kind))
-            for name, kind in kinds.items()
-        }
+        kinds = {name: _plain_kind(kind) for name, kind in kinds.items()}
     return write_value(kinds)
+
+
+def _plain_kind(kind: Any) -> Any:
+    if isinstance(kind, Mapping):
+        return {**kind, "kind": _plain_kind(kind.get("kind"))}
+    if kind is None or isinstance(kind, str):
+        return kind
+    return (tuple if isinstance(kind, tuple) else list)(map(as_label, kind))
 
 
 def _read_jobs(node: Node) -> int | None:

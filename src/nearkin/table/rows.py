@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nearkin.runtime.arrays import Array, Floats, Ints, take_rows
+from nearkin.runtime.state import LARGEST_COUNT, Node
 
 
 class SetPool(NamedTuple):
@@ -31,10 +32,13 @@ class SetPool(NamedTuple):
         owners = np.repeat(np.arange(len(positions)), sizes)
         return owners, self.members[firsts + np.arange(len(owners))]
 
+    def save(self) -> dict[str, Any]:
+        return {"starts": self.starts, "members": self.members}
+
 
 @dataclass(frozen=True)
 class Rows:
-    """A float64 matrix with a column for each used column of the schema, and NaN for holes.
+    """A float64 matrix with a column for each used column of the schema, and NaN if missing.
 
     A cell is a number, microseconds, a level's code or position, or a position in `sets`.
     """
@@ -48,6 +52,9 @@ class Rows:
     def take(self, positions: Array | slice) -> Self:
         return replace(self, values=take_rows(self.values, positions))
 
+    def save(self) -> dict[str, Any]:
+        return {"cells": self.values, "sets": self.sets.save()}
+
     def identity(self, set_columns: Sequence[int]) -> Floats:
         """`values`, with each set replaced by a hash of its members, to compare across tables."""
         if not set_columns:
@@ -60,6 +67,24 @@ class Rows:
         return values
 
 
+def read_sets(node: Node, below: int = LARGEST_COUNT) -> SetPool:
+    members = node["members"].integers(None, below=below)
+    starts = node["starts"].integers(None, below=len(members) + 1)
+    covers = len(starts) and starts[0] == 0 and starts[-1] == len(members)
+    node["starts"].require(covers and (np.diff(starts) >= 0).all(), "run from 0 to the end")
+    falls = np.flatnonzero(np.diff(members) <= 0) + 1
+    node["members"].require(np.isin(falls, starts).all(), "ascend within each set")
+    return SetPool(starts, members)
+
+
+def read_codes(node: Node, column: Floats, n_codes: int, what: str) -> Ints:
+    """The cells that are not missing, each of which must be a code below `n_codes`."""
+    present = column[~np.isnan(column)]
+    are_codes = (present >= 0) & (present < n_codes) & (present == np.floor(present))
+    node.require(are_codes.all(), f"hold whole numbers from 0 to {n_codes - 1} for {what}")
+    return present.astype(np.int64)
+
+
 def _mix(bits: Array) -> Array:
     for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
         bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(multiplier)
@@ -68,7 +93,7 @@ def _mix(bits: Array) -> Array:
 
 
 def row_hashes(values: Floats) -> Array:
-    """64 bits for each row. Equal rows get equal bits; holes equal holes."""
+    """64 bits for each row. Equal rows get equal bits; missing values are equal."""
     salts = _mix(np.arange(1, values.shape[1] + 1, dtype=np.uint64))
     hashes = np.empty(len(values), np.uint64)
     step = max(1, 2**14 // max(1, values.shape[1]))  # temporaries that stay in the cache

@@ -1,23 +1,37 @@
 """The columns of a training table, and the encoding of any table by them."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from nearkin.runtime.messages import Cause, InputError, Setting, listed, warn
+from nearkin.runtime.state import Node
 from nearkin.table.columns import Column
+from nearkin.table.fields import Field, Kind, Kinds, Unseen
 from nearkin.table.frames import Table, require_column
-from nearkin.table.kinds import SET_KINDS, Field, Kinds, Unseen, learn_field
-from nearkin.table.rows import Rows, SetPool
+from nearkin.table.inference import learn_columns
+from nearkin.table.notation import Reason
+from nearkin.table.reader import NOUNS, Parts, Reader
+from nearkin.table.rows import Rows, SetPool, read_codes, read_sets
+
+_MOST_NOTES = 8
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Schema:
-    """A field for every training column, in order, ignored and empty ones included."""
+    """A field for every training column, in order, ignored and empty ones included.
+
+    A file's schema also has `roles`: the column of each of "target", "group", "time" and "label".
+    """
 
     fields: tuple[Field, ...]
+    roles: Mapping[str, Hashable] = dataclasses.field(default_factory=dict)
+
+    def roles_of(self, name: Hashable) -> list[str]:
+        return [role for role, holder in self.roles.items() if holder == name]
 
     @cached_property
     def names(self) -> list[Hashable]:
@@ -30,7 +44,7 @@ class Schema:
 
     @cached_property
     def set_columns(self) -> list[int]:
-        return [j for j, field in enumerate(self.used) if field.kind in SET_KINDS]
+        return [j for j, field in enumerate(self.used) if field.is_set]
 
     def columns_of(self, table: Table, names: list[Hashable], owner: str) -> list[Column]:
         """The table's columns for these fitted names: by name, or by position without names."""
@@ -41,7 +55,7 @@ class Schema:
                 raise ValueError(
                     f"The table lacks the column {absent[0]!r}, which was used in fit"
                     + (f", and {len(absent) - 1} more" if len(absent) > 1 else "")
-                    + ". Add it, filled with holes if it is unknown."
+                    + ". Add it, filled with missing values if it is unknown."
                 )
             return [table[name] for name in names]
         if len(table.names) != len(self.names):
@@ -70,18 +84,140 @@ class Schema:
         else:
             vars(estimator).pop("feature_names_in_", None)
 
+    def save(self) -> list[dict[str, Any]]:
+        return [field.save() for field in self.fields]
 
-def learn_schema(table: Table, kinds: Kinds | None) -> Schema:
-    return make_schema(learn_fields(table, kinds), table.n_rows)
+    @classmethod
+    def load(cls, node: Node) -> "Schema":
+        schema = cls(tuple(map(Field.load, node.entries())))
+        node.require(len(set(schema.names)) == len(schema.names), "have distinct names")
+        node.require(schema.used, "include a column that is neither ignored nor empty")
+        return schema
+
+    def load_rows(self, node: Node) -> Rows:
+        """What `Rows.save` gave, checked against these columns."""
+        cells = node["cells"]
+        values, sets = cells.floats(None, len(self.used), holes=True), read_sets(node["sets"])
+        cells.require(len(values), "have a row")
+        last_members = np.append(-1, sets.members)[sets.starts[1:]]
+        highest = np.where(np.diff(sets.starts) > 0, last_members, -1)
+        for field, column in zip(self.used, values.T, strict=True):
+            if field.is_set:
+                used = read_codes(cells, column, len(highest), f"column {field.name!r:.40}")
+                node["sets"].require((highest[used] < field.n_codes).all(), "hold known members")
+            elif field.is_label:
+                read_codes(cells, column, field.n_codes, f"column {field.name!r:.40}")
+        return Rows(values, sets)
 
 
-def learn_fields(table: Table, kinds: Kinds | None) -> tuple[Field, ...]:
+def learn_schema(
+    table: Table,
+    kinds: Kinds | None,
+    roles: Mapping[str, Hashable] | None = None,
+    keep: Collection[Hashable] = (),
+) -> Schema:
+    """As `learn_fields`, with a warning of what was decided without the user's word."""
+    reader = Reader(learning=True, cleans=roles is not None, roles=roles)
+    schema = make_schema(_learn_fields(table, kinds, reader, keep), table.n_rows)
+    _warn(table, schema.fields, kinds or {}, reader)
+    return schema
+
+
+def learn_fields(
+    table: Table,
+    kinds: Kinds | None,
+    roles: Mapping[str, Hashable] | None = None,
+    keep: Collection[Hashable] = (),
+) -> tuple[Field, ...]:
+    """A field for each column.
+
+    With `roles`, which may be empty, the table is read for an estimator: the spellings of a label
+    are merged, and columns such as identifiers are left out, except those in `roles` and `keep`.
+    """
+    reader = Reader(learning=True, cleans=roles is not None, roles=roles)
+    return _learn_fields(table, kinds, reader, keep)
+
+
+def _learn_fields(
+    table: Table, kinds: Kinds | None, reader: Reader, keep: Collection[Hashable]
+) -> tuple[Field, ...]:
     if kinds is not None and not isinstance(kinds, Mapping):
         raise ValueError(f"kinds must be a dict from column name to kind; got {kinds!r}.")
-    kinds = kinds or {}
-    for name in kinds:
-        require_column(name, table.names, "kinds")
-    return tuple(learn_field(table[name], kinds.get(name)) for name in table.names)
+    names = set(table.names)
+    for name in kinds or {}:
+        if name not in names:
+            require_column(name, table.names, "kinds")
+    columns = [table[name] for name in table.names]
+    return tuple(field for field, _ in learn_columns(columns, kinds or {}, reader, keep))
+
+
+def learn_field(column: Column, declared: Kind | None = None, role: str | None = None) -> Field:
+    """The field of one column. As a "group" or a "time", it is read as that role needs."""
+    if role is not None:
+        # How the distance treats the column does not matter here, but how it is written does.
+        notation = dict(declared) if isinstance(declared, Mapping) else {"kind": declared}
+        kind = notation.pop("kind", None)
+        has_levels = (
+            isinstance(kind, Sequence) and not isinstance(kind, str) and "cyclic" not in kind
+        )
+        if role == "group":
+            kind = "categorical"
+        elif not has_levels and kind not in ("numeric", "datetime"):
+            kind = None
+        declared = {"kind": kind, **notation} if notation else kind
+    roles = {} if role is None else {role: column.name}
+    reader = Reader(learning=True, cleans=role == "group", roles=roles)
+    return learn_columns([column], {column.name: declared}, reader)[0][0]
+
+
+def read_target_text(column: Column, table: Table | None = None, *, insist: bool = False) -> Column:
+    """A target, as numbers if its text holds them. Any other text names classes, and stays.
+
+    `insist` is for a regression. The warning of a later fit on `table` tells what was done.
+    """
+    reader = _TargetReader(learning=True)
+    if not column.holds_text or reader.likeliest_family(column, ()) != "number":
+        return column
+    ((field, typed),) = learn_columns(
+        [column], {column.name: "numeric" if insist else None}, reader
+    )
+    if field.family != "number":
+        return column
+    if table is not None and not insist:
+        table.notes.append("Read the target's text as numbers.")
+    return typed
+
+
+class _TargetReader(Reader):
+    def error(self, column: Column, cell: Any, problem: str, *remedy: str | Setting) -> InputError:
+        classes = Setting("target_type", "classification")
+        return super().error(column, cell, problem, "Convert the target, or use ", classes, ".")
+
+
+def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -> None:
+    parsed: dict[Reason, list[Hashable]] = {}
+    for field in fields:
+        is_guess = kinds.get(field.name) is None and field.family in NOUNS and field.is_used
+        if is_guess and table[field.name].holds_text:
+            parsed.setdefault(field.reason, []).append(field.name)
+    sentences: list[Parts] = [(note,) for note in table.notes]
+    table.notes.clear()
+    if parsed:
+        what = ", and in ".join(f"{listed(names)} as {why.value}" for why, names in parsed.items())
+        as_text = Setting("kinds", "categorical", next(iter(parsed.values()))[0])
+        sentences.append((f"Read the text in {what}; ", as_text, " keeps it as text."))
+    # A declared notation, such as that of a fitted metric, has been heard of before.
+    told = {f.name for f in fields if isinstance(kinds.get(f.name), Mapping)} | {
+        f.name for f in fields if f.reason is Reason.DECLARED and f.family in NOUNS
+    }
+    notes = [parts for name, parts in reader.notes if name not in told]
+    for first, *rest in notes[:_MOST_NOTES]:
+        sentences.append((f"{str(first)[0].upper()}{str(first)[1:]}", *rest, "."))
+    if len(notes) > _MOST_NOTES:
+        sentences.append(("nearkin.describe_columns shows how the other columns were read.",))
+    if sentences:
+        parts = [part for sentence in sentences for part in (" ", *sentence)]
+        warn(*parts[1:], cause=Cause.PARSED)
 
 
 def make_schema(fields: tuple[Field, ...], n_rows: int) -> Schema:

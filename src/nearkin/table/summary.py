@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS
-from nearkin.table.rows import Rows, SetPool
+from nearkin.runtime.state import LARGEST_COUNT, Node
+from nearkin.table.fields import Field
+from nearkin.table.rows import Rows, SetPool, read_sets
 from nearkin.table.schema import Schema
 
 SET_SAMPLE_SIZE = 128
+_MOST_SAMPLED_SETS = 1024  # in a file; each is compared with every other
 
 
 @dataclass(frozen=True)
 class Summary:
-    """A column's distinct values in ascending order, how often each occurs, and its holes.
+    """A column's distinct values in ascending order, how often each occurs, and its missing cells.
 
     For labels the values are all the codes, 0, 1, 2, ... For sets they are the positions in
     `sample`, which holds the cells of evenly spaced rows.
@@ -42,7 +45,7 @@ class Summary:
 
 
 def set_sample_positions(n_present: int) -> Ints:
-    """Which of a set column's cells, holes not counted, make up its sample."""
+    """Which of a set column's cells, missing ones not counted, make up its sample."""
     size = min(n_present, SET_SAMPLE_SIZE)
     return np.arange(size) * n_present // max(size, 1)
 
@@ -55,15 +58,59 @@ def summarise(
     for j, (field, column) in enumerate(zip(schema.used, rows.values.T, strict=True)):
         present = column[~np.isnan(column)]
         sample = None
-        if field.kind in QUANTITY_KINDS:
+        if field.is_quantity:
             values, counts = np.unique(present, return_counts=True)
         else:
-            if field.kind in SET_KINDS:
+            if field.is_set:
                 chosen = present[sampled[j] if sampled else set_sample_positions(len(present))]
                 sample = SetPool.of([rows.sets.get(int(cell)).tolist() for cell in chosen])
                 counts = np.ones(len(chosen), np.int64)
             else:
-                counts = np.bincount(present.astype(np.int64), minlength=len(field.levels) or 2)
+                counts = np.bincount(present.astype(np.int64), minlength=field.n_codes)
             values = np.arange(len(counts), dtype=np.float64)
         summaries.append(Summary(values, counts, len(column) - len(present), sample))
     return summaries
+
+
+def write_summary(summary: Summary, field: Field, column: Floats | None) -> dict[str, Any] | None:
+    """None if the summary can be counted again from the stored column."""
+    if summary.sample is not None:
+        return {"sample": summary.sample.save(), "holes": int(summary.n_missing)}
+    if column is not None and len(column) == summary.counts.sum() + summary.n_missing:
+        counted = _count(field, column)
+        if np.array_equal(counted.values, summary.values) and np.array_equal(
+            counted.counts, summary.counts
+        ):
+            return None
+    values = {"values": summary.values} if field.is_quantity else {}
+    return {**values, "counts": summary.counts, "holes": int(summary.n_missing)}
+
+
+def read_summary(node: Node, field: Field, column: Floats | None) -> Summary:
+    if node.data is None and column is not None and not field.is_set:
+        summary = _count(field, column)
+    elif field.is_quantity:
+        values = node["values"].ascending(node["values"].floats(None))
+        counts = node["counts"].integers(len(values), low=1)
+        summary = Summary(values, counts, node["holes"].integer())
+    else:
+        if field.is_set:
+            sample = read_sets(node["sample"], below=len(field.levels))
+            counts = np.ones(len(sample.starts) - 1, np.int64)
+            node.require(len(counts) <= _MOST_SAMPLED_SETS, f"hold {_MOST_SAMPLED_SETS} at most")
+        else:
+            sample, counts = None, node["counts"].integers(field.n_codes)
+        summary = Summary(np.arange(float(len(counts))), counts, node["holes"].integer(), sample)
+    node.require(0 < summary.counts.sum(dtype=float) < LARGEST_COUNT, "count the column's cells")
+    low, high = summary.values[[0, -1]]
+    if field.is_quantity and field.levels:
+        node.require(low >= 0 and high <= len(field.levels) - 1, "lie within the column's levels")
+    if field.period:
+        node.require(low >= 0 and high < field.period, "lie within the column's period")
+    if field.is_quantity and column is not None:
+        node.require(not ((column < low) | (column > high)).any(), "span the stored rows")
+    return summary
+
+
+def _count(field: Field, column: Floats) -> Summary:
+    return summarise(Schema((field,)), Rows(column[:, None], SetPool.of([])))[0]

@@ -1,0 +1,123 @@
+"""Dates, times and durations as people write them, read as microseconds."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+from math import nan
+
+import numpy as np
+
+from nearkin.runtime.arrays import Floats
+
+HOUR = 3_600_000_000
+DAY = 24 * HOUR
+
+# The count of days by which a spreadsheet stores a date.
+is_serial = re.compile(r"[0-9]{5}(\.[0-9]+)?").fullmatch
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.split(), start=1)
+    for spelling in (name, name[:3])
+} | {"sept": 9}
+_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d\d)"
+_NAME, _LONG_YEAR = r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4})"
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
+# 1.2.10 is a version, not a date.
+_EITHER_ORDER = [
+    re.compile(rf"(?P<day>\d\d?)([-/])(?P<month>\d\d?)\2{_YEAR}"),
+    re.compile(
+        rf"(?!\d\.\d\d?\.\d\d$|\d\d\.\d\.\d\d$)(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?{_YEAR}\.?"
+    ),
+]
+_ONE_ORDER = [
+    re.compile(rf"{_LONG_YEAR}([-/.])(?P<month>\d\d?|[a-z]{{3}})\2(?P<day>\d\d?)"),
+    re.compile(rf"{_LONG_YEAR}\. ?(?P<month>\d\d?)\. ?(?P<day>\d\d?)\.?"),
+    re.compile(rf"{_DAY}\.?[-/ ]?{_NAME},?[-/ ]?{_YEAR}"),
+    re.compile(rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}"),
+    re.compile(rf"{_NAME}[- ]{_LONG_YEAR}"),
+    re.compile(r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)"),
+    re.compile(r"(?P<month>\d\d)/(?P<year>(?:19|20)\d\d)"),
+]
+_DIGITS_ALONE = re.compile(rf"{_LONG_YEAR}(?:(?P<month>\d\d)(?P<day>\d\d))?")
+_CLOCK = re.compile(
+    r"(?P<sign>-?)(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
+    r"(?:\s?(?P<half>[ap])\.?m\.?)?"
+    r"(?:\s?(?:z|utc|gmt))?(?: ?(?P<east>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+)
+_TIME_PART = re.compile(r"[T\s](\d\d?:\d\d.*)")
+_EPOCH = dt.datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
+_SHEET_EPOCH = -25_569 * DAY
+_MICROSECOND = dt.timedelta(microseconds=1)
+_LONGEST = 100  # characters
+
+
+def parse_dates(texts: Sequence[str], *, expected: bool) -> dict[str, Floats]:
+    """Read dates, with or without a time, day first and month first. NaN where that fails.
+
+    Times with a zone become UTC. If dates are `expected`, so are 2024, 20240131 and a
+    spreadsheet's count of days, which otherwise are numbers.
+    """
+    date, clock = cache(partial(_date, expected=expected)), cache(parse_clock)
+
+    def both(text: str) -> tuple[float, float]:
+        if text[4:5] == text[7:8] == "-" and text[10:11] in "T ":
+            with suppress(ValueError):
+                moment = dt.datetime.fromisoformat(text)
+                only = (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)) / _MICROSECOND
+                return only, only
+        if len(text) > _LONGEST:
+            return nan, nan
+        if (time := _TIME_PART.search(text)) is None:
+            return date(text)
+        (day_first, month_first), since = date(text[: time.start()].rstrip(", ")), clock(time[1])
+        return day_first + since, month_first + since
+
+    values = np.fromiter(map(both, texts), (np.float64, 2), len(texts))
+    return {"day": values[:, 0], "month": values[:, 1]}
+
+
+def parse_clock(text: str) -> float:
+    """Read a cell such as 9:30, 9:30 pm or 130:15:00 as the time since midnight."""
+    match = _CLOCK.fullmatch(text.lower())
+    if match is None or (match["half"] and not 1 <= int(match["hour"]) <= 12):
+        return nan
+    hour = int(match["hour"])
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] == "p")
+    seconds = float((match["second"] or "0").replace(",", "."))
+    length = hour * HOUR + int(match["minute"]) * 60_000_000 + round(seconds * 1e6)
+    zone = int(match["hours"] or 0) * HOUR + int(match["minutes"] or 0) * 60_000_000
+    return (-length if match["sign"] else length) + (zone if match["east"] == "-" else -zone)
+
+
+def _date(text: str, *, expected: bool) -> tuple[float, float]:
+    """The date with the day first, and with the month first."""
+    if expected and is_serial(text):
+        moment = _SHEET_EPOCH + round(float(text) * 86_400) * 1_000_000
+        return moment, moment
+    text = _WEEKDAY.sub("", " ".join(text.lower().split()))
+    for pattern in _EITHER_ORDER:
+        if match := pattern.fullmatch(text):
+            year, month, day = match.group("year", "month", "day")
+            return _day(year, month, day), _day(year, day, month)
+    for pattern in [*_ONE_ORDER, _DIGITS_ALONE] if expected else _ONE_ORDER:
+        if match := pattern.fullmatch(text):
+            only = _day(match["year"], match["month"] or "1", match.groupdict().get("day") or "1")
+            return only, only
+    return nan, nan
+
+
+def _day(year: str, month: str, day: str) -> float:
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+    try:
+        date = dt.datetime(century + int(year), _MONTHS.get(month) or int(month), int(day))
+    except ValueError:
+        return nan
+    return (date - _EPOCH) / _MICROSECOND

@@ -1,0 +1,124 @@
+"""Numbers as people write them: with either decimal mark, grouped, and with signs beside them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from math import nan
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.runtime.arrays import Array, Floats, Ints
+
+_SIGN = (
+    "[$\xa2-\xa5\u058f\u060b\u09f3\u0e3f\u17db\u20a0-\u20c0\ufdfc\uff04\uffe0\uffe1\uffe5\uffe6]"
+)
+_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR"
+CURRENCY = rf"(?:[A-Z]{{0,2}}{_SIGN}|(?:{_CODES}|kr\.?|Fr\.) )"
+UNIT = rf"(?: ?(?:{_SIGN}|%)| (?:[^\W\d_]|°)(?:[^\W\d_]|[/²³.]){{0,9}})"
+
+# Leading zeros, or more digits than a number can keep.
+is_code = re.compile(r"0[0-9]+(\.[0-9]+)?|[0-9]{19,}").fullmatch
+is_amount = re.compile(rf"[-+(]?{_SIGN}? ?-?[0-9][0-9., ]*({_SIGN}|%)?\)?").fullmatch
+
+_LOOKALIKES = str.maketrans(
+    "".join(chr(0xFF10 + digit) for digit in range(10))
+    + "\uff0e\uff0c\uff0d\uff0b\uff05\u2212\u2013\u2019\xa0\u2009\u202f",
+    "0123456789.,-+%--'   ",
+)
+_SHAPE = bytes.maketrans(b"12345678", b"99999999")
+_DECORATED = re.compile(
+    rf"(?P<open>\(?)(?P<sign>[+-]?)(?: ?(?P<before>{CURRENCY}) ?(?P<inner>[(+-]?))?"
+    r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?(?P<exponent>[eE][+-]?[0-9]+)?)"
+    rf"(?P<end>[-)]?)(?P<after>{UNIT})?(?P<close>\)?)"
+)
+
+
+def _pattern(decimal: str, group: str) -> re.Pattern[str]:
+    thousands = "|".join(rf"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+" for mark in (group, " ", "'"))
+    lakhs = r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}" if group == "," else ""
+    whole = rf"(?:[0-9]+|{thousands}{lakhs})"
+    fraction = rf"{decimal}[0-9]"
+    scientific = rf"(?:[0-9]+|[0-9]*{fraction}+)(?:[eE][+-]?[0-9]+)?"
+    return re.compile(rf"{whole}(?:{fraction}*)?|{scientific}")
+
+
+_DIGITS = {"point": _pattern(r"\.", ","), "comma": _pattern(",", r"\.")}
+_TO_FLOAT = {"point": (None, b", '"), "comma": (bytes.maketrans(b",", b"."), b". '")}
+_LONGEST = 400  # characters; no float needs more
+
+
+class _Layout(NamedTuple):
+    """What cells that differ only in their digits share: `digits` are bytes of the cell."""
+
+    digits: slice
+    marks: list[str]
+    sign: int
+    unit: str | None
+    is_zero: bool
+
+
+def parse_numbers(texts: Sequence[str], counts: Ints) -> tuple[dict[str, Floats], str | None]:
+    """Read trimmed texts with a decimal point and with a decimal comma, NaN where that fails.
+
+    Also returns the currency, percent sign or unit that most rows have. A cell with another one
+    is not read.
+    """
+    cells = [
+        (text if text.isascii() else text.translate(_LOOKALIKES)).encode(errors="replace")
+        for text in texts
+    ]
+    # The patterns are slow, and a million cells have only a few hundred shapes.
+    shapes: dict[bytes, int] = {}
+    shape_of = [shapes.setdefault(cell.translate(_SHAPE), len(shapes)) for cell in cells]
+    layouts = [_layout(shape.decode()) for shape in shapes]
+    unit, layouts = _in_one_unit(layouts, np.bincount(np.array(shape_of, np.int64), counts))
+    # Moving the point in the text gives exactly the number that 0.123 does; dividing may not.
+    shift = b"e-2" if unit == "%" else b""
+    readings = {}
+    for mark, (table, dropped) in _TO_FLOAT.items():
+        read = [each if each and mark in each.marks else None for each in layouts]
+        values = np.array(
+            [
+                each.sign * float(cell[each.digits].translate(table, dropped) + shift)
+                if each
+                else nan
+                for cell, each in zip(cells, map(read.__getitem__, shape_of), strict=True)
+            ]
+        )
+        readings[mark] = np.where(np.isinf(values), nan, values)
+    return readings, unit
+
+
+def _layout(shape: str) -> _Layout | None:
+    match = _DECORATED.fullmatch(shape) if len(shape) <= _LONGEST else None
+    if match is None or (match["before"] and match["after"]):
+        return None
+    signs = "".join(filter(None, match.group("open", "sign", "inner", "end", "close")))
+    unit = (match["before"] or match["after"] or "").strip() or None
+    if signs not in ("", "+", "-", "()") or (unit == "%" and match["exponent"]):
+        return None
+    digits, start = match["digits"], len(shape[: match.start("digits")].encode())
+    marks = [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
+    sign = -1 if signs in ("-", "()") else 1
+    return _Layout(slice(start, start + len(digits)), marks, sign, unit, "9" not in digits)
+
+
+def _in_one_unit(
+    layouts: list[_Layout | None], counts: Array
+) -> tuple[str | None, list[_Layout | None]]:
+    rows: Counter[str | None] = Counter()
+    for layout, count in zip(layouts, counts, strict=True):
+        if layout and (layout.unit or not layout.is_zero):
+            rows[layout.unit] += int(count)
+    unit = max(sorted(filter(None, rows)), key=rows.__getitem__, default=None)
+    # A currency may be left off. Beside 5% or 5 million, though, a bare 5 is another quantity.
+    is_currency = bool(re.match(CURRENCY, f"{unit} "))
+    if not is_currency and rows[None] >= rows[unit]:
+        unit = None
+    return unit, [
+        each
+        if each and (each.unit == unit or (not each.unit and (is_currency or each.is_zero)))
+        else None
+        for each in layouts
+    ]

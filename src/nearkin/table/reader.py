@@ -1,0 +1,508 @@
+"""Giving text its meaning, by the same rules for a frame, a first file and a later one."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.runtime.messages import InputError, Setting, counted, listed, quoted
+from nearkin.table import dates, text
+from nearkin.table.columns import Coded, Column, family_of, number_of, time_value
+from nearkin.table.notation import CONVENTION_OF, CONVENTIONS, Notation
+from nearkin.table.numbers import parse_numbers
+
+if TYPE_CHECKING:
+    from nearkin.table.kinds import Field
+
+T = TypeVar("T")
+R = TypeVar("R")
+Parts: TypeAlias = tuple[str | Setting, ...]
+Typed: TypeAlias = "tuple[Field, Column]"
+
+# The families that text can be parsed as, in the order in which they are tried.
+NOUNS = {
+    "number": "a number",
+    "date": "a date",
+    "time of day": "a time of day",
+    "duration": "a time or a duration",
+    "boolean": "true or false",
+}
+_SAMPLE_SIZE = 32
+
+
+@dataclass
+class Parsed:
+    """A column's distinct cells as values of one family.
+
+    Attributes
+    ----------
+    cells, counts
+        The cells, trimmed if they are text, and how many rows hold each.
+    readings : dict
+        Their values under each convention, such as day first and month first; NaN for none.
+    unit : str or None
+    column : callable
+        Makes the whole column from one of the readings.
+    """
+
+    cells: list[Any]
+    counts: Ints
+    readings: dict[str, Floats]
+    unit: str | None
+    column: Callable[[Floats], Column]
+
+    @cached_property
+    def _failures(self) -> dict[str, int]:
+        return {name: self.counts[np.isnan(each)].sum() for name, each in self.readings.items()}
+
+    @property
+    def best(self) -> Floats:
+        """The reading that makes sense of the most rows."""
+        return self.readings[min(self._failures, key=self._failures.__getitem__)]
+
+    @property
+    def proof(self) -> str | None:
+        """The convention that makes sense of more rows than the other, if one does."""
+        failures = self._failures
+        return min(failures, key=failures.__getitem__) if len(set(failures.values())) > 1 else None
+
+    def where(self, mask: Bools) -> dict[Any, int]:
+        """Those cells, with their counts."""
+        found: dict[Any, int] = {}
+        for i in np.flatnonzero(mask).tolist():
+            found[self.cells[i]] = found.get(self.cells[i], 0) + int(self.counts[i])
+        return found
+
+
+def parse(column: Column, family: str, holes: Sequence[str], *, expected: bool) -> Parsed:
+    """Read a column's text as a family; if that is `expected`, more spellings are taken."""
+    coded = column.coded_by_appearance()
+    cells = list(map(_trimmed, coded.cells))
+    texts = [cell if isinstance(cell, str) and cell not in holes else "" for cell in cells]
+    counts, unit = coded.counts(), None
+    if family == "number":
+        readings, unit = parse_numbers(texts, counts)
+    elif family == "date":
+        readings = dates.parse_dates(texts, expected=expected)
+    elif family == "boolean":
+        truths = text.EXPECTED_TRUTHS if expected else text.TRUTHS
+        readings = {"": np.array([truths.get(each.lower(), np.nan) for each in texts], np.float64)}
+    else:
+        clock = np.fromiter(map(dates.parse_clock, texts), np.float64)
+        is_outside = (family == "time of day") & ((clock < 0) | (clock >= dates.DAY))
+        readings = {"": np.where(is_outside, np.nan, clock)}
+    if column.families != {"text"}:  # some cells are values already
+        for i, cell in enumerate(cells):
+            if family_of(cell) == family:
+                for values in readings.values():
+                    values[i] = number_of(cell)
+    return Parsed(cells, counts, readings, unit, partial(_typed, column.name, coded, family))
+
+
+def _typed(name: Hashable, coded: Coded, family: str, values: Floats) -> Column:
+    if family == "number":
+        return Column(name, coded.spread(values))
+    if family in ("date", "duration"):
+        times = values.astype("M8[us]" if family == "date" else "m8[us]")
+        return Column(name, np.append(times, times.dtype.type("NaT", "us"))[coded.codes])
+    cell = bool if family == "boolean" else lambda value: time_value(value, family)
+    cells = (None if value != value else cell(value) for value in values.tolist())
+    return Column(name, coded.replaced(cells))
+
+
+def is_absent(cell: Any, holes: Sequence[str]) -> bool:
+    """Whether a trimmed cell among numbers, dates or booleans stands for a missing value."""
+    return isinstance(cell, str) and (not cell or cell in holes or text.is_missing_word(cell))
+
+
+class Reader:
+    """Reads the text of one frame, and gathers what its columns show about each other.
+
+    Parameters
+    ----------
+    learning : bool
+        Whether this is the training table, whose notation the fields are to record.
+    cleans : bool
+        Whether to merge the spellings of a label, and to leave out columns such as identifiers,
+        as estimators and commands do.
+    roles : dict
+        The column of each of "target", "group", "time" and "label" that has one.
+    """
+
+    is_file = False
+
+    def __init__(
+        self,
+        *,
+        learning: bool = False,
+        cleans: bool = False,
+        roles: Mapping[str, Hashable] | None = None,
+    ) -> None:
+        self.learning, self.cleans, self.roles = learning, cleans, roles or {}
+        self.notes: list[tuple[Hashable, Parts]] = []
+        self._shown: dict[str, set[str]] = {family: set() for family in CONVENTION_OF}
+        self._used: dict[Hashable, str] = {}
+        self._missing_words: set[str] = set()
+
+    def has_role(self, name: Hashable, role: str) -> bool:
+        return role in self.roles and self.roles[role] == name
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterable[R]:
+        """Work on each column, in any order."""
+        return map(work, items)
+
+    def notation(self, column: Column, known: Notation) -> Notation:
+        """What is known of a column's notation before it is read."""
+        return known
+
+    def note(self, column: Column, *parts: str | Setting, count: int = 0) -> None:
+        """Tell the user of something that was decided about a column, or about `count` cells."""
+        self.notes.append((column.name, parts))
+
+    def error(self, column: Column, cell: Any, problem: str, *remedy: str | Setting) -> InputError:
+        """An error about the first row that holds this cell."""
+        place = f"Column {column.name!r}, row {first_row(column, cell)}: {quoted(cell)} "
+        return InputError(place, problem, " ", *remedy, column=column.name)
+
+    def setting(self, field: "Field", column: Column, name: str, value: Any) -> Setting:
+        """How the user sets one part of a column's notation."""
+        declared = replace(field, notation=field.notation.but(**{name: value})).declaration
+        return Setting("kinds", declared, column.name)
+
+    def sample(self, column: Column, holes: Sequence[str]) -> list[Any]:
+        """A few distinct cells from all over the column, less those that stand for none."""
+        cells = column.coded_by_appearance().cells
+        spread = cells[:: 1 + len(cells) // _SAMPLE_SIZE]
+        return [cell for cell in map(_trimmed, spread) if not is_absent(cell, holes)]
+
+    def likeliest_family(self, column: Column, holes: Sequence[str]) -> str:
+        """What a column's cells are, or what most of a sample of its text can be read as."""
+        if not column.holds_text:
+            return max(column.families, default="text")
+        cells = self.sample(column, holes)
+        if all(isinstance(cell, str) for cell in cells) and not text.has_digit("".join(cells)):
+            is_boolean = cells and all(cell.lower() in text.TRUTHS for cell in cells)
+            return "boolean" if is_boolean else "text"
+        sample = Column(column.name, Coded(np.arange(len(cells)), cells))
+        likeliest, most = "text", (len(cells) - 1) // 4
+        for family in NOUNS:
+            n_read = int(np.isfinite(parse(sample, family, (), expected=False).best).sum())
+            if n_read > most:
+                likeliest, most = family, n_read
+            if n_read == len(cells):
+                break
+        if likeliest == "time of day":  # unless a cell outside the sample is longer than a day
+            times, lengths = (
+                np.isnan(self.parse(column, family, holes, expected=False).best).sum()
+                for family in (likeliest, "duration")
+            )
+            return "duration" if lengths < times else likeliest
+        return likeliest
+
+    def parse(self, column: Column, family: str, holes: Sequence[str], *, expected: bool) -> Parsed:
+        known: dict[Any, Parsed] = column.parsed
+        guessed = known.get((family, holes, False))
+        # Expecting a family only adds spellings.
+        if guessed and (not expected or not _has_strays(guessed, holes)):
+            return guessed
+        if (family, holes, expected) not in known:
+            known[family, holes, expected] = self._parse(column, family, holes, expected=expected)
+        return known[family, holes, expected]
+
+    def _parse(
+        self, column: Column, family: str, holes: Sequence[str], *, expected: bool
+    ) -> Parsed:
+        return parse(column, family, holes, expected=expected)
+
+    def read(self, columns: Sequence[Typed]) -> list[Typed]:
+        """Type the columns of a table or a block. The fields come back with their notation."""
+        pairs = [
+            (replace(field, notation=notation) if notation != field.notation else field, column)
+            for field, column in columns
+            for notation in [self.notation(column, field.notation)]
+        ]
+        parsed = list(self.map(lambda pair: self._parsed(*pair), pairs))
+        for pair, each in zip(pairs, parsed, strict=True):
+            if each:
+                self._observe(*pair, each)
+        done = [
+            self._values(*pair, each) if each else None
+            for pair, each in zip(pairs, parsed, strict=True)
+        ]
+        # Text comes last, because the other columns show which words stand for missing values.
+        return [
+            each or field.read_text(column, self)
+            for (field, column), each in zip(pairs, done, strict=True)
+        ]
+
+    def _parsed(self, field: "Field", column: Column) -> Parsed | None:
+        if field.family not in NOUNS or not column.holds_text:
+            return None
+        return self.parse(column, field.family, field.notation.holes, expected=True)
+
+    # Numbers, dates and booleans
+
+    def _asked(self, field: "Field") -> str | None:
+        return field.notation.convention(field.family)
+
+    def _observe(self, field: "Field", column: Column, parsed: Parsed) -> None:
+        """Take in the convention that a column proves, before any column is settled."""
+        if (proof := parsed.proof) is None:
+            return
+        # A single slip such as 01/13/2024 must not overrule the user.
+        asked = self._asked(field) if field.family == "date" else None
+        earlier = self._used.setdefault(field.name, asked or proof)
+        if earlier != proof and not asked:
+            raise self.error(
+                column,
+                next(
+                    iter(parsed.where(np.isnan(parsed.readings[earlier]) > np.isnan(parsed.best)))
+                ),
+                f"has {CONVENTIONS[proof]}, but earlier rows were read with "
+                f"{CONVENTIONS[earlier]}.",
+                "Write the column in one way, or settle it with ",
+                *self._choices(field, column, parsed),
+            )
+        self._shown[field.family].add(proof)
+
+    def _settled(self, field: "Field", column: Column, parsed: Parsed) -> Floats:
+        """The one reading of a column, from evidence or not at all."""
+        one, other = (list(parsed.readings.values())[i] for i in (0, -1))
+        is_doubtful = (one != other) & ~(np.isnan(one) & np.isnan(other))
+        if not is_doubtful.any():
+            return one
+        convention = self._used.get(field.name) or self._asked(field)
+        convention = convention or self._inferred(field, column, parsed.where(is_doubtful))
+        if convention is None:
+            i = int(is_doubtful.argmax())
+            ways = " or ".join(
+                f"{field.text_of(values[i])} ({CONVENTIONS[name]})"
+                for name, values in parsed.readings.items()
+            )
+            choices = self._choices(field, column, parsed)
+            raise self.error(column, parsed.cells[i], f"could be {ways}.", "Use ", *choices)
+        self._used[field.name] = convention
+        return parsed.readings[convention]
+
+    def _choices(self, field: "Field", column: Column, parsed: Parsed) -> Parts:
+        name = CONVENTION_OF[field.family]
+        one, other = (self.setting(field, column, name, each) for each in parsed.readings)
+        return one, " or ", other, "."
+
+    def _unanimous(self, family: str) -> str | None:
+        shown = self._shown.get(family, set())
+        return next(iter(shown)) if len(shown) == 1 else None
+
+    def _inherited(self, field: "Field") -> str | None:
+        """The first table's convention, where it is only a hint."""
+        return None
+
+    def _hints_at_commas(self) -> bool:
+        return "comma" in self._shown["number"]
+
+    def _inferred(self, field: "Field", column: Column, doubtful: Iterable[str]) -> str | None:
+        convention, witness = self._unanimous(field.family), "other columns have"
+        if convention is None:
+            convention, witness = self._inherited(field), "the first file has"
+        # 1.234 is as ordinary as a number gets, unless something hints at decimal commas.
+        if (
+            field.family == "number"
+            and convention != "comma"
+            and not any("," in cell for cell in doubtful)
+            and (convention or not self._hints_at_commas())
+        ):
+            return "point"
+        if convention is not None:
+            other = {"point": "comma", "comma": "point", "day": "month", "month": "day"}[convention]
+            self.note(
+                column,
+                f"read {quoted(column.name)} with {CONVENTIONS[convention]}, as {witness}; ",
+                self.setting(field, column, CONVENTION_OF[field.family], other),
+                " overrules that",
+            )
+        return convention
+
+    def _values(self, field: "Field", column: Column, parsed: Parsed) -> Typed:
+        values, notation = self._settled(field, column, parsed), field.notation
+        if not self.learning and parsed.unit != notation.unit:
+            self._compare_units(field, column, parsed)
+        if unread := {cell: n for cell, n in parsed.where(np.isnan(values)).items() if cell != ""}:
+            self._check_unread(field, column, unread)
+        if field.family == "date" and any(dates.is_serial(str(each)) for each in parsed.cells[:99]):
+            self.note(column, f"read the numbers in {quoted(column.name)} as a spreadsheet's dates")
+        if self.learning:
+            changes = {"unit": parsed.unit or notation.unit}
+            if name := CONVENTION_OF.get(field.family):
+                used = self._used.get(field.name) or self._asked(field)
+                changes[name] = used or self._unanimous(field.family)
+            field = replace(field, notation=notation.but(**changes))
+        return field, parsed.column(values)
+
+    def _compare_units(self, field: "Field", column: Column, parsed: Parsed) -> None:
+        unit = field.notation.unit
+        if parsed.unit and unit:
+            raise self.error(
+                column,
+                next((cell for cell in parsed.cells if parsed.unit in str(cell)), parsed.cells[0]),
+                f"is in {parsed.unit}, but the first {self._noun}'s column was in {unit}.",
+                "Convert the column, or remove the signs if they mean the same.",
+            )
+        if "%" in (parsed.unit, unit) and not np.isnan(parsed.best).all():
+            self.note(
+                column,
+                f"only one of the two {self._noun}s has percent signs in {quoted(column.name)}; "
+                "25% is read as 0.25, and 25 as 25",
+            )
+
+    @property
+    def _noun(self) -> str:
+        return "file" if self.is_file else "table"
+
+    def _check_unread(self, field: "Field", column: Column, unread: dict[Any, int]) -> None:
+        """Let the cells that gave no value be missing values, if they are meant as such."""
+        notation = field.notation
+        self._missing_words.update(cell for cell in unread if is_absent(cell, ()))
+        strays = {cell: n for cell, n in unread.items() if not is_absent(cell, notation.holes)}
+        if strays and not notation.coerce:
+            cell, count = next(iter(strays)), sum(strays.values())
+            like = " like the rest of the column"
+            *ways, last = self._remedies(field, column, cell, count)
+            raise self.error(
+                column,
+                cell,
+                f"is not {NOUNS[field.family]}"
+                + (like if self.learning else f", as the first {self._noun} had here")
+                + (f" ({counted(count, 'such cell')})" if count > 1 else "")
+                + ".",
+                "Correct it, or use ",
+                *(part for way in ways for part in (*way, ", ")),
+                "or " if ways else "",
+                *last,
+                ".",
+            )
+        what = "unreadable cells" if strays else listed(sorted(unread))
+        notice = f"read {what} in {quoted(column.name)} as missing values"
+        self.note(column, notice, count=sum(unread.values()))
+
+    def _remedies(self, field: "Field", column: Column, cell: Any, count: int) -> list[Parts]:
+        ways: list[Parts] = [
+            (self.setting(field, column, "coerce", True), " to make all such cells missing values")
+        ]
+        if isinstance(cell, str) and len(cell) <= 40:
+            ways.insert(0, (self.setting(field, column, "holes", (cell,)), " if it means no value"))
+        if self.learning:
+            ways.append((Setting("kinds", "categorical", column.name), " to read them as text"))
+        return ways
+
+    # Text that stays text
+
+    def without_missing(self, field: "Field", column: Column) -> Typed:
+        """The column without the texts that stand for missing values, and the field with them."""
+        notation = field.notation
+        looks = self.cleans and (self.is_file or not column.is_categorical)
+        if not column.holds_text:
+            return field, _without_sentinels(column, notation.holes)
+        if not (looks or notation.holes):
+            return field, column
+        coded = column.coded_by_appearance()
+        cells = [cell.strip(text.SPACES) if isinstance(cell, str) else None for cell in coded.cells]
+        holes = set(notation.holes)
+        if looks:
+            found = {
+                cell for cell in cells if cell and len(cell) < 7 and text.is_missing_word(cell)
+            }
+            holes = self._missing_in_text(field, column, found, cells)
+        if self.learning and holes != set(notation.holes):
+            field = replace(field, notation=notation.but(holes=tuple(sorted(holes))))
+        if self.is_file:
+            holes.add("")
+        if holes.isdisjoint(cells):
+            return field, column
+        kept = (
+            None if key in holes else cell for key, cell in zip(cells, coded.cells, strict=True)
+        )
+        return field, Column(column.name, coded.replaced(kept))
+
+    def _missing_in_text(
+        self, field: "Field", column: Column, found: set[str], cells: list[str | None]
+    ) -> set[str]:
+        """NA is also Namibia, so it is missing only if the table's numbers or dates use it too."""
+        notation = field.notation
+        usual = self._missing_words | (found & {"#N/A"})
+        if found and field.is_label:
+            others = [cell for cell in cells if cell and cell not in found]
+            usual |= found if others and all(map(text.whole_number, others)) else set()
+        kept = {*notation.not_holes, *(found.intersection(field.levels) if found else ())}
+        told = set(self._told_holes(field))
+        holes = (usual | set(notation.holes)) - kept | told
+        for word in sorted(found - kept - told):
+            what = f"read {quoted(word)} in {quoted(column.name)} as a"
+            if word in holes:
+                keep = self.setting(field, column, "not_holes", (word,))
+                self.note(column, f"{what} missing value; ", keep, " keeps it")
+            elif self.is_file:
+                drop = self.setting(field, column, "holes", (word,))
+                self.note(column, f"{what} value; ", drop, " makes it a missing value")
+        return holes
+
+    def _told_holes(self, field: "Field") -> Sequence[str]:
+        return field.notation.holes
+
+    def respellings(
+        self, field: "Field", column: Column, counts: Callable[[], dict[str, int]]
+    ) -> "tuple[Field, dict[str, str]]":
+        """For each text of a training column that is one of several spellings, the commonest."""
+        spellings = field.notation.spellings
+        is_wanted = spellings == "merged" or (self.cleans and not column.is_categorical)
+        if not (self.learning and is_wanted) or spellings == "exact" or field.levels:
+            return field, {}
+        totals = counts()
+        if len(set(map(text.folded, totals))) == len(totals):
+            return field, {}
+        # Two spellings of one group would see each other's targets, so its codes are merged too.
+        key = text.folded if self.has_role(field.name, "group") else text.spelling_key
+        usual: dict[str, str] = {}
+        commonest_first = sorted(totals, key=totals.__getitem__, reverse=True)
+        changes = {each: usual.setdefault(key(each), each) for each in commonest_first}
+        changes = {each: changes[each] for each in totals if changes[each] != each}
+        if changes:
+            self._note_merge(field, column, *next(iter(changes.items())))
+            field = replace(field, notation=field.notation.but(spellings="merged"))
+        return field, changes
+
+    def _note_merge(self, field: "Field", column: Column, old: str, new: str) -> None:
+        notice = (
+            f"merged spellings in {quoted(column.name)}, such as {quoted(old)} with {quoted(new)}"
+        )
+        remedy = "; ", self.setting(field, column, "spellings", "exact"), " keeps them apart"
+        self.note(column, notice, *(remedy if self.learning and not field.levels else ()))
+
+
+def _has_strays(parsed: Parsed, holes: Sequence[str]) -> bool:
+    return not all(is_absent(cell, holes) for cell in compress(parsed.cells, np.isnan(parsed.best)))
+
+
+def _without_sentinels(column: Column, holes: Sequence[str]) -> Column:
+    """A number such as -999 may have been declared a missing value."""
+    sentinels = [float(hole) for hole in holes if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", hole)]
+    if not sentinels or column.families != {"number"}:
+        return column
+    values = column.numbers()
+    is_missing = np.isin(values, sentinels)
+    return Column(column.name, np.where(is_missing, np.nan, values)) if is_missing.any() else column
+
+
+def _trimmed(cell: Any) -> Any:
+    return cell.strip(text.SPACES) if isinstance(cell, str) else cell
+
+
+def first_row(column: Column, cell: Any) -> int:
+    """The position of the first row that holds a cell, whatever spaces are around it."""
+    codes, cells = column.coded
+    is_cell = [_trimmed(each) == _trimmed(cell) for each in cells]
+    return int(np.append(is_cell, False)[codes].argmax())

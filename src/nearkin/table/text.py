@@ -1,0 +1,72 @@
+"""Text cells: words for a missing value, the spellings of one label, and the parts of a cell."""
+
+import re
+import unicodedata
+
+# Neither "-" nor "none" is here: both often stand for zero.
+MISSING_WORDS = frozenset(
+    ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "?", "null", "(null)", "\\n", "nan", "nat")
+)
+SPACES = " \t\r\n\0\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
+SET_SEPARATORS = ";|,"
+
+TRUTHS = {
+    **dict.fromkeys(("true", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("false", "falsch", "faux", "falso"), False),
+}
+# These count only where booleans are expected. Elsewhere yes and no are labels, to be written
+# back as such, and 0 and 1 are numbers.
+EXPECTED_TRUTHS = {
+    **dict.fromkeys(("yes", "y", "t", "1", "1.0", "on"), True),
+    **dict.fromkeys(("no", "n", "f", "0", "0.0", "off"), False),
+    **TRUTHS,
+}
+
+has_digit = re.compile(r"\d").search
+# pandas writes 4 as 4.0 in any column that has a missing value.
+whole_number = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2})?").fullmatch
+
+# Letters and digits, and the combining marks of Latin, Hebrew, Arabic, Indic and Thai script.
+_WORD = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0e4e]+")
+_PRINTED_MEMBER = re.compile(r""""[^"]*"|'[^']*'|[^,\s][^,]*""")
+
+
+def is_missing_word(text: str) -> bool:
+    """Whether trimmed text is a usual way of writing that there is no value."""
+    return text.lower() in MISSING_WORDS
+
+
+def folded(text: str) -> str:
+    """What is left of a text without its letter case, spacing and Unicode form."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.replace("\ufeff", "").replace("\u200b", ""))
+    return " ".join(text.casefold().split())
+
+
+def tidied(text: str) -> str:
+    """Trimmed, and with each accent and its letter as one character, as most systems write."""
+    return unicodedata.normalize("NFC", text.strip(SPACES))
+
+
+def spelling_key(text: str) -> str:
+    """What the spellings of a label share. In a code such as 4a, the letter case may matter."""
+    return tidied(text) if has_digit(text) else folded(text)
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def trigrams(text: str) -> set[str]:
+    """The letter triples of each word, padded so that its start counts more than its end."""
+    padded = [f"  {word} " for word in words(text)]
+    return {word[i : i + 3] for word in padded for i in range(len(word) - 2)}
+
+
+def split_members(text: str, separators: list[str]) -> list[str]:
+    """The members of a set in one cell. It may be a list as Python, JSON or SQL prints it."""
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        members = [member.strip().strip("\"'") for member in _PRINTED_MEMBER.findall(text[1:-1])]
+    else:
+        members = re.split("|".join(map(re.escape, separators)), text)
+    return [member for member in map(str.strip, members) if member]
