@@ -11,10 +11,17 @@ from dask.utils import natural_sort_key
 from nearkin.files.formats import read_cells
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import TABLE_SUFFIXES
+from nearkin.files.parquet import scanned
 from nearkin.files.reading import Table, first_table
 from nearkin.files.source import Block, Source
 from nearkin.runtime.drafts import Drafts
 from nearkin.runtime.messages import FileError, listed, quoted
+
+_TABLE_LOGS = {
+    "_delta_log": "a Delta Lake",
+    "metadata/*.metadata.json": "an Iceberg",
+    ".hoodie": "a Hudi",
+}
 
 
 @dataclass(frozen=True)
@@ -28,12 +35,10 @@ class Folder:
     @classmethod
     def open(cls, path: Path) -> "Folder":
         """List a folder and its subfolders, less the names that begin with a dot or underscore."""
-        found = (each.relative_to(path) for each in path.rglob("*") if each.is_file())
-        shown = [
-            name
-            for name in sorted(found, key=lambda name: natural_sort_key(str(name)))
-            if not any(part[0] in "._" for part in name.parts)
-        ]
+        for parent in path.resolve().parents:
+            _refuse_managed(parent)
+        found = (each.relative_to(path) for each in _files(path, set()))
+        shown = sorted(found, key=lambda name: natural_sort_key(str(name)))
         names = [name for name in shown if name.suffix.lower() == ".parquet"]
         lengths = {name: length for name in names if (length := _count_rows(path / name))}
         if not lengths:
@@ -74,7 +79,7 @@ class Folder:
                 f"The files in {self.path} store a column in types that do not mix "
                 f"({quoted(error, 100)}). Give it one type in all of them."
             ) from error
-        source = Source(self.path, "parquet", first.header)
+        source = Source(self.path, "parquet", first.header, kinds=first.kinds)
         return first_table(source, _numbered(cells), options, roles), files
 
     @contextmanager
@@ -104,14 +109,29 @@ def _check_destination(out: Path, flag: str, others: list[Path]) -> None:
             raise FileError(f"{flag} {out} overlaps {other}. Choose a folder of its own.")
 
 
+def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yield the files below a folder, through links too."""
+    if folder.resolve() in seen:
+        raise FileError(f"{folder} is a link to rows that would be read twice. Remove the link.")
+    seen.add(folder.resolve())
+    _refuse_managed(folder)
+    for entry in sorted(folder.iterdir(), key=Path.is_symlink):
+        if entry.name[0] not in "._":
+            yield from _files(entry, seen) if entry.is_dir() else [entry]
+
+
+def _refuse_managed(folder: Path) -> None:
+    for log, system in _TABLE_LOGS.items():
+        if any(folder.glob(log)):
+            raise FileError(
+                f"{folder} is {system} table, by its {log}, and so may hold files of rows that "
+                "were deleted or replaced. Export its current rows to a plain folder of Parquet."
+            )
+
+
 def _count_rows(path: Path) -> int:
-    try:
-        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+    with scanned(path) as (scan, _):
         return int(scan.select(pl.len()).collect().item())
-    except pl.exceptions.PolarsError as error:
-        raise FileError(
-            f"{path} is damaged or is not a Parquet file ({quoted(error, 80)}). Get a new copy."
-        ) from error
 
 
 def _read_file(path: Path, options: ReadOptions) -> tuple[Source, Block]:

@@ -80,7 +80,7 @@ def read_cells(source: Source, options: ReadOptions) -> Iterator[Block]:
 
         blocks = read_sheet(source, options)
     elif source.format == "parquet":
-        blocks = read_parquet(source, options)
+        blocks = read_parquet(source)
     elif source.format == "jsonl":
         blocks = read_json_lines(source, options)
     else:

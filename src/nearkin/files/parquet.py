@@ -1,15 +1,20 @@
-"""Reading a Parquet file, with what its writer's metadata says about the columns."""
+"""Reading a Parquet file, with what pandas' metadata says about its columns.
+
+PyArrow is optional. Only it can read the order of categories, and write an index for pandas.
+"""
 
 import base64
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import polars as pl
 
 from nearkin.files.limits import check_columns
-from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.runtime.messages import FileError, quoted
 
@@ -44,12 +49,69 @@ def scanned(path: Path) -> Iterator[tuple[pl.LazyFrame, dict[str, str]]]:
         ) from error
 
 
-def read_parquet(source: Source, options: ReadOptions) -> Iterator[Block]:
-    """Yield the rows, and fill in the header, kinds and metadata of `source`."""
-    with scanned(source.path) as (scan, _):
-        source.header = scan.collect_schema().names()
+class _Categories(msgspec.Struct):
+    ordered: bool = False
+
+
+class _PandasColumn(msgspec.Struct):
+    field_name: str | None = None
+    pandas_type: str | None = None
+    metadata: _Categories | None = None
+
+
+class _PandasFrame(msgspec.Struct):
+    """The part that matters here of the "pandas" key, as pandas' developer guide describes it."""
+
+    index_columns: list[str | dict[str, object]] = []
+    columns: list[_PandasColumn] = []
+
+
+def read_parquet(source: Source) -> Iterator[Block]:
+    """Yield the rows, and fill in the header and the kinds of `source`."""
+    with scanned(source.path) as (scan, metadata):
+        schema = scan.collect_schema()
+        source.header = schema.names()
+        ordered = _take_kinds(source, schema, metadata.get("pandas"))
         row = 1
         for cells in scan.collect_batches(chunk_size=block_rows(len(source.header))):
             cells.columns = source.names
-            yield Block(cells, pl.int_range(row, row + cells.height, eager=True))
+            yield Block(cells.cast(ordered), pl.int_range(row, row + cells.height, eager=True))
             row += cells.height
+
+
+def _take_kinds(source: Source, schema: pl.Schema, pandas: str | None) -> dict[Any, Any]:
+    """Note the index and the categories of a pandas frame, and return the ordered ones' types."""
+    try:
+        frame = msgspec.json.decode(pandas or "{}", type=_PandasFrame)
+    except msgspec.DecodeError:
+        source.note("its pandas metadata is damaged, so an index is read as any other column")
+        return {}
+    source.pandas = pandas
+    names, ordered = dict(zip(source.header, source.names, strict=True)), {}
+    for column in frame.columns:
+        if (stored := column.field_name) is None or stored not in names:
+            continue
+        name, is_ordered = names[stored], column.metadata is not None and column.metadata.ordered
+        if stored in frame.index_columns:
+            source.kinds[name] = "ignore"
+        elif column.pandas_type == "categorical":
+            source.kinds[name] = "ordinal" if is_ordered else "categorical"
+        if is_ordered and schema[stored] == pl.Categorical and find_spec("pyarrow"):
+            import pyarrow.parquet
+
+            codes = pyarrow.parquet.ParquetFile(source.path).read([stored]).column(0)
+            levels = [level for chunk in codes.chunks for level in chunk.dictionary.to_pylist()]
+            ordered[name] = pl.Enum(list(dict.fromkeys(levels)))
+    return ordered
+
+
+def pandas_metadata(pandas: str, context: Any) -> dict[str, str]:
+    """Return the metadata by which pandas restores the index of a file that Polars is writing."""
+    if not find_spec("pyarrow"):
+        return {"pandas": pandas}
+    import pyarrow as pa
+
+    # PyArrow looks for it within the Arrow schema alone.
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(context.arrow_schema)))
+    packed = schema.with_metadata({**(schema.metadata or {}), "pandas": pandas}).serialize()
+    return {"pandas": pandas, "ARROW:schema": base64.b64encode(packed).decode()}

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from nearkin.files.names import column_names
+from nearkin.files.options import Kind
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted
 
 BLOCK_CELLS = 2_000_000
@@ -52,6 +53,10 @@ class Source:
 
     Attributes
     ----------
+    kinds : dict of str to Kind
+        What the file's own metadata says of some columns. The user's word overrules it.
+    pandas : str or None
+        The description of the frame that pandas or Dask saved as this Parquet file.
     short_rows : dict of int to FileError
         By line, the refusals of rows with too few cells, which wait in case these are footnotes.
     """
@@ -64,6 +69,8 @@ class Source:
     line_end: str = "\n"
     sheet: str | None = None
     sheet_advice: str = ""
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    pandas: str | None = None
     short_rows: dict[int, FileError] = field(default_factory=dict)
     notices: Notices = field(default_factory=Notices)
 

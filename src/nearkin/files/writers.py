@@ -3,6 +3,7 @@
 import codecs
 import gzip
 from contextlib import ExitStack
+from functools import partial
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import polars as pl
 
 from nearkin.files.column import as_text, blank
 from nearkin.files.numbers import CURRENCY, UNIT
+from nearkin.files.parquet import pandas_metadata
 from nearkin.files.rows import Rows
 from nearkin.files.source import Notices, block_rows
 from nearkin.runtime.messages import Setting
@@ -131,8 +133,11 @@ class ParquetWriter(Writer):
         self._names: list[str] = []
         self._plain: dict[str, bool] = {}
         self._families: dict[str, object] = {}
+        self._pandas: str | None = None
 
     def append(self, rows: Rows) -> None:
+        if rows.like is not None and rows.copied:
+            self._pandas = rows.like.source.pandas
         # Parquet needs distinct names.
         distinct = len(set(rows.header)) == len(rows.header)
         self._names = rows.header if distinct else rows.cells.columns
@@ -157,4 +162,5 @@ class ParquetWriter(Writer):
         parts = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in self._parts]
         # A column of whole numbers in one block may have fractions in the next.
         joined = pl.concat([part.select(chosen) for part in parts], how="vertical_relaxed")
-        joined.sink_parquet(self.path)
+        metadata = partial(pandas_metadata, self._pandas) if self._pandas else None
+        joined.sink_parquet(self.path, metadata=metadata)

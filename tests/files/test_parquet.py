@@ -1,0 +1,86 @@
+"""What a Parquet file's own metadata says, and which files of a folder are its table."""
+
+import datetime as dt
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from nearkin.distributed.folders import Folder
+from nearkin.files.outputs import Outputs
+from nearkin.files.reading import read_table
+from nearkin.runtime.messages import FileError
+
+FRAME = pd.DataFrame(
+    {
+        "x": [1.5, 2.5, 9.0, 4.0],
+        "code": pd.Categorical([30, 1, 2, 1]),
+        "size": pd.Categorical(["L", "S", "M", None], ["S", "M", "L", "XL"], ordered=True),
+        "stars": pd.Categorical([3, 1, 10, 1], ordered=True),
+    },
+    index=pd.Index([5, 90, 7, 7], name="key"),
+)
+
+
+def copied(path, suffix=".parquet"):
+    table = read_table(path)
+    with Outputs() as outputs:
+        out = path.with_name(f"out{suffix}")
+        outputs.table(out).write(table, pl.DataFrame({"new": range(len(table))}))
+    return out
+
+
+def test_the_index_and_the_order_of_categories_are_written_again(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "in[1].parquet", row_group_size=2)
+    with path.open("rb") as stream:
+        expected = pd.read_parquet(stream)
+    pd.testing.assert_frame_equal(pd.read_parquet(copied(path)).drop(columns="new"), expected)
+
+
+def test_far_int96_dates_are_kept(tmp_path):
+    days = [dt.datetime(9999, 12, 31), dt.datetime(2020, 1, 1), None]
+    table = pa.table({"end": days, "start": [dt.datetime(1500, 1, 1), *days[1:]]})
+    path = tmp_path / "spark.parquet"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert pq.read_table(copied(path)).drop(["new"]).to_pydict() == table.to_pydict()
+
+
+def test_a_zone_that_cannot_be_read_is_named(tmp_path, capfd):
+    def saved(zone):
+        pq.write_table(pa.table({"at": pa.array([0, 1], pa.timestamp("us", zone))}), tmp_path / "z")
+        return tmp_path / "z"
+
+    assert len(read_table(saved("+05:00"))) == 2
+    with pytest.raises(FileError, match=r"time zone \+05:30.*UTC"):
+        read_table(saved("+05:30"))
+    assert not capfd.readouterr().err
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in "table", "elsewhere":
+        (tmp_path / name).mkdir()
+        FRAME.to_parquet(tmp_path / name / "part.parquet")
+    return tmp_path / "table"
+
+
+@pytest.mark.parametrize(
+    ("log", "system"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")]
+)
+def test_a_table_with_a_log_of_deletions_is_refused(folder, log, system):
+    (folder / log).parent.mkdir()
+    (folder / log).touch()
+    (folder / "year=2024").mkdir()
+    for path in folder, folder.parent, folder / "year=2024":
+        with pytest.raises(FileError, match=system):
+            Folder.open(path)
+
+
+def test_a_linked_subfolder_is_read_once(folder):
+    (folder / "more").symlink_to(folder.with_name("elsewhere"))
+    assert sum(Folder.open(folder).lengths.values()) == 2 * len(FRAME)
+    (folder / "more" / "loop").symlink_to(folder)
+    with pytest.raises(FileError, match="read twice"):
+        Folder.open(folder)
