@@ -12,7 +12,7 @@ import nearkin as nk
     ("options", "embedding"),
     [
         ("", nk.LandmarkEmbedding()),
-        ("--components 2", nk.LandmarkEmbedding(2, squared=True)),
+        ("--components 2", nk.LandmarkEmbedding(2)),
         ("--method bourgain --seed 4", nk.BourgainEmbedding(random_state=4)),
     ],
 )
@@ -48,16 +48,19 @@ def test_cluster_finds_and_describes_planted_groups(nearkin):
         }
     )
     table.write_csv("a.csv")
-    result = nearkin("cluster a.csv --target y --out b.csv --save m.kin --max-clusters 4")
+    options = "--target y --save m.kin --max-clusters 4 --name 1==hi"
+    result = nearkin(f"cluster a.csv --out b.csv {options}")
     assert_array_equal(pl.read_csv("b.csv")["kin_cluster"], side)
+    assert pl.read_csv("b.csv")["kin_cluster_name"][-1] == "'=hi"
     model = nk.load("m.kin")
     assert list(model.metric_.weights_) == ["x", "z"]
     typical = model.typical_rows_[1]
     for words in (
         "2 clusters (silhouette",
-        "Cluster 1: 30 rows",
+        "Cluster 1, =hi: 30 rows",
+        "Columns that counted: ",
         model.profiles_[1]["traits"][0]["text"],
-        "Target y: 100% high; overall 62% low",
+        "Target y: 100% high; overall 38%",
         f"Typical: row {typical + 1} (n{typical})",
     ):
         assert words in result.stdout
@@ -83,19 +86,27 @@ def test_cluster_says_when_there_are_none(nearkin):
     assert pl.read_csv("b.csv")["kin_cluster"].n_unique() == 3
 
 
-def test_a_weight_multiplies_the_balanced_ones_of_cluster(nearkin, homes):
-    def weights(options):
-        nearkin(f"cluster homes.csv --out a.csv --clusters 2 --save m.kin {options}")
-        return nk.load("m.kin").metric_.weights_
-
-    balanced = nk.Gower(weights="balanced").fit(homes.drop("id")).weights_
-    assert weights("--weight age=2") == balanced | {"age": 2 * balanced["age"]}
-    assert weights("--weight equal") == dict.fromkeys(balanced, 1)
+@pytest.mark.parametrize(
+    ("options", "parameters"),
+    [
+        ("", {}),
+        ("--clusters 3 --weight age=2 --seed 1", {"emphasis": {"age": 2}, "random_state": 1}),
+        ("--clusters 3 --weight equal", {"metric": nk.Gower(weights={})}),
+        ("--clusters 3 --weight balanced", {"metric": nk.Gower(weights="balanced")}),
+    ],
+)
+def test_cluster_gives_what_the_estimator_gives(nearkin, homes, options, parameters):
+    nearkin(f"cluster homes.csv --out a.csv --save m.kin {options}")
+    inputs = homes.drop("id")
+    model = nk.EmbeddedKMeans(3 if options else "auto", **parameters).fit(inputs)
+    assert nk.load("m.kin").metric_.weights_ == model.metric_.weights_
+    assert pl.read_csv("a.csv").drop(homes.columns).equals(model.new_columns(inputs))
 
 
 def test_refusals(refused, homes):
     assert refused("cluster homes.csv --out a.csv --clusters 61").startswith("Error: --clusters 61")
     assert "--components" in refused("embed homes.csv --out a.csv --method bourgain --components 2")
+    assert "N=NAME" in refused("cluster homes.csv --out a.csv --name big")
     homes.rename({"age": "kin_cluster", "size": "kin_landmark_1"}).write_csv("taken.csv")
     for command in ("embed", "cluster"):
         assert "already has" in refused(f"{command} taken.csv --out a.csv --save m.kin")

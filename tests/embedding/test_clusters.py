@@ -1,27 +1,27 @@
+import copy
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial.distance import cdist
+from scipy.linalg import block_diag
 from scipy.stats import spearmanr
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import nearkin as nk
 from nearkin.embedding import clusters
-from nearkin.embedding.null_model import without_clusters
+from nearkin.embedding.null_model import null_table
 from nearkin.table.frames import as_table
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
 ANY_ORDER, IN_LINE, _ = TABLES["LAYOUTS"]
-planted = TABLES["planted"]
+planted, flawed = TABLES["planted"], TABLES["flawed"]
 
 
-@pytest.mark.parametrize("layout", [ANY_ORDER, IN_LINE])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "layout"), [(0, IN_LINE), (1, ANY_ORDER), (2, IN_LINE)])
 def test_planted_clusters_are_recovered_for_new_rows_too(seed, layout):
-    table, labels = planted(seed, layout)
+    table, labels = planted(seed, layout, binary=seed > 0)
     fitted = nk.EmbeddedKMeans().fit(table[:350])
     assert fitted.has_clusters_
     assert fitted.n_clusters_ == 3 + seed
@@ -48,7 +48,12 @@ def test_the_attributes_agree_with_each_other():
     fitted = nk.EmbeddedKMeans(6).fit(table)
     points = fitted.embedding_.transform(table)
     distances = fitted.transform(table)
-    np.testing.assert_allclose(distances, cdist(points, fitted.cluster_centers_))
+    centers, shapes, offsets = fitted._mixture
+    for c, shape in enumerate(shapes):
+        whole = block_diag(shape, np.eye(points.shape[1] - len(shape)))
+        squares = (((points - centers[c]) @ whole) ** 2).sum(axis=1)
+        np.testing.assert_allclose(distances[:, c], np.sqrt(squares + offsets[c]))
+    assert shapes.size
     np.testing.assert_array_equal(fitted.labels_, distances.argmin(axis=1))
     np.testing.assert_array_equal(fitted.labels_, fitted.predict(table))
     assert fitted.silhouette_ == pytest.approx(silhouette_score(points, fitted.labels_))
@@ -108,7 +113,7 @@ def test_chance_tables_keep_everything_but_the_clusters():
     )
     metric = nk.Gower()
     rows = metric.fit_rows(as_table(table))
-    old, new = rows.values, without_clusters(rows, metric.schema_, np.random.RandomState(0)).values
+    old, new = rows.values, null_table(rows, metric, np.random.RandomState(0)).values
     np.testing.assert_array_equal(np.sort(new[:, 2:], axis=0), np.sort(old[:, 2:], axis=0))
     quantiles = [np.quantile(each[:, 1], [0.25, 0.5, 0.9]) for each in (old, new)]
     np.testing.assert_allclose(*quantiles, rtol=0.15)
@@ -128,7 +133,97 @@ def test_a_few_odd_rows_do_not_take_a_cluster(odd):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_clusters_are_those_that_were_judged(seed):
+def test_the_clusters_start_from_those_that_were_judged(seed, monkeypatch):
+    monkeypatch.setattr(clusters, "_MOST_REFINED", 0)
     table = np.random.default_rng(seed).lognormal(size=(200, 4))
     fitted = nk.EmbeddedKMeans(5, random_state=seed).fit(table)
     assert fitted.silhouette_ == pytest.approx(fitted.trials_[0]["silhouette"])
+
+
+@pytest.mark.parametrize("flaw", TABLES["FLAWS"])
+def test_a_flaw_does_not_decide_the_clusters(flaw):
+    table, labels = flawed(1, flaw, n_rows=400)
+    fitted = nk.EmbeddedKMeans(max_clusters=6).fit(table)
+    assert fitted.has_clusters_
+    assert adjusted_rand_score(labels, fitted.labels_) >= 0.9
+
+
+def test_columns_that_are_missing_together_make_no_cluster():
+    random = np.random.default_rng(0)
+    table = random.normal(size=(300, 8))
+    table[:150, 2:] = np.nan
+    fitted = nk.EmbeddedKMeans(2).fit(table)
+    assert not fitted.has_clusters_
+    assert adjusted_rand_score(np.arange(300) < 150, fitted.labels_) < 0.5
+
+
+def test_the_mixture_follows_clusters_of_unequal_size(monkeypatch):
+    labels = np.arange(500) < 40
+    table = np.random.default_rng(0).normal(size=(500, 3)) + 2.5 * labels[:, None]
+    refined = adjusted_rand_score(labels, nk.EmbeddedKMeans(2).fit_predict(table))
+    monkeypatch.setattr(clusters, "_MOST_REFINED", 0)
+    assert refined > 0.05 + adjusted_rand_score(labels, nk.EmbeddedKMeans(2).fit_predict(table))
+
+
+@pytest.mark.parametrize("name", ["4 correlated numbers", "3 numbers, 2 binary"])
+def test_the_order_of_the_columns_changes_nothing(name):
+    table = TABLES["structureless"](0, name, 120).assign(tags=[["a"], ["a", "b"], []] * 40)
+    first, second = (
+        nk.EmbeddedKMeans(max_clusters=4).fit(each) for each in (table, table.iloc[:, ::-1])
+    )
+    np.testing.assert_array_equal(first.labels_, second.labels_)
+    assert first.trials_ == [pytest.approx(trial) for trial in second.trials_]
+
+
+@pytest.fixture(scope="module")
+def incomes():
+    table, labels = flawed(0, "one wild cell", n_rows=300)
+    return table, labels, nk.EmbeddedKMeans(3).fit(table)
+
+
+def test_a_row_that_fits_no_cluster_is_flagged(incomes):
+    table, _, fitted = incomes
+    flags = fitted.misfits(table)
+    assert flags[table["income"].idxmax()]
+    assert flags.mean() <= 0.01
+    assert fitted.misfits(flawed(3, "one wild cell", n_rows=300)[0]).mean() < 0.02
+    new = table[:4].assign(income=[50_500, 90_000, 2e6, 1000], channel="post")
+    assert fitted.misfits(new).tolist() == [False, True, True, True]
+    assert fitted.new_columns(new)["kin_misfit"].tolist() == [False, True, True, True]
+
+
+def test_names_are_checked_shown_and_saved(incomes, tmp_path):
+    table, _, fitted = incomes
+    assert list(fitted.new_columns(table)) == ["kin_cluster", "kin_misfit"]
+    nk.save(copy.deepcopy(fitted).rename({2: "rich"}).rename({0: "poor"}), tmp_path / "m")
+    loaded = nk.load(tmp_path / "m")
+    assert loaded.names_ == ["poor", "Cluster 1", "rich"]
+    added = loaded.new_columns(table)
+    assert added["kin_cluster_name"].tolist() == [loaded.names_[c] for c in fitted.labels_]
+    assert added["kin_misfit"].tolist() == fitted.misfits(table).tolist()
+    assert "\nrich: " in loaded.describe()
+    for names in (["a", "b"], "abc", {3: "a"}, {0: ""}, {0: "a\n"}, {0: 5}, {1: "rich"}):
+        with pytest.raises(ValueError, match=r"name|no cluster"):
+            loaded.rename(names)
+    assert loaded.names_ == ["poor", "Cluster 1", "rich"]
+
+
+def test_the_profiles_as_a_frame(incomes):
+    table, _, fitted = incomes
+    frame = fitted.profile_table()
+    assert frame["cluster"].unique().tolist() == [0, 1, 2]
+    for line in frame[frame["column"] == "income"].itertuples():
+        own = table["income"][fitted.labels_ == line.cluster]
+        assert (line.size, line.n_counted, line.name) == (len(own), len(own), f"Cluster {line[1]}")
+        assert line.share > 0.9 > 0.1 > line.share_elsewhere
+    alone = nk.EmbeddedKMeans(1).fit(np.eye(3)).profile_table()
+    assert alone.select("size", "condition").rows() == [(3, None)]
+
+
+def test_a_target_is_summed_up_beside_the_overall_one(incomes):
+    _, _, fitted = incomes
+    is_last = fitted.labels_ == 2
+    text = fitted.describe(1, np.where(is_last, "bad", "good"))
+    assert text.endswith(f"Target: 100% bad; overall {is_last.mean():.0%}")
+    with pytest.raises(ValueError, match="300 rows but the target has 2"):
+        fitted.describe(1, [1, 2])

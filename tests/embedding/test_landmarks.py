@@ -81,7 +81,7 @@ def test_axes_come_in_order_so_that_fewer_are_a_prefix_of_more():
     cars = nk.datasets.load_auto_mpg()
     wide = nk.LandmarkEmbedding(20, stretch=False).fit(cars)
     assert (np.diff(wide.eigenvalues_) <= 0).all()
-    narrow = nk.LandmarkEmbedding(3).fit_transform(cars)
+    narrow = nk.LandmarkEmbedding(3, squared=False).fit_transform(cars)
     np.testing.assert_array_equal(narrow, wide.transform(cars)[:, :3])
 
 

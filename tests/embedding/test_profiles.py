@@ -65,6 +65,10 @@ def test_every_trait_is_true_of_the_table(seed):
                 cells = [columns[trait["column"]][i] for i in np.flatnonzero(side)]
                 verdicts = [v for cell in cells if (v := meets(cell, trait)) is not None]
                 assert trait[f"share{suffix}"] == pytest.approx(np.mean(verdicts))
+                if side is inside:
+                    assert trait["n_counted"] == len(verdicts)
+                    is_part = f"of the {len(verdicts)} with a value" in trait["text"]
+                    assert is_part == (len(verdicts) < len(cells))
                 if (median := trait[f"median{suffix}"]) is not None:
                     values = [comparable(c, trait["column"]) for c in cells if c is not None]
                     assert comparable(median, trait["column"]) == median_low(values)
@@ -77,6 +81,7 @@ def test_every_trait_is_true_of_the_table(seed):
         ([0.0113, 0.0292, 0.0481], [0.3, 0.7], None, "x is 0.049 or less"),
         ([1975, 1976, 1977], [1970, 1982], None, "x is 1975 to 1977"),
         ([float(np.float32(0.1))], [4.0], None, "x is 0.1"),
+        (["23%", "29.5%", "41%"], ["2%", "7%"], None, "x is 23% or more"),
         ([8], [4, 6], None, "x is 8"),
         ([MAY, MAY + 30 * DAY], [MAY - DAY], None, "x is 2024-05-01 or later"),
         ([dt.time(6), dt.time(8, 30)], [dt.time(17)], None, "x is 08:30:00 or earlier"),

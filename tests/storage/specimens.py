@@ -94,6 +94,7 @@ SPECIMENS = {
     "bourgain": (nk.BourgainEmbedding(nk.CosineJaccard(KINDS), pool_size=8), None),
     "clusters": (nk.EmbeddedKMeans(metric=_gower(), max_clusters=3), None),
     "clusters-bourgain": (nk.EmbeddedKMeans(2, _gower(), method="bourgain"), None),
+    "clusters-log": (nk.EmbeddedKMeans(2, _gower(log=["price"]), emphasis={"shop": 2}), None),
 }
 
 

@@ -1,18 +1,15 @@
 """`nearkin cluster`."""
 
-import polars as pl
-
 from nearkin.cli.commands import Cluster
-from nearkin.cli.estimators import metric_of, working
-from nearkin.cli.options import given
-from nearkin.cli.reading import read_first, row_text, row_title
+from nearkin.cli.estimators import clusters_of, working
+from nearkin.cli.reading import NAMES_SHOWN, read_first, row_text, row_title
 from nearkin.cli.terminal import plain, show, show_notices
-from nearkin.cli.writing import save_model, show_writing
-from nearkin.embedding.clusters import EmbeddedKMeans
-from nearkin.files.column import as_text
+from nearkin.cli.writing import block_columns, save_model, show_writing
+from nearkin.embedding.clusters import CLUSTER_NAME, MISFIT, EmbeddedKMeans
+from nearkin.embedding.profiles import summarise_target
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import Table
-from nearkin.runtime.messages import counted, figure
+from nearkin.runtime.messages import counted
 from nearkin.table.estimator import CLUSTER
 
 _TRAITS_SHOWN = 4
@@ -23,17 +20,19 @@ def cluster(options: Cluster) -> None:
         output = outputs.table(options.out)
         model_draft = outputs.file(options.save, "--save") if options.save else None
         table = read_first(options.file, options)
-        output.check(table, [CLUSTER])
+        output.check(table, [CLUSTER, MISFIT, *([CLUSTER_NAME] if options.names else [])])
         with working("Finding clusters"):
-            model = EmbeddedKMeans(
-                metric=metric_of(options, table, balanced=True),
-                **given(n_clusters=options.clusters, max_clusters=options.max_clusters),
-                **options.running,
-            ).fit(table.inputs)
-            output.write(table, pl.DataFrame({CLUSTER: model.labels_}))
+            model = clusters_of(options, table).fit(table.inputs).rename(options.names)
+        n_misfits = 0
+        with working("Writing the rows", stages=False):
+            for block, new in block_columns(model, [table]):
+                output.write(block, new)
+                n_misfits += int(new[MISFIT].sum())
             if model_draft:
                 save_model(model, table, model_draft)
     _show_clusters(model, table)
+    if n_misfits:
+        show_notices([f"{MISFIT} marks {counted(n_misfits, 'row')} far from every cluster."])
     if not options.clusters and model.has_clusters_ and model.n_clusters_ == model.max_clusters:
         show_notices(
             [f"{model.n_clusters_} is the most that was tried; --max-clusters tries more."]
@@ -44,30 +43,31 @@ def cluster(options: Cluster) -> None:
 def _show_clusters(model: EmbeddedKMeans, table: Table) -> None:
     show()
     show(model.describe(0))
+    show(f"Columns that counted: {_columns_text(model)}")
     target = table.role("target")
-    overall = None if target is None else _usual(target)
-    for profile in model.profiles_:
-        number, typical = profile["cluster"], profile["typical_row"]
+    outcomes = [] if target is None else summarise_target(target, model.labels_)
+    for number, profile in enumerate(model.profiles_):
+        title, name = f"Cluster {number}", model.names_[number]
+        title += "" if name == title else f", {plain(name, 60)}"
         show()
-        show(f"Cluster {number}: {counted(profile['size'], 'row')} ({profile['share']:.0%})")
+        show(f"{title}: {counted(profile['size'], 'row')} ({profile['share']:.0%})")
         for trait in profile["traits"][:_TRAITS_SHOWN]:
             show(f"  {plain(trait['text'], 300)}")
         if target is not None:
-            own = _usual(target.filter(model.labels_ == number))
-            show(f"  Target {plain(target.name, 30)}: {own}; overall {overall}")
+            show(f"  Target {plain(target.name, 30)}: {plain(outcomes[number], 100)}")
+        typical = profile["typical_row"]
         show(f"  Typical: {row_title(table, typical)}: {row_text(table, typical)}")
     show()
 
 
-def _usual(values: pl.Series) -> str:
-    """Return the mean of numbers, the middle one of dates, or else the commonest value."""
-    values = values.drop_nulls()
-    if values.is_empty():
-        return "missing"
-    if values.dtype.is_numeric():
-        return f"mean {figure(values.to_numpy().mean(), 4)}"
-    if values.dtype.is_temporal():
-        return f"median {as_text(values.sort().slice((len(values) - 1) // 2, 1))[0]}"
-    texts = as_text(values)
-    commonest = texts.mode().sort()[0]
-    return f"{(texts == commonest).sum() / len(texts):.0%} {plain(commonest, 30)}"
+def _columns_text(model: EmbeddedKMeans) -> str:
+    """The first columns, each with its share of the distance and any scale but the usual."""
+    texts = [
+        plain(use["column"], 30)
+        + (f" {use['share']:.0%}" if use["share"] is not None else "")
+        + (f" ({use['scale']} scale)" if use["scale"] in ("log", "rank") else "")
+        for use in model.column_table().iter_rows(named=True)
+        if use["weight"]
+    ]
+    most = 2 * NAMES_SHOWN
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")

@@ -107,7 +107,7 @@ class Embed(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
 
 
 class Cluster(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
-    """Group the rows, and say what sets each group apart. Weights are balanced by default."""
+    """Group the rows, and say what sets each group apart and which columns counted."""
 
     file: InputFile
     out: OutFile
@@ -117,8 +117,24 @@ class Cluster(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
     max_clusters: Annotated[
         int | None, flag("N", "The most to try, without --clusters; 10 by default.", min=2, max=100)
     ] = None
+    name: Annotated[
+        Texts, flag("N=NAME", "Name cluster N, as an earlier run numbered it. May be repeated.")
+    ] = None
     save: SaveFile = None
     keep_formulas: KeepFormulas = False
+
+    @property
+    def names(self) -> dict[int, str]:
+        """Each N=NAME given to --name."""
+        pairs = [text.partition("=") for text in self.name or ()]
+        names = {int(n): name for n, _, name in pairs if n.isdecimal() and len(n) < 10 and name}
+        if len(names) < len(pairs):
+            raise ValueError("--name needs N=NAME, as in 0=Regulars, and each number once.")
+        return names
+
+    def check(self) -> None:
+        super().check()
+        _ = self.names
 
 
 class Report(RunOptions, ColumnOptions, DistanceOptions, TargetOptions, ShownOptions):
@@ -132,8 +148,8 @@ class Report(RunOptions, ColumnOptions, DistanceOptions, TargetOptions, ShownOpt
     ] = None
     title: Annotated[str | None, flag("TEXT", "The heading; by default the file's name.")] = None
     layout: Annotated[
-        Literal["mds", "tsne", "umap"] | None,
-        flag("HOW", "How the map is drawn: mds (the default), tsne or umap."),
+        Literal["auto", "mds", "tsne", "umap"] | None,
+        flag("HOW", "How the map is drawn: mds, tsne or umap; by default mds where it will do."),
     ] = None
     neighbors: Annotated[
         int | None,

@@ -11,8 +11,6 @@ from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.files.outputs import Outputs
 
-_MAP_COMPONENTS = 3
-
 
 def embed(options: Embed) -> None:
     with Outputs(options.file, keep_formulas=options.keep_formulas) as outputs:
@@ -21,11 +19,10 @@ def embed(options: Embed) -> None:
         table = read_first(options.file, options)
         output.check(table, [])
         with working("Choosing the axes", stages=False) as bar:
-            is_map = options.components is not None and options.components <= _MAP_COMPONENTS
             method = BourgainEmbedding if options.method == "bourgain" else LandmarkEmbedding
             embedding = method(
                 metric=metric_of(options, table),
-                **given(n_components=options.components, squared=is_map or None),
+                **given(n_components=options.components),
                 **options.running,
             ).fit(table.inputs)
             advance = bar.stage("Embedding rows", len(table))

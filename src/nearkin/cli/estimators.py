@@ -1,11 +1,12 @@
 """The library's estimators as the options ask for them, and their progress in the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
+from nearkin.cli.commands import Cluster, Report
 from nearkin.cli.options import DistanceOptions, FeatureOptions, given
 from nearkin.cli.terminal import Bar, progress
-from nearkin.embedding.weights import cluster_weights
+from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.files.reading import Table
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.cosine_jaccard import CosineJaccard
@@ -31,30 +32,37 @@ def working(description: str, *, stages: bool = True) -> Iterator[Bar]:
             yield bar
 
 
-def metric_of(
-    options: DistanceOptions, table: Table, *, balanced: bool = False, supervised: bool = False
-) -> Metric:
-    """An unfitted metric for `table.inputs`.
-
-    `balanced` asks for the clusters' weights unless the user chose others, and `supervised` says
-    whether the metric will serve an estimator that has a target.
-    """
-    parameters = given(scale=options.scale, missing=options.missing, numeric=options.numeric)
-    metric = (Gower if options.metric == "gower" else CosineJaccard)(table.kinds, **parameters)
-    factors = _factors_by_column(options, table)
-    if options.base_weights == "balanced" or (balanced and options.base_weights is None):
-        metric.weights = "balanced"
-        if factors:
-            fitted = own_metric(metric, supervised=supervised).fit(table.inputs)
-            base = cluster_weights(fitted) if balanced else fitted.weights_
-            metric.weights = {name: w * factors.get(str(name), 1) for name, w in base.items()}
-    else:
+def metric_of(options: DistanceOptions, table: Table, *, supervised: bool = False) -> Metric:
+    """An unfitted metric for `table.inputs`; `supervised` if it will serve a target."""
+    metric, factors = _unweighted(options, table), _factors_by_column(options, table)
+    if options.base_weights != "balanced":
         metric.weights = factors or None
+        return metric
+    metric.weights = "balanced"
+    if factors:
+        base = own_metric(metric, supervised=supervised).fit(table.inputs).weights_
+        metric.weights = {name: w * factors.get(name, 1) for name, w in base.items()}
     return metric
 
 
-def _factors_by_column(options: DistanceOptions, table: Table) -> dict[str, float]:
-    factors: dict[str, float] = {}
+def clusters_of(options: Cluster | Report, table: Table) -> EmbeddedKMeans:
+    """Unfitted clusters for `table.inputs`."""
+    weights = dict[str, float]() if options.base_weights == "equal" else options.base_weights
+    return EmbeddedKMeans(
+        metric=_unweighted(options, table).set_params(weights=weights),
+        emphasis=_factors_by_column(options, table) or None,
+        **given(n_clusters=options.clusters, max_clusters=getattr(options, "max_clusters", None)),
+        **options.running,
+    )
+
+
+def _unweighted(options: DistanceOptions, table: Table) -> Metric:
+    parameters = given(scale=options.scale, missing=options.missing, numeric=options.numeric)
+    return (Gower if options.metric == "gower" else CosineJaccard)(table.kinds, **parameters)
+
+
+def _factors_by_column(options: DistanceOptions, table: Table) -> dict[Hashable, float]:
+    factors: dict[Hashable, float] = {}
     for typed, factor in options.factors:
         name = table.column_name(typed, "--weight")
         if name in factors:

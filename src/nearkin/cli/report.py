@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nearkin.cli.commands import Report
-from nearkin.cli.estimators import metric_of, working
+from nearkin.cli.estimators import clusters_of, metric_of, working
 from nearkin.cli.reading import read_first
 from nearkin.cli.report_table import ShownTable
 from nearkin.cli.terminal import show_status
@@ -21,15 +21,15 @@ def report(options: Report) -> None:
         table = read_first(file, replace(options, ignore=[*(options.ignore or ()), *hidden]))
         shown, roles = ShownTable(table, hidden), table.typing.roles
         with working("Making the report"):
+            clusters = clusters_of(options, table)
+            shown.adapt(clusters.get_params()["metric"])
             request = Request(
                 metric=shown.adapt(metric_of(options, table)),
-                cluster_metric=shown.adapt(metric_of(options, table, balanced=True)),
-                target_metric=shown.adapt(metric_of(options, table, supervised=True)),
+                clusters=clusters,
                 target=roles.get("target"),
                 label=shown.label,
                 layout=options.layout or "mds",
                 n_neighbors=options.neighbors or 5,
-                n_clusters=options.clusters or "auto",
                 max_rows=options.max_rows or DEFAULT_MAX_ROWS,
                 evaluate=not options.no_evaluate,
                 target_type=options.target_type or "auto",

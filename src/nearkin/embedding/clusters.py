@@ -1,11 +1,12 @@
 """`EmbeddedKMeans`: clusters of a mixed table."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.random import RandomState
 from scipy.spatial.distance import pdist, squareform
-from sklearn.base import ClusterMixin, clone
+from sklearn.base import ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,28 +20,30 @@ from nearkin.embedding.base import (
     sample_positions,
 )
 from nearkin.embedding.bourgain import BourgainEmbedding
-from nearkin.embedding.kernels import fill_euclidean
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.embedding.null_model import without_clusters
-from nearkin.embedding.profiles import Relation, make_profiles
-from nearkin.embedding.weights import cluster_weights
-from nearkin.metrics.base import Metric, fit_own_metric
+from nearkin.embedding.mixture import Mixture, Reach, refine
+from nearkin.embedding.profiles import Relation, make_profiles, summarise_target
+from nearkin.embedding.silhouettes import draw_seed
+from nearkin.embedding.weights import ColumnUse, column_uses, fit_cluster_metric
+from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.runtime.progress import listening, stage
+from nearkin.runtime.messages import InputError, Setting, counted
+from nearkin.runtime.progress import listening
 from nearkin.runtime.state import Node, read_labels, read_name, read_value, write_value
 from nearkin.runtime.threads import check_jobs, serial_libraries
 from nearkin.table.estimator import CLUSTER
-from nearkin.table.frames import Table, as_table
+from nearkin.table.frames import Table, as_table, make_frame
 from nearkin.table.parameters import read_fitted, write_fitted
 from nearkin.table.rows import Rows
+
+CLUSTER_NAME, MISFIT = "kin_cluster_name", "kin_misfit"
 
 _N_COMPONENTS = 64
 _SILHOUETTE_ROWS = 1500
 _CENTRE_ROWS = 20_000  # or 100 for each cluster, if that is more
-_N_STARTS, _CHANCE_STARTS = 10, 4
-_N_CHANCE_TABLES = 3
+_MOST_REFINED, _SPARE_AXES = 30, 8
 
 _TRIAL = {
     "n_clusters": lambda node: node.integer(1),
@@ -53,6 +56,7 @@ _TRAIT = {
     "values": read_labels,
     "share": Node.number,
     "share_elsewhere": Node.number,
+    "n_counted": lambda node: None if node.data is None else node.integer(1),
     "median": read_value,
     "median_elsewhere": read_value,
     "condition": lambda node: node.of(str),
@@ -61,21 +65,26 @@ _TRAIT = {
 
 
 class EmbeddedKMeans(ClusterMixin, VectorEstimator):
-    """k-means on an embedding of a mixed table, with a description of each cluster.
+    """k-means on an embedding of a mixed table, refined as a Gaussian mixture, and described.
 
     k-means divides any table. To tell whether the clusters are real, their silhouette is set
-    against that of random tables which resemble this one but have no clusters.
+    against that of a null model: random tables that resemble this one but have no clusters.
 
     Parameters
     ----------
     n_clusters : int or "auto", default="auto"
         "auto" takes the number whose silhouette, on at most 1,500 rows, beats chance by most.
     metric : Gower or CosineJaccard, optional
-        Copied and fitted on the training table. By default `Gower(weights="balanced")`; keep
-        those weights in a `Gower` of your own, or the categories will decide the clusters.
+        Copied and fitted on the training table; by default `Gower()`. If it has no weights, a
+        column counts as far as it is related to another or has several peaks. If its scale is
+        "auto", skewed amounts are compared by ratio. Weights or a scale that it has are obeyed.
     random_state : int, RandomState or None, default=0
     max_clusters : int, default=10
         The most that "auto" tries.
+    emphasis : dict, optional
+        Column name to a factor, for some columns only. Such a column counts that many times as
+        much as the most relevant one, and the others as the evidence says. If the metric has
+        weights, the factors multiply them.
     method : {"landmark", "bourgain"}, default="landmark"
         The embedding.
     n_jobs : int, default=-1
@@ -87,6 +96,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         Under "auto" it is 1 only for fewer than four rows, or rows that are all alike.
     labels_ : ndarray of shape (n_rows,)
         Each training row's cluster. The larger clusters come first.
+    names_ : list of str
+        Those given to `rename`, and otherwise "Cluster 0", "Cluster 1", ...
     has_clusters_ : bool
         Whether the silhouette clearly beats chance. If not, the clusters are arbitrary slices.
     silhouette_, chance_silhouette_ : float
@@ -94,7 +105,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     trials_ : list of dict
         "n_clusters", "silhouette" and "chance_silhouette" for each number that was tried.
     typical_rows_ : ndarray of shape (n_clusters_,)
-        The training position of each cluster's most typical row.
+        The training position of each cluster's most typical row, its medoid.
     profiles_ : list of dict
         For each cluster its "size", "share", "typical_row" and "traits": the conditions, such as
         "weight is 3600 or more", that set it apart, the clearest first.
@@ -102,11 +113,19 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     embedding_ : LandmarkEmbedding or BourgainEmbedding
     metric_ : Gower or CosineJaccard
         The fitted metric.
+
+    Examples
+    --------
+    >>> import nearkin as nk
+    >>> cars = nk.datasets.load_auto_mpg().drop(columns="name")
+    >>> nk.EmbeddedKMeans(2).fit(cars).rename(["light", "heavy"]).names_
+    ['light', 'heavy']
     """
 
     _prefix = "kin_center_"
 
     _saved_as = "clusters"
+    labels_: Ints
 
     def __init__(
         self,
@@ -115,6 +134,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         random_state: Seed = 0,
         *,
         max_clusters: int = 10,
+        emphasis: Mapping[Hashable, float] | None = None,
         method: str = "landmark",
         n_jobs: int | None = -1,
     ) -> None:
@@ -122,6 +142,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         self.metric = metric
         self.random_state = random_state
         self.max_clusters = max_clusters
+        self.emphasis = emphasis
         self.method = method
         self.n_jobs = n_jobs
 
@@ -139,40 +160,46 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         """
         self._forget()
         given = self._check_parameters()
-        random = check_random_state(self.random_state)
-        metric = Gower(weights="balanced") if self.metric is None else self.metric
-        is_balanced = getattr(metric, "weights", None) == "balanced"
-        metric, rows = fit_own_metric(metric, as_table(X))
-        if is_balanced:
-            metric = metric.reweighted(cluster_weights(metric))
-        self.embedding_ = self._new_embedding(_draw_seed(random))._fit_encoded(metric, rows)
+        random, table = check_random_state(self.random_state), as_table(X)
+        with serial_libraries():
+            metric = Gower() if self.metric is None else self.metric
+            metric, rows = fit_cluster_metric(metric, table, self.emphasis, draw_seed(random))
+        self.embedding_ = self._new_embedding(draw_seed(random))._fit_encoded(metric, rows)
         sampled = sample_positions(len(rows), _SILHOUETTE_ROWS, random)
         sample = detached(rows, sampled, metric.schema_)
         with listening(None):
             points = self.embedding_._embed(sample)
+        most = min(self.max_clusters, len(sample) // 2, silhouettes.count_distinct(points))
+        numbers = [given] if given else list(range(2, most + 1)) or [1]
         with serial_libraries():
-            k, starts, self.chance_silhouette_ = self._choose(given, sample, points, random)
-            self.cluster_centers_ = self._find_centres(k, starts, rows, random)
-        # A centre that wins no row, through rounding, would leave a gap in the labels.
-        used, self.labels_ = np.unique(self._nearest_centres(rows), return_inverse=True)
-        self.cluster_centers_ = self.cluster_centers_[used]
+            self.trials_, best, starts = silhouettes.run_trials(
+                self.embedding_, sample, points, numbers, random
+            )
+            self._mixture = self._fit_mixture(best["n_clusters"], starts, rows, random)
+        self._number_by_size(self._nearest(rows))
         self.silhouette_ = silhouettes.silhouette(squareform(pdist(points)), self.labels_[sampled])
-        self.has_clusters_ = self.silhouette_ > self.chance_silhouette_ * silhouettes.margin(
-            len(sample)
+        self.chance_silhouette_ = best["chance_silhouette"]
+        self.has_clusters_ = bool(
+            silhouettes.is_real(self.silhouette_, self.chance_silhouette_, len(sample))
         )
         self.profiles_ = make_profiles(metric, rows, self.labels_, random)
+        medoids = np.array([profile["typical_row"] for profile in self.profiles_])
+        self._reach: Reach | None = Reach.learn(metric, rows, self.labels_, medoids)
+        self._names: dict[int, str] = {}
+        self._library = table.library
         return self._restore()
 
     def _restore(self) -> Self:
         """Rebuild all that follows from the learned attributes."""
-        self.metric_ = self.embedding_.metric_
+        self.metric_, self.cluster_centers_ = self.embedding_.metric_, self._mixture.centers
         self.n_clusters_ = self.n_features_out_ = len(self.cluster_centers_)
         self.typical_rows_ = np.array([profile["typical_row"] for profile in self.profiles_])
+        self.names_ = [self._names.get(c, f"Cluster {c}") for c in range(self.n_clusters_)]
         self.metric_.schema_.describe_input(self)
         return self
 
     def predict(self, X: Any) -> Ints:
-        """The cluster whose centre is nearest to each row.
+        """Each row's nearest cluster, even if it fits none: `misfits` tells.
 
         Parameters
         ----------
@@ -182,10 +209,12 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         -------
         ndarray of shape (n_rows,)
         """
-        return self._nearest_centres(self._encode(X))
+        return self._nearest(self._encode(X))
 
     def transform(self, X: Any) -> Any:
-        """Each row's distance, in the embedding, to each centre.
+        """Each row's distance, in the embedding, to each centre: the least is its cluster.
+
+        It allows for the clusters' shapes and sizes, as a Mahalanobis distance with an offset.
 
         Parameters
         ----------
@@ -199,18 +228,98 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         out = self._new_output(len(rows))
 
         def measure(block: slice, points: Floats) -> None:
-            fill_euclidean(points, self.cluster_centers_, out[block])
+            out[block] = self._mixture.distances(points)
 
         self.embedding_._visit(rows, measure, self.n_jobs)
         return out
 
-    def describe(self, n_traits: int = 3) -> str:
+    def misfits(self, X: Any) -> Bools:
+        """Whether each row fits no cluster: it lies beyond the reach of every typical row.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_rows,)
+            Hardly ever true for more than 1% of the training rows.
+        """
+        rows = self._encode(X)
+        if self._reach is None:
+            raise ValueError("A model of format 1 cannot tell misfits. Fit it again.")
+        return self._reach.excludes(self.metric_, rows)
+
+    def rename(self, names: Sequence[str] | Mapping[int, str]) -> Self:
+        """Name the clusters. `save` keeps the names, and `nearkin apply` writes them.
+
+        Parameters
+        ----------
+        names : list or dict
+            A name for each cluster, or a dict from some clusters' numbers to their names.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        k = self.n_clusters_
+        if not isinstance(names, Mapping):
+            if isinstance(names, str) or len(names) != k:
+                raise ValueError(f"Give a list of {k} names, or a dict by number; got {names!r}.")
+            names = dict(enumerate(names))
+        for number, name in names.items():
+            if number not in range(k):
+                raise ValueError(f"There is no cluster {number!r}. They run from 0 to {k - 1}.")
+            if not (isinstance(name, str) and name.strip() and name.isprintable()):
+                raise ValueError(f"A cluster's name must be a line of text; got {name!r}.")
+        every = [names.get(number, name) for number, name in enumerate(self.names_)]
+        if twice := [name for name in every if every.count(name) > 1]:
+            raise ValueError(f"Two clusters would be named {twice[0]!r}. Give each its own name.")
+        self._names |= {int(number): str(name) for number, name in names.items()}
+        return self._restore()
+
+    def profile_table(self) -> Any:
+        """`profiles_` as a frame of the training table's library, with a row for each trait.
+
+        Returns
+        -------
+        DataFrame
+            `cluster`, `name`, `size` and `typical_row`; then the trait's `column`, `condition`,
+            `share`, `share_elsewhere` and `n_counted`. Those are empty in the one row of a cluster
+            that has no trait.
+        """
+        check_is_fitted(self)
+        keys = ("column", "condition", "share", "share_elsewhere", "n_counted")
+        records = [
+            (each["cluster"], name, each["size"], each["typical_row"], *map(trait.get, keys))
+            for each, name in zip(self.profiles_, self.names_, strict=True)
+            for trait in [{**t, "column": str(t["column"])} for t in each["traits"]] or [{}]
+        ]
+        return self._frame(("cluster", "name", "size", "typical_row", *keys), records)
+
+    def column_table(self) -> Any:
+        """How much each compared column counted, and on what scale.
+
+        Returns
+        -------
+        DataFrame
+            `column`, `kind`, `scale` ("linear", "log" or "rank"; empty for categories and sets),
+            `weight`, and `share` of the average distance, the largest first. `CosineJaccard` has
+            no shares.
+        """
+        check_is_fitted(self)
+        return self._frame(ColumnUse._fields, column_uses(self.metric_))
+
+    def describe(self, n_traits: int = 3, target: Any = None) -> str:
         """The clusters in words.
 
         Parameters
         ----------
         n_traits : int, default=3
             The most to list for a cluster. With 0, only the verdict on the silhouette is given.
+        target : array-like of shape (n_rows,), optional
+            An outcome of the training rows, to sum up for each cluster.
 
         Returns
         -------
@@ -229,21 +338,36 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             ]
         else:
             lines = ["No real clusters: all rows are in one group."]
-        for profile in self.profiles_ if n_traits else []:
-            size = f"{profile['size']:,} {'row' if profile['size'] == 1 else 'rows'}"
-            lines.append(f"Cluster {profile['cluster']}: {size} ({profile['share']:.0%})")
+        outcomes = [] if target is None else summarise_target(target, self.labels_)
+        for c, profile in enumerate(self.profiles_ if n_traits else []):
+            size = f"{counted(profile['size'], 'row')} ({profile['share']:.0%})"
+            lines.append(f"{self.names_[c]}: {size}")
             lines += [f"  {trait['text']}" for trait in profile["traits"][:n_traits]]
+            lines += [f"  Target: {outcomes[c]}"] if outcomes else []
         return "\n".join(lines)
+
+    def _frame(self, names: Sequence[str], records: Sequence[tuple[Any, ...]]) -> Any:
+        columns = map(list, zip(*records, strict=True))
+        return make_frame(dict(zip(names, columns, strict=True)), self._library)
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         if method == "transform":
             return super()._new_columns(table, method)
-        return {CLUSTER: self.predict(table)}
+        rows = self._encode(table)
+        columns: dict[str, Array] = {CLUSTER: self._nearest(rows)}
+        if method is None and self._names:
+            columns[CLUSTER_NAME] = np.array(self.names_)[columns[CLUSTER]]
+        if method is None and self._reach is not None:
+            columns[MISFIT] = self._reach.excludes(self.metric_, rows)
+        return columns
 
     def _save(self) -> dict[str, Any]:
         return {
             "embedding": write_fitted(self.embedding_),
-            "centers": self.cluster_centers_,
+            **self._mixture.save(),
+            "reach": self._reach and self._reach.save(),
+            "names": [self._names.get(c) for c in range(self.n_clusters_)],
+            "library": self._library,
             "labels": self.labels_,
             "silhouette": float(self.silhouette_),
             "chance_silhouette": float(self.chance_silhouette_),
@@ -255,8 +379,10 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
 
     def _load(self, node: Node) -> None:
         embedding = self.embedding_ = read_fitted(node["embedding"], Embedding)  # type: ignore[type-abstract]
-        self.cluster_centers_ = node["centers"].floats(None, embedding.n_features_out_)
-        k = len(self.cluster_centers_)
+        self._mixture = Mixture.load(node, embedding.n_features_out_)
+        k, reach = len(self._mixture.centers), node.optional("reach")
+        self._reach = None if reach is None else Reach.load(reach, embedding.metric_, k)
+        self._names, self._library = {}, node["library"].of(str)
         labels = self.labels_ = node["labels"].integers(None, below=k)
         typical = node["typical_rows"].integers(k, below=len(labels))
         are_own = k and np.array_equal(labels[typical], np.arange(k))
@@ -276,7 +402,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             }
             for cluster, traits in enumerate(node["traits"].entries(k))
         ]
-        self._restore()
+        names = enumerate(node["names"].entries(k))
+        self._restore().rename({c: name.of(str) for c, name in names if name.data is not None})
 
     def _check_parameters(self) -> int | None:
         """Return the number of clusters, if it is given."""
@@ -285,7 +412,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         check_jobs(self.n_jobs)
         if self.n_clusters == "auto":
             return None
-        return check_count("n_clusters, unless 'auto',", self.n_clusters)
+        return check_count("n_clusters", self.n_clusters)
 
     def _new_embedding(self, seed: int) -> Embedding:
         if self.method == "bourgain":
@@ -294,32 +421,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             _N_COMPONENTS, random_state=seed, stretch=False, n_jobs=self.n_jobs
         )
 
-    def _choose(
-        self, given: int | None, sample: Rows, points: Floats, random: RandomState
-    ) -> tuple[int, Floats, float]:
-        """Set `trials_`; return the best's number of clusters, centres and silhouette by chance."""
-        most = min(self.max_clusters, len(sample) // 2, silhouettes.count_distinct(points))
-        candidates = [given] if given else list(range(2, most + 1)) or [1]
-        advance = stage("Judging the clusters", 1 + _N_CHANCE_TABLES)
-        centres, found = silhouettes.trials(points, candidates, _N_STARTS, _draw_seed(random))
-        advance(1)
-        metric, by_chance = self.embedding_.metric_, np.zeros(len(candidates))
-        for _ in range(_N_CHANCE_TABLES):
-            rows = without_clusters(sample, metric.schema_, random)
-            with listening(None):
-                embedded = clone(self.embedding_)._fit_encoded(metric, rows)._embed(rows)
-            trials = silhouettes.trials(embedded, candidates, _CHANCE_STARTS, _draw_seed(random))
-            by_chance = np.maximum(by_chance, trials[1])
-            advance(1)
-        self.trials_ = [
-            {"n_clusters": k, "silhouette": float(own), "chance_silhouette": float(chance)}
-            for k, own, chance in zip(candidates, found, by_chance, strict=True)
-        ]
-        best = silhouettes.best_trial(found, by_chance, len(sample))
-        return candidates[best], centres[best], float(by_chance[best])
-
-    def _find_centres(self, k: int, starts: Floats, rows: Rows, random: RandomState) -> Floats:
-        """Refine the trial's centres on a larger sample. The largest cluster's comes first."""
+    def _fit_mixture(self, k: int, starts: Floats, rows: Rows, random: RandomState) -> Mixture:
+        """Refine the trial's centres on a larger sample."""
         size = max(_CENTRE_ROWS, 100 * k)
         # Distinct rows join in, because a sample of a table full of ties may have too few.
         chosen = np.union1d(
@@ -328,29 +431,34 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         with listening(None):
             points = self.embedding_._embed(rows.take(chosen))
         if (n_distinct := silhouettes.count_distinct(points)) < k:
-            raise ValueError(
-                f"n_clusters={k} needs as many rows that differ, but the table (n_samples="
-                f"{len(rows)}) has {n_distinct}. Ask for fewer clusters."
+            raise InputError(
+                Setting("n_clusters", k),
+                f" needs as many rows that differ, but the table (n_samples={len(rows)}) has "
+                f"{n_distinct}. Ask for fewer clusters.",
             )
         # A fresh start could end in other clusters than those whose silhouette was judged.
-        start = starts if len(starts) == k else _N_STARTS
-        centres, labels = silhouettes.k_means(points, k, start, _draw_seed(random))
-        return centres[np.argsort(-np.bincount(labels, minlength=k), kind="stable")]
+        start = starts if len(starts) == k else silhouettes.N_STARTS
+        centres, labels = silhouettes.k_means(points, k, start, draw_seed(random))
+        # Bourgain's coordinates come in no order, so none of them leads.
+        is_refined = self.method == "landmark" and 1 < k <= _MOST_REFINED
+        n_axes = min(k + _SPARE_AXES, self.embedding_.n_components_) if is_refined else 0
+        return refine(points, centres, labels, n_axes)
 
-    def _nearest_centres(self, rows: Rows) -> Ints:
+    def _number_by_size(self, labels: Ints) -> None:
+        """Set `labels_`. A centre that wins no row, through rounding, is dropped."""
+        sizes = np.bincount(labels)
+        order = np.argsort(-sizes, kind="stable")
+        self._mixture = self._mixture.take(order[: np.count_nonzero(sizes)])
+        self.labels_ = np.argsort(order)[labels]
+
+    def _nearest(self, rows: Rows) -> Ints:
         labels = np.empty(len(rows), np.int64)
 
         def assign(block: slice, points: Floats) -> None:
-            distances = np.empty((len(points), len(self.cluster_centers_)))
-            fill_euclidean(points, self.cluster_centers_, distances)
-            labels[block] = distances.argmin(axis=1)
+            labels[block] = self._mixture.distances(points).argmin(axis=1)
 
         self.embedding_._visit(rows, assign, self.n_jobs)
         return labels
-
-
-def _draw_seed(random: RandomState) -> int:
-    return int(random.randint(2**31 - 1))
 
 
 def _write_records(records: list[Any], readers: dict[str, Any]) -> list[dict[str, Any]]:

@@ -69,11 +69,22 @@ def fill_minima(distances: Floats, starts: Ints, members: Ints, out: Floats) -> 
 
 
 @kernel
-def fill_euclidean(a: Floats, b: Floats, out: Floats) -> None:
-    """`out[i, k]` = the Euclidean distance from `a[i]` to `b[k]`."""
-    for i in range(len(a)):
-        for k in range(len(b)):
-            total = 0.0
-            for j in range(a.shape[1]):
-                total += (a[i, j] - b[k, j]) * (a[i, j] - b[k, j])
-            out[i, k] = np.sqrt(total)
+def fill_mahalanobis(
+    points: Floats, centers: Floats, shapes: Floats, offsets: Floats, out: Floats
+) -> None:
+    """`out[i, c]` = the distance from `points[i]` to cluster c of a `Mixture`."""
+    n_axes = shapes.shape[1]
+    shaped = np.empty(n_axes)
+    for i in range(len(points)):
+        for c in range(len(centers)):
+            shaped[:] = 0.0
+            for j in range(n_axes):
+                deviation = points[i, j] - centers[c, j]
+                for axis in range(n_axes):
+                    shaped[axis] += deviation * shapes[c, j, axis]
+            total = offsets[c]
+            for axis in range(n_axes):
+                total += shaped[axis] * shaped[axis]
+            for j in range(n_axes, points.shape[1]):
+                total += (points[i, j] - centers[c, j]) * (points[i, j] - centers[c, j])
+            out[i, c] = np.sqrt(total)

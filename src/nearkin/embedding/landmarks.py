@@ -42,7 +42,8 @@ class LandmarkEmbedding(Embedding):
     squared : bool or "auto", default="auto"
         If true, the axes come from squared distances, and embedded distances estimate the
         metric's: the choice for a 2-D map. If false, *squared* embedded distances estimate the
-        metric's, which suits Gower in many dimensions. "auto" is false for `Gower` only.
+        metric's, which suits Gower in many dimensions. "auto" is false only for `Gower` in more
+        than 3 components.
     stretch : bool or "auto", default="auto"
         Whatever the axes miss of a row draws it towards the centre, where it seems close to too
         many others. If true, each row is moved out again towards its true distance from the
@@ -73,7 +74,7 @@ class LandmarkEmbedding(Embedding):
     --------
     >>> import nearkin as nk
     >>> cars = nk.datasets.load_auto_mpg()
-    >>> nk.LandmarkEmbedding(2, squared=True).fit_transform(cars).shape
+    >>> nk.LandmarkEmbedding(2).fit_transform(cars).shape
     (398, 2)
     """
 
@@ -137,9 +138,10 @@ class LandmarkEmbedding(Embedding):
         chosen = sample_distinct(rows, self.n_landmarks, check_random_state(self.random_state))
         require_memory(40 * len(chosen) ** 2, f"Using {len(chosen):,} landmarks", "Use fewer.")
         self.anchors_ = detached(rows, chosen, self.metric_.schema_)
+        is_map = self.n_components <= _MAP_DIMENSIONS
         # Gower's distance is a sum over columns, and so already behaves like a squared length.
-        self.squared_ = _resolve(self.squared, not self.metric_._is_additive)
-        self.stretch_ = _resolve(self.stretch, self.n_components > _MAP_DIMENSIONS)
+        self.squared_ = _resolve(self.squared, is_map or not self.metric_._is_additive)
+        self.stretch_ = _resolve(self.stretch, not is_map)
         # A landmark with missing values keeps its distance to itself, as it will in `transform`.
         points = self.metric_.project(self.anchors_)
         squares = defined_distances(self.metric_, points, points) ** (1 + self.squared_)

@@ -6,32 +6,43 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
+from nearkin.embedding.weights import continuous_columns
+from nearkin.metrics.base import Metric
+from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.runtime.arrays import Floats
-from nearkin.table.kinds import QUANTITY_KINDS
-from nearkin.table.rows import Rows
-from nearkin.table.schema import Schema
+from nearkin.table.rows import Rows, row_hashes
 
-_FEW_VALUES = 12  # up to here a number's values are levels, and the gaps between them mean nothing
 _MOST_KNOTS = 50
 
 
-def without_clusters(rows: Rows, schema: Schema, random: RandomState) -> Rows:
-    """Random rows with the same levels, holes, spreads, skews and correlations between numbers.
+def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
+    """Random rows with the same levels, missing cells, spreads, skews and correlations.
 
-    What would make clusters is gone: categories are tied to nothing, each number has one peak,
-    and the numbers move together only as a single Gaussian cloud's do.
+    What would make clusters is gone: categories are tied to nothing, each number has one peak on
+    the metric's scale, and the numbers move together only as a Gaussian copula's do.
     """
-    values = np.column_stack([random.permutation(column) for column in rows.values.T])
+    fields, values = metric.schema_.used, rows.values.copy()
+    # Columns draw their random numbers in an order that does not depend on the table's.
+    hashes = row_hashes(np.ascontiguousarray(rows.identity(metric.schema_.set_columns).T))
+    order = [j for j in np.argsort(hashes).tolist() if metric.weights_[fields[j].name]]
+    for j in order:
+        present = ~np.isnan(values[:, j])
+        values[present, j] = random.permutation(values[present, j])
     numbers = [
-        j
-        for j, field in enumerate(schema.used)
-        if field.kind in QUANTITY_KINDS and len(np.unique(_present(values[:, j]))) > 2
+        j for j in order if fields[j].is_quantity and len(np.unique(_present(values[:, j]))) > 2
     ]
-    if numbers:
-        fractions = _correlated_fractions(rows.values[:, numbers], random)
-        for j, column in zip(numbers, fractions.T, strict=True):
-            present = ~np.isnan(values[:, j])
-            values[present, j] = _redraw(values[present, j], column[present], random)
+    if not numbers:
+        return Rows(values, rows.sets)
+    scales, copula = continuous_columns(metric), _gaussian_copula(rows.values[:, numbers], random)
+    for j, column in zip(numbers, copula.T, strict=True):
+        present = ~np.isnan(values[:, j])
+        fractions = column[present]
+        cells = np.sort(values[present, j])[fractions.argsort().argsort()]
+        if j in scales:
+            low, high = without_wild_values(metric.summaries_[j]).values[[0, -1]]
+            tame = (low <= cells) & (cells <= high)
+            cells[tame] = _redraw(cells[tame], fractions[tame], scales[j], random)
+        values[present, j] = cells
     return Rows(values, rows.sets)
 
 
@@ -39,13 +50,13 @@ def _present(column: Floats) -> Floats:
     return column[~np.isnan(column)]
 
 
-def _correlated_fractions(numbers: Floats, random: RandomState) -> Floats:
+def _gaussian_copula(numbers: Floats, random: RandomState) -> Floats:
     """Uniform columns from the Gaussian copula that has these columns' rank correlations."""
     scores = np.column_stack([_normal_scores(column) for column in numbers.T])
     correlations = scores.T @ scores
     np.fill_diagonal(correlations, 1.0)
     variances, axes = np.linalg.eigh(correlations)
-    mixing = axes * np.sqrt(variances.clip(0))
+    mixing = (axes * np.sqrt(variances.clip(0))) @ axes.T  # the root that has no arbitrary signs
     mixing /= np.linalg.norm(mixing, axis=1, keepdims=True)
     fractions: Floats = ndtr(random.standard_normal(numbers.shape) @ mixing.T)
     return fractions
@@ -54,7 +65,7 @@ def _correlated_fractions(numbers: Floats, random: RandomState) -> Floats:
 def _normal_scores(column: Floats) -> Floats:
     """Scaled so that the dot product of two columns' estimates the Gaussian's correlation.
 
-    Ties and holes both weaken a plain correlation; the divisor makes up for them.
+    Ties and missing values both weaken a plain correlation; the divisor makes up for them.
     """
     present = ~np.isnan(column)
     n = np.count_nonzero(present)
@@ -65,24 +76,25 @@ def _normal_scores(column: Floats) -> Floats:
     return scores
 
 
-def _redraw(values: Floats, fractions: Floats, random: RandomState) -> Floats:
+def _redraw(values: Floats, fractions: Floats, scale: LogScale, random: RandomState) -> Floats:
     """New values at these quantiles of a column, with the valleys between its peaks filled in."""
     distinct = np.unique(values)
-    if len(distinct) <= _FEW_VALUES:
-        return np.sort(values)[fractions.argsort().argsort()]
+    if len(distinct) < 8:  # a sample may miss most of a sparse column's values
+        return values
     # Rounding makes ties, which raise a silhouette; so it is undone for the fit, then redone.
-    low, span = distinct[0], distinct[-1] - distinct[0]
-    step = max(np.diff(distinct).min() / span, 1e-12)
-    spread = (values - low) / span + random.uniform(-step / 2, step / 2, len(values))
+    low = distinct[0]
+    step = max(np.diff(distinct).min(), 1e-12 * (distinct[-1] - low))
+    spread = scale(values + step * random.uniform(-0.5, 0.5, len(values)))
     knots = np.linspace(0, 1, min(_MOST_KNOTS, len(values) // 4) + 1)
-    drawn = np.interp(fractions, knots, _single_peaked(np.quantile(spread, knots)))
-    redrawn: Floats = low + span * np.round(drawn / step) * step
+    drawn = scale.inverse(np.interp(fractions, knots, _single_peaked(np.quantile(spread, knots))))
+    redrawn: Floats = low + np.round((drawn - low) / step) * step
     return redrawn
 
 
 def _single_peaked(quantiles: Floats) -> Floats:
     """The nearest evenly spaced quantiles whose gaps first shrink and then grow."""
-    gaps = np.diff(quantiles)
+    span = np.ptp(quantiles)
+    gaps = np.diff(quantiles) / span
     fits = (
         np.append(
             isotonic_regression(gaps[:i], increasing=False).x, isotonic_regression(gaps[i:]).x
@@ -90,4 +102,4 @@ def _single_peaked(quantiles: Floats) -> Floats:
         for i in range(1, len(gaps))
     )
     best = min(fits, key=lambda fit: float(np.sum((fit - gaps) ** 2)))
-    return np.cumsum(np.append(quantiles[0], best))
+    return np.cumsum(np.append(quantiles[0], span * best))

@@ -1,7 +1,7 @@
 """What each cluster is like: its medoid, and the conditions that set it apart from other rows."""
 
 from collections.abc import Hashable, Iterator
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.random import RandomState
@@ -9,9 +9,12 @@ from numpy.random import RandomState
 from nearkin.embedding.base import defined_distances, detached, sample_positions
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.columns import Label, time_value
-from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field
+from nearkin.runtime.messages import figure
+from nearkin.table.columns import TIME_FAMILIES, Label, as_label
+from nearkin.table.fields import Field, written
+from nearkin.table.frames import as_column
 from nearkin.table.rows import Rows, SetPool
+from nearkin.table.schema import learn_field
 
 Relation = Literal[
     "at least", "at most", "between", "is", "is not", "has", "lacks", "missing", "present"
@@ -60,7 +63,7 @@ def value_conditions(
 
     `everyone` is the groups together. All are sorted and without missing values.
     """
-    totals = None if field.kind in QUANTITY_KINDS else _count(field, everyone, sets)
+    totals = None if field.is_quantity else _count(field, everyone, sets)
     for cells in groups:
         n_others = len(everyone) - len(cells)
         if not len(cells) or not n_others:
@@ -69,7 +72,7 @@ def value_conditions(
             yield _range_condition(field, cells, everyone)
         else:
             counts = _count(field, cells, sets)
-            choose = _member_condition if field.kind in SET_KINDS else _level_condition
+            choose = _member_condition if field.is_set else _level_condition
             yield choose(field, counts / len(cells), (totals - counts) / n_others)
 
 
@@ -81,24 +84,18 @@ def missing_condition(share: float, share_elsewhere: float) -> Condition:
 
 def in_own_units(field: Field, value: float) -> Label:
     """An encoded value as the table had it; a date, time or duration as text."""
-    if field.kind == "numeric":
-        return int(value) if value == int(value) and abs(value) < 2**53 else float(value)
-    if field.kind == "datetime":
-        text = str(time_value(value, field.form))
-        return text.removesuffix(" 00:00:00").removesuffix(", 0:00:00")
-    return field.levels[int(value)] if field.levels else bool(value)
+    cell = field.cell(value)
+    if field.family in TIME_FAMILIES:
+        return written(cell)
+    return as_label(cell) if not isinstance(cell, float) or abs(cell) < 2**53 else cell
 
 
 def _count(field: Field, cells: Floats, sets: SetPool) -> Ints:
     """How many cells hold each level or member."""
     codes = cells.astype(np.int64)
-    if field.kind not in SET_KINDS:
-        return np.bincount(codes, minlength=len(field.levels) or 2)
-    sizes = sets.starts[codes + 1] - sets.starts[codes]
-    places = np.repeat(sets.starts[codes] - np.cumsum(sizes) + sizes, sizes) + np.arange(
-        sizes.sum()
-    )
-    return np.bincount(sets.members[places], minlength=len(field.levels))
+    if not field.is_set:
+        return np.bincount(codes, minlength=field.n_codes)
+    return np.bincount(sets.flatten(codes)[1], minlength=len(field.levels))
 
 
 def _level_condition(field: Field, shares: Floats, elsewhere: Floats) -> Condition:
@@ -154,7 +151,7 @@ def _round_bounds(field: Field, cells: Floats) -> tuple[Floats, Floats]:
     precision = ((upper - lower) or (last - first)) / 5
     if field.kind == "ordinal" or not precision:
         return cuts, cuts
-    if field.kind == "datetime":
+    if field.family in TIME_FAMILIES:
         step = next(step for step in _TIME_STEPS if step <= max(precision, 1))
         return np.floor(cuts / step) * step, np.ceil(cuts / step) * step
     digits = -int(np.floor(np.log10(precision)))
@@ -181,6 +178,8 @@ class Trait(TypedDict):
     share, share_elsewhere : float
         How many of the cluster's rows, and of the others, meet the condition. Missing values
         are not counted, unless the condition is about them.
+    n_counted : int or None
+        The cluster's rows of which `share` is a share. None in a model of format 1.
     median, median_elsewhere : number, str or None
         For numbers, dates and ordinals; the lower one where two are in the middle.
     condition : str
@@ -194,6 +193,7 @@ class Trait(TypedDict):
     values: list[Label]
     share: float
     share_elsewhere: float
+    n_counted: int | None
     median: Label | None
     median_elsewhere: Label | None
     condition: str
@@ -241,6 +241,37 @@ def make_profiles(metric: Metric, rows: Rows, labels: Ints, random: RandomState)
     ]
 
 
+def summarise_target(target: Any, labels: Ints) -> list[str]:
+    """Each cluster's mean, median date or commonest class, beside the same for all rows."""
+    column = as_column(target, "target")
+    if len(column) != len(labels):
+        raise ValueError(
+            f"The table has {len(labels):,} rows but the target has {len(column):,}. "
+            "Give one value a training row."
+        )
+    if (field := learn_field(column)).is_set:
+        field = learn_field(column, "categorical")
+    values = field.encode(column, {}, []) if field.is_used else np.full(len(labels), np.nan)
+    is_known = ~np.isnan(values)
+    values, groups = values[is_known], labels[is_known]
+
+    def summary(own: Floats) -> str:
+        if not len(own):
+            return "missing"
+        if field.kind == "numeric":
+            factor, sign = (100, "%") if field.notation.unit == "%" else (1, "")
+            mean, of_all = (f"{figure(factor * each.mean(), 4)}{sign}" for each in (own, values))
+            return f"mean {mean}; overall {of_all}"
+        if field.family in TIME_FAMILIES:
+            here, overall = (np.quantile(each, 0.5, method="lower") for each in (own, values))
+            return f"median {in_own_units(field, here)}; overall {in_own_units(field, overall)}"
+        code = int(np.bincount(own.astype(np.int64)).argmax())
+        name = _readable(in_own_units(field, code))
+        return f"{np.mean(own == code):.0%} {name}; overall {np.mean(values == code):.0%}"
+
+    return [summary(values[groups == c]) for c in range(labels.max() + 1)]
+
+
 def _typical_row(metric: Metric, rows: Rows, members: Ints, random: RandomState) -> int:
     """The member with the least mean distance to the members, sampled in a large cluster.
 
@@ -268,7 +299,7 @@ def _column_traits(
         options = [(of_values, len(cells), n_other_cells), (of_missing, len(own), n_others)]
         clear = [each for each, n, m in options if each and each.strength >= _least_gap(n, m)]
         best = max(clear, key=lambda condition: condition.strength, default=None)
-        traits.append(_trait(field, best, cells, everyone) if best else None)
+        traits.append(_trait(field, best, len(own), cells, everyone) if best else None)
     return traits
 
 
@@ -277,23 +308,26 @@ def _least_gap(n: int, m: int) -> float:
     return float(np.clip(_CHANCE_GAP * np.sqrt(1 / n + 1 / m), _WEAKEST, _ALWAYS_SHOWN))
 
 
-def _trait(field: Field, condition: Condition, cells: Floats, everyone: Floats) -> Trait:
+def _trait(field: Field, condition: Condition, size: int, cells: Floats, everyone: Floats) -> Trait:
     median = median_elsewhere = None
-    if field.kind in QUANTITY_KINDS and 0 < len(cells) < len(everyone):
+    if field.is_quantity and 0 < len(cells) < len(everyone):
         median = in_own_units(field, cells[(len(cells) - 1) // 2])
         median_elsewhere = in_own_units(field, _median_without(cells, everyone))
     words = f"{_readable(str(field.name))} {_phrase(field, condition)}"
     share, elsewhere = float(condition.share), float(condition.share_elsewhere)
+    n_counted = size if condition.relation in ("missing", "present") else len(cells)
+    of_whom = f" of the {n_counted:,} with a value" if n_counted < size else ""
     return Trait(
         column=field.name,
         relation=condition.relation,
         values=condition.values,
         share=share,
         share_elsewhere=elsewhere,
+        n_counted=n_counted,
         median=median,
         median_elsewhere=median_elsewhere,
         condition=words,
-        text=f"{words} ({share:.0%}, against {elsewhere:.0%} elsewhere)",
+        text=f"{words} ({share:.0%}{of_whom}, against {elsewhere:.0%} elsewhere)",
     )
 
 
@@ -307,6 +341,8 @@ def _median_without(cells: Floats, everyone: Floats) -> float:
 
 def _phrase(field: Field, condition: Condition) -> str:
     values = [_readable(value, is_amount=field.kind == "numeric") for value in condition.values]
+    if field.notation.unit == "%":  # read as fractions
+        values = [f"{100 * float(value):.10g}%" for value in condition.values]
     if condition.relation == "is":
         return "is " + " or ".join(filter(None, [", ".join(values[:-1]), values[-1]]))
     phrases = _PHRASES

@@ -1,17 +1,37 @@
 """k-means, and what its silhouettes say about the number of clusters and whether they are real."""
 
 from collections.abc import Sequence
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.random import RandomState
 from scipy.spatial.distance import pdist, squareform
+from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
+from nearkin.embedding.base import Embedding
+from nearkin.embedding.null_model import null_table
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.rows import group_equal_rows
+from nearkin.runtime.progress import listening, stage
+from nearkin.table.rows import Rows, group_equal_rows
 
+N_STARTS, _NULL_STARTS = 10, 4
+_N_NULL_TABLES = 3
 # A silhouette must beat chance by this share of it, plus one that shrinks as the root of the rows.
 _MARGIN, _SAMPLING_MARGIN = 0.1, 2.5
+
+
+class Trial(TypedDict):
+    """k-means' silhouette for one number of clusters, and the best of the null model's tables."""
+
+    n_clusters: int
+    silhouette: float
+    chance_silhouette: float
+
+
+def draw_seed(random: RandomState) -> int:
+    return int(random.randint(2**31 - 1))
 
 
 def count_distinct(points: Floats) -> int:
@@ -32,27 +52,46 @@ def silhouette(distances: Floats, labels: Ints) -> float:
     return float(silhouette_score(distances, labels, metric="precomputed"))
 
 
-def trials(
-    points: Floats, candidates: Sequence[int], n_starts: int, seed: int
+def is_real(silhouette: Any, by_chance: Any, n_rows: int) -> Any:
+    """Whether a silhouette clearly beats the null model's."""
+    return silhouette > by_chance * (1 + _MARGIN + _SAMPLING_MARGIN / np.sqrt(n_rows))
+
+
+def run_trials(
+    embedding: Embedding, sample: Rows, points: Floats, numbers: Sequence[int], random: RandomState
+) -> tuple[list[Trial], Trial, Floats]:
+    """A trial for each number of clusters; the best one; and its centres.
+
+    As with Tibshirani's gap statistic, the best is the one that beats the null model by most, or
+    the highest if none does. The highest alone often merges neighbouring clusters, since two
+    halves score well in any table.
+    """
+    advance = stage("Judging the clusters", 1 + _N_NULL_TABLES)
+    centres, found = _silhouettes(points, numbers, N_STARTS, draw_seed(random))
+    advance(1)
+    metric, by_chance = embedding.metric_, np.zeros(len(numbers))
+    for _ in range(_N_NULL_TABLES):
+        rows = null_table(sample, metric, random)
+        with listening(None):
+            embedded = clone(embedding)._fit_encoded(metric, rows)._embed(rows)
+        _, of_null = _silhouettes(embedded, numbers, _NULL_STARTS, draw_seed(random))
+        by_chance = np.maximum(by_chance, of_null)
+        advance(1)
+    trials = [
+        Trial(n_clusters=k, silhouette=own, chance_silhouette=chance)
+        for k, own, chance in zip(numbers, found.tolist(), by_chance.tolist(), strict=True)
+    ]
+    passes = is_real(found, by_chance, len(sample))
+    best = int(np.argmax(np.where(passes, found - by_chance, -np.inf) if passes.any() else found))
+    return trials, trials[best], centres[best]
+
+
+def _silhouettes(
+    points: Floats, numbers: Sequence[int], n_starts: int, seed: int
 ) -> tuple[list[Floats], Floats]:
     """Centres and silhouette for each number of clusters, or for as many as the points allow."""
     distances, most = squareform(pdist(points)), count_distinct(points)
-    fits = [k_means(points, min(k, most), n_starts, seed) for k in candidates]
+    fits = [k_means(points, min(k, most), n_starts, seed) for k in numbers]
     return [centres for centres, _ in fits], np.array(
         [silhouette(distances, labels) for _, labels in fits]
     )
-
-
-def margin(n_rows: int) -> float:
-    """How many times its value by chance a silhouette must be for the clusters to be real."""
-    return float(1 + _MARGIN + _SAMPLING_MARGIN / np.sqrt(n_rows))
-
-
-def best_trial(silhouettes: Floats, by_chance: Floats, n_rows: int) -> int:
-    """The trial that beats chance by most, or the highest if none does.
-
-    The highest alone often merges neighbouring clusters: two halves score well in any table.
-    """
-    is_real = silhouettes > by_chance * margin(n_rows)
-    gains = np.where(is_real, silhouettes - by_chance, -np.inf)
-    return int(np.argmax(gains if is_real.any() else silhouettes))

@@ -7,7 +7,8 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from nearkin.embedding.base import Seed
-from nearkin.metrics.base import Metric, own_metric
+from nearkin.embedding.clusters import EmbeddedKMeans
+from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.findings import Request, study
 from nearkin.reporting.limits import DEFAULT_MAX_ROWS
@@ -79,25 +80,21 @@ def report(
     """
     drawn = check_random_state(random_state).randint(2**31)
     metric = Gower() if metric is None else metric
-    cluster_metric = own_metric(metric)
-    if cluster_metric.weights is None:
-        cluster_metric.weights = "balanced"
+    # A number is passed on as it is, so that the estimators give what they give alone.
+    seed = int(random_state if isinstance(random_state, Integral) else drawn)
     request = Request(
         metric=metric,
-        cluster_metric=cluster_metric,
-        target_metric=metric,
+        clusters=EmbeddedKMeans(n_clusters, metric, seed, n_jobs=n_jobs),
         target=target,
         label=label,
         layout=layout,
         n_neighbors=n_neighbors,
-        n_clusters=n_clusters,
         max_rows=max_rows,
         evaluate=evaluate,
         target_type=target_type,
         group_column=group_column,
         time_column=time_column,
-        # A number is passed on as it is, so that the estimators give what they give alone.
-        seed=int(random_state if isinstance(random_state, Integral) else drawn),
+        seed=seed,
         n_jobs=n_jobs,
     )
     return render(study(as_table(X), request, Origin()), title)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
 from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.metrics.base import Metric, own_metric
+from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, short
 from nearkin.reporting.layout import MapLayout, check_layout, make_layout
 from nearkin.reporting.limits import MOST_CLUSTERS, MOST_NEIGHBORS
@@ -73,16 +75,14 @@ def _learned_weights(metric: Metric) -> list[LearnedWeight]:
 
 @dataclass(frozen=True)
 class Request:
-    """The parameters of `report`, with a metric for each of its three uses."""
+    """The parameters of `report`."""
 
     metric: Metric
-    cluster_metric: Metric
-    target_metric: Metric
+    clusters: EmbeddedKMeans
     target: Any
     label: Any
     layout: str
     n_neighbors: int
-    n_clusters: int | str
     max_rows: int
     evaluate: bool
     target_type: str
@@ -97,7 +97,8 @@ class Request:
         check_jobs(self.n_jobs)
         if check_count("n_neighbors", self.n_neighbors) > MOST_NEIGHBORS:
             raise ValueError(f"A report shows at most {MOST_NEIGHBORS} neighbours. Ask for fewer.")
-        if self.n_clusters != "auto" and check_count("n_clusters", self.n_clusters) > MOST_CLUSTERS:
+        n_clusters = self.clusters.n_clusters
+        if n_clusters != "auto" and check_count("n_clusters", n_clusters) > MOST_CLUSTERS:
             raise ValueError(f"A report shows at most {MOST_CLUSTERS} clusters. Ask for fewer.")
 
 
@@ -138,9 +139,11 @@ def study(table: Table, request: Request, origin: Origin) -> Findings:
 
 
 def _clusters(subject: Subject, request: Request) -> EmbeddedKMeans:
-    metric = own_metric(request.cluster_metric, ignore=subject.outside)
-    estimator = EmbeddedKMeans(request.n_clusters, metric, request.seed, n_jobs=request.n_jobs)
-    return estimator.fit(subject.table)
+    clusters: EmbeddedKMeans = clone(request.clusters)
+    metric = clusters.metric or Gower()
+    metric.kinds = {**(metric.kinds or {}), **dict.fromkeys(subject.outside, "ignore")}
+    clusters.metric = metric
+    return clusters.fit(subject.table)
 
 
 def _target(subject: Subject, request: Request) -> TargetFindings:
@@ -148,7 +151,7 @@ def _target(subject: Subject, request: Request) -> TargetFindings:
     if is_name(y):
         y = table.without([name for name in table.names if name != y])
     features = NeighborFeatures(
-        metric=own_metric(request.target_metric, supervised=True, ignore=subject.outside),
+        metric=own_metric(request.metric, supervised=True, ignore=subject.outside),
         target_type=request.target_type,
         group_column=request.group_column,
         time_column=request.time_column,

@@ -13,10 +13,12 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nearkin import __version__
+from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.profiles import Profile
 from nearkin.files.outputs import Outputs
 from nearkin.metrics.base import Metric
+from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import short
 from nearkin.reporting.findings import Findings
 from nearkin.reporting.limits import SUFFIXES
@@ -145,7 +147,7 @@ def _template_values(findings: Findings) -> dict[str, Any]:
         "first_row": subject.origin.first_row,
         "metric_name": subject.metric._title,
         "weighting": weighting(given),
-        "cluster_weighting": cluster_weighting(given, findings.request.cluster_metric),
+        "cluster_weighting": cluster_weighting(findings.clusters),
         "distance_rules": subject.metric._rules_text(),
         "label": subject.column_with("label"),
         "target_column": subject.column_with("target"),
@@ -176,21 +178,16 @@ def trust(faithfulness: Faithfulness) -> str:
 
 def weighting(given: Metric) -> str:
     """Which weights an unfitted metric asks for."""
-    if given.weights is None:
+    if not given.weights:
         return "equal weights"
     return "balanced weights" if given.weights == "balanced" else "the weights given"
 
 
-def cluster_weighting(given: Metric, for_clusters: Metric) -> str:
+def cluster_weighting(clusters: EmbeddedKMeans) -> str:
     """Which weights the clusters use."""
-    if for_clusters.weights == "balanced":
-        return (
-            "balanced weights: every column adds the same to the average distance, so that "
-            "categories do not decide the clusters alone"
-        )
-    if for_clusters.weights == given.weights:
-        return weighting(given)
-    return "balanced weights, multiplied by those given"
+    given = clusters.metric or Gower()
+    words = "weights that follow the evidence" if given.weights is None else weighting(given)
+    return f"{words}, multiplied by those given" if clusters.emphasis else words
 
 
 def cluster_card(subject: Subject, profile: Profile) -> dict[str, Any]:
