@@ -8,8 +8,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import NamedTuple
-from xml.etree.ElementTree import Element, iterparse, parse
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element, XMLPullParser, parse
 from zipfile import ZipFile
 
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
@@ -184,11 +184,16 @@ class Workbook:
 
     def _elements(self, part: str, *endings: str) -> Iterator[Element]:
         """Yield the elements of a long part one by one, whatever their namespace and prefix."""
+        parser: Any = XMLPullParser()
         with self._archive.open(part) as stream:
-            for _, element in iterparse(stream):
-                if element.tag.endswith(endings):
-                    yield element
-                    element.clear()
+            # Larger pieces keep enough elements alive to set off the garbage collector.
+            while piece := stream.read(2048):
+                parser.feed(piece)
+                for _, element in parser.read_events():
+                    if element.tag.endswith(endings):
+                        yield element
+                        element.clear()
+        parser.close()
 
 
 def _rich_text(item: Element | None) -> str:
