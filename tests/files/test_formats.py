@@ -17,6 +17,7 @@ SAVED = {
     "single spaces": FRAME.to_csv(sep=" ", index=False),
     "right-aligned": FRAME.to_string(index=False),
     "left-aligned": "age score team \n30  1.5   red\n\n31  1.6   red\n45  12.25 b\n",
+    "a title": "Results\n\n" + FRAME.to_string(index=False),
     "decimal commas": FRAME.to_csv(sep=" ", index=False, decimal=","),
     "aligned with an index": FRAME.to_string(),
     "write.table": '"age" "score" "team"\n"1" 30 1.5 "red"\n"2" 31 1.6 "red"\n"3" 45 12.25 "b"\n',

@@ -91,6 +91,10 @@ def test_notes(first_cells, note, sheet):
         ("Yew,1030", None),
         ("Yew: the sequel,", "notes"),
         (" / Yew,", "notes"),
+        ("Source: survey, 2024", "notes"),
+        (" / Last updated,2024-05-05", "notes"),
+        (" / Yew,7", None),
+        ("Total,", "totals"),
         ("Yew,1020", "totals"),
         ("Total,9", "totals"),
         ("Yew", "ragged"),
@@ -124,6 +128,8 @@ def test_two_more_header_rows_and_units(first_cells):
     assert first_cells(survey, notes="skip") == ["30", "31", "9"]
     with pytest.raises(FileError, match=r"skip_lines=\[2\]"):
         first_cells("a,b / kg,m / 1,2 / 3,4")
+    with pytest.raises(FileError, match=r"skip_lines=\[2\]"):
+        first_cells(TOWNS.replace(" / ", " / (provisional), / ", 1))
     assert len(first_cells("a,b / TBD,none / 1,2 / 3,4", holes=["TBD", "none"])) == 3
 
 

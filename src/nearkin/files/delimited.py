@@ -10,7 +10,14 @@ from typing import IO
 
 import polars as pl
 
-from nearkin.files.layout import MOST_NOTES, SAMPLE_ROWS, Row, find_header, usual_length
+from nearkin.files.layout import (
+    MOST_NOTES,
+    SAMPLE_ROWS,
+    Row,
+    find_header,
+    heads_figures,
+    usual_length,
+)
 from nearkin.files.limits import SHEET_COLUMNS, check_columns
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.records import ALIGNED, Records, split_regular
@@ -131,13 +138,18 @@ def _spacing(lines: Sequence[str], source: Source) -> str:
 
 def _is_spaced(lines: Sequence[str], spaces: str, rival: str | None, source: Source) -> bool:
     """Whether spaces separate the cells, and are not just within those of `rival` or of none."""
-    header, *below = _split(lines, spaces, source) or [Row(0, [])]
-    if len(header.cells) < 2 or not below:
+    rows = _split(lines, spaces, source)
+    usual = usual_length(rows[1:])
+    # A title may stand above the names, if these plainly are such.
+    start = next((at for at, row in enumerate(rows) if len(row.cells) == usual), 0)
+    if start and usual > 2 and heads_figures(rows[start], rows[start + 1 :]):
+        rows, lines = rows[start:], lines[rows[start].line - 1 :]
+    if len(rows) < 2 or len(rows[0].cells) < 2:
         return False
+    header, *below = rows
     bare = [_QUOTED_OR_NUMBER.sub("_", line.strip()) for line in lines]
     if rival and any(rival in line for line in bare):
         return False
-    usual = usual_length(below)
     if "  " in bare[0]:  # aligned columns, whose gaps will be refused as ragged rows
         return usual > 1
     alike = sum(len(row.cells) == usual for row in below)

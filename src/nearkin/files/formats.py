@@ -47,7 +47,7 @@ _OTHER_FORMATS = [
 _OTHER_TEXT_FORMATS = [
     (rb"(?i)(%[^\n]*+\s++)*+@relation\s", "an ARFF file", "Save it as CSV, as Weka can"),
     (rb"(?i)<(\?xml|!doctype|html|table)[\s>]", "XML or HTML", _SAVE),
-    (rb"\[\s*(\{|\[|\n)", "a JSON array", _CONVERT("read_json")),
+    (rb'\[\s*([{[\n]|"[^"\n]*"\s*,)', "a JSON array", _CONVERT("read_json")),
 ]
 
 

@@ -14,13 +14,14 @@ from nearkin.files.limits import check_columns
 from nearkin.files.names import name_key
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.source import Block, Notices, Source
-from nearkin.files.totals import count_totals
+from nearkin.files.totals import TOTAL_NAME, count_totals
 from nearkin.runtime.messages import FileError, Setting, listed, quoted
 
 SAMPLE_ROWS = 200
 MOST_NOTES = 50
 _MOST_TITLE_ROWS = 30
 _MOST_HEADINGS = 3
+_MOST_FULL_NOTES = 10
 _FIGURE = re.compile(r"[-+($€£ ]*\d[-+\d.,:/' eET]*[%)$€£]?")
 _NO_VALUE = {"na", "n/a", "#n/a", "?", "null", "nan"}
 _MARKS_OF_PROSE = set(":?*#=()[]{}©†‡")
@@ -95,7 +96,7 @@ def _likeliest(rows: Sequence[Row]) -> int:
             counts[position] > max(width // 2, *counts[:position])
             and len(row.cells) <= usual
             and not any(_is_figure(cell) or cell.lower() in _NO_VALUE for cell in row.filled)
-            and _heads_figures(row, rows[position + 1 :])
+            and heads_figures(row, rows[position + 1 :])
         ):
             return position
     # The second test admits the unnamed index column that pandas writes beside one named column.
@@ -131,13 +132,14 @@ class _Pattern:
         return (
             self.has_figures
             or 10 * len(self.values) <= self.size
-            or bool(_marks(cell) - _marks("".join(self.values)))
+            or bool(self.new_marks(cell))
             or all(len(cell) > len(v) and len(cell.split()) > len(v.split()) for v in self.values)
         )
 
-
-def _marks(text: str) -> set[str]:
-    return _MARKS_OF_PROSE.intersection(unicodedata.normalize("NFKC", text))
+    def new_marks(self, cell: str) -> set[str]:
+        """Return the marks of prose that the cell has, and no other."""
+        own, others = (unicodedata.normalize("NFKC", text) for text in (cell, "".join(self.values)))
+        return _MARKS_OF_PROSE.intersection(own).difference(others)
 
 
 def _patterns(row: Row, others: Sequence[Row]) -> Iterator[tuple[str, _Pattern]]:
@@ -147,7 +149,7 @@ def _patterns(row: Row, others: Sequence[Row]) -> Iterator[tuple[str, _Pattern]]
             yield cell.strip(), _Pattern(others, position)
 
 
-def _heads_figures(row: Row, below: Sequence[Row]) -> bool:
+def heads_figures(row: Row, below: Sequence[Row]) -> bool:
     """Whether some word of the row stands above a column of numbers or dates."""
     return any(
         column.has_figures and not _is_figure(cell) for cell, column in _patterns(row, below)
@@ -155,7 +157,7 @@ def _heads_figures(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
-    if _heads_figures(row, below):
+    if heads_figures(row, below):
         return False
     figures = [cell for cell in row.filled if _is_figure(cell)]
     if not figures:
@@ -217,7 +219,7 @@ def _filled_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) 
             continue
         if is_header_distinct is None:
             sample = _rows(block.part(0, SAMPLE_ROWS))
-            is_header_distinct = _heads_figures(Row(0, source.header), sample)
+            is_header_distinct = heads_figures(Row(0, source.header), sample)
         if is_header_distinct:
             named = zip(block.cells, source.header, strict=True)
             same = (column.eq_missing(name) for column, name in named if name)
@@ -270,53 +272,72 @@ def _without_top(
 
 
 def _is_heading(row: Row, below: Sequence[Row]) -> bool:
-    """Whether the row holds questions, units or codes where the others have values."""
+    """Whether the row holds questions, units or a note where the others have values."""
     odd, regular = set(), []
     for cell, column in _patterns(row, below):
         if stands_out := column.stands_out(cell):
             odd.add(cell)
         if column.has_figures or column.has_repeats:
             regular.append(stands_out)
-    return len(odd) > 1 and 2 * sum(regular) > len(regular)
+    is_note = len(odd) == len(row.filled) > 0 and _is_sparse(row, below)
+    return is_note or (len(odd) > 1 and 2 * sum(regular) > len(regular))
+
+
+def _is_sparse(row: Row, others: Sequence[Row]) -> bool:
+    """Whether the row fills at most half as many cells as the fuller of the others do."""
+    return 2 * len(row.filled) <= sorted(len(o.filled) for o in others)[3 * len(others) // 4]
 
 
 def _without_bottom(
     block: Block, again: Callable[[], Iterable[Block]] | None, source: Source, options: ReadOptions
 ) -> Block:
-    """Settle the totals and the notes below them.
+    """Settle the totals and the notes below them."""
+    offset = max(0, block.cells.height - SAMPLE_ROWS)
+    rows = _rows(block.part(offset, SAMPLE_ROWS))
+    end = len(rows)
+    while end > max(1, len(rows) - MOST_NOTES) and _may_be_note(rows[end - 1], rows[: end - 1]):
+        end -= 1
+    n_totals = count_totals(block.part(0, offset + end), again, top=False)
+    totals = block.part(offset + end - n_totals, n_totals)
+    if n_totals and _is_left_out(totals, "totals", "totals", source, options):
+        block = block.keep(~block.lines.is_in(totals.lines.to_list()))
+    if found := _first_note(rows, end, n_totals, source):
+        is_note = block.lines >= found[0]
+        if _is_left_out(block.keep(is_note), "notes", "notes", source, options, sure=found[1]):
+            block = block.keep(~is_note)
+    return block
 
-    A note fills few cells and has no figure where figures belong, but so may a row of data. Two
-    signs tell them apart: it is set off, by a gap or the totals, and it is unlike the rows above.
-    With both it is left out, with one the user is asked, and with none it is data.
+
+def _may_be_note(row: Row, above: Sequence[Row]) -> bool:
+    """Whether the row fills few cells, and has no figure where figures belong."""
+    return (
+        _is_sparse(row, above)
+        and not TOTAL_NAME.fullmatch(row.filled[0])
+        and not any(c.has_figures and _is_figure(cell) for cell, c in _patterns(row, above))
+    )
+
+
+def _first_note(
+    rows: Sequence[Row], end: int, n_totals: int, source: Source
+) -> tuple[int, bool] | None:
+    """Return the line on which notes seem to start, and whether that is beyond doubt.
+
+    There are three signs: a row may be a note by its shape, as those from `end` on may; it is set
+    off, by the totals or by the table's only gap; and its first cell is unlike those above. With
+    all three it is a note, with two the user is asked, and with fewer it is data.
     """
-    height = block.cells.height
-    rows = _rows(block.part(max(0, height - SAMPLE_ROWS), SAMPLE_ROWS))
-    usual = sorted(len(row.filled) for row in rows)[3 * len(rows) // 4] if rows else 0
-    body, tail = rows, list[Row]()
-    while len(body) > 1 and len(tail) < MOST_NOTES and 2 * len(body[-1].filled) <= usual:
-        if any(c.has_figures and _is_figure(cell) for cell, c in _patterns(body[-1], body[:-1])):
-            break
-        tail.insert(0, body.pop())
-    end = height - len(tail)
-    n_totals = count_totals(block.part(0, end), again, top=False)
-    totals = block.part(end - n_totals, n_totals)
-    parts = [block.part(0, end - n_totals)]
-    if n_totals and not _is_left_out(totals, "totals", "totals", source, options):
-        parts.append(totals)
-
-    steps = [_step(above, row, source) for above, row in pairwise(body + tail)]
-    widest = max(steps[: len(body) - 1], default=1)
-    for position, row in enumerate(tail):
-        is_set_off = bool(n_totals) or steps[len(body) - 1 + position] > widest
-        cell, column = next(_patterns(row, body[: len(body) - n_totals]))
-        # A short row with neither sign may be where the file was cut, and is refused as ragged.
-        is_unlike = column.stands_out(cell) or (is_set_off and row.line in source.short_rows)
-        if is_set_off or is_unlike:
-            notes, is_sure = block.part(end + position, height), is_set_off and is_unlike
-            if _is_left_out(notes, "notes", "notes", source, options, sure=is_sure):
-                return Block.joined([*parts, block.part(end, position)])
-            break
-    return Block.joined([*parts, block.part(end, len(tail))])
+    steps = [_step(above, row, source) for above, row in pairwise(rows)]
+    for at in range(end if n_totals else max(1, end - _MOST_FULL_NOTES), len(rows)):
+        above = rows[: min(at, end - n_totals)]
+        cell, column = next(_patterns(rows[at], above))
+        is_set_off = bool(n_totals) or steps[at - 1] > max(steps[: len(above) - 1], default=1)
+        # A short row that is not set off may be where the file was cut, and is refused as ragged.
+        is_unlike = column.stands_out(cell) or (is_set_off and rows[at].line in source.short_rows)
+        # A comma can spread "Source: survey, 2024" over a whole row.
+        is_labelled = at == end - 1 and ":" in column.new_marks(cell) and len(rows[at].cells) > 1
+        if (at >= end or is_labelled) + is_set_off + is_unlike >= 2:
+            return rows[at].line, at >= end and is_set_off and is_unlike
+    return None
 
 
 def _step(above: Row, row: Row, source: Source) -> int:

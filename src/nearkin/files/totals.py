@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nearkin.files.source import Block
 
 # Averages, and totals above subtotals, are no sum of the other rows.
-_NAMED = re.compile(
+TOTAL_NAME = re.compile(
     r"((grand |sub)?totals?|sum(me)?|insgesamt|gesamt(summe|ergebnis)?|average|avg|mean)"
     r"(\s*[:(0-9].*)?",
     re.IGNORECASE,
@@ -104,5 +104,5 @@ def _is_own(column: pl.Series, row: int) -> bool:
 def _is_named(cells: pl.DataFrame, row: int) -> bool:
     for position, cell in enumerate(cells.row(row)):
         if cell and cell.strip():
-            return bool(_NAMED.fullmatch(cell.strip())) and _is_own(cells[:, position], row)
+            return bool(TOTAL_NAME.fullmatch(cell.strip())) and _is_own(cells[:, position], row)
     return False
