@@ -130,6 +130,17 @@ def test_parquet_files_that_dask_reads_several_to_a_partition(tmp_path, houses):
     np.testing.assert_array_equal(again, features.transform(houses))
 
 
+def test_a_hive_folder_as_the_time(tmp_path, houses):
+    houses = houses[["area", "price"]].assign(year=np.repeat([998, 999, 2024], [60, 60, 50]))
+    houses.to_parquet(tmp_path / "sales", partition_cols=["year"], index=False)
+    ddf, features = dd.read_parquet(tmp_path / "sales"), plain(time_column="year")
+    found, whole = fit_transform(features, ddf, "price").compute(), ddf.compute()
+    assert whole["year"].dtype == "category"
+    X = whole.drop(columns="price").astype({"year": int})
+    np.testing.assert_array_equal(found, clone(features).fit_transform(X, whole["price"]))
+    np.testing.assert_array_equal(transform(features, ddf).compute(), found)
+
+
 def test_a_table_too_large_for_a_worker_is_refused(client, cut, houses, monkeypatch):
     monkeypatch.setattr(tasks, "_PEAK_FACTOR", 10**12)
     with pytest.raises(MemoryError, match="Each worker needs about"):

@@ -1,13 +1,14 @@
-import dask
+import datetime as dt
+from decimal import Decimal
+
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 
 import nearkin as nk
-from nearkin.distributed import kneighbors
-from nearkin.distributed.summaries import merge_summaries, survey, thinned
-from nearkin.table.frames import Table
-from nearkin.table.schema import learn_schema
+from nearkin.distributed import fit_transform, kneighbors
+from nearkin.distributed.summaries import merge_summaries, thinned
 from nearkin.table.summary import Summary
 from tables import random_case
 
@@ -57,29 +58,41 @@ def test_slots_that_no_row_can_fill(cut):
     assert len(kneighbors(cut(frame), cut(frame[:0], 0)).compute()) == 0
 
 
-def test_the_schema_is_that_of_the_whole_table():
+def test_levels_and_sparse_columns_outside_the_sample_are_found(cut, monkeypatch):
+    monkeypatch.setattr("nearkin.distributed.summaries._SAMPLE_ROWS", 20)
+    n = 200
     columns = {
-        "late": [None, None, "b", "a"],
-        "flags": [True, False, 2, 3],
-        "steps": [5, 1, 3, 1],
-        "tags": [["z"], [], None, ["a", "z"]],
-        "never": [None] * 4,
+        "x": np.random.default_rng(0).normal(size=n),
+        "late": [None] * (n - 2) + ["b", "a"],
+        "town": ["Ayr", "Bath"] * 70 + ["AYR", "Cork", "Cork"] + ["Bath"] * 57,
+        "steps": [i * i % 41 for i in range(n)],
+        "tags": [["z"], [], None, ["a", "z"]] * 49 + [["q"], ["q", "a"], ["r"], []],
+        "never": [None] * n,
     }
-    frame, kinds = pd.DataFrame(columns, dtype=object), {"steps": "ordinal"}
-    parts = [dask.delayed(part) for part in (frame[:2], frame[:0], frame[2:])]
-    assert survey(parts, kinds).schema == learn_schema(Table(frame), kinds)
+    frame, metric = pd.DataFrame(columns, dtype=object), nk.Gower({"steps": "ordinal"})
+    expected = nk.NearestNeighbors(3, metric).fit(frame).kneighbors()
+    found = kneighbors(cut(frame, 90, 90, 150), None, 3, metric=metric).compute()
+    np.testing.assert_array_equal(found["neighbor"], expected[1].ravel())
+    np.testing.assert_allclose(found["distance"], expected[0].ravel(), rtol=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "message"),
-    [
-        ([1.5], ["a"], "'x' is categorical in one partition and numeric in another"),
-        (pd.Categorical(["a"], ordered=True), pd.Categorical(["b"], ordered=True), "List them all"),
-    ],
-)
-def test_partitions_that_disagree_are_refused(first, second, message):
-    with pytest.raises(ValueError, match=message):
-        survey([dask.delayed(pd.DataFrame({"x": cells})) for cells in (first, second)], None)
+def test_date_and_decimal_cells_that_dask_makes_text():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "day": [
+                dt.date(2024, 1, 1) + dt.timedelta(int(n)) for n in random.integers(90, size=40)
+            ],
+            "cost": [Decimal(int(n)) / 100 for n in random.integers(9999, size=40)],
+        }
+    )
+    y, ddf = random.normal(size=40), dd.from_pandas(frame, npartitions=3)
+    assert set(map(str, ddf.dtypes)) == {"string"}
+    assert_as_one_machine(kneighbors(ddf, None, 3), frame, None, 3)
+    features = nk.NeighborFeatures("mean", weights="metric")
+    found = fit_transform(features, dd.from_pandas(frame.assign(y=y), npartitions=3), "y")
+    assert features.metric_.kinds_ == {"day": "datetime", "cost": "numeric"}
+    np.testing.assert_array_equal(found.compute(), features.fit_transform(frame, y))
 
 
 def test_bad_input_is_refused_at_the_call(client, cut):

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import dask
-from dask.dataframe.dispatch import concat
 
 from nearkin.distributed.tasks import (
     DaskExecutor,
@@ -15,6 +14,7 @@ from nearkin.distributed.tasks import (
     joined,
     partition_offsets,
     send,
+    stack,
 )
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.estimator import METHODS, ColumnMaker
@@ -119,7 +119,7 @@ def fit_transform(features: NeighborFeatures, ddf: Any, target: Hashable) -> Any
     require_column(target, check_frame("ddf", ddf).names, "target")
     frames = dask.compute(*ddf.to_delayed())
     starts = partition_offsets([len(frame) for frame in frames]).tolist()
-    whole = concat([frame for frame in frames if len(frame)] or frames[:1], uniform=True)
+    whole = stack(frames)
     del frames
     new = features.fit_new_columns(
         whole.drop(columns=[target]), whole[target], "transform", executor=DaskExecutor()

@@ -42,8 +42,8 @@ def kneighbors(
 ) -> Any:
     """The nearest reference rows of each query, as `NearestNeighbors` finds them.
 
-    The call reads the reference twice, to fit the metric, and counts the queries. The search is
-    lazy: each partition is indexed on its own, and the partitions' results are merged.
+    The call reads the reference three times, to fit the metric, and counts the queries. The
+    search is lazy: each partition is indexed on its own, and the partitions' results are merged.
 
     Parameters
     ----------
@@ -72,7 +72,7 @@ def kneighbors(
         check_count("max_distinct", max_distinct, least=100)
     metric = own_metric(Gower() if metric is None else metric)
     parts = reference.to_delayed()
-    found = survey(parts, metric.kinds)
+    found = survey(parts, metric)
     schema, starts = found.schema, partition_offsets(found.lengths)
     schema.columns_of(columns, [field.name for field in schema.used], "kneighbors")
     fitted = fit_metric(metric, parts, found, max_distinct)

@@ -7,73 +7,80 @@ from typing import Any
 import dask
 import numpy as np
 
-from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, run, send
+from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, run, send, stack
 from nearkin.metrics.base import Metric
-from nearkin.runtime.arrays import Ints
-from nearkin.table.fields import Field, Kinds
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.frames import Table
-from nearkin.table.kinds import Numeric
+from nearkin.table.kinds import WithLevels
 from nearkin.table.rows import SetPool
-from nearkin.table.schema import Schema, learn_fields, make_schema
+from nearkin.table.schema import Schema
 from nearkin.table.summary import Summary, set_sample_positions, summarise
+
+_SAMPLE_ROWS = 100_000  # from which the columns' kinds are inferred
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The fields of consecutive partitions, and each one's rows and its sets in every column."""
+    """The schema of consecutive partitions, and each one's rows and its sets in every column."""
 
-    fields: tuple[Field, ...]
+    schema: Schema
     lengths: list[int]
     set_counts: Ints
 
-    @property
-    def schema(self) -> Schema:
-        return make_schema(self.fields, sum(self.lengths))
-
     def set_starts(self) -> dict[int, Ints]:
         """For each set column of the schema, how many of its cells precede each partition."""
-        used = self.set_counts[:, [field.is_used for field in self.fields]]
-        return {j: partition_offsets(used[:, j].tolist()) for j in self.schema.set_columns}
+        counts = zip(self.schema.set_columns, self.set_counts.T.tolist(), strict=True)
+        return {j: partition_offsets(each) for j, each in counts}
 
 
-def survey(parts: Sequence[Delayed], kinds: Kinds | None) -> Survey:
-    """Read the table once."""
-    surveys = [dask.delayed(_survey_part)(part, kinds) for part in parts]
+def survey(parts: Sequence[Delayed], metric: Metric) -> Survey:
+    """Read the table twice: for a sample, which the metric types, and for every column's levels."""
+    samples = [dask.delayed(_sample_part)(part, seed) for seed, part in enumerate(parts)]
+    sample, _ = merged(_merge_samples, samples).compute()
+    schema = send(metric._learn_schema(Table(sample)))
+    surveys = [dask.delayed(_survey_part)(part, schema) for part in parts]
     whole: Survey = merged(_merge_surveys, surveys).compute()
     return whole
 
 
-def _survey_part(frame: Any, kinds: Kinds | None) -> Survey:
-    table = Table(frame)
-    fields = learn_fields(table, kinds)
-    set_counts = [
-        np.count_nonzero(table[field.name].coded.codes >= 0) if field.is_set else 0
-        for field in fields
-    ]
-    return Survey(fields, [table.n_rows], np.array([set_counts], np.int64))
+def _sample_part(frame: Any, seed: int) -> tuple[Any, Floats]:
+    """Bottom-k sampling: each row gets a random key, and those with the least keys are kept."""
+    keys = np.random.default_rng(seed).random(len(frame))
+    if len(frame):  # a column that is nearly empty must not seem to be so
+        keys[frame.notna().to_numpy().argmax(axis=0)] = 0
+    return _merge_samples((frame, keys))
+
+
+def _merge_samples(*samples: tuple[Any, Floats]) -> tuple[Any, Floats]:
+    keys = np.concatenate([keys for _, keys in samples])
+    kept = np.sort(np.argsort(keys, kind="stable")[:_SAMPLE_ROWS])
+    return stack([frame for frame, _ in samples]).iloc[kept], keys[kept]
+
+
+def _survey_part(frame: Any, parcel: Parcel[Schema]) -> Survey:
+    """The sample's schema, with the levels that only this partition has."""
+    schema, table = parcel.open(), Table(frame)
+    fields, set_counts = {field.name: field for field in schema.fields}, []
+    for field in schema.used:
+        if isinstance(field, WithLevels):
+            column = field.typed(table[field.name])
+            own = field.learned(column)
+            if new := tuple(level for level in own.levels if field.find(level) is None):
+                fields[field.name] = field.joined([replace(own, levels=new)])
+            if field.is_set:
+                set_counts.append(np.count_nonzero(column.coded.codes >= 0))
+    schema = replace(schema, fields=tuple(fields.values()))
+    return Survey(schema, [table.n_rows], np.array([set_counts], np.int64))
 
 
 def _merge_surveys(*surveys: Survey) -> Survey:
+    columns = zip(*(each.schema.fields for each in surveys), strict=True)
+    fields = tuple(first.joined(others) for first, *others in columns)
     return Survey(
-        tuple(map(_merge_fields, zip(*(each.fields for each in surveys), strict=True))),
+        replace(surveys[0].schema, fields=fields),
         [length for each in surveys for length in each.lengths],
         np.vstack([each.set_counts for each in surveys]),
     )
-
-
-def _merge_fields(fields: Sequence[Field]) -> Field:
-    filled = [field for field in fields if not field.is_empty]
-    if not filled:
-        return fields[0]
-    first, kinds = filled[0], sorted({field.kind for field in filled})
-    if kinds == ["boolean", "numeric"]:
-        return Numeric(first.name)
-    if len(kinds) > 1:
-        raise ValueError(
-            f"Column {first.name!r} is {kinds[0]} in one partition and {kinds[1]} in another. "
-            f"Give it one type, or declare kinds={{{first.name!r}: 'categorical'}}."
-        )
-    return first.joined(filled[1:])
 
 
 def fit_metric(
@@ -97,9 +104,11 @@ def merge_summaries(parts: Sequence[Summary]) -> Summary:
     if pools := [part.sample for part in parts if part.sample is not None]:
         sets = [pool.get(i).tolist() for pool in pools for i in range(len(pool.starts) - 1)]
         return Summary(np.arange(len(sets), dtype=np.float64), counts, n_missing, SetPool.of(sets))
-    values, places = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
+    values, positions = np.unique(
+        np.concatenate([part.values for part in parts]), return_inverse=True
+    )
     totals = np.zeros(len(values), np.int64)
-    np.add.at(totals, places, counts)
+    np.add.at(totals, positions, counts)
     return Summary(values, totals, n_missing)
 
 

@@ -15,6 +15,7 @@ import cloudpickle  # type: ignore[import-untyped]
 import dask
 import dask.dataframe as dd
 import numpy as np
+from dask.dataframe.dispatch import concat
 from distributed import as_completed, futures_of, get_worker
 
 from nearkin.runtime.arrays import Ints
@@ -157,6 +158,11 @@ def require_repeated(is_same: bool) -> None:
             "The table gave other rows, or another order, when it was read again, as it can "
             "after a shuffle or a merge. Write it to Parquet and read that, or persist it."
         )
+
+
+def stack(frames: Sequence[Any]) -> Any:
+    """Partitions as one frame, with the categories of all. An empty one has no say in the types."""
+    return concat([frame for frame in frames if len(frame)] or frames[:1], uniform=True)
 
 
 def joined(parts: Sequence[Delayed], meta: Any, divisions: Any = None) -> Any:
