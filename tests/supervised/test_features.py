@@ -71,7 +71,7 @@ def test_names_follow_the_columns():
         (["b", "a"] * 30, "nearest", ["a", "b"]),
         (pd.Series([5, 1, 9] * 20, dtype="category"), "nearest", [1, 5, 9]),
         ([0.5, 2.5] * 30, "nearest", [0.5, 2.5]),
-        (list(range(20)) * 3, "nearest", list(range(20))),
+        (list(range(30)) * 2, "nearest", None),
         ([1, 2, 3] * 20, "mean", None),
         (list(range(0, 60, 2)) * 2, "mode", list(range(0, 60, 2))),
         (list(range(100, 130)) * 2, "nearest", None),
@@ -83,10 +83,31 @@ def test_the_kind_of_target_is_guessed(y, features, classes):
     assert (fitted.classes_.tolist() if hasattr(fitted, "classes_") else None) == classes
 
 
+def whole_numbers(kind, n_values, seed, n_rows=500):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, 5))
+    score = (X[:, 0] + X[:, 1] * X[:, 2] / 2 + np.sin(2 * X[:, 3])) / 1.3
+    if kind == "counts":
+        return X, np.minimum(random.poisson(n_values / 4 * np.exp(score / 2)), n_values - 1)
+    if kind == "ratings":
+        felt = score + random.normal(size=n_rows) / 2
+        return X, 1 + np.digitize(felt, np.quantile(felt, np.arange(1, n_values) / n_values))
+    codes = random.integers(n_values, size=n_rows)
+    return X + 1.5 * random.normal(size=(n_values, 5))[codes], codes
+
+
+@pytest.mark.parametrize("n_values", [3, 5, 12, 30])
+@pytest.mark.parametrize("kind", ["counts", "ratings", "codes"])
+def test_whole_numbers_are_told_apart_by_evidence(kind, n_values):
+    features = nk.NeighborFeatures("nearest", weights="metric").fit(
+        *whole_numbers(kind, n_values, 1)
+    )
+    assert hasattr(features, "classes_") == (kind == "codes")
+
+
 @pytest.mark.parametrize(
     ("parameters", "y", "message"),
     [
-        ({}, list(range(30)) * 2, "Set target_type"),
         ({}, ["a"] * 60, "only 1 class"),
         ({}, [None] * 60, "every row"),
         ({}, [np.inf] + [0.5] * 59, "infinity"),

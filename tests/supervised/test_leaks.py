@@ -1,9 +1,14 @@
 """No row's features may depend on its own target, its group's, or the future's."""
 
+import io
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import nearkin as nk
@@ -45,12 +50,84 @@ def test_noise_does_not_become_signal(make, table):
     assert largest_correlation(make().fit_transform(X, y), y) < 4 / np.sqrt(len(y))
 
 
-def test_boosting_cannot_decode_the_target_from_a_few_cells(make):
-    X, y = cells(2000)
-    codes = X.select(pl.all().rank("dense")).to_numpy()
-    inputs = np.hstack([codes, make().fit_transform(X, y)])
-    fitted = HistGradientBoostingRegressor(max_iter=40, random_state=0).fit(inputs, y)
-    assert np.std(y - fitted.predict(inputs)) > 0.85
+@pytest.mark.parametrize("route", ["fit_transform", "transform"])
+def test_a_booster_trained_on_large_cells_of_noise_does_no_worse_than_chance(make, route):
+    (X, y), (new, new_y) = cells(2000), cells(2000, seed=1)
+    features = make()
+    values = features.fit_transform(X, y)
+    values = features.transform(X.reverse())[::-1] if route == "transform" else values
+    a, b = (each.select(pl.all().rank("dense")).to_numpy() for each in (X, new))
+    booster = HistGradientBoostingRegressor(max_iter=40, random_state=0, early_stopping=True)
+    predicted = booster.fit(np.hstack([a, values]), y).predict(
+        np.hstack([b, features.transform(new)])
+    )
+    assert np.std(new_y - predicted) < 1.02 * new_y.std()
+
+
+def test_large_cells_keep_their_signal():
+    (X, noise), effects = cells(2000), np.random.default_rng(1).normal(size=64)
+    signal = effects[(X.select(pl.all().rank("dense")).to_numpy() - 1) @ [1, 4, 16]]
+    estimate = nk.NeighborFeatures().fit_transform(X, signal + noise)[:, 0]
+    assert np.std(estimate - signal) < 0.3 * signal.std()
+
+
+def through(write, read):
+    def route(frame):
+        write(frame, buffer := io.BytesIO())
+        return read(io.BytesIO(buffer.getvalue()))
+
+    return route
+
+
+def as_csv(**options):
+    return through(
+        lambda frame, file: frame.to_csv(file, index=False, **options),
+        lambda file: pd.read_csv(file, parse_dates=["when"]),
+    )
+
+
+# Each keeps the index, by which a row's own target is found again.
+ROUTES = {
+    "sorted": lambda X: X.sort_values("b"),
+    "filtered": lambda X: X.iloc[1:][lambda X: X["kind"] != "u"],
+    "concatenated": lambda X: pd.concat([X, X.iloc[::2]]),
+    "rounded": lambda X: X.round({"a": 2, "b": 2, "c": 2}),
+    "milliseconds": lambda X: X.assign(when=X["when"].dt.floor("ms")),
+    "float32 CSV": lambda X: as_csv()(X.astype(dict.fromkeys("abc", "float32"))),
+    "six decimals": as_csv(float_format="%.6f"),
+    "JSON": through(
+        lambda X, file: X.to_json(file, date_format="iso"),
+        lambda file: pd.read_json(file).astype({"when": "M8[ns]"}),
+    ),
+    "Parquet": through(pd.DataFrame.to_parquet, pd.read_parquet),
+    "xlsx": through(lambda X, file: X.to_excel(file, index=False), pd.read_excel),
+    "weight 0": lambda X: X.assign(idle=-X["idle"]),
+}
+
+
+@settings(max_examples=4)
+@given(
+    seed=st.integers(0, 2**32),
+    copies=st.sampled_from([(0.2, 1), (1.0, 1), (0.1, 25)]),
+    recipe=st.sampled_from(list(RECIPES)),
+)
+def test_no_route_lets_a_copied_record_see_its_target(seed, copies, recipe):
+    random, n = np.random.default_rng(seed), 150
+    X = pd.DataFrame(random.normal(size=(n, 4)), columns=[*"abc", "idle"])
+    X["when"] = pd.to_datetime(random.integers(10**18, 2 * 10**18, n) // 1000, unit="us")
+    X["kind"] = random.choice(list("uvw"), n)
+    X[["a", "kind"]] = X[["a", "kind"]].mask(random.random((n, 2)) < 0.15)
+    records = random.permutation([*range(n), *list(range(int(copies[0] * n))) * copies[1]])
+    X, y = X.iloc[records].reset_index(drop=True), random.normal(size=n)[records]
+    features = nk.NeighborFeatures(**RECIPES[recipe], metric=nk.Gower(weights={"idle": 0}), cv=3)
+    values = features.fit_transform(X, y)
+    once = np.unique(records, return_index=True)[1]
+    assert largest_correlation(values[once], y[once]) < 4 / np.sqrt(n)
+    for name, route in ROUTES.items():
+        table = route(X)
+        assert_array_equal(features.transform(table), values[table.index], err_msg=name)
+    others = np.where(records == 0, 50.0, y)
+    assert_array_equal(features.fit_transform(X, others)[records == 0], values[records == 0])
 
 
 def test_a_sorted_table_does_not_bias_ties():
@@ -90,13 +167,16 @@ def test_rows_with_sets_and_holes_are_recognised():
     assert_array_equal(features.transform(X.reverse()), expected[::-1])
 
 
-def test_the_whole_table_is_recognised_despite_duplicates(make):
+def test_a_rows_features_do_not_depend_on_its_batch(make):
     X, y = cells()
-    features = make()
-    expected = features.fit_transform(X, y)
-    assert_array_equal(features.transform(X), expected)
-    as_new = make(known_rows="new").fit(X, y).transform(X[:100])
-    assert_array_equal(features.transform(X[:100]), as_new)
+    features = make().fit(X, y)
+    assert_array_equal(features.transform(X[:100]), features.transform(X)[:100])
+
+
+def test_the_predictors_use_a_rows_copies():
+    X, y = continuous(100)
+    twice = np.tile(np.arange(100), 2)
+    assert np.corrcoef(nk.NeighborRegressor().fit(X[twice], y[twice]).predict(X), y)[0, 1] > 0.7
 
 
 def test_known_rows_can_be_treated_as_new():
@@ -116,6 +196,33 @@ def test_a_copy_of_the_target_is_refused(frame, y):
     nk.NeighborFeatures(metric=nk.Gower({"answer": "ignore"})).fit(X, y)
 
 
+PRICES, FLAGS = np.random.default_rng(0).lognormal(size=100), np.arange(100) % 2
+
+
+@pytest.mark.parametrize(
+    ("column", "y"),
+    [
+        (PRICES.astype(np.float32), PRICES),
+        (PRICES.round(4), PRICES),
+        (np.append(np.nan, PRICES[1:]), PRICES),
+        (np.where(FLAGS, "yes", "no"), FLAGS),
+        (1 - FLAGS, np.where(FLAGS, "yes", "no")),
+    ],
+)
+def test_a_copy_in_another_form_is_refused(column, y):
+    with pytest.raises(nk.InputError, match="'answer' equals the target") as caught:
+        nk.NeighborFeatures().fit(pd.DataFrame({"x": np.arange(100) % 7, "answer": column}), y)
+    assert caught.value.column == "answer"
+
+
+def test_a_target_in_another_order_is_pointed_out():
+    X, y = continuous(30)
+    X, y, features = X.to_pandas(), pd.Series(y), nk.NeighborFeatures("mean", weights="metric")
+    with pytest.warns(nk.TableWarning, match="matched by position"):
+        values = features.fit_transform(X, y[::-1])
+    assert_array_equal(values, features.fit_transform(X, y.to_numpy()[::-1]))
+
+
 def test_a_numeric_copy_declared_categorical_is_refused():
     X = pl.DataFrame({"x": [1, 2, 3], "answer": [1.5, 9.0, 4.0]})
     with pytest.raises(ValueError, match="'answer' equals the target"):
@@ -123,12 +230,13 @@ def test_a_numeric_copy_declared_categorical_is_refused():
 
 
 def copied_rows():
+    """Four similar rows of each customer, with one target."""
     X, y = continuous(150)
     groups = np.tile(np.arange(150), 4)
-    return X[groups], y[groups], groups
+    return X[groups] + continuous(600, seed=1)[0] / 100, y[groups], groups
 
 
-def test_copies_leak_without_groups_and_not_with_them(make):
+def test_related_rows_leak_without_groups_and_not_with_them(make):
     X, y, groups = copied_rows()
     assert largest_correlation(make().fit_transform(X, y), y) > 0.8
     grouped = X.with_columns(who=groups)
@@ -164,13 +272,55 @@ def test_later_and_equal_times_change_no_earlier_features(make, group_column):
     after = features.fit_transform(X, np.where(days >= 3, y + 9, y))
     assert_array_equal(after[days <= 3], before[days <= 3])
     assert (after[days > 3] != before[days > 3]).any()
-    assert (before[days == 0] == 0).all()
+    first = np.flatnonzero(days == 0)[0]
+    assert_array_equal(
+        features.fit_transform(X, y + (np.arange(120) == first))[first], before[first]
+    )
+
+
+@pytest.mark.parametrize("group_column", [None, "who"])
+@pytest.mark.parametrize("time_column", [None, "day"])
+@pytest.mark.parametrize("skew", [lambda y: y, np.exp])
+def test_the_estimate_shifts_and_scales_with_the_target(group_column, time_column, skew):
+    X, noise = continuous(150, 2)
+    y = skew(X["column_0"].to_numpy() + noise / 4)
+    X = X.with_columns(day=np.arange(150) // 40, who=np.arange(150) % 9)
+    new = X[::5].with_columns(pl.col("column_0") + 0.3, pl.col("day") * 2 - 1)
+    features = nk.NeighborFeatures(group_column=group_column, time_column=time_column, cv=2)
+    plain, moved = (
+        np.vstack([features.fit_transform(X, each), features.transform(new)])
+        for each in (y, 7 * y + 100)
+    )
+    assert_allclose(moved, 7 * plain + 100, atol=1e-4)
+
+
+@pytest.mark.parametrize("predictor", [nk.NeighborRegressor, nk.NeighborClassifier])
+def test_a_prediction_for_an_earlier_date_uses_nothing_later(predictor):
+    X, y = continuous(200, 2)
+    X, y = X.with_columns(day=np.arange(200) // 50), (y > 0) * 1
+    model, row = predictor(time_column="day", cv=2).fit(X, y), X[120]
+    assert model.explain(row)["neighbor"].max() < 100
+    method = "predict_proba" if hasattr(model, "classes_") else "predict"
+    before = getattr(model, method)(row)
+    model.fit(X, np.append(y[:100], 1 - y[100:]))
+    assert_array_equal(getattr(model, method)(row), before)
+
+
+def test_a_time_rounded_up_does_not_carry_a_row_past_itself():
+    X, y = continuous(60)
+    X = X.with_columns(t=np.arange(60.0))
+    features = nk.NeighborFeatures("nearest", weights="metric", time_column="t")
+    expected = features.fit_transform(X, y)
+    assert_array_equal(features.transform(X.with_columns(pl.col("t") + 1e-6)), expected)
 
 
 def test_rows_after_the_last_time_see_every_row():
     X, y = pl.DataFrame({"t": np.arange(50)}), np.arange(50) + 0.5
     features = nk.NeighborFeatures("mean", 50, weights="metric", time_column="t").fit(X, y)
-    assert features.transform(pl.DataFrame({"t": [50, -1]}))[:, 0].tolist() == [y.mean(), 0]
+    assert features.transform(pl.DataFrame({"t": [50, -1]}))[:, 0].tolist() == [
+        y.mean(),
+        y[:4].mean(),
+    ]
 
 
 @pytest.mark.parametrize("role", ["group", "time"])
@@ -200,17 +350,15 @@ def test_a_row_without_a_target_is_nobodys_neighbour():
 
 def test_rows_that_see_nothing_are_counted():
     X, y = pl.DataFrame({"x": range(12), "t": [0] * 5 + [1] * 7}), np.arange(12) + 0.5
-    assert nk.NeighborFeatures().fit(X, y).model_.count_blind_rows() == 0
-    assert nk.NeighborFeatures(time_column="t").fit(X, y).model_.count_blind_rows() == 5
-    assert nk.NeighborFeatures().fit(X, y, groups=[1] * 12).model_.count_blind_rows() == 12
+    assert nk.NeighborFeatures().fit(X, y).n_blind_rows_ == 0
+    assert nk.NeighborFeatures(time_column="t").fit(X, y).n_blind_rows_ == 5
+    assert nk.NeighborFeatures().fit(X, y, groups=[1] * 12).n_blind_rows_ == 12
 
 
-@pytest.mark.parametrize("saved", [lambda x: float(f"{x:.15g}"), lambda x: float(np.float32(x))])
-def test_rounded_training_rows_are_recognised_and_nearby_rows_are_not(saved):
-    X, y = continuous(50)
-    features = nk.NeighborFeatures("nearest", weights="metric")
-    expected = features.fit_transform(X, y)
-    rounded = np.vectorize(saved)(X.to_numpy())
-    assert (rounded != X.to_numpy()).any()
-    assert_array_equal(features.transform(rounded[::-1]), expected[::-1])
-    assert_array_equal(features.transform(X.to_numpy() + 1e-9)[:, 0], y)
+def test_few_new_rows_are_taken_for_training_rows():
+    (X, y), (new, _) = continuous(), continuous(seed=1)
+    found, as_new = (
+        nk.NeighborFeatures("mean", weights="metric", known_rows=rule).fit(X, y).transform(new)
+        for rule in ("out_of_fold", "new")
+    )
+    assert np.mean(found != as_new) < 0.02

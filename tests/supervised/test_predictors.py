@@ -37,10 +37,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-# The checks' tables have duplicate rows, which only the whole table gets out-of-fold values for.
-@pytest.mark.parametrize(
-    "estimator", [nk.NeighborFeatures(cv=2, known_rows="new"), *ESTIMATORS[1:]], ids=repr
-)
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 @pytest.mark.parametrize("name", COPYING_CHECKS)
 def test_the_expected_failures_pass_without_the_guard(estimator, name, monkeypatch):
     monkeypatch.setattr("nearkin.supervised.base.refuse_copies", lambda *_: None)

@@ -12,9 +12,8 @@ from nearkin.files.reading import Table
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.messages import counted
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.recipe import Recipe
-from nearkin.supervised.targets import read_target, target_column
 from nearkin.table.estimator import class_labels
+from nearkin.table.frames import as_table
 
 
 def features(options: Features) -> None:
@@ -41,9 +40,8 @@ def features(options: Features) -> None:
 
 def column_names(estimator: NeighborFeatures, table: Table) -> list[str]:
     """Return the names of the new columns, without the work of learning."""
-    recipe = Recipe.of(estimator.features, estimator.n_neighbors)
-    column = target_column(table.role("target"), len(table))
-    return recipe.column_names(read_target(column, estimator.target_type, recipe.features))
+    problem = estimator._read(as_table(table.inputs), table.role("target"), None)
+    return problem.recipe.column_names(problem.target)
 
 
 def show_learning(estimator: NeighborFeatures, table: Table) -> None:
@@ -66,8 +64,8 @@ def show_learning(estimator: NeighborFeatures, table: Table) -> None:
         )
     if n_blind := estimator.n_blind_rows_:
         show_status(
-            f"  {counted(n_blind, 'row')} had no earlier row or other group to see, and got a "
-            "constant. Leave such rows out when you fit a linear model."
+            f"  {counted(n_blind, 'row')} had no earlier row or other group to see, and got "
+            "the prior of the earliest other rows, if there were any."
         )
     if estimator.weights == "learn" and isinstance(estimator.metric_, Gower):
         shares = list(estimator.metric_.shares().items())

@@ -1,7 +1,18 @@
 """Format 1's features and predictors."""
 
+import numpy as np
+
 from nearkin.runtime.state import Node
 
 
 def upgrade_supervised(model: Node) -> None:
-    """Both formats agree here."""
+    learned = model["learned"]
+    folds = learned["folds"]
+    if model["type"].data != "features":  # its predictions used every row, of any group or time
+        folds["groups"] = folds["times"] = None
+    # Only a row without copies was recognised, all but exactly, and not beside its own group.
+    has_group_column = model["parameters"]["group_column"].data is not None
+    is_recognised = not has_group_column and (folds["groups"].data or not folds["times"].data)
+    learned["leeway"] = {"ratio": 1e-5, "most_copies": 1 if is_recognised else 0}
+    for view in learned["views"].entries():
+        view["prior_rows"] = np.empty(0, np.int64)  # a view without rows gave a constant

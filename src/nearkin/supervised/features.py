@@ -14,12 +14,12 @@ from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
-from nearkin.supervised.base import Encoded, NeighborEstimator, Problem
+from nearkin.supervised.base import NeighborEstimator, Problem
+from nearkin.supervised.copies import KnownRows, Leeway
 from nearkin.supervised.folds import groups_column, read_complete
 from nearkin.supervised.model import NeighborModel, TrendCache
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.saved import read_model, write_model
-from nearkin.supervised.twins import Identities, Twins
 from nearkin.table.estimator import class_labels
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
@@ -51,8 +51,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Learn Gower's weights from the target, starting from the metric's, where a zero stays
         zero; or use the metric's as they are, which is what `CosineJaccard` always does.
     target_type : {"auto", "regression", "classification"}, default="auto"
-        "auto" reads text, booleans and categories as classes, and also two values or up to 20
-        repeated whole numbers, unless `features` implies otherwise.
+        "auto" reads text, booleans, categories and any two values as classes. Whole numbers are
+        classes if similar rows show that their order means nothing, or if `features` implies it.
     cv : int, default=5
         The number of folds.
     group_column : column name, optional
@@ -153,7 +153,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of shape (n_rows, n_features), or a table with `keep_columns`
         """
         table = as_table(X)
-        return self.output(table, self._fit(self._read(table, y, groups), executor))
+        return self._output(table, self._fit(self._read(table, y, groups), executor))
 
     def fit_new_columns(
         self, X: Any, y: Any, method: str | None = None, *, executor: Executor | None = None
@@ -178,8 +178,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     def transform(self, X: Any, *, groups: Any = None) -> Any:
         """The features of new rows. None sees its own group, or the future.
 
-        A row that equals exactly one training row gets that row's out-of-fold features, and so
-        does the whole training table, in order. Otherwise a row that equals several counts as new.
+        A training row, even a rounded one, gets its out-of-fold features. A row's features never
+        depend on the other rows of `X`.
 
         Parameters
         ----------
@@ -191,10 +191,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         -------
         ndarray of shape (n_rows, n_features), or a table with `keep_columns`
         """
-        check_is_fitted(self)
         table = as_table(X)
-        rows = self.metric_.schema_.encode(table, type(self).__name__)
-        return self.output(table, self.values_of(rows, self.views_of(table, rows, groups)))
+        return self._output(table, self._values(table, groups))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the output's columns.
@@ -213,8 +211,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         return np.array((inputs if self.keep_columns else []) + self.model_.column_names, object)
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
-        rows = self.metric_.schema_.encode(table, type(self).__name__)
-        return self._named(self.values_of(rows, self.views_of(table, rows, None)), method)
+        return self._named(self._values(table, None), method)
 
     def _named(self, values: Floats, method: str | None) -> dict[str, Array]:
         columns = dict(zip(self.model_.column_names, values.T, strict=True))
@@ -224,81 +221,95 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         return columns
 
     def _save(self) -> dict[str, Any]:
-        return {**write_model(self.model_, all_views=True), "out_of_fold": self.out_of_fold_}
+        stored = {"out_of_fold": self._out_of_fold, "leeway": self._leeway._asdict()}
+        return {**write_model(self.model_), **stored}
 
     def _load(self, node: Node) -> None:
-        model = read_model(node, all_views=True)
-        names, folds = model.metric.schema_.names, model.folds
-        has_time = folds.time_field is None or self.time_column in names
-        node.require(has_time and self.group_column in [None, *names], "have its group and time")
-        self.adopt(model)
-        self.out_of_fold_ = None
+        model = read_model(node, self.time_column)
+        node.require(self.group_column in [None, *model.metric.schema_.names], "have its groups")
+        stored, leeway = None, node["leeway"]
         if values := node.optional("out_of_fold"):
-            values.require(folds.is_plain, "be null with groups or times")
-            self.out_of_fold_ = values.floats(len(model.rows), len(model.column_names))
+            values.require(model.folds.is_plain, "be null with groups or times")
+            stored = values.floats(len(model.rows), len(model.column_names))
+        self._keep(
+            model, stored, Leeway(leeway["ratio"].number(0, 1), leeway["most_copies"].integer())
+        )
 
-    def _read(self, table: Table, y: Any, groups: Any) -> Problem:
-        return self.problem(table, y, groups)
+    def _read(self, table: Table, y: Any, groups: Any, sample_weight: Any = None) -> Problem:
+        """The checked and encoded input, before anything is learned from it."""
+        check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
+        recipe = Recipe.of(self.features, self.n_neighbors)
+        problem = self._read_as(table, y, groups, sample_weight, recipe, self.target_type)
+        if self.keep_columns:
+            table.refuse_taken(recipe.column_names(problem.target))
+        return problem
 
     def _fit(
         self, problem: Problem, executor: Executor | None = None, trends: TrendCache | None = None
     ) -> Floats:
         """The one fit. Returns the training rows' out-of-fold features."""
-        model = self.learn_model(problem, trends, executor)
-        values = self.out_of_fold(model, executor)
-        self.fit_model(model, values)
+        model, every = self._learn(problem, executor, trends), np.arange(len(problem.rows))
+        advance = stage("Features of the training rows", len(every), verbose=self.verbose)
+        if executor is None:
+            values = model.training_features(every, self.n_jobs, advance)
+        else:
+            values = model.features_by(executor, advance)
+        # With groups or times a training row finds its own view again, so nothing is stored.
+        is_stored = self.known_rows == "out_of_fold" and model.folds.is_plain
+        model.forget_folds()
+        self._keep(model, values.copy() if is_stored else None, Leeway())
         return values
+
+    def _keep(self, model: NeighborModel, out_of_fold: Floats | None, leeway: Leeway) -> None:
+        self._adopt(model)
+        self._out_of_fold, self._leeway = out_of_fold, leeway
+        self.__dict__.pop("_known", None)
 
     def _held_out(self, problem: Problem) -> Floats:
         """The features of other rows of the problem that was fitted on."""
-        folds = self.model_.folds
-        own = folds.folds_of(problem.structure.groups, len(problem.rows))
-        return self.values_of(problem.rows, folds.views(own, problem.structure.times))
+        return self._row_values(problem.rows, problem.structure.groups, problem.structure.times)
 
-    def problem(self, table: Table, y: Any, groups: Any, encoded: Encoded | None = None) -> Problem:
-        """The checked and encoded input, before anything is learned from it."""
-        check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
-        recipe = Recipe.of(self.features, self.n_neighbors)
-        problem = self.read_problem(table, y, groups, recipe, self.target_type, encoded)
-        if self.keep_columns:
-            table.refuse_taken(recipe.column_names(problem.target))
-        return problem
+    def _values(self, table: Table, groups: Any) -> Floats:
+        (rows, times), field = self._encode(table), self.model_.folds.group_field
+        if groups is not None and (field is None or self.group_column is not None):
+            raise ValueError("transform takes groups only if fit was given groups too.")
+        if field is None or (groups is None and self.group_column is None):
+            return self._row_values(rows, None, times)
+        if groups is None:
+            column = self._column(table, self.group_column)
+        else:
+            column = groups_column(groups, len(rows))
+        return self._row_values(rows, read_complete(field, column, "group").astype(np.int64), times)
 
-    def fit_model(self, model: NeighborModel, out_of_fold: Floats | None) -> Self:
-        """Become fitted, from a learned model and its training rows' features."""
-        self.adopt(model)
-        is_kept = out_of_fold is not None and self._needs_values(model)
-        self.out_of_fold_ = np.array(out_of_fold) if is_kept else None
-        self.__dict__.pop("twins", None)
-        if model.folds.is_plain:
-            model.forget(range(model.folds.full_view))
-        return self
-
-    def views_of(self, table: Table, rows: Rows, groups: Any, twins: Ints | None = None) -> Ints:
-        """The view of each row of a table, which `rows` encodes."""
-        folds, times = self.model_.folds, None
-        in_folds = self._folds_of(table, rows, groups, twins)
-        if folds.time_field is not None:
-            times = read_complete(folds.time_field, self._column(table, self.time_column), "time")
-        return folds.views(in_folds, times)
-
-    def values_of(self, rows: Rows, views: Ints, twins: Ints | None = None) -> Floats:
-        """The features of encoded rows, in their views; twins of training rows get stored ones.
-
-        A part of a table comes with its `twins`, since they depend on the whole.
-        """
-        model = self.model_
-        values = np.empty((len(rows), len(model.column_names)))
+    def _row_values(self, rows: Rows, groups: Ints | None, times: Floats | None) -> Floats:
+        model, folds = self.model_, self.model_.folds
+        values, own = (
+            np.empty((len(rows), len(model.column_names))),
+            folds.folds_of(groups, len(rows)),
+        )
         is_new = np.ones(len(rows), bool)
-        if self.out_of_fold_ is not None and self.known_rows == "out_of_fold":
-            twins = self._find_twins(rows) if twins is None else twins
-            is_new = twins < 0
-            values[~is_new] = self.out_of_fold_[twins[~is_new]]
-        advance = stage("Features of new rows", int(is_new.sum()), verbose=self.verbose)
-        values[is_new] = model.features(rows.take(is_new), views[is_new], self.n_jobs, advance)
+        if self.known_rows == "out_of_fold" and self._leeway.most_copies:
+            found, known = self._known.find(rows, self.n_jobs)
+            if self._out_of_fold is not None:
+                is_new = known < 0
+                values[~is_new] = self._out_of_fold[found[~is_new]]
+            elif not folds.is_plain:  # a group's code or a time may have been rounded too
+                own = np.where((own == folds.n_folds) & (known >= 0), known, own)
+                if times is not None:
+                    times = np.where(found < 0, times, np.minimum(times, folds.times[found]))
+        views = folds.views(own, times)[is_new]
+        advance = stage("Features of new rows", len(views), verbose=self.verbose)
+        values[is_new] = model.features(rows.take(is_new), views, self.n_jobs, advance)
         return values
 
-    def output(self, table: Table, values: Floats) -> Any:
+    @cached_property
+    def _known(self) -> KnownRows:
+        return KnownRows(self.metric_, self.model_.rows, self.model_.folds.folds, self._leeway)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_known"}
+
+    def _output(self, table: Table, values: Floats) -> Any:
         """The features, in the form that `keep_columns` asks for."""
         if not self.keep_columns:
             return values
@@ -317,43 +328,3 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     def n_blind_rows_(self) -> int:
         """How many training rows have no earlier row or other group to see, and get constants."""
         return self.model_.count_blind_rows()
-
-    def _needs_values(self, model: NeighborModel) -> bool:
-        """With groups or times a training row finds its own view again, so nothing is stored."""
-        return self.known_rows == "out_of_fold" and model.folds.is_plain
-
-    @property
-    def uses_twins(self) -> bool:
-        """Whether `transform` without `groups` tells training rows by their cells."""
-        lacks_groups = self.model_.folds.group_field is not None and self.group_column is None
-        return self.known_rows == "out_of_fold" and (self.out_of_fold_ is not None or lacks_groups)
-
-    @cached_property
-    def twins(self) -> Twins:
-        model = self.model_
-        # Copies within one fold of groups have the same features, so any of them will do.
-        labels = np.arange(len(model.rows)) if model.folds.is_plain else model.folds.folds
-        return Twins(model.rows.identity(model.metric.schema_.set_columns), labels)
-
-    def _find_twins(self, rows: Rows) -> Ints:
-        return self.twins.find(Identities(self.metric_).of(rows))
-
-    def _column(self, table: Table, name: Hashable) -> Any:
-        return self.metric_.schema_.columns_of(table, [name], type(self).__name__)[0]
-
-    def _folds_of(self, table: Table, rows: Rows, groups: Any, twins: Ints | None) -> Ints:
-        folds = self.model_.folds
-        if groups is not None and (folds.group_field is None or self.group_column is not None):
-            raise ValueError("transform takes groups only if fit was given groups too.")
-        if folds.group_field is None:
-            return folds.folds_of(None, len(rows))
-        if groups is not None:
-            column = groups_column(groups, len(rows))
-        elif self.group_column is not None:
-            column = self._column(table, self.group_column)
-        else:  # without their groups, training rows can still be recognised
-            twins = self._find_twins(rows) if twins is None else twins
-            is_known = (twins >= 0) & (self.known_rows == "out_of_fold")
-            return np.where(is_known, folds.folds[twins], folds.n_folds)
-        codes = read_complete(folds.group_field, column, "group").astype(np.int64)
-        return folds.folds_of(codes, len(rows))

@@ -13,7 +13,7 @@ import numpy as np
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.table.columns import Column
 from nearkin.table.frames import Table, as_column, require_column
-from nearkin.table.kinds import QUANTITY_KINDS, Field, Kinds, learn_field
+from nearkin.table.kinds import Field, Kinds, learn_field
 
 _FIRST_PERIOD_ROWS = 4  # these rows see nothing, so they are kept few
 
@@ -27,7 +27,8 @@ class Folds:
     order : ndarray
         The rows with a target, shuffled. Ties in distance go to the earlier one.
     n_folds : int
-        Also the fold of a row that may see every fold. It is 0 with times but no groups.
+        Also the fold of a row that may see every fold. With times but no groups, folds count in
+        the first period only, whose rows have nothing earlier to see.
     folds, times : ndarray
         Of each training row. Times are 0 where there are none.
     cutoffs : ndarray
@@ -53,24 +54,46 @@ class Folds:
         return len(self.cutoffs) * (self.n_folds + 1) - 1
 
     @property
-    def last_period(self) -> range:
-        """The views of rows that are later than every training row."""
-        return range(self.full_view - self.n_folds, self.full_view + 1)
-
-    @property
     def is_plain(self) -> bool:
         return self.group_field is None and self.time_field is None
 
+    @property
+    def _has_periods_only(self) -> bool:
+        return self.group_field is None and self.time_field is not None
+
+    @property
+    def all_views(self) -> list[int]:
+        """Every view that a row can fall in, ascending."""
+        step = self.n_folds + 1
+        if self._has_periods_only:
+            return [*range(self.n_folds), *range(self.n_folds, self.full_view + 1, step)]
+        return list(range(self.full_view + 1))
+
+    def is_latest(self, view: int) -> bool:
+        """Whether it is a view of rows that are later than every training row."""
+        return view >= self.full_view - self.n_folds
+
     def fold_views(self, view: int) -> range:
         """The views of the same period that each leave one fold out; none if this is one."""
-        is_whole = view % (self.n_folds + 1) == self.n_folds
+        is_whole = view % (self.n_folds + 1) == self.n_folds and not self._has_periods_only
         return range(view - self.n_folds if is_whole else view, view)
 
     def views(self, folds: Ints, times: Floats | None) -> Ints:
         """The views of rows in these folds, at these times."""
         if times is None or self.time_field is None:
             return folds
-        return (np.searchsorted(self.cutoffs, times) - 1) * (self.n_folds + 1) + folds
+        periods = np.searchsorted(self.cutoffs, times) - 1
+        if self._has_periods_only:
+            folds = np.where(periods > 0, self.n_folds, folds)
+        return periods * (self.n_folds + 1) + folds
+
+    def earliest(self, view: int) -> Ints:
+        """What gives a view that sees no row its prior: the first rows outside its fold."""
+        fold = view % (self.n_folds + 1)
+        others = self.order[self.folds[self.order] != fold]
+        periods = np.searchsorted(self.cutoffs, self.times[others])
+        rows: Ints = others[periods == periods.min(initial=len(self.cutoffs))]
+        return rows
 
     def visible(self, view: int) -> Ints:
         period, fold = divmod(view, self.n_folds + 1)
@@ -90,17 +113,21 @@ class Folds:
 
 @dataclass(frozen=True)
 class Structure:
-    """The groups and times of a training table, where it has them."""
+    """The groups and times of a training table, where it has them.
+
+    Rows of one unit belong on the same side of any split: a group, or else a row and its copies.
+    """
 
     group_field: Field | None
     groups: Ints | None
     time_field: Field | None
     times: Floats | None
+    units: Ints
 
     def take(self, rows: Ints) -> "Structure":
         groups = None if self.groups is None else self.groups[rows]
         times = None if self.times is None else self.times[rows]
-        return Structure(self.group_field, groups, self.time_field, times)
+        return Structure(self.group_field, groups, self.time_field, times, self.units[rows])
 
 
 def read_structure(
@@ -110,6 +137,7 @@ def read_structure(
     time_column: Hashable | None,
     kinds: Kinds | None,
 ) -> Structure:
+    """Without groups each row is a unit, until its copies are known."""
     group_field = codes = time_field = times = None
     if groups is not None and group_column is not None:
         raise ValueError("Both group_column and groups were given. Use one of them.")
@@ -125,13 +153,14 @@ def read_structure(
         time_field = learn_field(
             table[time_column], None if isinstance(declared, str) else declared
         )
-        if time_field.kind not in QUANTITY_KINDS and not time_field.is_empty:
+        if not time_field.is_quantity and not time_field.is_empty:
             raise ValueError(
                 f"The time column {time_column!r} is {time_field.kind}, which has no order. "
                 "Convert it to dates or numbers."
             )
         times = read_complete(time_field, table[time_column], "time")
-    return Structure(group_field, codes, time_field, times)
+    units = np.arange(table.n_rows) if codes is None else codes
+    return Structure(group_field, codes, time_field, times, units)
 
 
 def groups_column(groups: Any, n_rows: int) -> Column:
@@ -155,26 +184,19 @@ def make_folds(has_target: Bools, structure: Structure, cv: int, seed: int) -> F
     """Folds never depend on the targets' values: stratifying would tie a row's view to its own."""
     random = np.random.default_rng(seed)
     order = random.permutation(np.flatnonzero(has_target))
-    group_folds = np.empty(0, np.int64)
-    if structure.groups is not None:
-        n_folds = min(cv, len(np.unique(structure.groups)))
-        group_folds = deal_groups(structure.groups, n_folds, random)
-        folds = group_folds[structure.groups]
-    else:
-        n_folds = min(cv, len(order)) if structure.times is None else 0
-        folds = np.full(len(has_target), n_folds)
-        if n_folds:
-            # Drawn apart from `order`, or ties would be broken fold by fold in the same pattern.
-            folds[order] = random.permutation(len(order)) % n_folds
+    units, field = structure.units, structure.group_field
+    n_units = len(field.levels) if field else units.max() + 1
+    sizes = np.bincount(units[order], minlength=n_units)
+    n_folds = min(cv, int(np.count_nonzero(sizes)))
+    unit_folds = deal(sizes, n_folds, random)
     times = np.zeros(len(has_target)) if structure.times is None else structure.times
     cutoffs = np.zeros(1) if structure.times is None else _cutoffs(np.sort(times[order]), cv)
-    fields = structure.group_field, group_folds, structure.time_field
-    return Folds(order, n_folds, folds, times, cutoffs, *fields)
+    fields = field, unit_folds if field else np.empty(0, np.int64), structure.time_field
+    return Folds(order, n_folds, unit_folds[units], times, cutoffs, *fields)
 
 
-def deal_groups(groups: Ints, n_folds: int, random: np.random.Generator) -> Ints:
-    """A fold for each group: the largest groups first, dealt back and forth to even the sizes."""
-    sizes = np.bincount(groups)
+def deal(sizes: Ints, n_folds: int, random: np.random.Generator) -> Ints:
+    """A fold for each unit: the largest first, dealt back and forth to even the folds' sizes."""
     shuffled = random.permutation(len(sizes))
     turn = np.arange(len(sizes)) % (2 * n_folds)
     folds = np.empty(len(sizes), np.int64)
@@ -193,3 +215,7 @@ def _cutoffs(times: Floats, cv: int) -> Floats:
         cutoffs.append(times[min(seen + size, len(times)) - 1])
         seen = int(np.searchsorted(times, cutoffs[-1], "right"))
     return np.array(cutoffs)
+
+
+def deal_groups(groups: Ints, n_folds: int, random: np.random.Generator) -> Ints:
+    return deal(np.bincount(groups), n_folds, random)

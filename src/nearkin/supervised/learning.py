@@ -65,7 +65,7 @@ def learn_tuning(
     geometry: Geometry,
     points: Points,
     residuals: Floats,
-    groups: Ints | None,
+    groups: Ints,
     start: Tuning,
     free: bool,
     random: np.random.Generator,
@@ -112,12 +112,12 @@ def learn_tuning(
 
 
 def _draw_neighborhoods(
-    geometry: Geometry, points: Points, groups: Ints | None, random: np.random.Generator
+    geometry: Geometry, points: Points, groups: Ints, random: np.random.Generator
 ) -> tuple[Ints, Ints]:
     """Rows for the next steps, and their neighbours; with groups, from other groups only."""
     size = _STEPS_PER_SEARCH * _BATCH
-    distinct = np.zeros(1) if groups is None else np.unique(groups)
-    if groups is None or len(distinct) == 1:
+    distinct = np.unique(groups)
+    if len(distinct) in (1, len(groups)):
         rows = np.resize(random.permutation(points.n_rows), size)
         return rows, Index(geometry, points).nearest(points.take(rows), _NEIGHBORS, skipped=rows)[1]
     is_held = np.isin(groups, random.permutation(distinct)[: -(-len(distinct) // 5)])

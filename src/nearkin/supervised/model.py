@@ -1,6 +1,5 @@
 """All that the supervised estimators learn, view by view."""
 
-from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -10,7 +9,6 @@ import numpy as np
 
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import Geometry, Points
-from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks, serial_blas
@@ -57,6 +55,7 @@ class View:
         self,
         training: Training,
         visible: Ints,
+        prior_rows: Ints,
         recipe: Recipe,
         geometry: Geometry,
         covariance: Covariance,
@@ -67,11 +66,11 @@ class View:
         self._positions = np.append(visible, len(training.rows))
         self.index = Index(geometry, training.points.take(visible)) if len(visible) else None
         target = training.target
-        self._link = Link.of(target.outputs(visible), target.n_classes > 0)
+        self._link = Link.of(target.outputs(prior_rows), target.n_classes > 0)
         self._priors = [
             self._link.prior()
             if name == "estimate"
-            else prior_of(name, target.values[visible], target.n_classes)
+            else prior_of(name, target.values[prior_rows], target.n_classes)
             for name, _ in recipe.parts
         ]
         if trend is not None:
@@ -142,6 +141,7 @@ class NeighborModel:
     learns_weights: bool
     tunings: dict[int, Tuning] = field(default_factory=dict)
     trends: dict[int, Trend] = field(default_factory=dict)
+    prior_rows: dict[int, Ints] = field(default_factory=dict)  # of the views that see no row
 
     def __post_init__(self) -> None:
         self._views: dict[int, View] = {}
@@ -160,9 +160,9 @@ class NeighborModel:
 
     def learn(
         self,
-        views: range,
+        views: list[int],
         seed: int,
-        groups: Ints | None,
+        groups: Ints,
         n_jobs: int | None,
         advance: Advance,
         cache: TrendCache | None = None,
@@ -190,6 +190,8 @@ class NeighborModel:
                     self.trends[view] = trend
                 advance(1)
         for view in views:
+            if not len(self.folds.visible(view)):
+                self.prior_rows[view] = self.folds.earliest(view)
             if fold_views := self.folds.fold_views(view):
                 self.tunings[view] = learning.average([self.tunings[each] for each in fold_views])
         if self.learns_weights:
@@ -197,9 +199,7 @@ class NeighborModel:
             weights = self.tunings[self.folds.full_view].weights.tolist()
             self.metric = self.metric.reweighted(dict(zip(names, weights, strict=True)))
 
-    def _learned_view(
-        self, seed: int, groups: Ints | None, view: int
-    ) -> tuple[Tuning, Trend | None]:
+    def _learned_view(self, seed: int, groups: Ints, view: int) -> tuple[Tuning, Trend | None]:
         self._learn_view(view, self.training.points, seed, groups, {})
         return self.tunings[view], self.trends.get(view)
 
@@ -238,7 +238,14 @@ class NeighborModel:
             return self._views[view]
         tuned = learning.weighted(self.metric.geometry_, self.tunings[view], self.learns_weights)
         visible = self.folds.visible(view)
-        built = View(self.training, visible, self.recipe, *tuned, self.trends.get(view))
+        built = View(
+            self.training,
+            visible,
+            self.prior_rows.get(view, visible),
+            self.recipe,
+            *tuned,
+            self.trends.get(view),
+        )
         if keep:
             self._views[view] = built
         return built
@@ -252,7 +259,7 @@ class NeighborModel:
         for view in np.unique(views).tolist():
             members = np.flatnonzero(views == view)
             own = rows.take(members)
-            built = self.view(view, keep=view in self.folds.last_period)
+            built = self.view(view, keep=self.folds.is_latest(view))
             out[members] = self._fill(built, own, self.metric.project(own), n_jobs, advance)
         return out
 
@@ -268,11 +275,29 @@ class NeighborModel:
             )
         return out
 
-    def forget(self, views: Iterable[int]) -> None:
+    def corrections(self, rows: Rows, views: Ints) -> tuple[Correction, Floats]:
+        """The parts of each row's estimate in its view, and its neighbours' residuals."""
+        n_rows, shape = len(rows), (len(rows), N_NEIGHBORS)
+        scores = np.zeros((2, n_rows, self.target.n_outputs))
+        out = Correction(
+            np.full(shape, np.inf), np.zeros(shape, np.int64), np.zeros(shape), *scores
+        )
+        residuals = np.zeros((*shape, self.target.n_outputs))
+        for view in set(views.tolist()) - set(self.prior_rows):
+            members, built = np.flatnonzero(views == view), self.view(view)
+            own = rows.take(members)
+            parts = built.correction(own, self.metric.project(own))
+            for whole, part in zip(out, parts, strict=True):
+                whole[members, : part.shape[1]] = part
+            residuals[members] = built.residuals.take(out.neighbors[members], axis=0, mode="clip")
+        return out, residuals
+
+    def forget_folds(self) -> None:
         """Drop what was learned for views that no later row can fall in."""
-        for view in views:
+        for view in range(self.folds.full_view) if self.folds.is_plain else ():
             self.tunings.pop(view, None)
             self.trends.pop(view, None)
+            self.prior_rows.pop(view, None)
 
     def _new_output(self, n_rows: int) -> Floats:
         width = len(self.column_names)
@@ -295,11 +320,11 @@ class NeighborModel:
 
     @serial_blas()
     def _learn_view(
-        self, view: int, points: Points, seed: int, groups: Ints | None, cache: TrendCache
+        self, view: int, points: Points, seed: int, groups: Ints, cache: TrendCache
     ) -> None:
         geometry, visible = self.metric.geometry_, self.folds.visible(view)
-        if isinstance(self.metric, Gower):
-            differences = self.metric.scales_.mean_differences
+        if self.metric._is_additive:
+            differences = self.metric._mean_differences
         else:
             differences = np.full(len(geometry.weights), 1 / len(geometry.active))
         self.tunings[view] = learning.starting_tuning(geometry, differences, self.learns_weights)
@@ -322,7 +347,7 @@ class NeighborModel:
                 geometry,
                 points.take(sample),
                 residuals,
-                None if groups is None else groups[sample],
+                groups[sample],
                 self.tunings[view],
                 self.learns_weights,
                 np.random.default_rng([seed, view]),

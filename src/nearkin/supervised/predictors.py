@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
@@ -20,6 +20,7 @@ from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.saved import read_model, write_model
 from nearkin.table.frames import Table, as_table
+from nearkin.table.rows import Rows
 
 _CALIBRATION_ROWS = 50_000
 
@@ -34,8 +35,8 @@ _PARAMETERS = """
     random_state : int, RandomState or None, default=0
     n_jobs : int, default=-1
     verbose : bool, default=False
-        All as for `NeighborFeatures`. Folds, groups and times shape what is learned in `fit`;
-        a prediction always uses every training row.
+        All as for `NeighborFeatures`. Folds and groups shape what is learned in `fit`. A
+        prediction uses every training row, or with `time_column` every earlier period.
 
     Attributes
     ----------
@@ -84,14 +85,12 @@ class _Predictor(NeighborEstimator):
             query's contributions is its prediction. For a classifier that sum is the log-odds of
             the class in the column `predicted`, before calibration.
         """
-        check_is_fitted(self)
-        table, model = as_table(X), self.model_
-        rows = model.metric.schema_.encode(table, type(self).__name__)
-        view = model.view(model.folds.full_view)
-        parts = view.correction(rows, model.metric.project(rows))
+        table = as_table(X)
+        (rows, views), model = self._views(table), self.model_
+        parts, residuals = model.corrections(rows, views)
         every, (outputs, signs, extra) = np.arange(len(rows)), self._explained_outputs(table)
         found = np.isfinite(parts.distances)
-        residuals = view.residuals[np.where(found, parts.neighbors, 0), outputs[:, None]]
+        residuals = residuals[every, :, outputs]
         contributions = (signs * parts.gain[every, outputs])[:, None] * parts.shares * residuals
         order = np.argsort(np.where(found, -np.abs(contributions), 1), axis=1, kind="stable")
         if n_neighbors is not None:
@@ -111,42 +110,42 @@ class _Predictor(NeighborEstimator):
         return table.new_frame(columns | {name: v[queries].tolist() for name, v in extra.items()})
 
     def _save(self) -> dict[str, Any]:
-        return write_model(self.model_, all_views=False)
+        return write_model(self.model_)
 
     def _load(self, node: Node) -> None:
-        model = read_model(node, all_views=False)
+        model = read_model(node, self.time_column)
         node["features"].require(model.recipe.features == ("estimate",), "be the estimate alone")
-        node["targets"].require(len(model.folds.order) == len(model.rows), "have no holes")
         has_classes = model.target.n_classes > 0
         node["classes"].require(is_classifier(self) == has_classes, "be null for a regressor only")
-        self.adopt(model)
+        self._adopt(model)
 
     def _explained_outputs(self, table: Table) -> tuple[Ints, Floats, dict[str, Array]]:
         """For each row, the output to explain, its sign, and further columns to show."""
         return np.zeros(table.n_rows, np.int64), np.ones(table.n_rows), {}
 
-    def _learn(self, X: Any, y: Any, groups: Any, target_type: str) -> NeighborModel:
+    def _learn_from(self, X: Any, y: Any, groups: Any, target_type: str) -> NeighborModel:
         if isinstance(y, np.ndarray) and y.ndim == 2:
             y = column_or_1d(y, warn=True)
-        problem = self.read_problem(as_table(X), y, groups, Recipe.of("estimate", 1), target_type)
+        problem = self._read_as(as_table(X), y, groups, None, Recipe.of("estimate", 1), target_type)
         if (is_missing := np.isnan(problem.target.values)).any():
             raise ValueError(f"Input y contains NaN, in row {is_missing.argmax()}. Drop such rows.")
         if problem.target.classes is not None and problem.target.classes.dtype.kind == "f":
             check_classification_targets(problem.target.classes)  # refuses fractions
-        # Only the classifier's calibration needs the training rows' own views.
-        return self.learn_model(problem, last_period_only=target_type == "regression")
+        return self._learn(problem)
 
     def _finish(self, model: NeighborModel) -> Self:
-        model.forget(range(model.folds.full_view))
-        self.adopt(model)
+        model.forget_folds()
+        self._adopt(model)
         return self
 
+    def _views(self, table: Table) -> tuple[Rows, Ints]:
+        (rows, times), folds = self._encode(table), self.model_.folds
+        return rows, folds.views(folds.folds_of(None, len(rows)), times)
+
     def _estimates(self, X: Any) -> Floats:
-        check_is_fitted(self)
-        model = self.model_
-        rows = model.metric.schema_.encode(as_table(X), type(self).__name__)
+        rows, views = self._views(as_table(X))
         advance = stage("Predicting", len(rows), verbose=self.verbose)
-        return model.features(rows, np.full(len(rows), model.folds.full_view), self.n_jobs, advance)
+        return self.model_.features(rows, views, self.n_jobs, advance)
 
 
 class NeighborRegressor(RegressorMixin, _Predictor):
@@ -166,7 +165,7 @@ class NeighborRegressor(RegressorMixin, _Predictor):
         -------
         self
         """
-        return self._finish(self._learn(X, y, groups, "regression"))
+        return self._finish(self._learn_from(X, y, groups, "regression"))
 
     def predict(self, X: Any) -> Floats:
         """Predict each row's target.
@@ -203,7 +202,7 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         -------
         self
         """
-        model = self._learn(X, y, groups, "classification")
+        model = self._learn_from(X, y, groups, "classification")
         sample = model.folds.order[:_CALIBRATION_ROWS]
         advance = stage("Calibrating", len(sample), verbose=self.verbose)
         scores = _class_scores(model.training_features(sample, self.n_jobs, advance))

@@ -29,7 +29,7 @@ class Recipe:
             if not values or len(set(values)) < len(values):
                 raise ValueError(f"{parameter} needs one or more distinct values; got {values!r}.")
         for name in names:
-            check_option("Each of features", name, FEATURES)
+            check_option("features", name, FEATURES)
         return cls(names, tuple(check_count("n_neighbors", k) for k in counts))
 
     @cached_property

@@ -1,5 +1,6 @@
 """What the features and the predictors learned: targets, folds, tunings and trends."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from nearkin.metrics.base import read_table, write_table
-from nearkin.metrics.gower import Gower
 from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.learning import Tuning
@@ -28,7 +28,7 @@ _CLASS_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def write_model(model: NeighborModel, all_views: bool) -> dict[str, Any]:
+def write_model(model: NeighborModel) -> dict[str, Any]:
     classes = model.target.classes
     return {
         **write_table(model.metric, model.rows),
@@ -40,20 +40,20 @@ def write_model(model: NeighborModel, all_views: bool) -> dict[str, Any]:
         "features": list(model.recipe.features),
         "neighbor_counts": list(model.recipe.counts),
         "learned_weights": bool(model.learns_weights),
-        "views": [_write_view(model, view) for view in _reachable(model.folds, all_views)],
+        "views": [_write_view(model, view) for view in _reachable(model.folds)],
     }
 
 
-def _reachable(folds: Folds, all_views: bool) -> range:
+def _reachable(folds: Folds) -> list[int]:
     """The views that a row can fall in after `fit`."""
-    is_any = all_views and not folds.is_plain
-    return range(0 if is_any else folds.full_view, folds.full_view + 1)
+    return [folds.full_view] if folds.is_plain else folds.all_views
 
 
-def read_model(node: Node, all_views: bool) -> NeighborModel:
+def read_model(node: Node, time_column: Hashable) -> NeighborModel:
     metric, rows = read_table(node)
     target = _read_target(node, len(rows))
     folds = _read_folds(node["folds"], target)
+    node.require(folds.time_field is None or time_column in metric.schema_.names, "have its time")
     unsuited = REGRESSION_FEATURES if target.n_classes else CLASS_FEATURES
     suited = [name for name in FEATURES if name not in unsuited]
     recipe = Recipe.of(
@@ -61,14 +61,17 @@ def read_model(node: Node, all_views: bool) -> NeighborModel:
         [count.integer(1, 2**63 - 1) for count in node["neighbor_counts"].entries()],
     )
     learns_weights = node["learned_weights"].of(bool)
-    node.require(isinstance(metric, Gower) or not learns_weights, "learn weights for Gower only")
+    node.require(metric._is_additive or not learns_weights, "learn weights for Gower only")
     model = NeighborModel(metric, rows, target, folds, recipe, learns_weights)
-    views, witnesses = _reachable(folds, all_views), _earliest(folds)
+    views, witnesses = _reachable(folds), _earliest(folds)
     for view, entry in zip(views, node["views"].entries(len(views)), strict=True):
         weights = entry["weights"].floats(len(metric.geometry_.weights), low=0)
         entry["weights"].require(weights.any(), "not be all zero")
         model.tunings[view] = Tuning(weights, entry["nugget"].number(0), entry["level"].number(0))
-        if "estimate" in recipe.features and len(witnesses.visible(view)):
+        if is_blind := not len(witnesses.visible(view)):
+            own = model.prior_rows[view] = entry["prior_rows"].integers(None, below=len(rows))
+            entry["prior_rows"].require(not np.isnan(target.values[own]).any(), "have targets")
+        if "estimate" in recipe.features and not is_blind:
             model.trends[view] = _read_trend(entry["trend"], metric.schema_, target.n_outputs)
         else:
             entry["trend"].require(entry["trend"].data is None, "be null")
@@ -78,13 +81,13 @@ def read_model(node: Node, all_views: bool) -> NeighborModel:
 def _read_target(node: Node, n_rows: int) -> Target:
     values = node["targets"].floats(n_rows, holes=True)
     if not (entry := node.optional("classes")):
-        return Target(values)
+        return Target(values, None, np.ones(n_rows))
     dtype = entry["type"].choice(_CLASS_TYPES)
     labels = read_labels(entry["labels"], _CLASS_TYPES[dtype])
     entry.require(0 < len(labels) <= MAX_CLASSES, f"have 1 to {MAX_CLASSES} labels")
     entry.require(len({isinstance(label, str) for label in labels}) == 1, "not mix text in")
     read_codes(node["targets"], values, len(labels), "the classes")
-    return Target(values, entry.ascending(np.array(labels, dtype)))
+    return Target(values, entry.ascending(np.array(labels, dtype)), np.ones(n_rows))
 
 
 def _write_folds(folds: Folds) -> dict[str, Any]:
@@ -136,6 +139,7 @@ def _write_view(model: NeighborModel, view: int) -> dict[str, Any]:
         "weights": tuning.weights,
         "nugget": float(tuning.nugget),
         "level": float(tuning.level),
+        "prior_rows": model.prior_rows.get(view),
         "trend": None if trend is None else _write_trend(trend),
     }
 

@@ -1,23 +1,31 @@
 """The target: numbers or classes."""
 
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 from scipy.special import expit, logit
+from sklearn.ensemble import RandomForestClassifier
 
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import Cause, InputError, Setting, warn
 from nearkin.table.columns import TIME_FAMILIES, Column, as_label
-from nearkin.table.frames import as_column
+from nearkin.table.frames import Table, as_column
+from nearkin.table.kinds import Field
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 
 MAX_CLASSES = 1000
 REGRESSION_FEATURES = ("mean", "median")
 CLASS_FEATURES = ("mode", "shares")
-_MOST_GUESSED_CLASSES = 20
+_MOST_CODES = 30  # whole numbers with more values are amounts, unless they leave no gap
+_EVIDENCE_ROWS = 2000
+_LEAST_WEIGHT = 1e-9
+_LEAST_COINCIDENCE = 30  # rows in which a column's labels must follow the classes to be a copy
 _LARGEST_VALUE = 1e150  # its square is finite
 
 
@@ -26,7 +34,8 @@ class Target:
     """Numbers, or positions in `classes`. NaN marks a row without a target."""
 
     values: Floats
-    classes: Array | None = None
+    classes: Array | None
+    sample_weights: Floats  # positive, with a mean of 1
 
     @property
     def n_classes(self) -> int:
@@ -47,94 +56,170 @@ class Target:
         return self.values if self.classes is None else self.classes[self.values.astype(np.int64)]
 
     def take(self, rows: Ints) -> "Target":
-        return Target(self.values[rows], self.classes)
+        return Target(self.values[rows], self.classes, self.sample_weights[rows])
 
 
-def target_column(y: Any, n_rows: int) -> Column:
+def target_column(table: Table, y: Any) -> Column:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     column = as_column(y, "y")
-    if len(column) != n_rows:
-        raise ValueError(f"X has {n_rows} rows but y has {len(column)}. Give one target a row.")
+    if len(column) != table.n_rows:
+        raise ValueError(
+            f"X has {table.n_rows} rows but y has {len(column)}. Give one target a row."
+        )
+    if nw.dependencies.is_pandas_like_series(y) or nw.dependencies.is_pandas_like_dataframe(y):
+        index = table.indexed_like(y.copy(deep=False)).index
+        # After reset_index on one side only, the labels differ, and positions are what was meant.
+        if not index.equals(y.index) and index.is_unique and index.isin(y.index).all():
+            warn(
+                "y has the index labels of X in another order, but rows are matched by position. "
+                "To match them by label, pass y.loc[X.index]."
+            )
     return column
 
 
-def read_target(column: Column, target_type: str, features: Collection[str] = ()) -> Target:
+def read_target(column: Column, target_type: str, features: Collection[str], rows: Rows) -> Target:
+    """`rows` are the evidence on whether whole numbers are amounts or class codes."""
     check_option("target_type", target_type, ("auto", "regression", "classification"))
     if unusable := column.families & {"set", *TIME_FAMILIES}:
-        raise ValueError(f"The target holds a {min(unusable)}. Convert it to numbers or classes.")
+        raise InputError(f"The target holds a {min(unusable)}. Convert it to numbers or classes.")
     is_numeric = column.families <= {"number", "boolean"}
     if not is_numeric and len(column.families) > 1:
-        raise ValueError("The target mixes text with numbers. Clean it, with None for holes.")
+        raise InputError("The target mixes text with numbers. Clean it, with None where unknown.")
     numbers = column.numbers() if is_numeric else np.zeros(1)
     if np.isnan(numbers).all():
-        raise ValueError("Input y contains NaN in every row. At least one row needs a target.")
+        raise InputError("The target is missing (NaN) in every row. At least one row needs one.")
     if np.nanmax(np.abs(numbers)) > _LARGEST_VALUE:
-        raise ValueError("Input y contains infinity or a value too large. Replace or rescale it.")
+        raise InputError("The target holds infinity or a value too large. Replace or rescale it.")
     if target_type == "auto":
-        target_type = _guess_type(column, numbers, features)
+        is_classes = _holds_classes(column, numbers, features, rows)
+        target_type = "classification" if is_classes else "regression"
     wrong = REGRESSION_FEATURES if target_type == "classification" else CLASS_FEATURES
     if asked := [name for name in features if name in wrong]:
-        raise ValueError(
+        raise InputError(
             f"The feature {asked[0]!r} does not suit {target_type}. Use 'mean' and 'median' for "
-            "numbers and 'mode' and 'shares' for classes, or set target_type."
+            "numbers and 'mode' and 'shares' for classes, or set ",
+            Setting("target_type"),
+            ".",
         )
     if target_type == "classification":
         return _read_classes(column)
     if not is_numeric:
-        raise ValueError(
-            f"Regression needs a numeric target, but y holds {column.coded.cells[0]!r}. "
-            "Convert it to numbers, or treat it as classes."
+        raise InputError(
+            f"Regression needs a numeric target, but it holds {column.coded.cells[0]!r}. "
+            "Convert it to numbers, or use ",
+            Setting("target_type", "classification"),
+            ".",
         )
-    return Target(numbers.copy())
+    return Target(numbers.copy(), None, np.ones(len(numbers)))
+
+
+def weigh_target(target: Target, sample_weight: Any) -> Target:
+    """A row of weight 0 counts as one without a target."""
+    if sample_weight is None:
+        return target
+    column = as_column(sample_weight, "sample_weight")
+    weights = column.numbers() if column.families <= {"number", "boolean"} else np.zeros(0)
+    if len(weights) != len(target.values) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(
+            Setting("sample_weight"),
+            f" must hold a finite number, 0 or more, for each of the {len(target.values)} rows.",
+        )
+    values = np.where(weights > 0, target.values, np.nan)
+    if np.isnan(values).all():
+        raise InputError(Setting("sample_weight"), " is zero for all rows. Give one a weight.")
+    weights = weights / weights.max()
+    weights = np.maximum(weights / weights[~np.isnan(values)].mean(), _LEAST_WEIGHT)
+    return Target(values, target.classes, weights)
 
 
 def refuse_copies(schema: Schema, rows: Rows, y: Column, target: Target) -> None:
-    """Raise if a column of the distance equals the target in every row that has one."""
+    """Raise if a column of the distance is the target, perhaps rounded, relabelled or with gaps."""
     known = np.flatnonzero(~np.isnan(target.values))
-    labels = [as_label(label) for label in ([] if target.classes is None else target.classes)]
-    numbers = y.numbers() if y.families <= {"number", "boolean"} else np.full(len(y), np.nan)
-    for j, field in enumerate(schema.used):
-        expected = numbers
-        if field.kind in ("categorical", "ordinal"):
-            codes = {level: code for code, level in enumerate(field.levels)}
-            if labels:
-                by_class = np.array([codes.get(label, np.nan) for label in labels])
-                expected = by_class[np.nan_to_num(target.values).astype(np.int64)]
-            elif codes.get(numbers[known[0]]) == rows.values[known[0], j]:  # the rest is slow
-                expected = y.coded.spread(codes.get(cell, np.nan) for cell in y.coded.cells)
-            else:
-                continue
-        elif field.kind not in ("numeric", "boolean", "asymmetric"):
-            continue
-        if np.array_equal(rows.values[known, j], expected[known]):
-            raise ValueError(
-                f"Column {field.name!r} equals the target in every row, so each row would be "
-                "handed its own answer. Drop that column from X."
+    numbers = y.numbers() if y.families <= {"number", "boolean"} else None
+    # A sample clears almost every column.
+    samples = known[:: max(1, len(known) // _EVIDENCE_ROWS)], known
+    for field, cells in zip(schema.used, rows.values.T, strict=True):
+        if all(_is_copy(field, cells, target, numbers, sample) for sample in samples):
+            raise InputError(
+                f"Column {field.name!r} equals the target, so each row would be handed its own "
+                "answer. Drop that column, or leave it out with ",
+                Setting("kinds", "ignore", field.name),
+                ".",
+                column=field.name,
+                cause=Cause.TARGET_COPY,
             )
 
 
-def _guess_type(column: Column, numbers: Floats, features: Collection[str]) -> str:
+def _is_copy(
+    field: Field, cells: Floats, target: Target, numbers: Floats | None, known: Ints
+) -> bool:
+    both = known[~np.isnan(cells[known])]
+    cells, values = cells[both], target.values[both]
+    is_whole = len(both) == len(known)
+    if field.is_set or not (is_whole or (len(both) >= max(3, len(known) / 2) and np.ptp(values))):
+        return False
+    if numbers is not None and not field.levels:
+        if np.allclose(
+            cells, numbers[both], rtol=1e-6, atol=1e-4 * np.ptp(values) * (len(both) > 9)
+        ):
+            return True
+    elif field.levels:
+        labels = values if target.classes is None else target.classes[values.astype(np.int64)]
+        pairs = zip(cells.astype(np.int64).tolist(), labels, strict=True)
+        if all(field.levels[code] == as_label(label) for code, label in pairs):
+            return True
+    n_pairs = len(np.unique(cells + 1j * values))
+    is_one_to_one = n_pairs == len(np.unique(cells)) == len(np.unique(values)) > 1
+    # Renamed classes are no coincidence if many rows lie outside the commonest.
+    n_telling = len(values) - np.unique(values, return_counts=True)[1].max()
+    return bool(
+        target.n_classes and is_one_to_one and n_telling >= max(_LEAST_COINCIDENCE, 2 * n_pairs)
+    )
+
+
+def _holds_classes(column: Column, numbers: Floats, features: Collection[str], rows: Rows) -> bool:
     if column.families != {"number"} or column.is_categorical:
-        return "classification"
-    if any(name in features for name in REGRESSION_FEATURES):
-        return "regression"
-    if any(name in features for name in CLASS_FEATURES):
-        return "classification"
-    present = numbers[~np.isnan(numbers)]
-    distinct = np.unique(present)
-    if len(distinct) == 2:
-        return "classification"
-    if len(distinct) == 1 or (distinct % 1).any() or len(present) < 2 * len(distinct):
-        return "regression"
-    if len(distinct) <= _MOST_GUESSED_CLASSES:
-        return "classification"
-    if distinct[0] == 0 and distinct[-1] == len(distinct) - 1:
-        raise ValueError(
-            f"The target holds every whole number from 0 to {len(distinct) - 1}, which could be "
-            "counts or class codes. Set target_type to 'regression' or 'classification'."
-        )
-    return "regression"
+        return True
+    if any(name in features for name in (*REGRESSION_FEATURES, *CLASS_FEATURES)):
+        return not any(name in features for name in REGRESSION_FEATURES)
+    known = np.flatnonzero(~np.isnan(numbers))
+    distinct, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
+    if len(distinct) <= 2:
+        return len(distinct) == 2
+    is_run = np.ptp(distinct) == len(distinct) - 1 and len(distinct) <= MAX_CLASSES
+    if (distinct % 1).any() or len(known) < 2 * len(distinct):
+        return False
+    if len(distinct) > _MOST_CODES and not is_run:
+        return False
+    is_common = np.isin(codes, np.argsort(-counts, kind="stable")[:_MOST_CODES])
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(is_common))[:_EVIDENCE_ROWS]
+    return _lacks_order(rows.values[known[sample]], codes[sample])
+
+
+def _lacks_order(cells: Floats, codes: Ints) -> bool:
+    """Whether similar rows share their value more often than its place in the order explains.
+
+    Similar rows are those in the same leaves of a small random forest, out of bag. Where the target
+    is ordered and its ranks correlate by r among them, its other contrasts do so by r cubed or
+    less. Among class codes the ranks are a contrast like any other.
+    """
+    # As ranks, numbers of any size fit the forest's float32.
+    ranks = np.column_stack([np.unique(column, return_inverse=True)[1] for column in cells.T])
+    forest = RandomForestClassifier(24, min_samples_leaf=3, oob_score=True, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # a row of a tiny table may never be out of bag
+        shares = np.nan_to_num(forest.fit(ranks, codes).oob_decision_function_)
+    pairs = (codes == forest.classes_[:, None]) @ shares
+    pairs = (pairs + pairs.T) / (2 * pairs.sum())
+    prior, n_contrasts = pairs.sum(axis=0), len(pairs) - 1
+    if n_contrasts < 2:
+        return False
+    scores = np.cumsum(prior) - prior / 2 - 0.5
+    by_order = scores @ pairs @ scores / (prior @ scores**2)
+    by_others = (np.sum(np.diag(pairs) / prior) - 1 - by_order) / (n_contrasts - 1)
+    by_order = min(max(by_order, 0.0), 1.0)
+    noise = 1.5 * (1 - by_order) / np.sqrt(len(codes) * (n_contrasts - 1))
+    return bool(by_others >= by_order**2.5 + noise - 1e-9)
 
 
 def _read_classes(column: Column) -> Target:
@@ -149,7 +234,7 @@ def _read_classes(column: Column) -> Target:
     is_text = column.families == {"text"}
     labels = np.array([as_label(cell) for cell in cells], object) if is_text else np.array(cells)
     classes, positions = np.unique(labels, return_inverse=True)
-    return Target(column.coded.spread(positions), classes)
+    return Target(column.coded.spread(positions), classes, np.ones(len(column)))
 
 
 _VARIANCE_FLOOR = 0.01  # keeps one surprise among near-certain rows from dominating

@@ -1,0 +1,110 @@
+"""Copies of a training row, in the training table and when the row comes back.
+
+Copies share a fold, so that none sees another's target, and a row that comes back gets that fold.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.metrics.base import Metric
+from nearkin.metrics.geometry import LABEL, NUMBER, SKIP, Points, make_geometry
+from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.search.index import Index
+from nearkin.table.rows import Rows, SetPool, group_equal_rows
+
+_LEAST_CELL = 10  # fewer equal rows than this always count as copies
+_DEPENDENCE = 3  # how many times fuller than under independence a natural cell may be
+_MOST_STEPS = 32  # a number with more values is a measurement, which rows do not share by chance
+_SPACING_ROWS = 200
+_MISSING_CODE = 2.0**52
+
+
+def _compared(metric: Metric, rows: Rows) -> tuple[Floats, Bools]:
+    """The cells of the columns with weight, sets as hashes, and which columns are quantities."""
+    used = metric.schema_.used
+    columns = [j for j, field in enumerate(used) if metric.weights_[field.name]]
+    cells = rows.identity(metric.schema_.set_columns)
+    is_quantity = np.array([used[j].is_quantity for j in columns])
+    return cells if len(columns) == len(used) else cells.take(columns, axis=1), is_quantity
+
+
+def number_copies(metric: Metric, rows: Rows) -> Ints:
+    """A number for each row, which its copies share.
+
+    A table of a few categories has large cells of equal rows that are no copies. Those are told by
+    their size, which is about what independent columns would give, and their rows stay apart.
+    """
+    cells, is_quantity = _compared(metric, rows)
+    starts, positions = group_equal_rows(cells)
+    sizes, firsts = np.diff(starts), positions[starts[:-1]]
+    is_natural = sizes >= _LEAST_CELL
+    if len(large := np.flatnonzero(is_natural)):
+        expected = np.full(len(large), float(len(cells)))
+        for column, is_number in zip(cells.T, is_quantity, strict=True):
+            values, counts = np.unique(column, return_counts=True)
+            own = sizes[large] * (is_number and len(values) > _MOST_STEPS)
+            expected *= (counts[np.searchsorted(values, column[firsts[large]])] - own) / len(cells)
+        is_natural[large] = sizes[large] <= _DEPENDENCE * expected + 4 * np.sqrt(expected)
+    numbers = np.empty(len(cells), np.int64)
+    numbers[positions] = np.where(np.repeat(is_natural, sizes), positions, np.repeat(firsts, sizes))
+    return numbers
+
+
+class Leeway(NamedTuple):
+    """What still counts as a training row."""
+
+    # Its distance, over that between usual nearest rows, and over that to the second nearest.
+    ratio: float = 0.25
+    most_copies: int = 2**53
+
+
+class KnownRows:
+    """Recognises training rows, also after rounding, by a distance that no target has shaped."""
+
+    def __init__(self, metric: Metric, rows: Rows, folds: Ints, leeway: Leeway) -> None:
+        self._metric, self._ratio = metric, leeway.ratio
+        cells, self._is_quantity = _compared(metric, rows)
+        starts, positions = group_equal_rows(cells)
+        self._rows, own = positions[starts[:-1]], folds[positions]
+        lowest, highest = (each.reduceat(own, starts[:-1]) for each in (np.minimum, np.maximum))
+        is_known = (lowest == highest) & (np.diff(starts) <= leeway.most_copies)
+        self._folds = np.where(is_known, lowest, -1)
+        spans = np.ones(len(self._is_quantity))
+        for j in np.flatnonzero(self._is_quantity):
+            sample = cells[self._rows[:5000], j]  # in the order of their hashes, so at random
+            if len(values := np.unique(sample[~np.isnan(sample)])):
+                # Wild values aside, which would hide every other difference.
+                low, high = values[[len(values) // 20, -1 - len(values) // 20]]
+                spans[j] = high / 2 - low / 2 or abs(low) or 1.0
+        self._spans = spans * (1 + self._is_quantity)
+        comparisons, ones = np.where(self._is_quantity, NUMBER, LABEL), np.ones(len(spans))
+        geometry = make_geometry(SKIP, comparisons, 0 * ones, ones, ones)
+        points = self._points(cells[self._rows])
+        self._index = Index(geometry, points)
+        self._sample = points.take(np.arange(min(len(self._rows), _SPACING_ROWS)))
+
+    @cached_property
+    def _radius(self) -> float:
+        skipped = np.arange(self._sample.n_rows)
+        spacings = self._index.nearest(self._sample, 1, skipped=skipped)[0]
+        return self._ratio * float(np.median(spacings)) if len(skipped) > 1 else 0.0
+
+    def find(self, rows: Rows, n_jobs: int | None) -> tuple[Ints, Ints]:
+        """The training row that each row is, and the fold of all its copies; else -1 for each."""
+        points = self._points(_compared(self._metric, rows)[0])
+        distances, found = self._index.nearest(points, 1, radius=self._radius, n_jobs=n_jobs)
+        distances, found = distances[:, 0], found[:, 0]
+        # Where training rows crowd, a new row is near several of them. Rounding leaves it near one.
+        unsure = np.flatnonzero((distances > self._radius / 100) & np.isfinite(distances))
+        if len(unsure):
+            second = self._index.nearest(points.take(unsure), 2, n_jobs=n_jobs)[0][:, 1]
+            found[unsure[distances[unsure] > self._ratio * second]] = len(self._rows)
+        is_found, found = found < len(self._rows), np.minimum(found, len(self._rows) - 1)
+        return np.where(is_found, self._rows[found], -1), np.where(is_found, self._folds[found], -1)
+
+    def _points(self, cells: Floats) -> Points:
+        with np.errstate(over="ignore"):
+            coords = np.nan_to_num(cells / self._spans, copy=False, nan=_MISSING_CODE)
+        return Points(coords, np.empty((0, coords.shape[1])), *SetPool.of([]))
