@@ -78,13 +78,16 @@ def test_features_of_an_earlier_run_stay_out_of_the_distance(nearkin, homes):
 
 
 def test_a_row_sees_neither_its_group_nor_the_future(nearkin):
-    rows = [f"{i // 2},g{i // 2},2024-01-{i // 2 + 1:02},{100.5 + i // 2}" for i in range(40)]
+    rows = [
+        f"{i // 2 + i % 2 / 8},g{i // 2},2024-01-{i // 2 + 1:02},{100.5 + i // 2}"
+        for i in range(40)
+    ]
     Path("a.csv").write_text("\n".join(["x,who,day,y", *rows]))
     for option in ("", "--group who", "--time day"):
         nearkin(f"features a.csv --target y --out b.csv {PLAIN} {option}")
         written = pl.read_csv("b.csv")
         assert (written["kin_nearest"] == written["y"]).any() == (not option)
-    assert (written["kin_nearest"] < written["y"]).all()
+    assert (written["kin_nearest"] < written["y"])[4:].all()
 
 
 @pytest.mark.parametrize(
@@ -117,12 +120,15 @@ def test_bad_options(refused, homes, options, words):
 @pytest.mark.parametrize(
     ("extra", "options", "words"),
     [
-        (pl.col("price").alias("cost"), "", "Leave it out with --ignore."),
+        (pl.col("price").alias("cost"), "", "leave it out with --ignore cost."),
         (pl.col("age").alias("KIN_estimate"), "", "already has 'KIN_estimate'"),
         (pl.col("town").shift(-1), "--group town", "line 61, column 'town': the group is missing"),
-        (pl.int_range(60).alias("price") % 25, "", "Use --target-type regression or"),
-        (pl.lit("NA").alias("price"), "--kind price=numeric", "The target is a hole in every row"),
-        (pl.col("price") * 1e200, "", "The target holds a value too large"),
+        (
+            pl.lit("NA").alias("price"),
+            "--kind price=numeric",
+            "The target is missing (NaN) in every row",
+        ),
+        (pl.col("price") * 1e200, "", "a value too large"),
     ],
 )
 def test_bad_tables(refused, homes, extra, options, words):

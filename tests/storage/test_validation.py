@@ -122,7 +122,7 @@ FAULTS = [
     ("features-time", "folds.times.cutoffs", reversed_order, "ascend"),
     ("features-time", "folds.times.cutoffs", lambda times: times - 1, "end at the last time"),
     ("features-time", "folds.times.column.kind", "set", "one of"),
-    ("features-time", f"{METRIC}.columns.2.name", "date", "have its group and time"),
+    ("features-time", f"{METRIC}.columns.2.name", "date", "have its time"),
     ("regressor", "features", ["estimate", "mean"], "the estimate alone"),
     ("classifier", "classes.labels", ["a", "b", "c", "d"], "have the shape"),
     ("landmarks", "width", 1, "`int` >="),

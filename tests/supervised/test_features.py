@@ -111,7 +111,7 @@ def test_whole_numbers_are_told_apart_by_evidence(kind, n_values):
         ({}, ["a"] * 60, "only 1 class"),
         ({}, [None] * 60, "every row"),
         ({}, [np.inf] + [0.5] * 59, "infinity"),
-        ({}, [1.5, "n/a"] * 30, "mixes text with numbers"),
+        ({}, [1.5, "high"] * 30, "mixes text with numbers"),
         ({}, [1.5] * 59, "60 rows but y has 59"),
         ({"features": "mean"}, ["a", "b"] * 30, "'mean' does not suit classification"),
         ({"features": ("mean", "mode")}, [1, 2] * 30, "'mode' does not suit regression"),

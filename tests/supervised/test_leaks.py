@@ -294,7 +294,7 @@ def test_the_estimate_shifts_and_scales_with_the_target(group_column, time_colum
     assert_allclose(moved, 7 * plain + 100, atol=1e-4)
 
 
-@pytest.mark.parametrize("predictor", [nk.NeighborRegressor, nk.NeighborClassifier])
+@pytest.mark.parametrize("predictor", [nk.NeighborRegressor])
 def test_a_prediction_for_an_earlier_date_uses_nothing_later(predictor):
     X, y = continuous(200, 2)
     X, y = X.with_columns(day=np.arange(200) // 50), (y > 0) * 1

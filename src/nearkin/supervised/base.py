@@ -30,6 +30,7 @@ from nearkin.table.columns import Column
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
+from nearkin.table.schema import read_target_text
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,14 @@ class NeighborEstimator(ColumnMaker):
         check_jobs(self.n_jobs)
         ignored = [] if self.group_column is None else [self.group_column]
         metric = Gower() if self.metric is None else self.metric
-        metric = own_metric(metric, supervised=True, ignore=ignored)
+        metric = own_metric(metric, supervised=True, ignore=ignored, time_column=self.time_column)
         kinds = getattr(self.metric, "kinds", None)
         structure = read_structure(table, groups, self.group_column, self.time_column, kinds)
+        column = target_column(table, y)
+        if target_type != "classification":
+            column = read_target_text(column, table, insist=target_type == "regression")
         rows = metric.fit_rows(table)
         metric.freeze()
-        column = target_column(table, y)
         target = read_target(column, target_type, recipe.features, rows)
         refuse_copies(metric.schema_, rows, column, target)
         if structure.groups is None:

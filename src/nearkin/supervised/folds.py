@@ -12,8 +12,9 @@ import numpy as np
 
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.table.columns import Column
+from nearkin.table.fields import Field, Kinds
 from nearkin.table.frames import Table, as_column, require_column
-from nearkin.table.kinds import Field, Kinds, learn_field
+from nearkin.table.schema import learn_field
 
 _FIRST_PERIOD_ROWS = 4  # these rows see nothing, so they are kept few
 
@@ -145,14 +146,11 @@ def read_structure(
         require_column(group_column, table.names, "group_column")
     if groups is not None or group_column is not None:
         column = table[group_column] if groups is None else groups_column(groups, table.n_rows)
-        group_field = learn_field(column, "categorical")
+        group_field = learn_field(column, (kinds or {}).get(group_column), "group")
         codes = read_complete(group_field, column, "group").astype(np.int64)
     if time_column is not None:
         require_column(time_column, table.names, "time_column")
-        declared = (kinds or {}).get(time_column)
-        time_field = learn_field(
-            table[time_column], None if isinstance(declared, str) else declared
-        )
+        time_field = learn_field(table[time_column], (kinds or {}).get(time_column), "time")
         if not time_field.is_quantity and not time_field.is_empty:
             raise ValueError(
                 f"The time column {time_column!r} is {time_field.kind}, which has no order. "

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.metrics.distances import distance, jaccard
-from nearkin.metrics.geometry import EXPECTED, SET, Geometry, Points
+from nearkin.metrics.geometry import CYCLE, EXPECTED, SET, Geometry, Points
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.vectors import (
@@ -108,7 +108,10 @@ def _add_column(near: Neighborhoods, q: int, size: int, j: int, cells: Floats, o
             continue
         for b in range(first, size, DOUBLE_LANES):
             others = load(values, b)
-            term = minimum(gap(others, x) * slope, weight)
+            apart = gap(others, x)
+            if geometry.comparisons[j] == CYCLE:
+                apart = minimum(apart, gap(apart, 2 * geometry.spans[j]))
+            term = minimum(apart * slope, weight)
             if has_missing:
                 term = load(costs, b) if x != x else where_equal(others, others, term, costs[a])
             store(out, a * N_NEIGHBORS + b, load(out, a * N_NEIGHBORS + b) + term)

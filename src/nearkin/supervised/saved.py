@@ -15,8 +15,8 @@ from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import FEATURES, Recipe
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
 from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
-from nearkin.table.kinds import QUANTITY_KINDS
-from nearkin.table.saved import read_codes, read_field, write_field
+from nearkin.table.fields import Field
+from nearkin.table.rows import read_codes
 from nearkin.table.schema import Schema
 
 _SHAPES = [RAMP, LINE, LEVEL, MEMBER, MISSING]  # a file holds positions in this list
@@ -93,9 +93,9 @@ def _read_target(node: Node, n_rows: int) -> Target:
 def _write_folds(folds: Folds) -> dict[str, Any]:
     groups = times = None
     if folds.group_field is not None:
-        groups = {"column": write_field(folds.group_field), "folds": folds.group_folds}
+        groups = {"column": folds.group_field.save(), "folds": folds.group_folds}
     if folds.time_field is not None:
-        column = write_field(folds.time_field)
+        column = folds.time_field.save()
         times = {"column": column, "rows": folds.times, "cutoffs": folds.cutoffs[1:]}
     return {
         "count": int(folds.n_folds),
@@ -114,14 +114,13 @@ def _read_folds(node: Node, target: Target) -> Folds:
     row_folds = node["rows"].integers(n_rows, below=n_folds + 1)
     group_field, group_folds = None, np.empty(0, np.int64)
     if groups := node.optional("groups"):
-        group_field = read_field(groups["column"], ("categorical",))
+        group_field = Field.load(groups["column"])
+        groups["column"].require(group_field.is_label and group_field.levels, "hold labels")
         group_folds = groups["folds"].integers(len(group_field.levels), below=n_folds + 1)
     time_field, times, cutoffs = None, np.zeros(n_rows), np.zeros(1)
     if entry := node.optional("times"):
-        time_field, times = (
-            read_field(entry["column"], QUANTITY_KINDS),
-            entry["rows"].floats(n_rows),
-        )
+        time_field, times = Field.load(entry["column"]), entry["rows"].floats(n_rows)
+        entry["column"].require(time_field.is_quantity, "hold quantities")
         cutoffs = np.append(-np.inf, entry["cutoffs"].ascending(entry["cutoffs"].floats(None)))
         entry["cutoffs"].require(cutoffs[-1] == times[order].max(), "end at the last time")
     return Folds(order, n_folds, row_folds, times, cutoffs, group_field, group_folds, time_field)

@@ -14,8 +14,8 @@ from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.messages import Cause, InputError, Setting, warn
 from nearkin.table.columns import TIME_FAMILIES, Column, as_label
+from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column
-from nearkin.table.kinds import Field
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 

@@ -9,7 +9,6 @@ from scipy.special import expit
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.supervised.ridge import fit_ridge
-from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
 
@@ -38,23 +37,23 @@ class Terms(NamedTuple):
 
 def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
     """Terms for these columns, chosen without any target."""
-    n_numbers = sum(schema.used[j].kind in QUANTITY_KINDS for j in columns)
+    n_numbers = sum(schema.used[j].is_quantity for j in columns)
     n_ramps = int(np.clip(_RAMP_BUDGET // max(n_numbers, 1), 1, _MOST_RAMPS))
     terms: list[tuple[float, ...]] = []
     levels: list[tuple[int, int, int, float]] = []
     for j in columns:
-        kind, cells = schema.used[j].kind, rows.values[:, j]
+        field, cells = schema.used[j], rows.values[:, j]
         present = cells[~np.isnan(cells)]
         if not len(present):
             continue
         if len(present) < len(cells):
             terms.append((MISSING, j, 0, 0, 0))
-        if kind in QUANTITY_KINDS:
+        if field.is_quantity:
             terms += _number_terms(j, np.sort(present), n_ramps)
             continue
-        if kind in SET_KINDS:
-            present = np.concatenate([rows.sets.get(int(cell)) for cell in present])
-        shape = MEMBER if kind in SET_KINDS else LEVEL
+        if field.is_set:
+            present = rows.sets.flatten(present.astype(np.int64))[1]
+        shape = MEMBER if field.is_set else LEVEL
         codes, counts = np.unique(present, return_counts=True)
         varies = (counts >= _LEAST_COUNT) & (counts < len(cells))
         levels += [
