@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from timing import fastest
 
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 
 ROWS = 1_000_000
 seconds = partial(fastest, repeats=3)
@@ -74,9 +74,9 @@ def main():
             table.write_csv(large, **dialect)
             table.head(ROWS // 10).write_csv(small, **dialect)
             peer = partial(read_and_cast, large, table.schema, dialect)
-            assert read_table(large).typed.equals(peer())
-            ours, theirs = seconds(partial(read_table, large)), seconds(peer)
-            growth = ours / seconds(partial(read_table, small))
+            assert read_file(large).typed.equals(peer())
+            ours, theirs = seconds(partial(read_file, large)), seconds(peer)
+            growth = ours / seconds(partial(read_file, small))
             print(f"{name:30}{ours:8.2f}s{theirs:8.2f}s{ours / theirs:7.1f}{growth:19.1f}")
 
 

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from nearkin.embedding.bourgain import BourgainEmbedding as BourgainEmbedding
     from nearkin.embedding.clusters import EmbeddedKMeans as EmbeddedKMeans
     from nearkin.embedding.landmarks import LandmarkEmbedding as LandmarkEmbedding
+    from nearkin.files.api import describe_columns as describe_columns
+    from nearkin.files.api import read_table as read_table
     from nearkin.metrics.cosine_jaccard import CosineJaccard as CosineJaccard
     from nearkin.metrics.gower import Gower as Gower
     from nearkin.reporting.api import report as report
@@ -38,8 +40,10 @@ _HOMES = {
     "NeighborRegressor": "supervised.predictors",
     "TableWarning": "runtime.messages",
     "WeightSearch": "supervised.weight_search",
+    "describe_columns": "files.api",
     "evaluate": "supervised.evaluation",
     "load": "storage",
+    "read_table": "files.api",
     "report": "reporting.api",
     "save": "storage",
 }

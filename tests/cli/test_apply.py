@@ -156,11 +156,9 @@ def test_models_that_cannot_be_applied(refused, homes):
             nk.LandmarkEmbedding(metric=nk.Gower({"size": [1, 2]})).fit(two),
             "not one of the levels",
         ),
-        (nk.LandmarkEmbedding().fit(pl.DataFrame({"town": [[1], [2]]})), "sets hold numbers"),
+        (nk.LandmarkEmbedding().fit(pl.DataFrame({"town": [[1], [2]]})), "held values like 1"),
     ]:
         nk.save(estimator, "m.kin")
         assert words in refused("apply m.kin homes.csv --out a.csv")
     assert "is not a nearkin model" in refused("apply homes.csv m.kin --out a.csv")
     assert "does not exist" in refused("apply none.kin homes.csv --out a.csv")
-    nk.save(estimator, "m.kin", extras={"nearkin.columns": {"columns": 1}})
-    assert "damaged" in refused("apply m.kin homes.csv --out a.csv")

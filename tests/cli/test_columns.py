@@ -35,10 +35,10 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     options = "--decimal comma --date-order day --hole - --ragged skip --kind tags=set"
     result = run(path, *f"{options} --set-separator / --kind note=words --ignore id".split())
     assert shown(result) == {
-        "n": ["numeric", "1", "1.234 to 1.234", "numbers, in €, with a decimal comma"],
-        "day": ["datetime", "1", "2024-02-01 to 2024-02-01", "dates, with the day first"],
+        "n": ["numeric", "1", "1.234", "numbers, in €, with a decimal comma"],
+        "day": ["datetime", "1", "2024-02-01", "dates, with the day first"],
         "tags": ["set", "0", "2 members: b, a", "as you asked, split at '/'"],
-        "note": ["words", "0", "3 words: be, or, to", "as you asked"],
+        "note": ["words", "0", "3 words: be, to, or", "as you asked"],
         "id": ["ignore", "0", "2 levels: x, y", "as you asked"],
     }
     assert "Note: a.csv: left out rows" in result.stderr

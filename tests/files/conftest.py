@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from nearkin.files.options import ReadOptions
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def save(tmp_path):
 def read(save):
     def read(content, roles=None, **options):
         path = save(content, ".xlsx" if isinstance(content, list) else ".csv")
-        return read_table(path, ReadOptions(**options), **(roles or {}))
+        return read_file(path, ReadOptions(**options), **(roles or {}))
 
     return read
 

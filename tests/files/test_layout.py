@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 from nearkin.files.records import Records, split_regular
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
@@ -88,7 +88,7 @@ def test_any_dialect_gives_the_cells_and_their_lines(
         records.append(text.getvalue().removesuffix("\r\n") + line_end)
     path = save("".join(records).encode(encoding))
     with mock.patch("nearkin.files.delimited.BLOCK_CHARACTERS", block):
-        table = read_table(path, ReadOptions(kinds=dict.fromkeys("abc", "words")))
+        table = read_file(path, ReadOptions(kinds=dict.fromkeys("abc", "words")))
     assert table.cells.rows() == [tuple(row) for row in rows]
     lines = [len("".join(records[:n]).splitlines()) + 1 for n in range(1, len(records))]
     assert table.block.lines.to_list() == lines
@@ -152,7 +152,7 @@ def test_a_ragged_row_is_refused(read, row, message):
         read(text)
     table = read(text, ragged="skip")
     assert len(table) == 301
-    assert "(1 row)" in table.notices[0]
+    assert "(1 row)" in str(table.notices[0])
 
 
 def test_a_short_and_a_long_row_do_not_cancel_out(read):
@@ -191,7 +191,7 @@ def test_column_names(read, text, names):
 
 
 def test_made_up_names_are_pointed_out(read):
-    assert "'column 2', 'a (3)'" in read("a,,a\n1,2,3\n").notices[0]
+    assert "'column 2', 'a (3)'" in str(read("a,,a\n1,2,3\n").notices[0])
 
 
 def test_a_quoted_cell_may_span_many_blocks(read, small_blocks):

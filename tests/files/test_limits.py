@@ -16,7 +16,7 @@ import json, os, resource, sys, threading, time
 from pathlib import Path
 import psutil
 from nearkin.runtime.messages import FileError
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 
 def watch(process=psutil.Process()):
     while process.memory_info().rss < 700e6:
@@ -28,7 +28,7 @@ threading.Thread(target=watch, daemon=True).start()
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 for name in sys.argv[1:]:
     try:
-        print(json.dumps(f"read {len(read_table(Path(name)))} rows"))
+        print(json.dumps(f"read {len(read_file(Path(name)))} rows"))
     except FileError as error:
         print(json.dumps(str(error)))
 """

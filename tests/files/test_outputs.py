@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from nearkin.files.outputs import TABLE_SUFFIXES, Outputs
-from nearkin.files.reading import read_blocks, read_table
+from nearkin.files.reading import read_blocks, read_file
 from nearkin.runtime.messages import FileError
 
 
@@ -64,7 +64,7 @@ def test_formulas_are_neutralised_in_csv_alone(read, write):
 def test_awkward_text_survives_a_sheet(read, write):
     cells = ["<r><t>x</t></r>", "{=A1}", "https://example.org", "a\x1bb", "_x0041_", " a "]
     table = read("x,y\n" + "".join(f"{cell},1\n" for cell in cells))
-    assert read_table(write(table, ".xlsx")).cells["x"].to_list() == cells
+    assert read_file(write(table, ".xlsx")).cells["x"].to_list() == cells
 
 
 def test_a_sheet_keeps_types_and_formats(tmp_path, write):
@@ -81,7 +81,7 @@ def test_a_sheet_keeps_types_and_formats(tmp_path, write):
     for place, number_format in formats.items():
         book.active[place].number_format = number_format
     book.save(path := tmp_path / "in.xlsx")
-    table = read_table(path)
+    table = read_file(path)
     assert table.typed["zip"].to_list() == ["00501", "20001"]
     sheet = openpyxl.load_workbook(write(table, ".xlsx"))["Data"]
     assert [list(row[:-1]) for row in sheet.values] == rows
@@ -118,7 +118,7 @@ def test_parquet_keeps_its_types_and_goes_to_any_format(tmp_path, write):
         }
     )
     frame.write_parquet(path := tmp_path / "in.parquet")
-    table = read_table(path)
+    table = read_file(path)
     copy = pl.read_parquet(write(table, ".parquet")).drop("kin")
     assert copy.equals(frame)
     assert copy.schema == frame.schema
@@ -131,13 +131,13 @@ def test_parquet_keeps_its_types_and_goes_to_any_format(tmp_path, write):
 @pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
 def test_blocks_give_the_same_file_as_the_whole(tmp_path, save, small_blocks, suffix):
     path = save("a,b,c\n" + "1,2,x\n" * 20 + "1.5,NA,y\n")
-    whole = read_table(path)
+    whole = read_file(path)
     with Outputs(path) as outputs:
         out = outputs.table(tmp_path / f"out{suffix}")
-        for block in read_blocks(path, whole.typing):
+        for block in read_blocks(path, whole.schema):
             out.write(block, pl.DataFrame({"kin": block.block.lines * 2}))
     assert out.rows == 21
-    assert read_table(out.path).typed.equals(whole.typed.with_columns(kin=whole.block.lines * 2))
+    assert read_file(out.path).typed.equals(whole.typed.with_columns(kin=whole.block.lines * 2))
 
 
 def test_results_follow_the_inputs_dialect(tmp_path, read):

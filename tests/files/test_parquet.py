@@ -10,7 +10,7 @@ import pytest
 
 from nearkin.distributed.folders import Folder
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 from nearkin.runtime.messages import FileError
 
 FRAME = pd.DataFrame(
@@ -25,7 +25,7 @@ FRAME = pd.DataFrame(
 
 
 def copied(path, suffix=".parquet"):
-    table = read_table(path)
+    table = read_file(path)
     with Outputs() as outputs:
         out = path.with_name(f"out{suffix}")
         outputs.table(out).write(table, pl.DataFrame({"new": range(len(table))}))
@@ -44,7 +44,7 @@ def test_far_int96_dates_are_kept(tmp_path):
     table = pa.table({"end": days, "start": [dt.datetime(1500, 1, 1), *days[1:]]})
     path = tmp_path / "spark.parquet"
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
-    assert pq.read_table(copied(path)).drop(["new"]).to_pydict() == table.to_pydict()
+    assert pq.read_file(copied(path)).drop(["new"]).to_pydict() == table.to_pydict()
 
 
 def test_a_zone_that_cannot_be_read_is_named(tmp_path, capfd):
@@ -52,9 +52,9 @@ def test_a_zone_that_cannot_be_read_is_named(tmp_path, capfd):
         pq.write_table(pa.table({"at": pa.array([0, 1], pa.timestamp("us", zone))}), tmp_path / "z")
         return tmp_path / "z"
 
-    assert len(read_table(saved("+05:00"))) == 2
+    assert len(read_file(saved("+05:00"))) == 2
     with pytest.raises(FileError, match=r"time zone \+05:30.*UTC"):
-        read_table(saved("+05:30"))
+        read_file(saved("+05:30"))
     assert not capfd.readouterr().err
 
 

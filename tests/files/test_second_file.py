@@ -9,10 +9,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nearkin.files.choices import Typing
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.reading import read_blocks, read_second, read_table
+from nearkin.files.reading import read_blocks, read_file, read_second
 from nearkin.runtime.messages import FileError
+from nearkin.runtime.state import Node, Numbers
+from nearkin.table.schema import Schema
 
 FIRST = """zip;Größe;day;town;size;tags;note;y
 01234;1.234,5;31.01.2024;Köln;S;a|b;x;1
@@ -22,13 +23,16 @@ HEADER = "zip;Größe;day;town;size;tags\n"
 ROW = ("20001", 1234, dt.date(2024, 4, 3), "Köln", "L", ["a"])
 
 
+def restored(saved):
+    return Schema.load(Node(json.loads(json.dumps(saved)), Numbers({})))
+
+
 @pytest.fixture
-def typing(read):
+def schema(read):
     kinds = {"size": ["S", "L"], "tags": "set", "note": "ignore"}
-    first = read(FIRST, {"target": "y"}, kinds=kinds).typing
-    restored = Typing.from_json(json.loads(json.dumps(first.to_json())))
-    assert restored == first
-    return restored
+    first = read(FIRST, {"target": "y"}, kinds=kinds).schema
+    assert restored(first.save()).fields == first.fields
+    return first
 
 
 @pytest.mark.parametrize(
@@ -39,60 +43,60 @@ def typing(read):
         [HEADER.split(";"), [20001, 1234, dt.date(2024, 4, 3), "köln", "L", "a"]],
     ],
 )
-def test_one_row_without_target_or_ignored_columns(save, typing, content):
-    table = read_second(save(content), typing)
+def test_one_row_without_target_or_ignored_columns(save, schema, content):
+    table = read_second(save(content), schema)
     assert table.inputs.rows() == [ROW]
     assert table.inputs.columns == HEADER.strip().split(";")
     assert table.role("target") is None
 
 
-def test_a_column_of_holes_keeps_its_type(save, typing):
-    table = read_second(save(HEADER + "1;;;NA;;\n"), typing)
+def test_an_empty_column_keeps_its_type(save, schema):
+    table = read_second(save(HEADER + "1;;;NA;;\n"), schema)
     assert table.inputs.row(0) == ("1", None, None, None, None, None)
     assert table.inputs.dtypes[1:] == [pl.Int64, pl.Date, pl.String, pl.String, pl.List(pl.String)]
 
 
-def test_another_separator_does_not_inherit_the_decimal_mark(save, typing):
+def test_another_separator_does_not_inherit_the_decimal_mark(save, schema):
     text = (HEADER + "1;1.234;03.04.2024;x;L;a\n").replace(";", ",")
-    assert read_second(save(text), typing).inputs["Größe"][0] == 1.234
+    assert read_second(save(text), schema).inputs["Größe"][0] == 1.234
 
 
-def test_its_own_evidence_beats_the_first_files(save, typing):
+def test_its_own_evidence_beats_the_first_files(save, schema):
     text = HEADER + "1;1.5;04/03/2024;x;L;a\n1;1.234;04/13/2024;x;L;a\n"
-    assert read_second(save(text), typing).inputs.row(0)[1:3] == (1.5, dt.date(2024, 4, 3))
+    assert read_second(save(text), schema).inputs.row(0)[1:3] == (1.5, dt.date(2024, 4, 3))
 
 
-def test_words_in_a_numeric_column_and_missing_columns(save, typing):
+def test_words_in_a_numeric_column_and_missing_columns(save, schema):
     with pytest.raises(FileError, match="line 2, column 'Größe': 'big' is not a number"):
-        read_second(save(HEADER + "1;big;;x;L;a\n"), typing)
+        read_second(save(HEADER + "1;big;;x;L;a\n"), schema)
     with pytest.raises(FileError, match="lacks 4 columns of the first file: 'day'"):
-        read_second(save("zip;Größe\n1;2\n"), typing)
+        read_second(save("zip;Größe\n1;2\n"), schema)
 
 
 def test_another_currency_is_refused(read, save):
     with pytest.raises(FileError, match=r"is in €, but the first file's column was in \$"):
-        read_second(save("a,b\n€5,x\n"), read("a,b\n$5,x\n").typing)
+        read_second(save("a,b\n€5,x\n"), read("a,b\n$5,x\n").schema)
 
 
 def test_lines_skipped_in_the_first_file_stay_in_the_second(read, save):
-    typing, path = read("a,b\n1,2\n").typing, save("a,b\n1,2\n3,4\n")
-    assert len(read_second(path, typing, ReadOptions(Layout(skip_lines=(2,))))) == 2
-    assert len(read_second(path, typing, ReadOptions(second_layout=Layout(skip_lines=(2,))))) == 1
+    schema, path = read("a,b\n1,2\n").schema, save("a,b\n1,2\n3,4\n")
+    assert len(read_second(path, schema, ReadOptions(Layout(skip_lines=(2,))))) == 2
+    assert len(read_second(path, schema, ReadOptions(second_layout=Layout(skip_lines=(2,))))) == 1
 
 
-def test_blocks_add_up_to_the_whole(save, typing, small_blocks):
+def test_blocks_add_up_to_the_whole(save, schema, small_blocks):
     rows = [f"0{n};{n},5;{n % 28 + 1}.02.2024;oslo;S;a|c\n\n" for n in range(20)]
     path = save(HEADER + "".join(rows))
-    blocks, whole = list(read_blocks(path, typing)), read_second(path, typing)
+    blocks, whole = list(read_blocks(path, schema)), read_second(path, schema)
     assert len(blocks) > 5
     assert pl.concat(block.inputs for block in blocks).equals(whole.inputs)
-    assert any("empty rows (20 rows)" in notice for notice in blocks[-1].notices)
+    assert any("empty rows (20 rows)" in str(notice) for notice in blocks[-1].notices)
 
 
-def test_a_late_block_cannot_overturn_the_earlier_ones(save, typing, small_blocks):
+def test_a_late_block_cannot_overturn_the_earlier_ones(save, schema, small_blocks):
     path = save(HEADER + "1;1;01/02/2024;x;S;a\n" * 10 + "1;1;01/13/2024;x;S;a\n")
     with pytest.raises(FileError, match=r"line 12, column 'day'.*month first"):
-        list(read_blocks(path, typing))
+        list(read_blocks(path, schema))
 
 
 @settings(
@@ -102,56 +106,36 @@ def test_a_late_block_cannot_overturn_the_earlier_ones(save, typing, small_block
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(st.data())
-def test_altered_choices_are_refused_or_work(save, typing, data):
-    saved = typing.to_json()
-    part = data.draw(st.sampled_from([saved, saved["roles"], *saved["columns"]]))
-    key = data.draw(st.sampled_from([*part, "extra"]))
-    values = [
-        None,
-        True,
-        3,
-        "",
-        "set",
-        "number",
-        "unread",
-        "ordinal",
-        "day",
-        [],
-        [1],
-        ["a", "a"],
-        {},
-    ]
+def test_altered_choices_are_refused_or_work(save, schema, data):
+    saved = schema.save()
+    part = data.draw(st.sampled_from([*saved, *(field["notation"] for field in saved)]))
+    key = data.draw(st.sampled_from([*part, "holes", "set_separator", "date_order", "extra"]))
+    values = [None, True, 3, "", "set", "numbers", "ordinal", "day", [], [1], ["a", "a"], {}]
     part[key] = data.draw(st.sampled_from(values))
     try:
-        table = read_second(save(FIRST), Typing.from_json(saved))
-    except FileError:
+        table = read_second(save(FIRST), restored(saved))
+    except ValueError:
         return
     assert table.inputs.height == 2
 
 
-@pytest.mark.parametrize("data", [None, [], {}, {"columns": []}])
-def test_foreign_choices_are_refused(data):
-    with pytest.raises(FileError, match="damaged"):
-        Typing.from_json(data)
-
-
 def test_new_labels_and_empty_columns_get_one_notice_each(read, save, monkeypatch):
-    typing = read("town,flat,x\nBern,4a,1\nOslo,5b,2\n").typing
+    schema = read("town,flat,x\nBern,4a,1\nOslo,5b,2\n").schema
     monkeypatch.setattr("nearkin.files.source.BLOCK_CELLS", 30)
     path = save("town,flat,x\n" + "Bern.,4a,\n" * 10 + "Rome,4a,\nOslo,5b,\n" * 5)
-    labels, holes = list(read_blocks(path, typing))[-1].notices
+    labels, missing = map(str, list(read_blocks(path, schema))[-1].notices)
     assert "'town' has labels that the first file lacks, such as 'Bern.'" in labels
     assert labels.endswith("(15 cells).")
-    assert holes.endswith("found only holes in 'x' (20 rows).")
+    assert missing.endswith("found only missing values in 'x' (20 cells).")
 
 
-def test_a_missing_column_may_be_on_another_sheet(typing, tmp_path):
+def test_a_missing_column_may_be_on_another_sheet(schema, tmp_path):
     book = openpyxl.Workbook()
     for row in (["cover"], ["page"]):
         book.active.append(row)
     book.create_sheet("Data")
     book.save(path := tmp_path / "book.xlsx")
     with pytest.raises(FileError, match=r"not 'Data'; .* sheet as 'second:Data'\) lacks"):
-        read_second(path, typing)
+        read_second(path, schema)
     with pytest.raises(FileError, match=r"sheet as 'Data'\) has no column 'y'"):
-        read_table(path, target="y")
+        read_file(path, target="y")

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import read_blocks, read_second, read_table
+from nearkin.files.reading import read_blocks, read_file, read_second
 
 ROWS = "name,price\n" + "".join(f"car {n},{n}00\n" for n in range(1, 7))
 
@@ -22,10 +22,10 @@ def copied(path, *tables):
 
 def test_codes_that_lost_their_zeros_match_and_new_ones_are_noticed(read, save):
     first = read("zip,n\n01001,1\n07030,2\n01,3\n001,4\n")
-    second = read_second(save("zip,n\n1001,1\n07030,2\n1,3\n"), first.typing)
+    second = read_second(save("zip,n\n1001,1\n07030,2\n1,3\n"), first.schema)
     assert second.typed["zip"].to_list() == ["01001", "07030", "1"]
-    assert "leading zeros" in second.notices[0]
-    assert "such as '1'" in second.notices[1]
+    assert "leading zeros" in str(second.notices[0])
+    assert "such as '1'" in str(second.notices[1])
 
 
 def test_padded_codes_survive_our_own_workbook(save, tmp_path):
@@ -33,37 +33,38 @@ def test_padded_codes_survive_our_own_workbook(save, tmp_path):
     book = openpyxl.load_workbook(path)
     book.active["A2"].number_format = book.active["A3"].number_format = "00000"
     book.save(path)
-    again = read_table(copied(tmp_path / "out.xlsx", read_table(path)))
+    again = read_file(copied(tmp_path / "out.xlsx", read_file(path)))
     assert again.typed["zip"].to_list() == ["01001", "07030"]
 
 
 def test_a_group_is_one_in_any_spelling_though_a_code_is_not(read, save):
     table = read("who,code\nAB1,4a\nab1,4A\nAB1,4a\n", {"group": "who"})
     assert table.typed.rows() == [("AB1", "4a"), ("AB1", "4A"), ("AB1", "4a")]
-    assert read_second(save("who,code\nAb1,4a\n"), table.typing).typed["who"][0] == "AB1"
+    assert read_second(save("who,code\nAb1,4a\n"), table.schema).typed["who"][0] == "AB1"
 
 
 def test_a_later_file_may_have_words_for_a_target(read, save):
     first = read(ROWS, {"target": "price"})
-    assert read_second(save("name,price\ncar 1,TBD\n"), first.typing).role("target")[0] is None
+    assert read_second(save("name,price\ncar 1,TBD\n"), first.schema).role("target")[0] is None
 
 
 @pytest.mark.parametrize("name", ["kin_landmark_0", "kin_cluster", "kin_estimate"])
-def test_columns_of_an_earlier_run_stay_out(read, name):
-    assert read(f"x,{name}\n1.5,0\n2.5,1\n").inputs.columns == ["x"]
+def test_columns_of_an_earlier_run_stay_out_of_a_targets_neighbours(read, name):
+    text = f"x,{name},y\n1.5,0,1\n2.5,1,2\n"
+    assert read(text, {"target": "y"}).inputs.columns == ["x"]
+    assert (name in read(text).compared) == (name == "kin_landmark_0")
 
 
-def test_numbers_named_like_an_identifier_are_pointed_out(read):
+def test_distinct_numbers_that_are_named_like_an_identifier_are_one(read):
     table = read("Stock ID,paid\n" + "".join(f"{n * n},{n * n}\n" for n in range(60)))
-    (notice,) = table.notices
-    assert "--ignore 'Stock ID'" in notice
+    assert table.compared == ["paid"]
 
 
 @pytest.mark.usefixtures("small_blocks")
 def test_columns_that_nothing_typed_are_written_as_what_they_plainly_are(read, save, tmp_path):
     lines = ["1,,,1.10,7\n"] * 6 + ["2,1.5,2024-01-31,1.2,2024-01-31\n"] * 6
     later = save("x,size,day,version,mixed\n" + "".join(lines))
-    blocks = list(read_blocks(later, read("x,y\n1,2\n3,4\n", {"target": "y"}).typing))
+    blocks = list(read_blocks(later, read("x,y\n1,2\n3,4\n", {"target": "y"}).schema))
     assert len(blocks) > 2
     written = pl.read_parquet(copied(tmp_path / "out.parquet", *blocks)).drop("new")
     assert written.row(0) == (1, None, None, "1.10", "7")

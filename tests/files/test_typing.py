@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 from nearkin.runtime.messages import FileError
 
 AMOUNTS = [1234.5, -2.25, 1_000_000.0]
@@ -51,16 +51,16 @@ def test_codes_stay_text(column, cells):
 
 
 def test_thousands_or_decimals(read, column):
-    with pytest.raises(FileError, match=r"line 3, column 'x': '1,234' could be.*--decimal"):
+    with pytest.raises(FileError, match=r"line 3, column 'x': '1,234' could be.*decimal="):
         column(["5", "1,234"])
     assert column(["5", "1,234"], decimal="point") == [5, 1234]
     assert column(["5", "1,234"], decimal="comma") == [5, 1.234]
     assert read("a,b\n1.234,x\n").typed["a"][0] == 1.234
-    with pytest.raises(FileError, match="--decimal"):
+    with pytest.raises(FileError, match="decimal="):
         read("a;b\n1.234;x\n")
     table = read("a;b\n1.234;2,5\n")
     assert table.typed.row(0) == (1234, 2.5)
-    assert "as other columns" in table.notices[0]
+    assert "as other columns" in str(table.notices[0])
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,9 @@ def test_cells_that_do_not_agree_are_refused(column, cells):
 
 def test_a_few_words_among_numbers(column):
     cells = ["1", "2", "unknown", "4"]
-    with pytest.raises(FileError, match=r"line 4, column 'x'.*--hole unknown.*x=categorical"):
+    with pytest.raises(
+        FileError, match=r"line 4, column 'x'.*holes=.'unknown'.*'x': 'categorical'"
+    ):
         column(cells)
     assert column(cells, holes=("unknown",)) == [1, 2, None, 4]
     assert column(cells, coerce=("X",)) == [1, 2, None, 4]
@@ -107,10 +109,10 @@ def test_a_number_may_be_declared_a_hole(column):
 def test_na_in_text_follows_the_numeric_columns(read):
     namibia, holed = "land,n\nNA,1\nZA,2\n", "land,n\nNA,1\nZA,NA\n"
     assert read(namibia).typed["land"][0] == "NA"
-    assert "--hole NA" in read(namibia).notices[0]
+    assert "holes=['NA']" in str(read(namibia).notices[0])
     assert read(namibia, holes=("NA",)).typed["land"][0] is None
     assert read(holed).typed["land"][0] is None
-    assert "--not-hole NA" in read(holed).notices[-1]
+    assert "not_holes=['NA']" in str(read(holed).notices[-1])
     assert read(holed, not_holes=("NA",)).typed.rows() == [("NA", 1), ("ZA", None)]
 
 
@@ -139,7 +141,7 @@ def test_times_and_durations(column):
 
 
 def test_day_or_month_first(column):
-    with pytest.raises(FileError, match=r"line 3, column 'x': '01/02/2024'.*--date-order"):
+    with pytest.raises(FileError, match=r"line 3, column 'x': '01/02/2024'.*date_order="):
         column(["01/01/2024", "01/02/2024"])
     assert column(["01/02/2024"], date_order="day") == [dt.date(2024, 2, 1)]
     assert column(["01/02/2024"], date_order="month") == [dt.date(2024, 1, 2)]
@@ -163,12 +165,12 @@ def test_spellings_of_labels_are_merged_but_not_codes(read):
     table = read(text)
     assert table.typed["x"].to_list() == ["New York"] * 4 + ["4a", "4A"]
     assert table.cells["x"].to_list() == cells
-    assert "--exact-labels" in table.notices[0]
+    assert "exact_labels" in str(table.notices[0])
     assert read(text, merge_labels=False).typed["x"].n_unique() == 5
 
 
 def test_labels_that_differ_in_punctuation_are_pointed_out(read):
-    assert "'USA' and 'U.S.A.'" in read("x,y\nUSA,1\nU.S.A.,2\n").notices[0]
+    assert "'USA' and 'U.S.A.'" in str(read("x,y\nUSA,1\nU.S.A.,2\n").notices[0])
     assert not read("x,y\nA-,1\nA+,2\nA,3\n").notices
 
 
@@ -181,7 +183,7 @@ def test_identifiers(read):
     table = read(numbered(50))
     assert table.kinds == {"n": "numeric"}
     assert table.cells.columns == ["id", "key", "n"]
-    assert "--kind id=numeric" in table.notices[0]
+    assert "kinds={'id': 'numeric'}" in str(table.notices[0])
     assert list(read(numbered(50), kinds={"id": "numeric"}).kinds) == ["id", "n"]
 
 
@@ -189,7 +191,7 @@ def test_identifiers(read):
 def test_the_row_labels_of_a_filtered_frame_stay_out(read, name):
     table = read(f"{name},x\n7,1.5\n2,2.5\n40,0.5\n")
     assert table.inputs.columns == ["x"]
-    assert "row labels" in table.notices[0]
+    assert "row labels" in str(table.notices[0])
 
 
 def test_an_unnamed_first_column_of_data_stays_in(read):
@@ -208,7 +210,7 @@ def test_columns_with_a_role_are_typed_and_never_identifiers(read):
 def test_an_unknown_column_gets_a_hint(read):
     with pytest.raises(FileError, match=r"no column 'prize' for --target. Did you mean 'price'"):
         read("price,b\n1,2\n", {"target": "prize"})
-    with pytest.raises(FileError, match=r"for --ignore. Its columns are 'price', 'b'"):
+    with pytest.raises(FileError, match=r"for ignore. Its columns are 'price', 'b'"):
         read("price,b\n1,2\n", kinds={"zzz": "ignore"})
 
 
@@ -227,7 +229,7 @@ def test_ordinal_levels(read, column):
     assert read("x,y\nS,1\n", kinds=kinds).kinds["x"] == ["S", "M", "L"]
     with pytest.raises(FileError, match="line 3, column 'x': 'XL' is not one of the levels"):
         column(["S", "XL"], kinds=kinds)
-    with pytest.raises(FileError, match="x=ordinal:"):
+    with pytest.raises(ValueError, match=r"'x': .'S', 'M', 'L'"):
         column(["S"], kinds={"x": "ordinal"})
 
 
@@ -252,11 +254,11 @@ def test_parquet_types(tmp_path):
             "none": [None, None],
         }
     ).write_parquet(path)
-    table = read_table(path)
+    table = read_file(path)
     moment = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
-    assert table.typed.row(0) == (1, 1.25, None, moment, "2", ["1", "2"])
+    assert table.typed.row(0) == (1, 1.25, None, moment, "2", [1, 2])
     assert list(table.kinds.values()) == [*["numeric"] * 3, "datetime", "categorical", "set"]
-    assert read_table(path, ReadOptions(kinds={"level": "ordinal"})).kinds["level"] == ["2", "1"]
+    assert read_file(path, ReadOptions(kinds={"level": "ordinal"})).kinds["level"] == ["2", "1"]
 
 
 def test_a_sheet_with_a_title_and_mixed_columns(read):
@@ -294,8 +296,8 @@ def test_choosing_a_sheet(tmp_path):
         sheet.append(["a", "b"])
         sheet.append([sheet.title, 1])
     book.save(path := tmp_path / "book.xlsx")
-    assert "sheet=" in read_table(path).notices[0]
+    assert "sheet=" in str(read_file(path).notices[0])
     for name in ("data", "2"):
-        assert read_table(path, ReadOptions(Layout(sheet=name))).typed["a"][0] == "Data"
+        assert read_file(path, ReadOptions(Layout(sheet=name))).typed["a"][0] == "Data"
     with pytest.raises(FileError, match="one of 'Sheet', 'Data'"):
-        read_table(path, ReadOptions(Layout(sheet="other")))
+        read_file(path, ReadOptions(Layout(sheet="other")))

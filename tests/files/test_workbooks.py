@@ -11,7 +11,7 @@ import xlsxwriter
 from openpyxl.cell.rich_text import CellRichText, InlineFont, TextBlock
 
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 from nearkin.runtime.messages import FileError
 
 DAY = dt.datetime(2024, 1, 31)
@@ -52,7 +52,7 @@ def test_merged_cells_and_dates_in_any_markup(save, change):
     book.active.merge_cells("B5:B6")
     book.save(path)
     filled = ["North"] * 3 + ["South"] * 2 + [None]
-    assert read_table(rewritten(path, change)).cells.rows() == [(DAY.date(), r) for r in filled]
+    assert read_file(rewritten(path, change)).cells.rows() == [(DAY.date(), r) for r in filled]
 
 
 def test_formulas_without_results_are_refused(save, tmp_path):
@@ -66,20 +66,20 @@ def test_formulas_without_results_are_refused(save, tmp_path):
 
     for path in with_result(0), rewritten(save([["a", "b"], [1, "=A2"]], ".xlsx"), prefixed):
         with pytest.raises(FileError, match="cell B2: its formula has never been calculated"):
-            read_table(path)
-    assert read_table(with_result(7)).cells.row(0) == (0, 7)
+            read_file(path)
+    assert read_file(with_result(7)).cells.row(0) == (0, 7)
     saved = rewritten(with_result(0), lambda text: text.replace(' fullCalcOnLoad="1"', ""))
-    assert read_table(saved).cells.row(0) == (0, 0)
+    assert read_file(saved).cells.row(0) == (0, 0)
 
 
 def test_text_is_unescaped_once(save, tmp_path):
     texts = ["img_x1080_a.png", "x005F_a", "_x000D_", "a\x1bb"]
     with xlsxwriter.Workbook(path := tmp_path / "escaped.xlsx") as book:
         book.add_worksheet().write_column(0, 0, ["name", *texts])
-    assert read_table(path).cells["name"].to_list() == texts
+    assert read_file(path).cells["name"].to_list() == texts
     rich = CellRichText("img_x10", TextBlock(InlineFont(b=True), "80_a.png"))
     unescaped = save([["name"], [texts[0]], [rich]], ".xlsx")
-    assert read_table(unescaped).cells["name"].to_list() == [texts[0]] * 2
+    assert read_file(unescaped).cells["name"].to_list() == [texts[0]] * 2
 
 
 @pytest.mark.parametrize("epoch", [{}, {"date_1904": True}])
@@ -89,21 +89,21 @@ def test_built_in_date_formats_are_dates_and_keep_their_ids(tmp_path, epoch):
         for position, number in enumerate([14, 31, 57]):
             sheet.write(0, position, f"id {number}")
             sheet.write_datetime(1, position, DAY, book.add_format({"num_format": number}))
-    table = read_table(path)
+    table = read_file(path)
     assert table.cells.row(0) == (DAY.date(),) * 3
     with Outputs() as outputs:
         outputs.table(out := tmp_path / "out.xlsx").write(table, pl.DataFrame({"new": [1]}))
     styles = zipfile.ZipFile(out).read("xl/styles.xml").decode()
     assert "formatCode" not in styles
     assert {"14", "31", "57"} <= set(re.findall(r'numFmtId="(\d+)"', styles))
-    assert read_table(out).cells.row(0) == (*table.cells.row(0), 1)
+    assert read_file(out).cells.row(0) == (*table.cells.row(0), 1)
 
 
 def test_other_zip_files_are_named(save, tmp_path):
     with zipfile.ZipFile(path := tmp_path / "table.zip", "w") as archive:
         archive.writestr("table.csv", "a,b\n1,2\n")
     with pytest.raises(FileError, match=r"zip archive.*Unpack"):
-        read_table(path)
+        read_file(path)
     binary = rewritten(save([["a"]], ".xlsx"), lambda t: t.replace("workbook.xml", "workbook.bin"))
     with pytest.raises(FileError, match="xlsb"):
-        read_table(binary)
+        read_file(binary)

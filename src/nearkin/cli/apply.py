@@ -1,23 +1,22 @@
 """`nearkin apply`: a saved estimator, and how to type the files that it is given."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from nearkin.cli.commands import Apply
 from nearkin.cli.estimators import working
-from nearkin.cli.frame_typing import as_fitted, typing_of
 from nearkin.cli.reading import read_options, require_roles
 from nearkin.cli.terminal import show_notices
-from nearkin.cli.writing import TYPING, block_columns, show_writing
-from nearkin.files.choices import Typing
+from nearkin.cli.writing import block_columns, show_writing
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import Table, read_blocks
+from nearkin.files.reading import FileTable, read_blocks
 from nearkin.runtime.messages import FileError
-from nearkin.storage import load_with_extras
+from nearkin.storage import load
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.estimator import ColumnMaker
+from nearkin.table.schema import Schema
 
 
 def apply(options: Apply) -> None:
@@ -38,14 +37,10 @@ def apply(options: Apply) -> None:
 
 @dataclass(frozen=True)
 class SavedModel:
-    """An estimator that adds columns to rows, and the typing for its files.
-
-    `from_frame` says that it was saved from Python, so that the typing follows from its columns.
-    """
+    """An estimator that adds columns to rows, and the schema by which its files are read."""
 
     estimator: ColumnMaker
-    typing: Typing
-    from_frame: bool
+    schema: Schema
 
     @classmethod
     def open(cls, path: Path) -> "SavedModel":
@@ -55,24 +50,25 @@ class SavedModel:
             raise FileError(
                 f"{path} {problem}. Give a model that --save wrote, and then the table."
             )
-        estimator, extras = load_with_extras(path)
+        estimator = load(path)
         if not isinstance(estimator, ColumnMaker):
             raise FileError(
                 f"{path} holds a {type(estimator).__name__}, which adds no columns to a row. Open "
                 "it in Python with nearkin.load, or match two files with nearkin similar --query."
             )
-        if TYPING in extras:
-            return cls(estimator, Typing.from_json(extras[TYPING]), from_frame=False)
-        return cls(estimator, typing_of(estimator, path), from_frame=True)
+        schema = _schema_of(estimator)
+        if not all(isinstance(name, str) for name in schema.names):
+            raise FileError(
+                f"{path} was fitted on columns without names, which cannot be matched with a "
+                "file's. Fit it on a frame with named columns, or use it from Python."
+            )
+        return cls(estimator, schema)
 
-    def blocks(self, path: Path, reading: ReadOptions) -> Iterator[Table]:
+    def blocks(self, path: Path, reading: ReadOptions) -> Iterator[FileTable]:
         """Yield a file's rows in blocks, whose `inputs` are ready for the estimator."""
-        for block in read_blocks(path, self.typing, reading):
+        for block in read_blocks(path, self.schema, reading):
             require_roles(block)
-            if self.from_frame:
-                yield replace(block, typed=as_fitted(block, self.estimator))
-            else:
-                yield block
+            yield block
 
     @property
     def notices(self) -> list[str]:
@@ -88,3 +84,17 @@ class SavedModel:
         if estimator.known_rows == "new" and estimator.model_.folds.is_plain:
             return ["the model has known_rows='new', so a training row would see its own target."]
         return []
+
+
+def _schema_of(estimator: ColumnMaker) -> Schema:
+    """The columns that an estimator reads, and those of them that have a role."""
+    fields, roles = {field.name: field for field in estimator.metric_.schema_.used}, {}
+    if isinstance(estimator, NeighborFeatures):
+        folds = estimator.model_.folds
+        for role, name, field in (
+            ("group", estimator.group_column, folds.group_field),
+            ("time", estimator.time_column, folds.time_field),
+        ):
+            if name is not None and field is not None:
+                fields[name], roles[role] = field, name
+    return Schema(tuple(fields.values()), roles)

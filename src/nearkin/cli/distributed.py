@@ -73,7 +73,7 @@ def features(options: Features) -> None:
         show_notices(folder.notices)
         estimator = features_of(options, table)
         names = column_names(estimator, table)
-        saved = SavedModel(estimator, table.typing, from_frame=False)
+        saved = SavedModel(estimator, table.schema)
         refuse_taken(table, names, out)
         if test_folder and test_out:  # a slip in the test files should not cost the training
             first = test_folder.path / next(iter(test_folder.lengths))

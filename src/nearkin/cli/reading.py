@@ -2,19 +2,22 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from nearkin.cli.options import ColumnOptions, FileOptions, Texts
+from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions, Texts
 from nearkin.cli.terminal import plain, progress, show_notices, show_status
 from nearkin.files.column import as_text, strip
 from nearkin.files.names import Names, name_key
-from nearkin.files.options import SECOND, Kind, ReadOptions
-from nearkin.files.reading import Table, read_second, read_table
+from nearkin.files.options import SECOND, ReadOptions
+from nearkin.files.reading import FileTable, read_file, read_second
 from nearkin.runtime.messages import FileError, counted, quoted
-from nearkin.table.kind_names import KINDS
+from nearkin.table.fields import Kind
+from nearkin.table.kinds import KINDS
+from nearkin.table.notation import Reason
 
 NAMES_SHOWN = 6
 _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
@@ -63,10 +66,13 @@ def _layout(options: FileOptions, *, second: bool) -> dict[str, Any]:
 
 def _declaration(text: str) -> tuple[str, Kind]:
     match = _DECLARATION.fullmatch(text)
+    if match and match[2].lower() == "cyclic" and match[3] is not None:
+        with suppress(ValueError):
+            return match[1], ("cyclic", float(match[3]))
     if match is None or (match[3] is not None and match[2].lower() != "ordinal"):
         raise ValueError(
             f"--kind needs COL=KIND, not {quoted(text)}. The kinds are {', '.join(KINDS)}; "
-            "levels go in order, as in size=ordinal:S,M,L."
+            "levels go in order, as in size=ordinal:S,M,L, and a period as in hour=cyclic:24."
         )
     if match[3] is None:
         return match[1], match[2].lower()
@@ -76,26 +82,28 @@ def _declaration(text: str) -> tuple[str, Kind]:
     return match[1], levels
 
 
-def read_first(path: Path, options: ColumnOptions) -> Table:
+def read_first(path: Path, options: ColumnOptions) -> FileTable:
     """Read and type a command's first file, and say how."""
     with progress(f"Reading {path.name}"):
-        table = read_table(path, read_options(options), **options.roles)
+        factors = options.factors if isinstance(options, DistanceOptions) else []
+        weighted = [name for name, factor in factors if factor]
+        table = read_file(path, read_options(options), keep=weighted, **options.roles)
     require_roles(table)
     show_reading(table)
     return table
 
 
-def read_like(path: Path, first: Table, options: ColumnOptions) -> Table:
+def read_like(path: Path, first: FileTable, options: ColumnOptions) -> FileTable:
     """Read a second file, typed as the first was, and say how."""
     with progress(f"Reading {path.name}"):
-        table = read_second(path, first.typing, read_options(options))
+        table = read_second(path, first.schema, read_options(options))
     require_roles(table)
     show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
     show_notices(table.notices)
     return table
 
 
-def require_roles(table: Table) -> None:
+def require_roles(table: FileTable) -> None:
     """Refuse a row without its group or time, by its line."""
     for role in ("group", "time"):
         values = table.role(role)
@@ -108,15 +116,15 @@ def require_roles(table: Table) -> None:
             )
 
 
-def show_reading(table: Table) -> None:
+def show_reading(table: FileTable) -> None:
     """Print a first file's size, its columns by kind, and its notices."""
     show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
     groups = defaultdict(list)
     # The columns that are compared come first.
-    compared = {name for name, kind in table.kinds.items() if kind != "ignore"}
-    for column in sorted(table.typing.columns, key=lambda each: each.name not in compared):
-        kind = "ignored" if column.kind == "ignore" else column.kind
-        groups[", ".join(table.typing.roles_of(column.name)) or kind].append(column.name)
+    compared = set(table.compared)
+    for field in sorted(table.schema.fields, key=lambda each: each.name not in compared):
+        kind = "ignored" if field.kind == "ignore" else field.kind
+        groups[", ".join(table.schema.roles_of(field.name)) or kind].append(field.name)
     for group, names in groups.items():
         shown = ", ".join(plain(name, 30) for name in names[:NAMES_SHOWN])
         more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
@@ -124,7 +132,7 @@ def show_reading(table: Table) -> None:
     show_notices(table.notices)
 
 
-def cells_of(table: Table, name: str | None) -> pl.Series | None:
+def cells_of(table: FileTable, name: str | None) -> pl.Series | None:
     """Return the cells of one of the first file's columns, if this file has it."""
     if name is None:
         return None
@@ -132,19 +140,20 @@ def cells_of(table: Table, name: str | None) -> pl.Series | None:
     return None if own is None else table.cells.get_column(own)
 
 
-def label_name(table: Table) -> str | None:
+def label_name(table: FileTable) -> str | None:
     """Return the column that names the rows: that of --label, or else an identifier."""
-    if "label" in table.typing.roles:
-        return table.typing.roles["label"]
-    for column in table.typing.columns:
-        cells = cells_of(table, column.name) if column.is_identifier else None
+    if "label" in table.roles:
+        return table.roles["label"]
+    for field in table.schema.fields:
+        is_name = field.reason in (Reason.IDENTIFIER, Reason.NEARLY_UNIQUE)
+        cells = cells_of(table, str(field.name)) if is_name else None
         # One that runs from 1 to the last row would only repeat the rows' numbers.
         if cells is not None and as_text(cells[[0, -1]]).to_list() != ["1", str(len(cells))]:
-            return column.name
+            return str(field.name)
     return None
 
 
-def cell_text(table: Table, name: str | None, position: int, most: int = 30) -> str | None:
+def cell_text(table: FileTable, name: str | None, position: int, most: int = 30) -> str | None:
     """Return a cell as a short line, or None if it is missing or the file lacks its column."""
     cells = cells_of(table, name)
     if cells is None or (name in table.found and table.typed[name][position] is None):
@@ -153,15 +162,15 @@ def cell_text(table: Table, name: str | None, position: int, most: int = 30) -> 
     return None if text is None else plain(text, most)
 
 
-def row_title(table: Table, position: int) -> str:
+def row_title(table: FileTable, position: int) -> str:
     """Return a row's number, from 1, with its label if it has one."""
     label = cell_text(table, label_name(table), position, 60)
     return f"row {position + 1}" + (f" ({label})" if label else "")
 
 
-def row_text(table: Table, position: int, most: int = 8) -> str:
+def row_text(table: FileTable, position: int, most: int = 8) -> str:
     """Return a row's target and the first few of the cells that are compared."""
-    names = [*filter(None, [table.typing.roles.get("target")]), *table.kinds]
+    names = [*filter(None, [table.roles.get("target")]), *table.kinds]
     names = [name for name in names if name in table.found]
     cells = [f"{plain(n, 30)} {cell_text(table, n, position) or 'missing'}" for n in names[:most]]
     return ", ".join(cells) + (f" and {len(names) - most:,} more" if len(names) > most else "")

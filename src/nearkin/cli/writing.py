@@ -9,16 +9,16 @@ import polars as pl
 from nearkin.cli.reading import NAMES_SHOWN
 from nearkin.cli.terminal import plain, show_notices, show_status
 from nearkin.files.outputs import Outputs, TableOutput
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.files.source import block_rows
 from nearkin.runtime.messages import counted
 from nearkin.storage import save
 from nearkin.table.estimator import ColumnMaker
 
-TYPING = "nearkin.columns"
 
-
-def block_columns(estimator: Any, blocks: Iterable[Table]) -> Iterator[tuple[Table, pl.DataFrame]]:
+def block_columns(
+    estimator: Any, blocks: Iterable[FileTable]
+) -> Iterator[tuple[FileTable, pl.DataFrame]]:
     """Yield a file's rows, a part at a time, each with the estimator's new columns."""
     for block in blocks:
         # The new columns may far outnumber the file's.
@@ -27,9 +27,8 @@ def block_columns(estimator: Any, blocks: Iterable[Table]) -> Iterator[tuple[Tab
             yield part, estimator.new_columns(part.inputs)
 
 
-def save_model(estimator: ColumnMaker, table: Table, path: Path) -> None:
-    """Save an estimator with the choices that typed its training file."""
-    save(estimator, path, extras={TYPING: table.typing.to_json()})
+def save_model(estimator: ColumnMaker, table: FileTable, path: Path) -> None:
+    save(estimator, path)
 
 
 def show_writing(outputs: Outputs, *tables: TableOutput | None, model: Path | None = None) -> None:

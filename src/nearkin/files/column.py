@@ -1,36 +1,37 @@
-"""One column of a block, as the parsers see it."""
+"""A file's cells, as Polars series."""
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from nearkin.files.sheet_cells import clock_text
-from nearkin.files.source import Block, Source
-from nearkin.runtime.messages import FileError, quoted
+from nearkin.table.columns import Coded, Column
+from nearkin.table.fields import Field
+from nearkin.table.text import SPACES
 
-# Neither "-" nor "none" is here: both often stand for zero.
-HOLE_WORDS = (
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "#na",
-    "<na>",
-    "?",
-    "null",
-    "(null)",
-    "\\n",
-    "nan",
-    "nat",
-)
-_SPACES = " \t\r\n\0\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
+_FAMILIES: dict[object, str] = {
+    **dict.fromkeys((pl.String, pl.Null, pl.Categorical, pl.Enum), "text"),
+    pl.Boolean: "boolean",
+    pl.Date: "date",
+    pl.Datetime: "date",
+    pl.Time: "time of day",
+    pl.Duration: "duration",
+}
+_DTYPES = {"boolean": pl.Boolean(), "time of day": pl.Time(), "set": pl.List(pl.String)}
+
+
+def stored_family(dtype: pl.DataType) -> str | None:
+    """Return what a column's type says of its cells, and None if they are nested or binary."""
+    if isinstance(dtype, pl.List | pl.Array):
+        return None if dtype.inner.is_nested() or dtype.inner == pl.Binary else "set"
+    return "number" if dtype.is_numeric() else _FAMILIES.get(dtype.base_type())
 
 
 def strip(text: pl.Series) -> pl.Series:
     """Return the text without spaces around it, and null where nothing is left."""
-    stripped = text.str.strip_chars(_SPACES)
+    stripped = text.str.strip_chars(SPACES)
     return blank(stripped, stripped == "")
 
 
@@ -41,32 +42,12 @@ def blank(values: pl.Series, where: pl.Series) -> pl.Series:
     return pl.select(pl.when(~where.fill_null(False)).then(values)).to_series()
 
 
-def is_hole_word(text: pl.Series) -> pl.Series:
-    """Return which cells are a usual way of writing that there is no value."""
-    return text.str.to_lowercase().is_in(HOLE_WORDS)
-
-
 def spread_sample(values: pl.Series, size: int = 500) -> pl.Series:
     """Return `size` values from all over the column, less those that are null."""
     if len(values) > size:
-        # Even steps could keep landing on the holes of a table that repeats itself.
+        # Even steps could keep landing on the missing cells of a table that repeats itself.
         values = values.sample(size, seed=0)
     return values.drop_nulls()
-
-
-def by_distinct(
-    text: pl.Series, parse: Callable[[str], object], dtype: pl.DataType | type[pl.DataType]
-) -> pl.Series:
-    """Apply a Python function to each cell, calling it once for each distinct text."""
-    distinct = text.drop_nulls().unique()
-    return looked_up(text, distinct, pl.Series([parse(cell) for cell in distinct], dtype=dtype))
-
-
-def looked_up(text: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
-    """Return `new` in the place of each `old`, and null for any other text."""
-    if old.is_empty():
-        return new.extend_constant(None, len(text))
-    return text.replace_strict(old, new, default=None, return_dtype=new.dtype)
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -91,85 +72,30 @@ def as_text(values: pl.Series) -> pl.Series:
     return pl.Series(values.name, texts, dtype=pl.String)
 
 
-@dataclass
-class Column:
-    """The cells of the column `name`, with their places in the file.
-
-    Attributes
-    ----------
-    parsed : Parsed or None
-        The values, once they have been read.
-    notes : list of str
-        Notices that wait here so that their order does not depend on threads.
-    """
-
-    name: str
-    block: Block
-    source: Source
-    parsed: "Parsed | None" = None
-    notes: list[str] = field(default_factory=list)
-    # Before Python 3.12, cached_property would make all threads wait on one lock.
-    _text: pl.Series | None = None
-
-    @property
-    def cells(self) -> pl.Series:
-        """The cells as they were."""
-        return self.block.cells.get_column(self.name)
-
-    @property
-    def text(self) -> pl.Series:
-        """The cells as trimmed text, null where empty."""
-        if self._text is None:
-            self._text = strip(as_text(self.cells))
-        return self._text
-
-    @property
-    def stored_numbers(self) -> pl.Series | None:
-        """Which cells a sheet stores as numbers, so that their decimal mark is not in doubt."""
-        styles = self.block.styles
-        if styles is None:
-            return None
-        return styles.get_column(self.name).str.starts_with("number:").fill_null(False)
-
-    def first(self, where: pl.Series) -> str:
-        """Return the text of the first cell where the mask is true."""
-        return str(self.text[where.arg_true()[0]])
-
-    def error(self, where: pl.Series, problem: str) -> FileError:
-        """Return an error about the first cell where the mask is true."""
-        place = self.source.at(self.block.lines[where.arg_true()[0]], self.name)
-        return FileError(f"{place}: {quoted(self.first(where))} {problem}")
+def as_series(field: Field, column: Column) -> pl.Series:
+    """Return a column that has been read, under its field's name."""
+    values = column.native
+    if isinstance(values, Coded):
+        cells = values.cells
+        if field.family == "set":
+            cells = [sorted(str(each) for each in cell if each is not None) for cell in cells]
+        distinct = pl.Series(cells, dtype=_DTYPES.get(field.family, pl.String))
+        values = distinct.extend_constant(None, 1).gather(values.codes)
+    elif isinstance(values, np.ndarray):
+        values = pl.Series(values)
+        if values.dtype == pl.Datetime and (values == values.dt.truncate("1d")).all():
+            values = values.cast(pl.Date)
+    elif field.kind == "ignore":
+        values = strip(as_text(values))
+    series: pl.Series = _narrowed(values) if field.family == "number" else values
+    return series.alias(str(field.name))
 
 
-@dataclass
-class Parsed:
-    """A column's values, null where a cell could not be read.
-
-    Attributes
-    ----------
-    readings : dict of str to polars.Series
-        The values under each convention, such as day first and month first. There is one entry,
-        under "", if no convention matters.
-    unit : str or None
-        The currency, percent sign or unit beside the numbers.
-    """
-
-    readings: dict[str, pl.Series] = field(default_factory=dict)
-    unit: str | None = None
-
-    @property
-    def best(self) -> pl.Series:
-        """The reading that makes sense of the most cells."""
-        return min(self.readings.values(), key=pl.Series.null_count)
-
-    @property
-    def proof(self) -> str | None:
-        """The convention that makes sense of more cells than the other, if one does."""
-        failures = {name: values.null_count() for name, values in self.readings.items()}
-        return min(failures, key=failures.__getitem__) if len(set(failures.values())) > 1 else None
-
-    @property
-    def doubtful(self) -> pl.Series:
-        """Which cells the conventions read differently."""
-        readings = list(self.readings.values())
-        return readings[0].ne_missing(readings[-1])
+def _narrowed(values: pl.Series) -> pl.Series:
+    """Int64 if every number is whole, so that 12.0 reads as 12 does, and else Float64."""
+    if values.dtype.is_integer():
+        whole = values.cast(pl.Int64, strict=False)
+        return whole if whole.null_count() == values.null_count() else values.cast(pl.Float64)
+    values = values.cast(pl.Float64).fill_nan(None)
+    are_whole = all((part == part.floor()).all() for part in (values.head(100), values))
+    return values.cast(pl.Int64) if are_whole and (values.abs() < 2**53).all() else values

@@ -5,13 +5,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from nearkin.runtime.messages import FileError, listed, quoted
+from nearkin.runtime.messages import FileError, Setting, listed, quoted
+from nearkin.table.text import folded as name_key
 
-
-def name_key(name: str) -> str:
-    """Return what two spellings of one name have in common."""
-    visible = name.replace("\ufeff", "").replace("\u200b", "")
-    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
+__all__ = ["Names", "column_names", "name_key"]
 
 
 def column_names(header: Sequence[str]) -> list[str]:
@@ -59,7 +56,7 @@ class Names:
             )
         return matches[0] if matches else None
 
-    def find(self, wanted: str, asker: str) -> str:
+    def find(self, wanted: str, asker: str | Setting) -> str:
         """Return the table's name for the column that `asker`, such as an option, needs."""
         if (name := self.get(wanted)) is not None:
             return name
@@ -70,4 +67,4 @@ class Names:
             if close
             else f"Its columns are {listed(every, 12)}."
         )
-        raise FileError(f"{self._owner} has no column {quoted(wanted)} for {asker}. {hint}")
+        raise FileError(f"{self._owner} has no column {quoted(wanted)} for ", asker, f". {hint}")

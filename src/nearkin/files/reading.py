@@ -1,24 +1,33 @@
 """Reading a user's table: the first file of a command, a second one, or one in blocks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from nearkin.files.choices import Typing
-from nearkin.files.column import Column
-from nearkin.files.conversion import Converter
+from nearkin.files.column import as_series, as_text, stored_family, strip
 from nearkin.files.formats import identify, read_cells
-from nearkin.files.inference import infer
-from nearkin.files.names import Names
-from nearkin.files.options import Kind, ReadOptions
-from nearkin.files.source import Block, Source
-from nearkin.runtime.messages import FileError
+from nearkin.files.names import Names, name_key
+from nearkin.files.options import ReadOptions
+from nearkin.files.reader import FileReader, column_of
+from nearkin.files.source import Block, Notices, Source
+from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
+from nearkin.table import frames
+from nearkin.table.columns import Column
+from nearkin.table.fields import Field, Kind
+from nearkin.table.inference import learn_columns
+from nearkin.table.kinds import Ignored
+from nearkin.table.notation import Reason
+from nearkin.table.reader import Typed
+from nearkin.table.schema import Schema
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """The rows of a file, or a block of them, both as they were and typed.
 
     Attributes
@@ -28,9 +37,9 @@ class Table:
     block : Block
         The cells as they were, and their lines.
     typed : polars.DataFrame
-        Every column that is not ignored, under the first file's names, with nulls for holes.
-    typing : Typing
-        The choices that typed it.
+        Every column that is not left out, under the schema's names, with nulls for missing values.
+    schema : Schema
+        What typed it.
     found : dict of str to str
         For each column of `typed`, its name in `cells`.
     decimal_comma : bool
@@ -40,7 +49,7 @@ class Table:
     source: Source
     block: Block
     typed: pl.DataFrame
-    typing: Typing
+    schema: Schema
     found: dict[str, str]
     decimal_comma: bool
 
@@ -53,64 +62,112 @@ class Table:
         return self.block.cells
 
     @property
+    def roles(self) -> dict[str, str]:
+        """The column of each of "target", "group", "time" and "label" that has one."""
+        return {role: str(name) for role, name in self.schema.roles.items()}
+
+    @property
+    def typing(self) -> Any:
+        return self.schema
+
+    @cached_property
+    def compared(self) -> list[str]:
+        """The columns of the distance."""
+        return [str(field.name) for field in self.schema.fields if _is_compared(self.schema, field)]
+
+    @cached_property
     def kinds(self) -> dict[str, Kind]:
-        """The kind of each column of `inputs`, for `Gower(kinds=...)`."""
-        return self.typing.kinds
+        """For `Gower(kinds=...)`: how each column of `inputs` was read, which a model keeps."""
+        compared = set(self.compared)
+        return {
+            str(field.name): (
+                field if field.name in compared else Ignored(field.name, notation=field.notation)
+            ).declaration
+            for field in _inputs(self.schema)
+        }
 
     @property
     def inputs(self) -> pl.DataFrame:
         """What an estimator takes as X: the distance's columns, with the group and the time."""
-        if all(kind == "ignore" for kind in self.kinds.values()):
+        if not self.compared:
             raise FileError(
                 f"{self.source.path} has no column left to compare rows by. "
-                "See why with `nearkin columns`, and bring one in with --kind COL=KIND."
+                "See why with `nearkin columns`, and bring one in with ",
+                Setting("kinds"),
+                ".",
             )
         return pl.DataFrame([self.typed.get_column(name) for name in self.kinds])
 
     @property
-    def notices(self) -> list[str]:
+    def notices(self) -> list[TableWarning]:
         """What the user should know about how the file was read, up to and with this block."""
-        return self.source.notices.texts()
+        return self.source.notices.warnings()
 
     def role(self, role: str) -> pl.Series | None:
         """Return the typed "target", "group", "time" or "label" column, if the file has one."""
-        name = self.typing.roles.get(role)
+        name = self.roles.get(role)
         return self.typed.get_column(name) if name in self.found else None
 
-    def parts(self, n_rows: int) -> Iterator["Table"]:
+    def parts(self, n_rows: int) -> Iterator["FileTable"]:
         """Yield the table in parts of at most `n_rows` rows."""
         for start in range(0, len(self), n_rows):
             block, typed = self.block.part(start, n_rows), self.typed.slice(start, n_rows)
             yield replace(self, block=block, typed=typed)
 
-    def column_name(self, wanted: str, asker: str) -> str:
+    def column_name(self, wanted: str, asker: str | Setting) -> str:
         """Return the exact name of a column that the user gave to the option `asker`."""
-        names = (column.name for column in self.typing.columns)
-        return Names(names, str(self.source.path)).find(wanted, asker)
+        return Names(map(str, self.schema.names), str(self.source.path)).find(wanted, asker)
+
+    def shown(self, name: str) -> pl.Series:
+        """Return a first file's column. One that is left out is typed if that needs no settling."""
+        if name in self.found:
+            return self.typed.get_column(name)
+        cells, unheard = self.cells.get_column(name), replace(self.source, notices=Notices())
+        if stored_family(cells.dtype):
+            reader = FileReader(unheard, ReadOptions(merge_labels=False), {}, learning=True)
+            reader.block = self.block
+            with suppress(FileError):
+                return as_series(*learn_columns([_column(cells)], {}, reader, [name])[0])
+        return strip(as_text(cells)).alias(name)
+
+    def describe(self) -> dict[str, list[Any]]:
+        """Return the columns of `describe_columns`."""
+        return self.schema.describe(frames.Table(pl.DataFrame(map(self.shown, self.source.names))))
 
 
-def read_table(
+Table = FileTable
+
+
+def _is_compared(schema: Schema, field: Field) -> bool:
+    is_ignored = isinstance(field, Ignored) or field.reason is Reason.ROLE_ONLY
+    return not is_ignored and set(schema.roles_of(field.name)) <= {"time"}
+
+
+def _inputs(schema: Schema) -> list[Field]:
+    return [
+        field
+        for field in schema.fields
+        if _is_compared(schema, field) or {"group", "time"} & set(schema.roles_of(field.name))
+    ]
+
+
+def read_file(
     path: Path,
     options: ReadOptions | None = None,
     *,
-    target: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
-    label: str | None = None,
-) -> Table:
-    """Read a whole file and choose the type of each column.
+    keep: Collection[str] | None = (),
+    **roles: str | None,
+) -> FileTable:
+    """Read a whole file and choose the kind of each column.
 
     Parameters
     ----------
     path : pathlib.Path
-        A CSV, TSV (either may be gzipped), xlsx or Parquet file.
     options : ReadOptions, optional
-    target, group, time, label : str, optional
-        Columns with a role, in any spelling. They are never left out as identifiers.
-
-    Returns
-    -------
-    Table
+    keep : collection of str, or None
+        Columns that are not to be left out as identifiers or their like; None for all.
+    **roles
+        The "target", "group", "time" and "label" column, in any spelling. They are kept too.
 
     Raises
     ------
@@ -118,78 +175,152 @@ def read_table(
         If the file cannot be read, or could be read in two ways.
     """
     options = options or ReadOptions()
-    source, block = _whole(path, options)
-    roles = {"target": target, "group": group, "time": time, "label": label}
-    return first_table(source, block, options, roles)
+    source = identify(path)
+    return first_table(
+        source, Block.joined(list(read_cells(source, options))), options, roles, keep
+    )
 
 
 def first_table(
-    source: Source, block: Block, options: ReadOptions, roles: Mapping[str, str | None]
-) -> Table:
-    """Choose the type of each column of a whole table's cells."""
-    columns = _columns(source, block)
-    typing = infer(columns, options, roles)
-    return _table(columns, typing, Converter(typing, source, options, learning=True))
+    source: Source,
+    block: Block,
+    options: ReadOptions,
+    roles: Mapping[str, str | None],
+    keep: Collection[str] | None = (),
+) -> FileTable:
+    """Choose the kind of each column of a whole table's cells."""
+    names = Names(source.names, source.title)
+    held = {role: names.find(name, f"--{role}") for role, name in roles.items() if name is not None}
+    if "target" in held and held["target"] in (held.get("group"), held.get("time")):
+        raise FileError("The target cannot be the group or the time as well. Name another column.")
+    kinds: dict[Any, Any] = dict(source.kinds)
+    for name, kind in options.kinds.items():
+        kinds[names.find(name, Setting("ignore" if kind == "ignore" else "kinds"))] = kind
+    _note_made_up_names(source, options)
+    reader = FileReader(source, options, held, learning=True)
+    reader.block = block
+    columns, reasons = [], {}
+    for cells in block.cells.iter_columns():
+        own_roles = {role for role, name in held.items() if name == cells.name}
+        declared = kinds.get(cells.name)
+        columns.append(column := _column(cells))
+        kinds[cells.name], reasons[cells.name] = _declared(column, declared, own_roles, reader)
+    kept = source.names if keep is None else {names.get(name) for name in keep}
+    typed = [
+        (replace(field, reason=reasons[str(field.name)] or field.reason), column)
+        for field, column in learn_columns(columns, kinds, reader, set(kept))
+    ]
+    return _table(source, reader, Schema(tuple(field for field, _ in typed), held), typed)
 
 
-def read_second(path: Path, typing: Typing, options: ReadOptions | None = None) -> Table:
-    """Read the whole of a command's second file, such as --test, by the first file's types.
+def _declared(
+    column: Column, kind: Kind | None, roles: set[str], reader: FileReader
+) -> tuple[Kind | None, Reason | None]:
+    """The kind that a column gets without inference, and why, if the user did not ask for it."""
+    if roles == {"label"}:
+        return "ignore", Reason.TEXT
+    if kind is not None and not (kind == "ignore" and roles):
+        return kind, None
+    if roles and not roles & {"target", "time"}:
+        return "categorical", Reason.TEXT  # a group is only matched, so no cell of it is ambiguous
+    cells: pl.Series = column.native
+    reason = None if stored_family(cells.dtype) else Reason.NESTED
+    if cells.null_count() == len(cells) or (
+        cells.dtype == pl.String and not reader.sample(column, reader.holes)
+    ):
+        reason = Reason.EMPTY
+    if reason is None:
+        return None, Reason.ROLE_ONLY if kind else None
+    if roles:
+        raise FileError(
+            f"{reader.source.path}, column {column.name!r} has no values that can serve as the "
+            f"{min(roles)} ({reason.value}). Name another column."
+        )
+    reader.note(column, f"left {quoted(column.name)} out of the distance ({reason.value})")
+    return "ignore", reason
 
-    Parameters
-    ----------
-    path : pathlib.Path
-    typing : Typing
-        The first table's `typing`.
-    options : ReadOptions, optional
-        The same as for the first file; its `second_layout` is used.
 
-    Returns
-    -------
-    Table
+def _note_made_up_names(source: Source, options: ReadOptions) -> None:
+    """Point out made-up names, since they may mean that the wrong row was taken for the header."""
+    # A first column without a name is the index that pandas and R write.
+    pairs = list(zip(source.header, source.names, strict=True))[1:]
+    made_up = [name for cell, name in pairs if name_key(cell) != name_key(name)]
+    if made_up and options.layout.header_line != 0:
+        source.note(f"columns with a missing or repeated name are called {listed(made_up)}")
+
+
+def read_second(path: Path, schema: Schema, options: ReadOptions | None = None) -> FileTable:
+    """Read the whole of a command's second file, such as --test, by the first file's schema.
+
+    `options` are the first file's, whose `second_layout` is used.
     """
     options = (options or ReadOptions()).for_second_file()
-    source, block = _whole(path, options)
-    return _table(
-        _columns(source, block), typing, Converter(typing, source, options, learning=False)
-    )
+    source = identify(path)
+    block = Block.joined(list(read_cells(source, options)))
+    return next(_later_tables(source, iter([block]), schema, options))
 
 
-def read_blocks(path: Path, typing: Typing, options: ReadOptions | None = None) -> Iterator[Table]:
-    """Read a file of any length by a saved model's types, a block of rows at a time.
+def read_blocks(
+    path: Path, schema: Schema, options: ReadOptions | None = None
+) -> Iterator[FileTable]:
+    """Read a file of any length by a schema, a block of rows at a time.
 
-    Parameters
-    ----------
-    path : pathlib.Path
-    typing : Typing
-    options : ReadOptions, optional
-
-    Yields
-    ------
-    Table
-        At least one, and none without rows. The last one's `notices` cover the whole file.
+    There is at least one block, and none without rows. The last one's `notices` cover the file.
     """
     options = options or ReadOptions()
-    source, converter = identify(path), None
-    for block in read_cells(source, options):
-        converter = converter or Converter(typing, source, options, learning=False)
-        yield _table(_columns(source, block), typing, converter)
-
-
-def _whole(path: Path, options: ReadOptions) -> tuple[Source, Block]:
     source = identify(path)
-    blocks = list(read_cells(source, options))
-    styles = [block.styles for block in blocks if block.styles is not None]
-    return source, Block(
-        pl.concat([block.cells for block in blocks]),
-        pl.concat([block.lines for block in blocks]),
-        pl.concat(styles) if styles else None,
-    )
+    return _later_tables(source, read_cells(source, options), schema, options)
 
 
-def _columns(source: Source, block: Block) -> list[Column]:
-    return [Column(name, block, source) for name in source.names]
+def _later_tables(
+    source: Source, blocks: Iterator[Block], schema: Schema, options: ReadOptions
+) -> Iterator[FileTable]:
+    reader = None
+    for block in blocks:
+        if reader is None:  # the names are known only now
+            reader = FileReader(source, options, schema.roles, learning=False)
+            found = _matched(schema, source)
+            # A later file's target is only shown.
+            reader.coerced.add(found.get(schema.roles.get("target")))
+        reader.block = block
+        fields = (field for field in schema.fields if field.name in found)
+        typed = reader.read([(field, _column(block.cells[found[field.name]])) for field in fields])
+        yield _table(source, reader, schema, typed)
 
 
-def _table(columns: list[Column], typing: Typing, converter: Converter) -> Table:
-    source, block, typed = columns[0].source, columns[0].block, converter.convert(columns)
-    return Table(source, block, typed, typing, converter.found, converter.conventions.decimal_comma)
+def _matched(schema: Schema, source: Source) -> dict[Hashable, str]:
+    """Find a schema's columns in a file. The target and the label may be absent."""
+    exact = set(schema.names) & set(source.names)
+    # A column that is spelt exactly as one of the schema's cannot stand in for another as well.
+    spare = Names((name for name in source.names if name not in exact), str(source.path))
+    found = {}
+    for field in filter(lambda field: _is_typed(schema, field), schema.fields):
+        name = str(field.name) if field.name in exact else spare.get(str(field.name))
+        if name is not None:
+            found[field.name] = name
+    if absent := [field.name for field in _inputs(schema) if field.name not in found]:
+        raise FileError(
+            f"{source.title} lacks {counted(len(absent), 'column')} of the first file: "
+            f"{listed(absent)}. It has {listed(source.names, 8)}. Add or rename what is missing."
+        )
+    return found
+
+
+def _is_typed(schema: Schema, field: Field) -> bool:
+    return not isinstance(field, Ignored) or field.name in schema.roles.values()
+
+
+def _column(cells: pl.Series) -> Column:
+    if cells.dtype.is_decimal() and (cells.cast(pl.Float64).abs() < 2**53).all():
+        cells = cells.cast(pl.Float64)
+    return column_of(cells.cast(pl.String) if cells.dtype == pl.Null else cells)
+
+
+def _table(source: Source, reader: FileReader, schema: Schema, typed: list[Typed]) -> FileTable:
+    typed = [(field, column) for field, column in typed if _is_typed(schema, field)]
+    frame = pl.DataFrame([as_series(field, column) for field, column in typed])
+    found = {str(field.name): str(column.name) for field, column in typed}
+    return FileTable(source, reader.block, frame, schema, found, reader.decimal_comma)
+
+
+read_table = read_file

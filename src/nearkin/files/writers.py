@@ -10,11 +10,11 @@ from pathlib import Path
 import polars as pl
 
 from nearkin.files.column import as_text, blank
-from nearkin.files.numbers import CURRENCY, UNIT
 from nearkin.files.parquet import pandas_metadata
 from nearkin.files.rows import Rows
 from nearkin.files.source import Notices, block_rows
 from nearkin.runtime.messages import Setting
+from nearkin.table.numbers import CURRENCY, UNIT
 
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _DIGITS = r"[.,]?[0-9][0-9.,'\u{2019}\p{Zs}]*([eE][+-]?[0-9]+)?"

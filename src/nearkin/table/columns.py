@@ -209,6 +209,11 @@ class Column:
         return not self.coded.cells
 
     @property
+    def n_missing(self) -> int:
+        is_missing = np.isnan(self.numbers()) if self._dtype_family else self.coded.codes < 0
+        return int(is_missing.sum())
+
+    @property
     def holds_text(self) -> bool:
         """Whether a cell may be a string."""
         if self._dtype_family:
@@ -306,6 +311,8 @@ class Column:
             native = native.alias("cells")  # Polars takes a name such as "^a$" for a pattern
             if data.dtype == nw.String:
                 cells = native.drop_nulls().unique(maintain_order=True)
+                if len(cells) == len(native):
+                    return np.arange(len(cells)), cells.to_list()
                 places = native.cast(nw.dependencies.get_polars().Enum(cells)).to_physical()
                 return places.cast(int).fill_null(-1).to_numpy(), cells.to_list()
             distinct = native.drop_nulls().unique().sort()

@@ -10,7 +10,7 @@ from nearkin.runtime.arrays import Floats
 from nearkin.runtime.messages import InputError, Setting, counted
 from nearkin.runtime.state import Node, read_labels, read_name, write_value
 from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, time_value
-from nearkin.table.notation import Notation, Reason
+from nearkin.table.notation import CONVENTIONS, Notation, Reason
 from nearkin.table.reader import Reader
 
 # A kind's name; ordinal levels; ("cyclic", period); or a dict of "kind" and parts of a notation.
@@ -170,6 +170,26 @@ class Field:
     def text_of(self, value: float) -> str:
         """As `cell`, in writing."""
         return written(self.cell(value))
+
+    @property
+    def explanation(self) -> str:
+        """Why the column has its kind, and how its text is read."""
+        notation, reasons = self.notation, [self.reason.value]
+        if unit := notation.unit:
+            reasons.append("percentages as fractions" if unit == "%" else f"in {unit}")
+        if (convention := notation.convention(self.family)) and convention != "point":
+            reasons.append(f"with {CONVENTIONS[convention]}")
+        if notation.set_separator and self.family == "set":
+            reasons.append(f"split at {notation.set_separator!r}")
+        return ", ".join(reasons)
+
+    def overview(self, column: Column) -> tuple[int, str]:
+        """How many of a column's cells are missing, and the extent of the others."""
+        column = self.typed(column)
+        try:
+            return column.n_missing, self.extent(column)
+        except TypeError:  # only an ignored column gets this far with nested cells
+            return 0, ""
 
     def extent(self, column: Column) -> str:
         """The range or the commonest levels of a column that has been read."""

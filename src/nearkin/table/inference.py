@@ -34,7 +34,7 @@ _REASONS = {
 # A ColumnTransformer puts its step's name before these.
 _OUR_COLUMNS = re.compile(
     r"(?:^|__)kin_(estimate|nearest|mean|median|mode|shares|distance|prediction|probability"
-    r"|low|high|cluster|misfit|center)(?![a-z])"
+    r"|low|high|cluster|misfit|center|oddness|odd_column|filled)(?![a-z])"
 )
 _OUR_EMBEDDINGS = re.compile("kin_(landmark|bourgain)")
 # Where pandas and Dask store a frame's row labels, and what pandas calls them when it reads a CSV.
@@ -237,13 +237,15 @@ def _excuse(field: Field, column: Column, names: list[Hashable], reader: Reader)
             return Reason.ROW_LABELS
         return Reason.IDENTIFIER if _is_identifier(name, values) else None
     if field.kind == "categorical" and len(column.coded.cells) >= _NEARLY_ALL * IDENTIFIER_ROWS:
-        counts = [
-            count
-            for cell, count in zip(column.coded.cells, column.coded.counts().tolist(), strict=True)
-            if count == 1 or not is_absent(str(cell).strip(text.SPACES), field.notation.holes)
-        ]
-        if sum(counts) >= IDENTIFIER_ROWS and len(counts) >= _NEARLY_ALL * sum(counts):
-            return Reason.IDENTIFIER if len(counts) == sum(counts) else Reason.NEARLY_UNIQUE
+        cells, counts = column.coded.cells, column.coded.counts()
+        if 2 * len(cells) < np.minimum(counts, 3).sum():
+            return None
+        for i in np.flatnonzero(counts > 1).tolist():
+            if is_absent(str(cells[i]).strip(text.SPACES), field.notation.holes):
+                counts[i] = 0
+        n_distinct, n_present = np.count_nonzero(counts), counts.sum()
+        if n_present >= IDENTIFIER_ROWS and n_distinct >= _NEARLY_ALL * n_present:
+            return Reason.IDENTIFIER if n_distinct == n_present else Reason.NEARLY_UNIQUE
     return None
 
 

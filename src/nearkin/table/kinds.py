@@ -16,6 +16,7 @@ from nearkin.runtime.state import Node
 from nearkin.table import text
 from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_missing
 from nearkin.table.dates import HOUR
+from nearkin.table.fields import KINDS as KINDS
 from nearkin.table.fields import Field as Field
 from nearkin.table.fields import Kind as Kind
 from nearkin.table.fields import Kinds as Kinds
@@ -194,6 +195,12 @@ class Categorical(WithLevels):
         labels = dict.fromkeys(chain.from_iterable(other.levels for other in others))
         new = [label for label in labels if self.find(label) is None]
         return replace(self, levels=Levels.distinct([*self.levels, *new]))
+
+    def extent(self, column: Column) -> str:
+        labels, counts = column.labels(), Counter[Label]()
+        for label, count in zip(labels.cells, labels.counts().tolist(), strict=True):
+            counts[label if (code := self.find(label)) is None else self.levels[code]] += count
+        return level_counts(column, "level", counts)
 
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         labels = [cell if type(cell) is str else as_label(cell) for cell in column.coded.cells]

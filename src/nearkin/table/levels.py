@@ -46,6 +46,10 @@ class Levels:
         """The code of the one level that is these digits but for leading zeros."""
         return self._digits.get(label.lstrip("0"))
 
+    @cached_property
+    def are_whole_numbers(self) -> bool:
+        return all(map(text.whole_number, self._texts))
+
     def could_hold(self, label: Label) -> bool:
         """Whether the levels are at all of this label's sort: names, or numbers."""
         sorts = self._sorts

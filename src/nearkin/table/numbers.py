@@ -18,7 +18,8 @@ CURRENCY = rf"(?:[A-Z]{{0,2}}{_SIGN}|(?:{_CODES}|kr\.?|Fr\.) )"
 UNIT = rf"(?: ?(?:{_SIGN}|%)| (?:[^\W\d_]|°)(?:[^\W\d_]|[/²³.]){{0,9}})"
 
 # Leading zeros, or more digits than a number can keep.
-is_code = re.compile(r"0[0-9]+(\.[0-9]+)?|[0-9]{19,}").fullmatch
+CODE = r"0[0-9]+(\.[0-9]+)?|[0-9]{19,}"
+is_code = re.compile(CODE).fullmatch
 is_amount = re.compile(rf"[-+(]?{_SIGN}? ?-?[0-9][0-9., ]*({_SIGN}|%)?\)?").fullmatch
 
 _LOOKALIKES = str.maketrans(

@@ -144,7 +144,7 @@ class Reader:
         roles: Mapping[str, Hashable] | None = None,
     ) -> None:
         self.learning, self.cleans, self.roles = learning, cleans, roles or {}
-        self.notes: list[tuple[Hashable, Parts]] = []
+        self.notes: list[tuple[Hashable, Parts, int]] = []
         self._shown: dict[str, set[str]] = {family: set() for family in CONVENTION_OF}
         self._used: dict[Hashable, str] = {}
         self._missing_words: set[str] = set()
@@ -162,7 +162,7 @@ class Reader:
 
     def note(self, column: Column, *parts: str | Setting, count: int = 0) -> None:
         """Tell the user of something that was decided about a column, or about `count` cells."""
-        self.notes.append((column.name, parts))
+        self.notes.append((column.name, parts, count))
 
     def error(self, column: Column, cell: Any, problem: str, *remedy: str | Setting) -> InputError:
         """An error about the first row that holds this cell."""
@@ -280,12 +280,13 @@ class Reader:
         convention = convention or self._inferred(field, column, parsed.where(is_doubtful))
         if convention is None:
             i = int(is_doubtful.argmax())
-            ways = " or ".join(
-                f"{field.text_of(values[i])} ({CONVENTIONS[name]})"
-                for name, values in parsed.readings.items()
-            )
+            ways = {name: each[i] for name, each in parsed.readings.items() if each[i] == each[i]}
+            said = (f"{field.text_of(value)} ({CONVENTIONS[name]})" for name, value in ways.items())
+            problem = f"could be {' or '.join(said)}."
+            if len(ways) == 1:
+                problem = f"has {CONVENTIONS[min(ways)]}, but as many other cells do not."
             choices = self._choices(field, column, parsed)
-            raise self.error(column, parsed.cells[i], f"could be {ways}.", "Use ", *choices)
+            raise self.error(column, parsed.cells[i], problem, "Use ", *choices)
         self._used[field.name] = convention
         return parsed.readings[convention]
 

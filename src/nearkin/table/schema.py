@@ -84,6 +84,24 @@ class Schema:
         else:
             vars(estimator).pop("feature_names_in_", None)
 
+    def explanation(self, field: Field) -> str:
+        return ", ".join(
+            [field.explanation, *(f"the {role}" for role in self.roles_of(field.name))]
+        )
+
+    def describe(self, table: Table) -> dict[str, list[Any]]:
+        """For each column, its name, kind, missing cells, range or levels, and reason."""
+        absent = set(self.names) - set(table.names) if table.has_names else set()
+        fields = [field for field in self.fields if field.is_used or field.name not in absent]
+        columns = self.columns_of(table, [field.name for field in fields], "describe_columns")
+        rows = []
+        for field, column in zip(fields, columns, strict=True):
+            rows.append(
+                (str(field.name), field.kind, *field.overview(column), self.explanation(field))
+            )
+        heads = ("column", "kind", "missing", "values", "reason")
+        return {head: [row[j] for row in rows] for j, head in enumerate(heads)}
+
     def save(self) -> list[dict[str, Any]]:
         return [field.save() for field in self.fields]
 
@@ -210,7 +228,7 @@ def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -
     told = {f.name for f in fields if isinstance(kinds.get(f.name), Mapping)} | {
         f.name for f in fields if f.reason is Reason.DECLARED and f.family in NOUNS
     }
-    notes = [parts for name, parts in reader.notes if name not in told]
+    notes = [parts for name, parts, _ in reader.notes if name not in told]
     for first, *rest in notes[:_MOST_NOTES]:
         sentences.append((f"{str(first)[0].upper()}{str(first)[1:]}", *rest, "."))
     if len(notes) > _MOST_NOTES:

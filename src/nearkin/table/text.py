@@ -24,7 +24,8 @@ EXPECTED_TRUTHS = {
 
 has_digit = re.compile(r"\d").search
 # pandas writes 4 as 4.0 in any column that has a missing value.
-whole_number = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2})?").fullmatch
+WHOLE_NUMBER = r"(-?[0-9]+)(?:[.,]0{1,2})?"
+whole_number = re.compile(WHOLE_NUMBER).fullmatch
 
 # Letters and digits, and the combining marks of Latin, Hebrew, Arabic, Indic and Thai script.
 _WORD = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0e4e]+")

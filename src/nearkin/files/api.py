@@ -1,0 +1,140 @@
+"""`read_table` and `describe_columns`: the commands' reader and their first look at a table."""
+
+import warnings
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import polars as pl
+
+from nearkin.files.options import ReadOptions
+from nearkin.files.reading import FileTable, read_file
+from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import Cause, TableWarning, warn
+from nearkin.table.fields import Field, written
+from nearkin.table.frames import as_table, make_frame
+from nearkin.table.notation import Reason
+from nearkin.table.schema import Schema, learn_fields
+
+if TYPE_CHECKING:
+    from nearkin.metrics.base import Metric
+
+
+def read_table(
+    path: str | PathLike[str],
+    library: Literal["auto", "pandas", "polars", "arrow"] = "auto",
+    **options: Any,
+) -> Any:
+    """Read a CSV, TSV, JSON Lines, xlsx or Parquet file, typed as the commands type it.
+
+    Numbers and dates are parsed, words for a missing value become missing, and the spellings of a
+    label are merged. One `TableWarning` tells what you should know of that.
+
+    Parameters
+    ----------
+    path : str or path
+    library : {"auto", "pandas", "polars", "arrow"}, default="auto"
+        The kind of frame. "auto" is pandas if it and PyArrow are installed, and Polars otherwise.
+    options
+        The commands' reading options, as keywords: `sheet`, `separator`, `encoding`,
+        `header_line`, `skip_lines`, `ragged`, `totals`, `notes`, `decimal`, `date_order`, `holes`,
+        `not_holes`, `coerce`, `kinds`, `ignore`, `set_separator`, `exact_labels` and `settings`.
+
+    Returns
+    -------
+    DataFrame
+        Every column but those to `ignore` and nested ones. Identifiers are among them, and
+        estimators leave them out.
+
+    Raises
+    ------
+    nearkin.InputError
+        If the file cannot be read, or could be read in two ways.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import nearkin as nk
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "sales.csv")
+    ...     _ = path.write_text("day;price\\n31.01.2024;1.234,50\\n", encoding="utf-8")
+    ...     nk.read_table(path, "polars").row(0)
+    (datetime.date(2024, 1, 31), 1234.5)
+    """
+    check_option("library", library, ("auto", "pandas", "polars", "arrow"))
+    table = read_file(Path(path).expanduser(), ReadOptions.of(**options), keep=None)
+    _warn_of(table)
+    kept = (f for f in table.schema.fields if f.name in table.found or f.reason is Reason.EMPTY)
+    frame = pl.DataFrame([_with_dtype(field, table.shown(str(field.name))) for field in kept])
+    if library == "pandas" or (library == "auto" and _has_pandas()):
+        return frame.to_pandas()
+    return frame.to_arrow() if library == "arrow" else frame
+
+
+def describe_columns(table: Any, metric: "Metric | None" = None, **options: Any) -> Any:
+    """Show how estimators and commands read each column of a table, and why.
+
+    Parameters
+    ----------
+    table : DataFrame, ndarray, str or path
+        A table, or a file as `read_table` takes it.
+    metric : Gower or CosineJaccard, optional
+        Its `kinds` and `weights` count as they would in an estimator. A fitted one, such as an
+        estimator's `metric_`, is described as it was fitted.
+    options
+        For a file, those of `read_table`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each column, with its name in "column", its "kind", the number of "missing"
+        cells, its range or commonest levels in "values", and the "reason" for the kind.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> import nearkin as nk
+    >>> nk.describe_columns(pl.DataFrame({"price": ["$1,200.50", "n/a", "$80"]})).row(0)
+    ('price', 'numeric', 1, '80 to 1200.5', 'numbers, in $')
+    """
+    if isinstance(table, str | PathLike):
+        if metric is None:
+            file = read_file(Path(table).expanduser(), ReadOptions.of(**options))
+            _warn_of(file)
+            return make_frame(file.describe(), "pandas" if _has_pandas() else "polars")
+        table = read_table(table, **options)
+    elif options:
+        raise TypeError(f"{min(options)} is an option for a file, and this table is not one.")
+    table = as_table(table)
+    if metric is None:
+        schema = Schema(learn_fields(table, None, roles={}))
+    elif hasattr(metric, "schema_"):
+        schema = metric.schema_
+    else:
+        from nearkin.metrics.base import own_metric  # only this route waits for Numba
+
+        with warnings.catch_warnings(action="ignore", category=TableWarning):
+            schema = own_metric(metric)._learn_schema(table)
+    return table.new_frame(schema.describe(table))
+
+
+def _has_pandas() -> bool:
+    return bool(find_spec("pandas") and find_spec("pyarrow"))
+
+
+def _warn_of(table: FileTable) -> None:
+    if parts := [part for notice in table.notices for part in ("\n", *notice.args)]:
+        warn(*parts[1:], cause=Cause.PARSED)
+
+
+def _with_dtype(field: Field, values: pl.Series) -> pl.Series:
+    """A category dtype says that labels are to be taken as they are, and in what order."""
+    is_told = field.reason is Reason.DECLARED or field.notation.spellings == "exact"
+    if field.family != "text" or field.is_set or not field.is_used or not is_told:
+        return values
+    if values.dtype.is_numeric():
+        values = pl.Series(values.name, [None if x is None else written(x) for x in values])
+    if not field.is_quantity:
+        return values.cast(pl.Categorical)
+    return values.cast(pl.String).cast(pl.Enum(map(str, field.levels)))
