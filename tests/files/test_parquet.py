@@ -44,7 +44,7 @@ def test_far_int96_dates_are_kept(tmp_path):
     table = pa.table({"end": days, "start": [dt.datetime(1500, 1, 1), *days[1:]]})
     path = tmp_path / "spark.parquet"
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
-    assert pq.read_file(copied(path)).drop(["new"]).to_pydict() == table.to_pydict()
+    assert pq.read_table(copied(path)).drop(["new"]).to_pydict() == table.to_pydict()
 
 
 def test_a_zone_that_cannot_be_read_is_named(tmp_path, capfd):
