@@ -13,7 +13,7 @@ from nearkin.cli.options import worded
 from nearkin.cli.reading import read_options
 from nearkin.files.options import Layout
 from nearkin.runtime.messages import InputError, Setting, warn
-from nearkin.table.kinds import KINDS
+from nearkin.table.fields import KINDS
 
 SOURCE = Path(cli.__file__).parent
 

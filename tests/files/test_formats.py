@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import read_table
+from nearkin.files.reading import read_file
 from nearkin.runtime.messages import FileError
 
 FRAME = pd.DataFrame({"age": [30, 31, 45], "score": [1.5, 1.6, 12.25], "team": ["red", "red", "b"]})
@@ -104,11 +104,11 @@ def test_json_values_are_kept_as_they_are(read):
 )
 def test_other_formats_are_named(save, content, message):
     with pytest.raises(FileError, match=message):
-        read_table(save(content, ".json"))
+        read_file(save(content, ".json"))
 
 
 @pytest.mark.parametrize("version", [114, 118])
 def test_stata_is_named(tmp_path, version):
     FRAME.to_stata(path := tmp_path / "table.dta", version=version)
     with pytest.raises(FileError, match=r"Stata.*read_stata"):
-        read_table(path)
+        read_file(path)

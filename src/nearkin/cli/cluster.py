@@ -4,12 +4,13 @@ from nearkin.cli.commands import Cluster
 from nearkin.cli.estimators import clusters_of, working
 from nearkin.cli.reading import NAMES_SHOWN, read_first, row_text, row_title
 from nearkin.cli.terminal import plain, show, show_notices
-from nearkin.cli.writing import block_columns, save_model, show_writing
+from nearkin.cli.writing import block_columns, show_writing
 from nearkin.embedding.clusters import CLUSTER_NAME, MISFIT, EmbeddedKMeans
 from nearkin.embedding.profiles import summarise_target
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.runtime.messages import counted
+from nearkin.storage import save
 from nearkin.table.estimator import CLUSTER
 
 _TRAITS_SHOWN = 4
@@ -29,7 +30,7 @@ def cluster(options: Cluster) -> None:
                 output.write(block, new)
                 n_misfits += int(new[MISFIT].sum())
             if model_draft:
-                save_model(model, table, model_draft)
+                save(model, model_draft)
     _show_clusters(model, table)
     if n_misfits:
         show_notices([f"{MISFIT} marks {counted(n_misfits, 'row')} far from every cluster."])
@@ -40,7 +41,7 @@ def cluster(options: Cluster) -> None:
     show_writing(outputs, output, model=options.save)
 
 
-def _show_clusters(model: EmbeddedKMeans, table: Table) -> None:
+def _show_clusters(model: EmbeddedKMeans, table: FileTable) -> None:
     show()
     show(model.describe(0))
     show(f"Columns that counted: {_columns_text(model)}")

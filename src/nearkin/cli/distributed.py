@@ -17,17 +17,18 @@ from nearkin.cli.features import column_names, show_learning
 from nearkin.cli.options import DaskOptions, worded
 from nearkin.cli.reading import read_options, require_roles, show_reading
 from nearkin.cli.terminal import show_notices, show_status
-from nearkin.cli.writing import block_columns, save_model, show_writing, show_written
+from nearkin.cli.writing import block_columns, show_writing, show_written
 from nearkin.distributed.cluster import joined_cluster, large_models, local_cluster
 from nearkin.distributed.estimators import WorkerCopy
 from nearkin.distributed.folders import Folder
 from nearkin.distributed.tasks import DaskExecutor
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs, refuse_taken
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.files.source import Block, Source
 from nearkin.runtime.messages import counted
 from nearkin.runtime.progress import stage
+from nearkin.storage import save as save_model
 
 _NOTICES_SHOWN = 10
 
@@ -86,7 +87,7 @@ def features(options: Features) -> None:
             if test_folder and test_out:
                 written.append((test_out, _write_folder(saved, test_folder, reading, test_draft)))
         if model_draft:
-            save_model(estimator, table, model_draft)
+            save_model(estimator, model_draft)
     show_notices([*written[-1][1].notices, *(test_folder.notices if test_folder else [])])
     show_learning(estimator, table)
     for place, each in written:
@@ -95,7 +96,7 @@ def features(options: Features) -> None:
 
 
 def _write_files(
-    table: Table, files: list[tuple[Source, Block]], new: pl.DataFrame, drafts: list[Path]
+    table: FileTable, files: list[tuple[Source, Block]], new: pl.DataFrame, drafts: list[Path]
 ) -> None:
     start = 0
     for (source, block), draft in zip(files, drafts, strict=True):

@@ -5,11 +5,12 @@ from nearkin.cli.estimators import metric_of, working
 from nearkin.cli.options import given
 from nearkin.cli.reading import read_first
 from nearkin.cli.terminal import show_status
-from nearkin.cli.writing import block_columns, save_model, show_writing
+from nearkin.cli.writing import block_columns, show_writing
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.files.outputs import Outputs
+from nearkin.storage import save
 
 
 def embed(options: Embed) -> None:
@@ -33,7 +34,7 @@ def embed(options: Embed) -> None:
             if len(table) > 2:
                 kept = embedding.faithfulness(table.inputs, **given(random_state=options.seed))
             if model_draft:
-                save_model(embedding, table, model_draft)
+                save(embedding, model_draft)
     if kept:
         _show_faithfulness(kept)
     show_writing(outputs, output, model=options.save)

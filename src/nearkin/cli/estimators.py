@@ -7,7 +7,7 @@ from nearkin.cli.commands import Cluster, Report
 from nearkin.cli.options import DistanceOptions, FeatureOptions, given
 from nearkin.cli.terminal import Bar, progress
 from nearkin.embedding.clusters import EmbeddedKMeans
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.cosine_jaccard import CosineJaccard
 from nearkin.metrics.gower import Gower
@@ -32,7 +32,7 @@ def working(description: str, *, stages: bool = True) -> Iterator[Bar]:
             yield bar
 
 
-def metric_of(options: DistanceOptions, table: Table, *, supervised: bool = False) -> Metric:
+def metric_of(options: DistanceOptions, table: FileTable, *, supervised: bool = False) -> Metric:
     """An unfitted metric for `table.inputs`; `supervised` if it will serve a target."""
     metric, factors = _unweighted(options, table), _factors_by_column(options, table)
     if options.base_weights != "balanced":
@@ -45,7 +45,7 @@ def metric_of(options: DistanceOptions, table: Table, *, supervised: bool = Fals
     return metric
 
 
-def clusters_of(options: Cluster | Report, table: Table) -> EmbeddedKMeans:
+def clusters_of(options: Cluster | Report, table: FileTable) -> EmbeddedKMeans:
     """Unfitted clusters for `table.inputs`."""
     weights = dict[str, float]() if options.base_weights == "equal" else options.base_weights
     return EmbeddedKMeans(
@@ -56,19 +56,19 @@ def clusters_of(options: Cluster | Report, table: Table) -> EmbeddedKMeans:
     )
 
 
-def _unweighted(options: DistanceOptions, table: Table) -> Metric:
+def _unweighted(options: DistanceOptions, table: FileTable) -> Metric:
     parameters = given(scale=options.scale, missing=options.missing, numeric=options.numeric)
     return (Gower if options.metric == "gower" else CosineJaccard)(table.kinds, **parameters)
 
 
-def _factors_by_column(options: DistanceOptions, table: Table) -> dict[Hashable, float]:
+def _factors_by_column(options: DistanceOptions, table: FileTable) -> dict[Hashable, float]:
     factors: dict[Hashable, float] = {}
     for typed, factor in options.factors:
         name = table.column_name(typed, "--weight")
         if name in factors:
             raise ValueError(f"Column {quoted(name)} is given two weights. Keep one.")
-        if table.kinds.get(name, "ignore") == "ignore":
-            roles = table.typing.roles_of(name)
+        if name not in table.compared:
+            roles = table.schema.roles_of(name)
             bring = f", or bring the column in with {option('--kind', f'{name}=KIND')}"
             raise ValueError(
                 f"Column {quoted(name)} is {f'the {roles[0]}' if roles else 'ignored'}, so it "
@@ -78,12 +78,12 @@ def _factors_by_column(options: DistanceOptions, table: Table) -> dict[Hashable,
     return factors
 
 
-def features_of(options: FeatureOptions, table: Table) -> NeighborFeatures:
+def features_of(options: FeatureOptions, table: FileTable) -> NeighborFeatures:
     """Unfitted features for `table.inputs` and `table.role("target")`."""
     return NeighborFeatures(
         metric=metric_of(options, table, supervised=True),
-        group_column=table.typing.roles.get("group"),
-        time_column=table.typing.roles.get("time"),
+        group_column=table.roles.get("group"),
+        time_column=table.roles.get("time"),
         **given(
             features=options.features,
             n_neighbors=options.n_neighbors,

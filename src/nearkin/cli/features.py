@@ -6,11 +6,12 @@ from nearkin.cli.commands import Features
 from nearkin.cli.estimators import features_of, working
 from nearkin.cli.reading import NAMES_SHOWN, read_first, read_like
 from nearkin.cli.terminal import plain, show_status
-from nearkin.cli.writing import save_model, show_writing
+from nearkin.cli.writing import show_writing
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.messages import counted
+from nearkin.storage import save
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.estimator import class_labels
 from nearkin.table.frames import as_table
@@ -33,20 +34,20 @@ def features(options: Features) -> None:
             if new_rows and test_output:
                 test_output.write(new_rows, estimator.new_columns(new_rows.inputs))
             if model_draft:
-                save_model(estimator, table, model_draft)
+                save(estimator, model_draft)
     show_learning(estimator, table)
     show_writing(outputs, train_output, test_output, model=options.save)
 
 
-def column_names(estimator: NeighborFeatures, table: Table) -> list[str]:
+def column_names(estimator: NeighborFeatures, table: FileTable) -> list[str]:
     """Return the names of the new columns, without the work of learning."""
     problem = estimator._read(as_table(table.inputs), table.role("target"), None)
     return problem.recipe.column_names(problem.target)
 
 
-def show_learning(estimator: NeighborFeatures, table: Table) -> None:
+def show_learning(estimator: NeighborFeatures, table: FileTable) -> None:
     """Print how the target was taken, the largest learned weights and the new columns."""
-    target = table.typed.get_column(table.typing.roles["target"])
+    target = table.typed.get_column(table.roles["target"])
     if not hasattr(estimator, "classes_"):
         show_status(f"Target {plain(target.name, 30)}: regression.")
     else:

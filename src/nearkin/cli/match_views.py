@@ -6,11 +6,11 @@ import polars as pl
 from nearkin.cli.matches import Matches
 from nearkin.cli.reading import cell_text, cells_of, label_name, row_text, row_title
 from nearkin.cli.terminal import plain, show, show_table
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.runtime.arrays import Ints
 
 
-def match_rows(matches: Matches, queries: Table, table: Table) -> pl.DataFrame:
+def match_rows(matches: Matches, queries: FileTable, table: FileTable) -> pl.DataFrame:
     """Return a row for each pair. The names are fixed, so that none of the user's can clash."""
     differences = {f"difference_{n}": names for n, names in enumerate(matches.differences, start=1)}
     return pl.DataFrame(
@@ -24,7 +24,7 @@ def match_rows(matches: Matches, queries: Table, table: Table) -> pl.DataFrame:
     )
 
 
-def _side(prefix: str, table: Table, positions: Ints) -> dict[str, pl.Series]:
+def _side(prefix: str, table: FileTable, positions: Ints) -> dict[str, pl.Series]:
     columns = {f"{prefix}row": pl.Series(positions + 1)}
     for name, values in (
         ("label", cells_of(table, label_name(table))),
@@ -35,9 +35,9 @@ def _side(prefix: str, table: Table, positions: Ints) -> dict[str, pl.Series]:
     return columns
 
 
-def show_matches(matches: Matches, queries: Table, table: Table) -> None:
+def show_matches(matches: Matches, queries: FileTable, table: FileTable) -> None:
     """Print each query row, and under it its nearest rows."""
-    shown = dict.fromkeys(filter(None, [label_name(table), table.typing.roles.get("target")]))
+    shown = dict.fromkeys(filter(None, [label_name(table), table.roles.get("target")]))
     for query in dict.fromkeys(matches.queries.tolist()):
         source = "" if queries is table else f" of {queries.source.path.name}"
         show()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.files.source import block_rows
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import Points
@@ -15,7 +15,6 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import listening, stage
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.table.frames import as_table
-from nearkin.table.kinds import QUANTITY_KINDS
 from nearkin.table.rows import rows_equal
 
 _DIFFERENCES = 3
@@ -44,7 +43,7 @@ class Matches:
 
 
 def find_matches(
-    index: NearestNeighbors, queries: Table, positions: Ints, *, is_indexed: bool
+    index: NearestNeighbors, queries: FileTable, positions: Ints, *, is_indexed: bool
 ) -> Iterator[Matches]:
     """Yield the matches of some rows, in blocks. A row that `is_indexed` is not its own match."""
     metric, k, inputs = index.metric_, index.n_neighbors, queries.inputs
@@ -75,7 +74,7 @@ def _column_parts(metric: Metric, a: Points, b: Points) -> Floats:
     fields, parts = metric.schema_.used, metric.parts(a, b)
     if isinstance(metric, Gower):
         return np.column_stack(list(parts.values()))
-    is_number = np.array([field.kind in QUANTITY_KINDS for field in fields])
+    is_number = np.array([field.is_quantity for field in fields])
     columns = np.zeros((a.n_rows, len(fields)))
     for j in np.flatnonzero(~is_number):
         columns[:, j] = parts.pop(fields[j].name)

@@ -187,9 +187,9 @@ class ColumnOptions(FileOptions):
         Texts,
         flag(
             "COL=KIND",
-            "How to compare a column: numeric, datetime, categorical, ordinal, boolean, "
-            "asymmetric, set, words or ignore. Give levels in order, as in size=ordinal:S,M,L. "
-            "May be repeated.",
+            "How to compare a column: numeric, datetime, cyclic, categorical, ordinal, boolean, "
+            "asymmetric, set, words, spelling or ignore. Give levels in order, as in "
+            "size=ordinal:S,M,L, and a period as in hour=cyclic:24. May be repeated.",
             _COLUMNS,
         ),
     ] = None

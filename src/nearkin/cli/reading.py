@@ -10,13 +10,12 @@ import polars as pl
 
 from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions, Texts
 from nearkin.cli.terminal import plain, progress, show_notices, show_status
-from nearkin.files.column import as_text, strip
+from nearkin.files.cells import as_text, strip
 from nearkin.files.names import Names, name_key
 from nearkin.files.options import SECOND, ReadOptions
 from nearkin.files.reading import FileTable, read_file, read_second
 from nearkin.runtime.messages import FileError, counted, quoted
-from nearkin.table.fields import Kind
-from nearkin.table.kinds import KINDS
+from nearkin.table.fields import KINDS, Kind
 from nearkin.table.notation import Reason
 
 NAMES_SHOWN = 6

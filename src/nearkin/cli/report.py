@@ -2,16 +2,24 @@
 
 from dataclasses import replace
 
+import polars as pl
+
 from nearkin.cli.commands import Report
 from nearkin.cli.estimators import clusters_of, metric_of, working
-from nearkin.cli.reading import read_first
-from nearkin.cli.report_table import ShownTable
+from nearkin.cli.options import worded
+from nearkin.cli.reading import label_name, read_first
 from nearkin.cli.terminal import show_status
+from nearkin.files.cells import as_text, strip
 from nearkin.files.outputs import Outputs
+from nearkin.files.reading import FileTable
+from nearkin.metrics.base import Metric
 from nearkin.reporting.findings import Request, study
 from nearkin.reporting.limits import DEFAULT_MAX_ROWS, SUFFIXES
 from nearkin.reporting.page import render
-from nearkin.runtime.messages import counted
+from nearkin.reporting.subject import Origin
+from nearkin.runtime.arrays import Ints
+from nearkin.runtime.messages import counted, quoted
+from nearkin.table.frames import Table
 
 
 def report(options: Report) -> None:
@@ -19,15 +27,16 @@ def report(options: Report) -> None:
     with Outputs(file) as outputs:
         draft = outputs.file(out, "--out", SUFFIXES)
         table = read_first(file, replace(options, ignore=[*(options.ignore or ()), *hidden]))
-        shown, roles = ShownTable(table, hidden), table.typing.roles
+        names, roles = _shown_names(table, hidden), table.roles
+        shown = Table(pl.DataFrame(map(table.shown, names)))
         with working("Making the report"):
             clusters = clusters_of(options, table)
-            shown.adapt(clusters.get_params()["metric"])
+            _widened(clusters.get_params()["metric"], table, names)
             request = Request(
-                metric=shown.adapt(metric_of(options, table)),
+                metric=_widened(metric_of(options, table), table, names),
                 clusters=clusters,
                 target=roles.get("target"),
-                label=shown.label,
+                label=label if (label := label_name(table)) in names else None,
                 layout=options.layout or "mds",
                 n_neighbors=options.neighbors or 5,
                 max_rows=options.max_rows or DEFAULT_MAX_ROWS,
@@ -38,11 +47,39 @@ def report(options: Report) -> None:
                 seed=options.seed or 0,
                 n_jobs=options.jobs or -1,
             )
-            page = render(
-                study(shown.values(), request, shown.origin()), options.title or file.name
-            )
+            page = render(study(shown, request, _origin(table)), options.title or file.name)
             draft.write_bytes(page.html.encode())
     mapped = counted(page.n_rows, "row")
     if page.n_mapped < page.n_rows:
         mapped = f"a sample of {page.n_mapped:,} of the {mapped}"
     show_status(f"Wrote {out}, with {mapped} on its map. It holds their cells: share it with care.")
+
+
+def _shown_names(table: FileTable, hide: list[str]) -> list[str]:
+    hidden = {table.column_name(name, "--hide") for name in hide}
+    for role, name in table.roles.items():
+        if name in hidden:
+            raise ValueError(f"Column {quoted(name)} is given to --{role} and --hide. Keep one.")
+    return [name for name in table.source.names if name not in hidden]
+
+
+def _widened(metric: Metric, table: FileTable, names: list[str]) -> Metric:
+    """Make a metric for the table's inputs leave out the further columns that the page shows."""
+    # The report keeps the target out itself, and orders its colours by its declared levels.
+    target = {
+        field.name: field.declaration
+        for field in table.schema.fields
+        if field.name == table.roles.get("target") and field.kind == "ordinal"
+    }
+    metric.kinds = {**dict.fromkeys(names, "ignore"), **target, **table.kinds}
+    return metric
+
+
+def _origin(table: FileTable) -> Origin:
+    """How the file was read, and its cells as they were."""
+
+    def written(name: str, positions: Ints) -> list[str]:
+        return strip(as_text(table.cells.get_column(name).gather(positions))).to_list()
+
+    reasons = {field.name: table.schema.explanation(field) for field in table.schema.fields}
+    return Origin(written, reasons, list(map(worded, table.notices)), first_row=1)

@@ -11,7 +11,7 @@ from nearkin.cli.reading import read_first, read_like
 from nearkin.cli.terminal import show_notices
 from nearkin.cli.writing import show_writing
 from nearkin.files.outputs import Outputs
-from nearkin.files.reading import Table
+from nearkin.files.reading import FileTable
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import FileError, counted
 from nearkin.search.neighbors import NearestNeighbors
@@ -59,7 +59,7 @@ def similar(options: Similar) -> None:
     show_writing(outputs, output)
 
 
-def _positions(queries: Table, rows: list[int] | None, most: int | None) -> Ints:
+def _positions(queries: FileTable, rows: list[int] | None, most: int | None) -> Ints:
     for row in rows or ():
         if not 1 <= row <= len(queries):
             raise FileError(

@@ -12,8 +12,6 @@ from nearkin.files.outputs import Outputs, TableOutput
 from nearkin.files.reading import FileTable
 from nearkin.files.source import block_rows
 from nearkin.runtime.messages import counted
-from nearkin.storage import save
-from nearkin.table.estimator import ColumnMaker
 
 
 def block_columns(
@@ -25,10 +23,6 @@ def block_columns(
         width = estimator.new_columns(block.inputs.clear()).width
         for part in block.parts(block_rows(width)):
             yield part, estimator.new_columns(part.inputs)
-
-
-def save_model(estimator: ColumnMaker, table: FileTable, path: Path) -> None:
-    save(estimator, path)
 
 
 def show_writing(outputs: Outputs, *tables: TableOutput | None, model: Path | None = None) -> None:

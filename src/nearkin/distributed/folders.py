@@ -12,7 +12,7 @@ from nearkin.files.formats import read_cells
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import TABLE_SUFFIXES
 from nearkin.files.parquet import scanned
-from nearkin.files.reading import Table, first_table
+from nearkin.files.reading import FileTable, first_table
 from nearkin.files.source import Block, Source
 from nearkin.runtime.drafts import Drafts
 from nearkin.runtime.messages import FileError, listed, quoted
@@ -62,7 +62,7 @@ class Folder:
 
     def read(
         self, options: ReadOptions, roles: Mapping[str, str | None]
-    ) -> tuple[Table, list[tuple[Source, Block]]]:
+    ) -> tuple[FileTable, list[tuple[Source, Block]]]:
         """All the rows, typed as if they were one file, and each file's cells as they were."""
         files = [_read_file(self.path / name, options) for name in self.lengths]
         first = files[0][0]

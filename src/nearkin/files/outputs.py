@@ -10,8 +10,8 @@ from typing import Self
 import polars as pl
 
 from nearkin.files.names import name_key
-from nearkin.files.reading import Table
-from nearkin.files.rows import Rows, input_rows, result_rows
+from nearkin.files.reading import FileTable
+from nearkin.files.rows import OutputRows, input_rows, result_rows
 from nearkin.files.source import Notices
 from nearkin.files.writers import CsvWriter, ParquetWriter, Writer
 from nearkin.runtime.drafts import Drafts
@@ -20,7 +20,7 @@ from nearkin.runtime.messages import FileError, listed, quoted
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
 
-def refuse_taken(table: Table, new_names: Sequence[str], path: Path) -> None:
+def refuse_taken(table: FileTable, new_names: Sequence[str], path: Path) -> None:
     """Refuse new columns for `path` whose names the table has already."""
     existing = {name_key(name): name for name in table.source.names}
     if taken := [existing[key] for key in map(name_key, new_names) if key in existing]:
@@ -47,12 +47,12 @@ class TableOutput:
         self.path, self.rows, self._writer = path, 0, writer
         self.added: list[str] = []
 
-    def check(self, table: Table, new_names: Sequence[str]) -> None:
+    def check(self, table: FileTable, new_names: Sequence[str]) -> None:
         """Refuse, before the work of computing them, new columns that could not be written."""
         refuse_taken(table, new_names, self.path)
         self._writer.check_size(self.rows + len(table), table.cells.width + len(new_names))
 
-    def write(self, table: Table, new: pl.DataFrame) -> None:
+    def write(self, table: FileTable, new: pl.DataFrame) -> None:
         """Append the table's rows as they were, each followed by its row of `new`."""
         self.check(table, new.columns)
         if new.height != len(table):
@@ -60,12 +60,12 @@ class TableOutput:
         self._append(input_rows(table, new))
         self.added = new.columns
 
-    def write_results(self, results: pl.DataFrame, like: Table | None = None) -> None:
+    def write_results(self, results: pl.DataFrame, like: FileTable | None = None) -> None:
         """Append rows of nearkin's own; CSV gets the separator and decimal mark of `like`."""
         self._writer.check_size(self.rows + results.height, results.width)
         self._append(result_rows(results, like))
 
-    def _append(self, rows: Rows) -> None:
+    def _append(self, rows: OutputRows) -> None:
         with _writing(self.path):
             self._writer.append(rows)
         self.rows += rows.cells.height

@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from nearkin.files.column import as_text, blank, spread_sample, stored_family, strip
+from nearkin.files.cells import as_text, blank, spread_sample, stored_family, strip
 from nearkin.files.names import Names
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source

@@ -9,16 +9,16 @@ from typing import Any
 
 import polars as pl
 
-from nearkin.files.column import as_series, as_text, stored_family, strip
+from nearkin.files.cells import as_series, as_text, stored_family, strip
 from nearkin.files.formats import identify, read_cells
 from nearkin.files.names import Names, name_key
 from nearkin.files.options import ReadOptions
 from nearkin.files.reader import FileReader, column_of
 from nearkin.files.source import Block, Notices, Source
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
-from nearkin.table import frames
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind
+from nearkin.table.frames import Table
 from nearkin.table.inference import learn_columns
 from nearkin.table.kinds import Ignored
 from nearkin.table.notation import Reason
@@ -65,10 +65,6 @@ class FileTable:
     def roles(self) -> dict[str, str]:
         """The column of each of "target", "group", "time" and "label" that has one."""
         return {role: str(name) for role, name in self.schema.roles.items()}
-
-    @property
-    def typing(self) -> Any:
-        return self.schema
 
     @cached_property
     def compared(self) -> list[str]:
@@ -132,10 +128,7 @@ class FileTable:
 
     def describe(self) -> dict[str, list[Any]]:
         """Return the columns of `describe_columns`."""
-        return self.schema.describe(frames.Table(pl.DataFrame(map(self.shown, self.source.names))))
-
-
-Table = FileTable
+        return self.schema.describe(Table(pl.DataFrame(map(self.shown, self.source.names))))
 
 
 def _is_compared(schema: Schema, field: Field) -> bool:
@@ -321,6 +314,3 @@ def _table(source: Source, reader: FileReader, schema: Schema, typed: list[Typed
     frame = pl.DataFrame([as_series(field, column) for field, column in typed])
     found = {str(field.name): str(column.name) for field, column in typed}
     return FileTable(source, reader.block, frame, schema, found, reader.decimal_comma)
-
-
-read_table = read_file

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from nearkin.files.column import blank
-from nearkin.files.reading import Table
+from nearkin.files.cells import blank
+from nearkin.files.reading import FileTable
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 _DECIMAL = (
@@ -14,7 +14,7 @@ _DECIMAL = (
 
 
 @dataclass(frozen=True)
-class Rows:
+class OutputRows:
     """Cells to write.
 
     Attributes
@@ -22,7 +22,7 @@ class Rows:
     header : list of str
         The column names as they are to be shown, which may be empty or repeat.
     cells : polars.DataFrame
-    like : Table or None
+    like : FileTable or None
         The table whose layout the file should follow.
     copied : int
         How many columns, from the first on, are the cells of `like`.
@@ -30,7 +30,7 @@ class Rows:
 
     header: list[str]
     cells: pl.DataFrame
-    like: Table | None = field(default=None, repr=False)
+    like: FileTable | None = field(default=None, repr=False)
     copied: int = 0
 
     def styles(self, name: str) -> pl.Series | None:
@@ -48,7 +48,7 @@ class Rows:
         if table is None or table.source.format != "text" or not self.copied:
             return {}
         typed = {name: table.typed.get_column(first) for first, name in table.found.items()}
-        shown = table.found.get(table.typing.roles.get("label", ""))
+        shown = table.found.get(table.roles.get("label", ""))
         values = {}
         for text in table.cells.iter_columns():
             column = typed.get(text.name)
@@ -88,15 +88,15 @@ def _only(values: pl.Series, text: pl.Series, pattern: str) -> pl.Series:
     return blank(values, ~text.str.contains(pattern)).alias(text.name)
 
 
-def input_rows(table: Table, new: pl.DataFrame) -> Rows:
+def input_rows(table: FileTable, new: pl.DataFrame) -> OutputRows:
     """Return a table's cells as they were, followed by new columns."""
     cells = table.cells.hstack(_without_nan(new))
-    return Rows([*table.source.header, *new.columns], cells, table, table.cells.width)
+    return OutputRows([*table.source.header, *new.columns], cells, table, table.cells.width)
 
 
-def result_rows(results: pl.DataFrame, like: Table | None) -> Rows:
+def result_rows(results: pl.DataFrame, like: FileTable | None) -> OutputRows:
     """Return rows that are all new."""
-    return Rows(results.columns, _without_nan(results), like)
+    return OutputRows(results.columns, _without_nan(results), like)
 
 
 def _without_nan(new: pl.DataFrame) -> pl.DataFrame:

@@ -11,9 +11,9 @@ import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import XlsxWriterException
 
-from nearkin.files.column import as_text
+from nearkin.files.cells import as_text
 from nearkin.files.limits import SHEET_CELL_CHARACTERS, SHEET_COLUMNS, SHEET_ROWS
-from nearkin.files.rows import Rows
+from nearkin.files.rows import OutputRows
 from nearkin.files.sheet_cells import BUILT_IN, restore
 from nearkin.files.writers import Writer
 from nearkin.runtime.messages import FileError
@@ -55,7 +55,7 @@ class SheetWriter(Writer):
                 f"columns, and there are {rows:,} of {columns:,}. Write .csv or .parquet."
             )
 
-    def append(self, rows: Rows) -> None:
+    def append(self, rows: OutputRows) -> None:
         if self._sheet is None:
             self._start(rows)
         plain = rows.plain_values()
@@ -79,7 +79,7 @@ class SheetWriter(Writer):
         if self._sheet is not None:
             self._sheet.row_data_fh.close()
 
-    def _start(self, rows: Rows) -> None:
+    def _start(self, rows: OutputRows) -> None:
         try:
             self._sheet = self._book.add_worksheet(rows.like and rows.like.source.sheet)
         except XlsxWriterException:  # Other programs allow names that Excel does not.

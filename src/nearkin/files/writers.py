@@ -9,9 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
-from nearkin.files.column import as_text, blank
+from nearkin.files.cells import as_text, blank
 from nearkin.files.parquet import pandas_metadata
-from nearkin.files.rows import Rows
+from nearkin.files.rows import OutputRows
 from nearkin.files.source import Notices, block_rows
 from nearkin.runtime.messages import Setting
 from nearkin.table.numbers import CURRENCY, UNIT
@@ -30,7 +30,7 @@ class Writer:
     def check_size(self, rows: int, columns: int) -> None:
         """Refuse a table that the format cannot hold."""
 
-    def append(self, rows: Rows) -> None:
+    def append(self, rows: OutputRows) -> None:
         """Write a block; the first one brings the header."""
         raise NotImplementedError
 
@@ -52,7 +52,7 @@ class CsvWriter(Writer):
         self._stream: BufferedIOBase | None = None
         self._separator, self._line_end, self._decimal_comma = ",", "\n", False
 
-    def append(self, rows: Rows) -> None:
+    def append(self, rows: OutputRows) -> None:
         stream = self._stream or self._start(rows)
         columns = [self._text(rows, column) for column in rows.cells.iter_columns()]
         self._write(pl.DataFrame(columns), stream)
@@ -60,7 +60,7 @@ class CsvWriter(Writer):
     def release(self) -> None:
         self._open.close()
 
-    def _start(self, rows: Rows) -> BufferedIOBase:
+    def _start(self, rows: OutputRows) -> BufferedIOBase:
         stream: BufferedIOBase = self._open.enter_context(self.path.open("wb"))
         if self.path.suffix.lower() == ".gz":
             stream = self._open.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
@@ -93,7 +93,7 @@ class CsvWriter(Writer):
             )
             stream.write(buffer.getbuffer())
 
-    def _text(self, rows: Rows, column: pl.Series) -> pl.Series:
+    def _text(self, rows: OutputRows, column: pl.Series) -> pl.Series:
         styles = rows.styles(column.name)
         if styles is not None and column.dtype == pl.Boolean:
             return as_text(column).str.to_uppercase()
@@ -135,7 +135,7 @@ class ParquetWriter(Writer):
         self._families: dict[str, object] = {}
         self._pandas: str | None = None
 
-    def append(self, rows: Rows) -> None:
+    def append(self, rows: OutputRows) -> None:
         if rows.like is not None and rows.copied:
             self._pandas = rows.like.source.pandas
         # Parquet needs distinct names.

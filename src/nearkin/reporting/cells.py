@@ -9,12 +9,12 @@ import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import counted
-from nearkin.table.columns import TIME_FAMILIES, Column, as_label, family_of, is_missing, time_value
-from nearkin.table.kinds import QUANTITY_KINDS, SET_KINDS, Field, learn_field
+from nearkin.table.columns import TIME_FAMILIES, Column, family_of, is_missing, time_value
+from nearkin.table.fields import Field, number_text, written
+from nearkin.table.schema import learn_field
 
 LONGEST_CELL = 200
 LONGEST_NAME = 80
-_LEVELS_NAMED, _LONGEST_LEVEL = 3, 36
 # Control characters, those that reverse the direction of what follows, and half characters.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -48,20 +48,6 @@ class Cells:
         """A range of ordered values, in words."""
         return " to ".join(short(self.write(end), LONGEST_NAME) for end in sorted({low, high}))
 
-    def extent(self, field: Field) -> str:
-        """The column's range, or its commonest levels."""
-        present = self.values[~np.isnan(self.values)]
-        if not len(present):
-            return ""
-        if self.is_ordered:
-            return self.span(present.min(), present.max())
-        if field.kind in SET_KINDS:
-            return counted(len(field.levels), "word" if field.kind == "words" else "member")
-        levels, _ = by_frequency(present)
-        named = [short(self.write(level), _LONGEST_LEVEL) for level in levels[:_LEVELS_NAMED]]
-        more = ", …" if len(levels) > len(named) else ""
-        return f"{counted(len(levels), 'level')}: {', '.join(named)}{more}"
-
 
 def by_frequency(present: Floats) -> tuple[Floats, Ints]:
     """The distinct values, the commonest first, and each cell's position among them."""
@@ -72,13 +58,13 @@ def by_frequency(present: Floats) -> tuple[Floats, Ints]:
 
 def read_cells(column: Column, field: Field) -> Cells:
     """Read a column of any kind, an ignored one too."""
-    if field.kind == "ignore" and (levels := column.ordered_levels()):
+    is_ignored = field.kind == "ignore"
+    if is_ignored and (levels := column.ordered_levels()):
         field = learn_field(column, levels)
-    if field.kind == "ordinal" and not field.form:
-        return _coded(field.encode(column, {}, []), field.levels, is_ordered=True)
-    is_quantity = field.kind in QUANTITY_KINDS or (
-        field.kind == "ignore" and not column.is_categorical
-    )
+    if field.levels and field.family == "text" and not field.is_set:
+        return _coded(field.encode(column, {}, []), field.levels, is_ordered=field.is_quantity)
+    column = field.typed(column)
+    is_quantity = field.is_quantity or (is_ignored and not column.is_categorical)
     if is_quantity and (quantities := _quantities(column)):
         return quantities
     coded = column.coded_by_appearance()
@@ -93,35 +79,25 @@ def _quantities(column: Column) -> Cells | None:
     if column.families == {"number"}:
         values = column.numbers()
         if not (np.abs(values) >= 2**53).any():
-            return Cells(values, _number, is_ordered=True)
+            return Cells(values, number_text, is_ordered=True)
         # A float would change the last digits of a long identifier.
         cells = column.coded.cells
         order = sorted(range(len(cells)), key=cells.__getitem__)
         ranks = column.coded.spread(np.argsort(order).tolist())
         return _coded(ranks, [cells[i] for i in order], is_ordered=True)
     if len(column.families) == 1 and (family := min(column.families)) in TIME_FAMILIES:
-        return Cells(column.numbers(), lambda value: _moment(value, family), is_ordered=True)
+        return Cells(
+            column.numbers(), lambda value: written(time_value(value, family)), is_ordered=True
+        )
     return None
-
-
-def _moment(value: float, family: str) -> str:
-    return str(time_value(value, family)).removesuffix(" 00:00:00").removesuffix(", 0:00:00")
-
-
-def _number(value: float) -> str:
-    """Seven digits, which hide a float32's noise, but never fewer than the whole part and cents."""
-    if 1e5 <= abs(value) < 1e16:
-        return f"{value:.2f}".removesuffix(".00")
-    return f"{value + 0.0:.7g}"
 
 
 def _text(cell: Any) -> str:
     if family_of(cell) == "set":
         return short(", ".join(sorted(_text(each) for each in cell if not is_missing(each))))
     if isinstance(cell, float):
-        return _number(cell)
-    label = as_label(cell)
-    return str(label).lower() if isinstance(label, bool) else short(label)
+        return number_text(cell)
+    return short(written(cell))
 
 
 class Colouring(TypedDict):

@@ -218,6 +218,8 @@ def column_row(subject: Subject, column: ShownColumn) -> dict[str, Any]:
         "kind": column.roles[0] if column.roles and not column.weight else kind,
         "weight": column.weight,
         "holes": int(np.isnan(column.cells.values).sum()),
-        "extent": column.cells.extent(field),
-        "reason": short(subject.origin.reasons.get(field.name, "")),
+        "extent": short(column.extent),
+        "reason": short(
+            subject.origin.reasons.get(field.name) or ", ".join(column.roles) or field.explanation
+        ),
     }

@@ -12,7 +12,6 @@ from nearkin.reporting.cells import colouring
 from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
-from nearkin.table.kinds import QUANTITY_KINDS
 
 # With the rest of the page these stay under 15 MB, and within what a phone can unpack.
 _PACKED_BYTES, _UNPACKED_BYTES = 9_000_000, 30_000_000
@@ -83,7 +82,7 @@ def _gather(subject: Subject, index: Index, mapped: Ints, k: int, n_jobs: int | 
     own_parts = {
         each.name: by_name.pop(each.name)
         for each in metric.schema_.used
-        if not (is_joint and each.kind in QUANTITY_KINDS)
+        if not (is_joint and each.is_quantity)
     }
     data = {
         "positions": positions.tolist(),

@@ -1,6 +1,7 @@
 """The table that a report is about: its columns, their roles, and its distance."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +11,13 @@ from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.reporting.cells import LONGEST_NAME, Cells, read_cells, short
 from nearkin.reporting.limits import MOST_COLUMNS
 from nearkin.runtime.arrays import Ints
+from nearkin.runtime.messages import InputError
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column, require_column
 from nearkin.table.kinds import Ignored
 from nearkin.table.rows import Rows
-from nearkin.table.schema import learn_field
+from nearkin.table.schema import learn_field, read_target_text
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class ShownColumn:
 
     field: Field
     cells: Cells
+    extent: str
     roles: list[str]
     weight: float
 
@@ -99,10 +102,11 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
     ]
     for each in fitted.schema_.fields:
         own_roles = [role for role, name in named.items() if name == each.name]
-        column, declared = table[each.name], (metric.kinds or {}).get(each.name, "")
+        column, declared = table[each.name], (metric.kinds or {}).get(each.name)
         # The distance ignores a target, but its declared levels still order its colours.
-        cells = _cells(column, each if isinstance(declared, str) else learn_field(column, declared))
-        columns.append(ShownColumn(each, cells, own_roles, fitted.weights_.get(each.name, 0.0)))
+        own = learn_field(column, declared) if "target" in own_roles and declared else each
+        weight = fitted.weights_.get(each.name, 0.0)
+        columns.append(ShownColumn(each, *_cells(column, own, own_roles), own_roles, weight))
     return Subject(table, fitted, rows, columns, outside, origin)
 
 
@@ -119,11 +123,15 @@ def _beside(role: str, values: Any, n_rows: int) -> ShownColumn:
             "Give a column's name, or one value a row."
         )
     own = Ignored(getattr(values, "name", None) or role)
-    return ShownColumn(own, _cells(column, own), [role], 0.0)
+    return ShownColumn(own, *_cells(column, own, [role]), [role], 0.0)
 
 
-def _cells(column: Column, own: Field) -> Cells:
+def _cells(column: Column, own: Field, roles: Sequence[str]) -> tuple[Cells, str]:
+    """A column's cells and their extent."""
     try:
-        return read_cells(column, own)
+        if "target" in roles and not own.is_used:
+            with suppress(InputError):  # the evaluation says what is wrong, if there is one
+                column = read_target_text(column)
+        return read_cells(column, own), own.overview(column)[1]
     except TypeError:  # only an ignored column gets this far with nested cells
-        return Cells(np.zeros(len(column)), lambda _: "(nested)", is_ordered=False)
+        return Cells(np.zeros(len(column)), lambda _: "(nested)", is_ordered=False), ""

@@ -240,6 +240,13 @@ def written(cell: Any) -> str:
     return str(label).lower() if isinstance(label, bool) else str(label).removesuffix(", 0:00:00")
 
 
+def number_text(value: float) -> str:
+    """Seven digits, which hide a float32's noise, but never fewer than the whole part and cents."""
+    if 1e5 <= abs(value) < 1e16:
+        return f"{value:.2f}".removesuffix(".00")
+    return f"{value + 0.0:.7g}"
+
+
 def extent_of(column: Column) -> str:
     """The range of a column of numbers or times, and the commonest levels of any other."""
     family, *others = column.families or {"text"}
@@ -250,7 +257,7 @@ def extent_of(column: Column) -> str:
         return ""
     ends = sorted({float(values.min()), float(values.max())})
     return " to ".join(
-        written(end if family == "number" else time_value(end, family)) for end in ends
+        number_text(end) if family == "number" else written(time_value(end, family)) for end in ends
     )
 
 

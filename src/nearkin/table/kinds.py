@@ -16,12 +16,7 @@ from nearkin.runtime.state import Node
 from nearkin.table import text
 from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_missing
 from nearkin.table.dates import HOUR
-from nearkin.table.fields import KINDS as KINDS
-from nearkin.table.fields import Field as Field
-from nearkin.table.fields import Kind as Kind
-from nearkin.table.fields import Kinds as Kinds
-from nearkin.table.fields import Unseen as Unseen
-from nearkin.table.fields import level_counts, short, written
+from nearkin.table.fields import Field, Kind, Unseen, level_counts, short, written
 from nearkin.table.levels import Levels
 from nearkin.table.reader import Reader
 
@@ -441,13 +436,3 @@ def _numbers(field: Field, column: Column) -> Floats:
             column=field.name,
         )
     return values
-
-
-QUANTITY_KINDS = ("numeric", "datetime", "ordinal", "cyclic")
-SET_KINDS = ("set", "words", "spelling")
-
-
-def learn_field(column: Column, declared: Kind | None) -> Field:
-    from nearkin.table import schema
-
-    return schema.learn_field(column, declared)

@@ -17,7 +17,7 @@ from nearkin.table.notation import CONVENTION_OF, CONVENTIONS, Notation
 from nearkin.table.numbers import parse_numbers
 
 if TYPE_CHECKING:
-    from nearkin.table.kinds import Field
+    from nearkin.table.fields import Field
 
 T = TypeVar("T")
 R = TypeVar("R")
