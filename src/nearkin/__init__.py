@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from nearkin import datasets as datasets
+    from nearkin.cleaning.imputation import NeighborImputer as NeighborImputer
+    from nearkin.cleaning.outliers import NeighborOutlierDetector as NeighborOutlierDetector
     from nearkin.embedding.bourgain import BourgainEmbedding as BourgainEmbedding
     from nearkin.embedding.clusters import EmbeddedKMeans as EmbeddedKMeans
     from nearkin.embedding.landmarks import LandmarkEmbedding as LandmarkEmbedding
@@ -37,6 +39,8 @@ _HOMES = {
     "NearestNeighbors": "search.neighbors",
     "NeighborClassifier": "supervised.predictors",
     "NeighborFeatures": "supervised.features",
+    "NeighborImputer": "cleaning.imputation",
+    "NeighborOutlierDetector": "cleaning.outliers",
     "NeighborRegressor": "supervised.predictors",
     "TableWarning": "runtime.messages",
     "WeightSearch": "supervised.weight_search",

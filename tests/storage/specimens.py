@@ -9,6 +9,7 @@ import datetime as dt
 import json
 from pathlib import Path
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 from sklearn.base import clone
@@ -95,6 +96,8 @@ SPECIMENS = {
     "clusters": (nk.EmbeddedKMeans(metric=_gower(), max_clusters=3), None),
     "clusters-bourgain": (nk.EmbeddedKMeans(2, _gower(), method="bourgain"), None),
     "clusters-log": (nk.EmbeddedKMeans(2, _gower(log=["price"]), emphasis={"shop": 2}), None),
+    "outliers": (nk.NeighborOutlierDetector(_gower(weights=WEIGHTS), contamination=0.2), None),
+    "imputer": (nk.NeighborImputer(_gower(weights=WEIGHTS), mark=True), None),
 }
 
 
@@ -106,9 +109,11 @@ def fitted(name):
 def outputs(estimator, query=QUERY):
     """All that a fitted estimator gives for a table, as arrays by name."""
     found = {}
-    for method in ("pairwise", "transform", "predict", "predict_proba"):
+    for method in ("pairwise", "transform", "predict", "predict_proba", "score_samples"):
         if hasattr(estimator, method):
             found[method] = getattr(estimator, method)(query)
+    if isinstance(estimator, nk.NeighborImputer):  # its cells have many types
+        found["transform"] = list(map(str, nw.from_native(found["transform"]).rows()))
     if hasattr(estimator, "kneighbors"):
         found["distances"], found["positions"] = estimator.kneighbors(query)
         found["own positions"] = estimator.kneighbors(return_distance=False)

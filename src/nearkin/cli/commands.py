@@ -184,6 +184,28 @@ class Report(RunOptions, ColumnOptions, DistanceOptions, TargetOptions, ShownOpt
             )
 
 
+class Impute(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+    """Fill the missing values of every column from similar rows."""
+
+    file: InputFile
+    out: Annotated[Path, flag("FILE", "Where to write the rows: .csv, .tsv, .xlsx or .parquet.")]
+    mark: Annotated[
+        bool, flag("", "Add kin_filled, which names each row's filled cells.", None, "--mark")
+    ] = False
+    save: SaveFile = None
+    keep_formulas: KeepFormulas = False
+
+
+class Outliers(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+    """Find odd rows, and the cells that make them odd."""
+
+    file: InputFile
+    out: Annotated[Path | None, flag("FILE", "Write every row, with its oddness.")] = None
+    top: Annotated[int, flag("N", "How many rows to show; 10 by default.", min=1)] = 10
+    save: SaveFile = None
+    keep_formulas: KeepFormulas = False
+
+
 class Apply(DaskOptions, JobsOptions, FileOptions):
     """Add a saved model's columns to another file, of any length."""
 
@@ -206,4 +228,4 @@ class Columns(ColumnOptions):
     target: Annotated[str | None, flag("COL", "Read this column as a target.")] = None
 
 
-COMMANDS = (Features, Evaluate, Similar, Embed, Cluster, Report, Apply, Columns)
+COMMANDS = (Features, Evaluate, Similar, Embed, Cluster, Report, Impute, Outliers, Apply, Columns)

@@ -137,8 +137,8 @@ def _write(
 ) -> _Written:
     """The file appears in one step, so a second attempt replaces the first."""
     with Outputs() as outputs:
-        output = outputs.table(draft)
-        for block, new in block_columns(copy, saved.blocks(path, reading)):
+        output, blocks = outputs.table(draft), saved.blocks(path, reading)
+        for block, new in block_columns(copy.estimator, blocks, copy.new_columns):
             output.write(block, new)
     return _Written(output.rows, output.added, list(map(worded, block.notices)))
 

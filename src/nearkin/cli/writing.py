@@ -1,28 +1,43 @@
 """Writing a command's new columns and its model, and saying what was written."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
+from nearkin.cleaning.imputation import NeighborImputer
 from nearkin.cli.reading import NAMES_SHOWN
 from nearkin.cli.terminal import plain, show_notices, show_status
+from nearkin.files.filling import with_values
 from nearkin.files.outputs import Outputs, TableOutput
 from nearkin.files.reading import FileTable
 from nearkin.files.source import block_rows
 from nearkin.runtime.messages import counted
+from nearkin.table.estimator import ColumnMaker
 
 
 def block_columns(
-    estimator: Any, blocks: Iterable[FileTable]
+    estimator: ColumnMaker,
+    blocks: Iterable[FileTable],
+    new_columns: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
 ) -> Iterator[tuple[FileTable, pl.DataFrame]]:
-    """Yield a file's rows, a part at a time, each with the estimator's new columns."""
+    """Yield a file's rows, a part at a time, each with the estimator's `new_columns`."""
+    new_columns = new_columns or estimator.new_columns
     for block in blocks:
         # The new columns may far outnumber the file's.
-        width = estimator.new_columns(block.inputs.clear()).width
-        for part in block.parts(block_rows(width)):
-            yield part, estimator.new_columns(part.inputs)
+        for part in block.parts(block_rows(new_columns(block.inputs.clear()).width)):
+            yield with_new_columns(estimator, part, new_columns(part.inputs))
+
+
+def with_new_columns(
+    estimator: ColumnMaker, table: FileTable, new: pl.DataFrame
+) -> tuple[FileTable, pl.DataFrame]:
+    """Return the rows to write, and the columns to add. An imputer's others go into the rows."""
+    if not isinstance(estimator, NeighborImputer):
+        return table, new
+    names = table.inputs.columns
+    added = [new.get_column(name) for name in new.columns[len(names) :]]
+    return with_values(table, pl.DataFrame(map(new.get_column, names))), pl.DataFrame(added)
 
 
 def show_writing(outputs: Outputs, *tables: TableOutput | None, model: Path | None = None) -> None:

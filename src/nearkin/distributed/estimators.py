@@ -53,7 +53,7 @@ def transform(estimator: Any, ddf: Any, *, method: str | None = None) -> Any:
         _apply,
         send(WorkerCopy(estimator)),
         method,
-        dict(empty.dtypes),
+        {name: dtype for name, dtype in empty.dtypes.items() if name not in ddf.columns},
         meta=with_kept_columns(estimator, ddf._meta, empty),
         enforce_metadata=False,
         transform_divisions=False,

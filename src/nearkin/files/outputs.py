@@ -55,7 +55,7 @@ class TableOutput:
     def write(self, table: FileTable, new: pl.DataFrame) -> None:
         """Append the table's rows as they were, each followed by its row of `new`."""
         self.check(table, new.columns)
-        if new.height != len(table):
+        if new.width and new.height != len(table):
             raise ValueError(f"{len(table)} rows were read, but there are {new.height} to add.")
         self._append(input_rows(table, new))
         self.added = new.columns

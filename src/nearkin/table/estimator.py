@@ -89,11 +89,14 @@ class ColumnMaker(TableEstimator):
             Of the same library as `X` and with its index, or Polars for an array. A row's values
             do not depend on the other rows.
         """
+        self._check_method(method)
+        table = as_table(X)
+        return table.indexed_like(table.new_frame(self._new_columns(table, method)))
+
+    def _check_method(self, method: str | None) -> None:
         check_is_fitted(self)
         if method is not None:
             check_option("method", method, tuple(each for each in METHODS if hasattr(self, each)))
-        table = as_table(X)
-        return table.indexed_like(table.new_frame(self._new_columns(table, method)))
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default, a predictor's. It must also serve a table without rows."""

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from nearkin.runtime.arrays import Array
+from nearkin.runtime.arrays import Array, Ints
 from nearkin.table.columns import Column
+from nearkin.table.filling import with_cells
 
 
 class Table:
@@ -79,17 +80,39 @@ class Table:
             raise ValueError(f"The table already has a column {taken[0]!r}. Rename or drop it.")
 
     def beside(self, names: Sequence[str], values: Array, first: Sequence[Hashable] = ()) -> Any:
+        """`with_columns`, for the columns of a matrix."""
+        return self.with_columns(dict(zip(names, values.T, strict=True)), first)
+
+    def with_columns(self, columns: Mapping[str, Any], first: Sequence[Hashable] = ()) -> Any:
         """This table, led by the columns `first`, then new columns. A pandas index is kept."""
         if self._frame is None:
             is_numeric = self._array.dtype.kind in "biuf"
-            return np.hstack([self._array if is_numeric else self._array.astype(object), values])
-        self.refuse_taken(names)
+            own = self._array if is_numeric or not columns else self._array.astype(object)
+            return np.column_stack([own, *columns.values()])
+        self.refuse_taken(list(columns))
         places = {name: place for place, name in enumerate(first)}
         order = sorted(range(len(self.names)), key=lambda i: places.get(self.names[i], len(places)))
         frame = self._frame if order == sorted(order) else self._frame[:, order]
-        backend = frame.implementation
-        new = [nw.new_series(name, values[:, j], backend=backend) for j, name in enumerate(names)]
-        return frame.with_columns(new).to_native()
+        new = nw.from_dict(columns, backend=frame.implementation).iter_columns() if columns else ()
+        return frame.with_columns(list(new)).to_native()
+
+    def with_cells(self, cells: Mapping[Any, tuple[Ints, list[Any]]]) -> Any:
+        """A copy in which, for some columns, the rows at these positions have these cells."""
+        if self._frame is None:
+            filled = {j: with_cells(self._array[:, j], *each) for j, each in cells.items()}
+            array = self._array.astype(np.result_type(self._array, *filled.values()))
+            for j, column in filled.items():
+                array[:, j] = column
+            return array
+        native = {name: self._frame.get_column(name).to_native() for name in cells}
+        new = (with_cells(native[name], *each) for name, each in cells.items())
+        series = (nw.from_native(each, series_only=True) for each in new)
+        return self._frame.with_columns(list(map(nw.Series.alias, series, cells))).to_native()
+
+    def text_column(self, texts: Sequence[str | None]) -> Any:
+        """A new column for `new_frame` or `with_columns`, which is text even if all is missing."""
+        backend: Any = self.library
+        return nw.new_series("", texts, nw.String, backend=backend)
 
     def indexed_like(self, frame: Any) -> Any:
         """Give a pandas frame of one row per row this table's index."""

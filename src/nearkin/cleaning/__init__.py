@@ -1,0 +1,1 @@
+"""Finding odd rows and filling missing values."""

@@ -1,0 +1,77 @@
+"""The training rows that a cleaner keeps, and their distances over a few of the columns."""
+
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.embedding.base import detached
+from nearkin.metrics.base import Metric, fit_own_metric, read_table, write_table
+from nearkin.metrics.geometry import FLAG, LABEL, Geometry, Points, make_geometry
+from nearkin.metrics.gower import Gower
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.messages import InputError, Setting
+from nearkin.runtime.state import Node
+from nearkin.runtime.threads import check_jobs
+from nearkin.table.estimator import ColumnMaker
+from nearkin.table.frames import Table, as_table
+from nearkin.table.rows import Rows
+
+
+class Cleaner(ColumnMaker):
+    """An estimator that judges each column by the training rows that are nearest in the others."""
+
+    metric: Metric | None
+    n_jobs: int | None
+    metric_: Metric
+    _rows: Rows
+
+    def _keep_rows(self, table: Table, most: int, random: RandomState) -> Ints:
+        """Fit the metric, keep a sample of the rows, and return their positions.
+
+        They are in random order, so that ties go to random rows and the first few are a sample too.
+        """
+        check_jobs(self.n_jobs)
+        metric = Gower() if self.metric is None else self.metric
+        if isinstance(metric, Metric) and not metric._is_additive:
+            raise InputError(
+                f"{type(self).__name__} works column by column, which only Gower's distance "
+                "allows. Leave out ",
+                Setting("metric"),
+                ".",
+            )
+        if getattr(metric, "scale", None) == "auto":
+            metric = clone(metric).set_params(scale="rank")
+        self.metric_, rows = fit_own_metric(metric, table)
+        self.metric_.schema_.describe_input(self)
+        positions: Ints = random.permutation(len(rows))[:most]
+        self._rows = detached(rows, positions, self.metric_.schema_)
+        return positions
+
+    def _encode(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        return self.metric_.schema_.encode(as_table(X), type(self).__name__)
+
+    def _save(self) -> dict[str, Any]:
+        return write_table(self.metric_, self._rows)
+
+    def _load(self, node: Node) -> None:
+        self.metric_, self._rows = read_table(node)
+        node["metric"].require(self.metric_._is_additive, "be Gower's")
+        self.metric_.schema_.describe_input(self)
+
+
+def subspace(geometry: Geometry, columns: Ints, weights: Floats) -> Geometry:
+    """The distance over some columns. Here two false flags are as alike as two true ones."""
+    comparisons = np.where(geometry.comparisons == FLAG, LABEL, geometry.comparisons)[columns]
+    lows, spans = geometry.lows[columns], geometry.spans[columns]
+    return make_geometry(geometry.form, comparisons, lows, spans, weights)
+
+
+def within(points: Points, rows: Ints, columns: Ints) -> Points:
+    """Some rows' points in a subspace."""
+    cells, costs = np.ix_(rows, columns), points.missing_costs
+    costs = costs[cells] if len(costs) else np.empty((0, len(columns)))
+    return points._replace(coords=points.coords[cells], missing_costs=costs)
