@@ -1,6 +1,6 @@
 """The search beside its peers, in one run.
 
-    python benchmarks/search.py [peers] [options] [pairwise]
+    python benchmarks/search.py [peers] [options] [hard] [wide] [pairwise]
 
 R takes part if `Rscript` is on the path, with its package `gower`.
 """
@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 from search_peers import PEERS, K, gower_matrix
-from search_tables import TABLES, dataset, split
+from search_tables import TABLES, cliffs, dataset, split
 from timing import fastest, header, row, run_parts, timed
 
 import nearkin as nk
@@ -82,6 +82,35 @@ def options():
         row(name, f"{skip:.1f}", f"{expected / skip:.2f}", f"{cosine:.1f}", f"{one / two:.2f}")
 
 
+def hard():
+    header("20,000 rows", "Clean, µs", 'Hard / clean, `"robust"`', '`"range"`', "With `fit`")
+    for name, *tables in cliffs():
+        kinds = {"name": "categorical"} if "name" in tables[0][0] else None
+        cases = [(tables[0], "range"), (tables[1], "robust"), (tables[1], "range")]
+        jobs = [(rows, nk.Gower(kinds, scale=scale), asked) for (rows, asked), scale in cases]
+        clean, *others = in_turns([partial(fitted(r, m).kneighbors, q) for r, m, q in jobs], 5)
+        whole = in_turns([lambda j=j: fitted(*j[:2]).kneighbors(j[2]) for j in jobs[::2]], 3)
+        ratios = (*(np.array(others) / clean), whole[1] / whole[0])
+        row(name, f"{1e6 * clean / len(tables[0][1]):.1f}", *(f"{r:.1f}" for r in ratios))
+
+
+def wide():
+    header("5,000 uniform rows", "µs", "`pairwise` and a sort, µs", "Ratio")
+    for n_columns, radius in ((20, None), (200, None), (2000, None), (20, 1.0)):
+        table = np.random.default_rng(0).random((5200, n_columns))
+        reference, queries = table[200:], table[:200]
+        index = fitted(reference, nk.Gower())
+
+        def by_matrix(index=index, queries=queries, reference=reference, radius=radius):
+            matrix = index.metric_.pairwise(queries, reference, n_jobs=1)
+            return matrix.argsort(kind="stable") if radius else matrix.argpartition(K)
+
+        search = partial(index.radius_neighbors, radius=radius) if radius else index.kneighbors
+        own, plain = 1e6 * in_turns([partial(search, queries), by_matrix], 3) / len(queries)
+        name = f"{n_columns:,} columns, {'a radius that holds every row' if radius else f'k = {K}'}"
+        row(name, f"{own:,.0f}", f"{plain:,.0f}", f"{own / plain:.2f}")
+
+
 def in_turns(functions, repeats):
     """Each one's shortest time. Taking turns spreads a slow spell of the machine over all."""
     return np.min([[timed(each)[1] for each in functions] for _ in range(repeats)], axis=0)
@@ -110,4 +139,4 @@ def pairwise():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(peers, options, pairwise)
+    run_parts(peers, options, hard, wide, pairwise)

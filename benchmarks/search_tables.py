@@ -23,6 +23,27 @@ def uniform(n_rows=100_000, n_numbers=20, n_categories=10, n_levels=5):
     return pd.DataFrame(numbers | labels)
 
 
+def cliffs(n_rows=20_000, n_numbers=8, n_categories=2):
+    """Yield a name, a clean table and one that is hard for an index, each with its queries."""
+    clean = uniform(n_rows + N_QUERIES, n_numbers, n_categories)
+    numbers, random = list(clean.columns[:n_numbers]), np.random.default_rng(1)
+    reference, queries = split(clean)
+    wild = reference.copy()
+    wild.loc[wild.index[0], numbers] = 999999
+    skewed = clean.assign(**{name: random.lognormal(0, 2.5, len(clean)) for name in numbers})
+    far = queries.assign(**{name: queries[name] + 100 for name in numbers})
+    flags = pd.DataFrame({"flag": random.random(len(clean)) < 0.5})
+    named = flags.assign(name=[f"name {i}" for i in range(len(clean))])
+    yield "one row of 999999", split(clean), (wild, queries)
+    yield "lognormal, sigma 2.5", split(clean), split(skewed)
+    yield "queries far outside the range", split(clean), (reference, far)
+    yield (
+        "unique text and a flag",
+        split(flags.assign(name=random.choice(list("abcde"), len(clean)))),
+        split(named),
+    )
+
+
 TABLES = {
     "diamonds": lambda: dataset("ggplot2", "diamonds", ["price"]),
     "flights": lambda: dataset("nycflights13", "flights")[FLIGHT_COLUMNS],

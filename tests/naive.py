@@ -44,6 +44,7 @@ class Column:
     """A training column: its kind, and its values without the missing ones."""
 
     def __init__(self, cells, kind):
+        kind, self.period = kind if isinstance(kind, tuple) else (kind, None)
         self.levels = None if isinstance(kind, str) else kind
         self.kind = kind if isinstance(kind, str) else "ordinal"
         self.cells = [self.read(cell) for cell in cells]
@@ -58,11 +59,16 @@ class Column:
             return (cell - dt.datetime(2000, 1, 1)).total_seconds()
         if self.kind == "words":
             return set(re.findall(r"\w+", cell.casefold()))
+        if self.kind == "spelling":
+            padded = [f"  {word} " for word in re.findall(r"\w+", cell.casefold())]
+            return {word[i : i + 3] for word in padded for i in range(len(word) - 2)}
         return set(cell) if self.kind == "set" else cell
 
     def difference(self, a, b, scale="range"):
-        if self.kind in ("set", "words"):
+        if self.kind in ("set", "words", "spelling"):
             return jaccard(a, b)
+        if self.kind == "cyclic":
+            return min((a - b) % self.period, (b - a) % self.period) / (self.period / 2)
         if self.kind not in QUANTITIES or min(self.seen) == max(self.seen):
             return float(a != b)
         low, high = min(self.seen), max(self.seen)

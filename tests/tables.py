@@ -56,18 +56,22 @@ def _cells(kind, reach):
         "asymmetric": st.booleans(),
         "set": st.lists(letters, max_size=4),
         "words": st.lists(st.sampled_from(WORDS[: 4 * reach]), max_size=3).map(", ".join),
+        "cyclic": st.integers(-8, 56).map(lambda n: n / 2),
+        "spelling": st.lists(st.sampled_from(WORDS[: 4 * reach]), max_size=2).map(" ".join),
     }[kind]
 
 
 KINDS = ("numeric", "datetime", "categorical", "ordinal", "boolean", "asymmetric", "set", "words")
+EVERY_KIND = ("numeric", *KINDS, "cyclic", "spelling")
 
 
 def _declared(kinds):
-    return {f"{kind}{j}": SIZES if kind == "ordinal" else kind for j, kind in enumerate(kinds)}
+    declarations = {"ordinal": SIZES, "cyclic": ("cyclic", 24)}
+    return {f"{kind}{j}": declarations.get(kind, kind) for j, kind in enumerate(kinds)}
 
 
 @st.composite
-def cases(draw, kinds=("numeric", *KINDS), holes=True):
+def cases(draw, kinds=EVERY_KIND, holes=True):
     """A small Case. The first training column has a value and a weight, so it can be fitted."""
     chosen = draw(st.lists(st.sampled_from(kinds), min_size=1, max_size=5))
     declared = _declared(chosen)
@@ -89,6 +93,8 @@ def _random_cells(random, kind, size, levels, reach):
     codes = random.integers(levels * reach, size=size).tolist()
     if kind == "numeric":
         return [(code - levels * reach / 2) * reach / 7 for code in codes]
+    if kind == "cyclic":
+        return [code * 24 / levels + 3 for code in codes]
     if kind == "datetime":
         return [START + dt.timedelta(hours=code) for code in codes]
     if kind == "categorical":

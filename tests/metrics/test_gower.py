@@ -175,7 +175,7 @@ def test_only_the_ratios_of_weights_matter(size):
 
 @pytest.mark.parametrize("scale", ["range", "rank"])
 def test_balanced_columns_add_the_same_to_the_average_distance(scale):
-    kinds = ("numeric", "datetime", "categorical", "ordinal", "boolean", "set", "words")
+    kinds = ("numeric", "datetime", "categorical", "ordinal", "boolean", "set", "words", "cyclic")
     case = random_case(kinds, n_train=40, holes=0)
     table = make_table(case.train)
     left, right = np.indices((40, 40)).reshape(2, -1)

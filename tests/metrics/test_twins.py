@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import naive
 from nearkin import CosineJaccard, Gower
-from tables import Case, cases, make_table, n_rows, random_case, take
+from tables import EVERY_KIND, Case, cases, make_table, n_rows, random_case, take
 
 EXPECTED = [
     (Gower, {"scale": scale, "missing": "expected"}) for scale in ("range", "robust", "rank")
@@ -42,7 +42,7 @@ WILD = Case(
 @each(GOWERS + COSINES)
 @given(case=cases())
 @example(case=WILD)
-@example(case=random_case(n_train=12, n_query=6, levels=6, holes=0.25))
+@example(case=random_case(EVERY_KIND, n_train=12, n_query=6, levels=6, holes=0.25))
 def test_distances_and_their_parts_match_the_twin(metric_class, options, case):
     metric = fit(metric_class, options, case)
     twin = getattr(naive, metric_class.__name__)(case.train, case.kinds, case.weights, **options)
@@ -91,7 +91,7 @@ RARE_FLAG = Case(
 @given(case=cases())
 @example(case=RARE_FLAG)
 @example(case=WILD)
-@example(case=random_case(n_train=40, n_query=20, levels=4, holes=0.3))
+@example(case=random_case(EVERY_KIND, n_train=40, n_query=20, levels=4, holes=0.3))
 def test_triangle_inequality(metric_class, options, case):
     matrix = fit(metric_class, options, case).pairwise(make_table(all_rows(case)))
     detours = matrix[:, :, None] + matrix[None, :, :]
@@ -107,9 +107,9 @@ def test_the_missing_rules_agree_on_complete_rows(case):
 
 @each(GOWERS + COSINES)
 @pytest.mark.parametrize("holes", [0, 0.2])
-@pytest.mark.parametrize("n_kinds", [5, 8])
+@pytest.mark.parametrize("n_kinds", [6, 11])
 def test_tiles_and_threads_give_the_bits_of_single_pairs(metric_class, options, holes, n_kinds):
-    case = random_case(n_train=1100, n_query=150, holes=holes)
+    case = random_case(EVERY_KIND, n_train=1100, n_query=150, holes=holes)
     names = list(case.kinds)[:n_kinds]
     train, query = make_table(case.train)[names], make_table(case.query)[names]
     metric = metric_class({name: case.kinds[name] for name in names}, **options).fit(train)

@@ -16,12 +16,12 @@ def test_integer_lanes():
         results = (a + b, a - b, a & b, a | 5, v.minimum(a, b), v.gap(a & 32767, b & 32767))
         for row, result in enumerate((*results, v.where_equal(a, b, 9, v.lane_numbers()))):
             v.store(out, row * v.LANES, result)
-        return v.smallest(a), v.first_lane(a, v.smallest(a))
+        return v.smallest(a), v.lowest_bit(v.bits_at_most(a, 1)), v.count_at_most(a, 1)
 
     codes = RANDOM.integers(1, 2**16, size=(2, v.LANES), dtype=np.uint16)
     codes[:, [41, 50]] = 1
     out = np.empty((7, v.LANES), np.uint16)
-    assert operate(codes, out) == (1, 41)
+    assert operate(codes, out) == (1, 41, 2)
     a, b = codes.astype(int)
     saturated = np.clip([a + b, a - b], 0, 65535)
     gap, chosen = abs(a % 32768 - b % 32768), np.where(a == b, 9, np.arange(v.LANES))
@@ -43,6 +43,19 @@ def test_float_lanes():
         operate(values, out)
         wanted = [a + b, a - 2, a * b, np.minimum(a, b), abs(a - b), a * b + 3, np.sqrt(a)]
         assert_allclose(out, wanted, rtol=2 * np.finfo(dtype).eps)
+
+
+def test_a_tile_is_one_wide_vector():
+    @njit
+    def operate(codes):
+        lanes = v.tile_lane_numbers()
+        second = v.load_like(lanes, codes, 1)
+        v.store(codes, 0, (v.to_uint16(v.to_float32(second)) >> 3) + lanes)
+        return v.smallest(second)
+
+    codes = RANDOM.integers(2**16, size=(2, v.TILE_LANES), dtype=np.uint16)
+    assert operate(codes) == codes[1].min()
+    assert_array_equal(codes[0], codes[1] // 8 + np.arange(v.TILE_LANES))
 
 
 def test_conversions_are_unsigned_and_round_down():

@@ -10,12 +10,13 @@ from numpy.testing import assert_array_equal
 import naive
 from nearkin import CosineJaccard, Gower
 from nearkin.search.index import Index
-from tables import KINDS, cases, make_table, random_case
+from nearkin.search.restrictions import Restriction
+from tables import EVERY_KIND, KINDS, cases, make_table, random_case
 
 STRATEGIES = ("tree", "scan", "auto")
 METRICS = {
     "skip": lambda *given: Gower(*given, missing="skip"),
-    "expected": lambda *given: Gower(*given, missing="expected"),
+    "expected": lambda *given: Gower(*given, missing="expected", scale="robust"),
     "rank": lambda *given: Gower(*given, missing="expected", scale="rank"),
     "cosine": lambda *given: CosineJaccard(*given, numeric="cosine"),
     "chord": lambda *given: CosineJaccard(*given, numeric="chord"),
@@ -80,7 +81,7 @@ def test_small_tables_match_the_twin(case, name, strategy, k):
 @given(
     columns=st.lists(
         st.tuples(
-            st.sampled_from(("numeric", "numeric", *KINDS)),
+            st.sampled_from(("numeric", "cyclic", *EVERY_KIND)),
             st.sampled_from([1, 1, 1, 0, 0.37, 3, 1e-3, 1e-9, 1e6]),
         ),
         min_size=1,
@@ -106,14 +107,14 @@ def test_k_above_the_sorted_list_and_above_the_table(make_metric):
 
 @pytest.fixture(scope="module")
 def deep_case():
-    kinds = ("numeric", "numeric", "datetime", "categorical", "asymmetric", "set")
+    kinds = ("numeric", "numeric", "cyclic", "categorical", "asymmetric", "set")
     return random_case(kinds, n_train=9000, n_query=32, levels=90, holes=0.05)
 
 
 @each_metric
 def test_a_tree_three_levels_high(make_metric, deep_case):
     index = check_case(make_metric, deep_case, ks=(1, 10, 200))
-    assert index._tree.height >= 3
+    assert index._levels[-1].tree.height >= 3
 
 
 @each_metric
@@ -184,8 +185,101 @@ def test_tiny_weights_on_numbers_alone(make_metric):
 
 @each_metric
 def test_a_wide_table(make_metric):
-    kinds = ("numeric", "categorical", "asymmetric") * 25
-    check_case(make_metric, random_case(kinds, n_train=150, n_query=4, levels=5))
+    random = np.random.default_rng(0)
+    table = random.random((230, 600))
+    table[:, ::3] = table[:, ::3] > 0.6
+    table[:, ::7][random.random((230, 86)) < 0.1] = np.nan
+    kinds = dict(zip(range(0, 600, 3), ["categorical", "asymmetric"] * 100, strict=True))
+    check_nearest(make_metric(kinds, {1: 40, 3: 9}), table[:200], table[190:])
+
+
+def cliff(name, n_rows=3000):
+    """Rows and queries on which one coarse grid would have to compare nearly every pair."""
+    random = np.random.default_rng(0)
+    table = np.column_stack([random.integers(3, size=n_rows), random.random((n_rows, 4))])
+    if name == "a wild row":
+        table[-1, 1:] = 999999
+    elif name == "skew":
+        table[:, 1:] = random.lognormal(0, 3, (n_rows, 4))
+    elif name == "far queries":
+        table[:50, 1:] += 5
+    else:  # names that occur once, a few times or often, and flags
+        table[:, 0] = random.zipf(1.2, n_rows).argsort().argsort() // random.integers(1, 4, n_rows)
+        table[::20, 0], table[:, 1:] = 0, table[:, 1:] > 0.9
+    table[random.random(n_rows) < 0.03, 0 if name == "rare labels" else 4] = np.nan
+    return table[50:], table[:100] if name == "rare labels" else table[:50]
+
+
+CLIFFS = ["a wild row", "skew", "far queries", "rare labels"]
+
+
+@each_metric
+@pytest.mark.parametrize("name", CLIFFS)
+def test_tables_that_defeat_a_single_grid(make_metric, name):
+    check_nearest(make_metric({0: "categorical"}), *cliff(name), ks=(1, 10))
+
+
+@each_metric
+@pytest.mark.parametrize("name", ["skew", "a wild row"])
+def test_a_cycle_beside_squeezed_numbers(make_metric, name):
+    metric = make_metric({0: "categorical", 1: ("cyclic", 0.5)}, {1: 1e-3})
+    check_nearest(metric, *cliff(name), ks=[10])
+
+
+@pytest.mark.parametrize("name", CLIFFS)
+def test_such_tables_need_no_brute_force(name, monkeypatch):
+    train, query = cliff(name, 20_000)
+    metric, forced = Gower({0: "categorical"}, missing="expected").fit(train), []
+
+    def count(reference, batch, queries):
+        forced.extend(queries)
+        return np.ones(len(queries), bool)
+
+    monkeypatch.setattr("nearkin.search.index._brute_force", count)
+    Index(metric.geometry_, metric.points(train)).nearest(metric.points(query), 10)
+    assert len(forced) <= 0.05 * len(query)
+
+
+@given(
+    name=st.sampled_from(list(METRICS)),
+    strategy=st.sampled_from(STRATEGIES),
+    table=st.sampled_from([*CLIFFS, "copies"]),
+    n_values=st.lists(st.sampled_from([1, 3, 40, 900]), max_size=2),
+    n_times=st.sampled_from([None, 2, 5000]),
+    k=st.sampled_from([5, 1, 140]),
+)
+def test_a_restriction_equals_filtering_the_matrix(name, strategy, table, n_values, n_times, k):
+    train, query = cliff(table.replace("copies", "a wild row"), 1200)
+    train = train.round() if table == "copies" else train
+    random, sizes = np.random.default_rng(k), [*n_values, n_times or 1]
+    keys, own = (random.integers(sizes, size=(len(t), len(sizes))) * 1.0 for t in (train, query))
+    keys[::31, 0] = own[::9, 0] = keys[::37, -1] = own[::11, -1] = np.nan
+    own[1] = 1e6
+    allowed = (keys[:, :-1] == own[:, None, :-1]).all(axis=2)
+    allowed &= keys[:, -1] < own[:, -1:] if n_times else True
+    restriction = Restriction(keys[:, :-1], keys[:, -1] if n_times else None)
+    ranges = restriction.ranges(own[:, :-1], own[:, -1] if n_times else None)
+
+    metric = METRICS[name]({0: "categorical"}).fit(train)
+    matrix = np.where(allowed, metric.pairwise(query, train), np.nan)
+    index = Index(metric.geometry_, metric.points(train), strategy, restriction)
+    assert_array_equal(
+        index.nearest(metric.points(query), k, ranges=ranges), stable_sort(matrix, k)
+    )
+    found = pairs_within(index, metric.points(query[:6]), 0.3, ranges=ranges[:6])
+    assert found == naive.within(matrix[:6].tolist(), 0.3)
+
+
+def test_a_restriction_with_more_ranks_than_sixteen_bits_hold():
+    random = np.random.default_rng(0)
+    table, keys = random.random((140_000, 2)), random.integers([30_000, 9], size=(140_000, 2)) * 1.0
+    metric, restriction = Gower().fit(table), Restriction(keys[:, :1], keys[:, 1])
+    index = Index(metric.geometry_, metric.points(table), restriction=restriction)
+    ranges = restriction.ranges(keys[:20, :1], keys[:20, 1])
+    positions = index.nearest(metric.points(table[:20]), 20, ranges=ranges)[1]
+    for found, (group, time) in zip(positions, keys, strict=False):
+        wanted = np.flatnonzero((keys[:, 0] == group) & (keys[:, 1] < time))
+        assert sorted(found[found < len(table)]) == wanted.tolist()
 
 
 @each_metric

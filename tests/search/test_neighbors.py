@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.manifold import TSNE, trustworthiness
 
 import naive
-from nearkin import CosineJaccard, Gower, NearestNeighbors
+from nearkin import CosineJaccard, Gower, NearestNeighbors, load, save
 from nearkin.datasets import load_auto_mpg
 from tables import make_table, random_case
 
@@ -140,3 +140,57 @@ def test_changing_the_training_array_does_not_change_the_index():
     index = NearestNeighbors(1).fit(train)
     train[:] = 0
     assert_allclose(index.kneighbors()[0].ravel(), [0.4, 0.4, 0.6])
+
+
+SALES = {
+    "town": ["Ash", "Elm", "Ash", "Ash", None, "Ash", "Elm"],
+    "sold": [
+        "2024-03-01",
+        "2024-01-01",
+        "2024-01-01",
+        "2024-03-01",
+        "2024-01-01",
+        None,
+        "2024-02-01",
+    ],
+    "size": [50, 51, 90, 60, 50, 55, 52],
+}
+BY_SIZE = Gower({"town": "ignore", "sold": "ignore"})
+
+
+@pytest.mark.parametrize(
+    ("limits", "wanted"),
+    [
+        ({"same": "town"}, [[5, 3, 2], [6], [3, 5, 0], [5, 0, 2], [], [0, 3, 2], [1]]),
+        ({"before": "sold"}, [[4, 1, 6], [], [], [6, 1, 4], [], [], [1, 4, 2]]),
+        ({"same": ["town"], "before": "sold"}, [[2], [], [], [2], [], [], [1]]),
+        ({"same": ["town", "sold"]}, [[3], [], [], [0], [], [], []]),
+    ],
+)
+def test_restrictions_by_columns_that_are_not_compared(frame, limits, wanted, tmp_path):
+    save(NearestNeighbors(3, BY_SIZE, **limits).fit(frame(SALES)), tmp_path / "index")
+    index = load(tmp_path / "index")
+    assert [row[row < 7].tolist() for row in index.kneighbors()[1]] == wanted
+    assert [row[:3].tolist() for row in index.radius_neighbors(radius=1)[1]] == wanted
+
+
+def test_new_rows_are_restricted_by_their_own_cells(frame):
+    index = NearestNeighbors(2, BY_SIZE, same="town", before="sold").fit(frame(SALES))
+    query = frame({"size": [50] * 3, "sold": ["2024-02-15"] * 3, "town": ["ELM", "Ash", "Oak"]})
+    assert index.kneighbors(query)[1].tolist() == [[1, 6], [2, 7], [7, 7]]
+    with pytest.raises(ValueError, match="lacks the column 'town'"):
+        index.kneighbors(frame({"size": [50], "sold": ["2024-02-15"]}))
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"same": "twon"}, "same names the column 'twon'.*Did you mean 'town'"),
+        ({"before": "town"}, "'town', given as before, has no order"),
+        ({"same": "blank"}, "'blank', given as same, has no values"),
+        ({"same": "size", "before": "size"}, "both equal to another in 'size' and before it"),
+    ],
+)
+def test_restrictions_that_cannot_be_met(limits, message):
+    with pytest.raises(ValueError, match=message):
+        NearestNeighbors(metric=BY_SIZE, **limits).fit(make_table({**SALES, "blank": [None] * 7}))

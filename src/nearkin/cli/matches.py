@@ -47,8 +47,8 @@ def find_matches(
 ) -> Iterator[Matches]:
     """Yield the matches of some rows, in blocks. A row that `is_indexed` is not its own match."""
     metric, k, inputs = index.metric_, index.n_neighbors, queries.inputs
-    known, sets = metric.project(index.rows_), metric.schema_.set_columns
-    known_cells = index.rows_.identity(sets)
+    known, sets = metric.project(index._rows), metric.schema_.set_columns
+    known_cells = index._rows.identity(sets)
     names = pl.Series([field.name for field in metric.schema_.used] + [None], dtype=pl.String)
     advance, step = stage("Finding similar rows", len(positions)), block_rows(k * len(names))
     for start in range(0, len(positions), step):

@@ -1,7 +1,7 @@
 """The definition of a distance, in float64.
 
-`distance` takes one pair and `fill_matrix` a tile of pairs. They add the same terms in the same
-order, with no fused or reordered arithmetic, so they agree to the last bit.
+`distance` takes one pair, `plain_distances` four and `fill_matrix` a tile of pairs. They add the
+same terms in the same order, with no fused or reordered arithmetic, so they agree to the last bit.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from nearkin.metrics.geometry import (
     Points,
 )
 from nearkin.runtime.arrays import Floats, Ints, require_memory
-from nearkin.runtime.compiler import inline, kernel
+from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.threads import run_blocks
 
 TILE = 512  # rows whose running sums stay in the first-level cache
@@ -40,10 +40,10 @@ def jaccard(
 
 
 @inline
-def capped(x: float, y: float, slope: float, weight: float) -> float:
-    """The weighted difference of two numbers, or of two codes, whose span is 1."""
+def _capped(x: float, y: float, slope: float, weight: float) -> float:
+    """The weighted difference of two numbers, or of two codes, whose span is 1. NaN stays NaN."""
     term = abs(x - y) * slope
-    return term if term < weight else weight
+    return weight if weight < term else term
 
 
 @inline
@@ -51,7 +51,7 @@ def _term(geometry: Geometry, j: int, a: Points, x: float, b: Points, y: float) 
     """What two present cells add to the sum; see `_is_squared_gap` for the exception."""
     weight: float = geometry.weights[j]
     if geometry.comparisons[j] < SET:
-        return capped(x, y, geometry.slopes[j], weight)
+        return _capped(x, y, geometry.slopes[j], weight)
     if geometry.comparisons[j] == SET:
         part = jaccard(a.set_starts, a.set_members, int(x), b.set_starts, b.set_members, int(y))
     else:
@@ -103,8 +103,13 @@ def distance(geometry: Geometry, a: Points, i: int, b: Points, k: int) -> float:
     """From row i of `a` to row k of `b`."""
     terms = other = 0.0
     if geometry.form <= EXPECTED:
-        for j in geometry.active:
-            term, weight = gower_part(geometry, j, a, i, b, k)
+        xs, ys = a.coords[i], b.coords[k]
+        for column in geometry.active:
+            j = natural(column)
+            weight = geometry.weights[j]
+            term = _capped(xs[j], ys[j], geometry.slopes[j], weight)
+            if term != term or geometry.comparisons[j] > LABEL:
+                term, weight = gower_part(geometry, j, a, i, b, k)
             terms += term
             other += weight
         return terms / other
@@ -115,6 +120,25 @@ def distance(geometry: Geometry, a: Points, i: int, b: Points, k: int) -> float:
         else:
             terms += _term(geometry, j, a, x, b, y)
     return float(np.sqrt(terms + _numbers_part(geometry.form, other)))
+
+
+@inline
+def plain_distances(
+    geometry: Geometry, a: Points, i: int, b: Points, rows: tuple[int, int, int, int], out: Floats
+) -> None:
+    """`distance` to four rows at once, for Gower over numbers and labels; NaN if one is missing."""
+    first = second = third = fourth = 0.0
+    own, others = a.coords[i], b.coords
+    ys = others[rows[0]], others[rows[1]], others[rows[2]], others[rows[3]]
+    for column in geometry.active:
+        j = natural(column)
+        x, slope, weight = own[j], geometry.slopes[j], geometry.weights[j]
+        first += _capped(x, ys[0][j], slope, weight)
+        second += _capped(x, ys[1][j], slope, weight)
+        third += _capped(x, ys[2][j], slope, weight)
+        fourth += _capped(x, ys[3][j], slope, weight)
+    total = geometry.total
+    out[0], out[1], out[2], out[3] = first / total, second / total, third / total, fourth / total
 
 
 @inline
@@ -146,7 +170,7 @@ def _add_column(
     left_out = 0.0 if geometry.comparisons[j] == FLAG and x == 0 else np.nan
     for k in range(TILE):
         y = ys[k]
-        terms[k] += missing_term if y != y else capped(x, y, slope, weight)
+        terms[k] += missing_term if y != y else _capped(x, y, slope, weight)
         other[k] += missing_counted if y != y else (0.0 if y == left_out else counted)
 
 
@@ -156,7 +180,8 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, is_plain: bool, out: F
 
     `is_plain` promises Gower over complete numbers and labels, which needs one running sum.
     """
-    tile = np.empty((2, b.coords.shape[1], TILE))
+    # Padded, or the cells of a row would all fall into one set of the cache.
+    tile = np.empty((1 if is_plain else 2, b.coords.shape[1], TILE + 8))
     sums = np.empty((2, TILE))
     terms, other = sums[0], sums[1]
     for first in range(0, len(b.coords), TILE):
@@ -164,6 +189,7 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, is_plain: bool, out: F
         for k in range(TILE):
             for j in geometry.active:
                 tile[0, j, k] = b.coords[first + k, j] if k < width else np.nan
+            for j in geometry.active[: 0 if is_plain else len(geometry.active)]:
                 has_cost = k < width and geometry.form == EXPECTED
                 tile[1, j, k] = b.missing_costs[first + k, j] if has_cost else 0.0
         for i in range(len(a.coords)):
@@ -174,7 +200,7 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, is_plain: bool, out: F
                 if is_plain:
                     x, slope, weight = a.coords[i, j], geometry.slopes[j], geometry.weights[j]
                     for k in range(TILE):
-                        terms[k] += capped(x, tile[0, j, k], slope, weight)
+                        terms[k] += _capped(x, tile[0, j, k], slope, weight)
                 else:
                     _add_column(geometry, j, a, i, b, tile, sums)
             row = out[i, first : first + width]
@@ -238,7 +264,7 @@ def matrix(
 
     # A block shares the cost of turning `other` into tiles, unless one row is already long work.
     row_work = 1 + other.coords.size + 10 * len(other.set_members)
-    run_blocks(fill, a.n_rows, n_jobs, smallest=max(1, min(64, 10**8 // row_work)))
+    run_blocks(fill, a.n_rows, n_jobs, smallest=max(1, min(64, 5 * 10**8 // row_work)))
     if b is None:
         np.fill_diagonal(out, 0.0)
     return out

@@ -64,6 +64,12 @@ def inline(function: Function) -> Function:
     return cast(Function, njit(error_model="numpy", forceinline=True, **options)(function))
 
 
+@inline
+def natural(index: int) -> int:
+    """An index that cannot be negative, in a form that lets the compiler drop its test for that."""
+    return index & 0x7FFF_FFFF_FFFF_FFFF
+
+
 @contextmanager
 def on_first_compile(callback: Callable[[], None]) -> Iterator[None]:
     """Call `callback` once if any kernel is compiled rather than read from the cache."""

@@ -17,16 +17,17 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 Vector: TypeAlias = Any
 
 LANES = 64  # of uint16 or float32
+TILE_LANES = 4 * LANES  # of a wide vector, whose parts overlap in time
 DOUBLE_LANES = 32  # of float64: eight registers on AVX2
 
 _I32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, width: int | None = None) -> None:
         self.dtype = dtype
-        self.width = DOUBLE_LANES if dtype == types.float64 else LANES
-        super().__init__(name=f"Vector({dtype})")
+        self.width = width or (DOUBLE_LANES if dtype == types.float64 else LANES)
+        super().__init__(name=f"Vector({dtype} x {self.width})")
 
 
 class _VectorModel(models.PrimitiveModel):
@@ -81,6 +82,13 @@ def _binary(emit: Callable[..., Any], result: Any = None) -> Any:
     return intrinsic(lambda typing, a, b: _lanewise(emit, a, b, result=result))
 
 
+def _conversion(instruction: str, dtype: Any, element: Any) -> Any:
+    def emit(builder: Any, a: Any) -> Any:
+        return getattr(builder, instruction)(a, ir.VectorType(element, a.type.count))
+
+    return intrinsic(lambda typing, a: _lanewise(emit, a, result=VectorType(dtype, a.width)))
+
+
 def _operator(name: str, emit: Callable[..., Any]) -> None:
     def typing(context: Any) -> Any:
         return lambda a, b: a if isinstance(a, VectorType) else None
@@ -93,8 +101,9 @@ def _operator(name: str, emit: Callable[..., Any]) -> None:
         lower_builtin(symbol, VectorType, types.Any)(generate)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
-    vector = VectorType(array_type.dtype)
+def _address(
+    context: Any, builder: Any, vector: VectorType, array_type: Any, array: Any, start: Any
+) -> Any:
     fields = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck:
         for index in (start, builder.add(start, start.type(vector.width - 1))):
@@ -107,18 +116,29 @@ def _load(typing: Any, array: Any, start: Any) -> Any:
     """The vector at a flat position of a C-ordered array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=2)
+        address = _address(context, builder, signature.return_type, array, *values)
+        return builder.load(address, align=2)
 
     return VectorType(array.dtype)(array, types.int64), generate
+
+
+def _load_like(typing: Any, like: Any, array: Any, row: Any) -> Any:
+    """That row of a C-ordered array, taken as rows of the width of the vector `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = builder.mul(values[2], values[2].type(like.width))
+        return builder.load(_address(context, builder, like, array, values[1], start), align=2)
+
+    return like(like, array, types.int64), generate
 
 
 def _store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
     """Write a vector at a flat position of a C-ordered array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, array, *values[:2]), align=2)
+        builder.store(values[2], _address(context, builder, vector, array, *values[:2]), align=2)
 
-    return types.void(array, types.int64, VectorType(array.dtype)), generate
+    return types.void(array, types.int64, VectorType(array.dtype, vector.width)), generate
 
 
 def _filled(typing: Any, scalar: Any) -> Any:
@@ -130,10 +150,10 @@ def _filled(typing: Any, scalar: Any) -> Any:
     return VectorType(scalar)(scalar), generate
 
 
-def _lane_numbers(typing: Any) -> Any:
-    """0, 1, 2, ... as uint16."""
-    numbers = ir.Constant(ir.VectorType(ir.IntType(16), LANES), list(range(LANES)))
-    return VectorType(types.uint16)(), lambda *_: numbers
+def _lane_numbers(width: int) -> Any:
+    """A function that gives 0, 1, 2, ... as uint16."""
+    numbers = ir.Constant(ir.VectorType(ir.IntType(16), width), list(range(width)))
+    return intrinsic(lambda typing: (VectorType(types.uint16, width)(), lambda *_: numbers))
 
 
 def _equal(builder: Any, a: Any, b: Any) -> Any:
@@ -157,8 +177,17 @@ def _smallest(builder: Any, a: Any) -> Any:
     return builder.zext(least, ir.IntType(64))
 
 
-def _first_lane(builder: Any, a: Any, b: Any) -> Any:
-    return builder.cttz(builder.bitcast(_equal(builder, a, b), ir.IntType(64)), ir.IntType(1)(0))
+def _bits_at_most(builder: Any, a: Any, b: Any) -> Any:
+    return builder.bitcast(builder.icmp_unsigned("<=", a, b), ir.IntType(LANES))
+
+
+def _lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
 
 
 def _where_equal(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
@@ -166,29 +195,28 @@ def _where_equal(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any
 
 
 load = intrinsic(_load)
+load_like = intrinsic(_load_like)
 store = intrinsic(_store)
 filled = intrinsic(_filled)
-lane_numbers = intrinsic(_lane_numbers)
+lane_numbers = _lane_numbers(LANES)
+tile_lane_numbers = _lane_numbers(TILE_LANES)
 minimum = _binary(_minimum)
 gap = _binary(_gap)  # abs(a - b); integers must lie within 32,767 of each other
 smallest = _unary(_smallest, types.int64)
-first_lane = _binary(_first_lane, types.int64)  # where a equals b
+bits_at_most = _binary(_bits_at_most, types.int64)  # bit i is set where lane i of a is at most b
+count_at_most = _binary(lambda ir_, a, b: ir_.ctpop(_bits_at_most(ir_, a, b)), types.int64)
+lowest_bit = intrinsic(_lowest_bit)
 where_equal = intrinsic(lambda typing, a, b, c, d: _lanewise(_where_equal, a, b, c, d))
 multiply_add = intrinsic(  # a * b + c, fused where the processor can
     lambda typing, a, b, c: _lanewise(lambda ir_, *v: _llvm(ir_, "fmuladd", *v), a, b, c)
 )
 square_root = _unary(lambda builder, a: _llvm(builder, "sqrt", a))
-to_float32 = _unary(
-    lambda builder, a: builder.uitofp(a, ir.VectorType(ir.FloatType(), LANES)),
-    VectorType(types.float32),
-)
-to_uint16 = _unary(
-    lambda builder, a: builder.fptoui(a, ir.VectorType(ir.IntType(16), LANES)),
-    VectorType(types.uint16),
-)
+to_float32 = _conversion("uitofp", types.float32, ir.FloatType())
+to_uint16 = _conversion("fptoui", types.uint16, ir.IntType(16))
 
 _operator("add", lambda ir_, a, b: ir_.fadd(a, b) if _is_float(a) else _llvm(ir_, "uadd.sat", a, b))
 _operator("sub", lambda ir_, a, b: ir_.fsub(a, b) if _is_float(a) else _llvm(ir_, "usub.sat", a, b))
 _operator("mul", lambda ir_, a, b: ir_.fmul(a, b) if _is_float(a) else ir_.mul(a, b))
+_operator("rshift", lambda ir_, a, b: ir_.lshr(a, b))
 _operator("and", lambda ir_, a, b: ir_.and_(a, b))
 _operator("or", lambda ir_, a, b: ir_.or_(a, b))

@@ -1,140 +1,41 @@
-"""Lower bounds, in quanta, from one query's plan to the 64 lanes of a block.
+"""Lower bounds, in quanta, from one query's plan to every lane of a block."""
 
-A query is turned into a plan: a list of terms, one or more for each column, and a limit for their
-sum. Gower's denominator varies where columns are left out of a pair. With N the sum of differences,
-W the weight of the query's columns and L the weight left out, N / (W - L) <= t exactly when
-N + t L <= t W. So a column that is left out is charged t times its weight, t being the distance
-to beat, and every lane is held to the same limit.
-"""
-
-from typing import NamedTuple
-
-import numpy as np
-
-from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, FLAG, NUMBER, SET, Geometry, Points
+from nearkin.metrics.geometry import COSINE, EXPECTED, Geometry
 from nearkin.runtime.arrays import Array
 from nearkin.runtime.compiler import inline
 from nearkin.runtime.vectors import (
-    LANES,
     Vector,
-    filled,
     gap,
     lane_numbers,
-    load,
+    load_like,
     minimum,
     multiply_add,
-    smallest,
     square_root,
-    store,
     to_float32,
     to_uint16,
     where_equal,
 )
-from nearkin.search.grid import FULL_SCALE, MISSING, Grid, number_code, signature_bit
-from nearkin.search.tree import HIGH, LOW, NONE_MISSING, TILE, Tree
-
-# The fields of a term. OFFSET is where its plane starts in a leaf, CAP is the most it can cost.
-OPERATION, OFFSET, CODE, CAP, MISSING_COST = range(5)
-N_FIELDS = 5
-# A plan has three lists of terms. The first two need no check for caps or holes.
-GAPS, MISMATCHES, OTHERS = range(3)
-# The operations among OTHERS. A set is a MEMBER for each member, and then END_OF_SET.
-CAPPED_GAP, MISMATCH, FALSE_FLAG, COST_OF_MISSING, MEMBER, END_OF_SET = range(6)
-LEFT_OUT = -1  # as a MISSING_COST
-MAX_MEMBERS = 32  # further members of a query's set are left to the exact distance
-
-
-class Plan(NamedTuple):
-    """Goes with an array of terms, of shape (3, room, N_FIELDS)."""
-
-    n_gaps: int
-    n_mismatches: int
-    n_others: int
-    mismatch_caps: int  # their sum
-    weight: float  # W, in quanta
-    optional_weight: float  # the most that L can be, in quanta
-    slack: int  # the most that rounding adds to a bound
-
-
-class Cutoff(NamedTuple):
-    charged: float  # t
-    limit: int  # the largest bound that may still be worth an exact distance
-
-
-@inline
-def _put(
-    terms: Array, at: int, operation: int, plane: int, code: int, cap: int, missing_cost: int
-) -> int:
-    terms[at, OPERATION], terms[at, OFFSET], terms[at, CODE] = operation, plane * LANES, code
-    terms[at, CAP], terms[at, MISSING_COST] = cap, missing_cost
-    return at + 1
-
-
-@inline
-def make_plan(geometry: Geometry, grid: Grid, queries: Points, q: int, terms: Array) -> Plan:
-    n_gaps = n_mismatches = n_others = mismatch_caps = 0
-    weight = optional_weight = 0.0
-    slack = 1
-    gaps, mismatches, others = terms[GAPS], terms[MISMATCHES], terms[OTHERS]
-    for j in geometry.active:
-        x, plane, comparison = queries.coords[q, j], grid.planes[j], geometry.comparisons[j]
-        quanta = geometry.weights[j] * grid.scale
-        cap = int(quanta)
-        if x != x:
-            if geometry.form == EXPECTED:
-                n_others = _put(others, n_others, COST_OF_MISSING, grid.cost_planes[j], 0, 0, 0)
-                weight += quanta
-            continue
-        weight += quanta
-        missing_cost = LEFT_OUT
-        if geometry.form == EXPECTED:
-            missing_cost = int(queries.missing_costs[q, j] * quanta) if grid.has_missing[j] else 0
-        is_false = comparison == FLAG and x == 0
-        if is_false or (missing_cost == LEFT_OUT and grid.has_missing[j] and comparison != SET):
-            optional_weight += quanta
-        if comparison == CYCLE:
-            optional_weight += quanta
-        elif comparison == NUMBER:
-            code = number_code(geometry, grid, j, x)
-            slack += 1
-            reach = max(grid.highest[j] - x, x - grid.lowest[j])
-            if geometry.form > EXPECTED or not (grid.has_missing[j] or reach > geometry.spans[j]):
-                n_gaps = _put(gaps, n_gaps, CAPPED_GAP, plane, code, cap, 0)
-            else:
-                n_others = _put(others, n_others, CAPPED_GAP, plane, code, cap, missing_cost)
-        elif comparison == SET:
-            first = queries.set_starts[int(x)]
-            size = queries.set_starts[int(x) + 1] - first
-            for at in range(first, first + min(size, MAX_MEMBERS)):
-                offset, bit = signature_bit(j, queries.set_members[at])
-                n_others = _put(others, n_others, MEMBER, plane + offset, bit, 0, 0)
-            # The Jaccard distance is at least the share of the query's members that are absent.
-            each = cap // max(1, size if geometry.form <= EXPECTED else size * size)
-            n_others = _put(others, n_others, END_OF_SET, plane, 0, each, 0)
-        elif is_false or grid.has_missing[j]:
-            operation = FALSE_FLAG if is_false else MISMATCH
-            n_others = _put(others, n_others, operation, plane, int(x) % MISSING, cap, missing_cost)
-        else:
-            n_mismatches = _put(mismatches, n_mismatches, MISMATCH, plane, int(x) % MISSING, cap, 0)
-            mismatch_caps += cap
-    return Plan(n_gaps, n_mismatches, n_others, mismatch_caps, weight, optional_weight, slack)
-
-
-@inline
-def limit_for(geometry: Geometry, grid: Grid, plan: Plan, to_beat: float, charged: float) -> int:
-    """The largest bound of a row within `to_beat`, if left-out columns were charged so."""
-    if geometry.form > EXPECTED:
-        quanta = to_beat * grid.distance_scale + 2
-    else:
-        overcharge = max(0.0, charged - to_beat) * plan.optional_weight
-        quanta = min(to_beat, 1.0) * plan.weight + overcharge + plan.slack
-    return int(min(quanta, MISSING - 1.0))
-
-
-@inline
-def _empty_lanes(size: int) -> Vector:
-    """MISSING in the lanes from `size` on, which saturating sums never leave."""
-    return where_equal(filled(np.uint16(size)) - lane_numbers(), 0, MISSING, 0)
+from nearkin.search.grid import FULL_SCALE, MISSING, Grid, as_code
+from nearkin.search.plans import (
+    CAP,
+    CAPPED_GAP,
+    CODE,
+    COLUMN,
+    COST_OF_MISSING,
+    CYCLIC_GAP,
+    FALSE_FLAG,
+    GAPS,
+    LEFT_OUT,
+    MEMBER,
+    MISMATCHES,
+    MISSING_COST,
+    OPERATION,
+    OTHERS,
+    PLANE,
+    Plans,
+    State,
+)
+from nearkin.search.tree import HIGH, LOW, NONE_MISSING, Tree
 
 
 @inline
@@ -145,11 +46,10 @@ def _root_of_sum(geometry: Geometry, grid: Grid, others: Vector, squares: Vector
         squares = squares * squares * (ratio / grid.number_scale / 2) ** 2
     else:
         squares = squares * ratio**2
-    # The cap binds only where there are no other columns, and keeps their 0 from meeting inf.
-    others_ratio = min(grid.distance_scale**2 / grid.scale, FULL_SCALE)
+    # The cap only lowers the bound, and keeps a sum of 0 from meeting inf.
+    others_ratio = min(grid.distance_scale**2 / grid.scale, float(FULL_SCALE) ** 2)
     total = multiply_add(to_float32(others), others_ratio, squares)
-    bounds = to_uint16(minimum(square_root(total) * 0.999, MISSING - 1))
-    return where_equal(others, MISSING, MISSING, bounds)
+    return to_uint16(minimum(square_root(total) * 0.999, MISSING - 1))
 
 
 @inline
@@ -158,23 +58,36 @@ def _set_cost(geometry: Geometry, n_absent: Vector, each: int) -> Vector:
 
 
 @inline
+def _outside(low: Vector, high: Vector, first: int, last: int) -> Vector:
+    """How far the codes from `first` to `last` lie from those between `low` and `high`."""
+    return (low - last) | (((high & 0) | first) - high)
+
+
+@inline
+def _barred(bounds: Vector, barriers: Vector) -> Vector:
+    """MISSING, which no limit admits, wherever there is a barrier."""
+    return where_equal(barriers, 0, bounds, MISSING)
+
+
+@inline
 def _other_costs(
-    geometry: Geometry, grid: Grid, tree: Tree, leaf: int, plan: Plan, terms: Array, charged: float
+    zeros: Vector, geometry: Geometry, grid: Grid, leaf: Array, terms: Array, state: State
 ) -> Vector:
-    base = leaf * grid.n_planes * LANES
-    total = _empty_lanes(tree.sizes[leaf])
-    n_absent = filled(np.uint16(0))
-    for t in range(plan.n_others):
-        term = terms[OTHERS, t]
-        operation, code, cap = term[OPERATION], term[CODE], term[CAP]
-        codes = load(tree.leaves, base + term[OFFSET])
+    total = n_absent = zeros
+    for t in range(len(terms)):
+        operation, code, cap = terms[t, OPERATION], terms[t, CODE], terms[t, CAP]
+        codes = load_like(zeros, leaf, terms[t, PLANE])
         if operation <= FALSE_FLAG:
-            left_out = int(charged * cap)
+            left_out = as_code(state.charged * geometry.weights[terms[t, COLUMN]] * grid.scale)
+            missing_cost = (
+                left_out if terms[t, MISSING_COST] == LEFT_OUT else terms[t, MISSING_COST]
+            )
             if operation == CAPPED_GAP:
                 cost = minimum(gap(codes, code), cap)
+            elif operation == CYCLIC_GAP:
+                cost = minimum(gap(codes, code), (zeros | cap) - gap(codes, code))
             else:
                 cost = where_equal(codes, code, left_out if operation == FALSE_FLAG else 0, cap)
-            missing_cost = left_out if term[MISSING_COST] == LEFT_OUT else term[MISSING_COST]
             total += where_equal(codes, MISSING, missing_cost, cost)
         elif operation == COST_OF_MISSING:
             total += codes
@@ -182,132 +95,129 @@ def _other_costs(
             n_absent += where_equal(codes & code, 0, 1, 0)
         else:
             total += _set_cost(geometry, n_absent, cap)
-            n_absent = filled(np.uint16(0))
+            n_absent = zeros
     return total
 
 
 @inline
-def leaf_bounds(
-    geometry: Geometry, grid: Grid, tree: Tree, leaf: int, plan: Plan, terms: Array, charged: float
-) -> Vector:
-    base = leaf * grid.n_planes * LANES
-    total = _other_costs(geometry, grid, tree, leaf, plan, terms, charged)
-    for t in range(plan.n_mismatches):
-        codes = load(tree.leaves, base + terms[MISMATCHES, t, OFFSET])
-        total += where_equal(codes, terms[MISMATCHES, t, CODE], 0, terms[MISMATCHES, t, CAP])
-    if geometry.form <= EXPECTED:
-        for t in range(plan.n_gaps):
-            total += gap(load(tree.leaves, base + terms[GAPS, t, OFFSET]), terms[GAPS, t, CODE])
+def _mismatch_costs(zeros: Vector, grid: Grid, leaf: Array, terms: Array) -> Vector:
+    total, caps = zeros, 0
+    if grid.is_zoomed:
+        for t in range(len(terms)):
+            codes = load_like(zeros, leaf, terms[t, PLANE])
+            total += where_equal(codes, terms[t, CODE], 0, terms[t, CAP])
         return total
-    squares = filled(np.float32(0))
-    for t in range(plan.n_gaps):
-        codes = load(tree.leaves, base + terms[GAPS, t, OFFSET])
-        apart = to_float32(gap(codes, terms[GAPS, t, CODE]) - 1)
-        squares = multiply_add(apart, apart, squares)
-    return _root_of_sum(geometry, grid, total, squares)
+    # Summing the matches takes one masked instruction less, but loses all where the caps saturate.
+    for t in range(len(terms)):
+        codes = load_like(zeros, leaf, terms[t, PLANE])
+        total = where_equal(codes, terms[t, CODE], total + terms[t, CAP], total)
+        caps += terms[t, CAP]
+    return (zeros | min(caps, MISSING)) - total
 
 
 @inline
-def _is_within(bounds: Array, limit: int) -> bool:
-    lowest = load(bounds, 0)
-    for i in range(1, TILE):
-        lowest = minimum(lowest, load(bounds, i * LANES))
-    return bool(smallest(lowest) <= limit)
-
-
-@inline
-def tile_bounds(
-    geometry: Geometry,
-    grid: Grid,
-    tree: Tree,
-    leaf: int,
-    plan: Plan,
-    terms: Array,
-    cutoff: Cutoff,
-    out: Array,
-) -> bool:
-    """Whether a tile of leaves has a bound within the limit. If so, `out` holds their bounds.
-
-    The leaves' sums overlap in time, and share the reading of each term.
-    """
-    charged, limit = cutoff
-    if geometry.form > EXPECTED:
-        for i in range(TILE):
-            store(out, i * LANES, leaf_bounds(geometry, grid, tree, leaf + i, plan, terms, charged))
-        return _is_within(out, limit)
-    # Taking back the matches needs one masked instruction, where adding mismatches needs two.
-    a = b = c = d = filled(np.uint16(plan.mismatch_caps))
-    leaves, step = tree.leaves, grid.n_planes * LANES
-    for t in range(plan.n_mismatches):
-        term = terms[MISMATCHES, t]
-        at, code, cap = leaf * step + term[OFFSET], term[CODE], term[CAP]
-        a = where_equal(load(leaves, at), code, a - cap, a)
-        b = where_equal(load(leaves, at + step), code, b - cap, b)
-        c = where_equal(load(leaves, at + 2 * step), code, c - cap, c)
-        d = where_equal(load(leaves, at + 3 * step), code, d - cap, d)
-    for t in range(plan.n_gaps):
-        at, code = leaf * step + terms[GAPS, t, OFFSET], terms[GAPS, t, CODE]
-        a += gap(load(leaves, at), code)
-        b += gap(load(leaves, at + step), code)
-        c += gap(load(leaves, at + 2 * step), code)
-        d += gap(load(leaves, at + 3 * step), code)
-    if smallest(minimum(minimum(a, b), minimum(c, d))) > limit:
-        return False
-    store(out, 0, a)
-    store(out, LANES, b)
-    store(out, 2 * LANES, c)
-    store(out, 3 * LANES, d)
-    if plan.n_others or tree.sizes[leaf + TILE - 1] < LANES:
-        for i in range(TILE):
-            costs = _other_costs(geometry, grid, tree, leaf + i, plan, terms, charged)
-            store(out, i * LANES, load(out, i * LANES) + costs)
-    return _is_within(out, limit)
-
-
-@inline
-def _outside(tree: Tree, base: int, term: Array) -> Vector:
-    """How far the term's code lies outside each box."""
-    box = base + 3 * term[OFFSET]
-    below = load(tree.boxes, box + LOW * LANES) - term[CODE]
-    return below | (filled(np.uint16(term[CODE])) - load(tree.boxes, box + HIGH * LANES))
-
-
-@inline
-def node_bounds(
-    geometry: Geometry, grid: Grid, tree: Tree, node: int, plan: Plan, terms: Array
+def leaf_bounds(
+    lanes: Vector, geometry: Geometry, grid: Grid, tree: Tree, at: int, plans: Plans, i: int
 ) -> Vector:
-    """Left-out columns are charged nothing, so these stay valid as the limit falls."""
-    base = (node - len(tree.leaves)) * grid.n_planes * 3 * LANES
-    total = _empty_lanes(tree.sizes[node])
-    for t in range(plan.n_mismatches):
-        term = terms[MISMATCHES, t]
-        total = where_equal(_outside(tree, base, term), 0, total, total + term[CAP])
-    n_absent = filled(np.uint16(0))
-    for t in range(plan.n_others):
-        term = terms[OTHERS, t]
-        operation, cap, box = term[OPERATION], term[CAP], base + 3 * term[OFFSET]
+    """To the rows of a leaf, whose width is that of `lanes`, the lanes' numbers."""
+    state, ends, terms, leaf = plans.states[i], plans.ends[i], plans.terms[i], tree.leaves[at]
+    mismatches, gaps = terms[MISMATCHES], terms[GAPS]
+    total = zeros = lanes & 0
+    for chunk in range(len(ends) - 1):
+        others = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
+        part = _other_costs(zeros, geometry, grid, leaf, others, state)
+        own = mismatches[ends[chunk, MISMATCHES] : ends[chunk + 1, MISMATCHES]]
+        part += _mismatch_costs(zeros, grid, leaf, own)
+        own = gaps[ends[chunk, GAPS] : ends[chunk + 1, GAPS]]
+        if geometry.form <= EXPECTED:
+            for t in range(len(own)):
+                part += gap(load_like(lanes, leaf, own[t, PLANE]), own[t, CODE])
+        else:
+            squares = to_float32(zeros)
+            for t in range(len(own)):
+                apart = to_float32(gap(load_like(lanes, leaf, own[t, PLANE]), own[t, CODE]) - 1)
+                squares = multiply_add(apart, apart, squares)
+            part = _root_of_sum(geometry, grid, part, squares)
+        total = part if grid.shift == 0 else total + (part >> grid.shift)
+    if state.first_rank >= 0:
+        ranks = load_like(lanes, leaf, grid.n_planes - 1)
+        total = _barred(total, _outside(ranks, ranks, state.first_rank, state.last_rank))
+    if tree.sizes[at] < leaf.shape[1]:
+        total = _barred(total, lanes - (tree.sizes[at] - 1))
+    return total
+
+
+@inline
+def _side(boxes: Array, plane: int, side: int) -> Vector:
+    return load_like(lane_numbers(), boxes, 3 * plane + side)
+
+
+@inline
+def _outside_boxes(boxes: Array, plane: int, first: int, last: int) -> Vector:
+    return _outside(_side(boxes, plane, LOW), _side(boxes, plane, HIGH), first, last)
+
+
+@inline
+def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
+    total = n_absent = zeros = lane_numbers() & 0
+    for t in range(len(terms)):
+        operation, plane, code, cap = (
+            terms[t, OPERATION],
+            terms[t, PLANE],
+            terms[t, CODE],
+            terms[t, CAP],
+        )
         if operation <= FALSE_FLAG:
-            outside = _outside(tree, base, term)
-            cost = (
-                minimum(outside, cap)
-                if operation == CAPPED_GAP
-                else where_equal(outside, 0, 0, cap)
-            )
-            missing_cost = load(tree.boxes, box + NONE_MISSING * LANES) | max(0, term[MISSING_COST])
+            cost = _outside_boxes(boxes, plane, code, code)
+            if operation == CAPPED_GAP:
+                cost = minimum(cost, cap)
+            elif operation == CYCLIC_GAP:
+                up, down = (
+                    _side(boxes, plane, HIGH) - code,
+                    (zeros | code) - _side(boxes, plane, LOW),
+                )
+                cost = minimum(cost, minimum((zeros | cap) - up, (zeros | cap) - down))
+            else:
+                cost = where_equal(cost, 0, 0, cap)
+            missing_cost = _side(boxes, plane, NONE_MISSING) | max(0, terms[t, MISSING_COST])
             total += minimum(cost, missing_cost)
         elif operation == COST_OF_MISSING:
-            total += load(tree.boxes, box + LOW * LANES)
+            total += _side(boxes, plane, LOW)
         elif operation == MEMBER:
-            n_absent += where_equal(load(tree.boxes, box + HIGH * LANES) & term[CODE], 0, 1, 0)
+            n_absent += where_equal(_side(boxes, plane, HIGH) & code, 0, 1, 0)
         else:
             total += _set_cost(geometry, n_absent, cap)
-            n_absent = filled(np.uint16(0))
-    if geometry.form <= EXPECTED:
-        for t in range(plan.n_gaps):
-            total += _outside(tree, base, terms[GAPS, t])
-        return total
-    squares = filled(np.float32(0))
-    for t in range(plan.n_gaps):
-        apart = to_float32(_outside(tree, base, terms[GAPS, t]) - 1)
-        squares = multiply_add(apart, apart, squares)
-    return _root_of_sum(geometry, grid, total, squares)
+            n_absent = zeros
+    return total
+
+
+@inline
+def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Plans) -> Vector:
+    """By the first plan. Left-out columns are charged nothing, so these outlast any limit."""
+    state, ends, terms = plans.states[0], plans.ends[0], plans.terms[0]
+    boxes, lanes = tree.boxes[node - len(tree.leaves)], lane_numbers()
+    total = lanes & 0
+    for chunk in range(len(ends) - 1):
+        own = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
+        part = _other_box_costs(geometry, boxes, own)
+        own = terms[MISMATCHES, ends[chunk, MISMATCHES] : ends[chunk + 1, MISMATCHES]]
+        for t in range(len(own)):
+            apart = _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
+            part = where_equal(apart, 0, part, part + own[t, CAP])
+        own = terms[GAPS, ends[chunk, GAPS] : ends[chunk + 1, GAPS]]
+        if geometry.form <= EXPECTED:
+            for t in range(len(own)):
+                part += _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
+        else:
+            squares = to_float32(lanes & 0)
+            for t in range(len(own)):
+                away = to_float32(
+                    _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE]) - 1
+                )
+                squares = multiply_add(away, away, squares)
+            part = _root_of_sum(geometry, grid, part, squares)
+        total += part >> grid.shift
+    if state.first_rank >= 0:
+        barriers = _outside_boxes(boxes, grid.n_planes - 1, state.first_rank, state.last_rank)
+        total = _barred(total, barriers)
+    return _barred(total, lanes - (tree.sizes[node] - 1))

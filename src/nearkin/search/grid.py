@@ -1,4 +1,4 @@
-"""Rows as 16-bit codes, from which a lower bound of any distance follows.
+"""Rows as 16-bit codes (scalar quantisation), from which a lower bound of any distance follows.
 
 A row is a code in each of several planes:
 
@@ -6,68 +6,138 @@ A row is a code in each of several planes:
   values closer, and rounding moves two of them apart by less than one quantum.
 - A label's code is its own, modulo 65,535. A collision only hides a difference.
 - A set is a signature of 64 bits in four planes. A member whose bit is clear is surely absent.
-- Under `missing="expected"`, each column has one more plane, of costs against a hole.
+- Under `missing="expected"`, each column has one more plane, of costs against a missing value.
+- Under a restriction, a last plane holds the leading bits of the row's rank.
+
+The coarsest grid spans every possible distance. Where skew or a wild value squeezes most rows into
+a few of its codes, finer grids magnify the middle, and answer the queries that lie there.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.geometry import COSINE, EXPECTED, NUMBER, SET, Geometry, Points
+from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, NUMBER, SET, Geometry
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
+from nearkin.search.results import Reference
 
-MISSING = 65535  # also the bound of a lane that is empty or already taken
-FULL_SCALE = 65000  # quanta in the largest possible distance
+MISSING = 65535  # also the bound of a lane that is empty, barred or already taken
+FULL_SCALE = 65000  # the largest distance on the coarsest grid; rounding may add _CHUNK_COLUMNS
+LAST_NUMBER = 32767  # numbers take the codes up to this, so that differences fit a signed lane
 SIGNATURE_PLANES = 4
-_CENTRE = 16384  # numbers take the codes up to twice this, so that differences fit a signed lane
 _NUMBER_SCALE = 16000  # the most quanta in one number's span, which leaves room beyond its range
+_CHUNK_COLUMNS = 128  # more columns than this would each get too few of one sum's quanta
+
+_SAMPLE_ROWS = 256
+_SHARP = 50  # quanta a number between typical rows, beside the one that rounding may cost
+_LEAST_ZOOM = 8
+_COVERED = (0.99, 0.9, 0.5)  # the shares of the rows that finer grids may hold unclipped
 
 
 class Grid(NamedTuple):
-    """Arrays have an entry for each column of the geometry."""
+    """Arrays have an entry for each column of the geometry, except `chunk_ends`."""
 
     scale: float  # quanta in a unit of weight
     number_scale: float  # the same for Gower; otherwise quanta in a unit of coordinate
     distance_scale: float  # outside Gower, quanta in a unit of distance
+    is_zoomed: bool
+    # A wide table is summed in chunks of the active columns, and each sum shifted to the right.
+    chunk_ends: Ints
+    shift: int
     planes: Ints
     cost_planes: Ints
     n_planes: int
+    rank_shift: int
     centres: Floats
     lowest: Floats
     highest: Floats
     has_missing: Bools
 
 
-def make_grid(geometry: Geometry, points: Points) -> Grid:
-    n_columns = len(geometry.weights)
-    lowest, highest = np.full(n_columns, np.inf), np.full(n_columns, -np.inf)
-    has_missing = np.zeros(n_columns, bool)
-    _fill_extents(points.coords, lowest, highest, has_missing)
+def make_grids(reference: Reference) -> list[Grid]:
+    """Finest first."""
+    geometry, coords = reference.geometry, reference.points.coords
+    coarse = _coarse_grid(reference)
+    numbers = geometry.active[geometry.comparisons[geometry.active] == NUMBER]
+    sample = coords[:: -(-len(coords) // _SAMPLE_ROWS), numbers]
+    middles = (~np.isnan(sample)).sum(axis=0) // 2
+    medians = np.nan_to_num(np.sort(sample, axis=0)[middles, np.arange(len(numbers))])
+    with np.errstate(over="ignore", invalid="ignore"):
+        slopes, extents = geometry.slopes[numbers], (coarse.highest - coarse.lowest)[numbers]
+        is_clipped = extents * slopes * coarse.number_scale > LAST_NUMBER
+        deviations = np.fmax(np.abs(sample - medians) * slopes * coarse.number_scale, 0)
+        zooms = _zooms(deviations, coarse.shift)
+    centres = coarse.centres.copy()
+    centres[numbers] = medians
+    coarse.centres[numbers[is_clipped]] = medians[is_clipped]
+    finer = (
+        coarse._replace(
+            scale=coarse.scale * (zoom if geometry.form <= EXPECTED else 1),
+            number_scale=coarse.number_scale * zoom,
+            distance_scale=coarse.distance_scale * zoom ** (2 if geometry.form == COSINE else 1),
+            is_zoomed=True,
+            centres=centres,
+        )
+        for zoom in reversed(zooms)
+    )
+    return [*finer, coarse]
+
+
+def _zooms(deviations: Floats, shift: int) -> list[float]:
+    """Rising magnifications, from some rows' gaps to the medians in quanta of the coarsest grid."""
+    sums = deviations.sum(axis=1)
+    if not len(sums := sums[is_apart := sums > 0]):
+        return []
+    # One code must hold a row's largest gap, and one sum its distance to a row like it.
+    sizes = np.sort(np.maximum(deviations[is_apart].max(axis=1), sums / 2 ** (shift + 1)))
+    typical, zooms = np.sort(sums)[len(sums) // 2] / deviations.shape[1], [1.0]
+    for share in _COVERED:
+        zoom = min(_NUMBER_SCALE / float(sizes[int(share * len(sizes))]), 1e30)
+        if typical * zooms[-1] < _SHARP and zoom >= _LEAST_ZOOM * zooms[-1]:
+            zooms.append(zoom)
+    return zooms[1:]
+
+
+def _coarse_grid(reference: Reference) -> Grid:
+    geometry = reference.geometry
+    weights, comparisons = geometry.weights, geometry.comparisons
+    lowest, highest = np.full(len(weights), np.inf), np.full(len(weights), -np.inf)
+    has_missing = np.zeros(len(weights), bool)
+    _fill_extents(reference.points.coords, lowest, highest, has_missing)
     lowest[lowest == np.inf] = highest[highest == -np.inf] = 0.0
-    is_active = geometry.weights > 0
-    is_number = is_active & (geometry.comparisons == NUMBER)
+    is_active = weights > 0
+    is_number = is_active & (comparisons == NUMBER)
+    shift, chunk_ends = 0, np.array([len(geometry.active)])
     if geometry.form <= EXPECTED:
-        heaviest = geometry.weights[is_number].max(initial=1e-30)
-        scale = number_scale = min(FULL_SCALE / geometry.total, _NUMBER_SCALE / heaviest)
+        shift = ((len(geometry.active) - 1) // _CHUNK_COLUMNS).bit_length()
+        heaviest = weights[is_number | (comparisons == CYCLE)].max(initial=1e-30)
+        largest_sum = max(geometry.total / 2**shift, weights.max())
+        scale = number_scale = min(FULL_SCALE / largest_sum, _NUMBER_SCALE / heaviest)
         distance_scale = 0.0
+        chunks = np.cumsum(weights[is_active]) * scale // MISSING
+        chunk_ends = np.append(np.flatnonzero(np.diff(chunks)) + 1, chunk_ends)
     else:
         extents = (highest - lowest)[is_number]
-        others = geometry.weights[~is_number].sum()
+        others = weights[~is_number].sum()
         farthest = np.sqrt(others + (4.0 if geometry.form == COSINE else np.sum(extents**2)))
         scale = FULL_SCALE / (others or 1.0)
         number_scale = _NUMBER_SCALE / max(extents.max(initial=0.0), 1e-100)
         distance_scale = FULL_SCALE / max(farthest, 1e-100)
-    widths = np.where(geometry.comparisons == SET, SIGNATURE_PLANES, 1) * is_active
-    n_costs = is_active.sum() if geometry.form == EXPECTED else 0
+    widths = np.where(comparisons == SET, SIGNATURE_PLANES, 1) * is_active
+    n_costs = len(geometry.active) if geometry.form == EXPECTED else 0
     return Grid(
         float(scale),
         float(number_scale),
         float(distance_scale),
+        False,
+        chunk_ends,
+        shift,
         np.cumsum(widths) - widths,
         widths.sum() + np.cumsum(is_active) - 1,
-        int(widths.sum() + n_costs),
-        lowest / 2 + highest / 2,
+        int(widths.sum() + n_costs + (len(reference.ranks) > 0)),
+        (len(reference.ranks) // MISSING).bit_length(),
+        np.where(comparisons == CYCLE, geometry.spans, lowest / 2 + highest / 2),
         lowest,
         highest,
         has_missing,
@@ -85,9 +155,23 @@ def _fill_extents(coords: Floats, lowest: Floats, highest: Floats, has_missing: 
 
 
 @inline
-def number_code(geometry: Geometry, grid: Grid, j: int, x: float) -> int:
-    quanta = (x - grid.centres[j]) * geometry.slopes[j] * grid.number_scale + _CENTRE
-    return int(max(0.0, min(quanta, 2.0 * _CENTRE - 1)))
+def number_scale(geometry: Geometry, grid: Grid, j: int) -> float:
+    """A cycle is never magnified so far that it is clipped, since that would lengthen one way."""
+    if geometry.comparisons[j] == CYCLE:
+        return float(min(grid.number_scale, _NUMBER_SCALE / geometry.weights[j]))
+    return grid.number_scale
+
+
+@inline
+def number_code(x: float, centre: float, slope: float, scale: float) -> int:
+    quanta = (x - centre) * slope * scale + (LAST_NUMBER + 1) // 2
+    return int(min(quanta, float(LAST_NUMBER)) if quanta > 0 else 0.0)
+
+
+@inline
+def as_code(quanta: float) -> int:
+    """A cost, rounded down into a lane."""
+    return int(min(quanta, MISSING - 1.0))
 
 
 @inline
@@ -97,23 +181,46 @@ def signature_bit(j: int, member: int) -> tuple[int, int]:
     return slot >> 4, 1 << (slot & 15)
 
 
-@kernel
-def fill_codes(geometry: Geometry, grid: Grid, points: Points, rows: Ints, out: Array) -> None:
-    """Write the codes of `rows` into `out`, which starts as zeros."""
-    for i in range(len(rows)):
-        for j in geometry.active:
-            x, plane = points.coords[rows[i], j], grid.planes[j]
-            if geometry.form == EXPECTED:
-                cost = points.missing_costs[rows[i], j] * geometry.weights[j] * grid.scale
-                out[i, grid.cost_planes[j]] = int(cost)
+@inline
+def _fill_column(
+    reference: Reference, grid: Grid, j: int, first: int, size: int, leaf: Array
+) -> None:
+    geometry, points, plane = reference.geometry, reference.points, grid.planes[j]
+    rows, codes = points.coords[first : first + size], leaf[plane]
+    if geometry.comparisons[j] == NUMBER or geometry.comparisons[j] == CYCLE:
+        centre, slope, scale = grid.centres[j], geometry.slopes[j], number_scale(geometry, grid, j)
+        for lane in range(size):
+            x = rows[lane, j]
+            codes[lane] = MISSING if x != x else number_code(x, centre, slope, scale)
+    elif geometry.comparisons[j] != SET:
+        for lane in range(size):
+            x = rows[lane, j]
+            codes[lane] = MISSING if x != x else int(x) % MISSING
+    else:
+        for lane in range(size):
+            x = rows[lane, j]
             if x != x:
-                for offset in range(SIGNATURE_PLANES if geometry.comparisons[j] == SET else 1):
-                    out[i, plane + offset] = MISSING
-            elif geometry.comparisons[j] == NUMBER:
-                out[i, plane] = number_code(geometry, grid, j, x)
-            elif geometry.comparisons[j] != SET:
-                out[i, plane] = int(x) % MISSING
-            else:
-                for at in range(points.set_starts[int(x)], points.set_starts[int(x) + 1]):
-                    offset, bit = signature_bit(j, points.set_members[at])
-                    out[i, plane + offset] |= bit
+                for offset in range(SIGNATURE_PLANES):
+                    leaf[plane + offset, lane] = MISSING
+                continue
+            for at in range(points.set_starts[int(x)], points.set_starts[int(x) + 1]):
+                offset, bit = signature_bit(j, points.set_members[at])
+                leaf[plane + offset, lane] |= bit
+    if geometry.form == EXPECTED:
+        rows, codes = points.missing_costs[first : first + size], leaf[grid.cost_planes[j]]
+        quanta = geometry.weights[j] * grid.scale
+        for lane in range(size):
+            codes[lane] = as_code(rows[lane, j] * quanta)
+
+
+@kernel
+def fill_codes(reference: Reference, grid: Grid, first: Ints, sizes: Ints, leaves: Array) -> None:
+    """Write the codes of each leaf's rows. `leaves` starts as zeros."""
+    for leaf in range(len(leaves)):
+        for j in reference.geometry.active:
+            _fill_column(reference, grid, j, first[leaf], sizes[leaf], leaves[leaf])
+        for lane in range(sizes[leaf] if len(reference.ranks) else 0):
+            row, least = first[leaf] + lane, len(reference.ranks)
+            for at in range(reference.starts[row], reference.starts[row + 1]):
+                least = min(least, reference.ranks[at])  # of all the copies, it qualifies first
+            leaves[leaf, grid.n_planes - 1, lane] = least >> grid.rank_shift

@@ -1,70 +1,123 @@
 """An exact index over points."""
 
-from functools import cached_property
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
+from nearkin.metrics.distances import matrix
 from nearkin.metrics.geometry import SET, Geometry, Points
-from nearkin.runtime.arrays import Array, Floats, Ints, require_memory
+from nearkin.runtime.arrays import Bools, Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
-from nearkin.runtime.vectors import LANES
-from nearkin.search.bounds import MAX_MEMBERS, N_FIELDS
-from nearkin.search.grid import fill_codes, make_grid
-from nearkin.search.kernels import Batch, Reference, fill_homes, scan, search_tree
-from nearkin.search.tree import Tree, build_tree, full_leaves
-from nearkin.table.rows import group_equal_rows
+from nearkin.runtime.vectors import LANES, TILE_LANES
+from nearkin.search import ties
+from nearkin.search.grid import Grid, make_grids
+from nearkin.search.kernels import Work, fill_homes, make_work, scan, search_tree
+from nearkin.search.plans import empty_plans
+from nearkin.search.restrictions import Restriction
+from nearkin.search.results import LONGEST_SORTED, Batch, Reference, offer_all
+from nearkin.search.tree import Shape, Tree, make_tiles, make_tree, split_rows
 
 Strategy: TypeAlias = Literal["auto", "tree", "scan"]
+# Searches for some queries of a batch, and says which of their results are final.
+Stage: TypeAlias = Callable[[Batch, Ints], Bools]
 
 _PROBE_SIZE = 8
-_SCAN_GROUP = 128  # queries that share each pass over the leaves
+_MOST_KEPT = 64  # tiles that the scan holds for one query
+_KEPT_TILES = 1024  # and for all the queries that share a pass over the tiles
+_SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.
 _TREE_VISIT_COST = 3  # a block reached through the tree, in leaves of the scan
+_COMPARISON_COST = 8  # an exact distance to one row, in entries of a whole matrix
 _CACHED_CODES = 2**19  # a smaller index stays in the cache, in whatever order queries come
+_MATRIX_CELLS = 2**20
 _FIRST_RADIUS_GUESS = 32
+_MANY_FAR = 32  # queries that repay an index of their own
+_UNRESTRICTED = np.empty((0, 2), np.int64)
+
+
+class _Level:
+    """The rows on one grid, as a tree and as tiles. Each is made when it is first needed."""
+
+    def __init__(self, reference: Reference, grid: Grid, shape: Shape | None) -> None:
+        self.reference, self.grid, self.shape = reference, grid, shape
+        self._scan_wins: dict[int, bool] = {}
+
+    @cached_property
+    def tree(self) -> Tree:
+        assert self.shape is not None
+        return make_tree(self.reference, self.grid, self.shape)
+
+    @cached_property
+    def tiles(self) -> Tree:
+        return make_tiles(self.reference, self.grid)
+
+    def descend(self, batch: Batch, queries: Ints) -> Bools:
+        return self._descend(batch, queries)[0]
+
+    def scan(self, batch: Batch, queries: Ints) -> Bools:
+        k, is_final = batch.positions.shape[1], np.empty(len(queries), bool)
+        n_tiles = min(max(k, _MOST_KEPT // 2), _MOST_KEPT, len(self.tiles.leaves))
+        work = self._work(k, min(len(queries), _KEPT_TILES // max(n_tiles, 8)), n_tiles)
+        scan(self.reference, self.grid, self.tiles, batch, queries, work, is_final)
+        return is_final
+
+    def choose(self, batch: Batch, queries: Ints, strategy: Strategy) -> Stage | None:
+        """The quicker way for this k, going by a few queries; None if the grid fails most."""
+        k, n_rows = batch.positions.shape[1], self.reference.points.n_rows
+        if self.shape is None or strategy != "auto":
+            return self.descend if strategy == "tree" else self.scan
+        if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
+            return self.descend
+        if k not in self._scan_wins:
+            probe = _some(batch, queries[np.arange(_PROBE_SIZE) * len(queries) // _PROBE_SIZE])
+            is_final, n_visited = self._descend(probe, np.arange(_PROBE_SIZE))
+            if is_final.mean() < 1 / 4:  # not remembered, since other queries may fare better
+                return None
+            self._scan_wins[k] = _TREE_VISIT_COST * n_visited / _PROBE_SIZE > n_rows / LANES
+        return self.scan if self._scan_wins[k] else self.descend
+
+    def _descend(self, batch: Batch, queries: Ints) -> tuple[Bools, int]:
+        work, is_final = self._work(batch.positions.shape[1], 1, 8), np.empty(len(queries), bool)
+        n = search_tree(self.reference, self.grid, self.tree, batch, queries, work, is_final)
+        return is_final, n
+
+    def _work(self, k: int, n_queries: int, n_tiles: int) -> Work:
+        geometry, n_rows = self.reference.geometry, self.reference.points.n_rows
+        # A matrix compares sets and cycles one pair at a time as well.
+        cost = 1 if (geometry.comparisons[geometry.active] >= SET).any() else _COMPARISON_COST
+        plans = empty_plans(geometry, self.grid, n_queries)
+        return make_work(plans, n_tiles, 4 * k + TILE_LANES + n_rows // cost)
 
 
 class Index:
     """The nearest of some fixed points, as a stable sort of their distances would give them.
 
+    A query goes through stages until one settles it: each grid from the finest, then brute force.
     Safe to share between threads.
     """
 
-    def __init__(self, geometry: Geometry, points: Points, strategy: Strategy = "auto") -> None:
-        self.n_rows = points.n_rows
-        self.strategy = strategy
-        is_all_active = len(geometry.active) == len(geometry.weights)
-        starts, positions = group_equal_rows(
-            points.coords if is_all_active else points.coords[:, geometry.active]
-        )
-        grid = make_grid(geometry, points)
-        distinct = positions[starts[:-1]]
-        self._codes = np.zeros((len(distinct), grid.n_planes), np.uint16)
-        fill_codes(geometry, grid, points, distinct, self._codes)
-        self._tree, order = build_tree(geometry, grid, self._codes)
-        sizes = np.diff(starts)[order]
-        new_starts = np.append(0, np.cumsum(sizes))
-        moved = np.repeat(starts[order] - new_starts[:-1], sizes) + np.arange(self.n_rows)
-        self._reference = Reference(
-            geometry, grid, points.take(distinct[order]), new_starts, positions[moved]
-        )
-        n_sets = np.count_nonzero(geometry.comparisons == SET)
-        self._terms_shape = (3, len(geometry.active) + n_sets * MAX_MEMBERS, N_FIELDS)
-        self._scan_wins: dict[int, bool] = {}
+    def __init__(
+        self,
+        geometry: Geometry,
+        points: Points,
+        strategy: Strategy = "auto",
+        restriction: Restriction | None = None,
+    ) -> None:
+        self.n_rows, self.geometry = points.n_rows, geometry
+        self._strategy, self._restriction = strategy, restriction
+        none = np.empty(0, np.int64)
+        groups, ranks = (restriction.groups, restriction.ranks) if restriction else (none, none)
+        points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
+        reference = ties.distinct_rows(geometry, points, groups, ranks)
+        self._levels = [_Level(reference, grid, None) for grid in make_grids(reference)]
+        if strategy == "tree" or restriction or reference.points.n_rows > _MOST_KEPT * TILE_LANES:
+            self._sorted_levels()[0].tree  # noqa: B018
 
     def visit_order(self, queries: Points, n_jobs: int | None = 1) -> Ints:
         """The queries with similar ones side by side, so that they find the same rows cached."""
-        if self._codes.size < _CACHED_CODES or queries.n_rows < len(self._tree.leaves):
-            return np.arange(queries.n_rows)
-        homes = np.empty(queries.n_rows, np.int64)
-
-        def find(start: int, stop: int) -> None:
-            block = queries.take(slice(start, stop))
-            fill_homes(self._reference, self._tree, block, self._terms(), homes[start:stop])
-
-        run_blocks(find, queries.n_rows, n_jobs, smallest=2048)
-        return np.argsort(homes)
+        return self._visit_order(self._batch(queries, 0, None, None, np.inf), n_jobs)
 
     def nearest(
         self,
@@ -72,91 +125,191 @@ class Index:
         k: int,
         *,
         skipped: Ints | None = None,
+        ranges: Ints | None = None,
         radius: float = np.inf,
         n_jobs: int | None = 1,
         advance: Advance | None = None,
     ) -> tuple[Floats, Ints]:
         """Distances and positions, (n_queries, k). An empty slot holds inf and `n_rows`.
 
-        Query i passes over the position `skipped[i]`.
+        Query i passes over the position `skipped[i]`. An index with a restriction needs the
+        `ranges` that this gives for the queries.
         """
-        shape = (queries.n_rows, k)
-        require_memory(16 * shape[0] * k, f"Holding {k:,} neighbours a row", "Ask for fewer.")
-        skipped = np.full(queries.n_rows, -1) if skipped is None else skipped
-        batch = Batch(queries, skipped, np.full(shape, float(radius)), np.full(shape, self.n_rows))
-        order = self.visit_order(queries, n_jobs)
-        use_scan = self._should_scan(batch)
-
-        def search(start: int, stop: int) -> None:
-            if use_scan:
-                terms = self._terms(_SCAN_GROUP)
-                for first in range(start, stop, _SCAN_GROUP):
-                    group = order[first : min(first + _SCAN_GROUP, stop)]
-                    scan(self._reference, self._full_leaves, batch, group, terms)
-            else:
-                search_tree(self._reference, self._tree, batch, order[start:stop], self._terms())
-            if advance:
-                advance(stop - start)
-
-        # The first block is as large as is sure to be brief, even if nothing can be pruned.
-        query_work = self._codes.size + 40 * len(self._reference.points.set_members)
-        first_block = int(np.clip(2 * 10**8 // query_work, 8, 256))
-        run_blocks(search, queries.n_rows, n_jobs, smallest=first_block)
+        require_memory(16 * queries.n_rows * k, f"Holding {k:,} neighbours a row", "Ask for fewer.")
+        assert (ranges is None) == (self._restriction is None)
+        batch = self._batch(queries, k, skipped, ranges, radius)
+        self._search(batch, n_jobs, advance)
+        if self._rare:
+            self._rare.correct(self.geometry, batch)
         if radius < np.inf:
             batch.distances[batch.positions == self.n_rows] = np.inf
         return batch.distances, batch.positions
 
     def within(
-        self, queries: Points, radius: float, *, skipped: Ints | None = None, n_jobs: int | None = 1
+        self,
+        queries: Points,
+        radius: float,
+        *,
+        skipped: Ints | None = None,
+        ranges: Ints | None = None,
+        n_jobs: int | None = 1,
     ) -> tuple[Floats, Ints, Ints]:
         """All rows within the radius, nearest first, as CSR data, indices and row starts."""
-        pieces = [(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
-        pending, k, n_found = np.arange(queries.n_rows), _FIRST_RADIUS_GUESS, 0
+        whole = self._batch(queries, 0, skipped, ranges, radius)
+        pieces, sizes = [], np.zeros(queries.n_rows, np.int64)
+        pending, k = np.arange(queries.n_rows), _FIRST_RADIUS_GUESS
         while len(pending):  # ask again, for more, wherever every slot was filled
-            k = min(k, self.n_rows + 1)
-            is_full = np.zeros(len(pending), bool)
-            step = max(1, 2**22 // k)
+            is_sorting = k > max(_FIRST_RADIUS_GUESS, self.n_rows / 32)
+            step, full = max(1, _MATRIX_CELLS // (self.n_rows if is_sorting else k)), []
             for start in range(0, len(pending), step):
                 rows = pending[start : start + step]
-                own = None if skipped is None else skipped[rows]
-                distances, positions = self.nearest(
-                    queries.take(rows), k, skipped=own, radius=radius, n_jobs=n_jobs
-                )
-                is_full[start : start + step] = positions[:, -1] < self.n_rows
-                keep = (positions < self.n_rows) & ~is_full[start : start + step, None]
-                pieces.append((np.repeat(rows, keep.sum(axis=1)), distances[keep], positions[keep]))
-                n_found += len(pieces[-1][0])
-            pending = pending[is_full]
-            require_memory(
-                64 * (n_found + len(pending) * k),
-                f"Holding all the rows within {radius:g}",
-                "Use a smaller radius, or kneighbors.",
-            )
-            k *= 4
-        owners, distances, positions = (np.concatenate(part) for part in zip(*pieces, strict=True))
-        order = np.argsort(owners, kind="stable")
-        starts = np.append(0, np.cumsum(np.bincount(owners, minlength=queries.n_rows)))
-        return distances[order], positions[order], starts
+                own = _some(whole, rows)
+                if is_sorting:
+                    distances, positions, is_full = self._sorted_rows(own, radius, n_jobs)
+                else:
+                    distances, positions = self.nearest(
+                        own.points,
+                        k,
+                        skipped=own.skipped,
+                        ranges=None if ranges is None else own.ranges,
+                        radius=radius,
+                        n_jobs=n_jobs,
+                    )
+                    is_full = positions[:, -1] < self.n_rows
+                is_kept = (distances < np.inf) & ~is_full[:, None]
+                sizes[rows] = is_kept.sum(axis=1)
+                pieces.append((rows[~is_full], distances[is_kept], positions[is_kept]))
+                full.append(rows[is_full])
+                n_pairs = sizes.sum() + k * sum(map(len, full))
+                what = f"Holding all the rows within {radius:g}"
+                require_memory(32 * n_pairs, what, "Use a smaller radius, or kneighbors.")
+            pending, k = np.concatenate(full), 4 * k
+        starts = np.append(0, np.cumsum(sizes))
+        distances, positions = np.empty(starts[-1]), np.empty(starts[-1], np.int64)
+        for rows, *found in pieces:
+            shifts = starts[rows] - (np.cumsum(sizes[rows]) - sizes[rows])
+            places = np.repeat(shifts, sizes[rows]) + np.arange(len(found[0]))
+            distances[places], positions[places] = found
+        return distances, positions, starts
+
+    def _batch(
+        self, queries: Points, k: int, skipped: Ints | None, ranges: Ints | None, radius: float
+    ) -> Batch:
+        shape = (queries.n_rows, k)
+        return Batch(
+            queries,
+            np.full(queries.n_rows, -1) if skipped is None else skipped,
+            _UNRESTRICTED if ranges is None else ranges,
+            np.full(shape, float(radius)),
+            np.full(shape, self.n_rows),
+        )
+
+    def _search(self, batch: Batch, n_jobs: int | None, advance: Advance | None) -> None:
+        levels, k = self._levels, batch.positions.shape[1]
+        n_distinct = levels[0].reference.points.n_rows
+        if self._strategy == "auto" and n_distinct > _SCANNED_A_NEIGHBOR * k:
+            levels = self._sorted_levels()
+        reference = levels[0].reference
+        pending = self._visit_order(batch, n_jobs)
+        if len(far := ties.far_queries(self.geometry, levels[0].grid, batch.points)) >= _MANY_FAR:
+            self._for_far_queries._search(own := _some(batch, far), n_jobs, advance)
+            batch.distances[far], batch.positions[far] = own.distances, own.positions
+            pending = pending[~np.isin(pending, far)]
+        if self._strategy != "auto" or k <= max(LONGEST_SORTED, n_distinct / _COMPARISON_COST):
+            for level in levels:
+                if len(pending) and (stage := level.choose(batch, pending, self._strategy)):
+                    pending = self._run(stage, batch, pending, n_jobs, advance)
+        self._run(partial(_brute_force, reference), batch, pending, n_jobs, advance)
+
+    def _run(
+        self, stage: Stage, batch: Batch, queries: Ints, n_jobs: int | None, advance: Advance | None
+    ) -> Ints:
+        """Returns the queries that are not settled, with what they found as their new radius."""
+        is_final, points = np.empty(len(queries), bool), self._levels[0].reference.points
+
+        def search(start: int, stop: int) -> None:
+            is_final[start:stop] = stage(batch, queries[start:stop])
+            if advance:
+                advance(int(is_final[start:stop].sum()))
+
+        # The first block is as large as is sure to be brief, even if nothing can be pruned.
+        query_work = points.coords.size + 40 * len(points.set_members)
+        run_blocks(search, len(queries), n_jobs, smallest=max(8, min(2 * 10**8 // query_work, 256)))
+        left = queries[~is_final]
+        batch.distances[left], batch.positions[left] = batch.distances[left, -1:], self.n_rows
+        return left
+
+    def _sorted_levels(self) -> list[_Level]:
+        """The levels, once their rows are in the order of a tree."""
+        levels = self._levels
+        if levels[0].shape is None:
+            reference, finest = levels[0].reference, levels[0]
+            groups = np.zeros(reference.points.n_rows, np.int64)
+            if self._restriction:
+                groups = self._restriction.groups[reference.positions[reference.starts[:-1]]]
+            shape, order = split_rows(self.geometry, finest.grid, finest.tiles, groups)
+            reference = ties.reordered(reference, order)
+            self._levels = levels = [_Level(reference, each.grid, shape) for each in levels]
+        return levels
+
+    def _visit_order(self, batch: Batch, n_jobs: int | None) -> Ints:
+        level, n_queries = self._levels[0], batch.points.n_rows
+        n_codes = level.reference.points.n_rows * level.grid.n_planes
+        if not level.shape or n_codes < _CACHED_CODES or n_queries < level.shape.n_leaves:
+            return np.arange(n_queries)
+        homes = np.empty(n_queries, np.int64)
+
+        def find(start: int, stop: int) -> None:
+            own, plans = _some(batch, slice(start, stop)), empty_plans(self.geometry, level.grid, 1)
+            fill_homes(level.reference, level.grid, level.tree, own, plans, homes[start:stop])
+
+        run_blocks(find, n_queries, n_jobs, smallest=2048)
+        return np.argsort(homes)
 
     @cached_property
-    def _full_leaves(self) -> Tree:
-        return full_leaves(self._reference.geometry, self._reference.grid, self._codes)
+    def _for_far_queries(self) -> Self:
+        level = self._levels[0]
+        flat = ties.without_numbers(self.geometry, level.grid, level.reference.points)
+        points = flat.take(ties.rows_by_position(level.reference))
+        return type(self)(self.geometry, points, self._strategy, self._restriction)
 
-    def _terms(self, *n_plans: int) -> Array:
-        return np.empty((*n_plans, *self._terms_shape), np.int32)
+    def _sorted_rows(
+        self, batch: Batch, radius: float, n_jobs: int | None
+    ) -> tuple[Floats, Ints, Bools]:
+        """Every row for each query, nearest first; those that it may not have come last, at inf."""
+        if self._rare:
+            distances = matrix(self.geometry, batch.points, self._rare.points, n_jobs)
+        else:
+            reference = self._levels[0].reference
+            distances = matrix(self.geometry, batch.points, reference.points, n_jobs)
+            distances = np.take(distances, ties.rows_by_position(reference), axis=1)
+        is_barred = ~(distances <= radius) | (np.arange(self.n_rows) == batch.skipped[:, None])
+        if self._restriction:
+            ranks = self._restriction.ranks
+            is_barred |= (ranks < batch.ranges[:, :1]) | (ranks >= batch.ranges[:, 1:])
+        distances[is_barred] = np.inf
+        positions = np.argsort(distances, axis=1, kind="stable")
+        return (
+            np.take_along_axis(distances, positions, 1),
+            positions,
+            np.zeros(len(distances), bool),
+        )
 
-    def _should_scan(self, batch: Batch) -> bool:
-        """Whether the tree prunes too little for this k, going by a few of the queries."""
-        n_queries, k = batch.positions.shape
-        if self.strategy != "auto":
-            return self.strategy == "scan"
-        if n_queries < 4 * _PROBE_SIZE or len(self._codes) < 32 * LANES:
-            return False
-        if k not in self._scan_wins:
-            rows = np.arange(_PROBE_SIZE) * n_queries // _PROBE_SIZE
-            results = batch.distances[rows], batch.positions[rows]
-            probe = Batch(batch.points.take(rows), batch.skipped[rows], *results)
-            queries = np.arange(_PROBE_SIZE)
-            visits = search_tree(self._reference, self._tree, probe, queries, self._terms())
-            self._scan_wins[k] = _TREE_VISIT_COST * visits / _PROBE_SIZE > len(self._codes) / LANES
-        return self._scan_wins[k]
+
+def _some(batch: Batch, rows: Ints | slice) -> Batch:
+    ranges = batch.ranges[rows] if len(batch.ranges) else batch.ranges
+    results = batch.distances[rows], batch.positions[rows]
+    return Batch(batch.points.take(rows), batch.skipped[rows], ranges, *results)
+
+
+def _brute_force(reference: Reference, batch: Batch, queries: Ints) -> Bools:
+    step = max(32, _MATRIX_CELLS // reference.points.n_rows)
+    for start in range(0, len(queries), step):
+        own = queries[start : start + step]
+        offer_all(
+            reference,
+            batch,
+            own,
+            matrix(reference.geometry, batch.points.take(own), reference.points),
+        )
+    return np.ones(len(queries), bool)

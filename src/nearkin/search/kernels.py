@@ -1,316 +1,293 @@
-"""The two ways to search: down the tree, and a scan of every leaf."""
+"""Filter and refine: bounds from a tree or a scan choose rows, and exact distances rank them.
+
+Both keep blocks of bounds for a while before they refine any, since the lowest of many bounds are
+far more often true neighbours than the lowest of a few.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.distances import distance
-from nearkin.metrics.geometry import Geometry, Points
-from nearkin.runtime.arrays import Array, Floats, Ints
-from nearkin.runtime.compiler import inline, kernel
+from nearkin.metrics.distances import distance, plain_distances
+from nearkin.runtime.arrays import Array, Bools, Floats, Ints
+from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import (
     LANES,
-    Vector,
+    TILE_LANES,
+    bits_at_most,
+    count_at_most,
     filled,
-    first_lane,
     lane_numbers,
     load,
+    lowest_bit,
+    minimum,
     smallest,
     store,
+    tile_lane_numbers,
     where_equal,
 )
-from nearkin.search.bounds import (
-    Cutoff,
-    Plan,
-    leaf_bounds,
-    limit_for,
-    make_plan,
-    node_bounds,
-    tile_bounds,
-)
+from nearkin.search.bounds import leaf_bounds, node_bounds
 from nearkin.search.grid import MISSING, Grid
-from nearkin.search.tree import TILE, Tree
+from nearkin.search.plans import Plans, State, is_in_reach, make_plan, recharge, tighten
+from nearkin.search.results import Batch, Reference, distance_to_beat, finish, offer
+from nearkin.search.tree import Tree, aligned_zeros
 
-# The k best (distance, position) pairs so far are kept in the rows of the result, which start as
-# (radius, a position beyond every row). A longer list than this is a heap, with the worst on top.
-_LONGEST_SORTED = 128
+_TILE = TILE_LANES // LANES
+_KEPT_A_NEIGHBOR = 2  # rows within the limit that the tree keeps before it refines
+
+
+class Work(NamedTuple):
+    """Room for the bounds that each of several queries keeps, and for one query's candidates."""
+
+    plans: Plans
+    kept: Array  # (n_queries, n_blocks, LANES)
+    first_rows: Ints  # of each kept block
+    bounds: Array  # of the candidates
+    rows: Ints  # the candidates as found; how many share each place; and then in order of bound
+    exact: Floats
+    most_compared: int  # exact distances, after which brute force would be quicker
+
+
+def make_work(plans: Plans, n_tiles: int, most_compared: int) -> Work:
+    # A spare tile keeps the queries' bounds from all falling into the same cache sets.
+    shape = len(plans.states), (n_tiles + 1) * _TILE
+    kept, bounds = aligned_zeros((*shape, LANES)), aligned_zeros((TILE_LANES + LANES,))
+    rows = np.empty((3, TILE_LANES), np.int64)
+    return Work(plans, kept, np.empty(shape, np.int64), bounds, rows, np.empty(4), most_compared)
 
 
 @inline
-def worst_slot(k: int) -> int:
-    return k - 1 if k <= _LONGEST_SORTED else 0
+def _count(bounds: Array, n_blocks: int, most: int) -> int:
+    count = 0
+    for block in range(n_blocks):
+        count += count_at_most(load(bounds, block * LANES), most)
+    return count
 
 
 @inline
-def precedes(distance: float, position: int, other_distance: float, other_position: int) -> bool:
-    """False for a distance of NaN."""
-    return (distance < other_distance) | (
-        (distance == other_distance) & (position < other_position)
-    )
+def _first_cut(kept: Array, state: State, k: int, minima: Array) -> int:
+    """A bound that a few more than k kept rows meet, by bisection on the lanes' minima."""
+    n_blocks = min(state.n_kept, _TILE)
+    for block in range(n_blocks):
+        least = load(kept, block * LANES)
+        for later in range(block + _TILE, state.n_kept, _TILE):
+            least = minimum(least, load(kept, later * LANES))
+        store(minima, block * LANES, least)
+    low, cut, high = -1, state.limit, state.limit
+    while cut > low:
+        count = _count(minima, n_blocks, cut)
+        if count <= k:
+            low = cut
+        else:
+            high = cut
+            if count <= k + k // 4 + 2:
+                break
+        cut = (low + high) >> 1
+    return int(high)
 
 
 @inline
-def _sift_down(
-    distances: Floats, positions: Ints, size: int, distance: float, position: int
+def _sort_candidates(work: Work, size: int) -> None:
+    """Each candidate's place is the number of lower bounds. It is stored with its bound."""
+    found, n_there, ordered = work.rows[0], work.rows[1], work.rows[2]
+    store(work.bounds, size, filled(np.uint16(MISSING)))
+    for at in range(size):
+        n_there[at] = 0
+    for at in range(size):
+        bound = int(work.bounds[at])
+        place = _count(work.bounds, (size + LANES - 1) // LANES, bound - 1) if bound else 0
+        ordered[place + n_there[place]] = found[at] << 16 | bound
+        n_there[place] += 1
+
+
+@inline
+def _compare(
+    reference: Reference, grid: Grid, batch: Batch, q: int, work: Work, state: State, size: int
 ) -> None:
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        right = min(child + 1, size - 1)
-        child += precedes(distances[child], positions[child], distances[right], positions[right])
-        if not precedes(distance, position, distances[child], positions[child]):
+    """Offer the candidates at their exact distances, lowest bound first, up to the limit."""
+    _sort_candidates(work, size)
+    geometry, ordered, last = reference.geometry, work.rows[2], size - 1
+    for at in range(size):
+        if ordered[at] & MISSING > state.limit:
             break
-        distances[at], positions[at] = distances[child], positions[child]
-        at = child
-    distances[at], positions[at] = distance, position
+        row = natural(ordered[at] >> 16)
+        if state.is_plain and at & 3 == 0:
+            second, third = ordered[min(at + 1, last)] >> 16, ordered[min(at + 2, last)] >> 16
+            rows = row, second, third, ordered[min(at + 3, last)] >> 16
+            plain_distances(geometry, batch.points, q, reference.points, rows, work.exact)
+        exact = work.exact[at & 3] if state.is_plain else np.nan
+        if exact != exact:
+            exact = distance(geometry, batch.points, q, reference.points, row)
+        state.n_taken = offer(reference, row, exact, batch, q, state.n_taken)
+        state.n_compared += 1
+        if state.n_taken >= batch.distances.shape[1]:
+            tighten(geometry, grid, state, distance_to_beat(batch, q))
+    if state.n_compared > work.most_compared:
+        state.is_abandoned, state.limit = True, -1
 
 
 @inline
-def insert(
-    distances: Floats, positions: Ints, n_inserted: int, distance: float, position: int
-) -> None:
-    """Replace the worst pair by a better one."""
-    k = len(distances)
-    if k > _LONGEST_SORTED:
-        _sift_down(distances, positions, k, distance, position)
-        return
-    at = min(n_inserted, k - 1)
-    while at > 0 and precedes(distance, position, distances[at - 1], positions[at - 1]):
-        distances[at], positions[at] = distances[at - 1], positions[at - 1]
-        at -= 1
-    distances[at], positions[at] = distance, position
+def _refine(reference: Reference, grid: Grid, batch: Batch, q: int, work: Work, i: int) -> None:
+    """Compare query q with the rows that it has kept: about k of the best first, then the rest."""
+    q, i = natural(q), natural(i)
+    state, kept, found = work.plans.states[i], work.kept[i], work.rows[0]
+    done, cut = -1, _first_cut(kept, state, batch.distances.shape[1], work.bounds)
+    block = 0
+    while done < state.limit:
+        size = 0
+        while block < state.n_kept and size <= TILE_LANES - LANES:
+            bounds = load(kept, block * LANES)
+            bits = bits_at_most(bounds, min(cut, state.limit))
+            if done >= 0:
+                bits &= ~bits_at_most(bounds, done)
+            while bits:
+                lane = lowest_bit(bits) & LANES - 1
+                work.bounds[size], found[size] = kept[block, lane], work.first_rows[i, block] + lane
+                size += 1
+                bits &= bits - 1
+            block += 1
+        _compare(reference, grid, batch, q, work, state, size)
+        if block == state.n_kept:
+            done, cut, block = cut, state.limit, 0
+    state.n_kept = 0
+    recharge(reference.geometry, grid, state, distance_to_beat(batch, q))
 
 
 @inline
-def finish(distances: Floats, positions: Ints) -> None:
-    """Leave the pairs sorted."""
-    if len(distances) > _LONGEST_SORTED:
-        for last in range(len(distances) - 1, 0, -1):
-            distance, position = distances[last], positions[last]
-            distances[last], positions[last] = distances[0], positions[0]
-            _sift_down(distances, positions, last, distance, position)
-
-
-_MOST_KEPT = LANES // TILE  # tiles that the scan holds for a query: a lane for each leaf
-
-
-class Reference(NamedTuple):
-    """The distinct rows, in leaf order. Row u stands for `positions[starts[u]:starts[u + 1]]`."""
-
-    geometry: Geometry
-    grid: Grid
-    points: Points
-    starts: Ints
-    positions: Ints
-
-
-class Batch(NamedTuple):
-    """Queries, the position that each must pass over (or -1), and their results."""
-
-    points: Points
-    skipped: Ints
-    distances: Floats
-    positions: Ints
-
-
-class _Work(NamedTuple):
-    """The scan's state, by query. Plans are rows of numbers, as a list would count references."""
-
-    plans: Floats
-    limits: Ints
-    n_inserted: Ints
-    n_kept: Ints
-    kept: Ints  # each kept tile's first leaf
-    bounds: Array  # of the kept tiles
+def _begin(reference: Reference, grid: Grid, batch: Batch, q: int, plans: Plans, i: int) -> None:
+    make_plan(reference.geometry, grid, batch, q, plans, i)
+    recharge(reference.geometry, grid, plans.states[i], distance_to_beat(batch, q))
 
 
 @inline
-def _take_lane(bounds: Vector, least: int) -> tuple[int, Vector]:
-    lane = first_lane(bounds, least)
-    return lane, where_equal(lane_numbers(), lane, MISSING, bounds)
-
-
-@inline
-def _charge(batch: Batch, q: int) -> float:
-    """What a left-out column is charged, by weight: the distance to beat, once there is one."""
-    to_beat: float = batch.distances[q, worst_slot(batch.distances.shape[1])]
-    return to_beat if to_beat < 1 else 0.0
-
-
-@inline
-def _limit(reference: Reference, batch: Batch, q: int, plan: Plan, charged: float) -> int:
-    to_beat = batch.distances[q, worst_slot(batch.distances.shape[1])]
-    return limit_for(reference.geometry, reference.grid, plan, to_beat, charged)
-
-
-@inline
-def _offer(reference: Reference, row: int, batch: Batch, q: int, n_inserted: int) -> int:
-    """Offer a row and its copies to query q. Returns the new `n_inserted`."""
-    distances, positions = batch.distances[q], batch.positions[q]
-    worst = worst_slot(len(distances))
-    exact = distance(reference.geometry, batch.points, q, reference.points, row)
-    for at in range(reference.starts[row], reference.starts[row + 1]):
-        position = reference.positions[at]
-        if not precedes(exact, position, distances[worst], positions[worst]):
-            break
-        if position != batch.skipped[q]:
-            insert(distances, positions, n_inserted, exact, position)
-            n_inserted += 1
-    return n_inserted
-
-
-@inline
-def _search_leaf(
-    reference: Reference,
-    tree: Tree,
-    leaf: int,
-    batch: Batch,
-    q: int,
-    plan: Plan,
-    terms: Array,
-    n_inserted: int,
-) -> int:
-    """Offer the leaf's rows to query q, lowest bound first. Returns the new `n_inserted`."""
-    charged = _charge(batch, q)
-    bounds = leaf_bounds(reference.geometry, reference.grid, tree, leaf, plan, terms, charged)
-    while True:
-        least = smallest(bounds)
-        if least > _limit(reference, batch, q, plan, charged):
-            return n_inserted
-        lane, bounds = _take_lane(bounds, least)
-        n_inserted = _offer(reference, tree.first[leaf] + lane, batch, q, n_inserted)
+def _end(reference: Reference, grid: Grid, batch: Batch, q: int, state: State) -> bool:
+    """Whether the query's result is final."""
+    to_beat = distance_to_beat(batch, q)
+    finish(batch, q)
+    return not state.is_abandoned and is_in_reach(reference.geometry, grid, state, to_beat)
 
 
 @kernel
-def search_tree(reference: Reference, tree: Tree, batch: Batch, queries: Ints, terms: Array) -> int:
-    """Depth first, nearest box first. Returns the number of blocks visited."""
-    geometry, grid = reference.geometry, reference.grid
-    open_bounds, open_nodes = (
-        np.empty(tree.height * LANES, np.uint16),
-        np.empty(tree.height, np.int64),
-    )
+def search_tree(
+    reference: Reference,
+    grid: Grid,
+    tree: Tree,
+    batch: Batch,
+    queries: Ints,
+    work: Work,
+    is_final: Bools,
+) -> int:
+    """Branch and bound: depth first, nearest box first. Returns the number of blocks visited."""
+    geometry, state, k = reference.geometry, work.plans.states[0], batch.distances.shape[1]
+    open_bounds = np.empty((tree.height, LANES), np.uint16)
+    open_nodes = np.empty(tree.height, np.int64)
     n_visited = 0
-    for q in queries:
-        plan = make_plan(geometry, grid, batch.points, q, terms)
-        block, depth, n_inserted = len(tree.first) - 1, -1, 0
-        while plan.weight > 0:
+    for i, q in enumerate(queries):
+        _begin(reference, grid, batch, q, work.plans, 0)
+        block, depth, n_waiting = len(tree.first) - 1, -1, 0
+        while state.limit >= 0:
             n_visited += 1
-            if block < len(tree.leaves):
-                n_inserted = _search_leaf(reference, tree, block, batch, q, plan, terms, n_inserted)
-            else:
+            if block >= len(tree.leaves):
                 depth += 1
                 open_nodes[depth] = block
                 store(
-                    open_bounds,
-                    depth * LANES,
-                    node_bounds(geometry, grid, tree, block, plan, terms),
+                    open_bounds, depth * LANES, node_bounds(geometry, grid, tree, block, work.plans)
                 )
-            limit = _limit(reference, batch, q, plan, 0.0)
-            while depth >= 0:
-                bounds = load(open_bounds, depth * LANES)
-                least = smallest(bounds)
-                if least <= limit:
-                    lane, bounds = _take_lane(bounds, least)
-                    store(open_bounds, depth * LANES, bounds)
-                    block = tree.first[open_nodes[depth]] + lane
-                    break
-                depth -= 1
-            if depth < 0:
+            elif block >= 0:
+                bounds = leaf_bounds(lane_numbers(), geometry, grid, tree, block, work.plans, 0)
+                n_within = count_at_most(bounds, state.limit)
+                if n_within > 0:
+                    store(work.kept, state.n_kept * LANES, bounds)
+                    work.first_rows[0, state.n_kept] = tree.first[block]
+                    state.n_kept += 1
+                    n_waiting += n_within
+            is_full = n_waiting >= _KEPT_A_NEIGHBOR * k or state.n_kept == work.kept.shape[1]
+            if is_full or (block < 0 and n_waiting):
+                _refine(reference, grid, batch, q, work, 0)
+                n_waiting = 0
+            if block < 0:
                 break
-        finish(batch.distances[q], batch.positions[q])
+            block = -1
+            while depth >= 0 and block < 0:
+                bounds = load(open_bounds, depth * LANES)
+                if smallest(bounds) <= state.limit:
+                    lane = lowest_bit(bits_at_most(bounds, smallest(bounds)))
+                    store(
+                        open_bounds,
+                        depth * LANES,
+                        where_equal(lane_numbers(), lane, MISSING, bounds),
+                    )
+                    block = tree.first[open_nodes[depth]] + lane
+                else:
+                    depth -= 1
+        is_final[i] = _end(reference, grid, batch, q, state)
     return n_visited
 
 
 @inline
-def _leaf_minima(bounds: Array, n_tiles: int) -> Vector:
-    """Each leaf's least bound, in a lane of its own."""
-    minima = filled(np.uint16(MISSING))
-    for leaf in range(n_tiles * TILE):
-        least = smallest(load(bounds, leaf * LANES))
-        minima = where_equal(lane_numbers(), leaf, least, minima)
-    return minima
-
-
-@inline
-def _stored_plan(plans: Floats, i: int) -> Plan:
-    own = plans[i]
-    return Plan(int(own[0]), int(own[1]), int(own[2]), int(own[3]), own[4], own[5], int(own[6]))
-
-
-@inline
-def _offer_tiles(
-    reference: Reference, tree: Tree, batch: Batch, q: int, work: _Work, i: int
+def _scan_tile(
+    reference: Reference,
+    grid: Grid,
+    tiles: Tree,
+    tile: int,
+    batch: Batch,
+    queries: Ints,
+    work: Work,
+    is_last: bool,
 ) -> None:
-    """Offer the rows of the tiles that query q has kept, lowest bound first."""
-    plan, charged, bounds = _stored_plan(work.plans, i), _charge(batch, q), work.bounds[i]
-    minima = _leaf_minima(bounds, work.n_kept[i])
-    work.n_kept[i] = 0
-    while True:
-        least = smallest(minima)
-        if least > _limit(reference, batch, q, plan, charged):
-            break
-        slot = first_lane(minima, least)
-        lane, rest = _take_lane(load(bounds, slot * LANES), least)
-        store(bounds, slot * LANES, rest)
-        minima = where_equal(lane_numbers(), slot, smallest(rest), minima)
-        row = tree.first[work.kept[i, slot // TILE] + slot % TILE] + lane
-        work.n_inserted[i] = _offer(reference, row, batch, q, work.n_inserted[i])
-    work.limits[i] = _limit(reference, batch, q, plan, _charge(batch, q))
-
-
-@inline
-def _scan_tiles(
-    reference: Reference, tree: Tree, batch: Batch, queries: Ints, terms: Array, work: _Work
-) -> None:
-    geometry, grid = reference.geometry, reference.grid
-    stride = TILE * -(-len(tree.leaves) // (TILE * _MOST_KEPT))
-    for first in range(0, stride, TILE):
-        for leaf in range(first, len(tree.leaves), stride):
-            for i in range(len(queries)):  # the tile stays in the first-level cache
-                plan, slot = _stored_plan(work.plans, i), work.n_kept[i]
-                cutoff, out = (
-                    Cutoff(_charge(batch, queries[i]), work.limits[i]),
-                    work.bounds[i, slot],
-                )
-                if tile_bounds(geometry, grid, tree, leaf, plan, terms[i], cutoff, out):
-                    work.kept[i, slot] = leaf
-                    work.n_kept[i] += 1
-                    if work.n_kept[i] == _MOST_KEPT:
-                        _offer_tiles(reference, tree, batch, queries[i], work, i)
-    for i in range(len(queries)):
-        _offer_tiles(reference, tree, batch, queries[i], work, i)
+    for i in range(len(queries)):  # the tile stays in the first-level cache
+        state = work.plans.states[i]
+        if state.limit < 0:
+            continue
+        lanes = tile_lane_numbers()
+        bounds = leaf_bounds(lanes, reference.geometry, grid, tiles, tile, work.plans, i)
+        if smallest(bounds) <= state.limit:
+            store(work.kept[i], state.n_kept * LANES, bounds)
+            for block in range(_TILE):
+                work.first_rows[i, state.n_kept + block] = tiles.first[tile] + block * LANES
+            state.n_kept += _TILE
+        if state.n_kept == work.kept.shape[1] - _TILE or (is_last and state.n_kept):
+            _refine(reference, grid, batch, queries[i], work, i)
 
 
 @kernel
-def scan(reference: Reference, tree: Tree, batch: Batch, queries: Ints, terms: Array) -> None:
-    """Bound every tile for every query. A query keeps the near tiles, and searches several at once.
+def scan(
+    reference: Reference,
+    grid: Grid,
+    tiles: Tree,
+    batch: Batch,
+    queries: Ints,
+    work: Work,
+    is_final: Bools,
+) -> None:
+    """Bound every tile for every query, for as many queries at a time as `work` has room for.
 
-    Leaves are in spatial order, in which every leaf on the way towards a query would improve its
+    Tiles may be in spatial order, in which every one on the way towards a query would improve its
     list. So consecutive tiles are taken from all over the table.
     """
-    size = len(queries)
-    # A spare tile keeps the queries' bounds from all falling into the same cache sets.
-    bounds = np.empty((size, _MOST_KEPT + 1, TILE, LANES), np.uint16)
-    counts, kept = np.zeros((3, size), np.int64), np.empty((size, _MOST_KEPT), np.int64)
-    work = _Work(np.empty((size, 7)), counts[0], counts[1], counts[2], kept, bounds)
-    for i, q in enumerate(queries):
-        plan = make_plan(reference.geometry, reference.grid, batch.points, q, terms[i])
-        own = work.plans[i]
-        own[0], own[1], own[2], own[3], own[4], own[5], own[6] = plan
-        limit = _limit(reference, batch, q, plan, _charge(batch, q))
-        work.limits[i] = limit if plan.weight > 0 else -1
-    _scan_tiles(reference, tree, batch, queries, terms, work)
-    for q in queries:
-        finish(batch.distances[q], batch.positions[q])
+    n_tiles, size = len(tiles.leaves), len(work.kept)
+    stride = -(-n_tiles // (work.kept.shape[1] // _TILE - 1))
+    for start in range(0, len(queries), size):
+        group, n_left = queries[start : start + size], n_tiles
+        for i, q in enumerate(group):
+            _begin(reference, grid, batch, q, work.plans, i)
+        for first in range(stride):
+            for tile in range(first, n_tiles, stride):
+                n_left -= 1
+                _scan_tile(reference, grid, tiles, tile, batch, group, work, n_left == 0)
+        for i, q in enumerate(group):
+            is_final[start + i] = _end(reference, grid, batch, q, work.plans.states[i])
 
 
 @kernel
-def fill_homes(reference: Reference, tree: Tree, queries: Points, terms: Array, out: Ints) -> None:
+def fill_homes(
+    reference: Reference, grid: Grid, tree: Tree, batch: Batch, plans: Plans, out: Ints
+) -> None:
     """The leaf that the search of each query visits first."""
     for q in range(len(out)):
-        plan = make_plan(reference.geometry, reference.grid, queries, q, terms)
+        make_plan(reference.geometry, grid, batch, q, plans, 0)
         block = len(tree.first) - 1
         while block >= len(tree.leaves):
-            bounds = node_bounds(reference.geometry, reference.grid, tree, block, plan, terms)
-            block = tree.first[block] + first_lane(bounds, smallest(bounds))
+            bounds = node_bounds(reference.geometry, grid, tree, block, plans)
+            block = tree.first[block] + lowest_bit(bits_at_most(bounds, smallest(bounds)))
         out[q] = block

@@ -1,25 +1,38 @@
 """`NearestNeighbors`: exact search in a mixed table."""
 
+from collections.abc import Hashable
 from itertools import pairwise
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric, fit_own_metric, read_table, write_table
-from nearkin.metrics.geometry import Points
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.runtime.progress import stage
+from nearkin.runtime.progress import Advance, stage
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import check_jobs
 from nearkin.search.index import Index
+from nearkin.search.restrictions import RestrictingColumns
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import as_table
 from nearkin.table.rows import Rows
+
+
+class Queries(NamedTuple):
+    """Encoded rows, and which training rows each may have: see `Index.nearest`."""
+
+    rows: Rows
+    skipped: Ints | None
+    ranges: Ints | None
+
+    def take(self, positions: Ints) -> "Queries":
+        limits = (None if each is None else each[positions] for each in (self.skipped, self.ranges))
+        return Queries(self.rows.take(positions), *limits)
 
 
 class NearestNeighbors(TableEstimator):
@@ -37,6 +50,11 @@ class NearestNeighbors(TableEstimator):
         Threads; -1 means one for each core. Results do not depend on it.
     radius : float, default=0.1
         For `radius_neighbors` and its graph.
+    same : column name or list of names, default=()
+        A row's neighbours must equal it in these columns.
+    before : column name, optional
+        A row's neighbours must be strictly earlier, or less, in this column. Under either
+        restriction, a row that has a missing value there has no neighbours and is nobody's.
 
     Attributes
     ----------
@@ -55,11 +73,15 @@ class NearestNeighbors(TableEstimator):
         n_jobs: int | None = -1,
         *,
         radius: float = 0.1,
+        same: Any = (),
+        before: Hashable | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.n_jobs = n_jobs
         self.radius = radius
+        self.same = same
+        self.before = before
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the metric and index the rows.
@@ -75,21 +97,27 @@ class NearestNeighbors(TableEstimator):
         """
         check_count("n_neighbors", self.n_neighbors)
         check_jobs(self.n_jobs)
-        metric = Gower() if self.metric is None else self.metric
-        return self.fit_encoded(*fit_own_metric(metric, as_table(X)))
+        table = as_table(X)
+        metric, rows = fit_own_metric(Gower() if self.metric is None else self.metric, table)
+        limits = RestrictingColumns.fit(table, self.same, self.before, metric.kinds)
+        return self._index_rows(metric, rows, limits)
 
-    def fit_encoded(self, metric: Metric, rows: Rows) -> Self:
-        """Index rows that a fitted metric has encoded."""
-        self.metric_, self.rows_, self.n_samples_fit_ = metric, rows, len(rows)
-        self._index = Index(metric.geometry_, metric.project(rows))
+    def _index_rows(self, metric: Metric, rows: Rows, limits: RestrictingColumns | None) -> Self:
+        self.metric_, self.n_samples_fit_ = metric, len(rows)
+        self._rows, self._limits = rows, limits
+        restriction = limits.restriction if limits else None
+        self._index = Index(metric.geometry_, metric.project(rows), restriction=restriction)
         metric.schema_.describe_input(self)
         return self
 
     def _save(self) -> dict[str, Any]:
-        return write_table(self.metric_, self.rows_)
+        limits = self._limits.save() if self._limits else None
+        return {**write_table(self.metric_, self._rows), "restriction": limits}
 
     def _load(self, node: Node) -> None:
-        self.fit_encoded(*read_table(node))
+        (metric, rows), saved = read_table(node), node.optional("restriction")
+        limits = RestrictingColumns.load(saved, metric.schema_, len(rows)) if saved else None
+        self._index_rows(metric, rows, limits)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -112,11 +140,8 @@ class NearestNeighbors(TableEstimator):
             Row positions in the training table; its length in a slot that no row can fill.
         """
         k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
-        queries, skipped = self._queries(X)
-        advance = stage("Finding neighbours", queries.n_rows)
-        found = self._index.nearest(
-            queries, k, skipped=skipped, n_jobs=self.n_jobs, advance=advance
-        )
+        queries = self._queries(X)
+        found = self._nearest(queries, k, stage("Finding neighbours", len(queries.rows)))
         return found if return_distance else found[1]
 
     def radius_neighbors(
@@ -195,18 +220,31 @@ class NearestNeighbors(TableEstimator):
         """
         return self._graph(*self._within(X, radius), mode, X is None and include_self)
 
-    def _queries(self, X: Any) -> tuple[Points, Ints | None]:
+    def _queries(self, X: Any) -> Queries:
         check_is_fitted(self)
-        if X is None:
-            return self.metric_.project(self.rows_, self.n_jobs), np.arange(self.n_samples_fit_)
-        return self.metric_.points(X, self, self.n_jobs), None
+        schema, owner = self.metric_.schema_, type(self).__name__
+        table = None if X is None else as_table(X)
+        ranges = self._limits.ranges(table, schema, owner) if self._limits else None
+        if table is None:
+            return Queries(self._rows, np.arange(self.n_samples_fit_), ranges)
+        return Queries(schema.encode(table, owner), None, ranges)
+
+    def _nearest(self, queries: Queries, k: int, advance: Advance) -> tuple[Floats, Ints]:
+        rows, skipped, ranges = queries
+        points = self.metric_.project(rows, self.n_jobs)
+        return self._index.nearest(
+            points, k, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs, advance=advance
+        )
 
     def _within(self, X: Any, radius: float | None) -> tuple[Floats, Ints, Ints]:
         radius = self.radius if radius is None else radius
         if not isinstance(radius, Real) or not radius >= 0:
             raise ValueError(f"radius must be a number, 0 or more; got {radius!r}.")
-        queries, skipped = self._queries(X)
-        return self._index.within(queries, radius, skipped=skipped, n_jobs=self.n_jobs)
+        rows, skipped, ranges = self._queries(X)
+        points = self.metric_.project(rows, self.n_jobs)
+        return self._index.within(
+            points, radius, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs
+        )
 
     def _graph(
         self, distances: Floats, positions: Ints, starts: Ints, mode: str, with_self: bool

@@ -3,48 +3,57 @@
 A leaf's lanes are rows; a node's lanes are boxes around leaves or other nodes.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.geometry import EXPECTED, NUMBER, SET, Geometry
+from nearkin.metrics.geometry import CYCLE, EXPECTED, NUMBER, SET, Geometry
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
-from nearkin.runtime.compiler import inline, kernel
-from nearkin.runtime.vectors import LANES
-from nearkin.search.grid import MISSING, SIGNATURE_PLANES, Grid
+from nearkin.runtime.compiler import inline, kernel, natural
+from nearkin.runtime.vectors import LANES, TILE_LANES
+from nearkin.search.grid import MISSING, SIGNATURE_PLANES, Grid, fill_codes
+from nearkin.search.results import Reference
 
 # What a box keeps for each plane. For signatures, HIGH is the union of the bits.
 LOW, HIGH, NONE_MISSING = range(3)
-
-TILE = 4  # leaves that the scan takes at once
 
 _SAMPLE_PAIRS = 32
 _FEW_CHILDREN = LANES // 4
 
 
-class Tree(NamedTuple):
+class Shape(NamedTuple):
     """Blocks are numbered leaves first, root last. Lane i of block b is item `first[b] + i`."""
 
     first: Ints
     sizes: Ints
-    leaves: Array  # (n_leaves, n_planes, LANES)
+    n_leaves: int
+    height: int
+
+
+class Tree(NamedTuple):
+    """A shape, with the codes of one grid."""
+
+    first: Ints
+    sizes: Ints
+    leaves: Array  # (n_leaves, n_planes, lanes)
     boxes: Array  # (n_nodes, n_planes, 3, LANES)
     height: int
 
 
-def build_tree(geometry: Geometry, grid: Grid, codes: Array) -> tuple[Tree, Ints]:
-    """Sort `codes` into leaves, in place. Also returns where each row came from."""
+def split_rows(geometry: Geometry, grid: Grid, tiles: Tree, groups: Ints) -> tuple[Shape, Ints]:
+    """A k-d tree's shape, and the order of the rows in it. Groups are parted first."""
     active = geometry.active
     planes, comparisons = grid.planes[active], geometry.comparisons[active]
     # What a mismatch costs, in the quanta of the numbers' codes.
-    caps = geometry.weights[active] * grid.scale
-    if geometry.form > EXPECTED:
-        caps = np.sqrt(geometry.weights[active]) * grid.number_scale
-    order = np.arange(len(codes))
-    cut_depths = np.zeros(len(codes), np.int64)
-    _split_rows(codes, order, planes, comparisons == NUMBER, caps, cut_depths)
+    weights = geometry.weights[active]
+    caps = (np.sqrt(weights) if geometry.form > EXPECTED else weights) * grid.number_scale
+    is_number = (comparisons == NUMBER) | (comparisons == CYCLE)
+    order = np.argsort(groups, kind="stable")
+    cut_depths = np.zeros(len(order), np.int64)
+    _split_rows(tiles.leaves, groups[order], order, planes, is_number, caps, cut_depths)
     starts = np.append(0, np.flatnonzero(cut_depths))
-    levels, n_below = [(starts, np.diff(starts, append=len(codes)))], 0
+    levels, n_below = [(starts, np.diff(starts, append=len(order)))], 0
     depths = cut_depths[starts]
     while len(depths) > 1:
         starts = _group_blocks(depths)
@@ -52,37 +61,34 @@ def build_tree(geometry: Geometry, grid: Grid, codes: Array) -> tuple[Tree, Ints
         n_below += len(depths)
         depths = depths[starts]
     first, sizes = (np.concatenate(part) for part in zip(*levels, strict=True))
-    return _pack(geometry, grid, codes, first, sizes, len(levels[0][0]), len(levels)), order
+    return Shape(first, sizes, len(levels[0][0]), len(levels)), order
 
 
-def full_leaves(geometry: Geometry, grid: Grid, codes: Array) -> Tree:
-    """The same rows for the scan: whole tiles, empty lanes at the end only, and no nodes."""
-    first = np.minimum(np.arange(-(-len(codes) // (TILE * LANES)) * TILE) * LANES, len(codes))
-    return _pack(geometry, grid, codes, first, np.diff(first, append=len(codes)), len(first), 1)
+def make_tiles(reference: Reference, grid: Grid) -> Tree:
+    """The rows for the scan: wide leaves, with empty lanes in the last one only, and no nodes."""
+    n_rows = reference.points.n_rows
+    first = np.arange(0, n_rows, TILE_LANES)
+    shape = Shape(first, np.minimum(n_rows - first, TILE_LANES), len(first), 1)
+    return make_tree(reference, grid, shape, TILE_LANES)
 
 
-def _pack(
-    geometry: Geometry,
-    grid: Grid,
-    codes: Array,
-    first: Ints,
-    sizes: Ints,
-    n_leaves: int,
-    height: int,
-) -> Tree:
-    leaves = _aligned_zeros((n_leaves, grid.n_planes, LANES))
-    boxes = _aligned_zeros((len(first) - n_leaves, grid.n_planes, 3, LANES))
-    is_signature = np.zeros(grid.n_planes, bool)
-    for j in geometry.active[geometry.comparisons[geometry.active] == SET]:
-        is_signature[grid.planes[j] : grid.planes[j] + SIGNATURE_PLANES] = True
-    tree = Tree(first, sizes, leaves, boxes, height)
-    _fill_blocks(codes, is_signature, tree)
+def make_tree(reference: Reference, grid: Grid, shape: Shape, lanes: int = LANES) -> Tree:
+    geometry = reference.geometry
+    leaves = aligned_zeros((shape.n_leaves, grid.n_planes, lanes))
+    fill_codes(reference, grid, shape.first, shape.sizes, leaves)
+    boxes = aligned_zeros((len(shape.first) - shape.n_leaves, grid.n_planes, 3, LANES))
+    tree = Tree(shape.first, shape.sizes, leaves, boxes, shape.height)
+    if len(boxes):
+        is_signature = np.zeros(grid.n_planes, bool)
+        for j in geometry.active[geometry.comparisons[geometry.active] == SET]:
+            is_signature[grid.planes[j] : grid.planes[j] + SIGNATURE_PLANES] = True
+        _fill_boxes(is_signature, tree)
     return tree
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> Array:
+def aligned_zeros(shape: tuple[int, ...]) -> Array:
     """A vector load that straddles cache lines costs two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     raw = np.zeros(size + 32, np.uint16)
     skip = -raw.ctypes.data % 64 // 2
     return raw[skip : skip + size].reshape(shape)
@@ -103,18 +109,22 @@ def _group_blocks(depths: Ints) -> Ints:
 
 
 @inline
+def _code(tiles: Array, row: int, plane: int) -> int:
+    return int(tiles[natural(row) // TILE_LANES, natural(plane), natural(row) % TILE_LANES])
+
+
+@inline
 def _widest_plane(
-    codes: Array, start: int, stop: int, planes: Ints, is_number: Bools, caps: Floats, sums: Floats
+    tiles: Array, rows: Ints, planes: Ints, is_number: Bools, caps: Floats, sums: Floats
 ) -> int:
     """Which of `planes` has the largest mean difference over a sample of pairs."""
     for c in range(len(planes)):
         sums[c] = 0.0
-    size = stop - start
     for pair in range(_SAMPLE_PAIRS):
-        a = start + pair * size // _SAMPLE_PAIRS
-        b = start + (((pair + start + 1) * 2654435761 & 0xFFFFFFFF) * size >> 32)
+        a = rows[pair * len(rows) // _SAMPLE_PAIRS]
+        b = rows[((pair + rows[0] + 1) * 2654435761 & 0xFFFFFFFF) * len(rows) >> 32]
         for c in range(len(planes)):
-            x, y = int(codes[a, planes[c]]), int(codes[b, planes[c]])
+            x, y = _code(tiles, a, planes[c]), _code(tiles, b, planes[c])
             if x != y and (x == MISSING or y == MISSING):
                 sums[c] += caps[c] / 2
             else:
@@ -154,58 +164,72 @@ def _choose_cut(size: int, target: int, n_less: int, n_equal: int, is_number: bo
     return target if is_number and 8 * n_equal < size else edge
 
 
+@inline
+def _middle_border(groups: Ints) -> int:
+    """Where the group changes nearest to the middle. It must change somewhere."""
+    before = after = len(groups) // 2
+    while groups[before - 1] == groups[before] and groups[after - 1] == groups[after]:
+        before, after = max(before - 1, 1), min(after + 1, len(groups) - 1)
+    return before if groups[before - 1] != groups[before] else after
+
+
+@inline
+def _partition(rows: Ints, keys: Array, pivot: int, n_less: int, n_equal: int, spare: Ints) -> None:
+    """Put the rows whose keys are below the pivot first, and those above it last."""
+    less, equal, greater = 0, n_less, n_less + n_equal
+    for i in range(len(rows)):
+        is_less, is_greater = keys[i] < pivot, keys[i] > pivot
+        spare[equal + is_less * (less - equal) + is_greater * (greater - equal)] = rows[i]
+        less += is_less
+        greater += is_greater
+        equal += keys[i] == pivot
+    for i in range(len(rows)):
+        rows[i] = spare[i]
+
+
 @kernel
 def _split_rows(
-    codes: Array, order: Ints, planes: Ints, is_number: Bools, caps: Floats, cut_depths: Ints
+    tiles: Array,
+    groups: Ints,
+    order: Ints,
+    planes: Ints,
+    is_number: Bools,
+    caps: Floats,
+    cut_depths: Ints,
 ) -> None:
-    """Halve the rows until they fit leaves. `cut_depths[i]` > 0 where a leaf begins at row i."""
-    n_rows, n_planes = codes.shape
-    keys, moved, sources = np.empty(n_rows, np.uint16), np.empty(n_rows, np.int64), order.copy()
+    """Halve `order` until it fits leaves. `cut_depths[i]` > 0 where a leaf begins at `order[i]`."""
+    keys, spare = np.empty(len(order), np.uint16), np.empty(len(order), np.int64)
     sums, counts = np.empty(len(planes)), np.empty(256, np.int64)
-    spare = np.empty((n_rows, n_planes), np.uint16)
-    pending = [(0, n_rows, 1)]
+    pending = [(0, len(order), 1)]
     while pending:
         start, stop, depth = pending.pop()
-        size = stop - start
+        rows, size = order[start:stop], stop - start
         if size <= LANES:
             continue
-        c = _widest_plane(codes, start, stop, planes, is_number, caps, sums)
-        for i in range(size):
-            keys[i] = codes[start + i, planes[c]]
-        target = (size + LANES - 1) // LANES // 2 * LANES if size > 2 * LANES else size // 2
-        pivot, n_less, n_equal = _select(keys, size, target, counts)
-        less, equal, greater = 0, n_less, n_less + n_equal
-        for i in range(size):
-            is_less, is_greater = keys[i] < pivot, keys[i] > pivot
-            moved[i] = less if is_less else (greater if is_greater else equal)
-            less += is_less
-            greater += is_greater
-            equal += keys[i] == pivot
-        for i in range(size):
-            sources[moved[i]] = order[start + i]
-            for plane in range(n_planes):
-                spare[moved[i], plane] = codes[start + i, plane]
-        for i in range(size):
-            order[start + i] = sources[i]
-            for plane in range(n_planes):
-                codes[start + i, plane] = spare[i, plane]
-        cut = start + _choose_cut(size, target, n_less, n_equal, is_number[c] and pivot != MISSING)
+        if groups[start] != groups[stop - 1]:
+            cut = start + _middle_border(groups[start:stop])
+        else:
+            c = _widest_plane(tiles, rows, planes, is_number, caps, sums)
+            for i in range(size):
+                keys[i] = _code(tiles, rows[i], planes[c])
+            target = (size + LANES - 1) // LANES // 2 * LANES if size > 2 * LANES else size // 2
+            pivot, n_less, n_equal = _select(keys, size, target, counts)
+            _partition(rows, keys, pivot, n_less, n_equal, spare)
+            cut = start + _choose_cut(
+                size, target, n_less, n_equal, is_number[c] and pivot != MISSING
+            )
         cut_depths[cut] = depth
         pending.append((cut, stop, depth + 1))
         pending.append((start, cut, depth + 1))
 
 
 @kernel
-def _fill_blocks(codes: Array, is_signature: Bools, tree: Tree) -> None:
+def _fill_boxes(is_signature: Bools, tree: Tree) -> None:
     n_leaves = len(tree.leaves)
-    for leaf in range(n_leaves):
-        for lane in range(tree.sizes[leaf]):
-            for plane in range(codes.shape[1]):
-                tree.leaves[leaf, plane, lane] = codes[tree.first[leaf] + lane, plane]
     for node in range(len(tree.boxes)):
         for lane in range(tree.sizes[n_leaves + node]):
             child = tree.first[n_leaves + node] + lane
-            for plane in range(codes.shape[1]):
+            for plane in range(len(is_signature)):
                 low, high, bits, none_missing = MISSING, 0, 0, MISSING
                 for i in range(tree.sizes[child]):
                     if child < n_leaves:

@@ -15,6 +15,8 @@ def upgrade(document: Node) -> None:
         fitted = model["learned"]["embedding"]
     elif model["type"].data in ("features", "regressor", "classifier"):
         upgrade_supervised(model)
+    elif model["type"].data == "neighbors":
+        model["learned"]["restriction"] = None
     is_metric = fitted["type"].data in ("gower", "cosine-jaccard")
     metric = fitted if is_metric else fitted["learned"]["metric"]
     upgrade_metric(metric, is_inner=not is_metric)

@@ -1,0 +1,219 @@
+"""A query as a plan: terms that bound its distance to any row, and a limit for their sum.
+
+Gower's denominator varies where columns are left out of a pair. With N the sum of differences, W
+the weight of the query's columns and L the weight left out, N / (W - L) <= t exactly when
+N + t L <= t W. So a column that is left out is charged t times its weight, t being the distance
+to beat, and every row is held to the same limit.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nearkin.metrics.geometry import CYCLE, EXPECTED, FLAG, LABEL, NUMBER, SET, Geometry, Points
+from nearkin.runtime.arrays import Array, Ints
+from nearkin.runtime.compiler import inline, natural
+from nearkin.search.grid import (
+    LAST_NUMBER,
+    MISSING,
+    Grid,
+    as_code,
+    number_code,
+    number_scale,
+    signature_bit,
+)
+from nearkin.search.results import Batch
+
+# The fields of a term. CAP is the most that it can cost.
+OPERATION, COLUMN, PLANE, CODE, CAP, MISSING_COST = range(6)
+# A plan has three lists of terms. The first two need no check for caps or missing values.
+GAPS, MISMATCHES, OTHERS = range(3)
+# The operations among OTHERS. A set is a MEMBER for each member, and then END_OF_SET.
+CAPPED_GAP, CYCLIC_GAP, MISMATCH, FALSE_FLAG, COST_OF_MISSING, MEMBER, END_OF_SET = range(7)
+LEFT_OUT = -1  # as a MISSING_COST
+_MAX_MEMBERS = 32  # further members of a query's set are left to the exact distance
+
+State: TypeAlias = Any
+_STATE = np.dtype(
+    [
+        ("weight", "f8"),  # W, in quanta
+        ("optional_weight", "f8"),  # the most that L can be
+        ("margin", "f8"),  # the most that rounding adds to a bound, less what every row costs
+        ("charged", "f8"),  # t, when the bounds that wait were computed
+        ("limit", "i8"),  # the largest bound that may still be worth an exact distance
+        ("first_rank", "i8"),  # as codes
+        ("last_rank", "i8"),
+        ("n_kept", "i8"),  # blocks of bounds that wait
+        ("n_taken", "i8"),
+        ("n_compared", "i8"),
+        ("is_plain", "?"),  # whether `plain_distances` serves
+        ("is_abandoned", "?"),  # whether this grid is of no use to the query
+    ],
+    align=True,
+)
+
+
+class Plans(NamedTuple):
+    """Room for the plans of several queries. `ends[i, c + 1]` ends chunk c in each list."""
+
+    terms: Array
+    ends: Ints
+    states: Array
+
+
+def empty_plans(geometry: Geometry, grid: Grid, size: int) -> Plans:
+    room = len(geometry.active) + np.count_nonzero(geometry.comparisons == SET) * _MAX_MEMBERS
+    terms = np.empty((size, 3, room, MISSING_COST + 1), np.int32)
+    ends = np.zeros((size, len(grid.chunk_ends) + 1, 3), np.int64)
+    return Plans(terms, ends, np.zeros(size, _STATE))
+
+
+@inline
+def _put(terms: Array, sizes: Ints, into: int, term: tuple[int, int, int, int, int, int]) -> None:
+    own = terms[into, natural(sizes[into])]
+    own[OPERATION], own[COLUMN], own[PLANE], own[CODE], own[CAP], own[MISSING_COST] = term
+    sizes[into] += 1
+
+
+@inline
+def _plan_number(
+    geometry: Geometry, grid: Grid, j: int, x: float, missing_cost: int, state: State
+) -> tuple[int, tuple[int, int, int, int, int, int]]:
+    """The list for a number's term, and the term."""
+    weight, slope, lowest, highest = (
+        geometry.weights[j],
+        geometry.slopes[j],
+        grid.lowest[j],
+        grid.highest[j],
+    )
+    into, cap = GAPS, as_code(weight * grid.scale)
+    if geometry.form <= EXPECTED:
+        if grid.has_missing[j] or max(highest - x, x - lowest) > geometry.spans[j]:
+            into = OTHERS
+        edge = max(lowest, min(x, highest))
+        beyond = min(abs(x - edge) * slope, weight)
+        if beyond == 0 and lowest < highest:
+            pass
+        elif not grid.has_missing[j]:  # every row costs the way to the edge, so it needs no codes
+            state.margin -= beyond * grid.scale
+            x, cap = edge, as_code((weight - beyond) * grid.scale) * (lowest < highest)
+        elif beyond == weight:
+            return OTHERS, (MISMATCH, j, grid.planes[j], LAST_NUMBER + 1, cap, missing_cost)
+    code = number_code(x, grid.centres[j], slope, grid.number_scale)
+    state.is_abandoned |= grid.is_zoomed and cap > 0 and (code == 0 or code == LAST_NUMBER)
+    return into, (
+        CAPPED_GAP,
+        j,
+        grid.planes[j],
+        code,
+        cap if geometry.form <= EXPECTED else 1,
+        missing_cost,
+    )
+
+
+@inline
+def _plan_column(
+    geometry: Geometry,
+    grid: Grid,
+    queries: Points,
+    q: int,
+    j: int,
+    terms: Array,
+    sizes: Ints,
+    state: State,
+) -> None:
+    x, plane, comparison = queries.coords[q, j], grid.planes[j], geometry.comparisons[j]
+    quanta = geometry.weights[j] * grid.scale
+    state.is_plain &= comparison <= LABEL and x == x
+    if x != x and geometry.form != EXPECTED:
+        return
+    state.weight += quanta
+    cap, missing_cost = as_code(quanta), LEFT_OUT
+    if geometry.form == EXPECTED:
+        missing_cost = as_code(queries.missing_costs[q, j] * quanta) if grid.has_missing[j] else 0
+    is_false = comparison == FLAG and x == 0
+    if is_false or (missing_cost == LEFT_OUT and grid.has_missing[j] and comparison != SET):
+        state.optional_weight += quanta
+    into = OTHERS
+    if x != x:
+        term = COST_OF_MISSING, j, grid.cost_planes[j], 0, cap, 0
+    elif comparison == NUMBER:
+        into, term = _plan_number(geometry, grid, j, x, missing_cost, state)
+    elif comparison == CYCLE:
+        scale = number_scale(geometry, grid, j)
+        code = number_code(x, grid.centres[j], geometry.slopes[j], scale)
+        period = int(2 * geometry.weights[j] * scale) if geometry.form <= EXPECTED else 0
+        term = CYCLIC_GAP, j, plane, code, period, missing_cost
+    elif comparison == SET:
+        first = queries.set_starts[int(x)]
+        size = queries.set_starts[int(x) + 1] - first
+        # The Jaccard distance is at least the share of the query's members that are absent.
+        each = cap // max(1, size if geometry.form <= EXPECTED else size * size)
+        for at in range(first, first + min(size, _MAX_MEMBERS) * (each > 0)):
+            offset, bit = signature_bit(j, queries.set_members[at])
+            _put(terms, sizes, OTHERS, (MEMBER, j, plane + offset, bit, 0, 0))
+        term = END_OF_SET, j, plane, 0, each, 0
+    else:
+        if not (is_false or grid.has_missing[j]):
+            into = MISMATCHES
+            if geometry.form <= EXPECTED and not grid.lowest[j] <= x <= grid.highest[j]:
+                state.margin -= quanta
+                return
+        term = FALSE_FLAG if is_false else MISMATCH, j, plane, int(x) % MISSING, cap, missing_cost
+    if term[CAP] > 0:
+        state.margin += term[OPERATION] <= CYCLIC_GAP
+        _put(terms, sizes, into, term)
+
+
+@inline
+def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans, i: int) -> None:
+    """Write query q's plan into slot i. Its limit is -1 if no row can be its neighbour."""
+    state, ends = plans.states[i], plans.ends[i]
+    state.weight = state.optional_weight = 0.0
+    state.n_kept = state.n_taken = state.n_compared = 0
+    state.margin, state.is_plain, state.is_abandoned = 1.0, geometry.form <= EXPECTED, False
+    first = 0
+    for chunk, end in enumerate(grid.chunk_ends):
+        for each in range(3):
+            ends[chunk + 1, each] = ends[chunk, each]
+        terms, sizes = plans.terms[i], ends[chunk + 1]
+        for j in geometry.active[first:end]:
+            _plan_column(geometry, grid, batch.points, q, natural(j), terms, sizes, state)
+        first = end
+    state.first_rank, state.last_rank = -1, -1
+    if len(batch.ranges):
+        state.first_rank = batch.ranges[q, 0] >> grid.rank_shift
+        state.last_rank = (batch.ranges[q, 1] - 1) >> grid.rank_shift
+        state.weight *= batch.ranges[q, 0] < batch.ranges[q, 1]
+
+
+@inline
+def _quanta(geometry: Geometry, grid: Grid, state: State, to_beat: float, charged: float) -> float:
+    """The largest bound of a row within `to_beat`, if left-out columns were charged so."""
+    if geometry.form > EXPECTED:
+        return to_beat * grid.distance_scale + 2
+    weight = state.weight * (1 + 1e-12)  # on a fine grid, float64's rounding can be many quanta
+    overcharge = max(0.0, charged - to_beat) * state.optional_weight
+    return float((min(to_beat, 1.0) * weight + overcharge + state.margin) / (1 << grid.shift))
+
+
+@inline
+def is_in_reach(geometry: Geometry, grid: Grid, state: State, to_beat: float) -> bool:
+    """Whether every row within `to_beat` gets a bound that the limit can admit."""
+    return not grid.is_zoomed or _quanta(geometry, grid, state, to_beat, 0.0) < MISSING - 2
+
+
+@inline
+def tighten(geometry: Geometry, grid: Grid, state: State, to_beat: float) -> None:
+    """Set the limit. A fine grid never admits a sum that has saturated."""
+    quanta = _quanta(geometry, grid, state, to_beat, state.charged)
+    limit = int(max(-1.0, min(quanta, MISSING - 1.0 - grid.is_zoomed)))
+    state.limit = limit if state.weight > 0 and not state.is_abandoned else -1
+
+
+@inline
+def recharge(geometry: Geometry, grid: Grid, state: State, to_beat: float) -> None:
+    """With no bounds waiting, set the charge for left-out columns too."""
+    is_known = to_beat < 1 and is_in_reach(geometry, grid, state, to_beat)
+    state.charged = to_beat if is_known else 0.0
+    tighten(geometry, grid, state, to_beat)

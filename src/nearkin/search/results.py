@@ -1,0 +1,132 @@
+"""Each query's k best (distance, position) pairs, and how a row is offered to them.
+
+The pairs are kept in the rows of the result, which start as (radius, a position beyond every row).
+"""
+
+from typing import NamedTuple
+
+from nearkin.metrics.geometry import Geometry, Points
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.compiler import inline, kernel, natural
+
+LONGEST_SORTED = 128  # a longer list is a heap, with the worst pair on top
+RUN = 64  # consecutive copies that a restriction can pass over at once
+
+
+class Reference(NamedTuple):
+    """The distinct rows. Row u stands for its copies, `positions[starts[u]:starts[u + 1]]`.
+
+    Under a `Restriction`, `ranks` goes with `positions`, and `least_ranks` with each RUN of them.
+    Otherwise both are empty.
+    """
+
+    geometry: Geometry
+    points: Points
+    starts: Ints
+    positions: Ints
+    ranks: Ints
+    least_ranks: Ints
+
+
+class Batch(NamedTuple):
+    """Queries, which rows each may have, and their results."""
+
+    points: Points
+    skipped: Ints  # a position, or -1
+    ranges: Ints  # under a restriction, the first rank and the one after the last
+    distances: Floats
+    positions: Ints
+
+
+@inline
+def _worst_slot(k: int) -> int:
+    return k - 1 if k <= LONGEST_SORTED else 0
+
+
+@inline
+def distance_to_beat(batch: Batch, q: int) -> float:
+    return float(batch.distances[q, _worst_slot(batch.distances.shape[1])])
+
+
+@inline
+def precedes(distance: float, position: int, other_distance: float, other_position: int) -> bool:
+    """False for a distance of NaN."""
+    return (distance < other_distance) | (
+        (distance == other_distance) & (position < other_position)
+    )
+
+
+@inline
+def _sift_down(
+    distances: Floats, positions: Ints, size: int, distance: float, position: int
+) -> None:
+    at = 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        right = min(child + 1, size - 1)
+        child += precedes(distances[child], positions[child], distances[right], positions[right])
+        if not precedes(distance, position, distances[child], positions[child]):
+            break
+        distances[at], positions[at] = distances[child], positions[child]
+        at = child
+    distances[at], positions[at] = distance, position
+
+
+@inline
+def replace_sorted(
+    distances: Floats, positions: Ints, at: int, distance: float, position: int
+) -> None:
+    """Replace a pair of a sorted list by a better one."""
+    at = natural(at)
+    while at > 0 and precedes(distance, position, distances[at - 1], positions[at - 1]):
+        distances[at], positions[at] = distances[at - 1], positions[at - 1]
+        at -= 1
+    distances[at], positions[at] = distance, position
+
+
+@inline
+def offer(reference: Reference, row: int, exact: float, batch: Batch, q: int, n_taken: int) -> int:
+    """Offer query q the copies of a row at that distance. `n_taken` counts what it has taken."""
+    distances, positions = batch.distances[q], batch.positions[q]
+    k, worst = len(distances), _worst_slot(len(distances))
+    if exact > distances[worst]:  # before its copies are fetched from memory
+        return n_taken
+    at, end = natural(reference.starts[row]), reference.starts[row + 1]
+    while at < end and precedes(exact, reference.positions[at], distances[worst], positions[worst]):
+        position = reference.positions[at]
+        if len(reference.ranks) and reference.ranks[at] < batch.ranges[q, 0]:
+            break  # copies are of one group, and this is an earlier one
+        if len(reference.ranks) and reference.ranks[at] >= batch.ranges[q, 1]:
+            if reference.least_ranks[at // RUN] >= batch.ranges[q, 1]:
+                at |= RUN - 1
+        elif position != batch.skipped[q]:
+            if k > LONGEST_SORTED:
+                _sift_down(distances, positions, k, exact, position)
+            else:
+                replace_sorted(distances, positions, min(n_taken, k - 1), exact, position)
+            n_taken += 1
+        at += 1
+    return n_taken
+
+
+@inline
+def finish(batch: Batch, q: int) -> None:
+    """Leave the pairs sorted."""
+    distances, positions = batch.distances[q], batch.positions[q]
+    if len(distances) > LONGEST_SORTED:
+        for last in range(len(distances) - 1, 0, -1):
+            distance, position = distances[last], positions[last]
+            distances[last], positions[last] = distances[0], positions[0]
+            _sift_down(distances, positions, last, distance, position)
+
+
+@kernel
+def offer_all(reference: Reference, batch: Batch, queries: Ints, matrix: Floats) -> None:
+    """Brute force: `matrix[i, u]` is the distance from `queries[i]` to the distinct row u."""
+    for i, q in enumerate(queries):
+        n_taken, to_beat = 0, distance_to_beat(batch, q)
+        for row in range(matrix.shape[1]):
+            if matrix[i, row] <= to_beat:
+                n_taken = offer(reference, row, matrix[i, row], batch, q, n_taken)
+                to_beat = distance_to_beat(batch, q)
+        finish(batch, q)

@@ -1,0 +1,160 @@
+"""Rows at one distance from a query, which no bound can tell apart.
+
+Compared one by one they would take quadratic time, so the index makes them copies of one row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.metrics.distances import distance
+from nearkin.metrics.geometry import EXPECTED, LABEL, NUMBER, Geometry, Points
+from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.runtime.compiler import kernel
+from nearkin.search.grid import Grid
+from nearkin.search.results import RUN, Batch, Reference, precedes, replace_sorted
+from nearkin.table.rows import group_equal_rows
+
+_NONE = np.empty(0, np.int64)
+_SAMPLED = 16  # one row in so many shows whether looking for copies would pay
+_RARE = 64  # the most rows that a rare label has
+_MANY_LABELS = 128
+
+
+def distinct_rows(geometry: Geometry, points: Points, groups: Ints, ranks: Ints) -> Reference:
+    """Each row once for each group that has it, unless there are only a few copies."""
+    if copies := _find_copies(geometry, points.coords, groups):
+        starts, positions = copies
+        points = points.take(positions[starts[:-1]])
+    else:
+        starts, positions = np.arange(points.n_rows + 1), np.arange(points.n_rows)
+    return _reference(
+        geometry, points, starts, positions, ranks[positions] if len(ranks) else ranks
+    )
+
+
+def reordered(reference: Reference, order: Ints) -> Reference:
+    geometry, points, starts, positions, ranks, _ = reference
+    sizes = np.diff(starts)[order]
+    new_starts = np.append(0, np.cumsum(sizes))
+    moved = np.repeat(starts[order] - new_starts[:-1], sizes) + np.arange(len(positions))
+    ranks = ranks[moved] if len(ranks) else ranks
+    return _reference(geometry, points.take(order), new_starts, positions[moved], ranks)
+
+
+def rows_by_position(reference: Reference) -> Ints:
+    """For each position, the distinct row of which it is a copy."""
+    rows = np.empty_like(reference.positions)
+    rows[reference.positions] = np.repeat(
+        np.arange(reference.points.n_rows), np.diff(reference.starts)
+    )
+    return rows
+
+
+def _reference(
+    geometry: Geometry, points: Points, starts: Ints, positions: Ints, ranks: Ints
+) -> Reference:
+    least = np.minimum.reduceat(ranks, np.arange(0, len(ranks), RUN))
+    return Reference(geometry, points, starts, positions, ranks, least)
+
+
+def _find_copies(geometry: Geometry, coords: Floats, groups: Ints) -> tuple[Ints, Ints] | None:
+    """As `group_equal_rows`, or None if a sample holds no two equal rows."""
+
+    def compared(rows: Ints | slice) -> Floats:
+        cells = coords[rows]
+        cells = cells if len(geometry.active) == cells.shape[1] else cells[:, geometry.active]
+        return np.column_stack([cells, groups[rows]]) if len(groups) else cells
+
+    sample = np.flatnonzero(np.random.default_rng(0).random(len(coords)) < 1 / _SAMPLED)
+    if len(group_equal_rows(compared(sample))[0]) > len(sample):
+        return None
+    return group_equal_rows(compared(slice(None)))
+
+
+class RareLabels(NamedTuple):
+    """Labels that few rows have, such as names, in a table whose other columns hardly differ.
+
+    The index sees a label that equals nothing in their place, and so overstates the distance to the
+    few rows that share one with the query. An inverted list for each column finds those rows.
+    """
+
+    points: Points  # as they are
+    ranks: Ints
+    lists: list[tuple[int, Floats, Ints]]  # a column, its rare cells in order, and their rows
+
+    def correct(self, geometry: Geometry, batch: Batch) -> None:
+        """Mend sorted results."""
+        for j, labels, rows in self.lists:
+            own = batch.points.coords[:, j]
+            firsts, ends = np.searchsorted(labels, own), np.searchsorted(labels, own, "right")
+            _merge_rows(geometry, self.points, self.ranks, batch, rows, firsts, ends)
+
+
+def hide_rare_labels(
+    geometry: Geometry, points: Points, ranks: Ints
+) -> tuple[Points, RareLabels | None]:
+    """The points without their rare labels, if most of them then become copies."""
+    labels = geometry.active[geometry.comparisons[geometry.active] == LABEL]
+    has_many = (points.coords[:: 1 + points.n_rows // 64, labels] >= _MANY_LABELS).any(axis=0)
+    if not has_many.any():
+        return points, None
+    coords, lists = points.coords.copy(), []
+    for j in labels[has_many]:
+        _, inverse, counts = np.unique(coords[:, j], return_inverse=True, return_counts=True)
+        rows = np.flatnonzero((counts[inverse] <= _RARE) & (coords[:, j] >= 0))
+        rows = rows[np.argsort(inverse[rows])]
+        lists.append((j, coords[rows, j], rows))
+        # Rows that cost a missing value differently must stay apart.
+        coords[rows, j] = -2 - (points.missing_costs[rows, j] if geometry.form == EXPECTED else 0)
+    if after := _find_copies(geometry, coords, _NONE):
+        before = _find_copies(geometry, points.coords, _NONE)
+        if 4 * len(after[0]) <= (len(before[0]) if before else len(coords)):
+            return points._replace(coords=coords), RareLabels(points, ranks, lists)
+    return points, None
+
+
+@kernel
+def _merge_rows(
+    geometry: Geometry,
+    points: Points,
+    ranks: Ints,
+    batch: Batch,
+    rows: Ints,
+    firsts: Ints,
+    ends: Ints,
+) -> None:
+    """Give query q `rows[firsts[q]:ends[q]]`, of which it may hold some at too large a distance."""
+    for q in range(len(firsts)):
+        distances, positions = batch.distances[q], batch.positions[q]
+        for row in rows[firsts[q] : ends[q]]:
+            is_barred = len(ranks) and not batch.ranges[q, 0] <= ranks[row] < batch.ranges[q, 1]
+            if is_barred or row == batch.skipped[q]:
+                continue
+            exact, at = distance(geometry, batch.points, q, points, row), 0
+            if precedes(exact, row, distances[-1], positions[-1]):
+                while at < len(positions) - 1 and positions[at] != row:
+                    at += 1
+                replace_sorted(distances, positions, at, exact, row)
+
+
+def far_queries(geometry: Geometry, grid: Grid, queries: Points) -> Ints:
+    """The queries whose every number is at its cap from all rows, so that none of them counts."""
+    numbers = geometry.active[geometry.comparisons[geometry.active] == NUMBER]
+    if geometry.form > EXPECTED or (grid.lowest == grid.highest)[numbers].all():
+        return _NONE
+    far = np.arange(queries.n_rows)
+    for j in numbers:
+        if not len(far):
+            break
+        x = queries.coords[far, j]
+        with np.errstate(over="ignore"):
+            beyond = np.maximum(x - grid.highest[j], grid.lowest[j] - x) * geometry.slopes[j]
+        far = far[beyond >= geometry.weights[j]]
+    return far
+
+
+def without_numbers(geometry: Geometry, grid: Grid, points: Points) -> Points:
+    """The points as far queries see them: in each column, all numbers are one."""
+    is_flat: Bools = (geometry.comparisons == NUMBER) & ~np.isnan(points.coords)
+    return points._replace(coords=np.where(is_flat, grid.lowest, points.coords))
