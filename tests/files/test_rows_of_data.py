@@ -159,3 +159,17 @@ def test_ordinary_tables_are_read_whole(first_cells):
         rows = [[f"row {n}", *(make() for make in columns)] for n in range(n_rows)]
         rows.insert(0, "abcdef"[: len(columns) + 1])
         assert len(first_cells(" / ".join(",".join(map(str, row)) for row in rows))) == n_rows
+
+
+@pytest.mark.parametrize("label", ["{} Ergebnis", "Subtotal"])
+def test_subtotals_do_not_stay_when_the_grand_total_goes(first_cells, label):
+    groups = {"East": [7.5], "North": [120, 341], "South": [560, 100, 15]}
+    text = "region,pop"
+    for name, values in groups.items():
+        text += "".join(f" / {name},{value}" for value in values)
+        text += f" / {label.format(name)},{sum(values)}"
+    text += " / Grand Total,1143.5"
+    with pytest.raises(FileError, match=r"line 6: .* 10 add up the groups"):
+        first_cells(text, totals="skip")
+    assert len(first_cells(text, skip_lines=[3, 6, 10, 11])) == 6
+    assert len(first_cells(text, totals="keep")) == 10

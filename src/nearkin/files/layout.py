@@ -14,8 +14,9 @@ from nearkin.files.limits import check_columns
 from nearkin.files.names import name_key
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.source import Block, Notices, Source
-from nearkin.files.totals import TOTAL_NAME, count_totals
+from nearkin.files.totals import TOTAL_NAME, count_totals, first_subtotals
 from nearkin.runtime.messages import FileError, Setting, listed, quoted
+from nearkin.table.text import is_missing_word
 
 SAMPLE_ROWS = 200
 MOST_NOTES = 50
@@ -23,7 +24,7 @@ _MOST_TITLE_ROWS = 30
 _MOST_HEADINGS = 3
 _MOST_FULL_NOTES = 10
 _FIGURE = re.compile(r"[-+($€£ ]*\d[-+\d.,:/' eET]*[%)$€£]?")
-_NO_VALUE = {"na", "n/a", "#n/a", "?", "null", "nan"}
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 _MARKS_OF_PROSE = set(":?*#=()[]{}©†‡")
 
 
@@ -95,7 +96,7 @@ def _likeliest(rows: Sequence[Row]) -> int:
         if (
             counts[position] > max(width // 2, *counts[:position])
             and len(row.cells) <= usual
-            and not any(_is_figure(cell) or cell.lower() in _NO_VALUE for cell in row.filled)
+            and not any(_is_figure(cell) or is_missing_word(cell) for cell in row.filled)
             and heads_figures(row, rows[position + 1 :])
         ):
             return position
@@ -116,7 +117,7 @@ class _Pattern:
 
     def __init__(self, rows: Sequence[Row], position: int) -> None:
         cells = (cell.strip() for row in rows for cell in row.cells[position : position + 1])
-        self.values = Counter(cell for cell in cells if cell and cell.lower() not in _NO_VALUE)
+        self.values = Counter(cell for cell in cells if cell and not is_missing_word(cell))
         self.size = self.values.total()
         self.has_figures = 2 * sum(map(_is_figure, self.values.elements())) > self.size
         self.has_repeats = len(self.values) < self.size
@@ -127,7 +128,7 @@ class _Pattern:
 
     def stands_out(self, cell: str) -> bool:
         """Whether the cell is plainly something else, in a way that holds in any language."""
-        if self.size < 2 or self.fits(cell) or cell.lower() in _NO_VALUE:
+        if self.size < 2 or self.fits(cell) or is_missing_word(cell):
             return False
         return (
             self.has_figures
@@ -268,6 +269,15 @@ def _without_top(
     count = count_totals(block, again, top=True)
     if count and _is_left_out(block.part(0, count), "totals", "totals", source, options):
         block = block.part(count, block.cells.height)
+    if options.totals != "keep" and (lines := first_subtotals(block)):
+        raise FileError(
+            f"{source.at(lines[0])}: this row and number {lines[1]} add up the groups above them. "
+            "Remove all subtotals, or leave them out with ",
+            Setting("skip_lines"),
+            ", or use ",
+            Setting("totals", "keep"),
+            " if they are data.",
+        )
     return block
 
 
@@ -342,7 +352,7 @@ def _first_note(
 
 def _step(above: Row, row: Row, source: Source) -> int:
     """Return how many lines the row starts below the end of the one above."""
-    breaks = sum(cell.count("\n") for cell in above.cells) if source.format == "text" else 0
+    breaks = len(_LINE_BREAK.findall(" ".join(above.cells))) if source.format == "text" else 0
     return row.line - above.line - breaks
 
 

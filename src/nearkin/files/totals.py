@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from nearkin.files.source import Block
+from nearkin.runtime.arrays import Floats
 
 # Averages, and totals above subtotals, are no sum of the other rows.
 TOTAL_NAME = re.compile(
@@ -46,26 +46,54 @@ def count_totals(block: Block, again: Callable[[], Iterable[Block]] | None, *, t
         suspects &= (np.abs(parts) > 0).sum(axis=1) >= 2
         if not (positions := np.flatnonzero(suspects.any(axis=0))).size:
             continue
-        sums, counts = np.zeros((2, 2, len(positions)))
+        sums, counts = np.full((2, *totals.shape), np.nan)
+        sums[:, positions] = counts[:, positions] = 0
         for other in again() if again else [block]:
             inward = other.lines > line if top else other.lines < line
             more = _amounts(other.cells[[names[p] for p in positions]].filter(inward))
-            sums += np.nansum(more, axis=1)
-            counts += (np.abs(more) > 0).sum(axis=1)
-        odds = np.zeros(sums.shape)
-        for mark, at in zip(*np.nonzero(suspects[:, positions]), strict=True):
-            column = positions[at]
-            odds[mark, at] = _odds(
-                totals[mark, column], parts[mark, :, column], sums[mark, at], counts[mark, at]
-            )
-        is_amount = ~np.isnan(totals).all(axis=0)
-        is_labelled = any(_is_own(cells[:, p], row) for p in np.flatnonzero(~is_amount).tolist())
-        if odds.max(axis=0).sum() >= _ODDS[is_labelled] * is_amount.sum():
+            sums[:, positions] += np.nansum(more, axis=1)
+            counts[:, positions] += (np.abs(more) > 0).sum(axis=1)
+        if _is_sum(cells, row, totals, parts, np.where(suspects, sums, np.nan), counts):
             return count
     return next((row for row in range(most) if not _is_named(cells, row)), max(0, most))
 
 
-def _amounts(cells: pl.DataFrame) -> NDArray[np.float64]:
+def first_subtotals(block: Block) -> list[int]:
+    """Return the lines of two rows that each add up the group above, if the table starts so."""
+    cells = block.cells[:_ROWS, :_COLUMNS]
+    amounts, start, found = _amounts(cells), 0, []
+    for row in range(1, cells.height):
+        totals, parts = amounts[:, row], amounts[:, start:row]
+        sums, counts = np.nansum(parts, axis=1), (np.abs(parts) > 0).sum(axis=1)
+        is_near = (np.abs(totals - sums) <= _ROUNDING * np.abs(sums)) & (sums != 0)
+        if row == start + 1 and is_near.any() and np.array_equal(totals, parts[:, 0], True):
+            start = row + 1  # a group of one row, which proves nothing
+        elif (is_near := is_near & (counts >= 2)).any() and _is_sum(
+            cells, row, totals, parts, np.where(is_near, sums, np.nan), counts
+        ):
+            start = row + 1
+            found.append(block.lines[row])
+            if len(found) == 2:
+                return found
+    return []
+
+
+def _is_sum(
+    cells: pl.DataFrame, row: int, totals: Floats, parts: Floats, sums: Floats, counts: Floats
+) -> bool:
+    """Whether a row's `totals` agree with the `sums` that are given better than chance explains."""
+    odds = np.zeros(sums.shape)
+    for mark, at in zip(*np.nonzero(~np.isnan(sums)), strict=True):
+        odds[mark, at] = _odds(
+            totals[mark, at], parts[mark, :, at], sums[mark, at], counts[mark, at]
+        )
+    is_amount = ~np.isnan(totals).all(axis=0)
+    labels = (cells[:, at] for at in np.flatnonzero(~is_amount).tolist())
+    is_labelled = any(_is_own(each, row) or TOTAL_NAME.fullmatch(each[row]) for each in labels)
+    return bool(odds.max(axis=0).sum() >= _ODDS[is_labelled] * is_amount.sum())
+
+
+def _amounts(cells: pl.DataFrame) -> Floats:
     """Return the cells as numbers, read with a decimal point and with a decimal comma."""
     text = pl.concat(cells.get_columns())
     # All else, such as a currency or a thousands separator, does not matter to a sum.
@@ -78,7 +106,7 @@ def _amounts(cells: pl.DataFrame) -> NDArray[np.float64]:
     return values.reshape(2, cells.width, cells.height).transpose(0, 2, 1)
 
 
-def _odds(total: float, parts: NDArray[np.float64], exact: float, count: float) -> float:
+def _odds(total: float, parts: Floats, exact: float, count: float) -> float:
     """Return rough odds against `total` being so near to the `exact` sum of `count` by chance.
 
     Of n like values, a further one is as large as their sum about once in n! tables, and it then
