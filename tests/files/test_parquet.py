@@ -2,13 +2,16 @@
 
 import datetime as dt
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import nearkin as nk
 from nearkin.distributed.folders import Folder
+from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import read_file
 from nearkin.runtime.messages import FileError
@@ -84,3 +87,33 @@ def test_a_linked_subfolder_is_read_once(folder):
     (folder / "more" / "loop").symlink_to(folder)
     with pytest.raises(FileError, match="read twice"):
         Folder.open(folder)
+
+
+def test_a_frame_is_compared_in_a_file_as_it_is_in_python(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "in.parquet")
+    expected, table = nk.Gower().fit(FRAME).pairwise(FRAME), read_file(path)
+    with pytest.warns(nk.TableWarning, match="'key'.*row labels"):
+        frame = nk.read_table(path)
+    assert frame.index.equals(FRAME.index)
+    for metric, rows in (nk.Gower(kinds=table.kinds), table.inputs), (nk.Gower(), frame):
+        np.testing.assert_allclose(metric.fit(rows).pairwise(rows), expected)
+    assert read_file(path, group="key").role("group").n_unique() == 3
+    assert read_file(path, time="key").role("time").to_list() == [5, 90, 7, 7]
+    assert "key" in read_file(path, ReadOptions(kinds={"key": "numeric"})).compared
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".csv", ".xlsx"])
+def test_extension_types_are_read_or_passed_through(tmp_path, suffix):
+    frame = pd.DataFrame(
+        {"month": pd.PeriodIndex(["2024-01", None], freq="M"), "range": pd.interval_range(0, 2)}
+    )
+    table = pa.Table.from_pandas(frame)
+    if hasattr(pa, "json_"):
+        table = table.append_column("json", pa.array(['{"a": 1}', "[]"], pa.json_()))
+    pq.write_table(table, path := tmp_path / "in.parquet")
+    assert read_file(path).describe()["kind"][:2] == ["datetime", "ignore"]
+    out = copied(path, suffix)
+    assert read_file(out).typed["month"].to_list() == [dt.date(2024, 1, 1), None]
+    if suffix == ".parquet":
+        assert pl.read_parquet(out).drop("new").schema == pl.read_parquet(path).schema
+        pd.testing.assert_frame_equal(pd.read_parquet(out)[list(frame)], frame)

@@ -1,7 +1,12 @@
 """Options are checked in one place, whether they are typed or kept in a settings file."""
 
-import pytest
+import datetime as dt
 
+import pytest
+from typer.testing import CliRunner
+
+import nearkin as nk
+from nearkin.cli import app
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.runtime.messages import FileError
 
@@ -55,3 +60,32 @@ def test_given_options_lie_over_the_stored_ones(save, encoding):
 def test_a_wrong_setting_is_named(save, text, message):
     with pytest.raises(FileError, match=message):
         ReadOptions.of(save(text, ".toml"))
+
+
+MESSY = """town;day;pop;area
+Ash;01/02/2024;120;1.234
+Elm;03/04/2024;340;2.500
+Box;05/04/2024
+Oak;05/06/2024;many;3.750
+Fir;05/07/2024;7;1.000
+Total;;467;
+"""
+
+
+def test_columns_lists_all_problems_and_one_file_settles_them(save):
+    path = save(MESSY)
+    refused = CliRunner().invoke(app, ["columns", str(path)])
+    assert refused.exit_code == 1
+    said = " ".join(refused.output.split())
+    for remedy in "5 problems", "--totals", "--ragged", "--date-order", "--hole many", "--decimal":
+        assert remedy in said
+    with pytest.raises(FileError, match="5 problems"):
+        nk.describe_columns(path)
+    lines = 'totals="skip"', 'ragged="pad"', 'date_order="day"', 'holes="many"', 'decimal="comma"'
+    settings = save("\n".join(lines), ".toml")
+    shown = CliRunner().invoke(app, ["columns", str(path), "--settings", str(settings)])
+    assert "5 rows" in shown.output
+    assert "1000 to 3750" in shown.output
+    with pytest.warns(nk.TableWarning):
+        frame = nk.read_table(path, "polars", settings=settings)
+    assert frame.row(3) == ("Oak", dt.date(2024, 6, 5), None, 3750)

@@ -301,3 +301,14 @@ def test_choosing_a_sheet(tmp_path):
         assert read_file(path, ReadOptions(Layout(sheet=name))).typed["a"][0] == "Data"
     with pytest.raises(FileError, match="one of 'Sheet', 'Data'"):
         read_file(path, ReadOptions(Layout(sheet="other")))
+
+
+def test_a_date_may_end_in_a_point(column):
+    assert column(["2023.01.15.", "2023. 2. 1."]) == [dt.date(2023, 1, 15), dt.date(2023, 2, 1)]
+
+
+def test_commas_group_thousands_in_a_file_that_commas_separate(read):
+    text = 'town,pop\nAsh,776\nElm,"6,718"\nOak,"26,822"\n'
+    assert read(text).typed["pop"].to_list() == [776, 6718, 26822]
+    assert read(text, decimal="comma").typed["pop"].to_list() == [776, 6.718, 26.822]
+    assert read('a,b\n"1,5","6,718"\n').typed.row(0) == (1.5, 6.718)

@@ -3,13 +3,13 @@
 from nearkin.cli.commands import Columns
 from nearkin.cli.reading import read_options
 from nearkin.cli.terminal import plain, progress, show, show_notices, show_table
-from nearkin.files.reading import read_file
+from nearkin.files.reading import inspect_file
 from nearkin.runtime.messages import counted
 
 
 def columns(options: Columns) -> None:
     with progress(f"Reading {options.file.name}"):
-        table = read_file(options.file, read_options(options), target=options.target)
+        table = inspect_file(options.file, read_options(options), target=options.target)
         described = table.describe()
     show(f"{counted(len(table), 'row')}, {counted(table.cells.width, 'column')}")
     rows = zip(*described.values(), strict=True)

@@ -82,7 +82,8 @@ def showing_warnings() -> Iterator[None]:
 
 def show_error(message: str) -> None:
     """Print why the command stops."""
-    _line(f"Error: {' '.join(message.splitlines())}", stderr=True, style="red")
+    for number, line in enumerate(message.splitlines() or [""]):
+        _line(f"  {line}" if number else f"Error: {line}", stderr=True, style="red")
 
 
 def show_table(

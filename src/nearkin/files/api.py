@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
+from nearkin.files.cells import unwrapped
 from nearkin.files.options import ReadOptions
-from nearkin.files.reading import FileTable, read_file
+from nearkin.files.reading import FileTable, inspect_file, read_file
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.messages import Cause, TableWarning, warn
 from nearkin.table.fields import Field, written
@@ -45,7 +46,8 @@ def read_table(
     -------
     DataFrame
         Every column but those to `ignore` and nested ones. Identifiers are among them, and
-        estimators leave them out.
+        estimators leave them out. The index of a Parquet file is a pandas frame's index again,
+        and is left out of other frames.
 
     Raises
     ------
@@ -68,7 +70,9 @@ def read_table(
     kept = (f for f in table.schema.fields if f.name in table.found or f.reason is Reason.EMPTY)
     frame = pl.DataFrame([_with_dtype(field, table.shown(str(field.name))) for field in kept])
     if library == "pandas" or (library == "auto" and _has_pandas()):
-        return frame.to_pandas()
+        index = [str(f.name) for f in table.schema.fields if f.reason is Reason.ROW_LABELS]
+        whole = frame.with_columns(unwrapped(table.cells[name]) for name in index).to_pandas()
+        return whole.set_index(index) if index else whole
     return frame.to_arrow() if library == "arrow" else frame
 
 
@@ -100,7 +104,7 @@ def describe_columns(table: Any, metric: "Metric | None" = None, **options: Any)
     """
     if isinstance(table, str | PathLike):
         if metric is None:
-            file = read_file(Path(table).expanduser(), ReadOptions.of(**options))
+            file = inspect_file(Path(table).expanduser(), ReadOptions.of(**options))
             _warn_of(file)
             return make_frame(file.describe(), "pandas" if _has_pandas() else "polars")
         table = read_table(table, **options)
@@ -130,7 +134,8 @@ def _warn_of(table: FileTable) -> None:
 
 def _with_dtype(field: Field, values: pl.Series) -> pl.Series:
     """A category dtype says that labels are to be taken as they are, and in what order."""
-    is_told = field.reason is Reason.DECLARED or field.notation.spellings == "exact"
+    is_told = field.reason in (Reason.DECLARED, Reason.CATEGORIES)
+    is_told |= field.notation.spellings == "exact"
     if field.family != "text" or field.is_set or not field.is_used or not is_told:
         return values
     if values.dtype.is_numeric():

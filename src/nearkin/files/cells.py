@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from importlib.util import find_spec
 
 import numpy as np
 import polars as pl
@@ -50,8 +51,27 @@ def spread_sample(values: pl.Series, size: int = 500) -> pl.Series:
     return values.drop_nulls()
 
 
+def unwrapped(values: pl.Series) -> pl.Series:
+    """Return an Arrow extension type's cells as they are stored, and periods as their starts."""
+    if not isinstance(dtype := values.dtype, pl.BaseExtension):
+        return values
+    stored = values.ext.storage()
+    if dtype.ext_name() != "pandas.period" or not find_spec("pandas"):
+        return stored
+    import pandas as pd
+
+    period = pd.PeriodDtype(json.loads(dtype.ext_metadata() or "")["freq"])
+    starts = pd.arrays.PeriodArray(stored.fill_null(pd.NaT.value).to_numpy(), period).to_timestamp()
+    return _days_if_whole(pl.Series(values.name, starts.to_numpy().astype("M8[us]")))
+
+
+def _days_if_whole(times: pl.Series) -> pl.Series:
+    return times.cast(pl.Date) if (times == times.dt.truncate("1d")).all() else times
+
+
 def as_text(values: pl.Series) -> pl.Series:
     """Return cells of any type as a person would write them."""
+    values = unwrapped(values)
     if values.dtype.is_float():
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if values.dtype == pl.Datetime:
@@ -83,8 +103,7 @@ def as_series(field: Field, column: Column) -> pl.Series:
         values = distinct.extend_constant(None, 1).gather(values.codes)
     elif isinstance(values, np.ndarray):
         values = pl.Series(values)
-        if values.dtype == pl.Datetime and (values == values.dt.truncate("1d")).all():
-            values = values.cast(pl.Date)
+        values = _days_if_whole(values) if values.dtype == pl.Datetime else values
     elif field.kind == "ignore":
         values = strip(as_text(values))
     series: pl.Series = _narrowed(values) if field.family == "number" else values

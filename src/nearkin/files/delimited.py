@@ -172,7 +172,8 @@ def _likeliest_separator(lines: Sequence[str], source: Source) -> str | None:
         usual = usual_length(split)
         # One stray semicolon in a single column does not make two columns.
         if len(split) >= min(2, len(rows)) and 5 * len(split) > sum(any(r.cells) for r in rows):
-            scores[separator] = len(split) + sum(len(row.cells) == usual for row in split)
+            # Of two alike, the one with fewer rows has found the line breaks within quotes.
+            scores[separator] = len(split) + sum(len(r.cells) == usual for r in split), -len(rows)
     # Below a lone name, 1,5 and 2,25 are the numbers of a single column.
     if (
         len(lines) > 1

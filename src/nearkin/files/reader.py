@@ -139,6 +139,16 @@ class FileReader(Reader):
     def _hints_at_commas(self) -> bool:
         return self.source.separator == ";" or super()._hints_at_commas()
 
+    def _inferred(self, field: Field, column: Column, doubtful: Iterable[str]) -> str | None:
+        convention = super()._inferred(field, column, doubtful)
+        # Where the decimal mark is a comma, spreadsheets separate cells by semicolons.
+        has_thousands = self.source.separator == "," and not self._hints_at_commas()
+        if convention is None and field.family == "number" and has_thousands:
+            notice = f"read the commas in {quoted(column.name)} as thousands separators; "
+            self.note(column, notice, Setting("decimal", "comma"), " overrules that")
+            return "point"
+        return convention
+
     def _values(self, field: Field, column: Column, parsed: Parsed) -> Typed:
         field, column = super()._values(field, column, parsed)
         if self.learning and field.notation.decimal:

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from nearkin.files.cells import as_series, as_text, stored_family, strip
+from nearkin.files.cells import as_series, as_text, stored_family, strip, unwrapped
 from nearkin.files.formats import identify, read_cells
 from nearkin.files.names import Names, name_key
 from nearkin.files.options import ReadOptions
@@ -24,6 +24,8 @@ from nearkin.table.kinds import Ignored
 from nearkin.table.notation import Reason
 from nearkin.table.reader import Typed
 from nearkin.table.schema import Schema
+
+_MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class FileTable:
         """Return a first file's column. One that is left out is typed if that needs no settling."""
         if name in self.found:
             return self.typed.get_column(name)
-        cells, unheard = self.cells.get_column(name), replace(self.source, notices=Notices())
+        cells, unheard = unwrapped(self.cells[name]), replace(self.source, notices=Notices())
         if stored_family(cells.dtype):
             reader = FileReader(unheard, ReadOptions(merge_labels=False), {}, learning=True)
             reader.block = self.block
@@ -174,6 +176,41 @@ def read_file(
     )
 
 
+def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileTable:
+    """Read a file as `read_file` does, but refuse it with all its problems and not just the first.
+
+    Each problem is set aside, by the remedy that it names, so that the next can show itself.
+    """
+    problems: list[FileError] = []
+    while len(problems) < _MOST_PROBLEMS:
+        try:
+            table = read_file(path, options, keep=(), **roles)
+        except FileError as error:
+            if problems and error.args == problems[-1].args:
+                break
+            problems.append(error)
+            if options == (options := _set_aside(error, options)):
+                break
+        else:
+            if not problems:
+                return table
+            break
+    if len(problems) == 1:
+        raise problems[0]
+    count = f"{len(problems)} problems{' or more' * (len(problems) == _MOST_PROBLEMS)}"
+    lines = (part for problem in problems for part in ("\n", *problem.args))
+    raise FileError(f"{path} has {count}.", *lines)
+
+
+def _set_aside(error: FileError, options: ReadOptions) -> ReadOptions:
+    if error.column is not None:
+        return replace(options, kinds={**options.kinds, str(error.column): "words"})
+    for part in reversed(error.args):
+        if isinstance(part, Setting) and part.value == "skip":
+            return replace(options, **{part.name: part.value})  # type: ignore[arg-type]
+    return options
+
+
 def first_table(
     source: Source,
     block: Block,
@@ -186,7 +223,7 @@ def first_table(
     held = {role: names.find(name, f"--{role}") for role, name in roles.items() if name is not None}
     if "target" in held and held["target"] in (held.get("group"), held.get("time")):
         raise FileError("The target cannot be the group or the time as well. Name another column.")
-    kinds: dict[Any, Any] = dict(source.kinds)
+    kinds: dict[Any, Any] = {}
     for name, kind in options.kinds.items():
         kinds[names.find(name, Setting("ignore" if kind == "ignore" else "kinds"))] = kind
     _note_made_up_names(source, options)
@@ -217,7 +254,14 @@ def _declared(
     if roles and not roles & {"target", "time"}:
         return "categorical", Reason.TEXT  # a group is only matched, so no cell of it is ambiguous
     cells: pl.Series = column.native
+    stored: Any = reader.source.kinds.get(cells.name)
+    if stored == "ordinal" and cells.dtype.is_numeric():  # Parquet keeps no list of such levels.
+        stored = cells.drop_nulls().unique().sort().to_list()
+    if stored not in (None, "ignore") and "time" not in roles:
+        return stored, Reason.ROLE_ONLY if kind else Reason.CATEGORIES
     reason = None if stored_family(cells.dtype) else Reason.NESTED
+    if stored == "ignore" and not roles:
+        reason = Reason.ROW_LABELS
     if cells.null_count() == len(cells) or (
         cells.dtype == pl.String and not reader.sample(column, reader.holes)
     ):
@@ -304,6 +348,7 @@ def _is_typed(schema: Schema, field: Field) -> bool:
 
 
 def _column(cells: pl.Series) -> Column:
+    cells = unwrapped(cells)
     if cells.dtype.is_decimal() and (cells.cast(pl.Float64).abs() < 2**53).all():
         cells = cells.cast(pl.Float64)
     return column_of(cells.cast(pl.String) if cells.dtype == pl.Null else cells)

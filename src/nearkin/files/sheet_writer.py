@@ -11,7 +11,7 @@ import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import XlsxWriterException
 
-from nearkin.files.cells import as_text
+from nearkin.files.cells import as_text, unwrapped
 from nearkin.files.limits import SHEET_CELL_CHARACTERS, SHEET_COLUMNS, SHEET_ROWS
 from nearkin.files.rows import OutputRows
 from nearkin.files.sheet_cells import BUILT_IN, restore
@@ -126,7 +126,7 @@ def _cells(
             restored = restore(value, style) if style and isinstance(value, str) else value
             yield restored, style and style.partition(":")[2]
         return
-    values = column if plain is None else plain
+    values = unwrapped(column) if plain is None else plain
     if values.dtype.is_nested() or values.dtype == pl.Binary:
         values = as_text(values)
     for value, text in zip(values, as_text(column), strict=True):

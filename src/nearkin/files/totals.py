@@ -68,7 +68,11 @@ def first_subtotals(block: Block) -> list[int]:
         is_near = (np.abs(totals - sums) <= _ROUNDING * np.abs(sums)) & (sums != 0)
         if row == start + 1 and is_near.any() and np.array_equal(totals, parts[:, 0], True):
             start = row + 1  # a group of one row, which proves nothing
-        elif (is_near := is_near & (counts >= 2)).any() and _is_sum(
+            continue
+        is_near &= counts >= 2
+        # With so many rows to try, one column of many may well match by chance.
+        is_widely = 3 * is_near.any(axis=0).sum() >= max(1, (np.abs(totals) > 0).any(axis=0).sum())
+        if is_widely and _is_sum(
             cells, row, totals, parts, np.where(is_near, sums, np.nan), counts
         ):
             start = row + 1
