@@ -117,7 +117,7 @@ class Options:
     """What the user typed. Every subclass is a frozen dataclass, whose fields Typer reads."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, kw_only=True)  # type: ignore[call-overload]
+        dataclass(cls, frozen=True, kw_only=True)
 
     @property
     def command(self) -> str:
