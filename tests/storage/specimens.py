@@ -71,6 +71,10 @@ def _features(*features, **parameters):
 SPECIMENS = {
     "gower": (_gower(weights=WEIGHTS), None),
     "gower-ranked": (_gower(weights="balanced", scale="rank", missing="expected"), None),
+    "gower-cyclic": (
+        nk.Gower({**KINDS, "day": ("cyclic", 168), "note": {"kind": "spelling", "holes": ["elk"]}}),
+        None,
+    ),
     "cosine-jaccard": (nk.CosineJaccard(KINDS, "balanced"), None),
     "neighbors": (nk.NearestNeighbors(3, _gower(weights=WEIGHTS), radius=0.4), None),
     "features": (

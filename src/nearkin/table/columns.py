@@ -185,6 +185,10 @@ class Column:
             return "date"
         return "duration" if isinstance(dtype, nw.Duration) else None
 
+    @cached_property
+    def _is_string(self) -> bool:
+        return isinstance(self._data, nw.Series) and self._data.dtype == nw.String
+
     @property
     def is_categorical(self) -> bool:
         """Whether the dtype says that the cells are categories, even if they look like numbers."""
@@ -196,6 +200,8 @@ class Column:
         """What the cells are (see `family_of`). Empty when neither dtype nor any cell tells."""
         if self._dtype_family:
             return {self._dtype_family}
+        if self._is_string:
+            return set() if self.is_empty else {"text"}
         one_per_type = dict(zip(map(type, self.coded.cells), self.coded.cells, strict=True))
         return {family_of(cell) for cell in one_per_type.values()}
 
@@ -204,7 +210,7 @@ class Column:
         """Whether every cell is missing."""
         if self._dtype_family:
             return all(np.isnan(part).all() for part in self.growing_numbers())
-        if isinstance(self._data, nw.Series) and self._data.dtype == nw.String and not _FORKS:
+        if self._is_string and isinstance(self._data, nw.Series) and not _FORKS:
             return bool(self._data.null_count() == len(self))
         return not self.coded.cells
 
@@ -218,9 +224,7 @@ class Column:
         """Whether a cell may be a string."""
         if self._dtype_family:
             return False
-        if isinstance(self._data, nw.Series) and self._data.dtype == nw.String:
-            return True
-        return any(isinstance(cell, str) for cell in self.coded.cells)
+        return self._is_string or any(isinstance(cell, str) for cell in self.coded.cells)
 
     def ordered_levels(self, *, declared: bool = False) -> list[Any] | None:
         """The levels of an ordered category, lowest first. A Polars Enum must be `declared` one."""
@@ -241,9 +245,8 @@ class Column:
         """The distinct cells that occur, without missing values, in no set order."""
         codes, cells = self._factorize()
         keep = Coded(codes, cells).counts() > 0
-        keep[[i for i, cell in enumerate(cells) if type(cell) is not str and is_missing(cell)]] = (
-            False
-        )
+        if set(map(type, cells)) - {str}:
+            keep &= [type(cell) is str or not is_missing(cell) for cell in cells]
         if keep.all():
             return Coded(codes, cells)
         renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)

@@ -80,8 +80,12 @@ class Table:
             raise ValueError(f"The table already has a column {taken[0]!r}. Rename or drop it.")
 
     def beside(self, names: Sequence[str], values: Array, first: Sequence[Hashable] = ()) -> Any:
-        """`with_columns`, for the columns of a matrix."""
-        return self.with_columns(dict(zip(names, values.T, strict=True)), first)
+        """`with_columns`, for the columns of a matrix and for a model that comes next."""
+        table = self.with_columns(dict(zip(names, values.T, strict=True)), first)
+        if self._frame is None or all(isinstance(name, str) for name in self.names):
+            return table
+        # scikit-learn refuses names of mixed types, and calls such columns x0, x1, ...
+        return table.set_axis([*(f"x{j}" for j in range(len(self.names))), *names], axis=1)
 
     def with_columns(self, columns: Mapping[str, Any], first: Sequence[Hashable] = ()) -> Any:
         """This table, led by the columns `first`, then new columns. A pandas index is kept."""

@@ -133,7 +133,7 @@ def _inferred_family(column: Column, notation: Notation, reader: Reader) -> tupl
             raise _mixed(column)
         return family, Reason.EMPTY if column.is_empty else Reason.TEXT
     parsed = reader.parse(column, family, notation.holes, expected=False)
-    if family == "number" and any(isinstance(c, str) and is_code(c) for c in parsed.cells):
+    if family == "number" and any(map(is_code, map(str, parsed.cells))):
         return "text", Reason.CODES
     unread = parsed.where(np.isnan(parsed.best))
     strays = {cell: n for cell, n in unread.items() if not is_absent(cell, notation.holes)}

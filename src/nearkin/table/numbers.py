@@ -16,6 +16,8 @@ _SIGN = (
 _CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR"
 CURRENCY = rf"(?:[A-Z]{{0,2}}{_SIGN}|(?:{_CODES}|kr\.?|Fr\.) )"
 UNIT = rf"(?: ?(?:{_SIGN}|%)| (?:[^\W\d_]|°)(?:[^\W\d_]|[/²³.]){{0,9}})"
+# Beside these, 303,449 is no fraction. Beside the euro it may be the price of a litre.
+POINT_CURRENCIES = ("$", "US$", "USD", "£", "GBP", "¥", "JPY", "CNY", "₹", "INR", "A$", "AUD")
 
 # Leading zeros, or more digits than a number can keep.
 CODE = r"0[0-9]+(\.[0-9]+)?|[0-9]{19,}"

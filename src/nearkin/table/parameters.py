@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+import narwhals as nw
 import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -112,15 +113,29 @@ class _OutputProbe(TransformerMixin, BaseEstimator):
         return np.array(["probe"], object)
 
 
+def _library(estimator: Any) -> str:
+    """That of `transform`'s result. scikit-learn has no getter, so a stand-in shows it."""
+    probe = _OutputProbe()
+    probe.__dict__.update(vars(estimator))
+    return type(probe.transform(np.zeros((1, 1)))).__module__.partition(".")[0]
+
+
+def as_output(estimator: Any, table: Any) -> Any:
+    """A frame in the library that `set_output` asks for. scikit-learn would lose its types."""
+    if isinstance(table, np.ndarray) or (library := _library(estimator)) == "numpy":
+        return table
+    frame = nw.from_native(table, eager_only=True)
+    return frame.to_pandas() if library == "pandas" else frame.to_polars()
+
+
 def _output(estimator: Any) -> str | None:
-    """What `set_output` was given. scikit-learn has no getter, so a stand-in shows its effect."""
+    """What `set_output` was given."""
     if not isinstance(estimator, TransformerMixin):
         return None
-    probe, libraries = _OutputProbe(), []
-    probe.__dict__.update(vars(estimator))
+    libraries = []
     for setting in ("default", "polars"):
         with config_context(transform_output=setting):
-            libraries.append(type(probe.transform(np.zeros((1, 1)))).__module__.partition(".")[0])
+            libraries.append(_library(estimator))
     if libraries[0] != libraries[1]:  # it follows the global setting, so it has none of its own
         return None
     return "default" if libraries[0] == "numpy" else libraries[0]

@@ -14,7 +14,7 @@ from nearkin.runtime.messages import InputError, Setting, counted, listed, quote
 from nearkin.table import dates, text
 from nearkin.table.columns import Coded, Column, family_of, number_of, time_value
 from nearkin.table.notation import CONVENTION_OF, CONVENTIONS, Notation
-from nearkin.table.numbers import parse_numbers
+from nearkin.table.numbers import POINT_CURRENCIES, parse_numbers
 
 if TYPE_CHECKING:
     from nearkin.table.fields import Field
@@ -166,8 +166,11 @@ class Reader:
 
     def error(self, column: Column, cell: Any, problem: str, *remedy: str | Setting) -> InputError:
         """An error about the first row that holds this cell."""
-        place = f"Column {column.name!r}, row {first_row(column, cell)}: {quoted(cell)} "
+        place = f"{self._title(column)}, row {first_row(column, cell)}: {quoted(cell)} "
         return InputError(place, problem, " ", *remedy, column=column.name)
+
+    def _title(self, column: Column) -> str:
+        return f"Column {column.name!r}"
 
     def setting(self, field: "Field", column: Column, name: str, value: Any) -> Setting:
         """How the user sets one part of a column's notation."""
@@ -278,6 +281,7 @@ class Reader:
             return one
         convention = self._used.get(field.name) or self._asked(field)
         convention = convention or self._inferred(field, column, parsed.where(is_doubtful))
+        convention = convention or ("point" if parsed.unit in POINT_CURRENCIES else None)
         if convention is None:
             i = int(is_doubtful.argmax())
             ways = {name: each[i] for name, each in parsed.readings.items() if each[i] == each[i]}
@@ -414,9 +418,7 @@ class Reader:
         cells = [cell.strip(text.SPACES) if isinstance(cell, str) else None for cell in coded.cells]
         holes = set(notation.holes)
         if looks:
-            found = {
-                cell for cell in cells if cell and len(cell) < 7 and text.is_missing_word(cell)
-            }
+            found = set(text.MISSING_WORDS.intersection(cells))
             holes = self._missing_in_text(field, column, found, cells)
         if self.learning and holes != set(notation.holes):
             field = replace(field, notation=notation.but(holes=tuple(sorted(holes))))
@@ -463,7 +465,7 @@ class Reader:
         if not (self.learning and is_wanted) or spellings == "exact" or field.levels:
             return field, {}
         totals = counts()
-        if len(set(map(text.folded, totals))) == len(totals):
+        if text.differ_when_folded(totals):
             return field, {}
         # Two spellings of one group would see each other's targets, so its codes are merged too.
         key = text.folded if self.has_role(field.name, "group") else text.spelling_key

@@ -134,29 +134,29 @@ def learn_schema(
     roles: Mapping[str, Hashable] | None = None,
     keep: Collection[Hashable] = (),
 ) -> Schema:
-    """As `learn_fields`, with a warning of what was decided without the user's word."""
-    reader = Reader(learning=True, cleans=roles is not None, roles=roles)
-    schema = make_schema(_learn_fields(table, kinds, reader, keep), table.n_rows)
-    _warn(table, schema.fields, kinds or {}, reader)
-    return schema
-
-
-def learn_fields(
-    table: Table,
-    kinds: Kinds | None,
-    roles: Mapping[str, Hashable] | None = None,
-    keep: Collection[Hashable] = (),
-) -> tuple[Field, ...]:
-    """A field for each column.
+    """A field for each column, with a warning of what was decided without the user's word.
 
     With `roles`, which may be empty, the table is read for an estimator: the spellings of a label
     are merged, and columns such as identifiers are left out, except those in `roles` and `keep`.
     """
     reader = Reader(learning=True, cleans=roles is not None, roles=roles)
-    return _learn_fields(table, kinds, reader, keep)
+    schema = Schema(_fields(table, kinds, reader, keep))
+    if table.n_rows == 0:
+        raise ValueError("The table has no rows (0 samples). Fit on at least one row.")
+    if not schema.used:
+        raise ValueError("Every column is ignored or empty. Give at least one column with values.")
+    _warn(table, schema.fields, kinds or {}, reader)
+    return schema
 
 
-def _learn_fields(
+def learn_fields(
+    table: Table, kinds: Kinds | None, roles: Mapping[str, Hashable]
+) -> tuple[Field, ...]:
+    """As `learn_schema` for an estimator, without its refusals and its warning."""
+    return _fields(table, kinds, Reader(learning=True, cleans=True, roles=roles), ())
+
+
+def _fields(
     table: Table, kinds: Kinds | None, reader: Reader, keep: Collection[Hashable]
 ) -> tuple[Field, ...]:
     if kinds is not None and not isinstance(kinds, Mapping):
@@ -193,7 +193,7 @@ def read_target_text(column: Column, table: Table | None = None, *, insist: bool
 
     `insist` is for a regression. The warning of a later fit on `table` tells what was done.
     """
-    reader = _TargetReader(learning=True)
+    reader = _TargetReader(table)
     if not column.holds_text or reader.likeliest_family(column, ()) != "number":
         return column
     ((field, typed),) = learn_columns(
@@ -207,6 +207,21 @@ def read_target_text(column: Column, table: Table | None = None, *, insist: bool
 
 
 class _TargetReader(Reader):
+    def __init__(self, table: Table | None) -> None:
+        super().__init__(learning=True)
+        self._table = table
+
+    def _unanimous(self, family: str) -> str | None:
+        """The table's columns show the decimal mark, as they do for a target in a file."""
+        for column in [self._table[name] for name in self._table.names] if self._table else ():
+            if column.holds_text and self.likeliest_family(column, ()) == family:
+                proof = self.parse(column, family, (), expected=False).proof
+                self._shown[family].update(filter(None, [proof]))
+        return super()._unanimous(family)
+
+    def _title(self, column: Column) -> str:
+        return "The target"
+
     def error(self, column: Column, cell: Any, problem: str, *remedy: str | Setting) -> InputError:
         classes = Setting("target_type", "classification")
         return super().error(column, cell, problem, "Convert the target, or use ", classes, ".")
@@ -236,12 +251,3 @@ def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -
     if sentences:
         parts = [part for sentence in sentences for part in (" ", *sentence)]
         warn(*parts[1:], cause=Cause.PARSED)
-
-
-def make_schema(fields: tuple[Field, ...], n_rows: int) -> Schema:
-    if n_rows == 0:
-        raise ValueError("The table has no rows (0 samples). Fit on at least one row.")
-    schema = Schema(fields)
-    if not schema.used:
-        raise ValueError("Every column is ignored or empty. Give at least one column with values.")
-    return schema

@@ -2,10 +2,16 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
+from itertools import product
 
 # Neither "-" nor "none" is here: both often stand for zero.
+_MISSING = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "?", "null", "(null)", "\\n", "nan", "nat")
+# The usual ways of writing that there is no value, in any letter case.
 MISSING_WORDS = frozenset(
-    ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "?", "null", "(null)", "\\n", "nan", "nat")
+    "".join(letters)
+    for word in _MISSING
+    for letters in product(*zip(word, word.upper(), strict=True))
 )
 SPACES = " \t\r\n\0\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 SET_SEPARATORS = ";|,"
@@ -22,6 +28,7 @@ EXPECTED_TRUTHS = {
     **TRUTHS,
 }
 
+is_missing_word = MISSING_WORDS.__contains__
 has_digit = re.compile(r"\d").search
 # pandas writes 4 as 4.0 in any column that has a missing value.
 WHOLE_NUMBER = r"(-?[0-9]+)(?:[.,]0{1,2})?"
@@ -32,16 +39,16 @@ _WORD = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u09
 _PRINTED_MEMBER = re.compile(r""""[^"]*"|'[^']*'|[^,\s][^,]*""")
 
 
-def is_missing_word(text: str) -> bool:
-    """Whether trimmed text is a usual way of writing that there is no value."""
-    return text.lower() in MISSING_WORDS
-
-
 def folded(text: str) -> str:
     """What is left of a text without its letter case, spacing and Unicode form."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text.replace("\ufeff", "").replace("\u200b", ""))
     return " ".join(text.casefold().split())
+
+
+def differ_when_folded(texts: Collection[str]) -> bool:
+    """Whether no two are spellings of one label. One long text is folded sooner than many."""
+    return len(set(map(str.strip, folded("\0".join(texts)).split("\0")))) == len(texts)
 
 
 def tidied(text: str) -> str:
