@@ -64,8 +64,17 @@ class Similar(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
         list[int] | None,
         flag("N", "Only this row; the first below the column names is 1. May be repeated."),
     ] = None
+    find: Annotated[
+        Texts, flag("LABEL", "Only the rows with this label; see --label. May be repeated.")
+    ] = None
     query: Annotated[
         Path | None, flag("FILE", "Match this file's rows against those of the first.")
+    ] = None
+    same: Annotated[
+        Texts, flag("COL", "Only matches that equal the row in this column. May be repeated.")
+    ] = None
+    before: Annotated[
+        str | None, flag("COL", "Only matches that are earlier than the row in this column.")
     ] = None
     neighbors: Annotated[
         int | None,

@@ -92,10 +92,12 @@ def read_first(path: Path, options: ColumnOptions) -> FileTable:
     return table
 
 
-def read_like(path: Path, first: FileTable, options: ColumnOptions) -> FileTable:
+def read_like(
+    path: Path, first: FileTable, options: ColumnOptions, *, partial: bool = False
+) -> FileTable:
     """Read a second file, typed as the first was, and say how."""
     with progress(f"Reading {path.name}"):
-        table = read_second(path, first.schema, read_options(options))
+        table = read_second(path, first.schema, read_options(options), partial=partial)
     require_roles(table)
     show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
     show_notices(table.notices)

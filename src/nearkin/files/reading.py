@@ -286,15 +286,18 @@ def _note_made_up_names(source: Source, options: ReadOptions) -> None:
         source.note(f"columns with a missing or repeated name are called {listed(made_up)}")
 
 
-def read_second(path: Path, schema: Schema, options: ReadOptions | None = None) -> FileTable:
+def read_second(
+    path: Path, schema: Schema, options: ReadOptions | None = None, *, partial: bool = False
+) -> FileTable:
     """Read the whole of a command's second file, such as --test, by the first file's schema.
 
-    `options` are the first file's, whose `second_layout` is used.
+    `options` are the first file's, whose `second_layout` is used. A `partial` file may lack
+    columns.
     """
     options = (options or ReadOptions()).for_second_file()
     source = identify(path)
     block = Block.joined(list(read_cells(source, options)))
-    return next(_later_tables(source, iter([block]), schema, options))
+    return next(_later_tables(source, iter([block]), schema, options, partial))
 
 
 def read_blocks(
@@ -310,13 +313,17 @@ def read_blocks(
 
 
 def _later_tables(
-    source: Source, blocks: Iterator[Block], schema: Schema, options: ReadOptions
+    source: Source,
+    blocks: Iterator[Block],
+    schema: Schema,
+    options: ReadOptions,
+    partial: bool = False,
 ) -> Iterator[FileTable]:
     reader = None
     for block in blocks:
         if reader is None:  # the names are known only now
             reader = FileReader(source, options, schema.roles, learning=False)
-            found = _matched(schema, source)
+            found = _matched(schema, source, partial)
             # A later file's target is only shown.
             reader.coerced.add(found.get(schema.roles.get("target")))
         reader.block = block
@@ -325,7 +332,7 @@ def _later_tables(
         yield _table(source, reader, schema, typed)
 
 
-def _matched(schema: Schema, source: Source) -> dict[Hashable, str]:
+def _matched(schema: Schema, source: Source, partial: bool) -> dict[Hashable, str]:
     """Find a schema's columns in a file. The target and the label may be absent."""
     exact = set(schema.names) & set(source.names)
     # A column that is spelt exactly as one of the schema's cannot stand in for another as well.
@@ -335,7 +342,8 @@ def _matched(schema: Schema, source: Source) -> dict[Hashable, str]:
         name = str(field.name) if field.name in exact else spare.get(str(field.name))
         if name is not None:
             found[field.name] = name
-    if absent := [field.name for field in _inputs(schema) if field.name not in found]:
+    absent = [field.name for field in _inputs(schema) if field.name not in found]
+    if absent and not partial:
         raise FileError(
             f"{source.title} lacks {counted(len(absent), 'column')} of the first file: "
             f"{listed(absent)}. It has {listed(source.names, 8)}. Add or rename what is missing."

@@ -62,7 +62,7 @@ def inverse_weights(mean_parts: Floats) -> Floats:
     return weights
 
 
-def _ignores(kind: Kind | None) -> bool:
+def ignores(kind: Kind | None) -> bool:
     named = kind.get("kind") if isinstance(kind, Mapping) else kind
     return isinstance(named, str) and named == "ignore"
 
@@ -129,7 +129,7 @@ class Metric(TableEstimator, ABC):
         if self.remainder == "infer" or not isinstance(self.kinds or {}, Mapping):
             return self.kinds
         # The table need not have a column that is ignored.
-        compared = {name: kind for name, kind in (self.kinds or {}).items() if not _ignores(kind)}
+        compared = {name: kind for name, kind in (self.kinds or {}).items() if not ignores(kind)}
         return dict.fromkeys(names, "ignore") | compared
 
     def resolve_auto(self, *, supervised: bool) -> Self:
