@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nearkin.cleaning.outliers import NeighborOutlierDetector as NeighborOutlierDetector
     from nearkin.embedding.bourgain import BourgainEmbedding as BourgainEmbedding
     from nearkin.embedding.clusters import EmbeddedKMeans as EmbeddedKMeans
+    from nearkin.embedding.display import MapDisplay as MapDisplay
     from nearkin.embedding.landmarks import LandmarkEmbedding as LandmarkEmbedding
     from nearkin.files.api import describe_columns as describe_columns
     from nearkin.files.api import read_table as read_table
@@ -36,6 +37,7 @@ _HOMES = {
     "Gower": "metrics.gower",
     "InputError": "runtime.messages",
     "LandmarkEmbedding": "embedding.landmarks",
+    "MapDisplay": "embedding.display",
     "NearestNeighbors": "search.neighbors",
     "NeighborClassifier": "supervised.predictors",
     "NeighborFeatures": "supervised.features",

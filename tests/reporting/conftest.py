@@ -28,12 +28,14 @@ def cars_report(cars):
 
 @pytest.fixture
 def data_of():
-    """`data_of(html)` gives what the page's script reads, with the columns by name."""
+    """`data_of(html)` gives what the page's script reads, for one view, with columns by name."""
 
-    def unpack(html):
+    def unpack(html, view=0):
         packed = re.search(r'id="data">([^<]*)<', html)[1]
         data = json.loads(zlib.decompress(base64.b64decode(packed)))
-        for column in data["columns"]:
+        data |= data["views"][view]
+        for column, used, parts in zip(data["columns"], data["used"], data["parts"], strict=True):
+            column |= {"used": used, "parts": parts}
             column["cells"] = {
                 position: column["texts"][code]
                 for position, code in zip(data["positions"], column["codes"], strict=True)

@@ -40,6 +40,30 @@ def picture(page):
     )
 
 
+def is_seen(locator):
+    """Whether both ends of it are in the window, with nothing over them."""
+    return locator.evaluate("""element => {
+        const { left, right, top } = element.getBoundingClientRect();
+        const ends = [left + 1, right - 1].map((x) => document.elementFromPoint(x, top + 4));
+        return ends.every((end) => element.contains(end));
+    }""")
+
+
+def numbers_drawn(page):
+    """Where the map last wrote each neighbour's number. Call it once to start watching."""
+    page.evaluate("""() => {
+        const pen = CanvasRenderingContext2D.prototype;
+        window.write ??= pen.fillText;
+        window.drawn ??= {};
+        pen.fillText = function (text, x, y) {
+            drawn[text] = [x, y - 3.5];
+            write.call(this, text, x, y);
+        };
+    }""")
+    picture(page)
+    return page.evaluate("drawn")
+
+
 def assert_exact(page, cars):
     inputs = cars.drop("name", "mpg")
     metric = nk.Gower(missing="expected").fit(inputs)
@@ -119,9 +143,19 @@ def test_a_phone_needs_no_sideways_scrolling_and_a_tap_chooses(visit, cars, cars
     page = visit(cars_report.html, width=360, has_touch=True)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     first = shown_rows(page)
+    page.set_viewport_size({"width": 360, "height": 640})
+    assert not is_seen(line(page, "Distance").first)
     page.touchscreen.tap(*hover_on_a_point(page))
+    assert is_seen(line(page, "Distance").first)
     assert shown_rows(page) != first
     assert_exact(page, cars)
+    page.locator(".cluster button").last.tap()
+    assert is_seen(line(page, "Distance").first)
+
+    page.locator(".scroller").focus()
+    for key in ["Tab"] * 5 + ["Shift+Tab"] * 4:
+        page.keyboard.press(key)
+        assert is_seen(page.locator("#comparison button:focus"))
 
 
 def test_markup_in_cells_and_names_stays_text(visit):
@@ -184,3 +218,81 @@ def test_a_row_that_cannot_be_compared_says_so(visit):
     page.keyboard.press("Enter")
     assert shown_rows(page) == [3]
     assert "No row can be compared" in page.inner_text("#comparison")
+
+
+def test_a_numbered_circle_opens_its_neighbour_and_back_returns(visit, cars_report):
+    page = visit(cars_report.html)
+    numbers_drawn(page)
+    page.click("#zoom-reset")
+    trail = [shown_rows(page)]
+    for rank in (2, 5, 1):
+        x, y = numbers_drawn(page)[str(rank)]
+        page.click("#map", position={"x": x, "y": y})
+        assert shown_rows(page)[0] == trail[-1][rank]
+        trail.append(shown_rows(page))
+    for earlier in trail[-2::-1]:
+        page.go_back()
+        page.locator(f"#comparison [data-row='{earlier[0]}'] .chosen").wait_for()
+    page.go_forward()
+    page.locator(f"#comparison [data-row='{trail[1][0]}'] .chosen").wait_for()
+
+
+def test_after_a_drag_the_map_zooms_about_its_middle(visit, cars_report):
+    page = visit(cars_report.html)
+    numbers_drawn(page)
+    for _ in range(5):
+        page.click("#zoom-in")
+    box = page.locator("#map").bounding_box()
+    middle = np.array([box["width"], box["height"]]) / 2
+    start = {"x": 20, "y": 60}
+    end = {"x": box["width"] - 20, "y": box["height"] - 20}
+    for _ in range(2):
+        page.drag_and_drop("#map", "#map", source_position=start, target_position=end)
+    before = numbers_drawn(page)["1"] - middle
+    page.click("#zoom-in")
+    assert np.hypot(*before) > 300
+    assert numbers_drawn(page)["1"] - middle == pytest.approx(2 * before, abs=70)
+
+
+def test_the_weights_change_the_map_and_the_neighbours(visit, cars_report, data_of):
+    page = visit(cars_report.html)
+    whole, data = picture(page), data_of(cars_report.html, view=2)
+    page.click("#show-learned")
+    assert page.input_value("#view") == "weights learned from mpg"
+    assert shown_rows(page)[1:] == [data["positions"][row] for row in data["neighbours"][:5]]
+    assert picture(page) != whole
+    assert [each.is_visible() for each in page.locator(".faithfulness").all()] == [0, 0, 1]
+    page.select_option("#view", "equal weights")
+    assert picture(page) == whole
+
+
+@pytest.fixture(scope="module")
+def wide_report():
+    names = ["O\u2019Brien", "Łódź", *["twin"] * 6, *(f"n{i}" for i in range(32))]
+    table = pl.DataFrame(np.random.default_rng(0).integers(50, size=(40, 40)))
+    table = table.with_columns(name=pl.Series(names), note=pl.lit("long words " * 18))
+    return nk.report(table, label="name", n_clusters=1, layout="mds")
+
+
+def test_search_forgives_marks_and_tells_equal_labels_apart(visit, wide_report):
+    page = visit(wide_report.html)
+    for query, row in (("o'brien", 0), ("lodz", 1), ("#33", 33)):
+        page.fill("#search", query)
+        page.keyboard.press("Enter")
+        assert shown_rows(page)[0] == row
+    page.fill("#search", "twin")
+    assert len(set(page.locator("#matches .hint").all_inner_texts())) == 6
+
+
+def test_a_long_comparison_starts_at_the_top_marks_cuts_and_prints_whole(visit, wide_report):
+    page = visit(wide_report.html)
+    scroller, note = page.locator(".scroller"), line(page, "note").first.locator(".value")
+    is_cut = "e => e.scrollHeight > e.clientHeight + 1 || e.scrollWidth > e.clientWidth + 1"
+    assert scroller.evaluate("e => (e.scrollTop = 400, e.scrollTop)") == 400
+    page.locator("#map").press("ArrowLeft")
+    assert scroller.evaluate("e => e.scrollTop") == 0
+    assert note.evaluate(is_cut)
+    assert note.evaluate("e => getComputedStyle(e).webkitLineClamp") == "6"  # draws the ellipsis
+    page.set_viewport_size({"width": 700, "height": 1000})
+    page.emulate_media(media="print")
+    assert not any(each.evaluate(is_cut) for each in (scroller, note, page.locator(".rows-card")))

@@ -1,6 +1,8 @@
+import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+import nearkin as nk
 from nearkin.cli import app
 
 
@@ -35,7 +37,7 @@ def test_the_page_shows_the_file_as_it_is_written(run, tmp_path, data_of):
     assert columns["id"]["roles"] == ["label"]
     assert columns["size"]["colouring"]["ordered"]
     assert columns["grade"]["colouring"]["names"] == ["S", "M", "L"]
-    assert (data["k"], data["nClusters"], data["firstRow"]) == (2, 2, 1)
+    assert (data["k"], len(data["clusterNames"]), data["firstRow"]) == (2, 2, 1)
     for text in ("<h1>&lt;b&gt;.csv", "in €, with a decimal comma", "multiplied by those given"):
         assert text in html
 
@@ -65,3 +67,12 @@ def test_a_mistake_gets_one_line_and_no_file(options, message, run, tmp_path):
     assert result.exit_code == 1
     assert message in result.stderr.splitlines()[-1]
     assert [path.name for path in tmp_path.iterdir()] == ["<b>.csv"]
+
+
+@pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
+def test_python_gives_the_same_page_from_the_raw_text(run, tmp_path, data_of):
+    assert run("--label id --target grade --no-evaluate").exit_code == 0
+    written = data_of((tmp_path / "r.html").read_text(encoding="utf-8"))
+    raw = pl.read_csv(tmp_path / "<b>.csv", separator=";")
+    own = data_of(nk.report(raw, "grade", "id", evaluate=False).html)
+    assert (own["views"], own["clusters"]) == (written["views"], written["clusters"])

@@ -10,7 +10,8 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
 
 import nearkin as nk
-from nearkin.reporting import layout, sample
+from nearkin.embedding import maps
+from nearkin.reporting import sample
 from tables import make_table, random_case
 
 
@@ -49,13 +50,22 @@ def test_the_page_agrees_with_the_estimators(cars, cars_report, data_of):
         assert profile["traits"][0]["condition"] in words
         assert f"Typical row: {cars['name'][profile['typical_row']]}" in words
     assert cars_report.evaluation.verdict.replace("\n", " ") in words
-    weights = nk.NeighborFeatures().fit(inputs, cars["mpg"]).metric_.weights_
+    learned = nk.NeighborFeatures().fit(inputs, cars["mpg"]).metric_
+    weights, positions = learned.weights_, np.array(data["positions"])
+    for view, metric in ((1, clusters.metric_), (2, learned)):
+        distances = metric.pairwise(inputs)[positions]
+        shown = positions[np.reshape(data_of(cars_report.html, view)["neighbours"], (-1, 5))]
+        nearest = np.sort(distances, axis=1)[:, 1:6]
+        assert np.take_along_axis(distances, shown, axis=1) == pytest.approx(nearest)
     for name, weight in weights.items():
         assert re.search(rf"{name} <?\S+% {weight / np.mean([*weights.values()]):.2f}", words)
     true = nk.Gower(missing="expected").fit(inputs).pairwise(inputs[data["positions"]])
     on_map = pdist(np.column_stack([data["x"], data["y"]]))
     assert f"correlation of {spearmanr(squareform(true), on_map).statistic:.2f}" in words
     assert "7 columns by Gower distance with equal weights" in words
+    for cluster in range(clusters.n_clusters_):
+        mean = cars["mpg"].filter(clusters.labels_ == cluster).mean()
+        assert f"mpg : mean {mean:.2f}; overall {cars['mpg'].mean():.2f}" in words
     assert "sample" not in words
 
 
@@ -136,7 +146,8 @@ def test_other_layouts_keep_neighbourhoods(method, cars, data_of):
         pytest.importorskip("umap")
     report = nk.report(cars, label="name", layout=method, max_rows=60, n_clusters=2)
     assert re.search("this (t-SNE|UMAP) map", words_of(report))
-    assert len(data_of(report.html)["x"]) == 60
+    data = data_of(report.html)
+    assert len(data["x"]) == len(data["positions"]) > data["nMapped"] == 60
     assert report.faithfulness.recall > 0.6
     assert "MDS map" in words_of(nk.report(np.ones((20, 2)), layout=method))
 
@@ -146,14 +157,14 @@ def test_the_sample_shrinks_until_the_page_fits(monkeypatch):
     table = pl.DataFrame({name: [random.bytes(400).hex() for _ in range(400)] for name in "abc"})
     table = table.with_columns(n=np.arange(400))
     monkeypatch.setattr(sample, "_PACKED_BYTES", 60_000)
-    report = nk.report(table, n_clusters=1)
+    report = nk.report(table, n_clusters=1, layout="mds")
     assert 10 < report.n_mapped < 400
     assert 30_000 < len(re.search(r'id="data">([^<]*)<', report.html)[1]) <= 60_000
     monkeypatch.setattr(sample, "_TRIAL_CELLS", 1)  # and grows, from a first try that is too small
-    assert nk.report(table, n_clusters=1).n_mapped > 0.7 * report.n_mapped
+    assert nk.report(table, n_clusters=1, layout="mds").n_mapped > 0.7 * report.n_mapped
     monkeypatch.setattr(sample, "_PACKED_BYTES", 1000)
     with pytest.raises(ValueError, match="too much text"):
-        nk.report(table, n_clusters=1)
+        nk.report(table, n_clusters=1, layout="mds")
 
 
 def test_100_000_rows_stay_under_15_mb():
@@ -161,7 +172,7 @@ def test_100_000_rows_stay_under_15_mb():
     table = pl.DataFrame(random.random((100_000, 4))).with_columns(
         name=pl.int_range(100_000).hash().cast(str).repeat_by(12).list.join("")
     )
-    report = nk.report(table, label="name", n_clusters=1)
+    report = nk.report(table, label="name", n_clusters=1, layout="mds")
     assert len(report.html.encode()) < 15e6
     assert report.n_mapped > 5000
 
@@ -175,6 +186,7 @@ def test_100_000_rows_stay_under_15_mb():
         ({"layout": "umap"}, "needs umap-learn"),
         ({"n_neighbors": 21}, "at most 20 neighbours"),
         ({"n_clusters": 51}, "at most 50 clusters"),
+        ({"clusters": 3}, "Give an EmbeddedKMeans"),
         ({"max_rows": 1}, "max_rows must be"),
         ({"X": np.ones((1, 3))}, "needs two"),
         ({"X": np.ones((2, 2001))}, "at most 2,000 columns"),
@@ -183,7 +195,7 @@ def test_100_000_rows_stay_under_15_mb():
     ],
 )
 def test_bad_input_is_refused(options, message, cars, monkeypatch):
-    monkeypatch.setattr(layout, "find_spec", lambda name: None)
+    monkeypatch.setattr(maps, "find_spec", lambda name: None)
     with pytest.raises(ValueError, match=message):
         nk.report(**{"X": cars} | options)
 
@@ -195,3 +207,54 @@ def test_saving(cars_report, tmp_path):
         cars_report.save(tmp_path / "cars.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["a.html"]
     assert len(repr(cars_report)) < 100
+
+
+def test_cards_give_the_target_the_rows_counted_and_one_unit(data_of):
+    random, side = np.random.default_rng(0), np.repeat([0, 1], [80, 40])
+    table = pl.DataFrame(
+        {
+            "size": 9 * side + random.normal(size=120),
+            "rate": [f"{5 + 20 * s + i % 4}%" if i % 4 else None for i, s in enumerate(side)],
+            "same": np.ones(120),
+            "status": np.where(np.arange(120) % 20 < 3 + 8 * side, "bad", "good"),
+        }
+    )
+    with pytest.warns(nk.TableWarning) as heard:
+        report = nk.report(table, "status", n_clusters=2, layout="mds")
+    assert len(heard) == 1
+    words, rate = words_of(report), data_of(report.html)["columns"]["rate"]
+    assert "status : 55% bad; overall 28%" in words
+    assert "rate is 26% or more of the 30 rows with a value" in words
+    assert rate["cells"][81] == rate["colouring"]["names"][3] == "26%"
+    assert "6% to 28%" in words
+    assert "same" not in words.partition("Learned weights")[2].partition("How much")[0]
+
+
+def test_a_few_rare_rows_take_neither_a_cluster_nor_the_map(data_of):
+    random = np.random.default_rng(0)
+    kind, is_rare = np.arange(500) % 2, np.arange(500) < 3
+    size = np.exp(0.3 * (4 * kind + random.normal(size=500)))
+    price = size * np.exp(0.2 * random.normal(size=500)) * np.where(is_rare, 8, 1)
+    table = pl.DataFrame({"size": size, "price": price, "waterfront": is_rare, "pier": is_rare})
+    data = data_of(nk.report(table, clusters=nk.EmbeddedKMeans(max_clusters=4)).html)
+    assert np.bincount(data["clusters"]).min() > 100
+    assert np.ptp(np.quantile([data["x"], data["y"]], [0.02, 0.98], axis=1), axis=0).max() > 0.5
+
+
+def test_the_page_opens_where_clear_clusters_can_be_seen():
+    random, side = np.random.default_rng(0), np.arange(160) % 2
+    table = pl.DataFrame(6 * side[:, None] + random.normal(size=(160, 2)))
+    noisy = table.hstack(pl.DataFrame({name: random.choice(["f", "m"], 160) for name in "abc"}))
+    for each, opening in ((table, "equal weights"), (noisy, "the clusters")):
+        assert f"<option selected>{opening}" in nk.report(each, n_clusters=2).html
+
+
+def test_fitted_clusters_are_shown_with_their_names(cars, data_of):
+    clusters = nk.EmbeddedKMeans(2).fit(cars.drop("name")).rename(["<i>small", "big"])
+    report = nk.report(cars, label="name", clusters=clusters, layout="mds")
+    assert data_of(report.html)["clusterNames"] == ["<i>small", "big"]
+    assert "&lt;i&gt;small" in report.html
+    with pytest.raises(ValueError, match="compare 'mpg'"):
+        nk.report(cars, "mpg", clusters=clusters, evaluate=False)
+    with pytest.raises(ValueError, match="other rows"):
+        nk.report(cars[::-1], clusters=clusters)

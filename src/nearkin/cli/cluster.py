@@ -1,7 +1,7 @@
 """`nearkin cluster`."""
 
 from nearkin.cli.commands import Cluster
-from nearkin.cli.estimators import clusters_of, working
+from nearkin.cli.estimators import clusters_of, declared_target, working
 from nearkin.cli.reading import NAMES_SHOWN, read_first, row_text, row_title
 from nearkin.cli.terminal import plain, show, show_notices
 from nearkin.cli.writing import block_columns, show_writing
@@ -46,7 +46,8 @@ def _show_clusters(model: EmbeddedKMeans, table: FileTable) -> None:
     show(model.describe(0))
     show(f"Columns that counted: {_columns_text(model)}")
     target = table.role("target")
-    outcomes = [] if target is None else summarise_target(target, model.labels_)
+    kind = declared_target(table).get(table.roles.get("target"))
+    outcomes = [] if target is None else summarise_target(target, model.labels_, kind)
     for number, profile in enumerate(model.profiles_):
         title, name = f"Cluster {number}", model.names_[number]
         title += "" if name == title else f", {plain(name, 60)}"

@@ -15,6 +15,7 @@ from nearkin.runtime.compiler import on_first_compile
 from nearkin.runtime.messages import option, quoted
 from nearkin.runtime.progress import listening
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.table.fields import Kind
 
 _COMPILING = "Compiling for this machine. It takes up to a minute, on the first run only."
 
@@ -54,6 +55,12 @@ def clusters_of(options: Cluster | Report, table: FileTable) -> EmbeddedKMeans:
         **given(n_clusters=options.clusters, max_clusters=getattr(options, "max_clusters", None)),
         **options.running,
     )
+
+
+def declared_target(table: FileTable) -> dict[Hashable, Kind]:
+    """How the target was read, if there is one: its levels, or its percent sign."""
+    fields = (field for field in table.schema.fields if field.name == table.roles.get("target"))
+    return {field.name: field.declaration for field in fields}
 
 
 def _unweighted(options: DistanceOptions, table: FileTable) -> Metric:

@@ -5,17 +5,16 @@ from dataclasses import replace
 import polars as pl
 
 from nearkin.cli.commands import Report
-from nearkin.cli.estimators import clusters_of, metric_of, working
-from nearkin.cli.options import worded
+from nearkin.cli.estimators import clusters_of, declared_target, metric_of, working
+from nearkin.cli.options import given, worded
 from nearkin.cli.reading import label_name, read_first
 from nearkin.cli.terminal import show_status
 from nearkin.files.cells import as_text, strip
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import FileTable
 from nearkin.metrics.base import Metric
-from nearkin.reporting.findings import Request, study
-from nearkin.reporting.limits import DEFAULT_MAX_ROWS, SUFFIXES
-from nearkin.reporting.page import render
+from nearkin.reporting.api import report as make_report
+from nearkin.reporting.page import SUFFIXES
 from nearkin.reporting.subject import Origin
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import counted, quoted
@@ -30,24 +29,25 @@ def report(options: Report) -> None:
         names, roles = _shown_names(table, hidden), table.roles
         shown = Table(pl.DataFrame(map(table.shown, names)))
         with working("Making the report"):
-            clusters = clusters_of(options, table)
-            _widened(clusters.get_params()["metric"], table, names)
-            request = Request(
+            page = make_report(
+                shown,
+                roles.get("target"),
+                label if (label := label_name(table)) in names else None,
                 metric=_widened(metric_of(options, table), table, names),
-                clusters=clusters,
-                target=roles.get("target"),
-                label=label if (label := label_name(table)) in names else None,
-                layout=options.layout or "mds",
-                n_neighbors=options.neighbors or 5,
-                max_rows=options.max_rows or DEFAULT_MAX_ROWS,
+                clusters=clusters_of(options, table),
+                title=options.title or file.name,
                 evaluate=not options.no_evaluate,
-                target_type=options.target_type or "auto",
-                group_column=roles.get("group"),
-                time_column=roles.get("time"),
-                seed=options.seed or 0,
-                n_jobs=options.jobs or -1,
+                origin=_origin(table),
+                **given(
+                    layout=options.layout,
+                    n_neighbors=options.neighbors,
+                    max_rows=options.max_rows,
+                    target_type=options.target_type,
+                    group_column=roles.get("group"),
+                    time_column=roles.get("time"),
+                ),
+                **options.running,
             )
-            page = render(study(shown, request, _origin(table)), options.title or file.name)
             draft.write_bytes(page.html.encode())
     mapped = counted(page.n_rows, "row")
     if page.n_mapped < page.n_rows:
@@ -65,13 +65,8 @@ def _shown_names(table: FileTable, hide: list[str]) -> list[str]:
 
 def _widened(metric: Metric, table: FileTable, names: list[str]) -> Metric:
     """Make a metric for the table's inputs leave out the further columns that the page shows."""
-    # The report keeps the target out itself, and orders its colours by its declared levels.
-    target = {
-        field.name: field.declaration
-        for field in table.schema.fields
-        if field.name == table.roles.get("target") and field.kind == "ordinal"
-    }
-    metric.kinds = {**dict.fromkeys(names, "ignore"), **target, **table.kinds}
+    # The report keeps the target out itself, and shows it as it was read.
+    metric.kinds = {**dict.fromkeys(names, "ignore"), **declared_target(table), **table.kinds}
     return metric
 
 

@@ -11,7 +11,7 @@ from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import figure
 from nearkin.table.columns import TIME_FAMILIES, Label, as_label
-from nearkin.table.fields import Field, written
+from nearkin.table.fields import Field, Kind, written
 from nearkin.table.frames import as_column
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import learn_field
@@ -241,7 +241,7 @@ def make_profiles(metric: Metric, rows: Rows, labels: Ints, random: RandomState)
     ]
 
 
-def summarise_target(target: Any, labels: Ints) -> list[str]:
+def summarise_target(target: Any, labels: Ints, kind: Kind | None = None) -> list[str]:
     """Each cluster's mean, median date or commonest class, beside the same for all rows."""
     column = as_column(target, "target")
     if len(column) != len(labels):
@@ -249,7 +249,7 @@ def summarise_target(target: Any, labels: Ints) -> list[str]:
             f"The table has {len(labels):,} rows but the target has {len(column):,}. "
             "Give one value a training row."
         )
-    if (field := learn_field(column)).is_set:
+    if (field := learn_field(column, kind)).is_set:
         field = learn_field(column, "categorical")
     values = field.encode(column, {}, []) if field.is_used else np.full(len(labels), np.nan)
     is_known = ~np.isnan(values)

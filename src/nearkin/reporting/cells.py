@@ -32,14 +32,14 @@ def short(value: object, most: int = LONGEST_CELL) -> str:
 
 @dataclass(frozen=True)
 class Cells:
-    """A column as one number a row, NaN for a hole, and the way from such a number to its text."""
+    """A column as one number a row, NaN if missing, and the way from such a number to its text."""
 
     values: Floats
     write: Callable[[float], str]
     is_ordered: bool
 
     def texts(self, positions: Ints) -> list[str | None]:
-        """The cells of those rows, with None for a hole."""
+        """The cells of those rows, with None for a missing one."""
         distinct, codes = np.unique(self.values[positions], return_inverse=True)
         texts = [None if np.isnan(value) else self.write(value) for value in distinct.tolist()]
         return [texts[code] for code in codes.tolist()]
@@ -64,6 +64,10 @@ def read_cells(column: Column, field: Field) -> Cells:
     if field.levels and field.family == "text" and not field.is_set:
         return _coded(field.encode(column, {}, []), field.levels, is_ordered=field.is_quantity)
     column = field.typed(column)
+    if field.notation.unit == "%":  # read as fractions
+        return Cells(
+            column.numbers(), lambda value: f"{number_text(100 * value)}%", is_ordered=True
+        )
     is_quantity = field.is_quantity or (is_ignored and not column.is_categorical)
     if is_quantity and (quantities := _quantities(column)):
         return quantities
@@ -101,7 +105,7 @@ def _text(cell: Any) -> str:
 
 
 class Colouring(TypedDict):
-    """Each row's position in `names`, or -1 for a hole. With `pooled`, the last name is a rest."""
+    """Each row's position in `names`, or -1 if missing. With `pooled`, the last name is a rest."""
 
     names: list[str]
     codes: list[int]

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -15,27 +16,28 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from nearkin import __version__
 from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.faithfulness import Faithfulness
-from nearkin.embedding.profiles import Profile
+from nearkin.embedding.maps import LAYOUT_NAMES, RowMap
+from nearkin.embedding.profiles import Profile, summarise_target
+from nearkin.embedding.weights import ColumnUse, column_uses
 from nearkin.files.outputs import Outputs
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
-from nearkin.reporting.cells import short
-from nearkin.reporting.findings import Findings
-from nearkin.reporting.limits import SUFFIXES
+from nearkin.reporting.cells import LONGEST_NAME, short
+from nearkin.reporting.findings import WEAK_SILHOUETTE, Findings
 from nearkin.reporting.sample import pack
 from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.messages import counted, figure
 from nearkin.supervised.evaluation import VARIANTS, Evaluation
 
+SUFFIXES = (".html", ".htm")
+
 _STYLES = ("page", "explorer", "sections")
 # They are joined into one module, in which each sees what the earlier ones declare.
 _SCRIPTS = ("dom", "rows", "marks", "map", "gestures", "legend", "comparison", "search", "main")
 _MOST_NOTICES = 50
-_WEAK_SILHOUETTE = 0.2
-
 _TRAITS_SHOWN = 5
 _TYPICAL_CELLS = 4
-_TRUST = ((0.9, "Faithful"), (0.7, "Fairly faithful"), (-np.inf, "Only a rough guide"))
+_GRID = 100_000  # steps across a map
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +51,7 @@ class Report:
     n_rows, n_mapped : int
         The table's rows, and how many of them are on the map.
     faithfulness : Faithfulness
-        The map's.
+        That of the map on which the page opens.
     evaluation : Evaluation or None
         What `evaluate` found for the target.
     """
@@ -107,7 +109,7 @@ def render(findings: Findings, title: str) -> Report:
         page,
         findings.subject.table.n_rows,
         findings.sample.n_mapped,
-        findings.layout.faithfulness,
+        findings.maps[findings.opening].faithfulness,
         findings.target.evaluation if findings.target else None,
     )
 
@@ -121,23 +123,43 @@ def _group_noun(findings: Findings) -> str:
     return "Cluster" if findings.clusters.has_clusters_ else "Slice"
 
 
+def _cluster_names(findings: Findings) -> list[str]:
+    noun, names = _group_noun(findings), enumerate(findings.clusters.names_)
+    return [
+        f"{noun} {c}" if name == f"Cluster {c}" else short(name, LONGEST_NAME) for c, name in names
+    ]
+
+
+def _places(row_map: RowMap) -> dict[str, list[float]]:
+    """From 0 to 1 along the longer side."""
+    places = row_map.coordinates - row_map.coordinates.min(axis=0)
+    x, y = (np.rint(places / (places.max() or 1.0) * _GRID) / _GRID).T.tolist()
+    return {"x": x, "y": y}
+
+
 def _script_data(findings: Findings) -> dict[str, Any]:
     sample, clusters = findings.sample, findings.clusters
-    x, y = findings.layout.coordinates.T.tolist()
+    views = zip(sample.data["views"], findings.maps.values(), strict=True)
     return sample.data | {
-        "x": x,
-        "y": y,
+        "views": [view | _places(row_map) for view, row_map in views],
         "nRows": findings.subject.table.n_rows,
         "firstRow": findings.subject.origin.first_row,
         "clusterNoun": _group_noun(findings),
         "hasClusters": bool(clusters.has_clusters_),
-        "nClusters": clusters.n_clusters_,
+        "clusterNames": _cluster_names(findings),
         "clusters": clusters.labels_[sample.positions].tolist(),
     }
 
 
 def _template_values(findings: Findings) -> dict[str, Any]:
-    subject, given = findings.subject, findings.request.metric
+    subject, given, clusters = findings.subject, findings.subject.given, findings.clusters
+    target = subject.column_with("target")
+    weightings = {
+        "own": weighting(given),
+        "clusters": "the clusters\u2019 weights",
+        "learned": f"weights learned from {target and target.name}",
+    }
+    uses = {use.column: use for use in column_uses(clusters.metric_)}
     notices = subject.origin.notices
     return {
         "n_rows": subject.table.n_rows,
@@ -150,16 +172,26 @@ def _template_values(findings: Findings) -> dict[str, Any]:
         "cluster_weighting": cluster_weighting(findings.clusters),
         "distance_rules": subject.metric._rules_text(),
         "label": subject.column_with("label"),
-        "target_column": subject.column_with("target"),
+        "target_column": target,
         "target": findings.target,
         "variants": VARIANTS,
-        "layout": findings.layout,
-        "trust": trust(findings.layout.faithfulness),
+        "views": [
+            {
+                "weighting": weightings[name],
+                "is_opening": name == findings.opening,
+                "layout": LAYOUT_NAMES[row_map.layout],
+                "keeps_gaps": row_map.layout == "mds",
+                "faithfulness": row_map.faithfulness,
+                "trust": trust(row_map.faithfulness),
+            }
+            for name, row_map in findings.maps.items()
+        ],
+        "cluster_names": _cluster_names(findings),
+        "outcomes": _outcomes(subject, clusters),
         "clusters": findings.clusters,
-        "clusters_overlap": findings.clusters.silhouette_ < _WEAK_SILHOUETTE,
-        "noun": _group_noun(findings),
+        "clusters_overlap": findings.clusters.silhouette_ < WEAK_SILHOUETTE,
         "cards": [cluster_card(subject, each) for each in findings.clusters.profiles_],
-        "columns": [column_row(subject, column) for column in subject.columns],
+        "columns": [column_row(subject, column, uses) for column in subject.columns],
         "notices": [short(notice, 500) for notice in notices[:_MOST_NOTICES]],
         "n_more_notices": len(notices[_MOST_NOTICES:]),
     }
@@ -173,7 +205,23 @@ def percent(share: float) -> str:
 
 
 def trust(faithfulness: Faithfulness) -> str:
-    return next(words for least, words in _TRUST if faithfulness.spearman >= least)
+    if faithfulness.spearman >= 0.9 and faithfulness.recall >= 0.5:
+        return "Faithful"
+    if faithfulness.spearman >= 0.7 and faithfulness.recall >= 0.3:
+        return "Fairly faithful"
+    return "Faithful only at close range" if faithfulness.recall >= 0.5 else "Only a rough guide"
+
+
+def _outcomes(subject: Subject, clusters: EmbeddedKMeans) -> list[str]:
+    if (column := subject.column_with("target")) is None:
+        return []
+    kind = (subject.given.kinds or {}).get(column.field.name)
+    with suppress(TypeError, ValueError):  # one that is only shown may hold anything
+        summaries = summarise_target(
+            subject.target, clusters.labels_, None if kind == "ignore" else kind
+        )
+        return list(map(short, summaries))
+    return []
 
 
 def weighting(given: Metric) -> str:
@@ -195,8 +243,8 @@ def cluster_card(subject: Subject, profile: Profile) -> dict[str, Any]:
     position = np.array([profile["typical_row"]])
     traits = profile["traits"][:_TRAITS_SHOWN]
     places = {trait["column"]: place for place, trait in enumerate(traits)}
-    columns = [each for each in subject.columns if each.weight or "target" in each.roles]
-    columns.sort(key=lambda each: (each.weight > 0, places.get(each.field.name, len(places))))
+    columns = [each for each in subject.columns if each.weight]
+    columns.sort(key=lambda each: places.get(each.field.name, len(places)))
     label = subject.column_with("label")
     return {
         **profile,
@@ -209,15 +257,16 @@ def cluster_card(subject: Subject, profile: Profile) -> dict[str, Any]:
     }
 
 
-def column_row(subject: Subject, column: ShownColumn) -> dict[str, Any]:
-    """How a column was read."""
+def column_row(subject: Subject, column: ShownColumn, uses: dict[str, ColumnUse]) -> dict[str, Any]:
+    """How a column was read, and how the clusters use it."""
     field = column.field
     kind = "empty" if field.is_empty else field.kind.replace("ignore", "ignored")
     return {
         "name": column.name,
         "kind": column.roles[0] if column.roles and not column.weight else kind,
         "weight": column.weight,
-        "holes": int(np.isnan(column.cells.values).sum()),
+        "in_clusters": uses.get(str(field.name)) if field.is_used else None,
+        "missing": int(np.isnan(column.cells.values).sum()),
         "extent": short(column.extent),
         "reason": short(
             subject.origin.reasons.get(field.name) or ", ".join(column.roles) or field.explanation

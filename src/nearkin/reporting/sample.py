@@ -4,20 +4,25 @@ import base64
 import json
 import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from nearkin.metrics.base import Metric
 from nearkin.reporting.cells import colouring
 from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
+from nearkin.table.rows import Rows
 
 # With the rest of the page these stay under 15 MB, and within what a phone can unpack.
 _PACKED_BYTES, _UNPACKED_BYTES = 9_000_000, 30_000_000
-_PLACE_BYTES = 16  # a row's coordinates and cluster, which are added later
+_PLACE_BYTES = 16  # a row's coordinates in one view, which are added later
 _TRIAL_CELLS = 50_000
 _WHOLE = 1000  # parts are thousandths of their distance
+
+# A fitted metric, and the table as it encodes it.
+View: TypeAlias = tuple[Metric, Rows]
 
 
 @dataclass(frozen=True)
@@ -34,14 +39,15 @@ def pack(data: Any) -> str:
     return base64.b64encode(zlib.compress(_as_json(data))).decode()
 
 
-def choose_sample(subject: Subject, wanted: Ints, k: int, n_jobs: int | None) -> Sample:
-    """As many of the wanted rows as fit, from the first on, each with its `k` nearest."""
-    metric = subject.metric
-    index = Index(metric.geometry_, metric.project(subject.rows))
+def choose_sample(
+    subject: Subject, views: list[View], wanted: Ints, k: int, n_jobs: int | None
+) -> Sample:
+    """As many of the wanted rows as fit, from the first on, with their `k` nearest in each view."""
+    indexes = [Index(metric.geometry_, metric.project(rows)) for metric, rows in views]
     size = max(2, _TRIAL_CELLS // (len(subject.columns) * (k + 1)))
     has_overshot = False
     while True:  # how well cells compress shows only by trying
-        sample = _gather(subject, index, wanted[:size], k, n_jobs)
+        sample = _gather(subject, views, indexes, wanted[:size], k, n_jobs)
         size, room = sample.n_mapped, _room(sample)
         if room >= 1 and (has_overshot or size == len(wanted) or room < 1.25):
             return sample
@@ -59,45 +65,64 @@ def _as_json(data: Any) -> bytes:
 
 def _room(sample: Sample) -> float:
     """How many times the sample would fit."""
-    packed = len(pack(sample.data)) + _PLACE_BYTES * len(sample.positions)
+    packed = len(pack(sample.data)) + _PLACE_BYTES * len(sample.positions) * len(
+        sample.data["views"]
+    )
     return min(_PACKED_BYTES / packed, _UNPACKED_BYTES / len(_as_json(sample.data)))
 
 
-def _gather(subject: Subject, index: Index, mapped: Ints, k: int, n_jobs: int | None) -> Sample:
-    metric, rows = subject.metric, subject.rows
-    points = metric.project(rows.take(mapped))
-    distances, found = index.nearest(points, k, skipped=mapped, n_jobs=n_jobs)
-    is_filled = found < len(rows)
-    positions = np.append(mapped, np.setdiff1d(found[is_filled], mapped))
-    places = np.full(len(rows) + 1, -1)
-    places[positions] = np.arange(len(positions))
-    parts = [
-        metric.parts(points, metric.project(rows.take(of_rank)))
-        for of_rank in np.where(is_filled, found, 0).T
+def _gather(
+    subject: Subject, views: list[View], indexes: list[Index], mapped: Ints, k: int, n_jobs: Any
+) -> Sample:
+    n_rows = subject.table.n_rows
+    searches = [
+        index.nearest(metric.project(rows.take(mapped)), k, skipped=mapped, n_jobs=n_jobs)
+        for (metric, rows), index in zip(views, indexes, strict=True)
     ]
-    shares = _shares(np.stack([list(each.values()) for each in parts], axis=-1))
-    by_name = dict(zip(parts[0], shares.reshape(len(shares), -1).tolist(), strict=True))
-    # CosineJaccard has one part for all its numbers, under a name that a number may have too.
-    is_joint = not metric._is_additive
-    own_parts = {
-        each.name: by_name.pop(each.name)
-        for each in metric.schema_.used
-        if not (is_joint and each.is_quantity)
-    }
+    others = np.setdiff1d([found for _, found in searches], np.append(mapped, n_rows))
+    positions = np.append(mapped, others)
+    places = np.full(n_rows + 1, -1)
+    places[positions] = np.arange(len(positions))
     data = {
         "positions": positions.tolist(),
         "nMapped": len(mapped),
         "k": k,
-        "neighbours": places[found].ravel().tolist(),
-        "distances": [float(f"{d:.6g}") for d in np.where(is_filled, distances, 0).flat],
-        "columns": [
-            _column(subject, column, positions, len(mapped))
-            | {"parts": own_parts.get(column.field.name) if column.weight else None}
-            for column in subject.columns
+        "columns": [_column(subject, each, positions, len(mapped)) for each in subject.columns],
+        "views": [
+            {
+                "neighbours": places[found].ravel().tolist(),
+                "distances": [float(f"{d:.6g}") for d in np.where(found < n_rows, gaps, 0).flat],
+                **_parts(subject, view, mapped, np.where(found < n_rows, found, 0)),
+            }
+            for view, (gaps, found) in zip(views, searches, strict=True)
+        ],
+    }
+    return Sample(positions, len(mapped), data)
+
+
+def _parts(subject: Subject, view: View, mapped: Ints, found: Ints) -> dict[str, Any]:
+    """Whether each column of the page is used, and its part in each neighbour's distance."""
+    metric, rows = view
+    points = metric.project(rows.take(mapped))
+    parts = [metric.parts(points, metric.project(rows.take(of_rank))) for of_rank in found.T]
+    shares = _shares(np.stack([list(each.values()) for each in parts], axis=-1))
+    by_name = dict(zip(parts[0], shares.reshape(len(shares), -1).tolist(), strict=True))
+    # CosineJaccard has one part for all its numbers, under a name that a number may have too.
+    own = {
+        each.name: by_name.pop(each.name)
+        for each in metric.schema_.used
+        if metric._is_additive or not each.is_quantity
+    }
+    # A label or a target that was given as values may bear the name of a column.
+    names = [each.field.name if each.field.is_used else None for each in subject.columns]
+    used = [bool(metric.weights_.get(name)) for name in names]
+    return {
+        "used": used,
+        "parts": [
+            own.get(name) if is_used else None for name, is_used in zip(names, used, strict=True)
         ],
         "jointParts": next(iter(by_name.values()), None),
     }
-    return Sample(positions, len(mapped), data)
 
 
 def _shares(parts: Floats) -> Ints:
@@ -117,7 +142,6 @@ def _column(
     return {
         "name": column.name,
         "roles": column.roles,
-        "used": column.weight > 0,
         "texts": list(known),
         "codes": codes,
         "colouring": colouring(column.cells, positions[:n_mapped]),

@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from nearkin.metrics.base import Metric, fit_own_metric
+from nearkin.metrics.base import Metric, own_metric
+from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, Cells, read_cells, short
-from nearkin.reporting.limits import MOST_COLUMNS
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import InputError
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column, require_column
 from nearkin.table.kinds import Ignored
-from nearkin.table.rows import Rows
 from nearkin.table.schema import learn_field, read_target_text
+
+_MOST_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
@@ -57,34 +59,46 @@ class ShownColumn:
 
 @dataclass(frozen=True)
 class Subject:
-    """A table, encoded by `metric`. `outside` names the columns kept out of every distance."""
+    """A table with its fitted `metric`, a copy of the one `given`.
+
+    `outside` names the columns kept out of every distance. `target` is a value for each row.
+    """
 
     table: Table
+    given: Metric
     metric: Metric
-    rows: Rows
+    target: Any
     columns: list[ShownColumn]
     outside: list[Hashable]
     origin: Origin
+
+    def adapted(self, metric: Metric | None) -> Metric:
+        """An unfitted copy that reads the columns as they were read here, and no others."""
+        copy: Metric = clone(metric or Gower())
+        own = {} if metric is self.given else copy.kinds or {}
+        copy.kinds = {**(self.metric.kinds or {}), **own, **dict.fromkeys(self.outside, "ignore")}
+        copy.remainder = "ignore"
+        return copy
 
     def column_with(self, role: str) -> ShownColumn | None:
         return next((column for column in self.columns if role in column.roles), None)
 
     def texts(self, column: ShownColumn, positions: Ints) -> list[str | None]:
-        """The cells of those rows, with None for a hole."""
+        """The cells of those rows, with None for a missing one."""
         if self.origin.written is None:
             return column.cells.texts(positions)
         written = self.origin.written(str(column.field.name), positions)
-        holes = np.isnan(column.cells.values[positions]).tolist()
-        return [None if hole else short(text) for text, hole in zip(written, holes, strict=True)]
+        missing = np.isnan(column.cells.values[positions]).tolist()
+        return [None if gap else short(text) for text, gap in zip(written, missing, strict=True)]
 
 
 def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin: Origin) -> Subject:
     """Fit the metric. Each role is None, a column's name, or a value for each row."""
     if table.n_rows < 2:
         raise ValueError(f"A report compares rows, so it needs two; the table has {table.n_rows}.")
-    if len(table.names) > MOST_COLUMNS:
+    if len(table.names) > _MOST_COLUMNS:
         raise ValueError(
-            f"A report holds at most {MOST_COLUMNS:,} columns; the table has "
+            f"A report holds at most {_MOST_COLUMNS:,} columns; the table has "
             f"{len(table.names):,}. Make it from a table with fewer."
         )
     named = {role: given for role, given in roles.items() if is_name(given)}
@@ -94,7 +108,7 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
     # A series such as log(X["price"]) still has the name of the column that gives it away.
     sources = [getattr(given, "name", None) for role, given in roles.items() if role not in named]
     outside += [name for name in sources if name is not None and name in table.names]
-    fitted, rows = fit_own_metric(metric, table, ignore=outside)
+    fitted = own_metric(metric, ignore=outside, time_column=named.get("time")).fit(table).freeze()
     columns = [
         _beside(role, given, table.n_rows)
         for role, given in roles.items()
@@ -107,7 +121,10 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
         own = learn_field(column, declared) if "target" in own_roles and declared else each
         weight = fitted.weights_.get(each.name, 0.0)
         columns.append(ShownColumn(each, *_cells(column, own, own_roles), own_roles, weight))
-    return Subject(table, fitted, rows, columns, outside, origin)
+    target = roles["target"]
+    if "target" in named:
+        target = table.without([name for name in table.names if name != target])
+    return Subject(table, metric, fitted, target, columns, outside, origin)
 
 
 def is_name(given: Any) -> bool:
@@ -132,6 +149,9 @@ def _cells(column: Column, own: Field, roles: Sequence[str]) -> tuple[Cells, str
         if "target" in roles and not own.is_used:
             with suppress(InputError):  # the evaluation says what is wrong, if there is one
                 column = read_target_text(column)
-        return read_cells(column, own), own.overview(column)[1]
+        cells, extent = read_cells(column, own), own.overview(column)[1]
+        if own.notation.unit == "%" and own.is_used:
+            extent = cells.span(np.nanmin(cells.values), np.nanmax(cells.values))
+        return cells, extent
     except TypeError:  # only an ignored column gets this far with nested cells
         return Cells(np.zeros(len(column)), lambda _: "(nested)", is_ordered=False), ""

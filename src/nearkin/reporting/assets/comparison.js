@@ -1,6 +1,7 @@
 // The selected row beside its nearest rows, with each column's part in the distance.
 
 const WHOLE = 1000; // parts are thousandths
+const NEAREST = { block: "nearest", inline: "nearest" };
 
 const distanceText = (distance) => (distance ? distance.toPrecision(3) : "0");
 
@@ -30,6 +31,10 @@ function rowHeading(row, rank, choose) {
     ? element("button", { type: "button", class: "name link", title: nameOf(row) }, nameOf(row))
     : element("span", { class: "name", title: nameOf(row) }, nameOf(row));
   if (isLink) {
+    // A browser leaves a focused cell where it is, even under the columns that stick.
+    name.addEventListener("focus", () => {
+      if (name.matches(":focus-visible")) name.parentElement.scrollIntoView(NEAREST);
+    });
     name.addEventListener("click", () => {
       choose(row);
       byId("comparison").parentElement.focus({ preventScroll: true }); // the button is gone
@@ -67,7 +72,8 @@ function comparisonBodies(row, neighbours) {
   };
   const clusterOf = (each) => {
     const cluster = data.clusters[each];
-    return element("span", { class: "in-group" }, swatch(categoryMark(cluster)), cluster);
+    const name = clusterName(cluster).replace(`${data.clusterNoun} `, "");
+    return element("span", { class: "in-group" }, swatch(categoryMark(cluster)), name);
   };
 
   const total = (column) => neighbours.reduce((sum, each) => sum + column.parts[each.slot], 0);
@@ -98,6 +104,7 @@ function showComparison(row, choose) {
   table.style.setProperty("--n-rows", neighbours.length + 1);
   const head = comparisonHead(row, neighbours, choose);
   table.replaceChildren(head, ...comparisonBodies(row, neighbours));
+  table.parentElement.scrollTo(0, 0);
   const [nearest] = neighbours;
   byId("announcement").textContent = nearest
     ? `${nameOf(row)}. Nearest: ${nameOf(nearest.row)}, at ${distanceText(nearest.distance)}.`

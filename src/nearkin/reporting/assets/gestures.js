@@ -14,6 +14,15 @@ function cheapest(rows, cost) {
   return best;
 }
 
+/** The neighbour whose numbered circle is under the pointer. */
+function badgeAt(map, event) {
+  const reach = BADGE_RADIUS + (event.pointerType === "touch" ? 6 : 1);
+  return cheapest(map.badges, ({ place: [x, y] }) => {
+    const gap = Math.hypot(x - event.offsetX, y - event.offsetY);
+    return gap <= reach ? gap : Infinity;
+  })?.row;
+}
+
 function rowAt(map, event) {
   const placeOf = map.projection();
   const reach = PICK_RADIUS[event.pointerType] ?? PICK_RADIUS.mouse;
@@ -61,18 +70,22 @@ function listenToPointer(map, choose, describe) {
     canvas.setPointerCapture(event.pointerId);
   });
   canvas.addEventListener("pointermove", (event) => {
-    showTooltip(map, press ? undefined : rowAt(map, event), describe);
+    showTooltip(map, press ? undefined : (badgeAt(map, event) ?? rowAt(map, event)), describe);
     if (!press) return;
     const move = [event.clientX - press.x, event.clientY - press.y];
     if (!press.isDrag && Math.hypot(...move) < DRAG_THRESHOLD) return;
     press = { x: event.clientX, y: event.clientY, isDrag: true };
-    if (map.zoom > 1) map.panBy(...move);
+    if (map.zoom > 1) Object.assign(map, { wasMoved: true }).panBy(...move);
   });
   canvas.addEventListener("pointerup", (event) => {
-    const row = press && !press.isDrag ? rowAt(map, event) : undefined;
+    const isClick = press && !press.isDrag;
     press = null;
-    if (row !== undefined) choose(nextAtPoint(map, row));
     showTooltip(map, undefined);
+    if (!isClick) return;
+    const [neighbour, row] = [badgeAt(map, event), rowAt(map, event)];
+    if (neighbour >= data.nMapped) showTooltip(map, neighbour, describe); // it cannot be chosen
+    else if (neighbour !== undefined) choose(neighbour);
+    else if (row !== undefined) choose(nextAtPoint(map, row));
   });
   canvas.addEventListener("pointercancel", () => (press = null));
   canvas.addEventListener("pointerleave", () => showTooltip(map, undefined));
@@ -80,6 +93,7 @@ function listenToPointer(map, choose, describe) {
     if (!event.ctrlKey && !event.metaKey) return; // a plain wheel scrolls the page
     event.preventDefault();
     showTooltip(map, undefined);
+    map.wasMoved = true;
     map.zoomBy(Math.exp(-clamp(event.deltaY, -40, 40) / 100), [event.offsetX, event.offsetY]);
   };
   canvas.addEventListener("wheel", zoomWithWheel, { passive: false });

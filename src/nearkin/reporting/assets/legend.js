@@ -3,7 +3,7 @@
 const byCluster = {
   name: data.clusterNoun,
   roles: [],
-  colouring: { names: range(data.nClusters).map(clusterName), codes: data.clusters },
+  colouring: { names: data.clusterNames, codes: data.clusters },
 };
 const colourChoices = [...new Set([byCluster, targetColumn ?? byCluster, ...data.columns])];
 const chosenColouring = () => colourChoices[byId("colour-by").selectedIndex];
@@ -18,7 +18,7 @@ function showLegend(map) {
       "button",
       { type: "button", "aria-pressed": false, title: group.name },
       swatch(group.mark),
-      element(group.isHole ? "i" : "span", {}, group.name),
+      element(group.isMissing ? "i" : "span", {}, group.name),
       element("small", {}, `(${grouped(count)})`),
     );
     entry.addEventListener("click", () => {
@@ -49,5 +49,6 @@ function setUpLegend(map) {
 function tooltipLines(row) {
   const columns = [...new Set([targetColumn, chosenColouring()])].filter((each) => each?.texts);
   const cells = columns.map((column) => `${column.name}: ${cellOf(column, row) ?? "missing"}`);
-  return [clusterName(data.clusters[row]), ...cells];
+  const number = labelOf(row) ? `, row ${numberOf(row)}` : "";
+  return [clusterName(data.clusters[row]) + number, ...cells];
 }

@@ -2,16 +2,48 @@
 
 const map = new RowMap(byId("map"));
 
-function choose(row) {
+function show(row) {
   map.select(row);
   showComparison(row, choose);
 }
 
+/** Show a row as a step that Back undoes. */
+function choose(row) {
+  if (row !== map.selected) {
+    history.replaceState({ row: map.selected }, "");
+    history.pushState({ row }, "");
+  }
+  show(row);
+}
+
+/** On a narrow screen the comparison stands below the map, and may be out of sight. */
+function chooseAndReveal(row) {
+  choose(row);
+  byId("comparison").tHead.scrollIntoView({ block: "nearest" });
+}
+
+function showView() {
+  const index = byId("view").selectedIndex;
+  useView(index);
+  document.querySelectorAll(".faithfulness").forEach((note, i) => (note.hidden = i !== index));
+  map.fit();
+  show(map.selected);
+}
+
 setUpLegend(map);
 setUpSearch(choose);
-listenToPointer(map, choose, tooltipLines);
-listenToKeys(map, choose);
-choose(0);
+listenToPointer(map, chooseAndReveal, tooltipLines);
+listenToKeys(map, show);
+byId("view").addEventListener("change", showView);
+addEventListener("popstate", ({ state }) => state?.row < data.nMapped && show(state.row));
+show(0);
+
+byId("show-learned")?.addEventListener("click", () => {
+  byId("view").selectedIndex = data.views.length - 1;
+  showView();
+  goTo(byId("explorer"));
+  scrollTo(0, 0); // to the name of the weights
+});
 
 for (const card of document.querySelectorAll(".cluster")) {
   const mark = categoryMark(Number(card.dataset.cluster));
@@ -21,8 +53,8 @@ for (const card of document.querySelectorAll(".cluster")) {
   const row = data.positions.indexOf(Number(button.dataset.position));
   button.disabled = row < 0 || row >= data.nMapped;
   button.addEventListener("click", () => {
-    choose(row);
     goTo(byId("explorer"));
+    chooseAndReveal(row);
   });
 }
 

@@ -9,16 +9,18 @@ class RowMap {
   groupOf = null;
   highlighted = null;
   selected = 0;
+  badges = [];
 
   constructor(canvas) {
     this.canvas = canvas;
-    this.spans = [data.x, data.y].map((axis) => axis.reduce((a, b) => Math.max(a, b), 1e-6));
     this.fit();
     new ResizeObserver(() => this.draw()).observe(canvas);
   }
 
   fit() {
+    this.spans = [data.x, data.y].map((axis) => axis.reduce((a, b) => Math.max(a, b), 1e-6));
     this.zoom = 1;
+    this.wasMoved = false;
     this.centre = this.spans.map((span) => (span > 1e-6 ? span / 2 : 0));
     this.redraw();
   }
@@ -48,8 +50,9 @@ class RowMap {
     this.redraw();
   }
 
-  /** Zoom about a place on the canvas; by default, about the selected row. */
-  zoomBy(factor, place = this.projection()(this.selected)) {
+  /** Zoom about a place on the canvas; by default the selected row, or the middle once moved. */
+  zoomBy(factor, place) {
+    place ??= this.wasMoved ? this.size.map((side) => side / 2) : this.projection()(this.selected);
     const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
     if (zoom === 1) return this.fit();
     const shift = place.map((pixel, i) => (pixel - this.size[i] / 2) * (1 - zoom / this.zoom));
@@ -59,6 +62,7 @@ class RowMap {
 
   select(row) {
     this.selected = row;
+    this.wasMoved = false;
     const isInView = this.projection()(row).every((at, i) => at > 8 && at < this.size[i] - 8);
     if (!isInView) this.centre = [data.x[row], data.y[row]];
     this.redraw();
@@ -110,11 +114,9 @@ class RowMap {
       pen.fill();
       pen.stroke();
     };
-    // t-SNE and UMAP give no place to a neighbour outside the sample.
-    const placed = neighboursOf(this.selected)
-      .map(({ row }, rank) => ({ row, rank, place: placeOf(row) }))
-      .filter(({ row }) => row < data.x.length);
+    const placed = neighboursOf(this.selected).map(({ row }) => ({ row, place: placeOf(row) }));
     const badges = badgePlaces(origin, placed.map(({ place }) => place));
+    this.badges = placed.map(({ row }, i) => ({ row, place: badges[i] }));
     pen.strokeStyle = INK;
     pen.lineWidth = 1;
     placed.forEach(({ place }, i) => {
@@ -124,10 +126,10 @@ class RowMap {
       disc(place, 2, INK);
     });
     Object.assign(pen, { font: "bold 10px sans-serif", textAlign: "center", lineWidth: 1.5 });
-    placed.forEach(({ rank }, i) => {
+    placed.forEach((_, i) => {
       disc(badges[i], BADGE_RADIUS, "#fff");
       pen.fillStyle = INK;
-      pen.fillText(rank + 1, badges[i][0], badges[i][1] + 3.5);
+      pen.fillText(i + 1, badges[i][0], badges[i][1] + 3.5);
     });
     pen.lineWidth = 2.5;
     disc(origin, 7.5, "#fff");

@@ -40,7 +40,7 @@ function groupsOf({ names, codes, ordered, pooled }) {
     const band = Math.round((i / (last || 1)) * (BAND_COLOURS.length - 1));
     return { name, mark: makeMark(BAND_COLOURS[band], CIRCLE) };
   });
-  groups.push({ name: "missing", mark: makeMark("#6b7583", CROSS), isHole: true });
+  groups.push({ name: "missing", mark: makeMark("#6b7583", CROSS), isMissing: true });
   return { groups, groupOf: (row) => groups.at(codes[row]) };
 }
 

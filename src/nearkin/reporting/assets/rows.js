@@ -12,12 +12,20 @@ const mappedRows = range(data.nMapped);
 const labelColumn = data.columns.find((column) => column.roles.includes("label"));
 const targetColumn = data.columns.find((column) => column.roles.includes("target"));
 
-/** The cell's text, or null for a hole. */
+/** The cell's text, or null if it is missing. */
 const cellOf = (column, row) => column.texts[column.codes[row]];
 const labelOf = (row) => (labelColumn && cellOf(labelColumn, row)) || "";
 const numberOf = (row) => data.positions[row] + data.firstRow;
 const nameOf = (row) => labelOf(row) || `Row ${numberOf(row)}`;
-const clusterName = (cluster) => `${data.clusterNoun} ${cluster}`;
+const clusterName = (cluster) => data.clusterNames[cluster];
+
+/** Make one view's coordinates, neighbours and parts those of `data`. */
+function useView(index) {
+  const { used, parts, ...rest } = data.views[index];
+  Object.assign(data, rest);
+  data.columns.forEach((column, j) => Object.assign(column, { used: used[j], parts: parts[j] }));
+}
+useView(byId("view").selectedIndex);
 
 /** A mapped row's nearest rows. `slot` indexes the distances and each column's parts. */
 function neighboursOf(row) {

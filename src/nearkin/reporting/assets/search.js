@@ -1,14 +1,23 @@
 // Finding a mapped row by its label or number.
 
 const MOST_MATCHES = 30;
+const MOST_HINTS = 2;
+// What Unicode does not take apart into a plain letter and its marks.
+const PLAIN = {
+  ł: "l", ø: "o", đ: "d", ð: "d", ħ: "h", ı: "i", ß: "ss", æ: "ae", œ: "oe", þ: "th",
+  "’": "'", "‘": "'", ʼ: "'", "“": '"', "”": '"', "–": "-", "—": "-", "‐": "-",
+};
 
-const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim();
+function folded(text) {
+  const letters = [...text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim()];
+  return letters.map((letter) => PLAIN[letter] ?? letter).join("");
+}
 const foldedLabels = mappedRows.map((row) => folded(labelOf(row)));
 
 /** Whole labels first, then the row of that number, then labels that hold every word. */
 function findRows(query) {
   const words = query.split(/\s+/);
-  const number = query.replace(/^row\s*/, "").replaceAll(",", "");
+  const number = query.replace(/^(row)?\s*#?\s*/, "").replaceAll(",", "");
   const rank = (row) => {
     const label = foldedLabels[row];
     if (label === query) return 1;
@@ -17,6 +26,18 @@ function findRows(query) {
     return words.every((word) => label.includes(word)) ? 4 : 0;
   };
   return mappedRows.filter(rank).sort((a, b) => rank(a) - rank(b) || numberOf(a) - numberOf(b));
+}
+
+/** The cells that best tell a row from the other matches with its label. */
+function hintFor(row, matches) {
+  const alike = matches.filter((other) => labelOf(row) && labelOf(other) === labelOf(row));
+  const variety = (column) => new Set(alike.map((other) => column.codes[other])).size;
+  const telling = data.columns.filter((column) => variety(column) > 1);
+  return telling
+    .sort((a, b) => variety(b) - variety(a))
+    .slice(0, MOST_HINTS)
+    .map((column) => `${column.name} ${cellOf(column, row) ?? "missing"}`)
+    .join(", ");
 }
 
 function searchNote(nFound) {
@@ -54,6 +75,8 @@ function setUpSearch(choose) {
     const number = element("small", {}, labelOf(row) ? `row ${numberOf(row)}` : "");
     const name = element("span", {}, nameOf(row));
     const made = element("li", { id: `match-${i}`, role: "option" }, name, number);
+    const hint = hintFor(row, matches);
+    if (hint) made.append(element("small", { class: "hint" }, hint));
     made.addEventListener("click", () => pick(row));
     return made;
   }
