@@ -257,8 +257,8 @@ def test_after_a_drag_the_map_zooms_about_its_middle(visit, cars_report):
 def test_the_weights_change_the_map_and_the_neighbours(visit, cars_report, data_of):
     page = visit(cars_report.html)
     whole, data = picture(page), data_of(cars_report.html, view=2)
-    page.click("#show-learned")
-    assert page.input_value("#view") == "weights learned from mpg"
+    page.click("[data-view=learned]")
+    assert page.input_value("#view") == "learned"
     assert shown_rows(page)[1:] == [data["positions"][row] for row in data["neighbours"][:5]]
     assert picture(page) != whole
     assert [each.is_visible() for each in page.locator(".faithfulness").all()] == [0, 0, 1]

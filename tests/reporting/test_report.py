@@ -246,7 +246,7 @@ def test_the_page_opens_where_clear_clusters_can_be_seen():
     table = pl.DataFrame(6 * side[:, None] + random.normal(size=(160, 2)))
     noisy = table.hstack(pl.DataFrame({name: random.choice(["f", "m"], 160) for name in "abc"}))
     for each, opening in ((table, "equal weights"), (noisy, "the clusters")):
-        assert f"<option selected>{opening}" in nk.report(each, n_clusters=2).html
+        assert f" selected>{opening}" in nk.report(each, n_clusters=2).html
 
 
 def test_fitted_clusters_are_shown_with_their_names(cars, data_of):

@@ -177,6 +177,7 @@ def _template_values(findings: Findings) -> dict[str, Any]:
         "variants": VARIANTS,
         "views": [
             {
+                "name": name,
                 "weighting": weightings[name],
                 "is_opening": name == findings.opening,
                 "layout": LAYOUT_NAMES[row_map.layout],

@@ -5,8 +5,9 @@ const NEAREST = { block: "nearest", inline: "nearest" };
 
 const distanceText = (distance) => (distance ? distance.toPrecision(3) : "0");
 
-/** A text in pieces, so that a line may break after an underscore. */
-const breakable = (text) => text.split(/(?<=_)/).flatMap((piece) => [piece, element("wbr")]);
+/** A text in pieces, so that a line may break after an underscore or before a capital. */
+const breakable = (text) =>
+  text.split(/(?<=_)|(?<=\p{Ll})(?=\p{Lu})/u).flatMap((piece) => [piece, element("wbr")]);
 const columnHeading = (name) => element("th", { scope: "row" }, ...breakable(name));
 
 function valueOf(column, row) {

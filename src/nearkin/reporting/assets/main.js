@@ -38,12 +38,14 @@ byId("view").addEventListener("change", showView);
 addEventListener("popstate", ({ state }) => state?.row < data.nMapped && show(state.row));
 show(0);
 
-byId("show-learned")?.addEventListener("click", () => {
-  byId("view").selectedIndex = data.views.length - 1;
-  showView();
-  goTo(byId("explorer"));
-  scrollTo(0, 0); // to the name of the weights
-});
+for (const link of document.querySelectorAll("[data-view]")) {
+  link.addEventListener("click", () => {
+    byId("view").value = link.dataset.view;
+    showView();
+    goTo(byId("explorer"));
+    scrollTo(0, 0); // to the name of the weights
+  });
+}
 
 for (const card of document.querySelectorAll(".cluster")) {
   const mark = categoryMark(Number(card.dataset.cluster));
