@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nearkin.runtime.messages import InputError as InputError
     from nearkin.runtime.messages import TableWarning as TableWarning
     from nearkin.search.neighbors import NearestNeighbors as NearestNeighbors
+    from nearkin.search.similar import similar as similar
     from nearkin.storage import load as load
     from nearkin.storage import save as save
     from nearkin.supervised.evaluation import evaluate as evaluate
@@ -52,6 +53,7 @@ _HOMES = {
     "read_table": "files.api",
     "report": "reporting.api",
     "save": "storage",
+    "similar": "search.similar",
 }
 
 __all__ = [*_HOMES, "datasets"]

@@ -15,7 +15,8 @@ def shown(result):
     return [re.split(r"\s{2,}", line.strip()) for line in result.stdout.splitlines()[5:]]
 
 
-def test_the_file_holds_the_exact_search_in_any_blocks(nearkin, homes, small_blocks):
+def test_the_file_holds_the_exact_search_in_any_blocks(nearkin, homes, monkeypatch):
+    monkeypatch.setattr("nearkin.search.similar._BLOCK_CELLS", 100)
     nearkin("similar homes.csv --target price -k 3 --out a.csv --weight age=2")
     written, X = pl.read_csv("a.csv"), homes.drop("id", "price")
     index = nk.NearestNeighbors(3, nk.Gower(weights={"age": 2})).fit(X)
@@ -48,6 +49,28 @@ def test_a_second_file_is_matched_against_the_first(nearkin, homes):
     assert shown(nearkin(f"similar homes.csv {options}")) == [
         ["8", "h7", str(homes[7, "price"]), "0.0000", "nothing"]
     ]
+
+
+def test_restricted_and_partial_queries_give_what_python_gives(nearkin, homes):
+    queries = homes[:20].select("town", "size", "price")
+    queries.rename({"town": "Town"}).write_csv("new.csv")
+    options = "--target price --ignore town --same TOWN --before price"
+    result = nearkin(f"similar homes.csv --query new.csv {options} --out a.csv")
+    assert "without 'age', which the query lacks" in result.stderr
+    metric = nk.Gower(dict.fromkeys(["id", "town", "price", "age"], "ignore"))
+    wanted = nk.similar(homes, queries, metric=metric, same="town", before="price")
+    written = pl.read_csv("a.csv")
+    assert len(written) > 40
+    assert (written["similar_target"] < written["target"]).all()
+    assert_array_equal(written["row", "similar_row"] - 1, wanted["query", "match"])
+    assert written["distance", "difference_1"].equals(wanted["distance", "difference_1"])
+
+
+def test_rows_are_found_by_their_labels(nearkin):
+    Path("a.csv").write_text("name,x\nAda Li,1\nada  li,2\nBo,4\nBo,8\n")
+    for label, rows in (("'Ada Li'", [1]), ("'ADA LI'", [1, 2]), ("Bo --row 1", [1, 3, 4])):
+        output = nearkin(f"similar a.csv --label name --find {label}").stdout
+        assert list(map(int, re.findall(r"Most like row (\d)", output))) == rows
 
 
 def test_the_monte_carlo_is_like_the_malibu(nearkin):
@@ -93,8 +116,18 @@ def test_text_stays_text(nearkin):
         ("homes.csv --query one.csv --row 2 --out a.csv", "one.csv has no row 2"),
         ("homes.csv --query one.csv --out one.csv", "would overwrite an input"),
         ("one.csv", "has one row"),
+        ("homes.csv --find h77", "has no row whose 'id' is 'h77'. Did you mean 'h7'"),
+        ("homes.csv --ignore id --find h7", "Name one with --label"),
+        ("homes.csv --same twon", "no column 'twon' for --same. Did you mean 'town'"),
+        ("homes.csv --before town", "'town', given as --before, has no order"),
+        (
+            "homes.csv --query age.csv --same town",
+            "lacks the column 'town'. Add it, or leave out --same",
+        ),
+        ("homes.csv --query age.csv --ignore age", "age.csv has none of the columns to compare"),
     ],
 )
 def test_refusals(refused, homes, arguments, words):
     homes.head(1).write_csv("one.csv")
+    homes.select("age").write_csv("age.csv")
     assert words in refused(f"similar {arguments}")
