@@ -114,6 +114,8 @@ def test_later_rows_follow_the_training_tables_notation():
     assert first_row([1.5, 2.5, 9.0], query=["$1.50"])[0] == 0
     with pytest.raises(nk.InputError, match="'01/13/2024' is not a date"):
         first_row(days, query=["01/02/2024", "01/13/2024"])
+    with pytest.warns(nk.TableWarning, match="Only one of the two tables has percent signs"):
+        assert first_row([0.25, 0.5], query=["25%"])[0] == 0
     with pytest.raises(nk.InputError, match=r"is in €, but .* was in \$"):
         first_row(["$1.50", "$2"], query=["€1.50"])
 

@@ -22,7 +22,8 @@ from nearkin.table.fields import Field
 from nearkin.table.kinds import WithLevels
 from nearkin.table.notation import CONVENTION_OF, Notation
 from nearkin.table.numbers import CODE
-from nearkin.table.reader import Parsed, Parts, R, Reader, T, Typed, first_row, is_absent, parse
+from nearkin.table.parsing import Parsed, first_row, is_absent, parse
+from nearkin.table.reader import Parts, R, Reader, T, Typed
 
 _FEW_ROWS = 10  # fewer may well all lack a value in one column
 _PUNCTUATION = r"[.,'\s]|\b[-_]\b"

@@ -15,7 +15,8 @@ from nearkin.table.fields import DEFAULT_KINDS, KINDS, Field, Kind, Kinds, short
 from nearkin.table.kinds import Datetime, Ignored, Ordinal
 from nearkin.table.notation import Notation, Reason
 from nearkin.table.numbers import is_amount, is_code
-from nearkin.table.reader import Parsed, Reader, Typed, is_absent
+from nearkin.table.parsing import Parsed, is_absent
+from nearkin.table.reader import Reader, Typed
 
 IDENTIFIER_ROWS = 50
 _COLLISIONS = 10  # chance would give none of so many in 1 column of 20,000
@@ -39,6 +40,7 @@ _OUR_COLUMNS = re.compile(
 _OUR_EMBEDDINGS = re.compile("kin_(landmark|bourgain)")
 # Where pandas and Dask store a frame's row labels, and what pandas calls them when it reads a CSV.
 _ROW_LABELS = re.compile(r"__null_dask_index__|__index_level_\d+__|Unnamed: 0")
+_UNNAMED = ("", "column 1", "rownames")
 _IDENTIFIER_NAMES = {"id", "no", "nr", "key", "rownames", "rowid"}
 _MEASURE_NAMES = re.compile(
     r"\b(time|timestamp|ts|at|epoch|date|datetime|year|month|week|day|hour|minute|second|ms|step"
@@ -135,8 +137,7 @@ def _inferred_family(column: Column, notation: Notation, reader: Reader) -> tupl
     parsed = reader.parse(column, family, notation.holes, expected=False)
     if family == "number" and any(map(is_code, map(str, parsed.cells))):
         return "text", Reason.CODES
-    unread = parsed.where(np.isnan(parsed.best))
-    strays = {cell: n for cell, n in unread.items() if not is_absent(cell, notation.holes)}
+    strays = parsed.strays(notation.holes)
     is_asked = reader.is_file or reader.has_role(column.name, "time")
     if not is_asked and (reason := _meant_as_labels(column, family, parsed, strays)):
         return "text", reason
@@ -223,7 +224,7 @@ def _excuse(field: Field, column: Column, names: list[Hashable], reader: Reader)
     if _ROW_LABELS.fullmatch(name):
         return Reason.ROW_LABELS
     if field.reason is Reason.NUMBERS and isinstance(column.name, str):
-        is_unnamed = name in ("", "column 1") and name == names[0] and "column 2" not in names
+        is_unnamed = name == names[0] and name in _UNNAMED and "column 2" not in names
         if len(column) < IDENTIFIER_ROWS and not is_unnamed:
             return None
         if column.holds_text:

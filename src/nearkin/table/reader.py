@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import compress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from nearkin.runtime.arrays import Bools, Floats, Ints
-from nearkin.runtime.messages import InputError, Setting, counted, listed, quoted
+from nearkin.runtime.arrays import Floats
+from nearkin.runtime.messages import Cause, InputError, Setting, counted, listed, quoted, warn
 from nearkin.table import dates, text
-from nearkin.table.columns import Coded, Column, family_of, number_of, time_value
+from nearkin.table.columns import Coded, Column
 from nearkin.table.notation import CONVENTION_OF, CONVENTIONS, Notation
-from nearkin.table.numbers import POINT_CURRENCIES, parse_numbers
+from nearkin.table.numbers import POINT_CURRENCIES
+from nearkin.table.parsing import NOUNS, Parsed, first_row, is_absent, parse, trimmed
 
 if TYPE_CHECKING:
     from nearkin.table.fields import Field
@@ -24,100 +23,7 @@ R = TypeVar("R")
 Parts: TypeAlias = tuple[str | Setting, ...]
 Typed: TypeAlias = "tuple[Field, Column]"
 
-# The families that text can be parsed as, in the order in which they are tried.
-NOUNS = {
-    "number": "a number",
-    "date": "a date",
-    "time of day": "a time of day",
-    "duration": "a time or a duration",
-    "boolean": "true or false",
-}
 _SAMPLE_SIZE = 32
-
-
-@dataclass
-class Parsed:
-    """A column's distinct cells as values of one family.
-
-    Attributes
-    ----------
-    cells, counts
-        The cells, trimmed if they are text, and how many rows hold each.
-    readings : dict
-        Their values under each convention, such as day first and month first; NaN for none.
-    unit : str or None
-    column : callable
-        Makes the whole column from one of the readings.
-    """
-
-    cells: list[Any]
-    counts: Ints
-    readings: dict[str, Floats]
-    unit: str | None
-    column: Callable[[Floats], Column]
-
-    @cached_property
-    def _failures(self) -> dict[str, int]:
-        return {name: self.counts[np.isnan(each)].sum() for name, each in self.readings.items()}
-
-    @property
-    def best(self) -> Floats:
-        """The reading that makes sense of the most rows."""
-        return self.readings[min(self._failures, key=self._failures.__getitem__)]
-
-    @property
-    def proof(self) -> str | None:
-        """The convention that makes sense of more rows than the other, if one does."""
-        failures = self._failures
-        return min(failures, key=failures.__getitem__) if len(set(failures.values())) > 1 else None
-
-    def where(self, mask: Bools) -> dict[Any, int]:
-        """Those cells, with their counts."""
-        found: dict[Any, int] = {}
-        for i in np.flatnonzero(mask).tolist():
-            found[self.cells[i]] = found.get(self.cells[i], 0) + int(self.counts[i])
-        return found
-
-
-def parse(column: Column, family: str, holes: Sequence[str], *, expected: bool) -> Parsed:
-    """Read a column's text as a family; if that is `expected`, more spellings are taken."""
-    coded = column.coded_by_appearance()
-    cells = list(map(_trimmed, coded.cells))
-    texts = [cell if isinstance(cell, str) and cell not in holes else "" for cell in cells]
-    counts, unit = coded.counts(), None
-    if family == "number":
-        readings, unit = parse_numbers(texts, counts)
-    elif family == "date":
-        readings = dates.parse_dates(texts, expected=expected)
-    elif family == "boolean":
-        truths = text.EXPECTED_TRUTHS if expected else text.TRUTHS
-        readings = {"": np.array([truths.get(each.lower(), np.nan) for each in texts], np.float64)}
-    else:
-        clock = np.fromiter(map(dates.parse_clock, texts), np.float64)
-        is_outside = (family == "time of day") & ((clock < 0) | (clock >= dates.DAY))
-        readings = {"": np.where(is_outside, np.nan, clock)}
-    if column.families != {"text"}:  # some cells are values already
-        for i, cell in enumerate(cells):
-            if family_of(cell) == family:
-                for values in readings.values():
-                    values[i] = number_of(cell)
-    return Parsed(cells, counts, readings, unit, partial(_typed, column.name, coded, family))
-
-
-def _typed(name: Hashable, coded: Coded, family: str, values: Floats) -> Column:
-    if family == "number":
-        return Column(name, coded.spread(values))
-    if family in ("date", "duration"):
-        times = values.astype("M8[us]" if family == "date" else "m8[us]")
-        return Column(name, np.append(times, times.dtype.type("NaT", "us"))[coded.codes])
-    cell = bool if family == "boolean" else lambda value: time_value(value, family)
-    cells = (None if value != value else cell(value) for value in values.tolist())
-    return Column(name, coded.replaced(cells))
-
-
-def is_absent(cell: Any, holes: Sequence[str]) -> bool:
-    """Whether a trimmed cell among numbers, dates or booleans stands for a missing value."""
-    return isinstance(cell, str) and (not cell or cell in holes or text.is_missing_word(cell))
 
 
 class Reader:
@@ -181,7 +87,7 @@ class Reader:
         """A few distinct cells from all over the column, less those that stand for none."""
         cells = column.coded_by_appearance().cells
         spread = cells[:: 1 + len(cells) // _SAMPLE_SIZE]
-        return [cell for cell in map(_trimmed, spread) if not is_absent(cell, holes)]
+        return [cell for cell in map(trimmed, spread) if not is_absent(cell, holes)]
 
     def likeliest_family(self, column: Column, holes: Sequence[str]) -> str:
         """What a column's cells are, or what most of a sample of its text can be read as."""
@@ -211,7 +117,7 @@ class Reader:
         known: dict[Any, Parsed] = column.parsed
         guessed = known.get((family, holes, False))
         # Expecting a family only adds spellings.
-        if guessed and (not expected or not _has_strays(guessed, holes)):
+        if guessed and (not expected or not guessed.strays(holes)):
             return guessed
         if (family, holes, expected) not in known:
             known[family, holes, expected] = self._parse(column, family, holes, expected=expected)
@@ -224,11 +130,7 @@ class Reader:
 
     def read(self, columns: Sequence[Typed]) -> list[Typed]:
         """Type the columns of a table or a block. The fields come back with their notation."""
-        pairs = [
-            (replace(field, notation=notation) if notation != field.notation else field, column)
-            for field, column in columns
-            for notation in [self.notation(column, field.notation)]
-        ]
+        pairs = [(self._informed(field, column), column) for field, column in columns]
         parsed = list(self.map(lambda pair: self._parsed(*pair), pairs))
         for pair, each in zip(pairs, parsed, strict=True):
             if each:
@@ -242,6 +144,11 @@ class Reader:
             each or field.read_text(column, self)
             for (field, column), each in zip(pairs, done, strict=True)
         ]
+
+    def _informed(self, field: "Field", column: Column) -> "Field":
+        notation = self.notation(column, field.notation)
+        # A copy would have to index its levels again.
+        return field if notation == field.notation else replace(field, notation=notation)
 
     def _parsed(self, field: "Field", column: Column) -> Parsed | None:
         if field.family not in NOUNS or not column.holds_text:
@@ -261,11 +168,10 @@ class Reader:
         asked = self._asked(field) if field.family == "date" else None
         earlier = self._used.setdefault(field.name, asked or proof)
         if earlier != proof and not asked:
+            is_witness = np.isnan(parsed.readings[earlier]) & ~np.isnan(parsed.best)
             raise self.error(
                 column,
-                next(
-                    iter(parsed.where(np.isnan(parsed.readings[earlier]) > np.isnan(parsed.best)))
-                ),
+                parsed.cells[is_witness.argmax()],
                 f"has {CONVENTIONS[proof]}, but earlier rows were read with "
                 f"{CONVENTIONS[earlier]}.",
                 "Write the column in one way, or settle it with ",
@@ -357,12 +263,18 @@ class Reader:
                 f"is in {parsed.unit}, but the first {self._noun}'s column was in {unit}.",
                 "Convert the column, or remove the signs if they mean the same.",
             )
-        if "%" in (parsed.unit, unit) and not np.isnan(parsed.best).all():
-            self.note(
-                column,
+        texts = (cell for cell in parsed.where(np.abs(parsed.best) > 0) if isinstance(cell, str))
+        if "%" in (parsed.unit, unit) and any(texts):
+            notice = (
                 f"only one of the two {self._noun}s has percent signs in {quoted(column.name)}; "
-                "25% is read as 0.25, and 25 as 25",
+                "25% is read as 0.25, and 25 as 25"
             )
+            if self.is_file:
+                self.note(column, notice)
+            else:
+                warn(
+                    f"{notice[0].upper()}{notice[1:]}.", column=column.name, cause=Cause.NEW_VALUES
+                )
 
     @property
     def _noun(self) -> str:
@@ -486,10 +398,6 @@ class Reader:
         self.note(column, notice, *(remedy if self.learning and not field.levels else ()))
 
 
-def _has_strays(parsed: Parsed, holes: Sequence[str]) -> bool:
-    return not all(is_absent(cell, holes) for cell in compress(parsed.cells, np.isnan(parsed.best)))
-
-
 def _without_sentinels(column: Column, holes: Sequence[str]) -> Column:
     """A number such as -999 may have been declared a missing value."""
     sentinels = [float(hole) for hole in holes if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", hole)]
@@ -498,14 +406,3 @@ def _without_sentinels(column: Column, holes: Sequence[str]) -> Column:
     values = column.numbers()
     is_missing = np.isin(values, sentinels)
     return Column(column.name, np.where(is_missing, np.nan, values)) if is_missing.any() else column
-
-
-def _trimmed(cell: Any) -> Any:
-    return cell.strip(text.SPACES) if isinstance(cell, str) else cell
-
-
-def first_row(column: Column, cell: Any) -> int:
-    """The position of the first row that holds a cell, whatever spaces are around it."""
-    codes, cells = column.coded
-    is_cell = [_trimmed(each) == _trimmed(cell) for each in cells]
-    return int(np.append(is_cell, False)[codes].argmax())

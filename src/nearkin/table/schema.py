@@ -14,7 +14,8 @@ from nearkin.table.fields import Field, Kind, Kinds, Unseen
 from nearkin.table.frames import Table, require_column
 from nearkin.table.inference import learn_columns
 from nearkin.table.notation import Reason
-from nearkin.table.reader import NOUNS, Parts, Reader
+from nearkin.table.parsing import NOUNS
+from nearkin.table.reader import Parts, Reader
 from nearkin.table.rows import Rows, SetPool, read_codes, read_sets
 
 _MOST_NOTES = 8
