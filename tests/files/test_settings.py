@@ -76,10 +76,10 @@ def test_columns_lists_all_problems_and_one_file_settles_them(save):
     path = save(MESSY)
     refused = CliRunner().invoke(app, ["columns", str(path)])
     assert refused.exit_code == 1
-    said = " ".join(refused.output.split())
-    for remedy in "5 problems", "--totals", "--ragged", "--date-order", "--hole many", "--decimal":
-        assert remedy in said
-    with pytest.raises(FileError, match="5 problems"):
+    remedies = "--totals", "--ragged", "--date-order", "--hole many", "--decimal"
+    for line, remedy in zip(refused.output.splitlines(), remedies, strict=True):
+        assert remedy in line
+    with pytest.raises(FileError, match=r"(?s)totals=.*ragged=.*date_order=.*holes=.*decimal="):
         nk.describe_columns(path)
     lines = 'totals="skip"', 'ragged="pad"', 'date_order="day"', 'holes="many"', 'decimal="comma"'
     settings = save("\n".join(lines), ".toml")

@@ -82,8 +82,7 @@ def showing_warnings() -> Iterator[None]:
 
 def show_error(message: str) -> None:
     """Print why the command stops."""
-    for number, line in enumerate(message.splitlines() or [""]):
-        _line(f"  {line}" if number else f"Error: {line}", stderr=True, style="red")
+    _line(f"Error: {' '.join(message.splitlines())}", stderr=True, style="red")
 
 
 def show_table(

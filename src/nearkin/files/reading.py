@@ -176,6 +176,12 @@ def read_file(
     )
 
 
+class FileProblems(FileError):
+    """A refusal that has a line for each of its `problems`."""
+
+    problems: list[FileError]
+
+
 def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileTable:
     """Read a file as `read_file` does, but refuse it with all its problems and not just the first.
 
@@ -195,11 +201,10 @@ def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileT
             if not problems:
                 return table
             break
-    if len(problems) == 1:
-        raise problems[0]
-    count = f"{len(problems)} problems{' or more' * (len(problems) == _MOST_PROBLEMS)}"
-    lines = (part for problem in problems for part in ("\n", *problem.args))
-    raise FileError(f"{path} has {count}.", *lines)
+    lines = [part for problem in problems for part in ("\n", *problem.args)]
+    refusal = FileProblems(*lines[1:], column=problems[0].column)
+    refusal.problems = problems
+    raise refusal
 
 
 def _set_aside(error: FileError, options: ReadOptions) -> ReadOptions:
