@@ -1,6 +1,8 @@
 """Totals, notes and further headers are no rows, and a row that only looks like one is not lost."""
 
 import random
+import re
+from contextlib import suppress
 
 import pytest
 
@@ -115,6 +117,8 @@ def test_questions_below_the_names(first_cells, length, sheet):
     text = "Q1,Q2 / Do you agree?,Your team" + " / yes,red / no,blue / yes,red" * length
     with pytest.raises(FileError, match=r" 2: .*further headers.*skip_lines=\[2\]"):
         first_cells(text, sheet)
+    with pytest.raises(FileError, match="further headers"):
+        first_cells(text, sheet, kinds={"Q1": "categorical", "Q2": "words"})
     assert first_cells(text, sheet, skip_lines=2) == ["yes", "no", "yes"] * length
     assert len(first_cells(text, sheet, notes="keep")) == 3 * length + 1
 
@@ -169,7 +173,20 @@ def test_subtotals_do_not_stay_when_the_grand_total_goes(first_cells, label):
         text += "".join(f" / {name},{value}" for value in values)
         text += f" / {label.format(name)},{sum(values)}"
     text += " / Grand Total,1143.5"
-    with pytest.raises(FileError, match=r"line 6: .* 10 add up the groups"):
+    with pytest.raises(FileError, match=r"line 6: .* \(10\) add up the groups"):
         first_cells(text, totals="skip")
     assert len(first_cells(text, skip_lines=[3, 6, 10, 11])) == 6
     assert len(first_cells(text, totals="keep")) == 10
+
+
+def test_odd_lines_are_read_or_refused_and_none_is_lost_without_a_notice(first_cells):
+    rng = random.Random(0)
+    cells = ["", "", "1", "2", "3", "120", "1e308", "-4", "a", "b", "Total", "x: y", "\x1c", "NA"]
+    for _ in range(60):
+        lines = [",".join(rng.choices(cells, k=rng.choice([1, 3, 3, 3, 3, 3]))) for _ in range(5)]
+        lines = ["p,q,r", *lines[: rng.randint(1, 5)]]
+        options = {name: rng.choice([None, "keep", "skip"]) for name in ("totals", "notes")}
+        with suppress(FileError):
+            n_read = len(first_cells(" / ".join(lines), header_line=1, **options))
+            n_noted = sum(map(int, re.findall(r"\((\d+) rows?\)", first_cells.notices)))
+            assert n_read + n_noted == len(lines) - 1, lines

@@ -116,10 +116,10 @@ class _Pattern:
     """What the cells of one column are like, judged from some of its rows."""
 
     def __init__(self, rows: Sequence[Row], position: int) -> None:
-        cells = (cell.strip() for row in rows for cell in row.cells[position : position + 1])
-        self.values = Counter(cell for cell in cells if cell and not is_missing_word(cell))
-        self.size = self.values.total()
-        self.has_figures = 2 * sum(map(_is_figure, self.values.elements())) > self.size
+        cells = Counter([row.cells[position].strip() for row in rows if position < len(row.cells)])
+        self.values = {cell: n for cell, n in cells.items() if cell and not is_missing_word(cell)}
+        self.size = sum(self.values.values())
+        self.has_figures = 2 * sum(n for c, n in self.values.items() if _is_figure(c)) > self.size
         self.has_repeats = len(self.values) < self.size
 
     def fits(self, cell: str) -> bool:
@@ -214,7 +214,7 @@ def _filled_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) 
     for block in blocks:
         if skipped := options.layout.skip_lines:
             block = without(block, block.lines.is_in(skipped), "left out the lines to skip")
-        empty = (~column.str.contains(r"\S").fill_null(False) for column in block.cells)
+        empty = (~column.str.contains(r"[^\s\x1c-\x1f]").fill_null(False) for column in block.cells)
         block = without(block, _in_all(empty), "left out empty rows")
         if not block.cells.height:
             continue
@@ -225,7 +225,8 @@ def _filled_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) 
             named = zip(block.cells, source.header, strict=True)
             same = (column.eq_missing(name) for column, name in named if name)
             block = without(block, _in_all(same), "left out repeats of the column names")
-        yield block
+        if block.cells.height:
+            yield block
 
 
 def _in_all(masks: Iterator[pl.Series]) -> pl.Series:
@@ -254,9 +255,11 @@ def _without_top(
     rows = _rows(block.part(0, SAMPLE_ROWS))
     # Cells that the user has already explained are no evidence.
     declared = set(map(name_key, [*options.coerce, *options.kinds]))
-    for row in rows[:_MOST_HEADINGS]:
-        for position, name in enumerate(source.names):
-            if row.cells[position].strip() in options.holes or name_key(name) in declared:
+    for position, name in enumerate(source.names):
+        is_explained = name_key(name) in declared and _Pattern(rows, position).has_figures
+        for row in rows[:_MOST_HEADINGS]:
+            cell = row.cells[position].strip()
+            if cell in options.holes or (is_explained and not _is_figure(cell)):
                 row.cells[position] = ""
     for count in range(min(_MOST_HEADINGS, len(rows) - 2), 0, -1):
         below = rows[count:]
@@ -271,8 +274,8 @@ def _without_top(
         block = block.part(count, block.cells.height)
     if options.totals != "keep" and (lines := first_subtotals(block)):
         raise FileError(
-            f"{source.at(lines[0])}: this row and number {lines[1]} add up the groups above them. "
-            "Remove all subtotals, or leave them out with ",
+            f"{source.at(lines[0])}: this row and a later one ({lines[1]}) add up the groups "
+            "above. Remove all subtotals, or leave them out with ",
             Setting("skip_lines"),
             ", or use ",
             Setting("totals", "keep"),
@@ -289,13 +292,13 @@ def _is_heading(row: Row, below: Sequence[Row]) -> bool:
             odd.add(cell)
         if column.has_figures or column.has_repeats:
             regular.append(stands_out)
-    is_note = len(odd) == len(row.filled) > 0 and _is_sparse(row, below)
+    is_note = len(odd) == len(row.filled) > 0 and len(row.filled) <= _few(below)
     return is_note or (len(odd) > 1 and 2 * sum(regular) > len(regular))
 
 
-def _is_sparse(row: Row, others: Sequence[Row]) -> bool:
-    """Whether the row fills at most half as many cells as the fuller of the others do."""
-    return 2 * len(row.filled) <= sorted(len(o.filled) for o in others)[3 * len(others) // 4]
+def _few(rows: Sequence[Row]) -> int:
+    """Return half the number of cells that the fuller of the rows fill."""
+    return sorted(len(row.filled) for row in rows)[3 * len(rows) // 4] // 2
 
 
 def _without_bottom(
@@ -304,8 +307,10 @@ def _without_bottom(
     """Settle the totals and the notes below them."""
     offset = max(0, block.cells.height - SAMPLE_ROWS)
     rows = _rows(block.part(offset, SAMPLE_ROWS))
-    end = len(rows)
-    while end > max(1, len(rows) - MOST_NOTES) and _may_be_note(rows[end - 1], rows[: end - 1]):
+    end, few = len(rows), _few(rows)
+    while end > max(1, len(rows) - MOST_NOTES) and _may_be_note(
+        rows[end - 1], rows[: end - 1], few
+    ):
         end -= 1
     n_totals = count_totals(block.part(0, offset + end), again, top=False)
     totals = block.part(offset + end - n_totals, n_totals)
@@ -318,10 +323,10 @@ def _without_bottom(
     return block
 
 
-def _may_be_note(row: Row, above: Sequence[Row]) -> bool:
-    """Whether the row fills few cells, and has no figure where figures belong."""
+def _may_be_note(row: Row, above: Sequence[Row], few: int) -> bool:
+    """Whether the row fills `few` cells, and has no figure where figures belong."""
     return (
-        _is_sparse(row, above)
+        len(row.filled) <= few
         and not TOTAL_NAME.fullmatch(row.filled[0])
         and not any(c.has_figures and _is_figure(cell) for cell, c in _patterns(row, above))
     )
