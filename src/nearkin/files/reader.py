@@ -231,13 +231,15 @@ class FileReader(Reader):
             for cell, count in totals.items():
                 merged[changes.get(cell, cell)] += count
             totals = merged
+        names = tidy.filter(~tidy.str.contains(r"\d")).unique(maintain_order=True)
+        if not self.has_role(field.name, "group"):  # other columns' codes are never merged
+            totals = {name: totals[name] for name in names}
         field, merges = super().respellings(field, column, lambda: totals)
-        self._note_near_twins(column, tidy.unique(maintain_order=True).replace(merges))
+        self._note_near_twins(column, names.replace(merges).unique(maintain_order=True))
         return field, merges | {cell: merges.get(new, new) for cell, new in changes.items()}
 
     def _note_near_twins(self, column: Column, labels: pl.Series) -> None:
         """Point out two labels that differ only in punctuation, such as USA and U.S.A."""
-        labels = labels.filter(~labels.str.contains(r"\d")).unique(maintain_order=True)
         keys = labels.str.to_lowercase().str.replace_all(_PUNCTUATION, "")
         if len(twins := (keys.is_duplicated() & (keys != "")).arg_true()):
             one, other = labels.filter(keys == keys[twins[0]]).head(2)

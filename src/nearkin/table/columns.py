@@ -215,6 +215,21 @@ class Column:
         return not self.coded.cells
 
     @property
+    def is_all_distinct(self) -> bool:
+        """Whether every row has a cell of its own."""
+        data = self._data
+        if (
+            self._is_string
+            and isinstance(data, nw.Series)
+            and len(data) > _FEW_CELLS
+            and not _FORKS
+        ):
+            # This spares coding a million identifiers.
+            parts = data[:_FEW_CELLS], data
+            return not data.null_count() and all(part.n_unique() == len(part) for part in parts)
+        return len(self.coded.cells) == len(self)
+
+    @property
     def n_missing(self) -> int:
         is_missing = np.isnan(self.numbers()) if self._dtype_family else self.coded.codes < 0
         return int(is_missing.sum())

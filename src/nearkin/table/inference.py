@@ -237,7 +237,9 @@ def _excuse(field: Field, column: Column, names: list[Hashable], reader: Reader)
         if is_unnamed:
             return Reason.ROW_LABELS
         return Reason.IDENTIFIER if _is_identifier(name, values) else None
-    if field.kind == "categorical" and len(column.coded.cells) >= _NEARLY_ALL * IDENTIFIER_ROWS:
+    if field.kind == "categorical" and len(column) >= IDENTIFIER_ROWS:
+        if column.is_all_distinct:
+            return Reason.IDENTIFIER
         cells, counts = column.coded.cells, column.coded.counts()
         if 2 * len(cells) < np.minimum(counts, 3).sum():
             return None
@@ -287,8 +289,8 @@ def _is_identifier(name: str, values: Floats) -> bool:
 
 def _note_left_out(field: Field, column: Column, reason: Reason, reader: Reader) -> None:
     notice = f"left {quoted(column.name)} out of the distance ({reason.value}); "
-    cells = column.coded.cells[:20] if field.kind == "categorical" else ()
-    if any(" " in str(cell).strip() for cell in cells):
+    cells = reader.sample(column, ()) if field.is_label and column.holds_text else ()
+    if any(" " in str(cell) for cell in cells):
         by_words, by_spelling = (Setting("kinds", by, column.name) for by in ("words", "spelling"))
         reader.note(column, notice, by_words, " or ", by_spelling, " compares its text")
     else:
