@@ -1,5 +1,5 @@
-"""Users' CSV, Excel and Parquet files, in and out.
+"""Users' files, in and out. Start at `nearkin.files.reading` and `nearkin.files.outputs`.
 
-Start at `nearkin.files.reading` and `nearkin.files.outputs`. Nothing is imported here, so that
-the command line can declare its options without waiting for Polars.
+`formats` picks a reader (`delimited`, `json_lines`, `excel`, `parquet`), which yields blocks of
+untyped cells. `layout` says which rows of text or a sheet are data, and `reader` types them.
 """

@@ -8,9 +8,9 @@ from itertools import islice, zip_longest
 import polars as pl
 
 from nearkin.files import limits
+from nearkin.files.cells import native_column
 from nearkin.files.layout import SAMPLE_ROWS, Row, data_rows, find_header
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.sheet_cells import native_column
 from nearkin.files.source import Block, Source
 from nearkin.files.workbook import Merge, Sheet, Workbook
 from nearkin.runtime.messages import FileError, Setting, listed, quoted

@@ -11,9 +11,15 @@ import polars as pl
 
 from nearkin.files.names import name_key
 from nearkin.files.reading import FileTable
-from nearkin.files.rows import OutputRows, input_rows, result_rows
 from nearkin.files.source import Notices
-from nearkin.files.writers import CsvWriter, ParquetWriter, Writer
+from nearkin.files.writers import (
+    CsvWriter,
+    OutputRows,
+    ParquetWriter,
+    Writer,
+    input_rows,
+    result_rows,
+)
 from nearkin.runtime.drafts import Drafts
 from nearkin.runtime.messages import FileError, listed, quoted
 

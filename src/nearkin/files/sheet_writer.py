@@ -11,11 +11,9 @@ import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import XlsxWriterException
 
-from nearkin.files.cells import as_text, unwrapped
+from nearkin.files.cells import BUILT_IN, as_text, restore, unwrapped
 from nearkin.files.limits import SHEET_CELL_CHARACTERS, SHEET_COLUMNS, SHEET_ROWS
-from nearkin.files.rows import OutputRows
-from nearkin.files.sheet_cells import BUILT_IN, restore
-from nearkin.files.writers import Writer
+from nearkin.files.writers import OutputRows, Writer
 from nearkin.runtime.messages import FileError
 
 _EXACT_WHOLE_NUMBERS = 10**15

@@ -16,8 +16,8 @@ from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelt
 from openpyxl.utils import column_index_from_string, datetime, range_boundaries
 
 from nearkin.files import limits
+from nearkin.files.cells import BUILT_IN, describe
 from nearkin.files.layout import Row
-from nearkin.files.sheet_cells import BUILT_IN, describe
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
 
