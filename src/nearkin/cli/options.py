@@ -82,7 +82,7 @@ def flag(metavar: str, text: str, panel: str | None = None, *names: str, **limit
 
 
 InputFile: TypeAlias = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A CSV, TSV, xlsx or Parquet file.")
+    Path, typer.Argument(metavar="FILE", help="A CSV, TSV, JSON Lines, xlsx or Parquet file.")
 ]
 InputFileOrFolder: TypeAlias = Annotated[
     Path,
