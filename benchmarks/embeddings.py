@@ -1,6 +1,6 @@
-"""How faithful the embeddings are, how well clusters are found, and how both scale.
+"""How faithful the embeddings are, how faithful the maps, and how they scale.
 
-python benchmarks/embeddings.py [faithfulness] [clusters] [scale] [--seeds N] [--jobs N]
+python benchmarks/embeddings.py [faithfulness] [maps] [scale] [--jobs N]
 """
 
 import argparse
@@ -11,14 +11,13 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 import prince
-from cluster_tables import LAYOUTS, STRUCTURELESS, planted, structureless
 from scipy.spatial.distance import cdist, pdist, squareform
 from search_tables import dataset, uniform
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeCV
-from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from timing import show
 
 import nearkin as nk
 from nearkin.embedding.faithfulness import measure_faithfulness, recall
@@ -42,7 +41,7 @@ def real_tables():
 
 
 def filled(train, test):
-    """For the peers: medians in holes, a level for missing text, and the cars' make for name."""
+    """For the peers: missing values filled in, and the make of a car for its name."""
     tables = []
     for table in (train, test):
         if "name" in table:
@@ -122,62 +121,21 @@ def faithfulness(options):
     show(f"Held-out fifth of at most 2,500 rows; means of {N_SPLITS} splits", rows)
 
 
-def informed_labels(table, labels):
-    """Naive Bayes fitted on the true labels: about the best that any clustering could do."""
-    scores = np.zeros((len(table), labels.max() + 1))
-    for _, column in table.items():
-        for label, own in column.groupby(labels):
-            if column.dtype == float:
-                score = -0.5 * (column - own.mean()) ** 2
-            else:
-                shares = own.value_counts(normalize=True).reindex(column.dropna().unique())
-                score = np.log(column.map(shares.fillna(1e-3)))
-            scores[:, label] += score.fillna(0)
-    return scores.argmax(axis=1)
-
-
-def clusters(options):
-    seeds = range(1000, 1000 + options.seeds)
-    variants = {
-        "4 noise columns": {},
-        "10 noise columns": {"noise": (2, 2, 2, 3, 4)},
-        "binary categories": {"binary": True},
+def maps(options):
+    """The report's opening map, and the same rows by MDS."""
+    tables = {
+        "ames": dataset("modeldata", "ames", ["Sale_Price"]),
+        "diamonds": dataset("ggplot2", "diamonds", ["price"]),
+        "telco_churn": dataset("modeldata", "wa_churn", ["churn"]),
     }
     rows = []
-    for layout in LAYOUTS:
-        for variant, parameters in variants.items():
-            runs = []
-            for seed in seeds:
-                table, labels = planted(seed, layout, **parameters)
-                fitted = nk.EmbeddedKMeans(random_state=seed, n_jobs=options.jobs).fit(table)
-                index = adjusted_rand_score(labels, fitted.labels_)
-                is_right = fitted.n_clusters_ == labels.max() + 1
-                highest = max(fitted.trials_, key=lambda trial: trial["silhouette"])
-                runs.append(
-                    {
-                        "called real": fitted.has_clusters_,
-                        "right number": is_right,
-                        "by highest silhouette": highest["n_clusters"] == labels.max() + 1,
-                        "right, ARI 0.95": is_right and index >= 0.95,
-                        "mean ARI": index,
-                        "ceiling": adjusted_rand_score(labels, informed_labels(table, labels)),
-                    }
-                )
-            rows.append({"centres apart": layout, "with": variant, **pd.DataFrame(runs).mean()})
-    show(f"Planted clusters in 600 rows; shares of {len(seeds)} seeds", rows)
-
-    rows = []
-    for name in STRUCTURELESS:
+    for name, table in tables.items():
+        clusters = nk.EmbeddedKMeans(n_jobs=options.jobs).fit(table)
         rows.append({"table": name})
-        for n_rows, count in ((30, len(seeds)), (300, len(seeds)), (5000, len(seeds) // 5)):
-            alarms = sum(
-                nk.EmbeddedKMeans(random_state=seed, n_jobs=options.jobs)
-                .fit(structureless(seed, name, n_rows))
-                .has_clusters_
-                for seed in seeds[:count]
-            )
-            rows[-1][f"{n_rows:,} rows"] = f"{alarms} of {count}"
-    show("Structureless tables called clustered", rows)
+        for layout in ("mds", "auto"):
+            kept = nk.report(table, layout=layout, clusters=clusters).faithfulness
+            rows[-1] |= {f"{layout} recall": kept.recall, f"{layout} Spearman": kept.spearman}
+    show("Maps, judged among 1,000 of their rows", rows)
 
 
 def scale(options):
@@ -210,22 +168,13 @@ def scale(options):
                 "peak GB beyond input and output": (peak - output) / 1e9,
             }
         )
-    show("Fitting and transforming 10 columns, 2% holes", rows)
-
-
-def show(title, rows):
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    print(f"\n{title}\n")
-    for line in lines:
-        cells = (cell if isinstance(cell, str) else f"{cell:.3f}" for cell in line)
-        print(f"| {' | '.join(cells)} |", flush=True)
+    show("Fitting and transforming 10 columns, 2% missing", rows)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (faithfulness, clusters, scale)}
+    parts = {part.__name__: part for part in (faithfulness, maps, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
-    parser.add_argument("--seeds", type=int, default=15, help="tables of each kind, for clusters")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for name in options.parts or parts:

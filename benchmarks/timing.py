@@ -33,3 +33,12 @@ def run_parts(*functions):
         sys.exit(f"There is no part {min(unknown)!r}. Choose from {', '.join(parts)}.")
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()
+
+
+def show(title, rows):
+    """Dicts with the same keys, as a table."""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    print(f"\n{title}\n")
+    for line in lines:
+        cells = (cell if isinstance(cell, str) else f"{cell:.3f}" for cell in line)
+        print(f"| {' | '.join(cells)} |", flush=True)
