@@ -41,7 +41,7 @@ def test_mutual_information_against_one_pair_at_a_time(seed):
     for i, j in zip(*np.nonzero(1 - np.eye(4)), strict=True):
         a, b = codes[[i, j]][:, (codes[[i, j]] >= 0).all(axis=0)]
         if len(a):
-            critical = chi2.isf(0.02, (len(set(a)) - 1) * (len(set(b)) - 1))
+            critical = chi2.isf(0.05 / 4, (len(set(a)) - 1) * (len(set(b)) - 1))
             expected[i, j] = max(0, mutual_info_score(a, b) - critical / (2 * len(a)))
     assert expected.any()
     np.testing.assert_allclose(mutual_information(codes), expected, atol=1e-12)

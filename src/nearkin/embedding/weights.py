@@ -24,8 +24,8 @@ from nearkin.table.summary import Summary
 
 _FEW_VALUES = 12  # up to here a number's values are levels, and the gaps between them mean nothing
 _LEAST_MEAN_DIFFERENCE = 0.1
-_LEAST_RELEVANCE = 0.05
-_SIGNIFICANCE = 0.02
+_LEAST_RELEVANCE, _DOUBT = 0.05, 1.2
+_SIGNIFICANCE = 0.05  # for each column
 _EVIDENCE_ROWS = 5000
 _MOST_BINS = 6
 _MOST_COLUMNS = 300
@@ -138,7 +138,9 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
     kept = _screen(codes, evidence)
     evidence = np.maximum(evidence[kept], mutual_information(codes[kept]).max(axis=1))
     found = np.zeros(len(fields))
-    found[kept] = np.sqrt(-np.expm1(-2 * evidence)) + _LEAST_RELEVANCE
+    # Few rows cannot show that a column is unrelated, and a pair may look related by luck.
+    doubt = max(_LEAST_RELEVANCE, _DOUBT / np.sqrt(len(rows)))
+    found[kept] = np.sqrt(-np.expm1(-2 * evidence)) + doubt
     return found / float(found.max())
 
 
@@ -202,15 +204,17 @@ def mutual_information(codes: Ints) -> Floats:
     of_margins, n_levels = total(xlogy(margins, margins), 0), total(np.sign(margins), 0)
     half_g = total(total(xlogy(counts, counts), 1), 0) - of_margins - of_margins.T + xlogy(n, n)
     freedom = (n_levels - 1) * (n_levels.T - 1)
-    found: Floats = _beyond_chance(half_g, freedom) / n.clip(1)
+    found: Floats = _beyond_chance(half_g, freedom, len(codes)) / n.clip(1)
     np.fill_diagonal(found, 0.0)
     return found
 
 
-def _beyond_chance(half_g: Floats, freedom: Floats) -> Floats:
-    """Log-likelihood ratios less their critical values, or 0."""
+def _beyond_chance(half_g: Floats, freedom: Floats, n_tests: int) -> Floats:
+    """Log-likelihood ratios less their critical values, with Bonferroni's correction; or 0."""
     distinct, inverse = np.unique(freedom.clip(1), return_inverse=True)
-    excess: Floats = np.maximum(half_g - chdtri(distinct, _SIGNIFICANCE)[inverse] / 2, 0.0)
+    excess: Floats = np.maximum(
+        half_g - chdtri(distinct, _SIGNIFICANCE / n_tests)[inverse] / 2, 0.0
+    )
     return excess
 
 
@@ -228,4 +232,4 @@ def _multimodality(summary: Summary, scale: LogScale) -> float:
     rising = isotonic_regression(counts[: peak + 1]).x
     fit = np.append(rising[:-1], isotonic_regression(counts[peak:], increasing=False).x)
     half_g = np.sum(xlogy(counts, counts) - xlogy(fit, fit))
-    return float(_beyond_chance(half_g, np.array(len(counts) / 2)) / n)
+    return float(_beyond_chance(half_g, np.array(len(counts) / 2), 1) / n)
