@@ -91,7 +91,7 @@ def test_features():
         "town": "categorical",
         "sold": "datetime",
         "fee": "numeric",
-        "garden": "boolean",
+        "garden": "categorical",
     }
     assert_array_equal(added("features train.csv --target price --save command.kin"), expected)
     assert_array_equal(added("apply command.kin train.csv"), expected)

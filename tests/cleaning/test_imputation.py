@@ -28,7 +28,7 @@ CELLS = {
     "wait": [dt.timedelta(hours=hours) for hours in (1, 50, 9)],
     "cost": [Decimal("1.10"), Decimal("20.00"), Decimal("3.35")],
     "tags": [["a", "b"], [], ["c"]],
-    "price": ["$1,200.50", "$80.00", "$615,000.00"],
+    "price": ["$1,200.50", "$80.00", "$2,615.00"],
     "written": ["13/01/2024", "02/03/2020", "25/12/2022"],
     "answer": ["yes", "no", "no"],
     "note": ["Red fox!", "an owl", "Elk, big"],

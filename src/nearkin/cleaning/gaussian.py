@@ -12,6 +12,7 @@ import numpy as np
 from nearkin.metrics.base import Metric
 from nearkin.metrics.scales import without_wild_values
 from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.runtime.state import Node
 from nearkin.table.rows import Rows
 from nearkin.table.summary import Summary
 
@@ -108,6 +109,15 @@ class Basis:
 class Gaussian(NamedTuple):
     means: Floats
     covariance: Floats
+
+    @classmethod
+    def load(cls, node: Node, width: int) -> "Gaussian":
+        means, covariance = node["means"].floats(width), node["covariance"].floats(width, width)
+        is_scaled = max(np.abs(means).max(), np.abs(covariance).max()) < 1e9
+        is_symmetric = is_scaled and np.array_equal(covariance, covariance.T)
+        is_definite = is_symmetric and np.linalg.eigvalsh(covariance)[0] > 1e-9
+        node.require(is_definite, "have a normal model of scaled values")
+        return cls(means, covariance)
 
     def marginal(self, variables: Ints) -> "Gaussian":
         return Gaussian(self.means[variables], self.covariance[np.ix_(variables, variables)])

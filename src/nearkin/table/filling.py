@@ -80,8 +80,10 @@ def _polars_appended(series: Any, cells: list[Any]) -> Any:
     new = polars.Series(cells, strict=False)
     if dtype == polars.Enum:
         dtype = polars.Enum(list(dict.fromkeys([*dtype.categories, *cells])))
-    elif new.cast(dtype, strict=False).has_nulls() or dtype.is_integer() > _are_whole(cells):
-        dtype = new.dtype
+    else:
+        would_cut = dtype.is_integer() and not _are_whole(cells)
+        if would_cut or dtype == polars.Null or new.cast(dtype, strict=False).has_nulls():
+            dtype = new.dtype
     return polars.concat([series.cast(dtype), new.cast(dtype).alias(series.name)])
 
 

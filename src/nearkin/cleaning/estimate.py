@@ -1,0 +1,204 @@
+"""One column's values from the other columns of their rows, as the mean of two krigings.
+
+The first is regression kriging. Its regression is the normal model's conditional mean, which also
+completes the other numbers for the distance. The second has no trend and takes the rows as they
+are, and so follows relations that are far from linear.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.cleaning.gaussian import Basis, Gaussian, Standardised
+from nearkin.cleaning.reference import subspace, within
+from nearkin.metrics import distances
+from nearkin.metrics.base import Metric
+from nearkin.metrics.geometry import NUMBER, Geometry, Points, make_geometry
+from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.runtime.state import Node
+from nearkin.search.index import Index
+from nearkin.supervised import learning
+from nearkin.supervised.kriging import N_NEIGHBORS, Neighborhoods, fill_shares
+from nearkin.supervised.learning import Tuning
+from nearkin.table.rows import Rows
+
+_CONTEXT_COLUMNS = 24
+_MOST_OUTPUTS = 10  # of a column's variables, that its weights are learned for
+_GUESS_SPAN = 8.0  # in standard deviations
+_CANDIDATES = 16  # for a vote
+_AGREEMENT = 0.95
+_BLOCK = 256
+
+
+class Known(NamedTuple):
+    """The training rows that are kept, and what was learned of all their columns together."""
+
+    metric: Metric
+    rows: Rows
+    basis: Basis
+    gaussian: Gaussian
+
+    def having(self, j: int) -> Ints:
+        """The rows in which a column is present."""
+        return np.flatnonzero(~np.isnan(self.rows.values[:, j]))
+
+
+class _Sight(NamedTuple):
+    """Some rows as one kriging sees them. Only a number's `trend` and `residuals` are added up."""
+
+    points: Points
+    trend: Floats
+    residuals: Floats
+
+
+@dataclass(frozen=True)
+class ColumnEstimate:
+    """`columns` is the estimated column, and then those that it is judged by."""
+
+    known: Known
+    columns: Ints
+    tunings: tuple[Tuning, ...] = ()
+
+    @classmethod
+    def learn(cls, known: Known, j: int, random: np.random.Generator) -> "ColumnEstimate":
+        """Learn each kriging's weights, starting from the metric's."""
+        blank = cls(known, _related(known, j))
+        given, others = known.metric.geometry_.weights, blank.columns[1:]
+        geometry = blank._geometry(np.append(given[given > 0].mean(), given[others]))
+        differences = np.append(1 / _GUESS_SPAN, known.metric._mean_differences[others])
+        start, tunings = learning.starting_tuning(geometry, differences, free=True), []
+        sample = known.rows.take(known.having(j)[: learning.MOST_ROWS])
+        for points, _, residuals in blank._sights(sample):
+            spread = float(residuals.std()) if len(sample) else 0.0
+            scaled, units = np.ascontiguousarray(residuals / (spread or 1)), np.arange(len(sample))
+            tunings.append(
+                learning.learn_tuning(geometry, points, scaled, units, start, True, random)
+            )
+        return cls(known, blank.columns, tuple(tunings))
+
+    def values(self, rows: Rows) -> Floats:
+        """For each row, an encoded value that the column has in the known rows."""
+        known, j = self.known, int(self.columns[0])
+        donors = known.rows.take(known.having(j))
+        cells, number = donors.values[:, j], known.basis.numbers.get(j)
+        krigings = list(map(self._kriging, self.tunings, self._sights(donors), self._sights(rows)))
+        alone = subspace(known.metric.geometry_, self.columns[:1], np.ones(1))
+        held = within(known.metric.project(donors), np.arange(len(donors)), self.columns[:1])
+        observed, out = np.unique(cells), np.empty(len(rows))
+        for start in range(0, len(rows), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            neighbors, weights, estimates = map(
+                np.hstack, zip(*(each(block) for each in krigings), strict=True)
+            )
+            is_voted = np.ones(len(neighbors), bool)
+            if number is not None:
+                out[block] = _nearest_values(observed, number.inverse(estimates.mean(axis=1)))
+                is_voted = _are_agreed(number, cells[neighbors], weights / len(krigings))
+            out[block][is_voted] = cells[
+                _medoids(alone, held, neighbors[is_voted], weights[is_voted])
+            ]
+        return out
+
+    def _kriging(
+        self, tuning: Tuning, donors: _Sight, queries: _Sight
+    ) -> Callable[[slice], tuple[Ints, Floats, Floats]]:
+        """A function from a block of queries to their neighbours, kriging weights and estimates."""
+        geometry, covariance = learning.weighted(self._geometry(tuning.weights), tuning, True)
+        index = Index(geometry, donors.points)
+
+        def solve(block: slice) -> tuple[Ints, Floats, Floats]:
+            points = queries.points.take(block)
+            found = index.nearest(points, min(N_NEIGHBORS, index.n_rows))[1]
+            weights = np.zeros(found.shape)
+            fill_shares(Neighborhoods(geometry, donors.points, points, found), covariance, weights)
+            correction = np.sum(weights * donors.residuals[found, 0], axis=1)
+            return found, weights, (queries.trend[block] + correction)[:, None]
+
+        return solve
+
+    def _geometry(self, weights: Floats) -> Geometry:
+        """The distance over the related columns. The normal model's guess stands for the first."""
+        whole = self.known.metric.geometry_
+        form, comparisons, lows, spans = subspace(whole, self.columns, weights)[:4]
+        comparisons[0], lows[0], spans[0] = NUMBER, -_GUESS_SPAN / 2, _GUESS_SPAN
+        return make_geometry(form, comparisons, lows, spans, weights)
+
+    def _sights(self, rows: Rows) -> tuple[_Sight, _Sight]:
+        """Rows as if the column were missing in them, so that no cell helps to estimate itself."""
+        (metric, _, basis, gaussian), columns = self.known, self.columns
+        variables = np.concatenate([np.flatnonzero(basis.owners == each) for each in columns])
+        given, owners = basis.of(rows, columns), basis.owners[variables]
+        is_own, model = owners == columns[0], gaussian.marginal(variables)
+        completed, filled = model.completed(np.where(is_own, np.nan, given)), rows.values.copy()
+        for j in set(columns[1:].tolist()) & basis.numbers.keys():
+            guess = basis.numbers[j].inverse(completed[:, np.argmax(owners == j)])
+            filled[:, j] = np.where(np.isnan(filled[:, j]), guess, filled[:, j])
+
+        def sight(values: Floats, trend: Floats) -> _Sight:
+            points = within(metric.project(Rows(values, rows.sets)), np.arange(len(rows)), columns)
+            points.coords[:, 0] = completed[:, 0].clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
+            points.missing_costs[:, :1] = 0
+            width = 1 if is_number else min(is_own.sum(), _MOST_OUTPUTS)
+            return _Sight(points, trend[:, 0], (given - trend)[:, :width])
+
+        is_number, means = columns[0] in basis.numbers, np.broadcast_to(model.means, given.shape)
+        return sight(filled, completed if is_number else means), sight(rows.values, means)
+
+    def save(self) -> dict[str, Any]:
+        return {"columns": self.columns, "kernels": [each._asdict() for each in self.tunings]}
+
+    @classmethod
+    def load(cls, node: Node, known: Known, j: int) -> "ColumnEstimate":
+        columns = node["columns"].integers(None, below=len(known.metric.schema_.used))
+        are_distinct = len(set(columns.tolist())) == len(columns) > 0
+        node["columns"].require(are_distinct and columns[0] == j, "be its own, and then others")
+        tunings = []
+        for each in node["kernels"].entries(2):
+            weights = each["weights"].floats(len(columns), low=0)
+            each["weights"].require(weights.any(), "not be all zero")
+            tunings.append(Tuning(weights, each["nugget"].number(0), each["level"].number(0)))
+        return cls(known, columns, tuple(tunings))
+
+
+def _related(known: Known, j: int) -> Ints:
+    """A column, and then those of the others that correlate most with it."""
+    owners, covariance = known.basis.owners, known.gaussian.covariance
+    deviations, is_own = np.sqrt(covariance.diagonal()), owners == j
+    correlations = covariance[is_own] / deviations / deviations[is_own, None]
+    strengths = np.bincount(owners, np.sum(correlations**2, axis=0))
+    others = np.setdiff1d(known.metric.geometry_.active, j)
+    return np.append(j, others[np.argsort(-strengths[others], kind="stable")[:_CONTEXT_COLUMNS]])
+
+
+def _are_agreed(number: Standardised, cells: Floats, weights: Floats) -> Bools:
+    """Where a vote serves a number better than the estimate.
+
+    Nearly all of the neighbours may have one value, such as 0, which a mean would miss by a
+    little. Or most of them may have wild values, of which the estimate knows nothing.
+    """
+    heaviest = np.take_along_axis(cells, weights.argmax(axis=1)[:, None], 1)
+    same, wild = (
+        np.sum(weights * each, axis=1) for each in (cells == heaviest, number.is_wild(cells))
+    )
+    return np.asarray((same > _AGREEMENT) | (wild > 0.5))
+
+
+def _nearest_values(ascending: Floats, wanted: Floats) -> Floats:
+    nearest: Floats = ascending[np.searchsorted(ascending[:-1] / 2 + ascending[1:] / 2, wanted)]
+    return nearest
+
+
+def _medoids(geometry: Geometry, points: Points, neighbors: Ints, weights: Floats) -> Ints:
+    """Of the weightiest neighbours, the one whose cell differs least from those of all, by weight.
+
+    For labels this is a vote.
+    """
+    heaviest = np.argsort(-weights, axis=1, kind="stable")[:, :_CANDIDATES]
+    candidates = np.take_along_axis(neighbors, heaviest, 1)
+    left, right = np.broadcast_arrays(candidates[:, :, None], neighbors[:, None, :])
+    differences = distances.paired(geometry, points.take(left.ravel()), points.take(right.ravel()))
+    costs = np.sum(differences.reshape(left.shape) * weights[:, None, :], axis=2)
+    chosen: Ints = candidates[np.arange(len(candidates)), costs.argmin(axis=1)]
+    return chosen
