@@ -145,6 +145,14 @@ def test_features_with_roles_saved_from_python(nearkin, copies):
     assert_array_equal(pl.read_csv("a.csv")["kin_nearest"], expected["kin_nearest"])
 
 
+def test_a_predictor_reads_a_time_column_that_it_does_not_compare(nearkin, homes):
+    metric = nk.Gower({"age": "ignore"})
+    regressor = nk.NeighborRegressor(metric, weights="metric", time_column="age")
+    nk.save(regressor.fit(homes.select("size", "age"), homes["price"]), "m.kin")
+    nearkin("apply m.kin homes.csv --out a.parquet")
+    assert_array_equal(pl.read_parquet("a.parquet")["kin_prediction"], regressor.predict(homes))
+
+
 def test_models_that_cannot_be_applied(refused, homes):
     two = pl.DataFrame({"size": [1, 2]})
     for estimator, words in [

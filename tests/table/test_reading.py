@@ -247,6 +247,25 @@ def test_the_time_column_is_never_an_identifier():
     assert features.metric_.kinds_["n"] == "numeric"
 
 
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (pd.Categorical(["2023", "2024"]), None),
+        (["31/12/2023", "01/01/2024"], "ignore"),
+        (["02/01/2024", "01/02/2024"], {"kind": "ignore", "date_order": "day"}),
+        (["winter", "spring"], np.array(["winter", "spring"])),
+    ],
+)
+def test_a_time_column_of_text_has_its_order(cells, kind):
+    X = pd.DataFrame({"t": cells}).sample(N, replace=True, random_state=0).assign(size=SIZE)
+    is_late = (X["t"] == cells[1]).to_numpy()
+    features = nk.NeighborFeatures(
+        "nearest", metric=nk.Gower({"t": kind}), weights="metric", time_column="t"
+    )
+    nearest = features.fit_transform(X, NOISE + 100 * is_late)[:, 0]
+    assert np.isin(nearest[is_late], NOISE[~is_late]).all()
+
+
 def test_an_id_that_follows_the_target_changes_no_verdict():
     """The table is sorted by its target, so the row's number gives it away."""
     X, y = pd.DataFrame({"size": SIZE}), np.sort(NOISE)

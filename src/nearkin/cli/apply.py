@@ -14,6 +14,7 @@ from nearkin.files.outputs import Outputs
 from nearkin.files.reading import FileTable, read_blocks
 from nearkin.runtime.messages import FileError
 from nearkin.storage import load
+from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.schema import Schema
@@ -89,10 +90,12 @@ class SavedModel:
 def _schema_of(estimator: ColumnMaker) -> Schema:
     """The columns that an estimator reads, and those of them that have a role."""
     fields, roles = {field.name: field for field in estimator.metric_.schema_.used}, {}
-    if isinstance(estimator, NeighborFeatures):
+    if isinstance(estimator, NeighborEstimator):
         folds = estimator.model_.folds
+        # A predictor may use rows of a row's own group.
+        group = estimator.group_column if isinstance(estimator, NeighborFeatures) else None
         for role, name, field in (
-            ("group", estimator.group_column, folds.group_field),
+            ("group", group, folds.group_field),
             ("time", estimator.time_column, folds.time_field),
         ):
             if name is not None and field is not None:

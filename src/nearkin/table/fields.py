@@ -39,6 +39,8 @@ class Field:
         How two encoded cells differ.
     is_rankable : bool
         Whether `scale="rank"` applies.
+    takes_number : bool
+        Whether it is declared as a pair of its name and a number.
     levels : tuple
         Categories, ordinal levels or set members, in the order of their codes.
     form : str
@@ -54,6 +56,7 @@ class Field:
     default_for: ClassVar[tuple[str, ...]] = ()
     comparison: ClassVar[str]
     is_rankable: ClassVar[bool] = False
+    takes_number: ClassVar[bool] = False
     _forms: ClassVar[tuple[str, ...]] = ("",)
 
     name: Hashable

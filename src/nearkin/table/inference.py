@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import msgspec
@@ -102,7 +103,7 @@ def read_declaration(name: Hashable, declared: Any) -> tuple[type[Field] | None,
             )
         return KINDS[declared], None, notation
     match declared:
-        case [str(kind), argument] if kind in KINDS and not isinstance(argument, str):
+        case [str(kind), Real() as argument] if kind in KINDS and KINDS[kind].takes_number:
             return KINDS[kind], argument, notation
     return Ordinal, declared, notation
 

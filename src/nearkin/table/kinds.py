@@ -53,7 +53,7 @@ class Datetime(Field):
 class Cyclic(Field):
     """A quantity on a circle, encoded from 0 to its period. Users give that of times in hours."""
 
-    kind, comparison = "cyclic", "circle"
+    kind, comparison, takes_number = "cyclic", "circle", True
     default_for, _forms = ("time of day",), ("", *TIME_FAMILIES)
 
     @property

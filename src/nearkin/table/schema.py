@@ -12,7 +12,7 @@ from nearkin.runtime.state import Node
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind, Kinds, Unseen
 from nearkin.table.frames import Table, require_column
-from nearkin.table.inference import learn_columns
+from nearkin.table.inference import learn_columns, read_declaration
 from nearkin.table.notation import Reason
 from nearkin.table.parsing import NOUNS
 from nearkin.table.reader import Parts, Reader
@@ -174,16 +174,11 @@ def learn_field(column: Column, declared: Kind | None = None, role: str | None =
     """The field of one column. As a "group" or a "time", it is read as that role needs."""
     if role is not None:
         # How the distance treats the column does not matter here, but how it is written does.
-        notation = dict(declared) if isinstance(declared, Mapping) else {"kind": declared}
-        kind = notation.pop("kind", None)
-        has_levels = (
-            isinstance(kind, Sequence) and not isinstance(kind, str) and "cyclic" not in kind
-        )
-        if role == "group":
-            kind = "categorical"
-        elif not has_levels and kind not in ("numeric", "datetime"):
-            kind = None
-        declared = {"kind": kind, **notation} if notation else kind
+        kind, levels, notation = read_declaration(column.name, declared)
+        own = "categorical" if role == "group" else None
+        if role == "time" and kind is not None and kind.comparison == "number":
+            own = kind.kind if levels is None else levels
+        declared = {"kind": own, **notation.as_dict()}
     roles = {} if role is None else {role: column.name}
     reader = Reader(learning=True, cleans=role == "group", roles=roles)
     return learn_columns([column], {column.name: declared}, reader)[0][0]
