@@ -116,8 +116,8 @@ def _member_condition(field: Field, shares: Floats, elsewhere: Floats) -> Condit
     gains = shares - elsewhere
     common, rare = gains.argmax(), gains.argmin()
     if -gains[rare] > gains[common] + _WORTH_WORDS:
-        return Condition("lacks", [field.levels[rare]], 1 - shares[rare], 1 - elsewhere[rare])
-    return Condition("has", [field.levels[common]], shares[common], elsewhere[common])
+        return Condition("lacks", [field.cell(rare)], 1 - shares[rare], 1 - elsewhere[rare])
+    return Condition("has", [field.cell(common)], shares[common], elsewhere[common])
 
 
 def _range_condition(field: Field, cells: Floats, everyone: Floats) -> Condition:
@@ -149,7 +149,7 @@ def _round_bounds(field: Field, cells: Floats) -> tuple[Floats, Floats]:
     cuts = cells[np.round(_CUTS * (len(cells) - 1)).astype(np.int64)]
     first, lower, upper, last = cuts[[0, 10, 30, 40]]
     precision = ((upper - lower) or (last - first)) / 5
-    if field.kind == "ordinal" or not precision:
+    if field.levels or not precision:
         return cuts, cuts
     if field.family in TIME_FAMILIES:
         step = next(step for step in _TIME_STEPS if step <= max(precision, 1))
@@ -258,7 +258,7 @@ def summarise_target(target: Any, labels: Ints, kind: Kind | None = None) -> lis
     def summary(own: Floats) -> str:
         if not len(own):
             return "missing"
-        if field.kind == "numeric":
+        if field.is_amount:
             factor, sign = (100, "%") if field.notation.unit == "%" else (1, "")
             mean, of_all = (f"{figure(factor * each.mean(), 4)}{sign}" for each in (own, values))
             return f"mean {mean}; overall {of_all}"
@@ -340,13 +340,13 @@ def _median_without(cells: Floats, everyone: Floats) -> float:
 
 
 def _phrase(field: Field, condition: Condition) -> str:
-    values = [_readable(value, is_amount=field.kind == "numeric") for value in condition.values]
+    values = [_readable(value, is_amount=field.is_amount) for value in condition.values]
     if field.notation.unit == "%":  # read as fractions
         values = [f"{100 * float(value):.10g}%" for value in condition.values]
     if condition.relation == "is":
         return "is " + " or ".join(filter(None, [", ".join(values[:-1]), values[-1]]))
     phrases = _PHRASES
-    if field.kind == "ordinal":
+    if field.is_quantity and field.levels:
         phrases = _PHRASES | _ORDINAL_PHRASES
     elif field.form in ("date", "time of day"):
         phrases = _PHRASES | _MOMENT_PHRASES

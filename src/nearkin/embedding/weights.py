@@ -62,7 +62,7 @@ def fit_cluster_metric(
     schema, summaries = metric.schema_, metric.summaries_
     if given.get_params().get("scale") == "auto":
         columns = zip(schema.used, summaries, strict=True)
-        skewed = [f.name for f, summary in columns if f.kind == "numeric" and _is_skewed(summary)]
+        skewed = [f.name for f, summary in columns if f.is_amount and _is_skewed(summary)]
         metric.set_params(log=list(dict.fromkeys([*metric.log, *skewed])))
         metric.fit_summaries(schema, summaries)
     if isinstance(metric, Gower):

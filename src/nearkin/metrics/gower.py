@@ -34,8 +34,10 @@ class Gower(Metric):
     ----------
     kinds : dict, optional
         Column name to "numeric", "datetime", "categorical", "ordinal", "boolean", "asymmetric",
-        "set", "words", "ignore", or a list of ordinal levels. Other columns' kinds follow from
-        their dtypes. An array's columns are named 0, 1, 2, ...
+        "set", "words", "spelling", "ignore", ("cyclic", period), or a list of ordinal levels; or
+        to a dict of one of these as "kind" and of how the column's text is written, such as
+        "date_order". Other columns' kinds follow from their dtypes and their text. An array's
+        columns are named 0, 1, 2, ...
     weights : dict or "balanced", optional
         Column name to weight; other columns get 1. A tuple of names shares one weight.
         With "balanced", every column adds the same to the average distance.
@@ -124,7 +126,7 @@ class Gower(Metric):
         logs = {}
         for j, field in enumerate(self.schema_.used):
             if field.name in list(self.log):
-                if field.kind != "numeric":
+                if not field.is_amount:
                     raise ValueError(f"Column {field.name!r} is not numeric. Take it out of log.")
                 logs[j] = LogScale.of(summaries[j])
         return {} if self.scale == "rank" else logs

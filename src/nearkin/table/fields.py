@@ -37,6 +37,8 @@ class Field:
         The families of cells (see `family_of`) that get this kind unless another is declared.
     comparison : {"number", "circle", "label", "flag", "set"}
         How two encoded cells differ.
+    is_amount : bool
+        Whether the encoded cells are the user's own numbers, so that their ratios mean something.
     is_rankable : bool
         Whether `scale="rank"` applies.
     takes_number : bool
@@ -55,6 +57,7 @@ class Field:
     kind: ClassVar[str]
     default_for: ClassVar[tuple[str, ...]] = ()
     comparison: ClassVar[str]
+    is_amount: ClassVar[bool] = False
     is_rankable: ClassVar[bool] = False
     takes_number: ClassVar[bool] = False
     _forms: ClassVar[tuple[str, ...]] = ("",)

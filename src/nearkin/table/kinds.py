@@ -22,7 +22,8 @@ from nearkin.table.reader import Reader
 
 
 class Numeric(Field):
-    kind, comparison, is_rankable = "numeric", "number", True
+    kind, comparison = "numeric", "number"
+    is_amount = is_rankable = True
     default_for = ("number",)
 
     @property
@@ -406,10 +407,18 @@ class Words(Members):
 class Spelling(Words):
     """Text as the set of its letter triples (trigrams), so that a slip changes few of them."""
 
-    kind, _noun = "spelling", "letter triple"
+    kind = "spelling"
 
     def members(self, cell: Any) -> Iterable[Label]:
         return text.trigrams(str(cell))
+
+    def cell(self, value: float) -> Any:
+        """A triple as the part of a word that it is, such as "jo..." at its start."""
+        triple = str(self.levels[int(value)])
+        return "..." * (triple[0] != " ") + triple.strip() + "..." * (triple[-1] != " ")
+
+    def extent(self, column: Column) -> str:
+        return level_counts(column, "text")
 
 
 class Ignored(Field):
