@@ -1,6 +1,6 @@
 """The search beside its peers, in one run.
 
-    python benchmarks/search.py [peers] [options] [hard] [wide] [pairwise]
+    python benchmarks/search.py [peers] [options] [hard] [wide] [restricted] [pairwise]
 
 R takes part if `Rscript` is on the path, with its package `gower`.
 """
@@ -111,6 +111,24 @@ def wide():
         row(name, f"{own:,.0f}", f"{plain:,.0f}", f"{own / plain:.2f}")
 
 
+def restricted():
+    header("Table", "Unrestricted, µs", "`same`, of 100 groups / that", "`before` / that")
+    for name, make in TABLES.items():
+        table, random = make(), np.random.default_rng(0)
+        keys = {"group": random.integers(100, size=len(table)), "time": random.random(len(table))}
+        reference, queries = split(table.assign(**keys))
+        metric = nk.Gower(dict.fromkeys(keys, "ignore"))
+        limits = {}, {"same": "group"}, {"before": "time"}
+        indexes = (nk.NearestNeighbors(K, metric, 1, **each).fit(reference) for each in limits)
+        plain, same, before = in_turns([partial(each.kneighbors, queries) for each in indexes], 5)
+        row(
+            name,
+            f"{1e6 * plain / len(queries):.1f}",
+            f"{same / plain:.2f}",
+            f"{before / plain:.2f}",
+        )
+
+
 def in_turns(functions, repeats):
     """Each one's shortest time. Taking turns spreads a slow spell of the machine over all."""
     return np.min([[timed(each)[1] for each in functions] for _ in range(repeats)], axis=0)
@@ -139,4 +157,4 @@ def pairwise():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(peers, options, hard, wide, pairwise)
+    run_parts(peers, options, hard, wide, restricted, pairwise)

@@ -29,6 +29,11 @@ def tame(seen):
     """The values that are reached from the middle without crossing twice the range so far."""
     ordered, distinct = sorted(seen), sorted(set(seen))
     middle = [ordered[len(seen) // 10], ordered[-1 - len(seen) // 10]]
+    if len(distinct) >= 10:  # then an end value needs half the rows to be sure of its place
+        middle = [
+            x if x == median_low(seen) else sorted([distinct[1], x, distinct[-2]])[1]
+            for x in middle
+        ]
     middle += [median_low(distinct), median_high(distinct)]
     low, high = min(middle), max(middle)
     if low == high:

@@ -125,6 +125,13 @@ def test_a_thinned_summary_keeps_extremes_common_values_the_mean_and_nearly_the_
     assert np.abs(np.cumsum(summary.shares) - below).max() <= 2 * 4 / 1000
 
 
+def test_thinning_keeps_the_range_without_wild_values():
+    ordinary = np.random.default_rng(0).random(5000)
+    column = np.append(ordinary, [999999] * 10)
+    summary = thinned(Summary(*np.unique(column, return_counts=True), 0), 100)
+    assert summary.values[[0, -2]].tolist() == [ordinary.min(), ordinary.max()]
+
+
 def test_thinning_leaves_complete_rows_exact_and_holes_close(cut):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(6000, 2)), columns=["x", "y"])

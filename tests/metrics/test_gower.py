@@ -120,7 +120,7 @@ def test_nearly_empty_rows_are_not_the_neighbours_of_complete_ones():
     assert sparse["auto"] < 0.01
 
 
-@pytest.mark.parametrize("wild", [[9999999], [-9999999, 9999999], [4e6, 2e6, 7e5]])
+@pytest.mark.parametrize("wild", [[9999999], [-9999999, 9999999], [4e6, 2e6, 7e5], [999999] * 80])
 def test_wild_values_leave_the_other_rows_as_they_were(wild):
     random = np.random.default_rng(0)
     incomes = random.normal(np.repeat([30_000, 50_000, 70_000], 40), 2000)
@@ -137,6 +137,7 @@ def test_wild_values_leave_the_other_rows_as_they_were(wild):
         pytest.param([1.5, 1.6, 99.5], id="too few to tell"),
         pytest.param([0] * 99 + [1], id="a rare flag"),
         pytest.param([0] * 95 + [100, 300, 500, 1400, 4000], id="mostly zero"),
+        pytest.param([0] * 80 + [*range(100, 120)], id="mostly zero, and far from the rest"),
         pytest.param([*range(70), *range(1000, 1030)], id="a second group"),
         pytest.param([2**n for n in range(40)], id="a long tail"),
     ],

@@ -34,15 +34,15 @@ def test_float_lanes():
         width = values.shape[1]
         a, b = v.load(values, 0), v.load(values, width)
         results = (a + b, a - 2, a * b, v.minimum(a, b), v.gap(a, b), v.multiply_add(a, b, 3))
-        for row, result in enumerate((*results, v.square_root(a))):
+        for row, result in enumerate((*results, v.square_root(a), a / b)):
             v.store(out, row * width, result)
 
     for dtype, width in ((np.float32, v.LANES), (np.float64, v.DOUBLE_LANES)):
         a, b = values = RANDOM.random((2, width), dtype)
-        out = np.empty((7, width), dtype)
+        out = np.empty((8, width), dtype)
         operate(values, out)
         wanted = [a + b, a - 2, a * b, np.minimum(a, b), abs(a - b), a * b + 3, np.sqrt(a)]
-        assert_allclose(out, wanted, rtol=2 * np.finfo(dtype).eps)
+        assert_allclose(out, [*wanted, a / b], rtol=2 * np.finfo(dtype).eps)
 
 
 def test_a_tile_is_one_wide_vector():

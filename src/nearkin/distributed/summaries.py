@@ -9,6 +9,7 @@ import numpy as np
 
 from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, run, send, stack
 from nearkin.metrics.base import Metric
+from nearkin.metrics.scales import without_wild_values
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.frames import Table
 from nearkin.table.kinds import WithLevels
@@ -116,7 +117,7 @@ def thinned(summary: Summary, max_distinct: int) -> Summary:
     """A quantity's summary, with runs of close values pooled at their mean if there are too many.
 
     A run spans at most 4 / `max_distinct` both of the rows and of the range. The extremes stay as
-    they are, and so does any value that alone has as many rows.
+    they are, with and without wild values, and so does any value that alone has as many rows.
     """
     values, counts = summary.values, summary.counts
     if len(values) <= max_distinct:
@@ -126,7 +127,7 @@ def thinned(summary: Summary, max_distinct: int) -> Summary:
     halves = values / 2  # their differences cannot overflow
     by_width = np.floor((halves - halves[0]) / (halves[-1] - halves[0]) * n_cells)
     is_alone = np.diff(by_share) > 0
-    is_alone[[0, -1]] = True
+    is_alone[[0, -1, *np.searchsorted(values, without_wild_values(summary).values[[0, -1]])]] = True
     firsts = np.flatnonzero(np.append(True, is_alone[1:] | is_alone[:-1] | (np.diff(by_width) > 0)))
     sizes, totals = np.diff(firsts, append=len(values)), np.add.reduceat(counts, firsts)
     offsets = (values - np.repeat(values[firsts], sizes)) * (counts / np.repeat(totals, sizes))

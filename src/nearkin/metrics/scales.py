@@ -19,6 +19,7 @@ COORD, OWN_SHARE, SHARE, MOMENT = range(4)
 
 _BLOCK = 256
 _MOST_WILD = 0.1  # of the rows, at each end
+_MANY_VALUES = 10
 _WILD_GAP = 2  # in ranges of the other values
 
 
@@ -69,6 +70,9 @@ def without_wild_values(summary: Summary) -> Summary:
     values, running = summary.values, np.cumsum(summary.counts)
     n_outer = int(_MOST_WILD * running[-1])
     low, high = np.searchsorted(running, [n_outer, running[-1] - 1 - n_outer], "right")
+    if len(values) >= _MANY_VALUES:  # a code such as 999 may fill up to half the rows
+        median = np.searchsorted(running, (running[-1] - 1) // 2, "right")
+        low, high = max(low, min(1, median)), min(high, max(len(values) - 2, median))
     # Where one value has most rows, as zero often has, the others must still give a range.
     low, high = min(low, (len(values) - 1) // 2), max(high, len(values) // 2)
     steps = np.diff(values) / _WILD_GAP

@@ -53,8 +53,13 @@ def _root_of_sum(geometry: Geometry, grid: Grid, others: Vector, squares: Vector
 
 
 @inline
-def _set_cost(geometry: Geometry, n_absent: Vector, each: int) -> Vector:
-    return n_absent * each if geometry.form <= EXPECTED else n_absent * n_absent * each
+def _set_cost(geometry: Geometry, n_absent: Vector, sizes: Vector, size: int, cap: int) -> Vector:
+    """The Jaccard distance if sets of these sizes had every member that is not surely absent."""
+    others = to_float32(sizes)
+    shared = minimum(to_float32(n_absent) * -1.0 + size, others)
+    either = others + size - shared
+    part = (either - shared) / (either + 0.001)  # so that two empty sets give 0
+    return to_uint16((part if geometry.form <= EXPECTED else part * part) * (0.999 * cap))
 
 
 @inline
@@ -94,7 +99,8 @@ def _other_costs(
         elif operation == MEMBER:
             n_absent += where_equal(codes & code, 0, 1, 0)
         else:
-            total += _set_cost(geometry, n_absent, cap)
+            cost = _set_cost(geometry, n_absent, codes, code, cap)
+            total += where_equal(codes, MISSING, terms[t, MISSING_COST], cost)
             n_absent = zeros
     return total
 
@@ -186,7 +192,12 @@ def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
         elif operation == MEMBER:
             n_absent += where_equal(_side(boxes, plane, HIGH) & code, 0, 1, 0)
         else:
-            total += _set_cost(geometry, n_absent, cap)
+            # Of the sizes in a box, that nearest to the members left gives the least distance.
+            n_left = (zeros | min(code, MISSING)) - n_absent
+            low, high = _side(boxes, plane, LOW), _side(boxes, plane, HIGH)
+            sizes = low + (minimum(n_left, high) - low)
+            cost = _set_cost(geometry, n_absent, sizes, code, cap)
+            total += minimum(cost, _side(boxes, plane, NONE_MISSING) | terms[t, MISSING_COST])
             n_absent = zeros
     return total
 

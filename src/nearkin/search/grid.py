@@ -5,7 +5,8 @@ A row is a code in each of several planes:
 - A number's code is its weighted value in quanta, rounded down and clipped. Clipping only brings
   values closer, and rounding moves two of them apart by less than one quantum.
 - A label's code is its own, modulo 65,535. A collision only hides a difference.
-- A set is a signature of 64 bits in four planes. A member whose bit is clear is surely absent.
+- A set is a signature of 256 bits (a Bloom filter) in 16 planes, and its size in one more. A
+  member whose bit is clear is surely absent.
 - Under `missing="expected"`, each column has one more plane, of costs against a missing value.
 - Under a restriction, a last plane holds the leading bits of the row's rank.
 
@@ -25,7 +26,7 @@ from nearkin.search.results import Reference
 MISSING = 65535  # also the bound of a lane that is empty, barred or already taken
 FULL_SCALE = 65000  # the largest distance on the coarsest grid; rounding may add _CHUNK_COLUMNS
 LAST_NUMBER = 32767  # numbers take the codes up to this, so that differences fit a signed lane
-SIGNATURE_PLANES = 4
+SIGNATURE_PLANES = 16
 _NUMBER_SCALE = 16000  # the most quanta in one number's span, which leaves room beyond its range
 _CHUNK_COLUMNS = 128  # more columns than this would each get too few of one sum's quanta
 
@@ -124,7 +125,7 @@ def _coarse_grid(reference: Reference) -> Grid:
         scale = FULL_SCALE / (others or 1.0)
         number_scale = _NUMBER_SCALE / max(extents.max(initial=0.0), 1e-100)
         distance_scale = FULL_SCALE / max(farthest, 1e-100)
-    widths = np.where(comparisons == SET, SIGNATURE_PLANES, 1) * is_active
+    widths = np.where(comparisons == SET, SIGNATURE_PLANES + 1, 1) * is_active
     n_costs = len(geometry.active) if geometry.form == EXPECTED else 0
     return Grid(
         float(scale),
@@ -175,9 +176,9 @@ def as_code(quanta: float) -> int:
 
 
 @inline
-def signature_bit(j: int, member: int) -> tuple[int, int]:
+def signature_bit(member: int) -> tuple[int, int]:
     """A set member's plane, counted from its column's first, and its bit there."""
-    slot = (((member + j) * 2654435761) >> 16) & 63
+    slot = member % (16 * SIGNATURE_PLANES)  # members are numbered in a row, so few never collide
     return slot >> 4, 1 << (slot & 15)
 
 
@@ -200,11 +201,13 @@ def _fill_column(
         for lane in range(size):
             x = rows[lane, j]
             if x != x:
-                for offset in range(SIGNATURE_PLANES):
+                for offset in range(SIGNATURE_PLANES + 1):
                     leaf[plane + offset, lane] = MISSING
                 continue
-            for at in range(points.set_starts[int(x)], points.set_starts[int(x) + 1]):
-                offset, bit = signature_bit(j, points.set_members[at])
+            start, stop = points.set_starts[int(x)], points.set_starts[int(x) + 1]
+            leaf[plane + SIGNATURE_PLANES, lane] = min(stop - start, MISSING - 1)
+            for at in range(start, stop):
+                offset, bit = signature_bit(points.set_members[at])
                 leaf[plane + offset, lane] |= bit
     if geometry.form == EXPECTED:
         rows, codes = points.missing_costs[first : first + size], leaf[grid.cost_planes[j]]

@@ -26,7 +26,7 @@ Stage: TypeAlias = Callable[[Batch, Ints], Bools]
 
 _PROBE_SIZE = 8
 _MOST_KEPT = 64  # tiles that the scan holds for one query
-_KEPT_TILES = 1024  # and for all the queries that share a pass over the tiles
+_KEPT_TILES = 2048  # and for all the queries that share a pass over the tiles
 _SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.
 _TREE_VISIT_COST = 3  # a block reached through the tree, in leaves of the scan
 _COMPARISON_COST = 8  # an exact distance to one row, in entries of a whole matrix
@@ -59,8 +59,9 @@ class _Level:
     def scan(self, batch: Batch, queries: Ints) -> Bools:
         k, is_final = batch.positions.shape[1], np.empty(len(queries), bool)
         n_tiles = min(max(k, _MOST_KEPT // 2), _MOST_KEPT, len(self.tiles.leaves))
-        work = self._work(k, min(len(queries), _KEPT_TILES // max(n_tiles, 8)), n_tiles)
-        scan(self.reference, self.grid, self.tiles, batch, queries, work, is_final)
+        work = self._work(k, min(len(queries), _KEPT_TILES // max(n_tiles, 16)), n_tiles)
+        spans = self._spans(batch, queries)
+        scan(self.reference, self.grid, self.tiles, batch, queries, spans, work, is_final)
         return is_final
 
     def choose(self, batch: Batch, queries: Ints, strategy: Strategy) -> Stage | None:
@@ -71,12 +72,28 @@ class _Level:
         if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
             return self.descend
         if k not in self._scan_wins:
-            probe = _some(batch, queries[np.arange(_PROBE_SIZE) * len(queries) // _PROBE_SIZE])
-            is_final, n_visited = self._descend(probe, np.arange(_PROBE_SIZE))
+            every = np.arange(_PROBE_SIZE)
+            probe = _some(batch, queries[every * len(queries) // _PROBE_SIZE])
+            is_final, n_visited = self._descend(probe, every)
             if is_final.mean() < 1 / 4:  # not remembered, since other queries may fare better
                 return None
-            self._scan_wins[k] = _TREE_VISIT_COST * n_visited / _PROBE_SIZE > n_rows / LANES
+            n_leaves = np.diff(self._spans(probe, every)).sum() * TILE_LANES / LANES
+            self._scan_wins[k] = bool(_TREE_VISIT_COST * n_visited > n_leaves)
         return self.scan if self._scan_wins[k] else self.descend
+
+    @cached_property
+    def _tile_ranks(self) -> tuple[Ints, Ints]:
+        """For each tile, the highest rank up to its end and the lowest from its start on."""
+        ranks, firsts = self.reference.ranks, self.reference.starts[:-1:TILE_LANES]
+        highest, lowest = np.maximum.reduceat(ranks, firsts), np.minimum.reduceat(ranks, firsts)
+        return np.maximum.accumulate(highest), np.minimum.accumulate(lowest[::-1])[::-1]
+
+    def _spans(self, batch: Batch, queries: Ints) -> Ints:
+        """The first tile that can hold a row for each query, and the one after the last."""
+        if not len(batch.ranges):
+            return np.tile([0, -(-self.reference.points.n_rows // TILE_LANES)], (len(queries), 1))
+        ends = zip(self._tile_ranks, batch.ranges[queries].T, strict=True)
+        return np.column_stack([np.searchsorted(ranks, own) for ranks, own in ends])
 
     def _descend(self, batch: Batch, queries: Ints) -> tuple[Bools, int]:
         work, is_final = self._work(batch.positions.shape[1], 1, 8), np.empty(len(queries), bool)
@@ -255,6 +272,8 @@ class Index:
     def _visit_order(self, batch: Batch, n_jobs: int | None) -> Ints:
         level, n_queries = self._levels[0], batch.points.n_rows
         n_codes = level.reference.points.n_rows * level.grid.n_planes
+        if len(batch.ranges) and batch.ranges[:, 0].any():  # by group
+            return np.argsort(batch.ranges[:, 0])
         if not level.shape or n_codes < _CACHED_CODES or n_queries < level.shape.n_leaves:
             return np.arange(n_queries)
         homes = np.empty(n_queries, np.int64)

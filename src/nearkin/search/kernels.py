@@ -232,20 +232,20 @@ def _scan_tile(
     tile: int,
     batch: Batch,
     queries: Ints,
+    spans: Ints,
     work: Work,
     is_last: bool,
 ) -> None:
     for i in range(len(queries)):  # the tile stays in the first-level cache
         state = work.plans.states[i]
-        if state.limit < 0:
-            continue
-        lanes = tile_lane_numbers()
-        bounds = leaf_bounds(lanes, reference.geometry, grid, tiles, tile, work.plans, i)
-        if smallest(bounds) <= state.limit:
-            store(work.kept[i], state.n_kept * LANES, bounds)
-            for block in range(_TILE):
-                work.first_rows[i, state.n_kept + block] = tiles.first[tile] + block * LANES
-            state.n_kept += _TILE
+        if state.limit >= 0 and spans[i, 0] <= tile < spans[i, 1]:
+            lanes = tile_lane_numbers()
+            bounds = leaf_bounds(lanes, reference.geometry, grid, tiles, tile, work.plans, i)
+            if smallest(bounds) <= state.limit:
+                store(work.kept[i], state.n_kept * LANES, bounds)
+                for block in range(_TILE):
+                    work.first_rows[i, state.n_kept + block] = tiles.first[tile] + block * LANES
+                state.n_kept += _TILE
         if state.n_kept == work.kept.shape[1] - _TILE or (is_last and state.n_kept):
             _refine(reference, grid, batch, queries[i], work, i)
 
@@ -257,24 +257,27 @@ def scan(
     tiles: Tree,
     batch: Batch,
     queries: Ints,
+    spans: Ints,
     work: Work,
     is_final: Bools,
 ) -> None:
-    """Bound every tile for every query, for as many queries at a time as `work` has room for.
+    """Bound the tiles from `spans[i, 0]` up to `spans[i, 1]` for each query, several at a time.
 
     Tiles may be in spatial order, in which every one on the way towards a query would improve its
     list. So consecutive tiles are taken from all over the table.
     """
-    n_tiles, size = len(tiles.leaves), len(work.kept)
-    stride = -(-n_tiles // (work.kept.shape[1] // _TILE - 1))
+    size = len(work.kept)
     for start in range(0, len(queries), size):
-        group, n_left = queries[start : start + size], n_tiles
+        group, own = queries[start : start + size], spans[start : start + size]
+        low, high = len(tiles.leaves), 0
         for i, q in enumerate(group):
             _begin(reference, grid, batch, q, work.plans, i)
-        for first in range(stride):
-            for tile in range(first, n_tiles, stride):
+            low, high = min(low, own[i, 0]), max(high, own[i, 1])
+        stride, n_left = -((low - high) // (work.kept.shape[1] // _TILE - 1)), high - low
+        for first in range(low, low + stride):
+            for tile in range(first, high, stride):
                 n_left -= 1
-                _scan_tile(reference, grid, tiles, tile, batch, group, work, n_left == 0)
+                _scan_tile(reference, grid, tiles, tile, batch, group, own, work, n_left == 0)
         for i, q in enumerate(group):
             is_final[start + i] = _end(reference, grid, batch, q, work.plans.states[i])
 

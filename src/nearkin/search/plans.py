@@ -16,6 +16,7 @@ from nearkin.runtime.compiler import inline, natural
 from nearkin.search.grid import (
     LAST_NUMBER,
     MISSING,
+    SIGNATURE_PLANES,
     Grid,
     as_code,
     number_code,
@@ -28,10 +29,11 @@ from nearkin.search.results import Batch
 OPERATION, COLUMN, PLANE, CODE, CAP, MISSING_COST = range(6)
 # A plan has three lists of terms. The first two need no check for caps or missing values.
 GAPS, MISMATCHES, OTHERS = range(3)
-# The operations among OTHERS. A set is a MEMBER for each member, and then END_OF_SET.
+# The operations among OTHERS. A set is a MEMBER for each member, and then END_OF_SET,
+# whose CODE is its size.
 CAPPED_GAP, CYCLIC_GAP, MISMATCH, FALSE_FLAG, COST_OF_MISSING, MEMBER, END_OF_SET = range(7)
 LEFT_OUT = -1  # as a MISSING_COST
-_MAX_MEMBERS = 32  # further members of a query's set are left to the exact distance
+_MAX_MEMBERS = 64  # further members of a query's set are left to the exact distance
 
 State: TypeAlias = Any
 _STATE = np.dtype(
@@ -147,12 +149,10 @@ def _plan_column(
     elif comparison == SET:
         first = queries.set_starts[int(x)]
         size = queries.set_starts[int(x) + 1] - first
-        # The Jaccard distance is at least the share of the query's members that are absent.
-        each = cap // max(1, size if geometry.form <= EXPECTED else size * size)
-        for at in range(first, first + min(size, _MAX_MEMBERS) * (each > 0)):
-            offset, bit = signature_bit(j, queries.set_members[at])
+        for at in range(first, first + min(size, _MAX_MEMBERS) * (cap > 0)):
+            offset, bit = signature_bit(queries.set_members[at])
             _put(terms, sizes, OTHERS, (MEMBER, j, plane + offset, bit, 0, 0))
-        term = END_OF_SET, j, plane, 0, each, 0
+        term = END_OF_SET, j, plane + SIGNATURE_PLANES, size, cap, max(0, missing_cost)
     else:
         if not (is_false or grid.has_missing[j]):
             into = MISMATCHES

@@ -43,6 +43,7 @@ class Restriction:
         order = np.argsort(keys)
         self.groups, self.ranks, self._keys = groups, np.empty_like(order), keys[order]
         self.ranks[order] = np.arange(len(order))
+        self._starts = np.append(0, np.cumsum(np.bincount(groups)))
 
     def ranges(self, same: Floats, before: Floats | None = None) -> Ints:
         """For each query, the first rank that qualifies and the one after the last."""
@@ -52,11 +53,12 @@ class Restriction:
             wanted = groups * len(values) + codes
             groups = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
             is_known &= (values[codes] == column) & (pairs[groups] == wanted)
-        n_times = is_known.astype(np.int64)
+        first, end = self._starts[groups], self._starts[groups + 1]
         if before is not None:  # missing times sort last, so none of them is counted
-            n_times *= np.searchsorted(self._times, before) * ~np.isnan(before)
-        first = groups * len(self._times)
-        return np.searchsorted(self._keys, np.column_stack([first, first + n_times]))
+            n_times = np.searchsorted(self._times, before)
+            end = np.searchsorted(self._keys, groups * len(self._times) + n_times)
+            is_known &= ~np.isnan(before)
+        return np.column_stack([first, np.where(is_known, end, first)])
 
 
 class RestrictingColumns:
