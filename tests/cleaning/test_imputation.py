@@ -8,10 +8,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from polars.testing import assert_frame_equal
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils import estimator_checks
 
 import nearkin as nk
 from nearkin.cleaning.gaussian import Gaussian
+from output_checks import OUTPUT_CHECKS
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
 
@@ -145,6 +146,23 @@ def test_too_many_columns_are_refused():
         nk.NeighborImputer().fit(np.eye(3, 501))
 
 
-@parametrize_with_checks([nk.NeighborImputer()])
-def test_estimator_checks(estimator, check):
+@pytest.fixture
+def few_steps(monkeypatch):
+    """These checks are about the interface, and fit a hundred times."""
+    monkeypatch.setattr("nearkin.supervised.learning._STEPS", 2)
+
+
+@estimator_checks.parametrize_with_checks([nk.NeighborImputer()])
+def test_estimator_checks(estimator, check, few_steps):
     check(estimator)
+
+
+@pytest.mark.parametrize("name", OUTPUT_CHECKS)
+def test_output_checks(name, few_steps):
+    getattr(estimator_checks, name)("NeighborImputer", nk.NeighborImputer())
+
+
+def test_set_output_keeps_the_types_of_another_library(few_steps):
+    table = pl.DataFrame({"x": [1.5, None, 2.5], "town": ["a", "a", "b"]})
+    filled = nk.NeighborImputer().set_output(transform="pandas").fit_transform(table)
+    assert filled["x"].dtype == np.float64

@@ -31,6 +31,7 @@ from nearkin.table.columns import (
 )
 from nearkin.table.fields import Field, written
 from nearkin.table.frames import Table, as_table
+from nearkin.table.parameters import as_output
 from nearkin.table.rows import Rows
 
 FILLED = "kin_filled"
@@ -149,7 +150,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         if isinstance(X, list | tuple) and not self.mark:  # a list has no type to keep
             are_numbers = all(table[name].families <= {"number"} for name in table.names)
             return filled.astype(np.float64) if are_numbers else filled
-        return filled
+        return as_output(self, filled)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the output's columns.
