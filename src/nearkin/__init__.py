@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from nearkin.search.similar import similar as similar
     from nearkin.storage import load as load
     from nearkin.storage import save as save
+    from nearkin.supervised.blend import BlendClassifier as BlendClassifier
+    from nearkin.supervised.blend import BlendRegressor as BlendRegressor
     from nearkin.supervised.evaluation import evaluate as evaluate
     from nearkin.supervised.features import NeighborFeatures as NeighborFeatures
     from nearkin.supervised.predictors import NeighborClassifier as NeighborClassifier
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that `nearkin --help` waits for neither Numba nor scikit-learn.
 _HOMES = {
+    "BlendClassifier": "supervised.blend",
+    "BlendRegressor": "supervised.blend",
     "BourgainEmbedding": "embedding.bourgain",
     "CosineJaccard": "metrics.cosine_jaccard",
     "EmbeddedKMeans": "embedding.clusters",

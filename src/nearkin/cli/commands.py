@@ -50,6 +50,10 @@ class Evaluate(ColumnOptions, FeatureOptions):
     folds: Annotated[
         int | None, flag("N", "How many folds to test on; 5 by default.", min=2, max=100)
     ] = None
+    scoring: Annotated[
+        str | None,
+        flag("NAME", "Such as mae, auc, r2 or accuracy; the RMSE or the log-loss by default."),
+    ] = None
     max_rows: Annotated[
         int | None, flag("N", "A longer table is sampled; 20,000 by default.", min=10)
     ] = None

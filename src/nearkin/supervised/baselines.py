@@ -1,94 +1,148 @@
-"""The two models by which `evaluate` judges the features, on encoded rows."""
+"""The built-in models: boosting, a forest for many classes, and a linear model."""
 
 from typing import Any
 
 import numpy as np
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.impute import SimpleImputer
+from scipy.optimize import minimize
+from scipy.special import softmax
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
 
-from nearkin.runtime.arrays import Floats, Ints
-from nearkin.supervised.trend import MEMBER, choose_terms, term_matrix
-from nearkin.table.rows import Rows
-from nearkin.table.schema import Schema
+from nearkin.runtime.arrays import Floats
+from nearkin.runtime.threads import serial_libraries
+from nearkin.supervised.base import Problem
+from nearkin.supervised.models import Inputs, Model, Sample, given_weights, loss
+from nearkin.supervised.splits import stratified_folds
+from nearkin.supervised.targets import Target
 
-_LEAST_PROBABILITY = 1e-6  # also that of a class which training lacked
-_VALIDATION_SHARE = 0.15
-
-
-def model_inputs(schema: Schema, train: Rows, test: Rows) -> tuple[Floats, Floats, list[int]]:
-    """Both matrices, with sets as indicators, and which of their columns are categories."""
-    has_values = ~np.isnan(train.values).all(axis=0)
-    plain = [j for j in np.flatnonzero(has_values) if j not in schema.set_columns]
-    terms = choose_terms(schema, train, np.array(schema.set_columns, dtype=np.int64))
-    members = terms.take(np.flatnonzero(terms.shapes == MEMBER))
-    a, b = (
-        np.hstack([each.values[:, plain], term_matrix(members, each)]) for each in (train, test)
-    )
-    return a, b, [i for i, j in enumerate(plain) if schema.used[j].kind == "categorical"]
+_MOST_BOOSTED_CLASSES = 10
+_MOST_ROUNDS = 500
+_FOREST_CELLS = 6_000_000  # leaves times classes, which is what a forest's memory grows with
+_FLOAT32 = -1e30, 1e30  # a forest refuses a number that overflows it
 
 
-def boosting(categories: list[int], y: Floats, n_classes: int, seed: int) -> Any:
-    counts = np.unique(y, return_counts=True)[1] if n_classes else np.array([len(y)])
-    can_validate = bool(counts.min() > 1 and _VALIDATION_SHARE * len(y) >= len(counts))
-    model = (HistGradientBoostingClassifier if n_classes else HistGradientBoostingRegressor)(
-        max_iter=1000 if can_validate else 100,
-        max_leaf_nodes=15,
-        max_features=0.5,
-        l2_regularization=1,
-        categorical_features=list(range(len(categories))) or None,
-        early_stopping=can_validate,
-        validation_fraction=_VALIDATION_SHARE,
-        n_iter_no_change=15,
-        random_state=seed,
-    )
-    codes = OrdinalEncoder(
-        handle_unknown="use_encoded_value", unknown_value=np.nan, max_categories=250
-    )
-    return make_pipeline(
-        make_column_transformer((codes, categories), remainder="passthrough"), model
-    )
+class Booster(Model):
+    """Histogram gradient boosting, sized to the table and stopped early on held-out rows."""
+
+    name = "boosting"
+    _rounds = 100
+
+    @serial_libraries()  # its sums depend on the number of threads
+    def _fit(self, train: Sample, held_out: Sample | None) -> None:
+        target, n_rows = train.problem.target, len(train.inputs.rows)
+        matrix, stopping = self._learn_matrix(train), {}
+        # The tolerance for stopping is absolute.
+        self._unit = 1.0 if target.n_classes else float(target.values.std()) or 1.0
+        if held_out is not None:
+            stopping = {
+                "X_val": self._given(held_out.inputs),
+                "y_val": held_out.problem.target.values / self._unit,
+                "sample_weight_val": given_weights(held_out.problem.target),
+            }
+        kind = HistGradientBoostingClassifier if target.n_classes else HistGradientBoostingRegressor
+        self._model = kind(
+            learning_rate=float(np.clip(0.1 * (n_rows / 1000) ** 0.2, 0.1, 0.3)),
+            max_iter=_MOST_ROUNDS if stopping else self._rounds,
+            max_leaf_nodes=int(np.clip(np.sqrt(n_rows) / 2.5, 4, 31)),
+            min_samples_leaf=5,
+            max_features=0.4,
+            l2_regularization=3,
+            early_stopping=bool(stopping),
+            n_iter_no_change=10,
+            tol=1e-4,
+            random_state=self.seed,
+        ).fit(matrix, target.values / self._unit, given_weights(target), **stopping)
+        self._rounds = self._model.n_iter_
+
+    @serial_libraries()
+    def _predict(self, inputs: Inputs) -> Any:
+        return super()._predict(inputs) * self._unit
 
 
-def linear(categories: list[int], y: Floats, n_classes: int, seed: int) -> Any:
-    numbers = make_pipeline(
-        SimpleImputer(strategy="median", add_indicator=True),
-        MinMaxScaler(clip=True),
-        StandardScaler(),
-    )
-    levels = OneHotEncoder(handle_unknown="ignore", max_categories=250, sparse_output=False)
-    model = RidgeCV(alphas=np.logspace(-2, 4, 13))
-    if n_classes:
-        model = LogisticRegression(max_iter=1000)
-        if np.sort(np.unique(y, return_counts=True)[1])[-2] >= 20:  # else a fold may lack a class
-            values = np.logspace(-3, 1, 5)
-            model = GridSearchCV(
-                model,
-                # scikit-learn 1.10 replaces C by its inverse.
-                {"alpha": 1 / values} if "alpha" in model.get_params() else {"C": values},
-                scoring=lambda fitted, X, y: -loss(y, predictions(fitted, X, n_classes)),
-                cv=KFold(3, shuffle=True, random_state=seed),
-            )
-    return make_pipeline(make_column_transformer((levels, categories), remainder=numbers), model)
+class Forest(Model):
+    """Extremely randomised trees, whose shares are calibrated on held-out rows by a temperature."""
+
+    name = "forest"
+    _calibration = np.array([0.0, -5.0])  # the logs of a power, and of a share added to each
+
+    def _fit(self, train: Sample, held_out: Sample | None) -> None:
+        target = train.problem.target
+        leaves = max(_FOREST_CELLS // 30 // target.n_classes, 2 * target.n_classes)
+        cells = min(leaves, len(target.values)) * target.n_classes
+        self._model = ExtraTreesClassifier(
+            int(np.clip(_FOREST_CELLS // cells, 3, 30)),
+            max_leaf_nodes=leaves,
+            random_state=self.seed,
+        ).fit(self._learn_matrix(train).clip(*_FLOAT32), target.values, given_weights(target))
+        if held_out is not None:
+            shares, known = self._shares(held_out.inputs), held_out.problem.target
+            self._calibration = minimize(
+                lambda logs: loss(known, self._spread(_tempered(shares, logs), len(shares))),
+                self._calibration,
+                bounds=[(-1, 1.5), (-9, 0)],
+                tol=1e-3,
+            ).x
+
+    def _shares(self, inputs: Inputs) -> Any:
+        return self._model.predict_proba(self._given(inputs).clip(*_FLOAT32))
+
+    def _predict(self, inputs: Inputs) -> Any:
+        return _tempered(self._shares(inputs), self._calibration)
 
 
-def predictions(model: Any, X: Any, n_classes: int, columns: Ints | None = None) -> Floats:
-    """Numbers, or a probability for every class. `columns` places the model's own classes."""
-    if not n_classes:
-        return np.asarray(model.predict(X), dtype=np.float64).reshape(-1)
-    known = model.predict_proba(X)
-    probabilities = np.zeros((len(known), n_classes))
-    probabilities[:, model.classes_.astype(np.int64) if columns is None else columns] = known
-    return probabilities
+def _tempered(shares: Floats, logs: Floats) -> Any:
+    return softmax(np.exp(logs[0]) * np.log(shares + np.exp(logs[1])), axis=1)
 
 
-def loss(y: Floats, predicted: Floats) -> float:
-    """The root mean squared error, or the log-loss."""
-    if predicted.ndim == 1:
-        return float(np.sqrt(np.mean((y - predicted) ** 2)))
-    own = predicted[np.arange(len(y)), y.astype(np.int64)]
-    return float(-np.log(np.maximum(own, _LEAST_PROBABILITY)).mean())
+def default_model(target: Target, seed: int) -> Model:
+    """Boosting grows a tree for each class in every round, so many classes get a forest."""
+    return Forest(seed) if target.n_classes > _MOST_BOOSTED_CLASSES else Booster(seed)
+
+
+class Linear(Model):
+    """Ridge or logistic regression, with the penalty chosen by cross-validation."""
+
+    name = "linear"
+    one_hot = 250
+
+    @serial_libraries()
+    def _fit(self, train: Sample, held_out: Sample | None) -> None:
+        matrix, target = self._learn_matrix(train), train.problem.target
+        if not target.n_classes:
+            self._model = RidgeCV(alphas=np.logspace(-2, 4, 13))
+        else:
+            self._model = _logistic(self._penalty(matrix, train.problem))
+        self._model.fit(matrix, target.values, given_weights(target))
+
+    def _penalty(self, matrix: Floats, problem: Problem) -> float:
+        """Relaxed step by step, for as long as the held-out loss falls."""
+        target, folds = problem.target, stratified_folds(problem, 3, self.seed)
+        sides = [(np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in range(3)]
+        counts = np.unique(target.values, return_counts=True)[1]
+        if np.sort(counts)[-2] < 20 or any(
+            not len(test) or np.ptp(target.values[train]) == 0 for train, test in sides
+        ):
+            return 1.0
+        least, best = np.inf, 1.0
+        for penalty in np.logspace(3, -1, 5):
+            predicted = np.zeros((len(matrix), target.n_classes))
+            for train, test in sides:
+                model = _logistic(penalty)
+                model.fit(matrix[train], target.values[train], target.sample_weights[train])
+                cells = np.ix_(test, model.classes_.astype(np.int64))
+                predicted[cells] = model.predict_proba(matrix[test])
+            if (found := loss(target, predicted)) > least:
+                break
+            least, best = found, penalty
+        return best
+
+
+def _logistic(penalty: float) -> Any:
+    model = LogisticRegression(max_iter=1000)
+    # scikit-learn 1.10 replaces C by its inverse.
+    has_alpha = "alpha" in model.get_params()
+    return model.set_params(**{"alpha": penalty} if has_alpha else {"C": 1 / penalty})

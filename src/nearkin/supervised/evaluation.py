@@ -1,34 +1,40 @@
-"""`evaluate`: do the features help on this table?"""
+"""`evaluate`: a paired, cross-validated comparison of models with and without the neighbours."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+import warnings
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import t as student
-from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_random_state
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_count
-from nearkin.runtime.messages import figure
+from nearkin.runtime.messages import InputError, TableWarning, counted, figure
 from nearkin.runtime.progress import listening, stage
-from nearkin.runtime.threads import serial_libraries
-from nearkin.supervised import baselines
 from nearkin.supervised.base import Problem
+from nearkin.supervised.baselines import Linear, default_model
+from nearkin.supervised.ensemble import MODEL, WITH_FEATURES, Bag, Stack
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.splits import Split, make_splits
-from nearkin.table.frames import Table, as_table, make_frame
+from nearkin.supervised.models import Model, Sample, UsersModel
+from nearkin.supervised.scoring import Measure, margin
+from nearkin.supervised.splits import Split, TooFewRowsError, make_splits, read_splits
+from nearkin.table.frames import as_table, make_frame
 
 VARIANTS = {
     "without": "without features",
     "plain": "with plain features",
     "default": "with the features",
     "averaged": "with and without, averaged",
+    "blend": "blended",
 }
+GAIN, HARM, NO_GAIN, UNSURE = "gain", "harm", "no measurable gain", "too few rows to tell"
+
 _LEAST_CHANGE = 0.005  # smaller than the effect of another random seed
+_USEFUL_GAIN = 0.03  # there is no gain only where one of this size is ruled out
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,36 +44,50 @@ class Evaluation:
     Attributes
     ----------
     losses : dict
-        `losses[model][variant]` holds the test loss in each fold. The models are "boosting" and
-        "linear", or "estimator". The variants are "without", "plain", "default" and "averaged".
-    loss_name : {"RMSE", "log-loss"}
+        `losses[model][variant]` holds the test loss, or score, in each fold. The models are
+        "boosting" (for more than ten classes, "forest") and "linear", or "estimator". The variants
+        are "without", "plain", "default", "averaged" and, but for the linear model, "blend".
+    margins : dict
+        `margins[model][variant]` is half the 95% interval of the mean change from "without".
+    loss_name : str
+        "RMSE" or "log-loss", or what `scoring` measures.
+    greater_is_better : bool
+        True for a score such as the AUC. A loss such as the MAE is positive, and lower is better.
     n_rows, n_available : int
         The rows used, and the rows with a target of which they are a sample.
     library : str
         That of the frame `table`.
+    entity_column : column name or None
+        A column of many repeated values, such as customers, that carries much of the target.
+    new_entities : Evaluation or None
+        If there is such a column, the same for test rows whose value of it training never saw.
     """
 
     losses: dict[str, dict[str, Floats]]
+    margins: dict[str, dict[str, float]]
     loss_name: str
+    greater_is_better: bool
     n_rows: int
     n_available: int
     library: str
+    entity_column: Hashable | None = None
+    new_entities: "Evaluation | None" = None
 
     def records(self) -> list[dict[str, Any]]:
         """The rows of `table`, as dicts."""
         records = []
         for model, variants in self.losses.items():
-            usual = variants["without"].mean() or 1.0
+            usual = abs(variants["without"].mean()) or 1.0
             for variant, losses in variants.items():
-                changes = (losses - variants["without"]) / usual
+                changes, ddof = (losses - variants["without"]) / usual, min(1, len(losses) - 1)
                 record = {
                     "model": model,
                     "features": variant,
                     "loss": float(losses.mean()),
-                    "loss_sd": float(losses.std(ddof=1)),
+                    "loss_sd": float(losses.std(ddof=ddof)),
                     "ratio": float(1 + changes.mean()),
-                    "ratio_sd": float(changes.std(ddof=1)),
-                    "outcome": "" if variant == "without" else _outcome(changes),
+                    "ratio_sd": float(changes.std(ddof=ddof)),
+                    "outcome": "" if variant == "without" else self._outcome(model, variant),
                 }
                 records.append(record)
         return records
@@ -76,8 +96,8 @@ class Evaluation:
     def table(self) -> Any:
         """A frame of each model's and variant's mean loss, and its ratio to the loss without.
 
-        Both come with their standard deviation over the folds. `outcome` is "gain", "harm" or
-        "no measurable gain".
+        Both come with their standard deviation over the folds. `outcome` is "gain", "harm",
+        "no measurable gain" or "too few rows to tell".
         """
         records = self.records()
         return make_frame(
@@ -87,69 +107,97 @@ class Evaluation:
     @property
     def verdict(self) -> str:
         """A sentence or two for each model, and what to use."""
-        records = self.records()
-        found = {(each["model"], each["features"]): each for each in records}
-        lines = []
-        for model in self.losses:
-            default, averaged = found[model, "default"], found[model, "averaged"]
-            change = f"the {self.loss_name} by {abs(1 - default['ratio']):.1%}"
-            line = {
-                "gain": f"the features lower {change}.",
-                "harm": f"the features raise {change}.",
-            }
-            text = line.get(default["outcome"], "no measurable gain from the features.")
-            own = self.losses[model]
-            if model == "estimator" and np.array_equal(own["default"], own["without"]):
-                text += " Its predictions did not change: does it drop the kin_ columns?"
-            elif averaged["outcome"] == "gain" and averaged["ratio"] < default["ratio"] - 0.002:
-                gain = 1 - averaged["ratio"]
-                text += f" Averaging the models with and without them lowers it by {gain:.1%}."
-            lines.append(f"{model.capitalize()}: {text}")
+        lines = [f"{model.capitalize()}: {self._finding(model)}" for model in self.losses]
         if len(self.losses) > 1:
-            best = min(records, key=lambda each: each["loss"])
+            pick, word = (max, "Highest") if self.greater_is_better else (min, "Lowest")
+            best = pick(self.records(), key=lambda each: each["loss"])
             lines.append(
-                f"Lowest {self.loss_name}: {best['model']}, {VARIANTS[best['features']]} "
+                f"{word} {self.loss_name}: {best['model']}, {VARIANTS[best['features']]} "
                 f"({figure(best['loss'], 4)})."
             )
+        if (new := self.new_entities) is not None:
+            column = self.entity_column
+            lines.insert(0, f"Known values of {column!r}: its values repeat, and tell the target.")
+            lines.append(
+                f"New values of {column!r}: if you will predict for those, the lines below apply, "
+                "and you should declare the column as the group."
+            )
+            lines += new.verdict.splitlines()
         return "\n".join(lines)
 
     @property
     def method(self) -> str:
         """How the figures came about, in a line."""
-        n_folds = len(next(iter(self.losses.values()))["without"])
+        folds = counted(len(next(iter(self.losses.values()))["without"]), "fold")
         sample = f", sampled from {self.n_available:,}" if self.n_rows < self.n_available else ""
-        return (
-            f"Test {self.loss_name}, mean ± sd over {n_folds} folds of {self.n_rows:,} rows{sample}"
-        )
+        return f"Test {self.loss_name}, mean ± sd over {folds} of {self.n_rows:,} rows{sample}"
+
+    def _gain(self, model: str, variant: str) -> tuple[float, float]:
+        """The gain and its margin, as shares of the loss, or of what a score lacks to 1."""
+        without = self.losses[model]["without"].mean()
+        change = self.losses[model][variant].mean() - without
+        room = abs(1 - without if self.greater_is_better else without) or 1.0
+        gain = change if self.greater_is_better else -change
+        return gain / room, self.margins[model][variant] / room
+
+    def _outcome(self, model: str, variant: str) -> str:
+        gain, noise = self._gain(model, variant)
+        if abs(gain) > max(noise, _LEAST_CHANGE):
+            return GAIN if gain > 0 else HARM
+        return NO_GAIN if gain + noise < _USEFUL_GAIN else UNSURE
+
+    def _change(self, model: str, variant: str, ending: str = "") -> str:
+        """Such as "lower the RMSE by 4.0%", or "raise the AUC from 0.800 to 0.820"."""
+        before, after = (self.losses[model][each].mean() for each in ("without", variant))
+        verb = f"{'raise' if after > before else 'lower'}{ending} the {self.loss_name}"
+        if self.greater_is_better:
+            return f"{verb} from {figure(before, 4)} to {figure(after, 4)}"
+        return f"{verb} by {abs(self._gain(model, variant)[0]):.1%}"
+
+    def _finding(self, model: str) -> str:
+        own, outcome = self.losses[model], self._outcome(model, "default")
+        text = {
+            NO_GAIN: "no measurable gain from the features.",
+            UNSURE: "too few rows to tell whether the features help.",
+        }.get(outcome, f"the features {self._change(model, 'default')}.")
+        if model == UsersModel.name and np.array_equal(own["default"], own["without"]):
+            text += f" Its {self.loss_name} did not change: does it drop the kin_ columns?"
+        other = "blend" if "blend" in own else "averaged"
+        adds = self._gain(model, other)[0] > self._gain(model, "default")[0] + 0.002
+        if self._outcome(model, other) == GAIN and (adds or outcome != GAIN):
+            subject = "The blend" if other == "blend" else "Averaging with and without them"
+            text += f" {subject} {self._change(model, other, 's')}."
+        return text
+
+    def _cases(self) -> list[tuple[str, "Evaluation"]]:
+        """Each table to show, under its heading."""
+        if self.new_entities is None:
+            return [(self.method, self)]
+        return [
+            (f"{each.method}, for {word} values of {self.entity_column!r}", each)
+            for word, each in (("known", self), ("new", self.new_entities))
+        ]
 
     def __repr__(self) -> str:
-        lines = [self.method]
-        for each in self.records():
-            loss = f"{figure(each['loss'], 4)} ± {figure(each['loss_sd'], 2)}"
-            ratio = f"ratio {each['ratio']:.3f} ± {each['ratio_sd']:.3f}" if each["outcome"] else ""
-            line = f"  {each['model']:<10}{VARIANTS[each['features']]:<28}{loss:<20}{ratio}"
-            lines.append(line.rstrip())
+        lines = []
+        for heading, case in self._cases():
+            lines.append(heading)
+            for each in case.records():
+                loss = f"{figure(each['loss'], 4)} ± {figure(each['loss_sd'], 2)}"
+                ratio = f"ratio {each['ratio']:.3f} ± {each['ratio_sd']:.3f}"
+                line = f"  {each['model']:<10}{VARIANTS[each['features']]:<28}{loss:<20}"
+                lines.append(line + ratio if each["outcome"] else line.rstrip())
         return "\n".join([*lines, self.verdict])
-
-
-def _outcome(changes: Floats) -> str:
-    """A change counts if its 95% confidence interval over the folds excludes zero."""
-    margin = student.ppf(0.975, len(changes) - 1) * changes.std(ddof=1) / np.sqrt(len(changes))
-    if abs(changes.mean()) <= max(margin, _LEAST_CHANGE):
-        return "no measurable gain"
-    return "gain" if changes.mean() < 0 else "harm"
-
-
-# The features of a split's training and test rows: their names, and both matrices.
-Added = tuple[list[str], Floats, Floats]
 
 
 def evaluate(
     X: Any,
     y: Any,
     estimator: Any = None,
-    cv: int = 5,
+    cv: Any = 5,
     *,
+    scoring: Any = None,
+    sample_weight: Any = None,
     features: NeighborFeatures | None = None,
     metric: Metric | None = None,
     target_type: str = "auto",
@@ -164,7 +212,8 @@ def evaluate(
 
     Each model is fitted without features, with the plain ones (the nearest target and the mean or
     class shares of the five nearest, under the metric's own weights), and with the default ones.
-    The average of the first and the last is scored too. Everything is fitted inside the folds.
+    The average of the first and the last is scored too, and so is the blend of `BlendRegressor` or
+    `BlendClassifier`. All that uses the target is fitted inside the folds.
 
     Parameters
     ----------
@@ -172,11 +221,16 @@ def evaluate(
     y : array-like of shape (n_rows,)
         Rows without a target are left out.
     estimator : estimator, optional
-        Your own regressor, or classifier with `predict_proba`. It gets the columns of `X`,
-        followed by the features. By default a boosting and a linear model are tried, which see
-        the columns that the metric does not ignore.
-    cv : int, default=5
-        The number of folds.
+        Your own regressor, or classifier with `predict_proba`. It gets the columns of `X`, or
+        numbers made of them if it refuses those, followed by the features. By default the blend's
+        booster and a linear model are tried, which see the columns that the metric compares.
+    cv : int, splitter or iterable of splits, default=5
+        A number of folds keeps a row's copies on one side. A splitter is used as it is.
+    scoring : str or callable, optional
+        A scikit-learn scorer or its name, or "auc", "mae", "mape", "mse" or "rmse". By default the
+        RMSE or the log-loss.
+    sample_weight : array-like of shape (n_rows,), optional
+        For the features, the models and the scores.
     features : NeighborFeatures, optional
         To judge these in place of the default ones. Its own metric, target type, groups and time
         apply unless they are given here.
@@ -187,7 +241,7 @@ def evaluate(
         A longer table is sampled.
     random_state : int, RandomState or None, default=0
     n_jobs : int, default=-1
-        Threads for the features.
+        Threads for the features and the built-in models.
 
     Returns
     -------
@@ -196,94 +250,128 @@ def evaluate(
     """
     table, seed = as_table(X), int(check_random_state(random_state).randint(2**31))
     given = {"metric": metric, "group_column": group_column, "time_column": time_column}
-    default = NeighborFeatures(random_state=seed) if features is None else clone(features)
-    default.set_params(n_jobs=n_jobs, **{k: v for k, v in given.items() if v is not None})
+    default = NeighborFeatures(random_state=random_state) if features is None else clone(features)
+    default.set_params(n_jobs=n_jobs, keep_columns=False)
+    default.set_params(**{name: value for name, value in given.items() if value is not None})
     if target_type != "auto":
         default.set_params(target_type=target_type)
-    elif estimator is not None and (is_classifier(estimator) or is_regressor(estimator)):
-        default.set_params(
-            target_type="regression" if is_regressor(estimator) else "classification"
-        )
-    problem = default._read(table, y, groups)
-    n_classes = problem.target.n_classes
-    if estimator is not None and n_classes and not hasattr(estimator, "predict_proba"):
-        raise ValueError("The log-loss needs probabilities. Pass an estimator with predict_proba.")
+    elif estimator is not None:
+        match_target_type(default, estimator)
+    problem = default._read(table, y, groups, sample_weight)
     rows = available = np.flatnonzero(~np.isnan(problem.target.values))
     if max_rows is not None and len(rows) > check_count("max_rows", max_rows):
         rows = np.sort(np.random.default_rng(seed).choice(rows, max_rows, replace=False))
-    splits = make_splits(problem, rows, check_count("cv", cv, least=2), seed)
+    splits = read_splits(cv, X, problem, rows, seed)
+    sample, measure = Sample.of(table, problem), Measure(scoring, problem.target)
+    for train, test in splits:
+        if problem.target.n_classes and np.ptp(problem.target.values[train]) == 0:
+            raise InputError("A fold's training rows hold one class only. More of each are needed.")
+        measure.check(sample.take(test))
 
-    default.set_params(
-        keep_columns=False, target_type="classification" if n_classes else "regression"
+    models: list[Model] = (
+        [default_model(problem.target, seed), Linear(seed)]
+        if estimator is None
+        else [UsersModel(estimator, sample.take(rows), seed)]
     )
     plain = clone(default).set_params(
-        features=("nearest", "shares" if n_classes else "mean"), n_neighbors=5, weights="metric"
+        features=("nearest", "shares" if problem.target.n_classes else "mean"),
+        n_neighbors=5,
+        weights="metric",
+        target_type="classification" if problem.target.n_classes else "regression",
     )
-    advance = stage("Cross-validating", len(splits))
-    losses: dict[str, dict[str, list[float]]] = {}
-    for split in splits:
-        with listening(None):
-            added: dict[str, Added] = {
-                "without": ([], np.empty((len(split[0]), 0)), np.empty((len(split[1]), 0))),
-                "plain": _add(plain, table, problem, split, groups is not None),
-                "default": _add(default, table, problem, split, groups is not None),
-            }
-        for name, predict in _models(estimator, table, problem, split, seed).items():
-            predicted = {variant: predict(each) for variant, each in added.items()}
-            predicted["averaged"] = (predicted["without"] + predicted["default"]) / 2
-            for variant in VARIANTS:
-                loss = baselines.loss(problem.target.values[split[1]], predicted[variant])
-                losses.setdefault(name, {}).setdefault(variant, []).append(loss)
-        advance(1)
-    arrays = {name: {v: np.array(each) for v, each in own.items()} for name, own in losses.items()}
-    loss_name = "log-loss" if n_classes else "RMSE"
-    return Evaluation(arrays, loss_name, len(rows), len(available), table.library)
+    with warnings.catch_warnings(action="ignore", category=TableWarning):  # it has been said
+        other = plain._read(table, y, groups, sample_weight)
+    trial = _Trial(sample, {"plain": (plain, other), "default": (default, problem)}, models, seed)
+
+    def judge(splits: list[Split], description: str) -> Evaluation:
+        found = trial.run(splits, measure, description)
+        sizes = len(rows), len(available)
+        return Evaluation(*found, measure.name, measure.greater_is_better, *sizes, table.library)
+
+    return judge(splits, "Cross-validating")
 
 
-def _add(
-    features: NeighborFeatures, table: Table, problem: Problem, split: Split, pass_groups: bool
-) -> Added:
-    train, test = split
-    codes = problem.structure.groups
-    own, other = (codes[side] if pass_groups and codes is not None else None for side in split)
-    target = problem.target
-    if target.n_classes and len(np.unique(target.values[train])) < 2:
-        raise ValueError(
-            "A fold's training rows hold one class only. More rows of each are needed."
+def match_target_type(features: NeighborFeatures, estimator: Any) -> None:
+    """A classifier or a regressor settles what the target is."""
+    if is_classifier(estimator) or is_regressor(estimator):
+        features.set_params(
+            target_type="regression" if is_regressor(estimator) else "classification"
         )
-    on_train = features.fit_transform(table.take(train), target.take(train).labels(), groups=own)
-    on_test = features.transform(table.take(test), groups=other)
-    return list(features.get_feature_names_out()), np.asarray(on_train), np.asarray(on_test)
 
 
-def _models(
-    estimator: Any, table: Table, problem: Problem, split: Split, seed: int
-) -> dict[str, Callable[[Added], Floats]]:
-    """For each model, a function from added features to predictions for the test rows."""
-    train, test = split
-    y, n_classes = problem.target.values[train], problem.target.n_classes
+def _inner_splits(problem: Problem, n_splits: int, seed: int) -> list[Split]:
+    try:
+        return make_splits(problem, n_splits, seed)
+    except TooFewRowsError:
+        # Too few groups or times. These splits only stop and weigh the models, so rows will do.
+        units = np.arange(len(problem.rows))
+        structure = replace(problem.structure, groups=None, times=None, units=units)
+        return make_splits(replace(problem, structure=structure), n_splits, seed)
 
-    def own(added: Added) -> Floats:
-        names, on_train, on_test = added
-        fitted = clone(estimator).fit(
-            Table(table.take(train)).beside(names, on_train), problem.target.take(train).labels()
-        )
-        inputs = Table(table.take(test)).beside(names, on_test)
-        return baselines.predictions(fitted, inputs, n_classes, np.unique(y).astype(np.int64))
 
-    if estimator is not None:
-        return {"estimator": own}
-    a, b, categories = baselines.model_inputs(
-        problem.metric.schema_, *map(problem.rows.take, split)
-    )
+@dataclass(frozen=True)
+class _Trial:
+    """All that is fitted anew in each split."""
 
-    def built_in(make: Callable[..., Any]) -> Callable[[Added], Floats]:
-        @serial_libraries()  # on tables of this size, threads wait for each other more than help
-        def predict(added: Added) -> Floats:
-            with config_context(transform_output="default"):  # whatever the user has set
-                fitted = make(categories, y, n_classes, seed).fit(np.hstack([a, added[1]]), y)
-                return baselines.predictions(fitted, np.hstack([b, added[2]]), n_classes)
+    sample: Sample
+    features: dict[str, tuple[NeighborFeatures, Problem]]
+    models: list[Model]
+    seed: int
 
-        return predict
+    def run(self, splits: list[Split], measure: Measure, description: str) -> tuple[Any, Any]:
+        """The `losses` and the `margins` of an `Evaluation`."""
+        advance = stage(description, len(splits))
+        scores: dict[tuple[str, str], list[float]] = defaultdict(list)
+        noisy: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for split in splits:
+            test = self.sample.take(split[1])
+            with listening(None):
+                sides = self._sides(split)
+                for model in self.models:
+                    for variant, predicted in self._predictions(model, sides).items():
+                        scores[model.name, variant].append(measure(test, predicted))
+                        noisy[model.name, variant] += measure.replicates(
+                            test, predicted, len(splits)
+                        )
+            advance(1)
+        tested = np.concatenate([test for _, test in splits])
+        repeats = len(tested) / len(np.unique(tested))
+        losses: dict[str, dict[str, Floats]] = {model.name: {} for model in self.models}
+        margins: dict[str, dict[str, float]] = {model.name: {} for model in self.models}
+        for (name, variant), values in scores.items():
+            losses[name][variant] = np.array(values)
+            changes = np.subtract(noisy[name, variant], noisy[name, "without"])
+            margins[name][variant] = margin(changes, repeats)
+        return losses, margins
 
-    return {"boosting": built_in(baselines.boosting), "linear": built_in(baselines.linear)}
+    def _sides(self, split: Split) -> dict[str, tuple[Sample, Sample]]:
+        """For each variant, the training and the test rows with its features."""
+        train, test = map(self.sample.take, split)
+        sides = {"without": (train, test)}
+        for variant, (features, problem) in self.features.items():
+            on_train = features._fit(problem.take(split[0]))
+            on_test = features._held_out(problem.take(split[1]))
+            names = features.get_feature_names_out()
+            sides[variant] = train.adding(names, on_train), test.adding(names, on_test)
+        return sides
+
+    def _predictions(
+        self, model: Model, sides: dict[str, tuple[Sample, Sample]]
+    ) -> dict[str, Floats]:
+        predicted, blended = {}, {}
+        if not isinstance(model, Linear):
+            (train, test), features = sides["default"], self.features["default"][0]
+            inner, n_jobs = _inner_splits(train.problem, features.cv, self.seed), features.n_jobs
+            stack = Stack.fit(model, train, inner, n_jobs)
+            members = stack.members(test.inputs)
+            blended["blend"] = stack.combine(members)
+            if not isinstance(model, UsersModel):  # the booster is a mean over folds on its own too
+                predicted = {"without": members[MODEL], "default": members[WITH_FEATURES]}
+                train, test = sides["plain"]
+                predicted["plain"] = Bag(model, train, inner, n_jobs).predict(test.inputs)
+        predicted = predicted or {
+            variant: model.fitted(train).predict(test.inputs)
+            for variant, (train, test) in sides.items()
+        }
+        averaged = (predicted["without"] + predicted["default"]) / 2
+        return {variant: predicted[variant] for variant in sides} | {"averaged": averaged} | blended

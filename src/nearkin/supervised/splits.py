@@ -1,42 +1,74 @@
-"""Held-out rows for judging the features: splits that respect groups and time."""
+"""Cross-validation splits that respect groups, copies and time."""
+
+from numbers import Integral
+from typing import Any
 
 import numpy as np
+from sklearn.model_selection import check_cv
 
 from nearkin.runtime.arrays import Ints
+from nearkin.runtime.checks import check_count
+from nearkin.runtime.messages import InputError, Setting
 from nearkin.supervised.base import Problem
-from nearkin.supervised.folds import deal_groups
 
 Split = tuple[Ints, Ints]
 
+N_SPLITS = 5
 
-def make_splits(problem: Problem, rows: Ints, n_splits: int, seed: int) -> list[Split]:
-    """Training and test rows out of `rows`.
+
+class TooFewRowsError(InputError):
+    """The rows cannot be cross-validated."""
+
+
+def stratified_folds(problem: Problem, n_folds: int, seed: int) -> Ints:
+    """A fold for each row, which its whole unit shares. Classes and sizes are spread evenly."""
+    _, firsts, units, sizes = np.unique(
+        problem.structure.units, return_index=True, return_inverse=True, return_counts=True
+    )
+    classes = problem.target.values[firsts] * bool(problem.target.n_classes)
+    order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes, classes))
+    folds: Ints = (np.argsort(order) % n_folds)[units]
+    return folds
+
+
+def make_splits(problem: Problem, n_splits: int, seed: int) -> list[Split]:
+    """Training and test rows, with no group and no row's copies on both sides.
 
     With times, the later half is tested in consecutive blocks, each on all that came before it.
-    With groups, no group is on both sides. Otherwise classes are spread evenly.
     """
-    random = np.random.default_rng(seed)
-    structure = problem.structure.take(rows)
-    if structure.groups is not None:
-        folds = deal_groups(structure.groups, n_splits, random)[structure.groups]
-    else:
-        order = random.permutation(len(rows))
-        if problem.target.n_classes:
-            order = order[np.argsort(problem.target.values[rows[order]], kind="stable")]
-        folds = np.argsort(order) % n_splits
+    folds, times = stratified_folds(problem, n_splits, seed), problem.structure.times
     masks = [(folds != fold, folds == fold) for fold in range(n_splits)]
-    if (times := structure.times) is not None:
-        places = len(rows) * (n_splits + np.arange(n_splits)) // (2 * n_splits)
+    if times is not None:
+        places = len(times) * (n_splits + np.arange(n_splits)) // (2 * n_splits)
         starts = np.append(np.sort(times)[places], np.inf)
         for fold, (train, test) in enumerate(masks):
-            if structure.groups is None:
+            if problem.structure.groups is None:
                 train[:] = test[:] = True
             train &= times < starts[fold]
             test &= (times >= starts[fold]) & (times < starts[fold + 1])
-    splits = [(rows[train], rows[test]) for train, test in masks if train.sum() > 1 and test.any()]
+    splits = [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in masks if a.sum() > 1 and b.any()]
     if len(splits) < 2:
-        raise ValueError(
-            f"These {len(rows)} rows cannot be split into training and test rows twice. "
-            "More rows are needed, in more groups or at more distinct times."
+        subject = f"These {len(folds):,} rows" if len(folds) > 1 else "Just one sample"
+        raise TooFewRowsError(
+            f"{subject} cannot be split into training and test rows twice. "
+            "More distinct rows are needed, in more groups or at more distinct times."
         )
+    return splits
+
+
+def read_splits(cv: Any, X: Any, problem: Problem, rows: Ints, seed: int) -> list[Split]:
+    """The splits that the user's `cv` asks for, kept to `rows`. A splitter sees the whole table."""
+    if cv is None or isinstance(cv, Integral):
+        n_splits = N_SPLITS if cv is None else check_count("cv", cv, least=2)
+        return [(rows[a], rows[b]) for a, b in make_splits(problem.take(rows), n_splits, seed)]
+    every, y = np.arange(len(problem.rows)), np.nan_to_num(problem.target.values)
+    splits = []
+    for sides in check_cv(cv).split(X, y, problem.structure.groups):
+        train, test = (every[side][np.isin(every[side], rows)] for side in sides)
+        if np.isin(test, train).any():
+            raise InputError(Setting("cv"), " tests rows that it also trains on. Keep them apart.")
+        if len(train) > 1 and len(test):
+            splits.append((train, test))
+    if not splits:
+        raise TooFewRowsError(Setting("cv"), " gives no split with training rows and test rows.")
     return splits

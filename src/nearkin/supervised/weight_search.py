@@ -7,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -20,9 +19,10 @@ from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import listening, stage
 from nearkin.supervised.base import Problem
+from nearkin.supervised.evaluation import match_target_type
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.model import TrendCache
-from nearkin.supervised.splits import Split, make_splits
+from nearkin.supervised.splits import Split, read_splits
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
 
@@ -51,7 +51,8 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
     n_iter : int, default=100
         The most trials.
     cv : int, splitter or iterable of splits, default=5
-        A number of folds respects the groups and time of `features`, as in `evaluate`.
+        A number of folds, or None for five, are made as in `evaluate`: shuffled, with the classes
+        spread evenly, and with respect for copies and for the groups and time of `features`.
     scoring : str or callable, optional
         As in scikit-learn: greater is better. By default the estimator's `score`.
     random_state : int, RandomState or None, default=0
@@ -110,7 +111,10 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         if np.isnan(problem.target.values).any():
             raise ValueError("Input y contains NaN. Drop the rows without a target.")
         given = {name: weight for name, weight in problem.metric.weights_.items() if weight > 0}
-        score = self._scorer(features, table, problem, int(random.randint(2**31)))
+        every, seed = np.arange(table.n_rows), int(random.randint(2**31))
+        score = self._scorer(
+            features, table, problem, read_splits(self.cv, X, problem, every, seed)
+        )
         advance = stage("Trying weights", n_trials, verbose=features.verbose)
         tried: dict[tuple[float, ...], tuple[Metric, Floats]] = {}
 
@@ -162,27 +166,16 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         features.set_params(weights="metric", keep_columns=True)
         if not isinstance(features.random_state, Integral):  # every trial needs the same folds
             features.set_params(random_state=int(random.randint(2**31)))
-        if features.target_type == "auto" and is_classifier(self.estimator):
-            features.set_params(target_type="classification")
-        if features.target_type == "auto" and is_regressor(self.estimator):
-            features.set_params(target_type="regression")
+        if features.target_type == "auto":
+            match_target_type(features, self.estimator)
         return features
 
-    def _splits(self, table: Table, problem: Problem, seed: int) -> list[Split]:
-        rows = np.arange(table.n_rows)
-        if isinstance(self.cv, Integral):
-            return make_splits(problem, rows, check_count("cv", self.cv, least=2), seed)
-        splitter = check_cv(self.cv, classifier=is_classifier(self.estimator))
-        splits = splitter.split(rows, problem.target.values, problem.structure.groups)
-        return [(rows[train], rows[test]) for train, test in splits]
-
     def _scorer(
-        self, features: NeighborFeatures, table: Table, problem: Problem, seed: int
+        self, features: NeighborFeatures, table: Table, problem: Problem, splits: list[Split]
     ) -> Callable[[Metric], Floats]:
         """A function from a fitted metric to its score in each split, which encodes nothing."""
         scorer = check_scoring(self.estimator, self.scoring)
         quiet = clone(features).set_params(verbose=False, keep_columns=False)
-        splits = self._splits(table, problem, seed)
         trends: list[TrendCache] = [{} for _ in splits]
 
         def score_split(metric: Metric, split: Split, cache: TrendCache) -> float:

@@ -1,0 +1,205 @@
+"""`BlendRegressor` and `BlendClassifier`: any model and the neighbours, combined by stacking."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from nearkin.metrics.base import Metric
+from nearkin.runtime.arrays import Array, Floats
+from nearkin.runtime.progress import stage
+from nearkin.supervised.baselines import default_model
+from nearkin.supervised.ensemble import Stack
+from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.models import Inputs, Sample, UsersModel, loss
+from nearkin.supervised.splits import make_splits
+from nearkin.table.estimator import ColumnMaker
+from nearkin.table.frames import Table, as_column, as_table
+
+_DETAILS = """
+
+    The three members are the model, the estimate of `NeighborFeatures`, and the model with that
+    estimate as a feature. Each model is the mean of one fit a fold. The members' weights sum to 1
+    and minimise the out-of-fold loss, as in Breiman's stacked regressions.
+
+    Parameters
+    ----------
+    estimator : estimator, optional
+        Any scikit-learn model; a classifier needs `predict_proba`. It gets the columns of `X`, or
+        numbers made of them if it refuses those. By default histogram gradient boosting, stopped
+        early on the fold that it left out, or a forest for more than ten classes.
+    metric : Gower or CosineJaccard, optional
+    weights : {"learn", "metric"}, default="learn"
+    cv : int, default=5
+    group_column, time_column : column name, optional
+    random_state : int, RandomState or None, default=0
+    n_jobs : int, default=-1
+    verbose : bool, default=False
+        All as for `NeighborFeatures`. Your own `estimator` keeps its seed and its threads.
+
+    Attributes
+    ----------
+    members_ : DataFrame
+        Each `member`, its `weight` and its out-of-fold `loss`: the RMSE or the log-loss.
+    loss_ : float
+        The out-of-fold loss of the blend.
+    features_ : NeighborFeatures
+        The fitted features.
+    """
+
+
+class _Blend(ColumnMaker):
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        metric: Metric | None = None,
+        weights: str = "learn",
+        cv: int = 5,
+        group_column: Hashable | None = None,
+        time_column: Hashable | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.metric = metric
+        self.weights = weights
+        self.cv = cv
+        self.group_column = group_column
+        self.time_column = time_column
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the members, and weigh them.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,)
+        sample_weight : array-like of shape (n_rows,), optional
+        groups : array-like of shape (n_rows,), optional
+            In place of `group_column`.
+
+        Returns
+        -------
+        self
+        """
+        shared = {k: v for k, v in self.get_params(deep=False).items() if k != "estimator"}
+        target_type = "classification" if is_classifier(self) else "regression"
+        features = NeighborFeatures(target_type=target_type, known_rows="new", **shared)
+        if isinstance(y, np.ndarray) and y.ndim == 2:
+            y = column_or_1d(y, warn=True)
+        table = as_table(X)
+        problem = features._read(table, y, groups, sample_weight)
+        is_missing, classes = np.isnan(problem.target.values), problem.target.classes
+        counts = True if sample_weight is None else as_column(sample_weight, "").numbers() > 0
+        if len(rows := np.flatnonzero(is_missing & counts)):
+            raise ValueError(f"Input y contains NaN, in row {rows[0]}. Drop such rows.")
+        if classes is not None and classes.dtype.kind == "f":
+            check_classification_targets(classes)  # refuses fractions
+        sample = Sample.of(table, problem).take(np.flatnonzero(~is_missing))
+        target, seed = sample.problem.target, check_random_state(self.random_state).randint(2**31)
+        splits = make_splits(sample.problem, self.cv, seed)
+        model = (
+            default_model(target, seed)
+            if self.estimator is None
+            else UsersModel(self.estimator, sample, seed)
+        )
+        values = features._fit(sample.problem)
+        sample = sample.adding(features.get_feature_names_out(), values)
+        advance = stage("Fitting the models", 2 * len(splits), verbose=self.verbose)
+        self._stack = stack = Stack.fit(model, sample, splits, self.n_jobs, advance)
+        members, tested = stack.out_of_fold(sample.inputs), target.take(stack.tested)
+        self.members_ = table.new_frame(
+            {
+                "member": list(members),
+                "weight": list(stack.weights.values()),
+                "loss": [loss(tested, predicted) for predicted in members.values()],
+            }
+        )
+        self.loss_, self.features_ = loss(tested, stack.combine(members)), features
+        problem.metric.schema_.describe_input(self)
+        if classes is not None:
+            self.classes_ = classes
+        return self
+
+    def _blend(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        table, features = as_table(X), self.features_
+        rows, times = features._encode(table)
+        if not len(rows):
+            return np.empty((0, len(self.classes_)) if is_classifier(self) else 0)
+        fitted = features.metric_.schema_.names
+        if table.has_names and hasattr(self, "feature_names_in_") and table.names != fitted:
+            # The user's model expects the columns of fit, in their order.
+            table = Table(table.without([name for name in table.names if name not in fitted]))
+            table = Table(table.with_columns({}, first=fitted))
+        inputs = Inputs(table, np.arange(len(rows)), rows)
+        values = features._row_values(rows, None, times)
+        inputs = inputs.adding(features.get_feature_names_out(), values)
+        return self._stack.combine(self._stack.members(inputs, times))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+class BlendRegressor(RegressorMixin, _Blend):
+    __doc__ = "Predict a number by a model and the nearest rows together." + _DETAILS
+
+    def predict(self, X: Any) -> Floats:
+        """Predict each row's target.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return self._blend(X)
+
+
+class BlendClassifier(ClassifierMixin, _Blend):
+    __doc__ = (
+        "Predict a class by a model and the nearest rows together."
+        + _DETAILS
+        + "classes_ : ndarray\n        The classes, sorted.\n    "
+    )
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes), in the order of `classes_`
+        """
+        return self._blend(X)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable class.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        positions = self.predict_proba(X).argmax(axis=1)
+        labels: Array = self.classes_[positions]
+        return labels

@@ -1,0 +1,165 @@
+"""Bagging over folds, and stacking with convex weights from out-of-fold predictions."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.progress import Advance
+from nearkin.runtime.threads import run_blocks
+from nearkin.supervised.models import Inputs, Model, Sample, UsersModel, loss
+from nearkin.supervised.splits import Split
+from nearkin.supervised.targets import Target
+
+MODEL, ESTIMATE, WITH_FEATURES = "model", "estimate", "model with features"
+
+_THREADED_ROWS = 10_000  # on fewer, scikit-learn's trees mostly wait for Python's lock
+_PULL = 5.0  # towards equal weights, in rows' worth of loss
+
+
+class Bag:
+    """A model fitted on each split. A prediction is their mean.
+
+    With times, the splits' models are stale, so one more is fitted on all rows. A row then gets
+    the last model that knows only earlier rows, or NaN if there is none.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        sample: Sample,
+        splits: list[Split],
+        n_jobs: int | None,
+        advance: Advance = lambda steps: None,
+    ) -> None:
+        self._models = [model] * len(splits)
+        held_out: list[Any] = [None] * len(splits)
+
+        def fit(start: int, stop: int) -> None:
+            for i in range(start, stop):
+                train, test = map(sample.take, splits[i])
+                self._models[i] = model.fitted(train, test)
+                held_out[i] = self._models[i].predict(test.inputs)
+                advance(1)
+
+        # The user's model has threads of its own.
+        is_serial = isinstance(model, UsersModel) or len(sample.inputs.rows) < _THREADED_ROWS
+        run_blocks(fit, len(splits), 1 if is_serial else n_jobs, smallest=1, largest=1)
+        self.out_of_fold: Floats = np.concatenate(held_out)
+        self._horizons = None
+        if (times := sample.problem.structure.times) is not None:
+            self._models.append(self._models[-1].fitted(sample))
+            latest = [*(times[train].max() for train, _ in splits), times.max()]
+            self._horizons = np.maximum.accumulate(latest)
+
+    def predict(self, inputs: Inputs, times: Floats | None = None) -> Floats:
+        if self._horizons is None:
+            total: Any = sum(model.predict(inputs) for model in self._models)
+            return np.asarray(total / len(self._models))
+        if times is None:
+            return self._models[-1].predict(inputs)
+        chosen = np.searchsorted(self._horizons, times) - 1
+        predicted = np.full((len(times), *self.out_of_fold.shape[1:]), np.nan)
+        for i in np.unique(chosen[chosen >= 0]):
+            rows = np.flatnonzero(chosen == i)
+            predicted[rows] = self._models[i].predict(inputs.take(rows))
+        return predicted
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A model, the estimate and the model with the features, under weights that sum to 1.
+
+    `tested` are the rows that have out-of-fold predictions, and `floor` the least prediction.
+    """
+
+    bags: dict[str, Bag]
+    n_classes: int
+    floor: float
+    tested: Ints
+    weights: dict[str, float]
+
+    @classmethod
+    def fit(
+        cls,
+        model: Model,
+        sample: Sample,
+        splits: list[Split],
+        n_jobs: int | None,
+        advance: Advance = lambda steps: None,
+    ) -> "Stack":
+        """The sample's features must be out-of-fold."""
+        bags = {
+            MODEL: Bag(model, sample.adding(), splits, n_jobs, advance),
+            WITH_FEATURES: Bag(model, sample, splits, n_jobs, advance),
+        }
+        target, tested = sample.problem.target, np.concatenate([test for _, test in splits])
+        stack = cls(bags, target.n_classes, _floor(target), tested, {})
+        members = stack.out_of_fold(sample.inputs)
+        weights = _convex_weights(np.array(list(members.values())), target.take(tested))
+        return replace(stack, weights=dict(zip(members, weights.tolist(), strict=True)))
+
+    def out_of_fold(self, training: Inputs) -> dict[str, Floats]:
+        """Each member's predictions for the `tested` rows."""
+        found = {name: bag.out_of_fold for name, bag in self.bags.items()}
+        return self._with_estimate(found, training.take(self.tested))
+
+    def members(self, inputs: Inputs, times: Floats | None = None) -> dict[str, Floats]:
+        """Each member's predictions for new rows."""
+        found = {
+            name: bag.predict(inputs.adding() if name == MODEL else inputs, times)
+            for name, bag in self.bags.items()
+        }
+        return self._with_estimate(found, inputs)
+
+    def combine(self, members: dict[str, Floats]) -> Floats:
+        stacked = np.array(list(members.values()))
+        if ESTIMATE in members:  # a row that is earlier than every model gets the estimate alone
+            stacked = np.where(np.isnan(stacked), members[ESTIMATE], stacked)
+        return _pool(np.array(list(self.weights.values())), stacked)
+
+    def _with_estimate(self, found: dict[str, Floats], inputs: Inputs) -> dict[str, Floats]:
+        columns = [v for name, v in inputs.features.items() if name.startswith("kin_estimate")]
+        if columns and self.n_classes:
+            first = [np.zeros_like(columns[0])] if self.n_classes == 2 else []
+            found[ESTIMATE] = softmax(np.column_stack([*first, *columns]), axis=1)
+        elif columns:
+            found[ESTIMATE] = columns[0]
+        order = (MODEL, ESTIMATE, WITH_FEATURES)
+        return {name: np.maximum(found[name], self.floor) for name in order if name in found}
+
+
+def _floor(target: Target) -> float:
+    """Zero for an amount, such as a price: one that is never negative and skewed to the right."""
+    y = target.values
+    return 0.0 if y.min() >= 0 and np.mean((y - y.mean()) ** 3) > 0.5 * y.std() ** 3 else -np.inf
+
+
+def _pool(weights: Floats, members: Floats) -> Floats:
+    pooled: Any = sum(weight * member for weight, member in zip(weights, members, strict=True))
+    return np.asarray(pooled)
+
+
+def _convex_weights(members: Floats, target: Target) -> Floats:
+    """The weights of least loss, shrunk towards equal ones as far as the rows are few."""
+    equal = np.full(len(members), 1 / len(members))
+    losses = np.array([loss(target, member) for member in members])
+    if (least := losses.min()) == 0:
+        return np.asarray((losses == 0) / np.sum(losses == 0))
+
+    def objective(weights: Floats) -> float:
+        penalty = _PULL / len(target.values) * np.sum((weights - equal) ** 2)
+        return float(loss(target, _pool(weights, members)) / least + penalty)
+
+    found = minimize(
+        objective,
+        equal,
+        method="SLSQP",
+        bounds=[(0, 1)] * len(members),
+        constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
+        tol=1e-9,
+    ).x.clip(0)
+    return np.asarray(found / found.sum())

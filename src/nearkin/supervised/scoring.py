@@ -1,0 +1,138 @@
+"""How `evaluate` scores predictions, and how sure a difference between two scores is."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.stats import t as student
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from nearkin.runtime.arrays import Array, Floats
+from nearkin.runtime.messages import InputError, Setting, quoted
+from nearkin.supervised.models import Sample, given_weights, loss
+from nearkin.supervised.splits import N_SPLITS, stratified_folds
+from nearkin.supervised.targets import Target
+
+_SHORT_NAMES = {
+    "auc": "roc_auc",
+    "mae": "neg_mean_absolute_error",
+    "mape": "neg_mean_absolute_percentage_error",
+    "mse": "neg_mean_squared_error",
+    "rmse": "neg_root_mean_squared_error",
+}
+
+
+class _Numbers(RegressorMixin, BaseEstimator):
+    """Hands ready predictions to a scorer, which asks an estimator for them."""
+
+    def __init__(self, predicted: Floats) -> None:
+        self.predicted = predicted
+
+    def predict(self, X: Any) -> Floats:
+        return self.predicted
+
+
+class _Probabilities(ClassifierMixin, BaseEstimator):
+    def __init__(self, predicted: Floats, classes: Array) -> None:
+        self.predicted, self.classes_ = predicted, classes
+
+    def predict_proba(self, X: Any) -> Floats:
+        return self.predicted
+
+    def predict(self, X: Any) -> Any:
+        return self.classes_[self.predicted.argmax(axis=1)]
+
+
+class Measure:
+    """The RMSE or the log-loss, or a scikit-learn scorer. A negated loss gets its sign back."""
+
+    def __init__(self, scoring: Any, target: Target) -> None:
+        self._scoring, self._scorer = scoring, None
+        self.name, self.greater_is_better = "log-loss" if target.n_classes else "RMSE", False
+        if isinstance(scoring, str):
+            full = _full_name(scoring, target.n_classes)
+            if full not in ("neg_log_loss" if target.n_classes else _SHORT_NAMES["rmse"],):
+                self._scorer = get_scorer(full)
+                short = [key for key, name in _SHORT_NAMES.items() if full.startswith(name)]
+                self.name = short[0].upper() if short else full.removeprefix("neg_")
+        elif callable(scoring):
+            self._scorer, self.name = scoring, "score"
+        elif scoring is not None:
+            raise InputError(Setting("scoring"), f" must be a name or a scorer; got {scoring!r}.")
+        if self._scorer is not None:
+            self.greater_is_better = getattr(self._scorer, "_sign", 1) > 0
+            if self.name == "score" and not self.greater_is_better:
+                self.name = "loss"
+
+    def check(self, test: Sample) -> None:
+        """Refuse a scorer that cannot judge these rows, before any model is fitted."""
+        target = test.problem.target
+        k, y = target.n_classes, target.values
+        guess = np.full((len(y), k), 1 / k) if k else np.full(len(y), y.mean())
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                problem = "" if np.isfinite(self(test, guess)) else "it is undefined"
+        except (ValueError, AttributeError) as error:
+            problem = str(error).partition("\n")[0].rstrip(". ")
+        if problem:
+            raise InputError(
+                Setting("scoring", self._scoring),
+                f" cannot judge {f'the {k} classes' if k else 'the numbers'} of a test fold: "
+                f"{problem}. Choose another, or use fewer folds.",
+            )
+
+    def __call__(self, test: Sample, predicted: Floats) -> float:
+        target = test.problem.target
+        if self._scorer is None:
+            return loss(target, predicted)
+        y: Array
+        if target.classes is None:
+            model, y = _Numbers(predicted), target.values
+        else:
+            # Named scorers take 1 for the positive class, so they get positions for labels.
+            is_named = isinstance(self._scoring, str)
+            classes = np.arange(target.n_classes) if is_named else target.classes
+            model, y = _Probabilities(predicted, classes), classes[target.values.astype(np.int64)]
+        weights = {} if given_weights(target) is None else {"sample_weight": target.sample_weights}
+        score = float(self._scorer(model, test.inputs.adding().frame(), y, **weights))
+        return score if self.greater_is_better else -score
+
+    def replicates(self, test: Sample, predicted: Floats, n_splits: int) -> list[float]:
+        """Scores whose spread shows the noise: the fold's, if there are enough folds.
+
+        Otherwise the pseudo-values of a delete-a-group jackknife stand in for more folds.
+        """
+        whole = self(test, predicted)
+        n_parts = min(-(-N_SPLITS // n_splits), len(np.unique(test.problem.structure.units)))
+        if n_parts == 1:
+            return [whole]
+        parts = stratified_folds(test.problem, n_parts, 0)
+        rests = [np.flatnonzero(parts != part) for part in range(n_parts)]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                scores = [self(test.take(rows), predicted[rows]) for rows in rests]
+        except ValueError:  # a part lacks a class that the scorer needs
+            return [whole]
+        return [n_parts * whole - (n_parts - 1) * score for score in scores]
+
+
+def _full_name(scoring: str, n_classes: int) -> str:
+    name = _SHORT_NAMES.get(scoring.lower(), scoring)
+    name = f"neg_{name}" if f"neg_{name}" in get_scorer_names() else name
+    if name not in get_scorer_names():
+        raise InputError(
+            Setting("scoring"),
+            f" has no {quoted(scoring)}. Use {', '.join(_SHORT_NAMES)}, or the name of a "
+            "scikit-learn scorer, such as r2, accuracy or average_precision.",
+        )
+    return "roc_auc_ovr" if name == "roc_auc" and n_classes > 2 else name
+
+
+def margin(differences: Floats, repeats: float) -> float:
+    """Half the 95% Student interval of their mean, where each row was tested `repeats` times."""
+    known = differences[np.isfinite(differences)]
+    if len(known) < 2:
+        return np.inf
+    error = known.std(ddof=1) * np.sqrt(repeats / len(known))
+    return float(student.ppf(0.975, len(known) - 1) * error)
