@@ -1,7 +1,6 @@
 """What the features and the predictors share: from the user's input to a learned model."""
 
 from collections.abc import Hashable
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +16,8 @@ from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs
 from nearkin.supervised.copies import number_copies
 from nearkin.supervised.folds import Structure, make_folds, read_complete, read_structure
-from nearkin.supervised.model import NeighborModel, TrendCache
+from nearkin.supervised.links import TARGET_SCALES
+from nearkin.supervised.model import NeighborModel, Runner, learn_views
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.targets import (
     Target,
@@ -26,6 +26,8 @@ from nearkin.supervised.targets import (
     target_column,
     weigh_target,
 )
+from nearkin.supervised.tuning import TrendCache, Tuner
+from nearkin.supervised.views import Training
 from nearkin.table.columns import Column
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table
@@ -73,6 +75,7 @@ class NeighborEstimator(ColumnMaker):
         """Check the parameters and the input, and fit the metric, which needs no target."""
         check_option("weights", self.weights, ("learn", "metric"))
         check_count("cv", self.cv, least=2)
+        check_option("target_scale", self._target_scale, TARGET_SCALES)
         check_jobs(self.n_jobs)
         ignored = [] if self.group_column is None else [self.group_column]
         metric = Gower() if self.metric is None else self.metric
@@ -91,27 +94,40 @@ class NeighborEstimator(ColumnMaker):
         return Problem(metric, rows, weigh_target(target, sample_weight), structure, recipe)
 
     def _learn(
-        self, problem: Problem, executor: Executor | None = None, trends: TrendCache | None = None
+        self, problem: Problem, runner: Runner, trends: TrendCache | None = None
     ) -> NeighborModel:
         seed = int(check_random_state(self.random_state).randint(2**31))
-        folds = make_folds(~np.isnan(problem.target.values), problem.structure, self.cv, seed)
-        learns_weights = self.weights == "learn" and problem.metric._is_additive
-        model = NeighborModel(
-            problem.metric, problem.rows, problem.target, folds, problem.recipe, learns_weights
+        metric, rows, target, structure = (
+            problem.metric,
+            problem.rows,
+            problem.target,
+            problem.structure,
         )
-        advance = stage("Learning from the target", len(folds.all_views), verbose=self.verbose)
-        model.learn(
-            folds.all_views, seed, problem.structure.units, self.n_jobs, advance, trends, executor
+        folds = make_folds(~np.isnan(target.values), structure, self.cv, seed)
+        training = Training(
+            metric, rows, target, problem.recipe, self.weights == "learn" and metric._is_additive
         )
-        return model
+        tuner = Tuner.of(
+            training, structure, self._target_scale, seed, {} if trends is None else trends
+        )
+        advance = stage("Learning from the target", 2 * len(folds.all_views), verbose=self.verbose)
+        return NeighborModel(training, folds, learn_views(tuner, folds, runner, advance))
+
+    @property
+    def _target_scale(self) -> str:
+        return getattr(self, "target_scale", "auto")
 
     def _adopt(self, model: NeighborModel) -> None:
         """Make a learned model this estimator's own."""
         self.model_, self.metric_ = model, model.metric
         model.metric.schema_.describe_input(self)
-        self.__dict__.pop("classes_", None)
+        for name in ("classes_", "target_scale_"):
+            self.__dict__.pop(name, None)
         if model.target.classes is not None:
             self.classes_ = model.target.classes
+        else:
+            is_log = model.learned[model.folds.full_view].origin is not None
+            self.target_scale_ = "log" if is_log else "linear"
 
     def _encode(self, table: Table) -> tuple[Rows, Floats | None]:
         """A table's rows, and their times if the model has any."""

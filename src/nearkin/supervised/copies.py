@@ -14,7 +14,7 @@ from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.table.rows import Rows, SetPool, group_equal_rows
 
-_LEAST_CELL = 10  # fewer equal rows than this always count as copies
+LEAST_CELL = 10  # fewer equal rows than this always count as copies
 _DEPENDENCE = 3  # how many times fuller than under independence a natural cell may be
 _MOST_STEPS = 32  # a number with more values is a measurement, which rows do not share by chance
 _SPACING_ROWS = 200
@@ -39,7 +39,7 @@ def number_copies(metric: Metric, rows: Rows) -> Ints:
     cells, is_quantity = _compared(metric, rows)
     starts, positions = group_equal_rows(cells)
     sizes, firsts = np.diff(starts), positions[starts[:-1]]
-    is_natural = sizes >= _LEAST_CELL
+    is_natural = sizes >= LEAST_CELL
     if len(large := np.flatnonzero(is_natural)):
         expected = np.full(len(large), float(len(cells)))
         for column, is_number in zip(cells.T, is_quantity, strict=True):

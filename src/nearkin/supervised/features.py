@@ -17,9 +17,10 @@ from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator, Problem
 from nearkin.supervised.copies import KnownRows, Leeway
 from nearkin.supervised.folds import groups_column, read_complete
-from nearkin.supervised.model import NeighborModel, TrendCache
+from nearkin.supervised.model import NeighborModel, Runner
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.saved import read_model, write_model
+from nearkin.supervised.tuning import TrendCache
 from nearkin.table.estimator import class_labels
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
@@ -35,8 +36,9 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     Parameters
     ----------
     features : sequence of str, default=("estimate",)
-        - "estimate": a global trend, corrected by the neighbours' residuals. One column for
-          regression or two classes (the log-odds of the second), else a log share for each class.
+        - "estimate": the target as kriged from the nearest rows, under learned distances. One
+          column for regression or two classes (the log-odds of the second), else a log share for
+          each class.
         - "nearest": the nearest row's target.
         - "mean", "median": of the nearest targets, for regression.
         - "mode", "shares": the commonest class, and each class's share.
@@ -53,6 +55,9 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     target_type : {"auto", "regression", "classification"}, default="auto"
         "auto" reads text, booleans, categories and any two values as classes. Whole numbers are
         classes if similar rows show that their order means nothing, or if `features` implies it.
+    target_scale : {"auto", "linear", "log"}, default="auto"
+        The scale on which a numeric target is learned. "auto" takes logs of a skewed one where
+        they predict it better. The estimate is a mean in the target's own units either way.
     cv : int, default=5
         The number of folds.
     group_column : column name, optional
@@ -75,8 +80,10 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         The fitted metric. `metric_.weights_` holds the learned weights by column name.
     classes_ : ndarray
         Only for classification.
+    target_scale_ : {"linear", "log"}
+        Only for regression: the scale on which new rows are estimated.
     n_blind_rows_ : int
-        The training rows that have no earlier row or other group to see, and get constants.
+        The training rows that have no earlier row or other group to see, and get a prior.
 
     Examples
     --------
@@ -96,6 +103,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         metric: Metric | None = None,
         weights: str = "learn",
         target_type: str = "auto",
+        target_scale: str = "auto",
         cv: int = 5,
         group_column: Hashable | None = None,
         time_column: Hashable | None = None,
@@ -110,6 +118,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self.metric = metric
         self.weights = weights
         self.target_type = target_type
+        self.target_scale = target_scale
         self.cv = cv
         self.group_column = group_column
         self.time_column = time_column
@@ -119,7 +128,15 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, executor: Executor | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        sample_weight: Any = None,
+        executor: Executor | None = None,
+    ) -> Self:
         """Learn from the training table.
 
         Parameters
@@ -128,6 +145,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         y : array-like of shape (n_rows,)
         groups : array-like of shape (n_rows,), optional
             In place of `group_column`.
+        sample_weight : array-like of shape (n_rows,), optional
+            How much each row's target counts; only their ratios matter.
         executor : concurrent.futures.Executor, optional
             Its `map` runs the folds, in place of this process's threads. The result is the same.
 
@@ -135,17 +154,23 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         -------
         self
         """
-        self._fit(self._read(as_table(X), y, groups), executor)
+        self._fit(self._read(as_table(X), y, groups, sample_weight), executor)
         return self
 
     def fit_transform(
-        self, X: Any, y: Any, *, groups: Any = None, executor: Executor | None = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        sample_weight: Any = None,
+        executor: Executor | None = None,
     ) -> Any:
         """Learn from the training table, and return its out-of-fold features.
 
         Parameters
         ----------
-        X, y, groups, executor
+        X, y, groups, sample_weight, executor
             As for `fit`.
 
         Returns
@@ -153,7 +178,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of shape (n_rows, n_features), or a table with `keep_columns`
         """
         table = as_table(X)
-        return self._output(table, self._fit(self._read(table, y, groups), executor))
+        return self._output(table, self._fit(self._read(table, y, groups, sample_weight), executor))
 
     def fit_new_columns(
         self, X: Any, y: Any, method: str | None = None, *, executor: Executor | None = None
@@ -248,16 +273,13 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self, problem: Problem, executor: Executor | None = None, trends: TrendCache | None = None
     ) -> Floats:
         """The one fit. Returns the training rows' out-of-fold features."""
-        model, every = self._learn(problem, executor, trends), np.arange(len(problem.rows))
-        advance = stage("Features of the training rows", len(every), verbose=self.verbose)
-        if executor is None:
-            values = model.training_features(every, self.n_jobs, advance)
-        else:
-            values = model.features_by(executor, advance)
+        runner = Runner(self.n_jobs, executor)
+        model = self._learn(problem, runner, trends)
+        advance = stage("Features of the training rows", len(model.rows), verbose=self.verbose)
+        values = model.out_of_fold(runner, advance)
         # With groups or times a training row finds its own view again, so nothing is stored.
         is_stored = self.known_rows == "out_of_fold" and model.folds.is_plain
-        model.forget_folds()
-        self._keep(model, values.copy() if is_stored else None, Leeway())
+        self._keep(model.finished(), values.copy() if is_stored else None, Leeway())
         return values
 
     def _keep(self, model: NeighborModel, out_of_fold: Floats | None, leeway: Leeway) -> None:
@@ -326,5 +348,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
     @property
     def n_blind_rows_(self) -> int:
-        """How many training rows have no earlier row or other group to see, and get constants."""
-        return self.model_.count_blind_rows()
+        """How many training rows have no earlier row or other group to see, and get a prior."""
+        model = self.model_
+        blind = [view for view in np.unique(model.own_views) if not len(model.folds.visible(view))]
+        return int(np.isin(model.own_views, blind).sum())

@@ -70,6 +70,11 @@ class Folds:
             return [*range(self.n_folds), *range(self.n_folds, self.full_view + 1, step)]
         return list(range(self.full_view + 1))
 
+    @property
+    def reachable(self) -> list[int]:
+        """The views that a row can fall in after `fit`."""
+        return [self.full_view] if self.is_plain else self.all_views
+
     def is_latest(self, view: int) -> bool:
         """Whether it is a view of rows that are later than every training row."""
         return view >= self.full_view - self.n_folds

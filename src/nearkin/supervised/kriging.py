@@ -1,10 +1,13 @@
-"""Local kriging: how much each neighbour's residual says about a row's own.
+"""Local kriging (a nearest-neighbour Gaussian process), and the gradient of its error.
 
-With D the distances among the neighbours and d those to the row, the neighbours' shares u solve
+With K the kernel among a row's neighbours and k that to the row, the kriging weights u solve
 
-    (exp(-bandwidth D) + level + nugget I) u = exp(-bandwidth d) + level.
+    (K + level + nugget I) u = k + level.
 
-Under Gower, D is the weighted sum of differences. Its matrix is then positive definite.
+The kernel mixes an exponential one of the columns' summed differences L1 with a Matérn 3/2 of
+their Euclidean length L2:
+
+    (1 - smoothness) exp(-bandwidth L1) + smoothness (1 + r) exp(-r),  r = reach L2.
 """
 
 from typing import NamedTuple
@@ -23,40 +26,66 @@ from nearkin.runtime.vectors import (
     load,
     minimum,
     multiply_add,
+    square_root,
     store,
     where_equal,
 )
 
 N_NEIGHBORS = 64
+N_LEARNING_NEIGHBORS = DOUBLE_LANES  # a row of each matrix is then one vector
 # Matrices have a row for each neighbour and a last one for the query. Among the neighbours only
 # the upper triangle counts, rounded out to whole vectors.
 _QUERY = N_NEIGHBORS
+_WIDTH = N_NEIGHBORS + 8  # of a column's cells, with the query's
 _SKIPPED_COST = 0.5  # the smallest fixed cost that keeps the matrix positive definite
 
 
 class Covariance(NamedTuple):
-    """Relative to the variance of the part of the residuals that fades with distance."""
+    """The kernel's parameters. Variances are relative to the part that fades with distance."""
 
     bandwidth: float
     nugget: float  # the variance that is a row's own
     level: float  # the variance that a whole neighbourhood shares
+    smoothness: float = 0.0
+    reach: float = 1.0
+
+
+N_PARAMETERS = len(Covariance._fields)
 
 
 class Neighborhoods(NamedTuple):
-    """Query q's neighbours are the rows `positions[q]` of `points`, up to the first empty slot."""
+    """Query q's neighbours are the rows `positions[q]` of `points`, up to the first empty slot.
+
+    A point's nugget is divided by its sample weight.
+    """
 
     geometry: Geometry
     points: Points
     queries: Points
     positions: Ints
+    sample_weights: Floats
 
 
-@inline
-def _size(near: Neighborhoods, q: int) -> int:
-    size = 0
-    while size < near.positions.shape[1] and near.positions[q, size] < len(near.points.coords):
-        size += 1
-    return size
+class _Scratch(NamedTuple):
+    """One neighbourhood at a time."""
+
+    cells: Floats  # by column, then by neighbour
+    costs: Floats  # of those cells against a missing one
+    is_plain: Ints  # by column: numbers or labels, none of them missing
+    sums: Floats  # L1
+    lengths: Floats  # L2
+    factors: Floats
+    inverses: Floats
+    lanes: Floats
+
+
+@kernel
+def _new_scratch(n_columns: int) -> _Scratch:
+    matrices, cells = np.zeros((3, _QUERY + 1, N_NEIGHBORS)), np.zeros((2, n_columns, _WIDTH))
+    rows, is_plain = np.zeros((2, N_NEIGHBORS)), np.zeros(n_columns, np.int64)
+    return _Scratch(
+        cells[0], cells[1], is_plain, matrices[0], matrices[1], matrices[2], rows[0], rows[1]
+    )
 
 
 @inline
@@ -66,69 +95,79 @@ def _row(step: int, size: int) -> tuple[int, int]:
 
 
 @inline
-def _clear(matrix: Floats, size: int) -> None:
-    for step in range(size + 1):
-        a, first = _row(step, size)
-        for b in range(first, size, DOUBLE_LANES):
-            store(matrix, a * N_NEIGHBORS + b, filled(0.0))
-
-
-@inline
-def _add_column(near: Neighborhoods, q: int, size: int, j: int, cells: Floats, out: Floats) -> None:
-    """Add column j's weighted differences to the matrix `out`."""
-    geometry, points, queries = near.geometry, near.points, near.queries
-    weight, slope = geometry.weights[j], geometry.slopes[j]
-    values, costs = cells[0], cells[1]
-    values[_QUERY] = queries.coords[q, j]
-    has_missing = values[_QUERY] != values[_QUERY]
-    for a in range(size):
-        values[a] = points.coords[near.positions[q, a], j]
-        has_missing |= values[a] != values[a]
-    if has_missing:
-        expected = geometry.form == EXPECTED
-        costs[_QUERY] = weight * (queries.missing_costs[q, j] if expected else _SKIPPED_COST)
+def _gather(near: Neighborhoods, q: int, work: _Scratch) -> int:
+    """Lay out query q's cells and its neighbours', and return how many neighbours it has."""
+    geometry, points, rows, size = near.geometry, near.points, near.positions[q], 0
+    while size < len(rows) and rows[size] < len(points.coords):
+        size += 1
+    for j in geometry.active:
+        x = work.cells[j, _QUERY] = near.queries.coords[q, j]
+        has_missing = x != x
         for a in range(size):
-            cost = points.missing_costs[near.positions[q, a], j] if expected else _SKIPPED_COST
-            costs[a] = weight * cost
-    for step in range(size + 1):
-        a, first = _row(step, size)
-        x = values[a]
-        if geometry.comparisons[j] == SET and x == x:
-            starts = queries.set_starts if a == _QUERY else points.set_starts
-            members = queries.set_members if a == _QUERY else points.set_members
-            for b in range(0 if a == _QUERY else a, size):
-                y = values[b]
-                if y == y:
-                    part = jaccard(
-                        starts, members, int(x), points.set_starts, points.set_members, int(y)
-                    )
-                    out[a, b] += weight * part
-                else:
-                    out[a, b] += costs[a]
-            continue
-        for b in range(first, size, DOUBLE_LANES):
-            others = load(values, b)
-            apart = gap(others, x)
-            if geometry.comparisons[j] == CYCLE:
-                apart = minimum(apart, gap(apart, 2 * geometry.spans[j]))
-            term = minimum(apart * slope, weight)
-            if has_missing:
-                term = load(costs, b) if x != x else where_equal(others, others, term, costs[a])
-            store(out, a * N_NEIGHBORS + b, load(out, a * N_NEIGHBORS + b) + term)
+            x = work.cells[j, a] = points.coords[rows[a], j]
+            has_missing |= x != x
+        for a in range(size, N_NEIGHBORS):
+            work.cells[j, a] = work.costs[j, a] = 0.0
+        work.is_plain[j] = not has_missing and geometry.comparisons[j] < SET
+        if has_missing:
+            weight, expected = geometry.weights[j], geometry.form == EXPECTED
+            own = near.queries.missing_costs[q, j] if expected else _SKIPPED_COST
+            work.costs[j, _QUERY] = weight * own
+            for a in range(size):
+                cost = points.missing_costs[rows[a], j] if expected else _SKIPPED_COST
+                work.costs[j, a] = weight * cost
+    return size
 
 
 @inline
-def _fill_distances(near: Neighborhoods, q: int, size: int, cells: Floats, out: Floats) -> None:
-    _clear(out, size)
+def _differences(near: Neighborhoods, work: _Scratch, size: int, j: int, a: int, b: int) -> Vector:
+    """Column j's weighted differences from row a to a vector of rows from b on."""
+    geometry, x, others = near.geometry, work.cells[j, a], load(work.cells, j * _WIDTH + b)
+    gaps = gap(others, x)
+    if work.is_plain[j]:
+        return minimum(gaps * geometry.slopes[j], geometry.weights[j])
+    if geometry.comparisons[j] == CYCLE:
+        gaps = minimum(gaps, gap(gaps, 2 * geometry.spans[j]))
+    terms = minimum(gaps * geometry.slopes[j], geometry.weights[j])
+    if x != x:
+        return load(work.costs, j * _WIDTH + b)
+    if geometry.comparisons[j] == SET:
+        own, points = near.queries if a == _QUERY else near.points, near.points
+        for lane in range(DOUBLE_LANES):
+            y, part = work.cells[j, b + lane], 0.0
+            if b + lane < size and y == y:
+                part = jaccard(
+                    own.set_starts,
+                    own.set_members,
+                    int(x),
+                    points.set_starts,
+                    points.set_members,
+                    int(y),
+                )
+            work.lanes[lane] = geometry.weights[j] * part
+        terms = load(work.lanes, 0)
+    return where_equal(others, others, terms, work.costs[j, a])
+
+
+@inline
+def _fill_distances(near: Neighborhoods, q: int, size: int, work: _Scratch) -> None:
     geometry, rows = near.geometry, near.positions[q]
-    if geometry.form <= EXPECTED:
-        for j in geometry.active:
-            _add_column(near, q, size, j, cells, out)
+    if geometry.form > EXPECTED:  # no sum over columns
+        for b in range(size):
+            work.sums[_QUERY, b] = distance(geometry, near.queries, q, near.points, rows[b])
+            for a in range(b):
+                between = distance(geometry, near.points, rows[a], near.points, rows[b])
+                work.sums[a, b] = work.sums[b, a] = between
         return
-    for b in range(size):
-        out[_QUERY, b] = distance(geometry, near.queries, q, near.points, rows[b])
-        for a in range(b):
-            out[a, b] = distance(geometry, near.points, rows[a], near.points, rows[b])
+    for step in range(size + 1):
+        a, first = _row(step, size)
+        for b in range(first, size, DOUBLE_LANES):
+            sums = squares = filled(0.0)
+            for j in geometry.active:
+                terms = _differences(near, work, size, j, a, b)
+                sums, squares = sums + terms, multiply_add(terms, terms, squares)
+            store(work.sums, a * N_NEIGHBORS + b, sums)
+            store(work.lengths, a * N_NEIGHBORS + b, square_root(squares))
 
 
 @inline
@@ -145,7 +184,7 @@ def _exp_of_minus(x: Vector) -> Vector:
 
 @inline
 def _factorize(matrix: Floats, size: int, inverses: Floats) -> bool:
-    """Overwrite with U, where the matrix is U' diag(inverses) U. False if it is not definite."""
+    """Cholesky: overwrite with U, where the matrix is U' diag(inverses) U. False if indefinite."""
     for a in range(size):
         for b in range(a - a % DOUBLE_LANES, size, DOUBLE_LANES):
             row = load(matrix, a * N_NEIGHBORS + b)
@@ -173,57 +212,65 @@ def _solve(factors: Floats, inverses: Floats, size: int, x: Floats) -> None:
 
 
 @inline
-def _solve_shares(
-    distances: Floats, size: int, covariance: Covariance, factors: Floats, inverses: Floats
-) -> None:
-    """Leave the shares in `factors[_QUERY]`."""
-    nugget = covariance.nugget
+def _krige(near: Neighborhoods, q: int, covariance: Covariance, work: _Scratch) -> int:
+    """Leave query q's kriging weights in `work.factors[_QUERY]`, and return their number."""
+    size = _gather(near, q, work)
+    _fill_distances(near, q, size, work)
+    nugget, smoothness, factors = covariance.nugget, covariance.smoothness, work.factors
     for _ in range(16):  # cosine distance is no metric, and may need a larger nugget
         for step in range(size + 1):
             a, first = _row(step, size)
-            for b in range(first, size, DOUBLE_LANES):
-                scaled = load(distances, a * N_NEIGHBORS + b) * covariance.bandwidth
-                store(factors, a * N_NEIGHBORS + b, _exp_of_minus(scaled) + covariance.level)
+            for at in range(a * N_NEIGHBORS + first, a * N_NEIGHBORS + size, DOUBLE_LANES):
+                rough = _exp_of_minus(load(work.sums, at) * covariance.bandwidth)
+                values = multiply_add(rough, 1 - smoothness, covariance.level)
+                if smoothness:
+                    r = load(work.lengths, at) * covariance.reach
+                    values = multiply_add(_exp_of_minus(r) * (r + 1.0), smoothness, values)
+                store(factors, at, values)
         for a in range(size):
-            factors[a, a] = 1 + covariance.level + nugget
-        if _factorize(factors, size, inverses):
+            own = nugget / near.sample_weights[near.positions[q, a]]
+            factors[a, a] = 1 + covariance.level + own
+        if _factorize(factors, size, work.inverses):
             break
         nugget *= 4
-    _solve(factors, inverses, size, factors[_QUERY])
+    _solve(factors, work.inverses, size, factors[_QUERY])
+    for a in range(size, N_NEIGHBORS):
+        factors[_QUERY, a] = 0.0
+    return size
 
 
 @kernel
-def fill_shares(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:
-    """Write each neighbour's share u. `out` starts as zeros."""
-    distances, factors = np.zeros((_QUERY + 1, N_NEIGHBORS)), np.zeros((_QUERY + 1, N_NEIGHBORS))
-    cells, inverses = np.zeros((2, N_NEIGHBORS + 8)), np.zeros(N_NEIGHBORS)
+def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:
+    """Write each neighbour's kriging weight."""
+    work = _new_scratch(len(near.geometry.weights))
     for q in range(len(out)):
-        size = _size(near, q)
-        _fill_distances(near, q, size, cells, distances)
-        _solve_shares(distances, size, covariance, factors, inverses)
-        for a in range(size):
-            out[q, a] = factors[_QUERY, a]
+        _krige(near, q, covariance, work)
+        for a in range(out.shape[1]):
+            out[q, a] = work.factors[_QUERY, a]
 
 
 @kernel
-def add_weighted(shares: Floats, positions: Ints, values: Floats, out: Floats) -> None:
-    """Add each query's `shares` times its neighbours' rows of `values`."""
+def add_weighted(weights: Floats, positions: Ints, values: Floats, out: Floats) -> None:
+    """Add each query's `weights` times its neighbours' rows of `values`."""
     for q in range(len(out)):
         for a in range(positions.shape[1]):
             if positions[q, a] < len(values):
                 for c in range(out.shape[1]):
-                    out[q, c] += shares[q, a] * values[positions[q, a], c]
+                    out[q, c] += weights[q, a] * values[positions[q, a], c]
+
+
+class Gradients(NamedTuple):
+    """Each query's squared error, and its derivatives."""
+
+    errors: Floats
+    by_parameter: Floats  # by the logs of `Covariance`, but by the logit of the smoothness
+    by_weight: Floats  # by the log of each column's weight, after the moving columns
+    by_cell: Floats  # (query, moving column, neighbour); the query's own is minus their sum
 
 
 @inline
-def _dot(left: Floats, right: Floats, size: int, lanes: Floats) -> float:
-    sums = filled(0.0)
-    for step in range(size + 1):
-        a, first = _row(step, size)
-        for b in range(first, size, DOUBLE_LANES):
-            at = a * N_NEIGHBORS + b
-            sums = multiply_add(load(left, at), load(right, at), sums)
-    store(lanes, 0, sums)
+def _total(vector: Vector, lanes: Floats) -> float:
+    store(lanes, 0, vector)
     total = 0.0
     for lane in range(DOUBLE_LANES):
         total += lanes[lane]
@@ -232,58 +279,75 @@ def _dot(left: Floats, right: Floats, size: int, lanes: Floats) -> float:
 
 @kernel
 def fill_gradients(
-    near: Neighborhoods,
-    covariance: Covariance,
-    residuals: Floats,
-    own_residuals: Floats,
-    by_column: bool,
-    out: Floats,
+    near: Neighborhoods, covariance: Covariance, values: Floats, own_values: Floats, out: Gradients
 ) -> None:
-    """Each query's squared error, and its gradient. `out` starts as zeros.
+    """For `N_LEARNING_NEIGHBORS` at most. The first columns, plain numbers, are the moving ones.
 
-    A row of `out` holds the error; its derivatives by the logs of the bandwidth, the nugget and
-    the level; and, with `by_column`, those by the log of each column's weight.
+    A change dK of the matrix and dk of the right-hand side changes the squared error by
+    adjoint' (dk - dK u), so one more solve gives every derivative.
     """
-    shape = (_QUERY + 1, N_NEIGHBORS)
-    distances, factors, pulls = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    cells, inverses = np.zeros((2, N_NEIGHBORS + 8)), np.zeros(N_NEIGHBORS)
-    adjoint, lanes, shares = np.zeros(N_NEIGHBORS), np.zeros(DOUBLE_LANES), factors[_QUERY]
-    for q in range(len(out)):
-        size, rows = _size(near, q), near.positions[q]
-        _fill_distances(near, q, size, cells, distances)
-        _solve_shares(distances, size, covariance, factors, inverses)
-        for a in range(N_NEIGHBORS):
-            adjoint[a] = 0.0
-            shares[a] = shares[a] if a < size else 0.0
-        for c in range(residuals.shape[1]):
-            error = -own_residuals[q, c]
+    geometry, n_moving = near.geometry, out.by_cell.shape[1]
+    work, adjoint = _new_scratch(len(geometry.weights)), np.zeros(N_NEIGHBORS)
+    weights, smoothness = work.factors[_QUERY], covariance.smoothness
+    for q in range(len(out.errors)):
+        size, rows = _krige(near, q, covariance, work), near.positions[q]
+        adjoint[:] = out.errors[q] = 0.0
+        for c in range(values.shape[1]):
+            error = -own_values[q, c]
             for a in range(size):
-                error += shares[a] * residuals[rows[a], c]
-            out[q, 0] += error * error
+                error += weights[a] * values[rows[a], c]
+            out.errors[q] += error * error
             for a in range(size):
-                adjoint[a] += 2 * error * residuals[rows[a], c]
-        # A change dK of the matrix and dk of the right-hand side changes the squared error by
-        # adjoint' (dk - dK u). `pulls` is that change per unit of each distance.
-        _solve(factors, inverses, size, adjoint)
-        unexplained = 1.0
+                adjoint[a] += 2 * error * values[rows[a], c]
+        _solve(work.factors, work.inverses, size, adjoint)
+        adjoints, solved = load(adjoint, 0), load(weights, 0)
+        by_nugget = 0.0
         for a in range(size):
-            out[q, 2] -= covariance.nugget * adjoint[a] * shares[a]
-            unexplained -= shares[a]
-        for a in range(size):
-            out[q, 3] += covariance.level * adjoint[a] * unexplained
+            by_nugget -= adjoint[a] * weights[a] / near.sample_weights[rows[a]]
+        by_level = _total(adjoints, work.lanes) * (1 - _total(solved, work.lanes))
+        by_bandwidth = by_smoothness = by_reach = filled(0.0)
         for step in range(size + 1):
-            a, first = _row(step, size)
-            for b in range(first, size, DOUBLE_LANES):
-                pull = load(adjoint, b) * -1.0
-                if a != _QUERY:
-                    pull = load(adjoint, b) * shares[a] + load(shares, b) * adjoint[a]
-                scaled = load(distances, a * N_NEIGHBORS + b) * covariance.bandwidth
-                pull = pull * _exp_of_minus(scaled) * covariance.bandwidth
-                store(pulls, a * N_NEIGHBORS + b, pull)
-            for b in range(first, 0 if a == _QUERY else a + 1):
-                pulls[a, b] = 0.0
-        out[q, 1] = _dot(pulls, distances, size, lanes)
-        for j in near.geometry.active[: len(near.geometry.active) * by_column]:
-            _clear(distances, size)
-            _add_column(near, q, size, j, cells, distances)
-            out[q, 4 + j] = _dot(pulls, distances, size, lanes)
+            # Each pair of neighbours stands twice in the square, so each place takes half.
+            a = _row(step, size)[0]
+            at, pulls = a * N_NEIGHBORS, adjoints
+            if a != _QUERY:
+                store(work.lanes, 0, (adjoints * weights[a] + solved * adjoint[a]) * -0.5)
+                work.lanes[a] = 0.0
+                pulls = load(work.lanes, 0)
+            sums, r = load(work.sums, at), load(work.lengths, at) * covariance.reach
+            rough = _exp_of_minus(sums * covariance.bandwidth) * pulls
+            smooth = _exp_of_minus(r) * pulls
+            by_smoothness += smooth * (r + 1.0) - rough
+            rough, smooth = rough * (covariance.bandwidth * (smoothness - 1)), smooth * -smoothness
+            by_bandwidth += rough * sums
+            by_reach += smooth * r * r
+            # From here on: the change for a unit of L1, and for a unit of L2 squared, halved.
+            store(work.sums, at, rough)
+            store(work.lengths, at, smooth * covariance.reach**2)
+        out.by_parameter[q, 0] = _total(by_bandwidth, work.lanes)
+        out.by_parameter[q, 1] = covariance.nugget * by_nugget
+        out.by_parameter[q, 2] = covariance.level * by_level
+        out.by_parameter[q, 3] = smoothness * (1 - smoothness) * _total(by_smoothness, work.lanes)
+        out.by_parameter[q, 4] = _total(by_reach, work.lanes)
+        for j in geometry.active:
+            if j >= n_moving + out.by_weight.shape[1]:
+                break
+            sums = filled(0.0)
+            for step in range(size + 1):
+                a = _row(step, size)[0]
+                rough, smooth = (
+                    load(work.sums, a * N_NEIGHBORS),
+                    load(work.lengths, a * N_NEIGHBORS),
+                )
+                if j < n_moving:
+                    steps = load(work.cells, j * _WIDTH) - work.cells[j, a]
+                    minus_signs = minimum(minimum(steps * 1e300, 1.0) * -1.0, 1.0)
+                    change = smooth * steps - rough * minus_signs
+                    sums = multiply_add(change, 1.0 if a == _QUERY else 2.0, sums)
+                else:
+                    terms = _differences(near, work, size, j, a, 0)
+                    sums = multiply_add(multiply_add(smooth, terms, rough), terms, sums)
+            if j < n_moving:
+                store(out.by_cell, (q * n_moving + j) * DOUBLE_LANES, sums)
+            else:
+                out.by_weight[q, j - n_moving] = _total(sums, work.lanes)

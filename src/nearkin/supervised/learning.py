@@ -1,29 +1,175 @@
-"""Learn the column weights and the covariance that let neighbours explain the residuals best."""
+"""Metric learning: Adam on the log of the leave-one-out kriging error, with analytic gradients."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from nearkin.metrics.geometry import Geometry, Points, make_geometry
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
-from nearkin.supervised.kriging import Covariance, Neighborhoods, fill_gradients
+from nearkin.supervised.kriging import (
+    N_LEARNING_NEIGHBORS,
+    N_PARAMETERS,
+    Covariance,
+    Gradients,
+    Neighborhoods,
+    fill_gradients,
+)
 
 MOST_ROWS = 8000  # a longer table gives a sample
-_STEPS = 60
-_FIXED_WEIGHT_STEPS = 30
-_BATCH = 48
-_NEIGHBORS = 32
+LEAST_MEAN_DIFFERENCE = 0.05  # so that a rare flag does not start with a huge weight
 _STEPS_PER_SEARCH = 10
-_RATE = 0.25
+_MOMENTUM = 0.8
+_SHARED_ENERGY = 0.3  # Adam alone would walk a useless column as fast as one that matters
 _LARGE_ERROR = 2.0  # times the usual; a row with a larger one pulls no harder
-_LEAST_MEAN_DIFFERENCE = 0.05
-_N_COVARIANCE = len(Covariance._fields)
-# The logs of the nugget and the level, at the start and at their bounds.
-_START, _LOWEST, _HIGHEST = np.log([[0.3, 1.0], [1e-3, 1e-3], [1e4, 1e3]])
+_LARGE_UNIT = 4
+# The logs of `Covariance`, but the logit of its smoothness: at the start, and at their bounds.
+_START, _LOWEST, _HIGHEST = np.log(
+    [[1.0, 0.3, 1.0, 1.0, 1.0], [1e-9, 1e-3, 1e-3, 1e-3, 1e-3], [1e9, 1e4, 1e3, 1e3, 1e3]]
+)
 
 
-class Tuning(NamedTuple):
+class Sample(NamedTuple):
+    """The rows to learn from. None is a neighbour of a row of its own unit."""
+
+    values: Floats  # what is kriged
+    sample_weights: Floats
+    units: Ints
+
+
+class Learner(ABC):
+    """A distance and its kernel as one vector of parameters, which begins with the kernel's."""
+
+    def __init__(
+        self, blocks: Sequence[tuple[Floats, float]], n_moving: int, n_weights: int
+    ) -> None:
+        """`blocks` are each kind of parameter at its start, with its learning rate."""
+        blocks = [(_START, blocks[0][1]), *blocks]
+        self.parameters = np.concatenate([start.ravel() for start, _ in blocks])
+        self._rates = np.concatenate([np.full(start.size, rate) for start, rate in blocks])
+        self._rates[0] *= not n_moving + n_weights  # the columns' own weights cover the bandwidth
+        edges = np.cumsum([start.size for start, _ in blocks])
+        self._blocks = [slice(a, b) for a, b in zip(edges[:-1], edges[1:], strict=True) if a < b]
+        # Views, which follow the parameters.
+        self.parts = [
+            part.reshape(start.shape)
+            for part, (start, _) in zip(np.split(self.parameters, edges[:-1]), blocks, strict=True)
+        ][1:]
+        self._shapes = n_moving, n_weights
+
+    @abstractmethod
+    def space(self) -> tuple[Geometry, Points]:
+        """Where the sample's rows now lie."""
+
+    @abstractmethod
+    def batch(
+        self, rows: Ints, neighbors: Ints, sample: Sample
+    ) -> tuple[Neighborhoods, Covariance, Floats]:
+        """Some rows' neighbourhoods, and the values at their points."""
+
+    @abstractmethod
+    def chain(self, by_row: Gradients, pulls: Floats, rows: Ints, neighbors: Ints) -> Floats:
+        """The gradient of the sum of `pulls` times errors, by the parameters after the kernel's."""
+
+    @abstractmethod
+    def penalty(self) -> Floats:
+        """The gradient of the prior's negative log, by the same parameters."""
+
+    @property
+    def covariance(self) -> Covariance:
+        bandwidth, nugget, level, _, reach = np.exp(self.parameters[:N_PARAMETERS]).tolist()
+        return Covariance(bandwidth, nugget, level, float(expit(self.parameters[3])), reach)
+
+    def errors(self, rows: Ints, neighbors: Ints, sample: Sample) -> Gradients:
+        (n_moving, n_weights), n = self._shapes, len(rows)
+        shapes = n, (n, N_PARAMETERS), (n, n_weights), (n, n_moving, N_LEARNING_NEIGHBORS)
+        by_row = Gradients(*map(np.zeros, shapes))
+        fill_gradients(*self.batch(rows, neighbors, sample), sample.values[rows], by_row)
+        return by_row
+
+    def gradient(self, by_row: Gradients, pulls: Floats, rows: Ints, neighbors: Ints) -> Floats:
+        return np.append(pulls @ by_row.by_parameter, self.chain(by_row, pulls, rows, neighbors))
+
+    def learn(
+        self,
+        sample: Sample,
+        n_steps: int,
+        size: int,
+        random: np.random.Generator,
+        hard: Floats | None = None,
+    ) -> None:
+        """Take `n_steps` of `size` rows, drawn more often where they are `hard`, and weighed less."""
+        n_rows, spread = len(sample.values), np.abs(sample.values).max(initial=0)
+        if n_rows < 3 or not spread:
+            return
+        sample = sample._replace(values=_coarse(sample.values / spread))
+        odds = np.ones(n_rows) if hard is None else _coarse(hard / (hard.mean() or 1)) + 0.5
+        chances = odds * sample.sample_weights / np.sum(odds * sample.sample_weights)
+        momentum, energy = np.zeros((2, len(self.parameters)))
+        usual = 0.0
+        for step in range(n_steps):
+            if not (turn := step % _STEPS_PER_SEARCH):
+                drawn = _draw(
+                    *self.space(), sample.units, chances, _STEPS_PER_SEARCH * size, random
+                )
+            rows, neighbors = (each[turn * size : (turn + 1) * size] for each in drawn)
+            by_row, counts = self.errors(rows, neighbors, sample), 1 / odds[rows]
+            counts /= counts.sum()
+            error = counts @ by_row.errors
+            usual = (0.9 * usual + 0.1 * error if step else error) + 1e-300
+            damping = np.maximum(1, np.sqrt(by_row.errors / usual) / _LARGE_ERROR)
+            gradient = self.gradient(by_row, counts / (damping * 2 * usual), rows, neighbors)
+            gradient[N_PARAMETERS:] += self.penalty() / n_rows
+            momentum += (1 - _MOMENTUM) * (gradient - momentum)
+            energy += 0.01 * (gradient**2 - energy)
+            paces = energy / (1 - 0.99 ** (step + 1))
+            for block in self._blocks:
+                paces[block] += _SHARED_ENERGY * paces[block].mean()
+            rate = min(1.0, 2 * (1 - step / n_steps)) / (1 - _MOMENTUM ** (step + 1))
+            self.parameters -= rate * self._rates * momentum / (np.sqrt(paces) + 1e-12)
+            kernel = self.parameters[:N_PARAMETERS]
+            np.clip(kernel, _LOWEST, _HIGHEST, out=kernel)
+
+
+def _coarse(values: Floats) -> Floats:
+    """Learning magnifies rounding, such as that of a target in other units, so it sees none."""
+    return np.round(values * 2**20) / 2**20
+
+
+def _draw(
+    geometry: Geometry,
+    points: Points,
+    units: Ints,
+    chances: Floats,
+    size: int,
+    random: np.random.Generator,
+) -> tuple[Ints, Ints]:
+    """Rows for the next steps, by systematic sampling, and their neighbours from other units."""
+    distinct, members, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    others = np.arange(points.n_rows)
+    if is_split := len(distinct) > 1 and sizes[members].mean() > _LARGE_UNIT:
+        # A row's own unit would fill its neighbourhood, so a fifth of the units ask the rest.
+        is_held = random.permutation(len(distinct))[members] * 5 < len(distinct)
+        chances, others = chances * is_held, np.flatnonzero(~is_held)
+    running = np.cumsum(chances)
+    marks = (np.arange(size) + random.random()) * (running[-1] / size)
+    rows, places = np.unique(np.searchsorted(running[:-1], marks, "right"), return_inverse=True)
+    index = Index(geometry, points.take(others) if is_split else points)
+    found = index.nearest(
+        points.take(rows), N_LEARNING_NEIGHBORS, skipped=None if is_split else rows
+    )[1]
+    found = np.append(others, points.n_rows)[found]
+    if 1 < len(distinct) < len(units):
+        is_own = units.take(found, mode="clip") == units[rows, None]
+        found = np.sort(np.where(is_own, points.n_rows, found), axis=1)
+    places = random.permutation(places)
+    return rows[places], found[places]
+
+
+class KernelParameters(NamedTuple):
     """The kernel is exp(-sum(weights * differences)); see `weighted` for CosineJaccard."""
 
     weights: Floats
@@ -31,96 +177,83 @@ class Tuning(NamedTuple):
     level: float
 
 
-def weighted(geometry: Geometry, tuning: Tuning, free: bool) -> tuple[Geometry, Covariance]:
-    """The geometry and covariance of a tuning. Unless `free`, only its overall size counts."""
+def weighted(
+    geometry: Geometry, kernel: KernelParameters, free: bool
+) -> tuple[Geometry, Covariance]:
+    """The geometry and covariance of a kernel. Unless `free`, only its overall size counts."""
     if free:
         form, comparisons, lows, spans = geometry[:4]
         shares = geometry.false_shares
-        geometry = make_geometry(form, comparisons, lows, spans, tuning.weights, shares)
-    bandwidth = float(tuning.weights.max() / geometry.weights.max())
-    return geometry, Covariance(bandwidth, float(tuning.nugget), float(tuning.level))
+        geometry = make_geometry(form, comparisons, lows, spans, kernel.weights, shares)
+    bandwidth = float(kernel.weights.max() / geometry.weights.max())
+    return geometry, Covariance(bandwidth, float(kernel.nugget), float(kernel.level))
 
 
-def average(tunings: list[Tuning]) -> Tuning:
-    """The geometric mean, since tunings are learned in logs."""
-    with np.errstate(divide="ignore"):
-        parts = [np.exp(np.log(part).mean(axis=0)) for part in zip(*tunings, strict=True)]
-    return Tuning(parts[0], float(parts[1]), float(parts[2]))
+def average(kernels: list[KernelParameters]) -> KernelParameters:
+    """The geometric mean, since they are learned in logs. A column that some lack counts less."""
+    weights, nuggets, levels = (np.array(part) for part in zip(*kernels, strict=True))
+    n_having = (weights > 0).sum(axis=0)
+    logs = np.log(np.where(weights > 0, weights, 1)).sum(axis=0) / np.maximum(n_having, 1)
+    nugget, level = np.exp(np.log([nuggets, levels]).mean(axis=1)).tolist()
+    return KernelParameters(np.exp(logs) * n_having / len(kernels), nugget, level)
 
 
-def starting_tuning(geometry: Geometry, mean_differences: Floats, free: bool) -> Tuning:
+def starting_kernel(weights: Floats, mean_differences: Floats, free: bool) -> KernelParameters:
     """Weights under which two random rows are about 1 apart.
 
-    If they are `free`, each column's part in that follows the user's weight alone.
+    If they are `free`, each column's part in that follows its given weight alone.
     """
-    differences = np.maximum(mean_differences, _LEAST_MEAN_DIFFERENCE)
-    if free:
-        weights = geometry.weights / geometry.total / differences
-    else:
-        weights = geometry.weights / np.sum(geometry.weights * differences)
-    return Tuning(weights, *np.exp(_START))
+    differences = np.maximum(mean_differences, LEAST_MEAN_DIFFERENCE)
+    divisor = weights.sum() * differences if free else np.sum(weights * differences)
+    return KernelParameters(weights / divisor, *np.exp(_START[1:3]).tolist())
 
 
-def learn_tuning(
+class WeightLearner(Learner):
+    """A factor for each column of a metric if `free`, and else one for all."""
+
+    def __init__(
+        self, geometry: Geometry, points: Points, start: KernelParameters, free: bool
+    ) -> None:
+        self._geometry, self._points, self._start, self._free = geometry, points, start, free
+        self._active = np.flatnonzero(start.weights * free)
+        super().__init__([(np.zeros(len(self._active)), 0.25)], 0, len(start.weights) * free)
+
+    @property
+    def kernel(self) -> KernelParameters:
+        bandwidth, nugget, level, *_ = self.covariance
+        weights = self._start.weights * bandwidth
+        weights[self._active] *= np.exp(self.parts[0])
+        return KernelParameters(weights, nugget, level)
+
+    def space(self) -> tuple[Geometry, Points]:
+        return weighted(self._geometry, self.kernel, self._free)[0], self._points
+
+    def batch(
+        self, rows: Ints, neighbors: Ints, sample: Sample
+    ) -> tuple[Neighborhoods, Covariance, Floats]:
+        geometry, covariance = weighted(self._geometry, self.kernel, self._free)
+        queries = self._points.take(rows)
+        near = Neighborhoods(geometry, self._points, queries, neighbors, sample.sample_weights)
+        return near, covariance, sample.values
+
+    def chain(self, by_row: Gradients, pulls: Floats, rows: Ints, neighbors: Ints) -> Floats:
+        gradient: Floats = (pulls @ by_row.by_weight)[self._active]
+        return gradient
+
+    def penalty(self) -> Floats:
+        """On the spread of the weights' logs, which keeps a small table from overfitting."""
+        logs: Floats = self.parts[0]
+        return logs - logs.mean() if len(logs) else logs
+
+
+def learn_kernel(
     geometry: Geometry,
     points: Points,
-    residuals: Floats,
-    groups: Ints,
-    start: Tuning,
+    sample: Sample,
+    start: KernelParameters,
     free: bool,
     random: np.random.Generator,
-) -> Tuning:
-    """Minimise the log of the leave-one-out kriging error with Adam.
-
-    The parameters are the logs of a common factor, the nugget, the level and, if `free`, a factor
-    for each column. A weak penalty on the spread of the last keeps a small table from overfitting.
-    """
-    n_rows, n_steps = len(residuals), _STEPS if free else _FIXED_WEIGHT_STEPS
-    if n_rows < 3 or not residuals.any():
-        return start
-    logs = np.concatenate([[0.0], _START, np.zeros(len(start.weights))])
-    is_active = start.weights > 0
-    momentum, energy = np.zeros_like(logs), np.zeros_like(logs)
-    tuning, typical_error = start, 0.0
-    for step in range(n_steps):
-        current, covariance = weighted(geometry, tuning, free)
-        if step % _STEPS_PER_SEARCH == 0:
-            rows, neighbors = _draw_neighborhoods(current, points, groups, random)
-        batch = slice(step % _STEPS_PER_SEARCH * _BATCH, (step % _STEPS_PER_SEARCH + 1) * _BATCH)
-        near = Neighborhoods(current, points, points.take(rows[batch]), neighbors[batch])
-        per_row = np.zeros((_BATCH, 1 + len(logs)))
-        fill_gradients(near, covariance, residuals, residuals[rows[batch]], free, per_row)
-        errors = per_row[:, :1]
-        typical_error = (
-            0.9 * typical_error + 0.1 * errors.mean() if step else errors.mean()
-        ) + 1e-300
-        damping = np.maximum(1, np.sqrt(errors / typical_error) / _LARGE_ERROR)
-        gradient = (per_row[:, 1:] / damping).mean(axis=0) / (2 * typical_error)
-        if free:
-            own = logs[_N_COVARIANCE:]
-            gradient[0] = 0.0  # the columns' own factors cover it
-            gradient[_N_COVARIANCE:] += is_active * (own - own[is_active].mean()) / n_rows
-        momentum += 0.1 * (gradient - momentum)
-        energy += 0.01 * (gradient**2 - energy)
-        pace = np.sqrt(energy / (1 - 0.99 ** (step + 1))) + 1e-12
-        rate = _RATE * min(1.0, 2 * (1 - step / n_steps))
-        logs -= rate * momentum / (1 - 0.9 ** (step + 1)) / pace
-        logs[1:_N_COVARIANCE] = np.clip(logs[1:_N_COVARIANCE], _LOWEST, _HIGHEST)
-        factors = np.exp(logs[0] + logs[_N_COVARIANCE:])
-        tuning = Tuning(start.weights * factors, *np.exp(logs[1:_N_COVARIANCE]))
-    return tuning
-
-
-def _draw_neighborhoods(
-    geometry: Geometry, points: Points, groups: Ints, random: np.random.Generator
-) -> tuple[Ints, Ints]:
-    """Rows for the next steps, and their neighbours; with groups, from other groups only."""
-    size = _STEPS_PER_SEARCH * _BATCH
-    distinct = np.unique(groups)
-    if len(distinct) in (1, len(groups)):
-        rows = np.resize(random.permutation(points.n_rows), size)
-        return rows, Index(geometry, points).nearest(points.take(rows), _NEIGHBORS, skipped=rows)[1]
-    is_held = np.isin(groups, random.permutation(distinct)[: -(-len(distinct) // 5)])
-    rows, others = random.choice(np.flatnonzero(is_held), size), np.flatnonzero(~is_held)
-    found = Index(geometry, points.take(others)).nearest(points.take(rows), _NEIGHBORS)[1]
-    return rows, np.append(others, points.n_rows)[found]
+) -> KernelParameters:
+    learner = WeightLearner(geometry, points, start, free)
+    learner.learn(sample, 50 if free else 30, 48, random)
+    return learner.kernel

@@ -1,11 +1,11 @@
 """The estimate as a model of its own: `NeighborRegressor` and `NeighborClassifier`."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
@@ -16,13 +16,14 @@ from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator
-from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.explanation import explained
+from nearkin.supervised.model import Runner
 from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.saved import read_model, write_model
+from nearkin.supervised.stacking import by_class
+from nearkin.supervised.targets import weigh_target
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
-
-_CALIBRATION_ROWS = 50_000
 
 _PARAMETERS = """
 
@@ -74,56 +75,39 @@ class _Predictor(NeighborEstimator):
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
         n_neighbors : int, optional
-            Show only this many for each row, those that contributed most. By default all 64.
+            Show only this many for each row, those that contributed most. By default all.
 
         Returns
         -------
         DataFrame
             A row for each neighbour, largest contribution first, with the columns `query` and
-            `neighbor` (row positions), `distance`, `target`, `weight` (the neighbour's share in
-            the correction), `contribution` and `trend`. For a regressor, `trend` plus all of a
-            query's contributions is its prediction. For a classifier that sum is the log-odds of
-            the class in the column `predicted`, before calibration.
+            `neighbor` (row positions), `distance`, `target`, `weight` (the neighbour's kriging
+            weight), `contribution` and `trend` (the prediction without any neighbour). For a
+            regressor, `trend` plus all of a query's contributions is its prediction. For a
+            classifier that sum is the log-odds of the class in the column `predicted`.
         """
         table = as_table(X)
-        (rows, views), model = self._views(table), self.model_
-        parts, residuals = model.corrections(rows, views)
-        every, (outputs, signs, extra) = np.arange(len(rows)), self._explained_outputs(table)
-        found = np.isfinite(parts.distances)
-        residuals = residuals[every, :, outputs]
-        contributions = (signs * parts.gain[every, outputs])[:, None] * parts.shares * residuals
-        order = np.argsort(np.where(found, -np.abs(contributions), 1), axis=1, kind="stable")
-        if n_neighbors is not None:
-            order = order[:, : check_count("n_neighbors", n_neighbors)]
-        queries, places = np.nonzero(np.take_along_axis(found, order, 1))
-        cells = queries, order[queries, places]
-        targets, classes = model.target.values[parts.neighbors[cells]], model.target.classes
-        columns = {
-            "query": queries,
-            "neighbor": parts.neighbors[cells],
-            "distance": parts.distances[cells],
-            "target": targets if classes is None else classes[targets.astype(np.int64)].tolist(),
-            "weight": parts.shares[cells],
-            "contribution": contributions[cells],
-            "trend": (signs * parts.base[every, outputs])[queries],
-        }
-        return table.new_frame(columns | {name: v[queries].tolist() for name, v in extra.items()})
+        (rows, views), classes = self._views(table), self.model_.target.classes
+        most = None if n_neighbors is None else check_count("n_neighbors", n_neighbors)
+        columns = explained(self.model_, rows, views, most)
+        if classes is not None:
+            for name in ("target", "predicted"):
+                columns[name] = classes[columns[name].astype(np.int64)].tolist()
+        return table.new_frame(columns)
 
     def _save(self) -> dict[str, Any]:
         return write_model(self.model_)
 
     def _load(self, node: Node) -> None:
         model = read_model(node, self.time_column)
-        node["features"].require(model.recipe.features == ("estimate",), "be the estimate alone")
+        node["features"].require(
+            model.training.recipe.features == ("estimate",), "be the estimate alone"
+        )
         has_classes = model.target.n_classes > 0
         node["classes"].require(is_classifier(self) == has_classes, "be null for a regressor only")
         self._adopt(model)
 
-    def _explained_outputs(self, table: Table) -> tuple[Ints, Floats, dict[str, Array]]:
-        """For each row, the output to explain, its sign, and further columns to show."""
-        return np.zeros(table.n_rows, np.int64), np.ones(table.n_rows), {}
-
-    def _learn_from(self, X: Any, y: Any, groups: Any, target_type: str) -> NeighborModel:
+    def _fit(self, X: Any, y: Any, groups: Any, sample_weight: Any, target_type: str) -> Self:
         if isinstance(y, np.ndarray) and y.ndim == 2:
             y = column_or_1d(y, warn=True)
         problem = self._read_as(as_table(X), y, groups, None, Recipe.of("estimate", 1), target_type)
@@ -131,11 +115,8 @@ class _Predictor(NeighborEstimator):
             raise ValueError(f"Input y contains NaN, in row {is_missing.argmax()}. Drop such rows.")
         if problem.target.classes is not None and problem.target.classes.dtype.kind == "f":
             check_classification_targets(problem.target.classes)  # refuses fractions
-        return self._learn(problem)
-
-    def _finish(self, model: NeighborModel) -> Self:
-        model.forget_folds()
-        self._adopt(model)
+        problem = replace(problem, target=weigh_target(problem.target, sample_weight))
+        self._adopt(self._learn(problem, Runner(self.n_jobs, None)).finished())
         return self
 
     def _views(self, table: Table) -> tuple[Rows, Ints]:
@@ -149,23 +130,54 @@ class _Predictor(NeighborEstimator):
 
 
 class NeighborRegressor(RegressorMixin, _Predictor):
-    __doc__ = "Predict a number: a global trend, corrected by the nearest rows." + _PARAMETERS
+    __doc__ = (
+        "Predict a number by kriging from the nearest rows, under learned distances."
+        + _PARAMETERS.replace(
+            "    cv :", '    target_scale : {"auto", "linear", "log"}, default="auto"\n    cv :'
+        )
+        + 'target_scale_ : {"linear", "log"}\n        The scale that was chosen.\n    '
+    )
     _saved_as = "regressor"
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+    def __init__(
+        self,
+        metric: Metric | None = None,
+        *,
+        weights: str = "learn",
+        target_scale: str = "auto",
+        cv: int = 5,
+        group_column: Hashable | None = None,
+        time_column: Hashable | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            metric,
+            weights=weights,
+            cv=cv,
+            group_column=group_column,
+            time_column=time_column,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.target_scale = target_scale
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the training table.
 
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,)
-        groups : array-like of shape (n_rows,), optional
+        groups, sample_weight : array-like of shape (n_rows,), optional
 
         Returns
         -------
         self
         """
-        return self._finish(self._learn_from(X, y, groups, "regression"))
+        return self._fit(X, y, groups, sample_weight, "regression")
 
     def predict(self, X: Any) -> Floats:
         """Predict each row's target.
@@ -183,31 +195,26 @@ class NeighborRegressor(RegressorMixin, _Predictor):
 
 class NeighborClassifier(ClassifierMixin, _Predictor):
     __doc__ = (
-        "Predict a class, with probabilities calibrated on out-of-fold estimates."
+        "Predict a class, with probabilities calibrated on held-out rows."
         + _PARAMETERS
         + "classes_ : ndarray\n        The classes, sorted.\n    "
     )
     _saved_as = "classifier"
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
-        """Learn from the training table, and calibrate.
+    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from the training table.
 
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,)
-        groups : array-like of shape (n_rows,), optional
+        groups, sample_weight : array-like of shape (n_rows,), optional
 
         Returns
         -------
         self
         """
-        model = self._learn_from(X, y, groups, "classification")
-        sample = model.folds.order[:_CALIBRATION_ROWS]
-        advance = stage("Calibrating", len(sample), verbose=self.verbose)
-        scores = _class_scores(model.training_features(sample, self.n_jobs, advance))
-        self.calibration_ = _calibrate(scores, model.target.values[sample].astype(np.int64))
-        return self._finish(model)
+        return self._fit(X, y, groups, sample_weight, "classification")
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability.
@@ -220,10 +227,7 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         -------
         ndarray of shape (n_rows, n_classes), in the order of `classes_`
         """
-        scores = _class_scores(self._estimates(X))
-        probabilities: Floats = softmax(
-            self.calibration_[0] * scores + self.calibration_[1:], axis=1
-        )
+        probabilities: Floats = softmax(by_class(self._estimates(X)), axis=1)
         return probabilities
 
     def predict(self, X: Any) -> Array:
@@ -240,43 +244,3 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         positions = self.predict_proba(X).argmax(axis=1)
         labels: Array = self.classes_[positions]
         return labels
-
-    def _save(self) -> dict[str, Any]:
-        return {**super()._save(), "calibration": self.calibration_}
-
-    def _load(self, node: Node) -> None:
-        super()._load(node)
-        self.calibration_ = node["calibration"].floats(1 + len(self.classes_))
-
-    def _explained_outputs(self, table: Table) -> tuple[Ints, Floats, dict[str, Array]]:
-        predicted = self.predict_proba(table).argmax(axis=1)
-        extra = {"predicted": self.classes_[predicted]}
-        if len(self.classes_) > 2:
-            return predicted, np.ones(len(predicted)), extra
-        return np.zeros_like(predicted), 2.0 * predicted - 1, extra
-
-
-def _class_scores(estimates: Floats) -> Floats:
-    """A score for each class, also where two classes share one column of log-odds."""
-    return estimates if estimates.shape[1] > 1 else np.hstack([-estimates, estimates]) / 2
-
-
-def _calibrate(scores: Floats, classes: Ints) -> Floats:
-    """Logistic regression with one slope, then an intercept for each class.
-
-    A penalty draws it towards changing nothing, which is what a rare class needs.
-    """
-    rows = np.arange(len(scores))
-    unchanged = np.append(1.0, np.zeros(scores.shape[1]))
-
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        logs = log_softmax(parameters[0] * scores + parameters[1:], axis=1)
-        errors = np.exp(logs)
-        errors[rows, classes] -= 1
-        change = parameters - unchanged
-        gradient = np.append(np.sum(errors * scores), errors.sum(axis=0)) + 4 * change
-        return 2 * np.sum(change**2) - logs[rows, classes].sum(), gradient
-
-    bounds = [(0.0, None)] + [(None, None)] * scores.shape[1]
-    fitted: Floats = minimize(loss, unchanged, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return fitted

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.arrays import Floats
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.supervised.kriging import N_NEIGHBORS
 from nearkin.supervised.targets import Target
@@ -60,44 +60,58 @@ def _several(value: Any) -> tuple[Any, ...]:
 
 
 def summarise_neighbors(
-    feature: str, targets: Floats, distances: Floats, n_classes: int, prior: Floats
+    feature: str, target: Target, neighbors: Ints, distances: Floats, prior: Floats
 ) -> Floats:
     """One feature's columns from the k nearest, where an empty slot has the distance inf.
 
-    A row without any neighbour gets what `prior_of` gives.
+    A row without any neighbour gets the `prior`.
     """
     found = np.isfinite(distances)
-    n_found = found.sum(axis=1)
-    divisor = np.maximum(n_found, 1)[:, None]
+    targets = np.where(found, target.values.take(neighbors, mode="clip"), 0.0)
+    weights = np.where(found, target.sample_weights.take(neighbors, mode="clip"), 0.0)
     if feature == "nearest":
         values = targets[:, :1]
-    elif feature in ("mean", "distance"):
-        # A running sum adds in the same order in any batch.
-        terms = np.where(found, targets if feature == "mean" else distances, 0.0)
-        values = np.cumsum(terms, axis=1)[:, -1:] / divisor
-    elif feature == "median":
-        ascending = np.sort(np.where(found, targets, np.inf), axis=1)
-        low, high = (np.take_along_axis(ascending, at // 2, 1) for at in (divisor - 1, divisor))
-        values = low / 2 + high / 2
+    elif feature == "distance":
+        values = _summary("mean", np.where(found, distances, 0.0), found * 1.0, 0)
     else:
-        classes = np.where(found, targets, 0).astype(np.int64)
-        cells = (np.arange(len(targets))[:, None] * n_classes + classes)[found]
-        counts = np.bincount(cells, minlength=len(targets) * n_classes).reshape(-1, n_classes)
-        if feature == "shares":
-            values = counts / divisor
-        else:  # among equally common classes, that of the nearer row
-            votes = np.take_along_axis(counts, classes, 1) * found
-            values = np.take_along_axis(targets, votes.argmax(axis=1)[:, None], 1)
-    return np.where(n_found[:, None] > 0, values, prior)
+        values = _summary(feature, targets, weights, target.n_classes)
+    return np.where(found[:, :1], values, prior)
 
 
-def prior_of(feature: str, targets: Floats, n_classes: int) -> Floats:
+def prior_of(feature: str, target: Target) -> Floats:
     """The feature over all these targets; a constant if there are none."""
+    n_classes = target.n_classes
     if feature == "distance":
         return np.ones(1)
-    if n_classes:
-        counts = np.bincount(targets.astype(np.int64), minlength=n_classes) + (len(targets) == 0)
-        return counts / counts.sum() if feature == "shares" else np.array([counts.argmax() * 1.0])
-    if not len(targets):
-        return np.zeros(1)
-    return np.array([np.median(targets) if feature == "median" else targets.mean()])
+    if not len(target.values):
+        return np.full(n_classes, 1 / n_classes) if feature == "shares" else np.zeros(1)
+    feature = feature if feature != "nearest" else "mode" if n_classes else "mean"
+    order = np.argsort(target.values) if feature == "mode" else slice(None)  # ties: the first class
+    values, weights = target.values[None, order], target.sample_weights[None, order]
+    prior: Floats = _summary(feature, values, weights, n_classes)[0]
+    return prior
+
+
+def _summary(feature: str, values: Floats, weights: Floats, n_classes: int) -> Floats:
+    """Of each row of weighted values. Running sums add in the same order in any batch."""
+    totals = np.maximum(np.cumsum(weights, axis=1)[:, -1:], 1e-300)
+    if feature == "mean":
+        return np.cumsum(values * weights, axis=1)[:, -1:] / totals
+    if feature == "median":
+        order = np.argsort(values, axis=1, kind="stable")
+        running = np.cumsum(np.take_along_axis(weights, order, 1), axis=1)
+        places = (
+            is_past.argmax(axis=1)[:, None]
+            for is_past in (running >= totals / 2, running > totals / 2)
+        )
+        low, high = (
+            np.take_along_axis(values, np.take_along_axis(order, at, 1), 1) for at in places
+        )
+        return low / 2 + high / 2
+    classes = values.astype(np.int64)
+    cells = (np.arange(len(values))[:, None] * n_classes + classes).ravel()
+    counts = np.bincount(cells, weights.ravel(), len(values) * n_classes).reshape(-1, n_classes)
+    if feature == "shares":
+        return counts / totals
+    votes = np.take_along_axis(counts, classes, 1) * (weights > 0)  # ties: the nearer row's class
+    return np.take_along_axis(values, votes.argmax(axis=1)[:, None], 1)

@@ -37,6 +37,7 @@ def fit_ridge(
     logistic: bool,
     start: Floats | None = None,
     n_left_out: int = 0,
+    sample_weights: Floats | float = 1.0,
 ) -> RidgeFit:
     """Fit centred `X` to a standardised `y`, or to probabilities.
 
@@ -45,20 +46,20 @@ def fit_ridge(
     """
     n_rows = len(y)
     scores = np.full(n_rows, logit(y.mean()) if logistic else 0.0) if start is None else start
-    noise, weights, response = 1.0 if logistic else 0.3, np.ones(n_rows), y
+    noise, weights, response = 1.0 if logistic else 0.3, np.ones(n_rows) * sample_weights, y
     n_rounds = _ROUNDS + _NEWTON_WARM_UP * (logistic and start is None)
     for round_ in range(n_rounds):
         if logistic:
             fitted = expit(scores)
-            weights = np.maximum(fitted * (1 - fitted), 1e-4)
-            response = scores + (y - fitted) / weights
+            curvatures = np.maximum(fitted * (1 - fitted), 1e-4)
+            weights, response = curvatures * sample_weights, scores + (y - fitted) / curvatures
         if logistic or round_ == 0:
             total = weights.sum()
             means, mean = weights @ X / total, weights @ response / total
-            scaled = X * np.sqrt(weights)[:, None] if logistic else X
+            scaled = X * np.sqrt(weights)[:, None]
             gram = scaled.T @ scaled - total * np.outer(means, means)
             moments = (weights * (response - mean)) @ X
-            squares = np.sum((response - mean) ** 2)
+            squares = weights @ (response - mean) ** 2
         root = _inverse_root(gram / noise + np.diag(1 / variances[groups]))
         coefficients = root @ (root.T @ moments) / noise
         if logistic or round_ == n_rounds - 1:

@@ -1,4 +1,4 @@
-"""What the features and the predictors learned: targets, folds, tunings and trends."""
+"""What the features and the predictors learned: targets, folds, and what each view holds."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -7,19 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.metrics.base import read_table, write_table
+from nearkin.metrics.base import Metric, read_table, write_table
 from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.supervised.folds import Folds
-from nearkin.supervised.learning import Tuning
+from nearkin.supervised.kriging import Covariance
+from nearkin.supervised.learning import KernelParameters
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import FEATURES, Recipe
+from nearkin.supervised.stacking import Stack
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
 from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
+from nearkin.supervised.views import Learned, Training
+from nearkin.supervised.warping import N_SEGMENTS, Inputs, LearnedDistance
 from nearkin.table.fields import Field
 from nearkin.table.rows import read_codes
 from nearkin.table.schema import Schema
 
 _SHAPES = [RAMP, LINE, LEVEL, MEMBER, MISSING]  # a file holds positions in this list
+_NO_BOUNDS = ("low", -np.inf), ("high", np.inf)
 _CLASS_TYPES: dict[str, tuple[type, ...]] = {
     "object": (str, int, float, bool, Decimal),
     "bool": (bool,),
@@ -29,24 +34,20 @@ _CLASS_TYPES: dict[str, tuple[type, ...]] = {
 
 
 def write_model(model: NeighborModel) -> dict[str, Any]:
-    classes = model.target.classes
+    classes, weights = model.target.classes, model.target.sample_weights
     return {
         **write_table(model.metric, model.rows),
         "targets": model.target.values,
+        "sample_weights": None if (weights == 1).all() else weights,
         "classes": None
         if classes is None
         else {"type": classes.dtype.name, "labels": write_value(classes)},
         "folds": _write_folds(model.folds),
-        "features": list(model.recipe.features),
-        "neighbor_counts": list(model.recipe.counts),
-        "learned_weights": bool(model.learns_weights),
-        "views": [_write_view(model, view) for view in _reachable(model.folds)],
+        "features": list(model.training.recipe.features),
+        "neighbor_counts": list(model.training.recipe.counts),
+        "learned_weights": bool(model.training.learns_weights),
+        "views": [_write_view(model.learned[view]) for view in model.folds.reachable],
     }
-
-
-def _reachable(folds: Folds) -> list[int]:
-    """The views that a row can fall in after `fit`."""
-    return [folds.full_view] if folds.is_plain else folds.all_views
 
 
 def read_model(node: Node, time_column: Hashable) -> NeighborModel:
@@ -62,32 +63,27 @@ def read_model(node: Node, time_column: Hashable) -> NeighborModel:
     )
     learns_weights = node["learned_weights"].of(bool)
     node.require(metric._is_additive or not learns_weights, "learn weights for Gower only")
-    model = NeighborModel(metric, rows, target, folds, recipe, learns_weights)
-    views, witnesses = _reachable(folds), _earliest(folds)
-    for view, entry in zip(views, node["views"].entries(len(views)), strict=True):
-        weights = entry["weights"].floats(len(metric.geometry_.weights), low=0)
-        entry["weights"].require(weights.any(), "not be all zero")
-        model.tunings[view] = Tuning(weights, entry["nugget"].number(0), entry["level"].number(0))
-        if is_blind := not len(witnesses.visible(view)):
-            own = model.prior_rows[view] = entry["prior_rows"].integers(None, below=len(rows))
-            entry["prior_rows"].require(not np.isnan(target.values[own]).any(), "have targets")
-        if "estimate" in recipe.features and not is_blind:
-            model.trends[view] = _read_trend(entry["trend"], metric.schema_, target.n_outputs)
-        else:
-            entry["trend"].require(entry["trend"].data is None, "be null")
-    return model
+    training = Training(metric, rows, target, recipe, learns_weights)
+    views, witnesses = folds.reachable, _earliest(folds)
+    learned = {
+        view: _read_view(entry, training, is_blind=not len(witnesses.visible(view)))
+        for view, entry in zip(views, node["views"].entries(len(views)), strict=True)
+    }
+    return NeighborModel(training, folds, learned)
 
 
 def _read_target(node: Node, n_rows: int) -> Target:
     values = node["targets"].floats(n_rows, holes=True)
+    given = node.optional("sample_weights")
+    weights = given.floats(n_rows, low=1e-12) if given else np.ones(n_rows)
     if not (entry := node.optional("classes")):
-        return Target(values, None, np.ones(n_rows))
+        return Target(values, None, weights)
     dtype = entry["type"].choice(_CLASS_TYPES)
     labels = read_labels(entry["labels"], _CLASS_TYPES[dtype])
     entry.require(0 < len(labels) <= MAX_CLASSES, f"have 1 to {MAX_CLASSES} labels")
     entry.require(len({isinstance(label, str) for label in labels}) == 1, "not mix text in")
     read_codes(node["targets"], values, len(labels), "the classes")
-    return Target(values, entry.ascending(np.array(labels, dtype)), np.ones(n_rows))
+    return Target(values, entry.ascending(np.array(labels, dtype)), weights)
 
 
 def _write_folds(folds: Folds) -> dict[str, Any]:
@@ -132,15 +128,69 @@ def _earliest(folds: Folds) -> Folds:
     return replace(folds, order=by_time[np.unique(folds.folds[by_time], return_index=True)[1]])
 
 
-def _write_view(model: NeighborModel, view: int) -> dict[str, Any]:
-    tuning, trend = model.tunings[view], model.trends.get(view)
+def _write_view(learned: Learned) -> dict[str, Any]:
+    stack = learned.stack
     return {
-        "weights": tuning.weights,
-        "nugget": float(tuning.nugget),
-        "level": float(tuning.level),
-        "prior_rows": model.prior_rows.get(view),
-        "trend": None if trend is None else _write_trend(trend),
+        **learned.kernel._asdict(),
+        "prior_rows": learned.prior_rows,
+        "trend": None if learned.trend is None else _write_trend(learned.trend),
+        "origin": learned.origin,
+        "distances": [
+            {**each._asdict(), "covariance": each.covariance._asdict()}
+            for each in learned.distances
+        ],
+        "stack": None
+        if stack is None
+        else {
+            **stack._asdict(),
+            **{end: None for end in ("low", "high") if np.isinf(getattr(stack, end))},
+        },
     }
+
+
+def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
+    metric, target = training.metric, training.target
+    weights = node["weights"].floats(len(metric.geometry_.weights), low=0)
+    node["weights"].require(weights.any(), "not be all zero")
+    kernel = KernelParameters(weights, node["nugget"].number(0), node["level"].number(0))
+    if is_blind or "estimate" not in training.recipe.features:
+        node["trend"].require(node["trend"].data is None, "be null")
+        if not is_blind:
+            return Learned(kernel)
+        rows = node["prior_rows"].integers(None, below=len(target.values))
+        node["prior_rows"].require(not np.isnan(target.values[rows]).any(), "have targets")
+        return Learned(kernel, prior_rows=rows)
+    trend, origin = _read_trend(node["trend"], metric.schema_, target.n_outputs), None
+    if entry := node.optional("origin"):
+        entry.require(not target.n_classes, "be null for classes")
+        origin = entry.number()
+    entries = node["distances"].entries()
+    node["distances"].require(training.learns_weights or not entries, "be empty")
+    distances = tuple(_read_distance(each, metric) for each in entries)
+    n_outputs = 1 + bool(distances) * (3 if target.n_classes else 1)
+    entry = node["stack"]
+    low, high = (each.number() if (each := entry.optional(end)) else far for end, far in _NO_BOUNDS)
+    weights, intercepts = (
+        entry["weights"].floats(n_outputs),
+        entry["intercepts"].floats(target.n_classes or 1),
+    )
+    stack = Stack(weights, intercepts, entry["agreement"].number(0, 0.99), low, high)
+    return Learned(kernel, trend, origin, distances, stack)
+
+
+def _read_distance(node: Node, metric: Metric) -> LearnedDistance:
+    columns = node["columns"].ascending(
+        node["columns"].integers(None, below=len(metric.schema_.used))
+    )
+    inputs = Inputs(metric, columns)
+    heights = node["heights"].floats(len(inputs.numbers), N_SEGMENTS, low=0)
+    mixing = node["mixing"].floats(inputs.n_ingredients, inputs.n_mixtures)
+    weights = node["weights"].floats(len(inputs.comparisons), low=1e-100)
+    node.require(
+        all((np.abs(each) < 1e100).all() for each in (heights, mixing, weights)), "be smaller"
+    )
+    covariance = Covariance(*(node["covariance"][name].number(0) for name in Covariance._fields))
+    return LearnedDistance(columns, heights, mixing, weights, covariance)
 
 
 def _write_trend(trend: Trend) -> dict[str, Any]:

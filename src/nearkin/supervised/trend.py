@@ -1,6 +1,7 @@
 """The global trend that the neighbours correct: a curve for each column, and their products."""
 
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -257,7 +258,14 @@ def _fill_scores(trend: Trend, values: Floats, sets: SetPool, out: Floats) -> No
 
 
 def fit_trend(
-    schema: Schema, columns: Ints, rows: Rows, Y: Floats, *, logistic: bool, n_left_out: int
+    schema: Schema,
+    columns: Ints,
+    rows: Rows,
+    Y: Floats,
+    sample_weights: Floats,
+    *,
+    logistic: bool,
+    n_left_out: int,
 ) -> tuple[Trend, Floats]:
     """Fit shuffled rows to standardised numbers, or to each class against the rest.
 
@@ -269,19 +277,18 @@ def fit_trend(
     affordable = _MOST_WORK / (Y.shape[1] * (len(terms.shapes) + 50) ** 2)
     sample = slice(int(np.clip(affordable, _LEAST_ROWS, TREND_ROWS)))
     T, Y = term_matrix(terms, rows.take(sample)), Y[sample]
-    if logistic:  # half a row of doubt keeps a class that is absent, or certain, finite
+    weights = sample_weights[sample] / sample_weights[sample].mean()
+    fit = partial(fit_ridge, logistic=logistic, n_left_out=n_left_out, sample_weights=weights)
+    if logistic:  # label smoothing keeps a class that is absent, or certain, finite
         Y = (Y * len(Y) + 0.5) / (len(Y) + 1)
     means = T.mean(axis=0)
     T -= means
     mixing, groups, families = _inputs(terms, T)
     X = T @ mixing
     variances = np.full(len(families), 0.1 if logistic else 0.02)
-    fits = [
-        fit_ridge(X, y, groups, families, variances, logistic=logistic, n_left_out=n_left_out)
-        for y in Y.T
-    ]
-    curves = mixing @ np.column_stack([fit.coefficients for fit in fits])
-    scores = np.column_stack([fit.scores for fit in fits])
+    fits = [fit(X, y, groups, families, variances) for y in Y.T]
+    curves = mixing @ np.column_stack([each.coefficients for each in fits])
+    scores = np.column_stack([each.scores for each in fits])
     chosen = choose_products(terms, T, Y, curves, scores, logistic=logistic)
     loadings, pairs, _ = chosen
     product_means = np.zeros(0)
@@ -293,23 +300,30 @@ def fit_trend(
         groups = np.append(groups, len(families) + np.arange(len(pairs)))
         families = np.append(families, _RANK + 1 + chosen.kinds)
         fits = [
-            fit_ridge(
+            fit(
                 X,
                 y,
                 groups,
                 families,
-                np.append(fit.variances, chosen.starting_variances),
-                logistic=logistic,
-                start=fit.scores,
-                n_left_out=n_left_out,
+                np.append(each.variances, chosen.starting_variances),
+                start=each.scores,
             )
-            for y, fit in zip(Y.T, fits, strict=True)
+            for y, each in zip(Y.T, fits, strict=True)
         ]
-    fitted = np.column_stack([fit.coefficients for fit in fits])
+    fitted = np.column_stack([each.coefficients for each in fits])
     coefficients = np.vstack([mixing @ fitted[: mixing.shape[1]], fitted[mixing.shape[1] :]])
-    intercepts = [fit.intercept for fit in fits] - np.append(means, product_means) @ coefficients
+    intercepts = [each.intercept for each in fits] - np.append(means, product_means) @ coefficients
     trend = Trend(terms, loadings, -means @ loadings, pairs, coefficients, intercepts)
-    return trend, np.column_stack([fit.left_out for fit in fits])
+    return trend, np.column_stack([each.left_out for each in fits])
+
+
+def column_strengths(trend: Trend, rows: Rows) -> Floats:
+    """For each column of the rows, the variance of its own curve."""
+    T, strengths = term_matrix(trend.terms, rows), np.zeros(rows.values.shape[1])
+    for j in np.unique(trend.terms.columns):
+        own = np.flatnonzero(trend.terms.columns == j)
+        strengths[j] = (T[:, own] @ trend.coefficients[own]).var(axis=0).sum()
+    return strengths
 
 
 def _strongest_terms(terms: Terms, rows: Rows, Y: Floats) -> Terms:

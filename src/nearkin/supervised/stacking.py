@@ -1,0 +1,141 @@
+"""Stacking: how the members' outputs become one estimate, fitted on rows that no member has seen.
+
+The outputs are an array (row, class, output), with one class for regression. Numbers get a convex
+mean. Classes get a multinomial logistic regression with one slope for each output.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.supervised.links import Link
+
+# What the weights are drawn towards while few rows are held out, by the number of outputs.
+_USUAL_WEIGHTS = {1: [1.0], 2: [0.5, 0.5]}
+_USUAL_SLOPES = {1: [1.0], 4: [0.6, 1.0, 0.1, 0.1]}
+_WEIGHT_DOUBT = 0.25
+_SLOPE_DOUBTS = {1: [0.5], 4: [0.2, 0.8, 0.1, 0.1]}
+_INTERCEPT_DOUBT = 0.1
+
+
+class HeldOut(NamedTuple):
+    outputs: Floats
+    targets: Floats
+    sample_weights: Floats
+
+
+class Stack(NamedTuple):
+    """`outputs @ weights + intercepts`, drawn towards a row's copies, and kept within bounds.
+
+    `agreement` is the share of a row's squared error that its copies have in common.
+    """
+
+    weights: Floats
+    intercepts: Floats
+    agreement: float = 0.0
+    low: float = -np.inf
+    high: float = np.inf
+
+    def scores(self, outputs: Floats) -> Floats:
+        scores: Floats = np.cumsum(outputs * self.weights, axis=2)[:, :, -1] + self.intercepts
+        return scores
+
+    def estimate(self, outputs: Floats, n_copies: Ints, copied: Floats) -> Floats:
+        """`copied` is the mean target, or the class shares, of each row's `n_copies`."""
+        scores, common = self.scores(outputs), n_copies[:, None] * self.agreement
+        trust = common / (common + 1 - self.agreement)
+        if scores.shape[1] == 1:
+            return np.clip(scores + trust * (copied - scores), self.low, self.high)
+        scores -= scores.max(axis=1, keepdims=True)
+        shares = np.exp(np.maximum(scores, -100))
+        shares /= np.cumsum(shares, axis=1)[:, -1:]
+        logs: Floats = np.log(shares + trust * (copied - shares))
+        return logs if logs.shape[1] > 2 else logs[:, 1:] - logs[:, :1]
+
+
+def by_class(estimates: Floats) -> Floats:
+    """A score for each class, also where two classes share one column of log-odds."""
+    return estimates if estimates.shape[1] > 1 else np.hstack([-estimates, estimates]) / 2
+
+
+def all_shares(shares: Floats) -> Floats:
+    """A share for each class, also where two classes share one column."""
+    return shares if shares.shape[1] > 1 else np.hstack([1 - shares, shares])
+
+
+def class_outputs(kriged: Floats, votes: Floats, link: Link) -> list[Floats]:
+    """The second member's outputs, from its kriged class shares and its neighbours' votes.
+
+    Kriging is linear, so it gives about 0 for every unlikely class. The logs tell those apart.
+    """
+    floor = np.minimum(0.01, all_shares(link.centre[None]) / 4)
+    kriged, votes = all_shares(kriged), all_shares(votes)
+    return [kriged, np.log(np.clip(kriged, floor, 1)), np.log(np.maximum(votes, 0) + floor / 5)]
+
+
+def fit_stack(held: HeldOut, link: Link, copy_errors: Floats) -> Stack:
+    """`copy_errors` are squared differences between the targets of copies, halved."""
+    outputs, targets, sample_weights = held
+    if link.is_classes:
+        stack = _fit_classes(held, link)
+        errors = softmax(stack.scores(outputs), axis=1)
+        errors[np.arange(len(errors)), targets.astype(np.int64)] -= 1
+    else:
+        stack = _fit_numbers(held, link)
+        errors = stack.scores(outputs) - targets[:, None]
+    usual = sample_weights @ (errors**2).sum(axis=1) / (sample_weights.sum() or 1)
+    if not usual:
+        return stack
+    # As if two more pairs of copies had agreed no better than any two rows' errors do.
+    apart = (copy_errors.sum() / usual + 2) / (len(copy_errors) + 2)
+    return stack._replace(agreement=float(np.clip(1 - apart, 0, 0.98)))
+
+
+def _fit_numbers(held: HeldOut, link: Link) -> Stack:
+    members, targets, sample_weights = held.outputs[:, 0], held.targets, held.sample_weights
+    weights, stretch = np.array(_USUAL_WEIGHTS[members.shape[1]]), np.ones(members.shape[1])
+    if link.origin is not None and len(targets):
+        # Duan's smearing, as a ratio: the mean of logs would come back as a median.
+        stretch = (
+            sample_weights @ (targets - link.origin) / (sample_weights @ (members - link.origin))
+        )
+        stretch **= len(targets) / (len(targets) + 20)
+        members = link.origin + stretch * (members - link.origin)
+    errors = targets - members @ weights
+    if len(weights) == 2 and (unit := np.abs(errors).max(initial=0)):
+        errors, gaps = errors / unit, (members[:, 1] - members[:, 0]) / unit
+        # The least-squares step from the usual weights, shrunk by its own sandwich variance.
+        terms, size = sample_weights * gaps * errors, sample_weights @ gaps**2
+        step = terms.sum() * size / (size**2 + terms @ terms / _WEIGHT_DOUBT**2 + 1e-300)
+        weights = np.clip(weights + np.array([-step, step]), 0, 1)
+    weights *= stretch
+    return Stack(weights, np.array([(link.origin or 0.0) * (1 - weights.sum())]))
+
+
+def _fit_classes(held: HeldOut, link: Link) -> Stack:
+    """Each output counts by what it adds to the prior, so that slopes of 0 give the prior."""
+    n_rows, n_classes, n_outputs = held.outputs.shape
+    prior = link.centre[None]
+    neutral = [by_class(link.prior()[None]), *class_outputs(prior, prior, link)]
+    offsets = np.stack(neutral[:n_outputs], axis=2)[0]
+    evidence, own = held.outputs - offsets, (np.arange(n_rows), held.targets.astype(np.int64))
+    usual = np.append(_USUAL_SLOPES[n_outputs], np.zeros(n_classes))
+    doubts = np.append(_SLOPE_DOUBTS[n_outputs], np.full(n_classes, _INTERCEPT_DOUBT))
+
+    def loss(changes: Floats) -> tuple[float, Floats]:
+        slopes, intercepts = np.split(usual + doubts * changes, [n_outputs])
+        logs = log_softmax(evidence @ slopes + offsets[:, 0] + intercepts, axis=1)
+        errors = np.exp(logs)
+        errors[own] -= 1
+        errors *= held.sample_weights[:, None]
+        gradient = np.append(errors.ravel() @ evidence.reshape(-1, n_outputs), errors.sum(axis=0))
+        return changes @ changes / 2 - held.sample_weights @ logs[own], doubts * gradient + changes
+
+    limits = [(low, None) for low in -usual[:n_outputs] / doubts[:n_outputs]]
+    limits += [(None, None)] * n_classes
+    found = minimize(loss, 0 * usual, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-6).x
+    slopes, intercepts = np.split(usual + doubts * found, [n_outputs])
+    return Stack(slopes, offsets[:, 0] - offsets @ slopes + intercepts)

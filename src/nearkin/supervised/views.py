@@ -1,0 +1,247 @@
+"""One view: the training rows that some rows may see, and the features that follow from them.
+
+The estimate has two members. The first is a trend whose residuals are kriged under the metric's
+learned weights. The second krigs the target itself under a richer learned distance.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from nearkin.metrics.base import Metric
+from nearkin.metrics.geometry import Geometry, Points
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.search.index import Index
+from nearkin.supervised.copies import LEAST_CELL
+from nearkin.supervised.kriging import (
+    N_NEIGHBORS,
+    Covariance,
+    Neighborhoods,
+    add_weighted,
+    fill_weights,
+)
+from nearkin.supervised.learning import KernelParameters, weighted
+from nearkin.supervised.links import Link
+from nearkin.supervised.recipe import Recipe, prior_of, summarise_neighbors
+from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
+from nearkin.supervised.targets import Target
+from nearkin.supervised.trend import Trend
+from nearkin.supervised.warping import Inputs, LearnedDistance
+from nearkin.table.rows import Rows
+
+
+@dataclass(frozen=True)
+class Training:
+    """The whole training table. `learns_weights` says whether the metric's may be replaced."""
+
+    metric: Metric
+    rows: Rows
+    target: Target
+    recipe: Recipe
+    learns_weights: bool
+
+    @cached_property
+    def points(self) -> Points:
+        return self.metric.project(self.rows)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "points"}
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What a view has learned. Without the estimate, or without rows, that is the kernel alone."""
+
+    kernel: KernelParameters
+    trend: Trend | None = None
+    origin: float | None = None  # of the target's logs
+    distances: tuple[LearnedDistance, ...] = ()  # the second member is the mean under these
+    stack: Stack | None = None
+    prior_rows: Ints | None = None  # of a view that sees no row
+
+
+class Kriged(NamedTuple):
+    """Some rows' neighbours, as training rows, with their kriging weights; 0 in an empty slot."""
+
+    distances: Floats
+    neighbors: Ints
+    weights: Floats
+
+    def sum(self, values: Floats, weights: Floats | None = None) -> Floats:
+        sums = np.zeros((len(self.weights), values.shape[1]))
+        add_weighted(self.weights if weights is None else weights, self.neighbors, values, sums)
+        return sums
+
+
+class Space:
+    """The visible rows under one distance."""
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        covariance: Covariance,
+        points: Points,
+        visible: Ints,
+        target: Target,
+    ) -> None:
+        self.index, self._points, self._covariance = Index(geometry, points), points, covariance
+        self._rows = np.append(visible, len(target.values))
+        self._sample_weights = target.sample_weights[visible]
+
+    def nearest(self, queries: Points, k: int) -> tuple[Floats, Ints]:
+        """Distances, and places among the visible rows."""
+        return self.index.nearest(queries, min(k, self.index.n_rows))
+
+    def rows(self, places: Ints) -> Ints:
+        rows: Ints = self._rows[places]
+        return rows
+
+    def krige(self, queries: Points, found: tuple[Floats, Ints] | None = None) -> Kriged:
+        distances, places = (
+            each[:, :N_NEIGHBORS] for each in found or self.nearest(queries, N_NEIGHBORS)
+        )
+        places, weights = np.ascontiguousarray(places), np.empty(places.shape)
+        near = Neighborhoods(
+            self.index.geometry, self._points, queries, places, self._sample_weights
+        )
+        fill_weights(near, self._covariance, weights)
+        return Kriged(distances, self.rows(places), weights)
+
+
+class View:
+    """Indexes over the `visible` training rows, and those rows' values for each member."""
+
+    def __init__(
+        self, training: Training, visible: Ints, learned: Learned, link: Link | None = None
+    ) -> None:
+        self._training, self._learned, target = training, learned, training.target
+        known = visible if learned.prior_rows is None else learned.prior_rows
+        self._link = link or Link.of(target, known, learned.origin)
+        self._priors = [
+            self._link.prior() if name == "estimate" else prior_of(name, target.take(known))
+            for name, _ in training.recipe.parts
+        ]
+        self.space = None
+        if not len(visible):
+            return
+        tuned = weighted(training.metric.geometry_, learned.kernel, training.learns_weights)
+        self.space = Space(*tuned, training.points.take(visible), visible, target)
+        if learned.trend is None:
+            return
+        rows, outputs = training.rows.take(visible), target.outputs(visible)
+        self._residuals, self._centred = np.zeros((2, len(training.rows), target.n_outputs))
+        self._residuals[visible] = self._link.residuals(outputs, learned.trend.scores(rows))
+        self._centred[visible] = self._link.standardised(outputs)
+        self._seconds = []
+        for distance in learned.distances:
+            inputs = Inputs(training.metric, distance.columns)
+            points = distance.points(inputs, rows)
+            space = Space(*distance.geometry(inputs, points), points, visible, target)
+            self._seconds.append((distance, inputs, space))
+
+    def features(self, rows: Rows, points: Points) -> Floats:
+        if self.space is None:
+            return np.tile(np.concatenate(self._priors), (len(rows), 1))
+        recipe, target = self._training.recipe, self._training.target
+        distances, places = found = self.space.nearest(points, recipe.n_searched)
+        columns = []
+        for (name, k), prior in zip(recipe.parts, self._priors, strict=True):
+            if name == "estimate":
+                values = self._estimate(rows, self.krige(rows, points, found))
+                columns.append(np.where(np.isinf(distances[:, :1]), prior, values))
+            else:
+                near = self.space.rows(places[:, :k])
+                columns.append(summarise_neighbors(name, target, near, distances[:, :k], prior))
+        return np.hstack(columns)
+
+    def krige(
+        self, rows: Rows, points: Points, found: tuple[Floats, Ints] | None = None
+    ) -> list[Kriged]:
+        """Under the first member's distance, and then under each of the second's."""
+        assert self.space is not None
+        seconds = (space.krige(each.points(inputs, rows)) for each, inputs, space in self._seconds)
+        return [self.space.krige(points, found), *seconds]
+
+    def outputs(self, rows: Rows, kriged: list[Kriged]) -> Floats:
+        """The members' outputs, for the stack."""
+        (first, *seconds), link = kriged, self._link
+        base, gain = self._base_and_gain(rows)
+        own = link.estimate(base + gain * first.sum(self._residuals))
+        outputs = [by_class(own) if link.is_classes else own]
+        if seconds:
+            each = [self._second_outputs(second) for second in seconds]
+            outputs += [sum(parts) / len(each) for parts in zip(*each, strict=True)]
+        return np.stack(outputs, axis=2)
+
+    def contributions(self, rows: Rows, points: Points) -> tuple[Floats, Floats, Kriged, Floats]:
+        """The estimate; that without any neighbour; all members' neighbours; and each one's part.
+
+        A neighbour's part is its kriged residual, times its member's weight. What the steps that
+        are not linear add to those is spread over the neighbours by the size of their weights.
+        """
+        if self.space is None:
+            prior, empty = np.tile(self._link.prior(), (len(rows), 1)), np.zeros((len(rows), 0))
+            return prior, prior, Kriged(empty, empty.astype(np.int64), empty), empty[:, :, None]
+        assert self._learned.stack is not None
+        kriged, weights = self.krige(rows, points), self._learned.stack.weights
+        silent = [
+            Kriged(each.distances + np.inf, each.neighbors, 0 * each.weights) for each in kriged
+        ]
+        estimate, baseline = self._estimate(rows, kriged), self._estimate(rows, silent)
+        if estimate.shape[1] > 1:  # from log shares to log-odds
+            estimate, baseline = (
+                logit(np.exp(each).clip(max=1 - 1e-15)) for each in (estimate, baseline)
+            )
+        n_seconds = len(kriged) - 1
+        shares = np.append(weights[0], np.full(n_seconds, weights[1:].sum() / (n_seconds or 1)))
+        gains = [self._base_and_gain(rows)[1][:, None], *[self._link.scale or 1.0] * n_seconds]
+        values = [self._residuals, *[self._centred] * n_seconds]
+        parts = np.hstack(
+            [
+                share
+                * gain
+                * each.weights[:, :, None]
+                * own.take(each.neighbors, axis=0, mode="clip")
+                for each, share, gain, own in zip(kriged, shares, gains, values, strict=True)
+            ]
+        )
+        shares = shares / (shares.sum() or 1)
+        distances, neighbors, _ = (np.hstack(part) for part in zip(*kriged, strict=True))
+        joined = np.hstack(
+            [share * each.weights for each, share in zip(kriged, shares, strict=True)]
+        )
+        sizes = np.abs(joined) / np.maximum(np.abs(joined).sum(axis=1, keepdims=True), 1e-300)
+        if self._link.origin is not None:
+            parts *= (baseline - self._link.origin)[:, None]
+        parts += sizes[:, :, None] * (estimate - baseline - parts.sum(axis=1))[:, None]
+        return estimate, baseline, Kriged(distances, neighbors, joined), parts
+
+    def _base_and_gain(self, rows: Rows) -> tuple[Floats, Floats]:
+        assert self._learned.trend is not None
+        return self._link.base_and_gain(self._learned.trend.scores(rows))
+
+    def _second_outputs(self, kriged: Kriged) -> list[Floats]:
+        link = self._link
+        scores = link.centre + (link.scale or 1.0) * kriged.sum(self._centred)
+        if not link.is_classes:
+            return [link.estimate(scores)]
+        sizes = np.abs(kriged.weights) + 1e-4 * np.isfinite(kriged.distances)
+        sizes /= np.maximum(np.cumsum(sizes, axis=1)[:, -1:], 1e-300)
+        return class_outputs(scores, link.centre + kriged.sum(self._centred, sizes), link)
+
+    def _estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
+        link, stack, last = self._link, self._learned.stack, kriged[-1]
+        assert stack is not None
+        is_copy = last.distances == 0
+        n_copies = is_copy.sum(axis=1)
+        copied = link.centre + (link.scale or 1.0) * last.sum(
+            self._centred, is_copy / np.maximum(n_copies, 1)[:, None]
+        )
+        copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
+        # Kriging already follows a large cell of equal rows.
+        return stack.estimate(
+            self.outputs(rows, kriged), n_copies * (n_copies < LEAST_CELL), copied
+        )
