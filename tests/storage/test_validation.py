@@ -172,6 +172,8 @@ def test_parameters(parameter, value, path):
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_every_array_is_checked(name, format_, path):
     document, format_ = specimen(name, format_)
+    if (name, format_) == ("regressor", 1):  # its predictions never used the times
+        document["model"]["learned"]["folds"]["times"] = None
     nk.load(sealed(document, path, format_))
     arrays = [(each, key) for each, key in places(document) if isinstance(each[key], np.ndarray)]
     # Views and summaries repeat, so the last array of each name stands for the others.
@@ -181,7 +183,7 @@ def test_every_array_is_checked(name, format_, path):
         damaged = [array[None], np.zeros(array.shape, int if is_float else float)]
         if array.size:
             damaged.append(np.full_like(array, np.inf if is_float else -1))
-        if array.size and key != "labels":  # no other part says how many rows were clustered
+        if array.size and key not in ("labels", "prior_rows"):  # nothing else gives their number
             damaged.append(array[1:] if key == "starts" else array[..., :-1])
         for entry[key] in damaged:
             with pytest.raises(ModelFileError):

@@ -7,9 +7,11 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import nearkin as nk
-from nearkin.supervised.kriging import Covariance, Neighborhoods, fill_gradients, fill_shares
-from nearkin.supervised.learning import Tuning, weighted
+from nearkin.supervised.kriging import Covariance, Neighborhoods, fill_weights
+from nearkin.supervised.learning import Sample, WeightLearner, starting_kernel
 from nearkin.supervised.ridge import fit_ridge
+from nearkin.supervised.warping import DistanceLearner
+from nearkin.table.frames import Table
 from tables import KINDS, make_table, random_case
 
 # Kriging takes a pair of false flags as a match, so its distance is no multiple of Gower's there.
@@ -17,12 +19,15 @@ CASE = random_case([kind for kind in KINDS if kind != "asymmetric"], n_train=90,
 TRAIN, QUERY = make_table(CASE.train), make_table(CASE.query)
 
 
-def neighborhoods(metric, size, geometry=None):
+SAMPLE_WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, 90)
+
+
+def neighborhoods(metric, size):
     """Any rows will do as neighbours. The last slot is empty unless all 64 are used."""
     random = np.random.default_rng(size)
     positions = np.array([[*random.permutation(90)[:size], 90][:64] for _ in range(6)])
     points = metric.points(TRAIN), metric.points(QUERY)
-    return Neighborhoods(geometry or metric.geometry_, *points, positions)
+    return Neighborhoods(metric.geometry_, *points, positions, SAMPLE_WEIGHTS)
 
 
 @pytest.mark.parametrize("size", [1, 5, 32, 33, 64])
@@ -30,14 +35,16 @@ def neighborhoods(metric, size, geometry=None):
     "metric",
     [nk.Gower(CASE.kinds, missing="expected"), nk.CosineJaccard(CASE.kinds, None, "chord")],
 )
-def test_shares_solve_the_kriging_system(metric, size):
+def test_weights_solve_the_kriging_system(metric, size):
     near = neighborhoods(metric.fit(TRAIN), size)
     shares = np.zeros(near.positions.shape)
-    fill_shares(near, Covariance(0.8, 0.05, 2.0), shares)
+    fill_weights(near, Covariance(0.8, 0.05, 2.0), shares)
     rate = 0.8 * (metric.geometry_.total if isinstance(metric, nk.Gower) else 1)
     among, to_query = metric.pairwise(TRAIN), metric.pairwise(QUERY, TRAIN)
     for q, rows in enumerate(near.positions[:, :size]):
-        matrix = np.exp(-rate * among[np.ix_(rows, rows)]) + 2.0 + 0.05 * np.eye(size)
+        matrix = (
+            np.exp(-rate * among[np.ix_(rows, rows)]) + 2.0 + np.diag(0.05 / SAMPLE_WEIGHTS[rows])
+        )
         expected = np.linalg.solve(matrix, np.exp(-rate * to_query[q, rows]) + 2.0)
         assert_allclose(shares[q, :size], expected, atol=1e-9)
     assert not shares[:, size:].any()
@@ -51,33 +58,88 @@ def test_an_indefinite_system_gets_a_larger_nugget():
     lacking = -np.linalg.eigvalsh(kernel[:64, :64])[0]
     assert lacking > 1e-3
     points = metric.points(X[:64]), metric.points(X[64:])
-    near = Neighborhoods(metric.geometry_, *points, np.arange(64)[None])
+    near = Neighborhoods(metric.geometry_, *points, np.arange(64)[None], np.ones(64))
     shares = np.zeros((1, 64))
-    fill_shares(near, Covariance(0.2, lacking / 8, 0.0), shares)
+    fill_weights(near, Covariance(0.2, lacking / 8, 0.0), shares)
     raised = kernel[:64, :64] + 2 * lacking * np.eye(64)
     assert_allclose(raised @ shares[0], kernel[64, :64], atol=1e-9)
 
 
-@pytest.mark.parametrize("size", [7, 32, 64])
-@pytest.mark.parametrize("missing", ["expected", "skip"])
-def test_the_gradient_matches_finite_differences(size, missing):
+@pytest.mark.parametrize("size", [5, 33, 64])
+def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
+    metric = nk.Gower(CASE.kinds, missing="expected").fit(TRAIN)
+    near, both = neighborhoods(metric, size), pl.concat([TRAIN, QUERY], how="vertical_relaxed")
+    weights = np.zeros(near.positions.shape)
+    fill_weights(near, Covariance(0.8, 0.5, 2.0, smoothness=0.3, reach=1.7), weights)
+    rows = np.append(near.positions[0, :size], 90)
+    pairs = both[np.repeat(rows, size + 1)], both[np.tile(rows, size + 1)]
+    parts = (
+        metric.explain(*pairs).to_numpy().reshape(size + 1, size + 1, -1) * metric.geometry_.total
+    )
+    r = 1.7 * np.linalg.norm(parts, axis=2)
+    kernel = 0.7 * np.exp(-0.8 * parts.sum(axis=2)) + 0.3 * (1 + r) * np.exp(-r) + 2.0
+    noise = np.diag(0.5 / SAMPLE_WEIGHTS[rows[:-1]])
+    assert_allclose(
+        weights[0, :size], np.linalg.solve(kernel[:-1, :-1] + noise, kernel[-1, :-1]), atol=1e-9
+    )
+
+
+def weight_learner(missing, free):
     metric = nk.Gower(CASE.kinds, scale="rank", missing=missing).fit(TRAIN)
-    random = np.random.default_rng(0)
-    residuals, own = random.normal(size=(90, 3)), random.normal(size=(6, 3))
+    start = starting_kernel(metric.geometry_.weights, metric._mean_differences, free)
+    return WeightLearner(metric.geometry_, metric.points(TRAIN), start, free)
 
-    def error_and_gradient(logs):
-        tuning = Tuning(np.exp(logs[0] + logs[3:]), *np.exp(logs[1:3]))
-        geometry, covariance = weighted(metric.geometry_, tuning, True)
-        out = np.zeros((6, 1 + len(logs)))
-        fill_gradients(neighborhoods(metric, size, geometry), covariance, residuals, own, True, out)
-        return out.sum(axis=0)
 
-    logs = random.normal(-0.5, 0.5, 3 + len(CASE.kinds))
+def distance_learner():
+    metric = nk.Gower(CASE.kinds, scale="rank", missing="expected")
+    rows = metric.fit_rows(Table(TRAIN))
+    return DistanceLearner(metric, metric.geometry_.weights, rows, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("size", [7, 32])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: weight_learner("expected", free=True),
+        lambda: weight_learner("skip", free=True),
+        lambda: weight_learner("expected", free=False),
+        distance_learner,
+    ],
+)
+def test_the_gradient_matches_finite_differences(size, make):
+    learner, random = make(), np.random.default_rng(0)
+    sample = Sample(random.normal(size=(90, 3)), SAMPLE_WEIGHTS, np.arange(90))
+    rows, pulls = np.arange(6), random.random(6)
+    neighbors = np.array(
+        [[*random.permutation(np.arange(6, 90))[:size], *[90] * (32 - size)] for _ in rows]
+    )
+    learner.parameters += random.normal(size=len(learner.parameters)) / 20
+    start = learner.parameters.copy()
+    gradient = learner.gradient(learner.errors(rows, neighbors, sample), pulls, rows, neighbors)
+
+    def error(parameters):
+        learner.parameters[:] = parameters
+        return pulls @ learner.errors(rows, neighbors, sample).errors
+
     differences = [
-        (error_and_gradient(logs + step)[0] - error_and_gradient(logs - step)[0]) / 2e-5
-        for step in 1e-5 * np.eye(len(logs))
+        (error(start + step) - error(start - step)) / 2e-7 for step in 1e-7 * np.eye(len(start))
     ]
-    assert_allclose(error_and_gradient(logs)[1:], differences, rtol=1e-5, atol=1e-7)
+    assert_allclose(gradient, differences, rtol=1e-4, atol=1e-5)
+
+
+def test_the_penalty_is_the_gradient_of_the_stated_prior():
+    learner = distance_learner()
+    start = learner.parameters + np.random.default_rng(0).normal(size=len(learner.parameters))
+
+    def prior(parameters):
+        learner.parameters[:] = parameters
+        logs, slopes, mixing = learner.parts
+        squares = logs - logs.mean(), slopes, 2**0.5 * np.diff(slopes), 160**0.5 * mixing
+        return sum(np.sum(each**2) for each in squares) / 2
+
+    differences = [(prior(start + step) - prior(start - step)) / 2 for step in np.eye(len(start))]
+    prior(start)
+    assert_allclose(learner.penalty(), differences[5:], atol=1e-8)
 
 
 @pytest.mark.parametrize("logistic", [False, True])
@@ -113,7 +175,7 @@ def test_noise_columns_end_with_far_smaller_weights():
 
 def test_a_drift_continues_but_a_wild_value_does_not_run_away():
     random = np.random.default_rng(0)
-    X = pl.DataFrame({"t": np.arange(400.0), "x": random.normal(size=400)})
+    X = pl.DataFrame({"t": np.arange(400) + 0.5, "x": random.normal(size=400)})
     model = nk.NeighborRegressor().fit(X, X["t"] / 100 + X["x"] + random.normal(size=400) / 10)
     later, wild = model.predict(pl.DataFrame({"t": [500.0, 1e12], "x": [0.0, 0.0]}))
     assert later == pytest.approx(5, abs=0.2)
@@ -125,3 +187,57 @@ def test_a_rule_on_two_columns_is_found():
     X = random.random((3000, 12))
     y = (X[:, 0] > 0.5) ^ (X[:, 1] > 0.75)
     assert nk.NeighborClassifier(cv=2).fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.93
+
+
+def test_the_second_member_finds_a_slanted_wave_that_the_first_cannot():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 6))
+    y = np.sin(1.5 * X[:, :4].sum(axis=1)) + random.normal(size=1500) / 20
+    errors = [
+        np.std(
+            nk.NeighborRegressor(weights=weights, cv=2).fit(X[:1200], y[:1200]).predict(X[1200:])
+            - y[1200:]
+        )
+        for weights in ("metric", "learn")
+    ]
+    assert errors[1] < errors[0] / 2
+
+
+@pytest.mark.parametrize("is_classes", [False, True])
+def test_sample_weights_decide_between_rows_that_disagree(is_classes):
+    X, y = np.random.default_rng(0).random((400, 2)), np.arange(400) % 2
+    weights = np.where(y, 3.0, 1.0)
+    kind = "classification" if is_classes else "regression"
+    features = nk.NeighborFeatures(
+        ("estimate", "shares" if is_classes else "mean"), 50, target_type=kind, cv=2
+    )
+    values = features.fit_transform(X, y, sample_weight=weights)
+    estimate = expit(values[:, 0]) if is_classes else values[:, 0]
+    assert_allclose([estimate.mean(), values[:, -1].mean()], 0.75, atol=0.06)
+    assert_allclose(features.fit_transform(X, y, sample_weight=weights * 8), values)
+
+
+def test_a_row_of_weight_zero_has_no_say():
+    X, y = np.random.default_rng(0).random((2, 80, 2))
+    weights, model = np.arange(80) % 4, nk.NeighborRegressor(cv=2)
+    before = model.fit(X, y[:, 0], sample_weight=weights).predict(X)
+    after = model.fit(X, np.where(weights, y[:, 0], 9), sample_weight=weights).predict(X)
+    assert_allclose(after, before, rtol=0)
+    with pytest.raises(ValueError, match="sample_weight must hold a finite number, 0 or more"):
+        model.fit(X, y[:, 0], sample_weight=-weights)
+
+
+def test_a_price_is_learned_in_logs_and_comes_back_positive_and_unbiased():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 5))
+    prices = 100 * np.exp(X.sum(axis=1) / 2 + random.normal(size=2000) / 4)
+    chosen, linear = (
+        nk.NeighborRegressor(target_scale=scale, cv=2).fit(X[:800], prices[:800])
+        for scale in ("auto", "linear")
+    )
+    assert (chosen.target_scale_, linear.target_scale_) == ("log", "linear")
+    found, other = chosen.predict(X[800:]), linear.predict(X[800:])
+    assert np.abs(found / prices[800:] - 1).mean() < 0.9 * np.abs(other / prices[800:] - 1).mean()
+    assert found.mean() == pytest.approx(prices[800:].mean(), rel=0.05)
+    assert min(model.predict(X * 3).min() for model in (chosen, linear)) > 0
+    assert chosen.fit(X[:200], 10 + X[:200].sum(axis=1)).target_scale_ == "linear"

@@ -1,6 +1,7 @@
 """No row's features may depend on its own target, its group's, or the future's."""
 
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -294,7 +295,7 @@ def test_the_estimate_shifts_and_scales_with_the_target(group_column, time_colum
     assert_allclose(moved, 7 * plain + 100, atol=1e-4)
 
 
-@pytest.mark.parametrize("predictor", [nk.NeighborRegressor])
+@pytest.mark.parametrize("predictor", [nk.NeighborRegressor, nk.NeighborClassifier])
 def test_a_prediction_for_an_earlier_date_uses_nothing_later(predictor):
     X, y = continuous(200, 2)
     X, y = X.with_columns(day=np.arange(200) // 50), (y > 0) * 1
@@ -362,3 +363,24 @@ def test_few_new_rows_are_taken_for_training_rows():
         for rule in ("out_of_fold", "new")
     )
     assert np.mean(found != as_new) < 0.02
+
+
+def customers(seed, as_text, spread=1.0):
+    random, who = np.random.default_rng(seed), np.repeat(np.arange(150), 4)
+    ids = random.permutation(150)[who] + 1000 * seed
+    X = pl.DataFrame({"age": random.integers(18, 99, 150)[who], "x": random.normal(size=600)})
+    y = X["x"] + X["age"] / 20 + spread * random.normal(size=150)[who] + random.normal(size=600) / 2
+    return X.with_columns(who=pl.Series(ids).cast(str if as_text else int)), y
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_repeated_entities_are_named_and_new_ones_pointed_out(as_text):
+    features = nk.NeighborFeatures("mean", weights="metric")
+    with pytest.warns(nk.TableWarning, match="same 'who' have similar.*group_column='who'"):
+        features.fit(*customers(0, as_text))
+    with pytest.warns(nk.TableWarning, match="Most values of 'who' are new"):
+        features.transform(customers(1, as_text)[0])
+    with warnings.catch_warnings(action="error"):
+        features.transform(customers(0, as_text)[0])
+        assert features.fit(*customers(0, as_text, spread=0)).entity_column_ is None
+        features.set_params(group_column="who").fit(*customers(0, as_text))

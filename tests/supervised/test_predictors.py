@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, softmax
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
@@ -29,7 +29,8 @@ def expected_failures(estimator):
         del failures["check_fit2d_1sample"]  # one class only is refused first
     if isinstance(estimator, nk.NeighborRegressor):
         failures["check_regressors_no_decision_function"] = failures["check_dict_unchanged"]
-    return failures
+    name = "check_sample_weight_equivalence_on_dense_data"
+    return failures | {name: "folds are drawn by row, so a weight of 2 is not two rows"}
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
@@ -84,12 +85,14 @@ def test_contributions_add_up_to_the_prediction():
     assert_array_equal(parts["target"], y[10:][parts["neighbor"]])
     paired = model.metric_.paired(X[parts["query"]], X[10:][parts["neighbor"]])
     assert_allclose(parts["distance"], paired, rtol=1e-12)
+    assert not parts.select("query", "neighbor").is_duplicated().any()
     top = model.explain(X[:1], n_neighbors=3)["contribution"].abs()
-    assert_array_equal(top, parts[:64]["contribution"].abs().sort(descending=True)[:3])
+    assert_array_equal(top, parts.filter(query=0)["contribution"].abs().sort(descending=True)[:3])
 
 
-def test_contributions_add_up_to_the_log_odds_of_the_predicted_class():
-    X, y = CARS.drop("origin"), CARS["origin"] == "USA"
+@pytest.mark.parametrize("y", [CARS["origin"], CARS["origin"] == "USA"], ids=["three", "two"])
+def test_contributions_add_up_to_the_log_odds_of_the_predicted_class(y):
+    X = CARS.drop("origin")
     model = nk.NeighborClassifier(cv=2).fit(X[40:], y[40:])
     totals = (
         model.explain(X[:40])
@@ -97,10 +100,16 @@ def test_contributions_add_up_to_the_log_odds_of_the_predicted_class():
         .agg(pl.col("contribution").sum() + pl.col("trend").first(), pl.col("predicted").first())
     )
     assert_array_equal(totals["predicted"], model.predict(X[:40]))
-    slope, low, high = model.calibration_
-    estimate = (logit(model.predict_proba(X[:40])[:, 1]) - high + low) / slope
-    signed = np.where(totals["predicted"], 1, -1) * totals["contribution"].to_numpy()
-    assert_allclose(expit(signed), expit(estimate), atol=0.003)  # a little of the prior is mixed in
+    assert_allclose(expit(totals["contribution"]), model.predict_proba(X[:40]).max(axis=1))
+
+
+def test_a_neighbours_contribution_follows_its_target():
+    X, y = np.arange(200.0)[:, None] / 7, np.sin(np.arange(200) / 3)
+    parts = nk.NeighborRegressor(cv=2).fit(X, y).explain(X[[5, 14]] + 0.05, n_neighbors=1)
+    assert parts["neighbor"].to_list() == [5, 14]
+    assert_allclose(
+        parts["contribution"], parts["weight"] * (parts["target"] - parts["trend"]), atol=0.1
+    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

@@ -20,8 +20,8 @@ from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.search.index import Index
 from nearkin.supervised import learning
-from nearkin.supervised.kriging import N_NEIGHBORS, Neighborhoods, fill_shares
-from nearkin.supervised.learning import Tuning
+from nearkin.supervised.kriging import N_NEIGHBORS, Neighborhoods, fill_weights
+from nearkin.supervised.learning import KernelParameters, Sample
 from nearkin.table.rows import Rows
 
 _CONTEXT_COLUMNS = 24
@@ -59,7 +59,7 @@ class ColumnEstimate:
 
     known: Known
     columns: Ints
-    tunings: tuple[Tuning, ...] = ()
+    kernels: tuple[KernelParameters, ...] = ()
 
     @classmethod
     def learn(cls, known: Known, j: int, random: np.random.Generator) -> "ColumnEstimate":
@@ -68,22 +68,29 @@ class ColumnEstimate:
         given, others = known.metric.geometry_.weights, blank.columns[1:]
         geometry = blank._geometry(np.append(given[given > 0].mean(), given[others]))
         differences = np.append(1 / _GUESS_SPAN, known.metric._mean_differences[others])
-        start, tunings = learning.starting_tuning(geometry, differences, free=True), []
+        start, kernels = learning.starting_kernel(geometry.weights, differences, free=True), []
         sample = known.rows.take(known.having(j)[: learning.MOST_ROWS])
         for points, _, residuals in blank._sights(sample):
             spread = float(residuals.std()) if len(sample) else 0.0
             scaled, units = np.ascontiguousarray(residuals / (spread or 1)), np.arange(len(sample))
-            tunings.append(
-                learning.learn_tuning(geometry, points, scaled, units, start, True, random)
+            kernels.append(
+                learning.learn_kernel(
+                    geometry,
+                    points,
+                    Sample(scaled, np.ones(len(units)), units),
+                    start,
+                    True,
+                    random,
+                )
             )
-        return cls(known, blank.columns, tuple(tunings))
+        return cls(known, blank.columns, tuple(kernels))
 
     def values(self, rows: Rows) -> Floats:
         """For each row, an encoded value that the column has in the known rows."""
         known, j = self.known, int(self.columns[0])
         donors = known.rows.take(known.having(j))
         cells, number = donors.values[:, j], known.basis.numbers.get(j)
-        krigings = list(map(self._kriging, self.tunings, self._sights(donors), self._sights(rows)))
+        krigings = list(map(self._kriging, self.kernels, self._sights(donors), self._sights(rows)))
         alone = subspace(known.metric.geometry_, self.columns[:1], np.ones(1))
         held = within(known.metric.project(donors), np.arange(len(donors)), self.columns[:1])
         observed, out = np.unique(cells), np.empty(len(rows))
@@ -102,17 +109,20 @@ class ColumnEstimate:
         return out
 
     def _kriging(
-        self, tuning: Tuning, donors: _Sight, queries: _Sight
+        self, kernel: KernelParameters, donors: _Sight, queries: _Sight
     ) -> Callable[[slice], tuple[Ints, Floats, Floats]]:
         """A function from a block of queries to their neighbours, kriging weights and estimates."""
-        geometry, covariance = learning.weighted(self._geometry(tuning.weights), tuning, True)
+        geometry, covariance = learning.weighted(self._geometry(kernel.weights), kernel, True)
         index = Index(geometry, donors.points)
 
         def solve(block: slice) -> tuple[Ints, Floats, Floats]:
             points = queries.points.take(block)
             found = index.nearest(points, min(N_NEIGHBORS, index.n_rows))[1]
             weights = np.zeros(found.shape)
-            fill_shares(Neighborhoods(geometry, donors.points, points, found), covariance, weights)
+            near = Neighborhoods(
+                geometry, donors.points, points, found, np.ones(donors.points.n_rows)
+            )
+            fill_weights(near, covariance, weights)
             correction = np.sum(weights * donors.residuals[found, 0], axis=1)
             return found, weights, (queries.trend[block] + correction)[:, None]
 
@@ -147,19 +157,21 @@ class ColumnEstimate:
         return sight(filled, completed if is_number else means), sight(rows.values, means)
 
     def save(self) -> dict[str, Any]:
-        return {"columns": self.columns, "kernels": [each._asdict() for each in self.tunings]}
+        return {"columns": self.columns, "kernels": [each._asdict() for each in self.kernels]}
 
     @classmethod
     def load(cls, node: Node, known: Known, j: int) -> "ColumnEstimate":
         columns = node["columns"].integers(None, below=len(known.metric.schema_.used))
         are_distinct = len(set(columns.tolist())) == len(columns) > 0
         node["columns"].require(are_distinct and columns[0] == j, "be its own, and then others")
-        tunings = []
+        kernels = []
         for each in node["kernels"].entries(2):
             weights = each["weights"].floats(len(columns), low=0)
             each["weights"].require(weights.any(), "not be all zero")
-            tunings.append(Tuning(weights, each["nugget"].number(0), each["level"].number(0)))
-        return cls(known, columns, tuple(tunings))
+            kernels.append(
+                KernelParameters(weights, each["nugget"].number(0), each["level"].number(0))
+            )
+        return cls(known, columns, tuple(kernels))
 
 
 def _related(known: Known, j: int) -> Ints:

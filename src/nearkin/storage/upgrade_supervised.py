@@ -14,7 +14,7 @@ def upgrade_supervised(model: Node) -> None:
     has_group_column = model["parameters"]["group_column"].data is not None
     is_recognised = not has_group_column and (folds["groups"].data or not folds["times"].data)
     learned["leeway"] = {"ratio": 1e-5, "most_copies": 1 if is_recognised else 0}
-    learned["sample_weights"] = None
+    learned["sample_weights"] = learned["entity_column"] = None
     # The estimate had its first member only, and only the classifier calibrated it.
     classes = learned.optional("classes")
     calibration = np.append(1.0, np.zeros(len(classes["labels"].entries()) if classes else 1))

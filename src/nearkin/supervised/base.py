@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,17 @@ from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
+from nearkin.runtime.messages import Cause, Setting, warn
 from nearkin.runtime.progress import stage
-from nearkin.runtime.threads import check_jobs
+from nearkin.runtime.state import Node, read_name, write_value
+from nearkin.runtime.threads import check_jobs, serial_blas
 from nearkin.supervised.copies import number_copies
+from nearkin.supervised.entities import entity_column
 from nearkin.supervised.folds import Structure, make_folds, read_complete, read_structure
 from nearkin.supervised.links import TARGET_SCALES
 from nearkin.supervised.model import NeighborModel, Runner, learn_views
 from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.saved import read_model, write_model
 from nearkin.supervised.targets import (
     Target,
     read_target,
@@ -34,6 +39,8 @@ from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 from nearkin.table.schema import read_target_text
 
+_LEAST_CHECKED_ROWS = 10
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -48,6 +55,16 @@ class Problem:
     def take(self, rows: Ints) -> "Problem":
         parts = self.rows.take(rows), self.target.take(rows), self.structure.take(rows)
         return Problem(self.metric, *parts, self.recipe)
+
+    @cached_property
+    def entity_column(self) -> int | None:
+        """The used column that names repeated entities, unless groups already keep those apart."""
+        if self.structure.groups is not None:
+            return None
+        schema = self.metric.schema_
+        columns = np.flatnonzero([self.metric.weights_[each.name] for each in schema.used])
+        with serial_blas():
+            return entity_column(schema, columns, self.rows, self.target, self.structure.units)
 
 
 class NeighborEstimator(ColumnMaker):
@@ -120,6 +137,7 @@ class NeighborEstimator(ColumnMaker):
     def _adopt(self, model: NeighborModel) -> None:
         """Make a learned model this estimator's own."""
         self.model_, self.metric_ = model, model.metric
+        self.entity_column_: Hashable | None = None
         model.metric.schema_.describe_input(self)
         for name in ("classes_", "target_scale_"):
             self.__dict__.pop(name, None)
@@ -129,6 +147,47 @@ class NeighborEstimator(ColumnMaker):
             is_log = model.learned[model.folds.full_view].origin is not None
             self.target_scale_ = "log" if is_log else "linear"
 
+    def _name_entities(self, problem: Problem) -> None:
+        """We cannot know whether new rows will be of known entities, so the user must say."""
+        j = problem.entity_column
+        self.entity_column_ = None if j is None else problem.metric.schema_.used[j].name
+        if j is not None:
+            warn(
+                f"Rows with the same {self.entity_column_!r} have similar targets, so the gain "
+                "holds for its known values only. If later rows have new ones, use ",
+                Setting("group_column", self.entity_column_),
+                ".",
+                column=self.entity_column_,
+                cause=Cause.REPEATED_ENTITIES,
+            )
+
+    def _check_entities(self, rows: Rows) -> None:
+        name, names = self.entity_column_, [field.name for field in self.metric_.schema_.used]
+        if name is None or len(rows) < _LEAST_CHECKED_ROWS:
+            return
+        cells, known = (
+            rows.values[:, names.index(name)],
+            self.metric_.summaries_[names.index(name)].values,
+        )
+        if np.mean(known.take(np.searchsorted(known, cells), mode="clip") != cells) > 0.5:
+            warn(
+                f"Most values of {name!r} are new, but the model learned to rely on known ones, "
+                "and will do worse than it seemed to. Fit it again with ",
+                Setting("group_column", name),
+                ".",
+                column=name,
+                cause=Cause.NEW_VALUES,
+            )
+
+    def _save(self) -> dict[str, Any]:
+        return {**write_model(self.model_), "entity_column": write_value(self.entity_column_)}
+
+    def _load(self, node: Node) -> None:
+        self._adopt(read_model(node, self.time_column))
+        self.entity_column_ = read_name(node["entity_column"])
+        names = [None, *(field.name for field in self.metric_.schema_.used)]
+        node["entity_column"].require(self.entity_column_ in names, "be a used column")
+
     def _encode(self, table: Table) -> tuple[Rows, Floats | None]:
         """A table's rows, and their times if the model has any."""
         check_is_fitted(self)
@@ -136,6 +195,7 @@ class NeighborEstimator(ColumnMaker):
             self.metric_.schema_.encode(table, type(self).__name__),
             self.model_.folds.time_field,
         )
+        self._check_entities(rows)
         if field is None:
             return rows, None
         return rows, read_complete(field, self._column(table, self.time_column), "time")

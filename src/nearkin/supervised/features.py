@@ -17,12 +17,12 @@ from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator, Problem
 from nearkin.supervised.copies import KnownRows, Leeway
 from nearkin.supervised.folds import groups_column, read_complete
-from nearkin.supervised.model import NeighborModel, Runner
+from nearkin.supervised.model import Runner
 from nearkin.supervised.recipe import Recipe
-from nearkin.supervised.saved import read_model, write_model
 from nearkin.supervised.tuning import TrendCache
 from nearkin.table.estimator import class_labels
 from nearkin.table.frames import Table, as_table
+from nearkin.table.parameters import as_output
 from nearkin.table.rows import Rows
 
 
@@ -82,6 +82,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Only for classification.
     target_scale_ : {"linear", "log"}
         Only for regression: the scale on which new rows are estimated.
+    entity_column_ : column name or None
+        A column of repeated entities, such as customers, on which the gain rests.
     n_blind_rows_ : int
         The training rows that have no earlier row or other group to see, and get a prior.
 
@@ -154,7 +156,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         -------
         self
         """
-        self._fit(self._read(as_table(X), y, groups, sample_weight), executor)
+        self._fit_table(as_table(X), y, groups, sample_weight, executor)
         return self
 
     def fit_transform(
@@ -178,7 +180,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of shape (n_rows, n_features), or a table with `keep_columns`
         """
         table = as_table(X)
-        return self._output(table, self._fit(self._read(table, y, groups, sample_weight), executor))
+        return self._output(table, self._fit_table(table, y, groups, sample_weight, executor))
 
     def fit_new_columns(
         self, X: Any, y: Any, method: str | None = None, *, executor: Executor | None = None
@@ -197,7 +199,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         DataFrame
         """
         table = as_table(X)
-        values = self._fit(self._read(table, y, None), executor)
+        values = self._fit_table(table, y, None, None, executor)
         return table.indexed_like(table.new_frame(self._named(values, method)))
 
     def transform(self, X: Any, *, groups: Any = None) -> Any:
@@ -247,18 +249,17 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
     def _save(self) -> dict[str, Any]:
         stored = {"out_of_fold": self._out_of_fold, "leeway": self._leeway._asdict()}
-        return {**write_model(self.model_), **stored}
+        return {**super()._save(), **stored}
 
     def _load(self, node: Node) -> None:
-        model = read_model(node, self.time_column)
+        super()._load(node)
+        model = self.model_
         node.require(self.group_column in [None, *model.metric.schema_.names], "have its groups")
         stored, leeway = None, node["leeway"]
         if values := node.optional("out_of_fold"):
             values.require(model.folds.is_plain, "be null with groups or times")
             stored = values.floats(len(model.rows), len(model.column_names))
-        self._keep(
-            model, stored, Leeway(leeway["ratio"].number(0, 1), leeway["most_copies"].integer())
-        )
+        self._keep(stored, Leeway(leeway["ratio"].number(0, 1), leeway["most_copies"].integer()))
 
     def _read(self, table: Table, y: Any, groups: Any, sample_weight: Any = None) -> Problem:
         """The checked and encoded input, before anything is learned from it."""
@@ -268,6 +269,14 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         if self.keep_columns:
             table.refuse_taken(recipe.column_names(problem.target))
         return problem
+
+    def _fit_table(
+        self, table: Table, y: Any, groups: Any, sample_weight: Any, executor: Executor | None
+    ) -> Floats:
+        problem = self._read(table, y, groups, sample_weight)
+        values = self._fit(problem, executor)
+        self._name_entities(problem)
+        return values
 
     def _fit(
         self, problem: Problem, executor: Executor | None = None, trends: TrendCache | None = None
@@ -279,11 +288,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         values = model.out_of_fold(runner, advance)
         # With groups or times a training row finds its own view again, so nothing is stored.
         is_stored = self.known_rows == "out_of_fold" and model.folds.is_plain
-        self._keep(model.finished(), values.copy() if is_stored else None, Leeway())
+        self._adopt(model.finished())
+        self._keep(values.copy() if is_stored else None, Leeway())
         return values
 
-    def _keep(self, model: NeighborModel, out_of_fold: Floats | None, leeway: Leeway) -> None:
-        self._adopt(model)
+    def _keep(self, out_of_fold: Floats | None, leeway: Leeway) -> None:
         self._out_of_fold, self._leeway = out_of_fold, leeway
         self.__dict__.pop("_known", None)
 
@@ -344,7 +353,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
                 f"{min(set(fitted) - set(table.names), key=str)!r}. With keep_columns=True, pass "
                 "the columns that fit saw."
             )
-        return table.beside(self.model_.column_names, values, first=fitted)
+        return as_output(self, table.beside(self.model_.column_names, values, first=fitted))
 
     @property
     def n_blind_rows_(self) -> int:

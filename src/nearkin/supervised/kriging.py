@@ -340,7 +340,7 @@ def fill_gradients(
                     load(work.lengths, a * N_NEIGHBORS),
                 )
                 if j < n_moving:
-                    steps = load(work.cells, j * _WIDTH) - work.cells[j, a]
+                    steps = (load(work.cells, j * _WIDTH) - work.cells[j, a]) * geometry.slopes[j]
                     minus_signs = minimum(minimum(steps * 1e300, 1.0) * -1.0, 1.0)
                     change = smooth * steps - rough * minus_signs
                     sums = multiply_add(change, 1.0 if a == _QUERY else 2.0, sums)
@@ -348,6 +348,6 @@ def fill_gradients(
                     terms = _differences(near, work, size, j, a, 0)
                     sums = multiply_add(multiply_add(smooth, terms, rough), terms, sums)
             if j < n_moving:
-                store(out.by_cell, (q * n_moving + j) * DOUBLE_LANES, sums)
+                store(out.by_cell, (q * n_moving + j) * DOUBLE_LANES, sums * geometry.slopes[j])
             else:
                 out.by_weight[q, j - n_moving] = _total(sums, work.lanes)

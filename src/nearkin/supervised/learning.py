@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ class Learner(ABC):
         self._rates = np.concatenate([np.full(start.size, rate) for start, rate in blocks])
         self._rates[0] *= not n_moving + n_weights  # the columns' own weights cover the bandwidth
         edges = np.cumsum([start.size for start, _ in blocks])
-        self._blocks = [slice(a, b) for a, b in zip(edges[:-1], edges[1:], strict=True) if a < b]
+        self._blocks = [slice(a, b) for a, b in pairwise(edges) if a < b]
         # Views, which follow the parameters.
         self.parts = [
             part.reshape(start.shape)
@@ -101,7 +102,7 @@ class Learner(ABC):
         random: np.random.Generator,
         hard: Floats | None = None,
     ) -> None:
-        """Take `n_steps` of `size` rows, drawn more often where they are `hard`, and weighed less."""
+        """Take `n_steps` of `size` rows, by importance sampling of those that are `hard`."""
         n_rows, spread = len(sample.values), np.abs(sample.values).max(initial=0)
         if n_rows < 3 or not spread:
             return

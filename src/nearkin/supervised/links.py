@@ -76,7 +76,7 @@ class Link(NamedTuple):
         return logit(shares), _inverse_deviation(shares)
 
     def estimate(self, scores: Floats) -> Floats:
-        """The number in its own units; the log-odds of the second class; or each class's log share."""
+        """A number in its own units, the second class's log-odds, or each class's log share."""
         if self.is_classes:
             return self._logs(_probabilities(scores))
         return scores if self.origin is None else self.origin + np.exp(np.minimum(scores, self.top))

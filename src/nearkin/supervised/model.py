@@ -15,6 +15,7 @@ from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.targets import Target
+from nearkin.supervised.tuning import TrendCache as TrendCache
 from nearkin.supervised.tuning import Tuned, Tuner
 from nearkin.supervised.views import Learned, Training, View
 from nearkin.table.rows import Rows
@@ -45,7 +46,8 @@ class Runner:
         if self.executor is None:
             run_blocks(run, len(tasks), self.n_jobs, smallest=1, largest=1)
         else:
-            for place, results[place] in enumerate(self.executor.map(work, tasks)):
+            for place, result in enumerate(self.executor.map(work, tasks)):
+                results[place] = result
                 advance(1)
         return [results[place] for place in range(len(tasks))]
 
@@ -135,7 +137,7 @@ class NeighborModel:
         return self.folds.views(self.folds.folds, self.folds.times)
 
     def finished(self) -> "NeighborModel":
-        """Without the views that no later row can fall in, and with the metric's learned weights."""
+        """With the metric's learned weights, and only the views that later rows can fall in."""
         metric, learned = self.metric, {view: self.learned[view] for view in self.folds.reachable}
         if self.training.learns_weights:
             names = (each.name for each in metric.schema_.used)

@@ -19,7 +19,6 @@ from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.explanation import explained
 from nearkin.supervised.model import Runner
 from nearkin.supervised.recipe import Recipe
-from nearkin.supervised.saved import read_model, write_model
 from nearkin.supervised.stacking import by_class
 from nearkin.supervised.targets import weigh_target
 from nearkin.table.frames import Table, as_table
@@ -43,6 +42,8 @@ _PARAMETERS = """
     ----------
     metric_ : Gower or CosineJaccard
         The fitted metric. `metric_.weights_` holds the learned weights by column name.
+    entity_column_ : column name or None
+        As for `NeighborFeatures`.
     """
 
 
@@ -95,17 +96,14 @@ class _Predictor(NeighborEstimator):
                 columns[name] = classes[columns[name].astype(np.int64)].tolist()
         return table.new_frame(columns)
 
-    def _save(self) -> dict[str, Any]:
-        return write_model(self.model_)
-
     def _load(self, node: Node) -> None:
-        model = read_model(node, self.time_column)
+        super()._load(node)
+        model = self.model_
         node["features"].require(
             model.training.recipe.features == ("estimate",), "be the estimate alone"
         )
         has_classes = model.target.n_classes > 0
         node["classes"].require(is_classifier(self) == has_classes, "be null for a regressor only")
-        self._adopt(model)
 
     def _fit(self, X: Any, y: Any, groups: Any, sample_weight: Any, target_type: str) -> Self:
         if isinstance(y, np.ndarray) and y.ndim == 2:
@@ -117,6 +115,7 @@ class _Predictor(NeighborEstimator):
             check_classification_targets(problem.target.classes)  # refuses fractions
         problem = replace(problem, target=weigh_target(problem.target, sample_weight))
         self._adopt(self._learn(problem, Runner(self.n_jobs, None)).finished())
+        self._name_entities(problem)
         return self
 
     def _views(self, table: Table) -> tuple[Rows, Ints]:

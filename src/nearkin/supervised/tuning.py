@@ -149,7 +149,7 @@ class Tuner:
         return links.log_origin(values, self.target_scale == "log") if is_log else None
 
     def _prefers_logs(self, view: int, visible: Ints) -> bool:
-        """Whether a trend of the logs predicts a skewed target better, in the target's own units."""
+        """Whether a trend of the logs predicts a skewed target better, in its own units."""
         target, rows = self.training.target, visible[:_SCALE_ROWS]
         if target.n_classes or self.target_scale != "auto":
             return not target.n_classes and self.target_scale == "log"
@@ -205,7 +205,7 @@ class Tuner:
         )
 
     def _copy_errors(self, visible: Ints) -> Floats:
-        """For one pair of each row that has copies, half the squared difference of their targets."""
+        """Half the squared difference between the targets of two copies of each copied row."""
         if self.has_groups or not self.training.learns_weights:
             return np.zeros(0)
         rows = visible[np.argsort(self.units[visible], kind="stable")]

@@ -4,7 +4,7 @@ The estimate has two members. The first is a trend whose residuals are kriged un
 learned weights. The second krigs the target itself under a richer learned distance.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import logit
 
 from nearkin.metrics.base import Metric
-from nearkin.metrics.geometry import Geometry, Points
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.metrics.geometry import NUMBER, Geometry, Points
+from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.copies import LEAST_CELL
 from nearkin.supervised.kriging import (
@@ -135,6 +135,10 @@ class View:
         self._residuals, self._centred = np.zeros((2, len(training.rows), target.n_outputs))
         self._residuals[visible] = self._link.residuals(outputs, learned.trend.scores(rows))
         self._centred[visible] = self._link.standardised(outputs)
+        is_number = training.metric.geometry_.comparisons[: rows.values.shape[1]] == NUMBER
+        self._range = [
+            np.where(is_number, each.reduce(rows.values), np.nan) for each in (np.fmin, np.fmax)
+        ]
         self._seconds = []
         for distance in learned.distances:
             inputs = Inputs(training.metric, distance.columns)
@@ -162,7 +166,10 @@ class View:
     ) -> list[Kriged]:
         """Under the first member's distance, and then under each of the second's."""
         assert self.space is not None
-        seconds = (space.krige(each.points(inputs, rows)) for each, inputs, space in self._seconds)
+        inside = self._within_range(rows)
+        seconds = (
+            space.krige(each.points(inputs, inside)) for each, inputs, space in self._seconds
+        )
         return [self.space.krige(points, found), *seconds]
 
     def outputs(self, rows: Rows, kriged: list[Kriged]) -> Floats:
@@ -172,7 +179,10 @@ class View:
         own = link.estimate(base + gain * first.sum(self._residuals))
         outputs = [by_class(own) if link.is_classes else own]
         if seconds:
-            each = [self._second_outputs(second) for second in seconds]
+            # The second member stops at the edge of the data, and the trend carries a drift on.
+            inside = self._within_range(rows)
+            drift = 0 * base if inside is rows else base - self._base_and_gain(inside)[0]
+            each = [self._second_outputs(second, drift) for second in seconds]
             outputs += [sum(parts) / len(each) for parts in zip(*each, strict=True)]
         return np.stack(outputs, axis=2)
 
@@ -219,15 +229,29 @@ class View:
         parts += sizes[:, :, None] * (estimate - baseline - parts.sum(axis=1))[:, None]
         return estimate, baseline, Kriged(distances, neighbors, joined), parts
 
+    def _is_outside(self, rows: Rows) -> Bools:
+        is_outside: Bools = ((rows.values < self._range[0]) | (rows.values > self._range[1])).any(
+            axis=1
+        )
+        return is_outside
+
+    def _within_range(self, rows: Rows) -> Rows:
+        (low, high), values = self._range, rows.values
+        if not self._is_outside(rows).any():
+            return rows
+        return replace(
+            rows, values=np.where(values < low, low, np.where(values > high, high, values))
+        )
+
     def _base_and_gain(self, rows: Rows) -> tuple[Floats, Floats]:
         assert self._learned.trend is not None
         return self._link.base_and_gain(self._learned.trend.scores(rows))
 
-    def _second_outputs(self, kriged: Kriged) -> list[Floats]:
+    def _second_outputs(self, kriged: Kriged, drift: Floats) -> list[Floats]:
         link = self._link
         scores = link.centre + (link.scale or 1.0) * kriged.sum(self._centred)
         if not link.is_classes:
-            return [link.estimate(scores)]
+            return [link.estimate(scores + drift)]
         sizes = np.abs(kriged.weights) + 1e-4 * np.isfinite(kriged.distances)
         sizes /= np.maximum(np.cumsum(sizes, axis=1)[:, -1:], 1e-300)
         return class_outputs(scores, link.centre + kriged.sum(self._centred, sizes), link)
@@ -235,7 +259,7 @@ class View:
     def _estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
         link, stack, last = self._link, self._learned.stack, kriged[-1]
         assert stack is not None
-        is_copy = last.distances == 0
+        is_copy = (last.distances == 0) & ~self._is_outside(rows)[:, None]
         n_copies = is_copy.sum(axis=1)
         copied = link.centre + (link.scale or 1.0) * last.sum(
             self._centred, is_copy / np.maximum(n_copies, 1)[:, None]

@@ -78,7 +78,7 @@ class Inputs:
         self.n_mixtures = N_MIXTURES if self.n_ingredients > 1 else 0
 
     def cells(self, rows: Rows) -> Cells:
-        """A missing number is the median, with a flag; a missing label a level; a missing set empty."""
+        """If missing, a number is the median and sets a flag, a label is 0 and a set is empty."""
         values, sets = rows.values, rows.sets
         numbers = values.take(self.numbers, axis=1)
         numbers = np.where(np.isnan(numbers), self._medians, numbers)
@@ -104,7 +104,7 @@ class Inputs:
 
 
 def _tempered_ranks(summary: Summary) -> tuple[Floats, Floats]:
-    """Knots and their ranks. A value counts as the root of its rows, or zeros would take the warp."""
+    """Knots and their ranks. A value counts as the root of its rows, or zeros would fill it."""
     counts = np.sqrt(summary.counts)
     ranks = np.cumsum(counts) - counts / 2 - counts[0] / 2
     ranks *= N_SEGMENTS / (ranks[-1] or 1)
@@ -263,7 +263,7 @@ class DistanceLearner(Learner):
         is_used[neighbors] = is_used[-1] = True
         used, positions = np.flatnonzero(is_used[:-1]), (np.cumsum(is_used) - 1)[neighbors]
         geometry, covariance = distance.geometry(self._inputs, None)
-        self._slope, self._heights = geometry.slopes[0], distance.heights
+        self._heights = distance.heights
         points, queries = (distance.place(self._cells, each) for each in (used, rows))
         near = Neighborhoods(geometry, points, queries, positions, sample.sample_weights[used])
         return near, covariance, sample.values.take(used, axis=0)
@@ -276,9 +276,7 @@ class DistanceLearner(Learner):
             np.zeros((len(slopes), N_SEGMENTS + 1)),
             np.zeros((len(mixing), DOUBLE_LANES)),
         )
-        _add_gradients(
-            self._cells, members, by_row.by_cell, pulls * self._slope, by_warp, by_mixing
-        )
+        _add_gradients(self._cells, members, by_row.by_cell, pulls, by_warp, by_mixing)
         by_slope = np.cumsum(by_warp[:, :0:-1], axis=1)[:, ::-1] * self._heights
         by_mixing = by_mixing[:, : mixing.shape[1]]
         parts = by_slope.sum(axis=1), pulls @ by_row.by_weight, by_slope.ravel(), by_mixing.ravel()
