@@ -10,14 +10,17 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector: TypeAlias = Any
 
 LANES = 64  # of uint16 or float32
-TILE_LANES = 4 * LANES  # of a wide vector, whose parts overlap in time
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# Of a wide vector, whose parts overlap in time: eight registers on AVX-512 or AVX2.
+TILE_LANES = (4 if "+avx512bw" in _FEATURES else 2) * LANES
 DOUBLE_LANES = 32  # of float64: eight registers on AVX2
 
 _I32 = ir.IntType(32)

@@ -11,6 +11,7 @@ from nearkin.runtime.vectors import (
     minimum,
     multiply_add,
     square_root,
+    store,
     to_float32,
     to_uint16,
     where_equal,
@@ -144,7 +145,10 @@ def leaf_bounds(
                 apart = to_float32(gap(load_like(lanes, leaf, own[t, PLANE]), own[t, CODE]) - 1)
                 squares = multiply_add(apart, apart, squares)
             part = _root_of_sum(geometry, grid, part, squares)
-        total = part if grid.shift == 0 else total + (part >> grid.shift)
+        total = part
+        if grid.shift:
+            total = (part >> grid.shift) + (load_like(lanes, plans.sums, 0) if chunk else zeros)
+            store(plans.sums, 0, total)
     if state.first_rank >= 0:
         ranks = load_like(lanes, leaf, grid.n_planes - 1)
         total = _barred(total, _outside(ranks, ranks, state.first_rank, state.last_rank))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -25,8 +25,8 @@ Strategy: TypeAlias = Literal["auto", "tree", "scan"]
 Stage: TypeAlias = Callable[[Batch, Ints], Bools]
 
 _PROBE_SIZE = 8
-_MOST_KEPT = 64  # tiles that the scan holds for one query
-_KEPT_TILES = 2048  # and for all the queries that share a pass over the tiles
+_MOST_KEPT = 2**14  # bounds that the scan holds for one query
+_ALL_KEPT = 2**19  # and for all the queries that share a pass over the tiles
 _SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.
 _TREE_VISIT_COST = 3  # a block reached through the tree, in leaves of the scan
 _COMPARISON_COST = 8  # an exact distance to one row, in entries of a whole matrix
@@ -44,6 +44,10 @@ class _Level:
         self.reference, self.grid, self.shape = reference, grid, shape
         self._scan_wins: dict[int, bool] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the tiles, whose width depends on the processor."""
+        return {name: value for name, value in vars(self).items() if "tile" not in name}
+
     @cached_property
     def tree(self) -> Tree:
         assert self.shape is not None
@@ -58,8 +62,8 @@ class _Level:
 
     def scan(self, batch: Batch, queries: Ints) -> Bools:
         k, is_final = batch.positions.shape[1], np.empty(len(queries), bool)
-        n_tiles = min(max(k, _MOST_KEPT // 2), _MOST_KEPT, len(self.tiles.leaves))
-        work = self._work(k, min(len(queries), _KEPT_TILES // max(n_tiles, 16)), n_tiles)
+        n_kept = min(_MOST_KEPT // (2 if k < 32 else 1), self.reference.points.n_rows)
+        work = self._work(k, min(len(queries), _ALL_KEPT // n_kept, 128), n_kept)
         spans = self._spans(batch, queries)
         scan(self.reference, self.grid, self.tiles, batch, queries, spans, work, is_final)
         return is_final
@@ -96,16 +100,19 @@ class _Level:
         return np.column_stack([np.searchsorted(ranks, own) for ranks, own in ends])
 
     def _descend(self, batch: Batch, queries: Ints) -> tuple[Bools, int]:
-        work, is_final = self._work(batch.positions.shape[1], 1, 8), np.empty(len(queries), bool)
+        work, is_final = (
+            self._work(batch.positions.shape[1], 1, 32 * LANES),
+            np.empty(len(queries), bool),
+        )
         n = search_tree(self.reference, self.grid, self.tree, batch, queries, work, is_final)
         return is_final, n
 
-    def _work(self, k: int, n_queries: int, n_tiles: int) -> Work:
+    def _work(self, k: int, n_queries: int, n_kept: int) -> Work:
         geometry, n_rows = self.reference.geometry, self.reference.points.n_rows
         # A matrix compares sets and cycles one pair at a time as well.
         cost = 1 if (geometry.comparisons[geometry.active] >= SET).any() else _COMPARISON_COST
         plans = empty_plans(geometry, self.grid, n_queries)
-        return make_work(plans, n_tiles, 4 * k + TILE_LANES + n_rows // cost)
+        return make_work(plans, n_kept, 4 * (k + LANES) + n_rows // cost)
 
 
 class Index:
@@ -129,7 +136,7 @@ class Index:
         points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
         reference = ties.distinct_rows(geometry, points, groups, ranks)
         self._levels = [_Level(reference, grid, None) for grid in make_grids(reference)]
-        if strategy == "tree" or restriction or reference.points.n_rows > _MOST_KEPT * TILE_LANES:
+        if strategy == "tree" or restriction or reference.points.n_rows > _MOST_KEPT:
             self._sorted_levels()[0].tree  # noqa: B018
 
     def visit_order(self, queries: Points, n_jobs: int | None = 1) -> Ints:

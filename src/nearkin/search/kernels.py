@@ -33,6 +33,7 @@ from nearkin.search.results import Batch, Reference, distance_to_beat, finish, o
 from nearkin.search.tree import Tree, aligned_zeros
 
 _TILE = TILE_LANES // LANES
+_BATCH = 4  # blocks' worth of candidates that are sorted together
 _KEPT_A_NEIGHBOR = 2  # rows within the limit that the tree keeps before it refines
 
 
@@ -48,11 +49,12 @@ class Work(NamedTuple):
     most_compared: int  # exact distances, after which brute force would be quicker
 
 
-def make_work(plans: Plans, n_tiles: int, most_compared: int) -> Work:
+def make_work(plans: Plans, n_rows: int, most_compared: int) -> Work:
+    """With room for each query to keep the bounds of `n_rows` rows."""
     # A spare tile keeps the queries' bounds from all falling into the same cache sets.
-    shape = len(plans.states), (n_tiles + 1) * _TILE
-    kept, bounds = aligned_zeros((*shape, LANES)), aligned_zeros((TILE_LANES + LANES,))
-    rows = np.empty((3, TILE_LANES), np.int64)
+    shape = len(plans.states), (-(-n_rows // TILE_LANES) + 1) * _TILE
+    kept, bounds = aligned_zeros((*shape, LANES)), aligned_zeros(((_BATCH + 1) * LANES,))
+    rows = np.empty((3, _BATCH * LANES), np.int64)
     return Work(plans, kept, np.empty(shape, np.int64), bounds, rows, np.empty(4), most_compared)
 
 
@@ -67,10 +69,10 @@ def _count(bounds: Array, n_blocks: int, most: int) -> int:
 @inline
 def _first_cut(kept: Array, state: State, k: int, minima: Array) -> int:
     """A bound that a few more than k kept rows meet, by bisection on the lanes' minima."""
-    n_blocks = min(state.n_kept, _TILE)
+    n_blocks = min(state.n_kept, _BATCH)
     for block in range(n_blocks):
         least = load(kept, block * LANES)
-        for later in range(block + _TILE, state.n_kept, _TILE):
+        for later in range(block + _BATCH, state.n_kept, _BATCH):
             least = minimum(least, load(kept, later * LANES))
         store(minima, block * LANES, least)
     low, cut, high = -1, state.limit, state.limit
@@ -135,11 +137,10 @@ def _refine(reference: Reference, grid: Grid, batch: Batch, q: int, work: Work, 
     block = 0
     while done < state.limit:
         size = 0
-        while block < state.n_kept and size <= TILE_LANES - LANES:
+        while block < state.n_kept and size <= (_BATCH - 1) * LANES:
             bounds = load(kept, block * LANES)
             bits = bits_at_most(bounds, min(cut, state.limit))
-            if done >= 0:
-                bits &= ~bits_at_most(bounds, done)
+            bits &= bits_at_most(filled(np.uint16(done + 1)), bounds)
             while bits:
                 lane = lowest_bit(bits) & LANES - 1
                 work.bounds[size], found[size] = kept[block, lane], work.first_rows[i, block] + lane

@@ -13,6 +13,7 @@ import numpy as np
 from nearkin.metrics.geometry import CYCLE, EXPECTED, FLAG, LABEL, NUMBER, SET, Geometry, Points
 from nearkin.runtime.arrays import Array, Ints
 from nearkin.runtime.compiler import inline, natural
+from nearkin.runtime.vectors import TILE_LANES
 from nearkin.search.grid import (
     LAST_NUMBER,
     MISSING,
@@ -61,13 +62,14 @@ class Plans(NamedTuple):
     terms: Array
     ends: Ints
     states: Array
+    sums: Array  # of the chunks so far, which would otherwise crowd the registers
 
 
 def empty_plans(geometry: Geometry, grid: Grid, size: int) -> Plans:
     room = len(geometry.active) + np.count_nonzero(geometry.comparisons == SET) * _MAX_MEMBERS
     terms = np.empty((size, 3, room, MISSING_COST + 1), np.int32)
     ends = np.zeros((size, len(grid.chunk_ends) + 1, 3), np.int64)
-    return Plans(terms, ends, np.zeros(size, _STATE))
+    return Plans(terms, ends, np.zeros(size, _STATE), np.empty(TILE_LANES, np.uint16))
 
 
 @inline
