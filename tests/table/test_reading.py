@@ -321,6 +321,18 @@ def test_kept_columns_whose_names_are_not_text_suit_the_next_step(names):
     assert list(model[-1].feature_names_in_) == list(features.get_feature_names_out())
 
 
+@pytest.mark.parametrize(
+    ("output", "types"),
+    [("pandas", [np.float64, np.int64]), ("polars", [pl.Float64, pl.Int64])],
+)
+def test_kept_columns_keep_their_types_in_another_library(frame, output, types):
+    X = frame({"size": SIZE, "rooms": [1, 2] * 100, "town": ["Ash", "Elm"] * 100})
+    features = nk.NeighborFeatures("mean", weights="metric", keep_columns=True)
+    result = features.set_output(transform=output).fit_transform(X, NOISE)
+    assert list(result.dtypes)[:2] == types
+    assert list(result["town"]) == ["Ash", "Elm"] * 100
+
+
 def _search(index, query, wanted):
     assert_array_equal(index.kneighbors(query)[1], wanted)
     assert_array_equal(clone(index).fit(query).kneighbors(query)[1], wanted)
