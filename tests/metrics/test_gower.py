@@ -195,9 +195,14 @@ def test_explain_gives_the_kind_of_frame_that_came_in(frame):
 def test_one_row_is_explained_against_many():
     table = pd.DataFrame({"n": [0, 5, 10]}, index=["p", "q", "r"])
     metric = Gower().fit(table)
-    for pair in ((table[:1], table), (table, table[:1])):
+    for pair in ((table[:1], table), (table, table.loc["p"]), ({"n": 0}, table), ((0,), table)):
         assert metric.explain(*pair)["n"].to_dict() == {"p": 0, "q": 0.5, "r": 1}
         assert_array_equal(metric.paired(*pair), [0, 0.5, 1])
+
+
+def test_a_dict_is_matched_by_its_keys_where_columns_are_numbered():
+    table = np.array([[0, 0], [1, 10]])
+    assert_array_equal(Gower().fit(table).paired({1: 10, 0: 1}, table), [1, 0])
 
 
 def test_explain_keeps_a_pandas_index():

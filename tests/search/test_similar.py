@@ -88,7 +88,7 @@ def test_the_tables_columns_give_way_to_the_results(frame):
 @pytest.mark.parametrize(
     ("query", "limits", "message"),
     [
-        ({"szie": 5}, {}, "query names the column 'szie'.*Did you mean 'size'"),
+        ({"szie": 5}, {}, "row names the column 'szie'.*Did you mean 'size'"),
         ({}, {}, "none of the columns to compare: 'town', 'size', 'rooms'"),
         (("Ash", 5), {}, "has 2 cells, and the table 3 columns"),
         ({"size": 5}, {"before": "rooms"}, "lacks the column 'rooms'. Add it, or leave out before"),

@@ -16,7 +16,7 @@ from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.fields import Kind, Kinds, Unseen
-from nearkin.table.frames import Table, as_table, require_column
+from nearkin.table.frames import Row, Table, as_table, cells_of_row, require_column
 from nearkin.table.parameters import read_unfitted, write_unfitted
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema, learn_schema
@@ -239,13 +239,14 @@ class Metric(TableEstimator, ABC):
         Parameters
         ----------
         X, Y : DataFrame or ndarray of shape (n_rows, n_columns)
-            Either may have a single row, which is compared with every row of the other.
+            Either may be a single row, also as a dict, pandas row or tuple. It is then compared
+            with every row of the other.
 
         Returns
         -------
         ndarray of shape (n_rows,)
         """
-        a, b = self._paired_points(X, Y)
+        a, b = self._paired_points(self._as_table(X), self._as_table(Y))
         return distances.paired(self.geometry_, a, b)
 
     def explain(self, X: Any, Y: Any) -> Any:
@@ -254,7 +255,8 @@ class Metric(TableEstimator, ABC):
         Parameters
         ----------
         X, Y : DataFrame or ndarray of shape (n_rows, n_columns)
-            Either may have a single row, which is compared with every row of the other.
+            Either may be a single row, also as a dict, pandas row or tuple. It is then compared
+            with every row of the other.
 
         Returns
         -------
@@ -263,9 +265,9 @@ class Metric(TableEstimator, ABC):
             array. For `Gower` a row sums to the distance. For `CosineJaccard` it sums to the
             squared distance, and one column, "numbers", stands for all the numeric ones.
         """
-        left, right = as_table(X), as_table(Y)
+        left, right = self._as_table(X), self._as_table(Y)
         a, b = self._paired_points(left, right)
-        table = left if left.n_rows == a.n_rows else right
+        table = left if left.n_rows == a.n_rows and not isinstance(left, Row) else right
         return table.indexed_like(table.new_frame(self.parts(a, b)))
 
     def _joint_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
@@ -273,8 +275,14 @@ class Metric(TableEstimator, ABC):
         a, b = (self.schema_.encode(as_table(each), type(self).__name__, unseen) for each in (X, Y))
         return self.project(a), self.project(b)
 
-    def _paired_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
+    def _as_table(self, X: Any) -> Table:
         check_is_fitted(self)
+        names = self.schema_.names
+        if (cells := cells_of_row(X, names)) is None:
+            return as_table(X)
+        return Row({name: cells[name] for name in names if name in cells})
+
+    def _paired_points(self, X: Table, Y: Table) -> tuple[Points, Points]:
         a, b = self._joint_points(X, Y)
         if a.n_rows == 1:
             a = a.take(np.zeros(b.n_rows, np.int64))

@@ -1,22 +1,20 @@
 """`similar`: each row's nearest rows as a frame, with the columns in which they differ most."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
-import polars as pl
 
 from nearkin.metrics.base import Metric, ignores, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count
-from nearkin.runtime.messages import InputError, Setting, counted, listed, warn
+from nearkin.runtime.messages import InputError, Setting, listed, warn
 from nearkin.runtime.progress import stage
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.search.restrictions import column_list
-from nearkin.table.columns import Column
-from nearkin.table.frames import Table, as_table, require_column
+from nearkin.table.frames import Row, Table, as_table, cells_of_row
 from nearkin.table.rows import Rows, rows_equal
 
 _DIFFERENCES = 3
@@ -43,15 +41,6 @@ class Matches(NamedTuple):
             f"difference_{n}": nw.maybe_reset_index(names[columns]).to_native()
             for n, columns in enumerate(self.differences.T, start=1)
         }
-
-
-class _Row(Table):
-    """One row of Python values, which no frame library has converted."""
-
-    def __init__(self, cells: Mapping[Hashable, Any]) -> None:
-        super().__init__(row := np.fromiter(cells.values(), object)[None])
-        self.names = list(cells)
-        self._columns = {name: Column(name, row[:, j]) for j, name in enumerate(cells)}
 
 
 def similar(
@@ -98,17 +87,17 @@ def similar(
     table = as_table(table)
     search = NearestNeighbors(n_neighbors, metric, n_jobs, same=same, before=before)
     if query is None:
-        blocks, labels = find_matches(search, table), _labels(table)
-    elif (cells := _cells_of_one_row(query, table)) is None:
+        blocks, labels = find_matches(search, table), table.labels()
+    elif (cells := cells_of_row(query, table.names)) is None:
         query = as_table(query)
-        blocks, labels = find_matches(search, table, query), _labels(query)
+        blocks, labels = find_matches(search, table, query), query.labels()
     else:
-        row = _Row({name: cells.get(name) for name in table.names})
+        row = Row({name: cells.get(name) for name in table.names})
         absent = [name for name in table.names if name not in cells]
         labels, namesakes = np.zeros(1, np.int64), None
-        if nw.dependencies.is_pandas_series(query) and query.name is not None:
-            labels = _labels(Table(query.to_frame().T))
-            namesakes = np.flatnonzero([label == query.name for label in _labels(table)])
+        if getattr(query, "name", None) is not None:  # a pandas row, and its label
+            labels = Table(query.to_frame().T).labels()
+            namesakes = np.flatnonzero([label == query.name for label in table.labels()])
         blocks = find_matches(search, table, row, absent=absent, namesakes=namesakes)
     return match_frame(table, labels, Matches(*map(np.concatenate, zip(*blocks, strict=True))))
 
@@ -173,47 +162,18 @@ def match_frame(table: Table, query_labels: Any, matches: Matches) -> Any:
     """The result of `similar`."""
     columns = {
         "query": query_labels[matches.queries],
-        "match": _labels(table)[matches.rows],
+        "match": table.labels()[matches.rows],
         "rank": matches.ranks,
         "distance": matches.distances,
         **matches.difference_columns(table),
     }
-    taken = table.take(matches.rows)
-    if table.is_frame:
-        cells = nw.maybe_reset_index(nw.from_native(taken, eager_only=True)).to_dict()
-    else:
-        cells = {str(j): pl.Series(each.tolist(), strict=False) for j, each in enumerate(taken.T)}
+    cells = table.columns_at(matches.rows)
     for name, values in cells.items():
         own = name
         while own in columns or (own != name and own in cells):
             own = f"match_{own}"
         columns[own] = values
     return table.new_frame(columns)
-
-
-def _labels(table: Table) -> Any:
-    """A pandas table's index, and any other's positions."""
-    positions = np.arange(table.n_rows)
-    index = nw.maybe_get_index(nw.from_native(table.indexed_like(table.new_frame({"": positions}))))
-    return positions if index is None else index.to_flat_index()
-
-
-def _cells_of_one_row(query: Any, table: Table) -> dict[Hashable, Any] | None:
-    """By column name, if the query is one row and no table."""
-    if isinstance(query, Mapping):
-        for name in query:
-            require_column(name, table.names, "query")
-        return dict(query)
-    if nw.dependencies.is_pandas_series(query):
-        return dict(query.items())
-    if isinstance(query, tuple) or (isinstance(query, np.ndarray) and query.ndim == 1):
-        if len(query) != len(table.names):
-            raise InputError(
-                f"The query has {counted(len(query), 'cell')}, and the table "
-                f"{counted(len(table.names), 'column')}. Give one for each, or a dict of some."
-            )
-        return dict(zip(table.names, query, strict=True))
-    return None
 
 
 def _without_absent_columns(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 import narwhals as nw
@@ -11,6 +12,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from nearkin.runtime.arrays import Array, Ints
+from nearkin.runtime.messages import counted
 from nearkin.table.columns import Column
 from nearkin.table.filling import with_cells
 
@@ -118,11 +120,52 @@ class Table:
         backend: Any = self.library
         return nw.new_series("", texts, nw.String, backend=backend)
 
+    def labels(self) -> Any:
+        """A pandas table's index, and any other's positions."""
+        index = None if self._frame is None else nw.maybe_get_index(self._frame)
+        return np.arange(self.n_rows) if index is None else index.to_flat_index()
+
+    def columns_at(self, positions: Array) -> dict[Any, Any]:
+        """Those rows, as columns for `new_frame`."""
+        if self._frame is not None:
+            return dict(nw.maybe_reset_index(self._frame[positions]).to_dict())
+        series = import_module("polars").Series
+        columns = enumerate(self._array[positions].T)
+        return {str(j): series(cells.tolist(), strict=False) for j, cells in columns}
+
     def indexed_like(self, frame: Any) -> Any:
         """Give a pandas frame of one row per row this table's index."""
         if self._frame is not None and self._frame.implementation.is_pandas_like():
             frame.index = self._frame.to_native().index
         return frame
+
+
+class Row(Table):
+    """One row of Python values, which no frame library has converted."""
+
+    def __init__(self, cells: Mapping[Hashable, Any]) -> None:
+        super().__init__(row := np.fromiter(cells.values(), object)[None])
+        self.names = list(cells)
+        self._columns = {name: Column(name, row[:, j]) for j, name in enumerate(cells)}
+
+
+def cells_of_row(X: Any, names: Sequence[Hashable]) -> dict[Hashable, Any] | None:
+    """By name, if `X` is no table but one row with those columns: a dict, pandas row or tuple."""
+    if isinstance(X, Mapping):
+        for name in X:
+            require_column(name, names, "The row")
+        return dict(X)
+    if nw.dependencies.is_pandas_series(X):
+        return dict(X.items())
+    is_flat = isinstance(X, tuple) and not all(isinstance(each, list | tuple) for each in X)
+    if is_flat or (isinstance(X, np.ndarray) and X.ndim == 1):
+        if len(X) != len(names):
+            raise ValueError(
+                f"The row has {counted(len(X), 'cell')}, and the table "
+                f"{counted(len(names), 'column')}. Give one for each, or a dict."
+            )
+        return dict(zip(names, X, strict=True))
+    return None
 
 
 def as_table(X: Any) -> Table:
