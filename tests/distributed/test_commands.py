@@ -4,11 +4,13 @@ import socket
 import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
+import nearkin as nk
 from nearkin.cli import app
 
 NAMES = ["part.2.parquet", "part.10.parquet", "year=2024/part.1.parquet"]
@@ -77,6 +79,17 @@ def test_apply_an_embedding_on_workers_that_the_command_starts(table):
 def test_a_stored_index_stays_out_of_the_distance(table, cluster):
     write_folder("indexed", table.with_columns(__null_dask_index__=pl.col("agent") * 3))
     assert "ignored: __null_dask_index__" in run(f"features indexed {LEARNING} --out a {cluster}")
+
+
+def test_a_warning_on_a_worker_becomes_a_notice(table, cluster):
+    who = np.repeat(np.arange(100), 5)
+    X = pl.DataFrame({"who": [f"p{i}" for i in who], "x": np.random.default_rng(0).random(500)})
+    with pytest.warns(nk.TableWarning, match="'who'"):
+        features = nk.NeighborFeatures("mean", weights="metric").fit(X, np.sin(who * 7.0))
+    nk.save(features, "m.kin")
+    Path("new").mkdir()
+    X.with_columns(pl.col("who") + "b").write_parquet("new/a.parquet")
+    assert "--group who" in run(f"apply m.kin new --out a {cluster}")
 
 
 def test_a_fault_in_one_file_leaves_nothing(table, cluster):

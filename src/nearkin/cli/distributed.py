@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from nearkin.cli.apply import SavedModel
+from nearkin.cli.apply import model_blocks, open_model
 from nearkin.cli.commands import Apply, Features
 from nearkin.cli.estimators import features_of, working
 from nearkin.cli.features import column_names, show_learning
@@ -24,11 +24,12 @@ from nearkin.distributed.folders import Folder
 from nearkin.distributed.tasks import DaskExecutor
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs, refuse_taken
-from nearkin.files.reading import FileTable
+from nearkin.files.reading import FileTable, read_blocks
 from nearkin.files.source import Block, Source
-from nearkin.runtime.messages import counted
+from nearkin.runtime.messages import collecting_warnings, counted
 from nearkin.runtime.progress import stage
 from nearkin.storage import save as save_model
+from nearkin.table.estimator import ColumnMaker
 
 _NOTICES_SHOWN = 10
 
@@ -45,10 +46,10 @@ def apply(options: Apply) -> None:
     folder = Folder.open(options.file)
     with folder.mirrored(options.out, "--out", options.model) as draft:
         with working(f"Reading {options.model.name}"):
-            saved = SavedModel.open(options.model)
+            estimator = open_model(options.model)
         with _cluster(options), working(f"Reading {options.file.name}"):
-            written = _write_folder(saved, folder, read_options(options), draft)
-    show_notices([*saved.notices, *folder.notices, *written.notices])
+            written = _write_folder(estimator, folder, read_options(options), draft)
+    show_notices([*estimator._cautions, *folder.notices, *written.notices])
     show_written(options.out, written.rows, written.added)
 
 
@@ -74,18 +75,19 @@ def features(options: Features) -> None:
         show_notices(folder.notices)
         estimator = features_of(options, table)
         names = column_names(estimator, table)
-        saved = SavedModel(estimator, table.schema)
         refuse_taken(table, names, out)
         if test_folder and test_out:  # a slip in the test files should not cost the training
             first = test_folder.path / next(iter(test_folder.lengths))
-            refuse_taken(next(saved.blocks(first, reading)), names, test_out)
+            refuse_taken(next(read_blocks(first, table.schema, reading)), names, test_out)
         with _cluster(options), working("Learning from the target"):
             target = table.role("target")
             new = estimator.fit_new_columns(table.inputs, target, executor=DaskExecutor())
             _write_files(table, files, new, [draft / name for name in folder.lengths])
             written = [(out, _Written(len(table), names, []))]
             if test_folder and test_out:
-                written.append((test_out, _write_folder(saved, test_folder, reading, test_draft)))
+                written.append(
+                    (test_out, _write_folder(estimator, test_folder, reading, test_draft))
+                )
         if model_draft:
             save_model(estimator, model_draft)
     show_notices([*written[-1][1].notices, *(test_folder.notices if test_folder else [])])
@@ -121,10 +123,12 @@ def _cluster(options: DaskOptions) -> Iterator[None]:
         yield
 
 
-def _write_folder(saved: SavedModel, folder: Folder, reading: ReadOptions, draft: Path) -> _Written:
+def _write_folder(
+    estimator: ColumnMaker, folder: Folder, reading: ReadOptions, draft: Path
+) -> _Written:
     """Write each of the folder's files to `draft`. A worker reads and writes whole files."""
     paths = [(folder.path / name).absolute() for name in folder.lengths]
-    write = partial(_write, saved, WorkerCopy(saved.estimator), reading)
+    write = partial(_write, WorkerCopy(estimator), reading)
     advance, files = stage(f"Writing {draft.name}", len(paths)), []
     for file in DaskExecutor().map(write, paths, [draft / name for name in folder.lengths]):
         files.append(file)
@@ -132,15 +136,14 @@ def _write_folder(saved: SavedModel, folder: Folder, reading: ReadOptions, draft
     return _Written(sum(file.rows for file in files), files[0].added, _notices(paths, files))
 
 
-def _write(
-    saved: SavedModel, copy: WorkerCopy, reading: ReadOptions, path: Path, draft: Path
-) -> _Written:
+def _write(copy: WorkerCopy, reading: ReadOptions, path: Path, draft: Path) -> _Written:
     """The file appears in one step, so a second attempt replaces the first."""
-    with Outputs() as outputs:
-        output, blocks = outputs.table(draft), saved.blocks(path, reading)
+    with Outputs() as outputs, collecting_warnings() as heard:
+        output, blocks = outputs.table(draft), model_blocks(copy.estimator, path, reading)
         for block, new in block_columns(copy.estimator, blocks, copy.new_columns):
             output.write(block, new)
-    return _Written(output.rows, output.added, list(map(worded, block.notices)))
+    notices = dict.fromkeys(map(worded, [*block.notices, *heard]))
+    return _Written(output.rows, output.added, list(notices))
 
 
 def _notices(paths: list[Path], files: list[_Written]) -> list[str]:

@@ -3,7 +3,9 @@
 import inspect
 import shlex
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
 
@@ -60,12 +62,30 @@ class TableWarning(_Message, UserWarning):
     """What nearkin decided about a table on its own, or found there that may mislead."""
 
 
+_heard: ContextVar[list[TableWarning] | None] = ContextVar("heard", default=None)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[TableWarning]]:
+    """Keep this thread's `TableWarning`s in a list. `catch_warnings` is not thread-safe."""
+    heard: list[TableWarning] = []
+    token = _heard.set(heard)
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
+
+
 def warn(*parts: str | Setting, column: Hashable | None = None, cause: Cause = Cause.OTHER) -> None:
     """Issue a `TableWarning` at the user's own line. The commands print these as notices."""
+    warning = TableWarning(*parts, column=column, cause=cause)
+    if (heard := _heard.get()) is not None:
+        heard.append(warning)
+        return
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("nearkin", "sklearn"):
         level, frame = level + 1, frame.f_back
-    warnings.warn(TableWarning(*parts, column=column, cause=cause), stacklevel=level)
+    warnings.warn(warning, stacklevel=level)
 
 
 class FileError(InputError):

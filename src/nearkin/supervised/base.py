@@ -13,7 +13,7 @@ from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.runtime.messages import Cause, Setting, warn
+from nearkin.runtime.messages import Cause, Setting, TableWarning, warn
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node, read_name, write_value
 from nearkin.runtime.threads import check_jobs, serial_blas
@@ -37,7 +37,7 @@ from nearkin.table.columns import Column
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
-from nearkin.table.schema import read_target_text
+from nearkin.table.schema import Schema, read_target_text
 
 _LEAST_CHECKED_ROWS = 10
 
@@ -178,6 +178,34 @@ class NeighborEstimator(ColumnMaker):
                 column=name,
                 cause=Cause.NEW_VALUES,
             )
+
+    @property
+    def _input_schema(self) -> Schema:
+        folds, roles = self.model_.folds, {}
+        fields = {field.name: field for field in self.metric_.schema_.used}
+        # Only features keep a row from its own group; a predictor may use it.
+        group = self.group_column if hasattr(self, "transform") else None
+        for role, name, field in (
+            ("group", group, folds.group_field),
+            ("time", self.time_column, folds.time_field),
+        ):
+            if name is not None and field is not None:
+                fields[name], roles[role] = field, name
+        return Schema(tuple(fields.values()), roles)
+
+    @property
+    def _cautions(self) -> list[TableWarning]:
+        folds = self.model_.folds
+        if hasattr(self, "transform") and folds.group_field and self.group_column is None:
+            caution = (
+                "the model's groups were given apart from its table, so a new row may see rows of "
+                "its own group; to prevent that, fit it with group_column."
+            )
+        elif getattr(self, "known_rows", None) == "new" and folds.is_plain:
+            caution = "the model has known_rows='new', so a training row would see its own target."
+        else:
+            return []
+        return [TableWarning(caution)]
 
     def _save(self) -> dict[str, Any]:
         return {**write_model(self.model_), "entity_column": write_value(self.entity_column_)}

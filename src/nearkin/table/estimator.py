@@ -10,9 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.runtime.arrays import Array
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import TableWarning
 from nearkin.runtime.state import Node
 from nearkin.table.columns import as_label
 from nearkin.table.frames import Table, as_table
+from nearkin.table.schema import Schema
 
 METHODS = ("transform", "predict", "predict_proba")
 CLUSTER = "kin_cluster"
@@ -92,6 +94,16 @@ class ColumnMaker(TableEstimator):
         self._check_method(method)
         table = as_table(X)
         return table.indexed_like(table.new_frame(self._new_columns(table, method)))
+
+    @property
+    def _input_schema(self) -> Schema:
+        """The columns that `new_columns` reads, by which a file is typed for it."""
+        return Schema(tuple(self.metric_.schema_.used))
+
+    @property
+    def _cautions(self) -> list[TableWarning]:
+        """What to tell someone who applies this model without having fitted it."""
+        return []
 
     def _check_method(self, method: str | None) -> None:
         check_is_fitted(self)
