@@ -134,7 +134,12 @@ def test_the_penalty_is_the_gradient_of_the_stated_prior():
     def prior(parameters):
         learner.parameters[:] = parameters
         logs, slopes, mixing = learner.parts
-        squares = logs - logs.mean(), slopes, 2**0.5 * np.diff(slopes), 160**0.5 * mixing
+        squares = (
+            logs - logs.mean(),
+            slopes,
+            2**0.5 * np.diff(slopes),
+            4 * len(mixing) ** 0.5 * mixing,
+        )
         return sum(np.sum(each**2) for each in squares) / 2
 
     differences = [(prior(start + step) - prior(start - step)) / 2 for step in np.eye(len(start))]

@@ -218,7 +218,3 @@ def _cutoffs(times: Floats, cv: int) -> Floats:
         cutoffs.append(times[min(seen + size, len(times)) - 1])
         seen = int(np.searchsorted(times, cutoffs[-1], "right"))
     return np.array(cutoffs)
-
-
-def deal_groups(groups: Ints, n_folds: int, random: np.random.Generator) -> Ints:
-    return deal(np.bincount(groups), n_folds, random)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +21,8 @@ from nearkin.supervised.kriging import (
 
 MOST_ROWS = 8000  # a longer table gives a sample
 LEAST_MEAN_DIFFERENCE = 0.05  # so that a rare flag does not start with a huge weight
-_STEPS_PER_SEARCH = 10
+_STEPS_PER_SEARCH = 20
 _MOMENTUM = 0.8
-_SHARED_ENERGY = 0.3  # Adam alone would walk a useless column as fast as one that matters
 _LARGE_ERROR = 2.0  # times the usual; a row with a larger one pulls no harder
 _LARGE_UNIT = 4
 # The logs of `Covariance`, but the logit of its smoothness: at the start, and at their bounds.
@@ -53,7 +51,6 @@ class Learner(ABC):
         self._rates = np.concatenate([np.full(start.size, rate) for start, rate in blocks])
         self._rates[0] *= not n_moving + n_weights  # the columns' own weights cover the bandwidth
         edges = np.cumsum([start.size for start, _ in blocks])
-        self._blocks = [slice(a, b) for a, b in pairwise(edges) if a < b]
         # Views, which follow the parameters.
         self.parts = [
             part.reshape(start.shape)
@@ -100,55 +97,43 @@ class Learner(ABC):
         n_steps: int,
         size: int,
         random: np.random.Generator,
-        hard: Floats | None = None,
     ) -> None:
-        """Take `n_steps` of `size` rows, by importance sampling of those that are `hard`."""
+        """Take `n_steps` of `size` rows each, drawn by their sample weights."""
         n_rows, spread = len(sample.values), np.abs(sample.values).max(initial=0)
         if n_rows < 3 or not spread:
             return
-        sample = sample._replace(values=_coarse(sample.values / spread))
-        odds = np.ones(n_rows) if hard is None else _coarse(hard / (hard.mean() or 1)) + 0.5
-        chances = odds * sample.sample_weights / np.sum(odds * sample.sample_weights)
+        # Learning magnifies rounding, such as that of a target in other units, so it sees none.
+        sample = sample._replace(values=np.round(sample.values / spread * 2**20) / 2**20)
         momentum, energy = np.zeros((2, len(self.parameters)))
         usual = 0.0
         for step in range(n_steps):
             if not (turn := step % _STEPS_PER_SEARCH):
-                drawn = _draw(
-                    *self.space(), sample.units, chances, _STEPS_PER_SEARCH * size, random
-                )
+                drawn = _draw(*self.space(), sample, _STEPS_PER_SEARCH * size, random)
             rows, neighbors = (each[turn * size : (turn + 1) * size] for each in drawn)
-            by_row, counts = self.errors(rows, neighbors, sample), 1 / odds[rows]
-            counts /= counts.sum()
-            error = counts @ by_row.errors
+            by_row = self.errors(rows, neighbors, sample)
+            error = by_row.errors.mean()
             usual = (0.9 * usual + 0.1 * error if step else error) + 1e-300
             damping = np.maximum(1, np.sqrt(by_row.errors / usual) / _LARGE_ERROR)
-            gradient = self.gradient(by_row, counts / (damping * 2 * usual), rows, neighbors)
+            gradient = self.gradient(by_row, 1 / (damping * 2 * usual * size), rows, neighbors)
             gradient[N_PARAMETERS:] += self.penalty() / n_rows
             momentum += (1 - _MOMENTUM) * (gradient - momentum)
             energy += 0.01 * (gradient**2 - energy)
             paces = energy / (1 - 0.99 ** (step + 1))
-            for block in self._blocks:
-                paces[block] += _SHARED_ENERGY * paces[block].mean()
             rate = min(1.0, 2 * (1 - step / n_steps)) / (1 - _MOMENTUM ** (step + 1))
             self.parameters -= rate * self._rates * momentum / (np.sqrt(paces) + 1e-12)
             kernel = self.parameters[:N_PARAMETERS]
             np.clip(kernel, _LOWEST, _HIGHEST, out=kernel)
 
 
-def _coarse(values: Floats) -> Floats:
-    """Learning magnifies rounding, such as that of a target in other units, so it sees none."""
-    return np.round(values * 2**20) / 2**20
-
-
 def _draw(
     geometry: Geometry,
     points: Points,
-    units: Ints,
-    chances: Floats,
+    sample: Sample,
     size: int,
     random: np.random.Generator,
 ) -> tuple[Ints, Ints]:
     """Rows for the next steps, by systematic sampling, and their neighbours from other units."""
+    units, chances = sample.units, sample.sample_weights
     distinct, members, sizes = np.unique(units, return_inverse=True, return_counts=True)
     others = np.arange(points.n_rows)
     if is_split := len(distinct) > 1 and sizes[members].mean() > _LARGE_UNIT:
@@ -256,5 +241,5 @@ def learn_kernel(
     random: np.random.Generator,
 ) -> KernelParameters:
     learner = WeightLearner(geometry, points, start, free)
-    learner.learn(sample, 50 if free else 30, 48, random)
+    learner.learn(sample, 60 if free else 40, 40, random)
     return learner.kernel

@@ -61,14 +61,6 @@ class Link(NamedTuple):
         shares = _probabilities(trend)
         return (outputs - shares) * _inverse_deviation(shares)
 
-    def doubts(self, outputs: Floats, trend: Floats) -> Floats:
-        """How far off each row is, or may be, under the trend."""
-        if not self.is_classes:
-            return np.abs(self.residuals(outputs, trend)[:, 0])
-        shares = _probabilities(trend)
-        doubts: Floats = np.sqrt(np.sum(shares * (1 - shares) + (outputs - shares) ** 2, axis=1))
-        return doubts
-
     def base_and_gain(self, trend: Floats) -> tuple[Floats, Floats]:
         if not self.is_classes:
             return self.centre + self.scale * trend, np.full(trend.shape, self.scale)

@@ -14,10 +14,10 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.links import Link
 
 # What the weights are drawn towards while few rows are held out, by the number of outputs.
-_USUAL_WEIGHTS = {1: [1.0], 2: [0.5, 0.5]}
-_USUAL_SLOPES = {1: [1.0], 4: [0.6, 1.0, 0.1, 0.1]}
+_USUAL_WEIGHTS = {1: [1.0], 2: [0.45, 0.55]}
+_USUAL_SLOPES = {1: [1.0], 4: [0.5, 1.0, 0.15, 0.2]}
 _WEIGHT_DOUBT = 0.25
-_SLOPE_DOUBTS = {1: [0.5], 4: [0.2, 0.8, 0.1, 0.1]}
+_SLOPE_DOUBTS = {1: [0.5], 4: [0.2, 0.8, 0.1, 0.15]}
 _INTERCEPT_DOUBT = 0.1
 
 

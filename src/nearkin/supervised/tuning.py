@@ -21,6 +21,7 @@ _LEAST_UNITS = 20  # to hold any out
 _MOST_HELD = 1200
 _LEAST_ROWS = 40  # for the second member, and to choose logs
 _SCALE_ROWS = 3000
+_AMPLE_TREND_ROWS = 1500  # from here on, a fold's trend is not fitted again with the held-out rows
 _MOST_COLUMNS = 100  # of a wider table, those that the trend finds strongest are compared
 _ENSEMBLE_ROWS = 250_000  # rows times distances, since each distance has an index
 
@@ -94,11 +95,8 @@ class Tuner:
             sample = Sample(
                 link.standardised(outputs), target.sample_weights[rows], self.units[rows]
             )
-            hard = link.doubts(outputs, left_out)
             own = training.rows.take(rows)
-            distance = learn_distance(
-                training.metric, weights, own, sample, hard, link.is_classes, random
-            )
+            distance = learn_distance(training.metric, weights, own, sample, random)
             learned = replace(learned, distances=(distance,))
         judged, asked = View(training, rest[:TREND_ROWS], learned, link), training.rows.take(held)
         members = judged.outputs(asked, judged.krige(asked, training.points.take(held)))
@@ -120,7 +118,7 @@ class Tuner:
         sources = [each for each, kind in zip(sources, kinds, strict=True) if kind == commonest]
         target, origin = self.training.target, self._origin(visible, commonest[0])
         link, trend = Link.of(target, visible, origin), sources[0].learned.trend
-        if not is_own or sources[0].n_trend_rows < min(len(visible), 4000):
+        if not is_own or sources[0].n_trend_rows < min(len(visible), _AMPLE_TREND_ROWS):
             trend = self._fit_trend(view, visible, link)[0]
         held = HeldOut(
             *map(np.concatenate, zip(*(each.held or () for each in sources), strict=True))

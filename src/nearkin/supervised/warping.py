@@ -236,7 +236,7 @@ class DistanceLearner(Learner):
         root = np.sqrt(max(inputs.n_ingredients, 1))
         mixing = random.normal(size=(inputs.n_ingredients, inputs.n_mixtures)) * 0.3 / (8 * root)
         slopes = np.zeros((len(inputs.numbers), N_SEGMENTS))
-        blocks = [(np.zeros(len(shares)), 0.15), (slopes, 0.1), (mixing, 0.0225 / root)]
+        blocks = [(np.zeros(len(shares)), 0.15), (slopes, 0.15), (mixing, 0.03 / root)]
         super().__init__(blocks, len(slopes) + inputs.n_mixtures, len(inputs.comparisons))
 
     @property
@@ -283,11 +283,13 @@ class DistanceLearner(Learner):
         return np.concatenate(parts)
 
     def penalty(self) -> Floats:
-        """Towards equal weights, straight and smooth warps, and no mixtures."""
+        """Towards equal weights, straight warps, and mixtures that are short at any width."""
         logs, slopes, mixing = self.parts
         bends = np.diff(slopes, axis=1, prepend=slopes[:, :1], append=slopes[:, -1:])
         by_slope = slopes - 2 * np.diff(bends, axis=1)
-        return np.concatenate([logs - logs.mean(), by_slope.ravel(), 160 * mixing.ravel()])
+        return np.concatenate(
+            [logs - logs.mean(), by_slope.ravel(), 16 * len(mixing) * mixing.ravel()]
+        )
 
 
 def learn_distance(
@@ -295,14 +297,10 @@ def learn_distance(
     weights: Floats,
     rows: Rows,
     sample: Sample,
-    hard: Floats,
-    is_classes: bool,
     random: np.random.Generator,
 ) -> LearnedDistance:
-    """Few rows, or classes, say less of a distance, and more steps would only fit their noise."""
-    n_steps = np.clip(
-        np.sqrt(len(rows)) * (1.2 if is_classes else 2), 40, 80 if is_classes else 120
-    )
+    """Few rows say less of a distance, and more steps would only fit their noise."""
+    n_steps = 20 * int(np.clip(np.sqrt(len(rows)) / 9, 2, 6))
     learner = DistanceLearner(metric, weights, rows, random)
-    learner.learn(sample, int(round(n_steps, -1)), 64, random, hard)
+    learner.learn(sample, n_steps, 64, random)
     return learner.distance
