@@ -67,6 +67,8 @@ def test_what_the_user_gives_is_obeyed():
     for emphasis, message in (({"gendre": 2}, "Did you mean"), ({"age": -1}, "0 or"), (3, "dict")):
         with pytest.raises(ValueError, match=message):
             uses(emphasis=emphasis)
+    with pytest.raises(ValueError, match="'age' is not compared"):
+        uses(nk.Gower({"age": "ignore"}), {"age": 2})
 
 
 def test_a_wide_table_is_screened(monkeypatch):

@@ -18,7 +18,7 @@ from nearkin.metrics.gower import Gower
 from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.fields import Field
-from nearkin.table.frames import Table
+from nearkin.table.frames import Table, require_column
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 
@@ -80,6 +80,9 @@ def fit_cluster_metric(
     if emphasis is not None:
         if not isinstance(emphasis, Mapping):
             raise ValueError(f"emphasis must be a dict by column name; got {emphasis!r}.")
+        for name in emphasis.keys() - set(names):
+            require_column(name, schema.names, "emphasis")
+            raise ValueError(f"Column {name!r} is not compared. Declare its kind to emphasise it.")
         own = dict(zip(names, factors.tolist(), strict=True))
         factors = resolve_weights(own | dict(emphasis), schema, lambda: factors)
     return metric.reweighted(dict(zip(names, (weights * factors).tolist(), strict=True))), rows
