@@ -114,7 +114,7 @@ def _member_condition(field: Field, shares: Floats, elsewhere: Floats) -> Condit
     if not field.levels:
         return None
     gains = shares - elsewhere
-    common, rare = gains.argmax(), gains.argmin()
+    common, rare = int(gains.argmax()), int(gains.argmin())
     if -gains[rare] > gains[common] + _WORTH_WORDS:
         return Condition("lacks", [field.cell(rare)], 1 - shares[rare], 1 - elsewhere[rare])
     return Condition("has", [field.cell(common)], shares[common], elsewhere[common])
