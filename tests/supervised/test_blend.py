@@ -178,7 +178,7 @@ def test_a_rows_own_target_stays_out_of_its_many_levelled_category():
     encoder = Encoder()
     encoder.fit_transform(problem, 0)
     sums = (NOISE - NOISE.mean()).reshape(3, 80).sum(axis=0)
-    assert_allclose(encoder.transform(problem.rows)[:80, 1], sums / (3 + 5))
+    assert_allclose(encoder.transform(problem.rows)[:80, 1], sums / (3 + 3))
 
 
 def test_the_booster_learns_from_sets_weekdays_and_many_levels():

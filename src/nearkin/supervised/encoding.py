@@ -14,7 +14,7 @@ from nearkin.table.rows import Rows
 FEW_LEVELS = 16
 
 _N_FOLDS = 10
-_PRIOR_ROWS = 5  # a level's mean is shrunk as if it had this many more rows of the overall mean
+_PRIOR_ROWS = 3  # a level's mean is shrunk as if it had this many more rows of the overall mean
 _MOST_OUTPUTS = 10
 _MOST_MEMBERS = 300  # of all set columns together
 _MICROSECONDS_A_DAY = 86_400e6
@@ -72,9 +72,14 @@ class Encoder:
         by_fold = np.column_stack([np.bincount(places, e, size * _N_FOLDS) for e in errors.T])
         sums = by_fold.reshape(size, _N_FOLDS, -1).sum(axis=1)
         if len(seen) > FEW_LEVELS:
-            return _shrunk_means(sums), _shrunk_means(sums[codes] - by_fold[places])
+            # The count says how far to trust a mean. Like a new row, none counts itself.
+            others = np.log1p(np.maximum(sums[codes, :1] - errors[:, :1], 0))
+            return (
+                np.hstack([np.log1p(sums[:, :1]), _shrunk_means(sums)]),
+                np.hstack([others, _shrunk_means(sums[codes] - by_fold[places])]),
+            )
         # Trees need only an order. For several classes, that along the first principal component.
-        means = _shrunk_means(sums)[:, 1:]
+        means = _shrunk_means(sums)
         axis = np.linalg.svd(means * np.sqrt(sums[:, :1]), full_matrices=False)[2][0]
         return np.argsort(np.argsort(means @ axis, kind="stable"))[:, None].astype(float), None
 
@@ -89,9 +94,8 @@ def _errors(problem: Problem) -> Floats:
 
 
 def _shrunk_means(sums: Floats) -> Floats:
-    """From sums of `_errors`: the log of the count, which says how far to trust them, and means."""
-    counts = np.maximum(sums[:, :1], 0)
-    return np.hstack([np.log1p(counts), sums[:, 1:] / (counts + _PRIOR_ROWS)])
+    """From sums of `_errors`."""
+    return sums[:, 1:] / (sums[:, :1] + _PRIOR_ROWS)
 
 
 def _present(cells: Floats) -> Ints:
