@@ -125,6 +125,13 @@ def test_copies_and_groups_do_not_flatter_the_members():
     nk.BlendRegressor(Spy(), cv=3, group_column="g").fit(X.assign(g=rows), Y)
 
 
+def test_copies_in_training_count_as_far_as_their_targets_agree():
+    twice, blend = X.iloc[np.tile(np.arange(120), 2)], nk.BlendRegressor(Ridge(), cv=2)
+    agreeing = blend.fit(twice, np.tile(NOISE[:120], 2)).predict(X[:120])
+    assert root_mean_squared_error(NOISE[:120], agreeing) < 0.1
+    assert blend.fit(twice, NOISE).predict(X[:120]).std() < 0.3
+
+
 def test_with_time_a_row_is_predicted_from_earlier_rows_alone():
     timed = X.assign(t=np.arange(N) // 4)
     blend = nk.BlendRegressor(Spy(), cv=2, time_column="t").fit(timed, Y)
@@ -138,7 +145,7 @@ def test_with_time_a_row_is_predicted_from_earlier_rows_alone():
 def test_sample_weights_reach_the_models_and_zero_drops_a_row():
     is_right = np.arange(N) % 2 == 0
     y, weights = np.where(is_right, Y, -Y), np.where(is_right, 1, 0.01)
-    assert (nk.BlendRegressor(cv=2).fit(X, y, weights).members_["loss"][::2] < 0.5).all()
+    assert (nk.BlendRegressor(cv=2).fit(X, y, weights).members_["loss"] < 0.6).all()
     blend = nk.BlendRegressor(Ridge(), cv=2)
     spoiled = clone(blend).fit(X, np.where(is_right, Y, 1e6), is_right)
     assert_array_equal(spoiled.predict(X), blend.fit(X, Y, is_right).predict(X))
@@ -152,7 +159,8 @@ def test_a_skewed_amount_never_comes_back_negative():
     prices = np.exp(5 * X["a"] + NOISE / 5)
     cheap = X[:5].assign(a=-1.0)
     assert Ridge().fit(X, prices).predict(cheap).max() < 0
-    assert nk.BlendRegressor(Ridge(), cv=2).fit(X, prices).predict(cheap).min() >= 0
+    for model in (Ridge(), None):
+        assert nk.BlendRegressor(model, cv=2).fit(X, prices).predict(cheap).min() >= 0
 
 
 def test_many_classes_get_calibrated_probabilities():
@@ -174,11 +182,11 @@ def test_the_weights_match_a_search_of_the_simplex():
 def test_a_rows_own_target_stays_out_of_its_many_levelled_category():
     table = pl.DataFrame({"shop": [f"s{i % 80}" for i in range(N)], "a": X["a"].to_numpy()})
     problem = sample_of(table, NOISE).problem
-    assert abs(np.corrcoef(Encoder().fit_transform(problem, 0)[:, 1], NOISE)[0, 1]) < 0.2
+    assert abs(np.corrcoef(Encoder().fit_transform(problem, 0)[:, -2], NOISE)[0, 1]) < 0.2
     encoder = Encoder()
     encoder.fit_transform(problem, 0)
     sums = (NOISE - NOISE.mean()).reshape(3, 80).sum(axis=0)
-    assert_allclose(encoder.transform(problem.rows)[:80, 1], sums / (3 + 3))
+    assert_allclose(encoder.transform(problem.rows)[:80, -2], sums / (3 + 3))
 
 
 def test_the_booster_learns_from_sets_weekdays_and_many_levels():

@@ -143,6 +143,20 @@ def test_bad_scoring_and_splits_are_refused(settings, words):
         nk.evaluate(X, SIGNAL, **settings)
 
 
+def test_known_and_new_customers_are_both_reported():
+    random, customers = np.random.default_rng(1), np.repeat(np.arange(150), 4)
+    table = pl.DataFrame({"customer": [f"c{i}" for i in customers], "x": random.random(600)})
+    y = random.normal(size=150)[customers] + random.normal(size=600) / 2
+    model = make_pipeline(make_column_transformer(("drop", [0]), remainder="passthrough"), Ridge())
+    result = nk.evaluate(table.to_pandas(), y, model, cv=3, features=TWO_FOLDS)
+    assert result.entity_column == "customer"
+    known, new = result.losses["estimator"], result.new_entities.losses["estimator"]
+    assert known["default"].mean() < 0.85 * known["without"].mean()
+    assert new["default"].mean() > 0.98 * new["without"].mean()
+    assert "New values of 'customer'" in result.verdict
+    assert str(result).count("Test RMSE") == 2
+
+
 def test_two_groups_are_enough():
     result = nk.evaluate(X, SIGNAL, Ridge(), features=QUICK, groups=np.arange(300) % 2)
     assert len(result.losses["estimator"]["blend"]) == 2
@@ -214,3 +228,22 @@ def test_the_search_keeps_zero_weights_tries_the_given_ones_and_classifies():
     assert search.best_weights_["d"] == 0
     assert search.predict_proba(X).shape == (300, 2)
     assert set(search.predict(X)) == set(search.classes_) == {"up", "down"}
+
+
+def test_the_search_spreads_sorted_classes_over_its_folds():
+    order = np.argsort(SIGNAL)
+    search = nk.WeightSearch(nk.NeighborFeatures("shares", cv=2), LogisticRegression(), n_iter=2)
+    search.set_params(cv=None, scoring="roc_auc").fit(X[order], SIGNAL[order] > 0)
+    assert (search.trials_["score"] > 0.5).all()
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_the_search_takes_weights_with_and_without_metadata_routing(routing):
+    weights = np.tile([1, 0.001, 0], 100)
+    y = np.where(weights == 1, 0, 50) + NOISE
+    with config_context(enable_metadata_routing=routing):
+        search = nk.WeightSearch(QUICK, make_pipeline(Ridge()), n_iter=1, cv=2)
+        assert make_pipeline(search).fit(X, SIGNAL).score(X, SIGNAL) > 0.1
+        search.set_params(scoring="neg_mean_absolute_error").fit(X, y, sample_weight=weights)
+        assert search.best_score_ > -2
+        assert search.score(X, y) < -30 < -2 < search.score(X, y, weights)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
@@ -109,6 +110,19 @@ class NeighborEstimator(ColumnMaker):
         if structure.groups is None:
             structure = replace(structure, units=number_copies(metric, rows))
         return Problem(metric, rows, weigh_target(target, sample_weight), structure, recipe)
+
+    def _read_complete(
+        self, table: Table, y: Any, groups: Any, sample_weight: Any, target_type: str
+    ) -> Problem:
+        """For a predictor, which by scikit-learn's rules needs a target in every row."""
+        if isinstance(y, np.ndarray) and y.ndim == 2:
+            y = column_or_1d(y, warn=True)
+        problem = self._read_as(table, y, groups, None, Recipe.of("estimate", 1), target_type)
+        if (is_missing := np.isnan(problem.target.values)).any():
+            raise ValueError(f"Input y contains NaN, in row {is_missing.argmax()}. Drop such rows.")
+        if problem.target.classes is not None and problem.target.classes.dtype.kind == "f":
+            check_classification_targets(problem.target.classes)  # refuses fractions
+        return replace(problem, target=weigh_target(problem.target, sample_weight))
 
     def _learn(
         self, problem: Problem, runner: Runner, trends: TrendCache | None = None

@@ -15,13 +15,13 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.threads import serial_libraries
 from nearkin.supervised.base import Problem
-from nearkin.supervised.models import Inputs, Model, Sample, given_weights, loss
+from nearkin.supervised.models import Inputs, Model, Sample, given_weights, is_amount, loss
 from nearkin.supervised.splits import stratified_folds
 from nearkin.supervised.targets import Target
 
 _MOST_BOOSTED_CLASSES = 10
 _MOST_ROUNDS = 500
-_FOREST_CELLS = 6_000_000  # leaves times classes, which is what a forest's memory grows with
+_FOREST_CELLS = 4_000_000  # leaves times classes, which is what a forest's memory grows with
 _FLOAT32 = -1e30, 1e30  # a forest refuses a number that overflows it
 
 
@@ -30,6 +30,11 @@ class Booster(Model):
 
     name = "boosting"
     _rounds = 100
+
+    def __init__(self, seed: int, is_positive: bool = False) -> None:
+        """Poisson's loss learns a positive target on the log scale, and still aims at its mean."""
+        super().__init__(seed)
+        self._is_positive = is_positive
 
     @serial_libraries()  # its sums depend on the number of threads
     def _fit(self, train: Sample, held_out: Sample | None) -> None:
@@ -43,8 +48,13 @@ class Booster(Model):
                 "y_val": held_out.problem.target.values / self._unit,
                 "sample_weight_val": given_weights(held_out.problem.target),
             }
-        kind = HistGradientBoostingClassifier if target.n_classes else HistGradientBoostingRegressor
+        kind, objective = HistGradientBoostingRegressor, "squared_error"
+        if target.n_classes:
+            kind, objective = HistGradientBoostingClassifier, "log_loss"
+        elif self._is_positive and target.values.any():
+            objective = "poisson"
         self._model = kind(
+            objective,
             learning_rate=float(np.clip(0.1 * (n_rows / 1000) ** 0.2, 0.1, 0.3)),
             max_iter=_MOST_ROUNDS if stopping else self._rounds,
             max_leaf_nodes=int(np.clip(np.sqrt(n_rows) / 2.5, 4, 31)),
@@ -71,10 +81,10 @@ class Forest(Model):
 
     def _fit(self, train: Sample, held_out: Sample | None) -> None:
         target = train.problem.target
-        leaves = max(_FOREST_CELLS // 30 // target.n_classes, 2 * target.n_classes)
+        leaves = max(_FOREST_CELLS // 20 // target.n_classes, 2 * target.n_classes)
         cells = min(leaves, len(target.values)) * target.n_classes
         self._model = ExtraTreesClassifier(
-            int(np.clip(_FOREST_CELLS // cells, 3, 30)),
+            int(np.clip(_FOREST_CELLS // cells, 3, 20)),
             max_leaf_nodes=leaves,
             random_state=self.seed,
         ).fit(self._learn_matrix(train).clip(*_FLOAT32), target.values, given_weights(target))
@@ -100,7 +110,9 @@ def _tempered(shares: Floats, logs: Floats) -> Any:
 
 def default_model(target: Target, seed: int) -> Model:
     """Boosting grows a tree for each class in every round, so many classes get a forest."""
-    return Forest(seed) if target.n_classes > _MOST_BOOSTED_CLASSES else Booster(seed)
+    if target.n_classes > _MOST_BOOSTED_CLASSES:
+        return Forest(seed)
+    return Booster(seed, is_amount(target))
 
 
 class Linear(Model):

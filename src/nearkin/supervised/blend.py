@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats
@@ -18,7 +17,7 @@ from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.models import Inputs, Sample, UsersModel, loss
 from nearkin.supervised.splits import make_splits
 from nearkin.table.estimator import ColumnMaker
-from nearkin.table.frames import Table, as_column, as_table
+from nearkin.table.frames import Table, as_table
 
 _DETAILS = """
 
@@ -94,17 +93,10 @@ class _Blend(ColumnMaker):
         shared = {k: v for k, v in self.get_params(deep=False).items() if k != "estimator"}
         target_type = "classification" if is_classifier(self) else "regression"
         features = NeighborFeatures(target_type=target_type, known_rows="new", **shared)
-        if isinstance(y, np.ndarray) and y.ndim == 2:
-            y = column_or_1d(y, warn=True)
         table = as_table(X)
-        problem = features._read(table, y, groups, sample_weight)
-        is_missing, classes = np.isnan(problem.target.values), problem.target.classes
-        counts = True if sample_weight is None else as_column(sample_weight, "").numbers() > 0
-        if len(rows := np.flatnonzero(is_missing & counts)):
-            raise ValueError(f"Input y contains NaN, in row {rows[0]}. Drop such rows.")
-        if classes is not None and classes.dtype.kind == "f":
-            check_classification_targets(classes)  # refuses fractions
-        sample = Sample.of(table, problem).take(np.flatnonzero(~is_missing))
+        problem = features._read_complete(table, y, groups, sample_weight, target_type)
+        has_weight = ~np.isnan(problem.target.values)
+        sample = Sample.of(table, problem).take(np.flatnonzero(has_weight))
         target, seed = sample.problem.target, check_random_state(self.random_state).randint(2**31)
         splits = make_splits(sample.problem, self.cv, seed)
         model = (
@@ -113,6 +105,7 @@ class _Blend(ColumnMaker):
             else UsersModel(self.estimator, sample, seed)
         )
         values = features._fit(sample.problem)
+        features._name_entities(sample.problem)
         sample = sample.adding(features.get_feature_names_out(), values)
         advance = stage("Fitting the models", 2 * len(splits), verbose=self.verbose)
         self._stack = stack = Stack.fit(model, sample, splits, self.n_jobs, advance)
@@ -126,8 +119,8 @@ class _Blend(ColumnMaker):
         )
         self.loss_, self.features_ = loss(tested, stack.combine(members)), features
         problem.metric.schema_.describe_input(self)
-        if classes is not None:
-            self.classes_ = classes
+        if target.classes is not None:
+            self.classes_ = target.classes
         return self
 
     def _blend(self, X: Any) -> Floats:
@@ -144,7 +137,7 @@ class _Blend(ColumnMaker):
         inputs = Inputs(table, np.arange(len(rows)), rows)
         values = features._row_values(rows, None, times)
         inputs = inputs.adding(features.get_feature_names_out(), values)
-        return self._stack.combine(self._stack.members(inputs, times))
+        return self._stack.combine(self._stack.members(inputs, times), rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -153,7 +146,36 @@ class _Blend(ColumnMaker):
 
 
 class BlendRegressor(RegressorMixin, _Blend):
-    __doc__ = "Predict a number by a model and the nearest rows together." + _DETAILS
+    __doc__ = "Predict a number by a model and the nearest rows together." + _DETAILS.replace(
+        "    cv :", '    target_scale : {"auto", "linear", "log"}, default="auto"\n    cv :'
+    )
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        metric: Metric | None = None,
+        weights: str = "learn",
+        target_scale: str = "auto",
+        cv: int = 5,
+        group_column: Hashable | None = None,
+        time_column: Hashable | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            estimator,
+            metric=metric,
+            weights=weights,
+            cv=cv,
+            group_column=group_column,
+            time_column=time_column,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.target_scale = target_scale
 
     def predict(self, X: Any) -> Floats:
         """Predict each row's target.

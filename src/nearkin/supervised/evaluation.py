@@ -288,7 +288,25 @@ def evaluate(
         sizes = len(rows), len(available)
         return Evaluation(*found, measure.name, measure.greater_is_better, *sizes, table.library)
 
-    return judge(splits, "Cross-validating")
+    result = judge(splits, "Cross-validating")
+    if (j := problem.take(rows).entity_column) is None:
+        return result
+    # The features stay as they are, to show what they do for new entities if not told of them.
+    splits = read_splits(cv if isinstance(cv, int) else None, X, _grouped(problem, j), rows, seed)
+    return replace(
+        result,
+        entity_column=problem.metric.schema_.used[j].name,
+        new_entities=judge(splits, "Cross-validating on new entities"),
+    )
+
+
+def _grouped(problem: Problem, j: int) -> Problem:
+    """With the values of a column as its groups. A row that lacks one keeps its unit."""
+    cells, structure = problem.rows.values[:, j], problem.structure
+    groups = np.where(
+        np.isnan(cells), -1 - structure.units, np.unique(cells, return_inverse=True)[1]
+    )
+    return replace(problem, structure=replace(structure, groups=groups, units=groups))
 
 
 def match_target_type(features: NeighborFeatures, estimator: Any) -> None:
@@ -364,7 +382,7 @@ class _Trial:
             inner, n_jobs = _inner_splits(train.problem, features.cv, self.seed), features.n_jobs
             stack = Stack.fit(model, train, inner, n_jobs)
             members = stack.members(test.inputs)
-            blended["blend"] = stack.combine(members)
+            blended["blend"] = stack.combine(members, test.inputs.rows)
             if not isinstance(model, UsersModel):  # the booster is a mean over folds on its own too
                 predicted = {"without": members[MODEL], "default": members[WITH_FEATURES]}
                 train, test = sides["plain"]

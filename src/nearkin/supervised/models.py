@@ -24,6 +24,7 @@ from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 
 _LEAST_PROBABILITY = 1e-6  # also that of a class which training lacked
+_LEAST_SKEW = 0.5
 _PROBE_ROWS = 200
 
 
@@ -74,6 +75,14 @@ def loss(target: Target, predicted: Floats) -> float:
         return float(np.sqrt(np.average((y - predicted) ** 2, weights=weights)))
     own = predicted[np.arange(len(y)), y.astype(np.int64)]
     return float(np.average(-np.log(np.maximum(own, _LEAST_PROBABILITY)), weights=weights))
+
+
+def is_amount(target: Target) -> bool:
+    """Whether it is like a price: never negative, and skewed to the right."""
+    y = target.values[~np.isnan(target.values)]
+    if target.n_classes or y.min() < 0 or y.min() == y.max():
+        return False
+    return bool(np.mean(((y - y.mean()) / y.std()) ** 3) > _LEAST_SKEW)
 
 
 def given_weights(target: Target) -> Floats | None:

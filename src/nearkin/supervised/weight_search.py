@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize
+from sklearn import config_context
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
@@ -22,7 +23,9 @@ from nearkin.supervised.base import Problem
 from nearkin.supervised.evaluation import match_target_type
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.model import TrendCache
+from nearkin.supervised.models import fit_copy, given_weights
 from nearkin.supervised.splits import Split, read_splits
+from nearkin.supervised.targets import weigh_target
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
 
@@ -90,7 +93,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         self.scoring = scoring
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
         """Run the trials, and refit with the best weights.
 
         Parameters
@@ -98,6 +101,8 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         X : DataFrame or ndarray of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,)
         groups : array-like of shape (n_rows,), optional
+        sample_weight : array-like of shape (n_rows,), optional
+            For the features, the model and the scores.
 
         Returns
         -------
@@ -111,10 +116,10 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         if np.isnan(problem.target.values).any():
             raise ValueError("Input y contains NaN. Drop the rows without a target.")
         given = {name: weight for name, weight in problem.metric.weights_.items() if weight > 0}
-        every, seed = np.arange(table.n_rows), int(random.randint(2**31))
-        score = self._scorer(
-            features, table, problem, read_splits(self.cv, X, problem, every, seed)
-        )
+        problem = replace(problem, target=weigh_target(problem.target, sample_weight))
+        rows = np.flatnonzero(~np.isnan(problem.target.values))
+        splits = read_splits(self.cv, X, problem, rows, int(random.randint(2**31)))
+        score = self._scorer(features, table, problem, splits)
         advance = stage("Trying weights", n_trials, verbose=features.verbose)
         tried: dict[tuple[float, ...], tuple[Metric, Floats]] = {}
 
@@ -155,7 +160,12 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         }
         by_name = zip(given, np.array(list(tried)).T, strict=True)
         self.trials_ = table.new_frame(columns | {f"weight_{name}": w for name, w in by_name})
-        self.best_estimator_ = self._refit(features.set_params(metric=best), X, y, groups)
+        # Step by step, since how a Pipeline passes groups and weights depends on a global setting.
+        features.set_params(metric=best)
+        richer = as_table(features.fit_transform(X, y, groups=groups, sample_weight=sample_weight))
+        target = problem.target.take(rows)
+        model = fit_copy(self.estimator, richer.take(rows), target.labels(), given_weights(target))
+        self.best_estimator_ = Pipeline([("features", features), ("model", model)])
         problem.metric.schema_.describe_input(self)
         return self
 
@@ -174,7 +184,6 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         self, features: NeighborFeatures, table: Table, problem: Problem, splits: list[Split]
     ) -> Callable[[Metric], Floats]:
         """A function from a fitted metric to its score in each split, which encodes nothing."""
-        scorer = check_scoring(self.estimator, self.scoring)
         quiet = clone(features).set_params(verbose=False, keep_columns=False)
         trends: list[TrendCache] = [{} for _ in splits]
 
@@ -186,17 +195,19 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
                 Table(table.take(side)).beside(names, values)
                 for side, values in zip(split, (on_train, on_test), strict=True)
             )
-            fitted = clone(self.estimator).fit(a, train.target.labels())
-            return float(scorer(fitted, b, test.target.labels()))
+            fitted = fit_copy(self.estimator, a, train.target.labels(), given_weights(train.target))
+            return self._score(fitted, b, test.target.labels(), given_weights(test.target))
 
         return lambda metric: np.array(
             [score_split(metric, *each) for each in zip(splits, trends, strict=True)]
         )
 
-    def _refit(self, features: NeighborFeatures, X: Any, y: Any, groups: Any) -> Pipeline:
-        # Step by step, since how a Pipeline passes groups depends on a global setting.
-        model = clone(self.estimator).fit(features.fit_transform(X, y, groups=groups), y)
-        return Pipeline([("features", features), ("model", model)])
+    def _score(self, model: Any, X: Any, y: Any, weights: Any) -> float:
+        scorer = check_scoring(self.estimator, self.scoring)
+        with config_context(enable_metadata_routing=False):  # the weights need no request
+            return float(
+                scorer(model, X, y, **{} if weights is None else {"sample_weight": weights})
+            )
 
     @property
     def classes_(self) -> Any:
@@ -247,20 +258,22 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score of `best_estimator_` on these rows, by `scoring`.
 
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,)
+        sample_weight : array-like of shape (n_rows,), optional
 
         Returns
         -------
         float
         """
         check_is_fitted(self)
-        return float(check_scoring(self.estimator, self.scoring)(self.best_estimator_, X, y))
+        features, model = self.best_estimator_
+        return self._score(model, features.transform(X), y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
