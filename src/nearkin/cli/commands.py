@@ -16,6 +16,7 @@ from nearkin.cli.options import (
     InputFileOrFolder,
     JobsOptions,
     KeepFormulas,
+    LearningOptions,
     OutFile,
     RunOptions,
     SaveFile,
@@ -57,6 +58,26 @@ class Evaluate(ColumnOptions, FeatureOptions):
     max_rows: Annotated[
         int | None, flag("N", "A longer table is sampled; 20,000 by default.", min=10)
     ] = None
+
+
+class Predict(ColumnOptions, LearningOptions):
+    """Predict the target of new rows, with a range or probabilities, and comparable rows."""
+
+    file: Annotated[Path, typer.Argument(metavar="TRAIN", help="Rows whose target is known.")]
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The rows to predict.")]
+    out: OutFile
+    coverage: Annotated[
+        float | None,
+        flag("SHARE", "How many true values the ranges should hold; 0.9 by default."),
+    ] = None
+    comparables: Annotated[
+        int | None, flag("N", "How many similar training rows to name; 3 by default.", min=0)
+    ] = None
+    label: Annotated[
+        str | None, flag("COL", "The column that names a comparable. It is not compared.")
+    ] = None
+    save: SaveFile = None
+    keep_formulas: KeepFormulas = False
 
 
 # The search is exact, and takes --seed only so that one set of options serves every command.
@@ -241,4 +262,16 @@ class Columns(ColumnOptions):
     target: Annotated[str | None, flag("COL", "Read this column as a target.")] = None
 
 
-COMMANDS = (Features, Evaluate, Similar, Embed, Cluster, Report, Impute, Outliers, Apply, Columns)
+COMMANDS = (
+    Features,
+    Evaluate,
+    Predict,
+    Similar,
+    Embed,
+    Cluster,
+    Report,
+    Impute,
+    Outliers,
+    Apply,
+    Columns,
+)

@@ -12,6 +12,7 @@ from nearkin.files.reading import FileTable
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.messages import counted
 from nearkin.storage import save
+from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.estimator import class_labels
 from nearkin.table.frames import as_table
@@ -48,16 +49,10 @@ def column_names(estimator: NeighborFeatures, table: FileTable) -> list[str]:
 def show_learning(estimator: NeighborFeatures, table: FileTable) -> None:
     """Print how the target was taken, the largest learned weights and the new columns."""
     target = table.typed.get_column(table.roles["target"])
-    if not hasattr(estimator, "classes_"):
-        show_status(f"Target {plain(target.name, 30)}: regression.")
-    else:
-        labels = pl.Series(class_labels(estimator.classes_)).cast(str).to_list()
-        text = f"Target {plain(target.name, 30)}: {len(labels):,} classes ({_first_few(labels)})."
-        if target.dtype.is_numeric() and len(labels) > 2 and estimator.target_type == "auto":
-            text += " For amounts, use --target-type regression."
-        if "kin_estimate" in estimator.get_feature_names_out():
-            text += f" kin_estimate is the log-odds of {plain(labels[1], 30)}."
-        show_status(text)
+    text = target_text(estimator, target, is_guess=estimator.target_type == "auto")
+    if hasattr(estimator, "classes_") and "kin_estimate" in estimator.get_feature_names_out():
+        text += f" kin_estimate is the log-odds of {plain(_labels(estimator)[1], 30)}."
+    show_status(text)
     if target.has_nulls():
         show_status(
             f"  {counted(target.null_count(), 'row')} without a target: "
@@ -73,6 +68,21 @@ def show_learning(estimator: NeighborFeatures, table: FileTable) -> None:
         shown = [f"{plain(name, 30)} {share:.0%}" for name, share in shares[:NAMES_SHOWN]]
         largest = "Largest learned" if len(shares) > NAMES_SHOWN else "Learned"
         show_status(f"{largest} weights: {', '.join(shown)}.")
+
+
+def target_text(estimator: NeighborEstimator, target: pl.Series, *, is_guess: bool) -> str:
+    """Return how the target was taken."""
+    if not hasattr(estimator, "classes_"):
+        return f"Target {plain(target.name, 30)}: regression."
+    labels = _labels(estimator)
+    text = f"Target {plain(target.name, 30)}: {len(labels):,} classes ({_first_few(labels)})."
+    if target.dtype.is_numeric() and len(labels) > 2 and is_guess:
+        text += " For amounts, use --target-type regression."
+    return text
+
+
+def _labels(estimator: NeighborEstimator) -> list[str]:
+    return pl.Series(class_labels(estimator.classes_)).cast(str).to_list()
 
 
 def _first_few(texts: list[str]) -> str:

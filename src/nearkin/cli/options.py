@@ -33,6 +33,7 @@ _FLAGS = {
     "holes": "--hole",
     "kinds": "--kind",
     "n_clusters": "--clusters",
+    "n_comparables": "--comparables",
     "n_components": "--components",
     "n_jobs": "--jobs",
     "n_neighbors": "--neighbors",
@@ -345,10 +346,24 @@ class TargetOptions(Options):
     time: Annotated[str | None, flag("COL", "A row sees earlier rows only.", TARGET)] = None
 
 
-class FeatureOptions(RunOptions, DistanceOptions, TargetOptions):
-    """All that `NeighborFeatures` takes."""
+class LearningOptions(RunOptions, DistanceOptions, TargetOptions):
+    """What the features and the predictors share."""
 
     target: Annotated[str, flag("COL", "The column to predict.", TARGET)]
+    weights: Annotated[
+        Literal["learn", "metric"] | None,
+        flag(
+            "HOW",
+            "learn (the default): learn gower's weights from the target, starting at any "
+            "--weight. metric: keep them as they are.",
+            _DISTANCE,
+        ),
+    ] = None
+
+
+class FeatureOptions(LearningOptions):
+    """All that `NeighborFeatures` takes."""
+
     feature: Annotated[
         Texts,
         flag(
@@ -367,15 +382,6 @@ class FeatureOptions(RunOptions, DistanceOptions, TargetOptions):
             _FEATURES,
             "-k",
             "--neighbors",
-        ),
-    ] = None
-    weights: Annotated[
-        Literal["learn", "metric"] | None,
-        flag(
-            "HOW",
-            "learn (the default): learn gower's weights from the target, starting at any "
-            "--weight. metric: keep them as they are.",
-            _FEATURES,
         ),
     ] = None
 

@@ -1,6 +1,6 @@
 """`similar`: each row's nearest rows as a frame, with the columns in which they differ most."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -17,7 +17,7 @@ from nearkin.search.restrictions import column_list
 from nearkin.table.frames import Row, Table, as_table, cells_of_row
 from nearkin.table.rows import Rows, rows_equal
 
-_DIFFERENCES = 3
+N_DIFFERENCES = 3
 _BLOCK_CELLS = 2**20
 
 
@@ -34,9 +34,9 @@ class Matches(NamedTuple):
     distances: Floats
     differences: Ints
 
-    def difference_columns(self, table: Table) -> dict[str, Any]:
-        """The differences by name, as series of the table's library."""
-        names = table.text_column([*map(str, table.names), None])
+    def difference_columns(self, table: Table, fitted: Sequence[Hashable] = ()) -> dict[str, Any]:
+        """The differences by name, as series of the table's library; by default its own names."""
+        names = table.text_column([*map(str, fitted or table.names), None])
         return {
             f"difference_{n}": nw.maybe_reset_index(names[columns]).to_native()
             for n, columns in enumerate(self.differences.T, start=1)
@@ -151,8 +151,8 @@ def largest_differences(metric: Metric, a: Rows, b: Rows) -> Ints:
     # CosineJaccard gives equal numbers a part, where the rows' vectors differ in length.
     cells = (rows.identity(schema.set_columns).reshape(-1, 1) for rows in (a, b))
     parts[rows_equal(*cells).reshape(parts.shape)] = 0
-    parts = np.pad(parts, ((0, 0), (0, _DIFFERENCES - 1)))
-    order = np.argsort(-parts, axis=1, kind="stable")[:, :_DIFFERENCES]
+    parts = np.pad(parts, ((0, 0), (0, N_DIFFERENCES - 1)))
+    order = np.argsort(-parts, axis=1, kind="stable")[:, :N_DIFFERENCES]
     columns = np.flatnonzero([field.is_used for field in schema.fields])
     differs = np.take_along_axis(parts, order, 1) > 0
     return np.where(differs, columns.take(order, mode="clip"), len(schema.fields))
@@ -167,13 +167,18 @@ def match_frame(table: Table, query_labels: Any, matches: Matches) -> Any:
         "distance": matches.distances,
         **matches.difference_columns(table),
     }
-    cells = table.columns_at(matches.rows)
+    return table.new_frame(beside_cells(columns, table.columns_at(matches.rows)))
+
+
+def beside_cells(columns: dict[Any, Any], cells: dict[Any, Any]) -> dict[Any, Any]:
+    """The columns, and then the matches' cells, with `match_` before a name that is taken."""
+    columns = dict(columns)
     for name, values in cells.items():
         own = name
         while own in columns or (own != name and own in cells):
             own = f"match_{own}"
         columns[own] = values
-    return table.new_frame(columns)
+    return columns
 
 
 def _without_absent_columns(

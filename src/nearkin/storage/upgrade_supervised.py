@@ -10,6 +10,8 @@ def upgrade_supervised(model: Node) -> None:
     folds = learned["folds"]
     if model["type"].data != "features":  # its predictions used every row, of any group or time
         folds["groups"] = folds["times"] = None
+        learned["labels"] = learned["intervals"] = None
+        learned["cv_scores"], model["parameters"]["n_comparables"] = {}, 0
     # Only a row without copies was recognised, all but exactly, and not beside its own group.
     has_group_column = model["parameters"]["group_column"].data is not None
     is_recognised = not has_group_column and (folds["groups"].data or not folds["times"].data)

@@ -242,6 +242,11 @@ class NeighborEstimator(ColumnMaker):
             return rows, None
         return rows, read_complete(field, self._column(table, self.time_column), "time")
 
+    def _views(self, table: Table) -> tuple[Rows, Ints]:
+        """A table's rows, and the views from which they are predicted."""
+        (rows, times), folds = self._encode(table), self.model_.folds
+        return rows, folds.views(folds.folds_of(None, len(rows)), times)
+
     def _column(self, table: Table, name: Hashable) -> Column:
         return self.metric_.schema_.columns_of(table, [name], type(self).__name__)[0]
 

@@ -9,11 +9,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
-from nearkin.runtime.arrays import Array, Floats
+from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.progress import stage
 from nearkin.supervised.baselines import default_model
+from nearkin.supervised.comparables import Comparables
 from nearkin.supervised.ensemble import Stack
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.held_out import held_out_rows
+from nearkin.supervised.intervals import N_COMPARABLES, Intervals, check_coverage, require_intervals
 from nearkin.supervised.models import Inputs, Sample, UsersModel, loss
 from nearkin.supervised.splits import make_splits
 from nearkin.table.estimator import ColumnMaker
@@ -117,11 +120,20 @@ class _Blend(ColumnMaker):
                 "loss": [loss(tested, predicted) for predicted in members.values()],
             }
         )
-        self.loss_, self.features_ = loss(tested, stack.combine(members)), features
+        predicted = stack.combine(members)
+        self.loss_, self.features_ = loss(tested, predicted), features
+        if not target.n_classes:
+            self._calibrate(stack.tested, predicted)
         problem.metric.schema_.describe_input(self)
         if target.classes is not None:
             self.classes_ = target.classes
         return self
+
+    def _calibrate(self, tested: Ints, predicted: Floats) -> None:
+        model = self.features_.model_
+        held, places, _ = np.intersect1d(tested, held_out_rows(model), return_indices=True)
+        self._intervals = Intervals.fit(model, held, predicted[places], self.n_jobs)
+        self._comparables = Comparables(model)
 
     def _blend(self, X: Any) -> Floats:
         check_is_fitted(self)
@@ -189,6 +201,25 @@ class BlendRegressor(RegressorMixin, _Blend):
         ndarray of shape (n_rows,)
         """
         return self._blend(X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """A range around each prediction, as `NeighborRegressor.predict_interval` gives.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        coverage : float, default=0.9
+            The share of new rows whose target should lie in their range.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2): the lower and the upper end
+        """
+        table, coverage = as_table(X), check_coverage(coverage)
+        predicted, intervals = self._blend(table), require_intervals(self._intervals)
+        rows, views = self.features_._views(table)
+        found = self._comparables.find(rows, views, N_COMPARABLES, self.n_jobs)
+        return intervals.around(self._comparables, rows, found, predicted, coverage)
 
 
 class BlendClassifier(ClassifierMixin, _Blend):

@@ -1,29 +1,40 @@
 """The estimate as a model of its own: `NeighborRegressor` and `NeighborClassifier`."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count
+from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
+from nearkin.search.restrictions import column_list
 from nearkin.supervised.base import NeighborEstimator
+from nearkin.supervised.comparables import (
+    Comparables,
+    Found,
+    Limits,
+    label_column,
+    load_labels,
+    training_labels,
+    write_labels,
+)
 from nearkin.supervised.explanation import explained
-from nearkin.supervised.model import Runner
-from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.held_out import cv_scores, held_out_rows
+from nearkin.supervised.intervals import N_COMPARABLES, Intervals, check_coverage, require_intervals
+from nearkin.supervised.model import NeighborModel, Runner
 from nearkin.supervised.stacking import by_class
-from nearkin.supervised.targets import weigh_target
+from nearkin.table.estimator import INTERVAL, PREDICTION
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
 
+_MOST_COMPARABLES = 100
 _PARAMETERS = """
 
     Parameters
@@ -37,11 +48,19 @@ _PARAMETERS = """
     verbose : bool, default=False
         All as for `NeighborFeatures`. Folds and groups shape what is learned in `fit`. A
         prediction uses every training row, or with `time_column` every earlier period.
+    n_comparables : int, default=3
+        How many comparables `new_columns` and `nearkin apply` name for each row.
 
     Attributes
     ----------
     metric_ : Gower or CosineJaccard
         The fitted metric. `metric_.weights_` holds the learned weights by column name.
+    cv_scores_ : dict
+        Out-of-fold scores of `n_rows` training rows, at most 4,000: `rmse`, `mae` and
+        `baseline_mae`, or `log_loss`, `accuracy` and `baseline_accuracy`. A baseline is the score
+        of the best constant. Empty if no row could be held out.
+    comparables_metric_ : Gower or CosineJaccard
+        The distance of `comparables`.
     entity_column_ : column name or None
         As for `NeighborFeatures`.
     """
@@ -59,6 +78,7 @@ class _Predictor(NeighborEstimator):
         random_state: Any = 0,
         n_jobs: int | None = -1,
         verbose: bool = False,
+        n_comparables: int = 3,
     ) -> None:
         self.metric = metric
         self.weights = weights
@@ -68,6 +88,38 @@ class _Predictor(NeighborEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.n_comparables = n_comparables
+
+    def comparables(
+        self, X: Any, n_neighbors: int = 5, *, same: Any = (), before: Hashable | None = None
+    ) -> Any:
+        """The training rows that are most like each row, in the columns that matter for the target.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        n_neighbors : int, default=5
+            For each row. There are fewer where too few qualify.
+        same : column name or list of names, default=()
+            A comparable must equal the row in these columns.
+        before : column name, optional
+            A comparable must be strictly earlier, or less, in this column.
+
+        Returns
+        -------
+        DataFrame
+            Laid out as that of `nearkin.similar`, with each comparable's `target`. A regressor
+            adds `adjusted`: that target, moved by the trend's difference between the two rows.
+        """
+        table, k = as_table(X), check_count("n_neighbors", n_neighbors)
+        rows, views = self._views(table)
+        limits = Limits.of(self.metric_.schema_, column_list(same, table), before)
+        return self._comparables.frame(table, rows, views, k, self.n_jobs, limits, self._labels)
+
+    @property
+    def comparables_metric_(self) -> Metric:
+        check_is_fitted(self)
+        return self._comparables.search(self.model_.folds.full_view).metric
 
     def explain(self, X: Any, n_neighbors: int | None = None) -> Any:
         """The training rows behind each prediction, and what each contributed.
@@ -96,36 +148,80 @@ class _Predictor(NeighborEstimator):
                 columns[name] = classes[columns[name].astype(np.int64)].tolist()
         return table.new_frame(columns)
 
+    def _save(self) -> dict[str, Any]:
+        return {
+            **super()._save(),
+            "labels": write_labels(self._labels),
+            "cv_scores": self.cv_scores_,
+            "intervals": self._intervals and self._intervals._asdict(),
+        }
+
     def _load(self, node: Node) -> None:
         super()._load(node)
         model = self.model_
+        self._check_parameters()
+        self._labels = load_labels(node.optional("labels"), len(model.rows))
+        self.cv_scores_ = node["cv_scores"].of(dict[str, int | float])
+        self._intervals = Intervals.load(saved) if (saved := node.optional("intervals")) else None
         node["features"].require(
             model.training.recipe.features == ("estimate",), "be the estimate alone"
         )
         has_classes = model.target.n_classes > 0
         node["classes"].require(is_classifier(self) == has_classes, "be null for a regressor only")
 
-    def _fit(self, X: Any, y: Any, groups: Any, sample_weight: Any, target_type: str) -> Self:
-        if isinstance(y, np.ndarray) and y.ndim == 2:
-            y = column_or_1d(y, warn=True)
-        problem = self._read_as(as_table(X), y, groups, None, Recipe.of("estimate", 1), target_type)
-        if (is_missing := np.isnan(problem.target.values)).any():
-            raise ValueError(f"Input y contains NaN, in row {is_missing.argmax()}. Drop such rows.")
-        if problem.target.classes is not None and problem.target.classes.dtype.kind == "f":
-            check_classification_targets(problem.target.classes)  # refuses fractions
-        problem = replace(problem, target=weigh_target(problem.target, sample_weight))
-        self._adopt(self._learn(problem, Runner(self.n_jobs, None)).finished())
+    def _check_parameters(self) -> None:
+        if check_count("n_comparables", self.n_comparables, least=0) > _MOST_COMPARABLES:
+            raise InputError(
+                Setting("n_comparables"),
+                f" adds a column for each, so the limit is {_MOST_COMPARABLES}. Ask for fewer.",
+            )
+
+    def _adopt(self, model: NeighborModel) -> None:
+        super()._adopt(model)
+        self._comparables = Comparables(model)
+
+    def _fit(
+        self, X: Any, y: Any, groups: Any, sample_weight: Any, labels: Any, target_type: str
+    ) -> Self:
+        self._check_parameters()
+        table = as_table(X)
+        problem = self._read_complete(table, y, groups, sample_weight, target_type)
+        labels, runner = training_labels(table, labels), Runner(self.n_jobs, None)
+        model = self._learn(problem, runner)
+        held = held_out_rows(model)
+        advance = stage("Predicting held-out rows", len(held), verbose=self.verbose)
+        estimates = model.out_of_fold(runner, advance, held)
+        self._adopt(model.finished())
+        self._labels, self._intervals = labels, None
+        if model.target.n_classes:
+            predicted = _probabilities(estimates)
+        else:
+            predicted = estimates[:, 0]
+            self._intervals = Intervals.fit(self.model_, held, predicted, self.n_jobs)
+        self.cv_scores_ = cv_scores(model.target.take(held), predicted)
         self._name_entities(problem)
         return self
 
-    def _views(self, table: Table) -> tuple[Rows, Ints]:
-        (rows, times), folds = self._encode(table), self.model_.folds
-        return rows, folds.views(folds.folds_of(None, len(rows)), times)
-
-    def _estimates(self, X: Any) -> Floats:
-        rows, views = self._views(as_table(X))
+    def _estimates(self, rows: Rows, views: Ints) -> Floats:
         advance = stage("Predicting", len(rows), verbose=self.verbose)
         return self.model_.features(rows, views, self.n_jobs, advance)
+
+    def _comparable_columns(self, table: Table, found: Found) -> dict[str, Any]:
+        return {
+            name: label_column(table, self._labels, rows, np.isfinite(distances))
+            for name, distances, rows in zip(
+                comparable_names(self.n_comparables), found.distances.T, found.rows.T, strict=False
+            )
+        }
+
+
+def comparable_names(n_comparables: int) -> list[str]:
+    return [f"kin_comparable_{rank + 1}" for rank in range(n_comparables)]
+
+
+def _probabilities(estimates: Floats) -> Floats:
+    probabilities: Floats = softmax(by_class(estimates), axis=1)
+    return probabilities
 
 
 class NeighborRegressor(RegressorMixin, _Predictor):
@@ -133,6 +229,11 @@ class NeighborRegressor(RegressorMixin, _Predictor):
         "Predict a number by kriging from the nearest rows, under learned distances."
         + _PARAMETERS.replace(
             "    cv :", '    target_scale : {"auto", "linear", "log"}, default="auto"\n    cv :'
+        ).replace(
+            "    n_comparables :",
+            "    coverage : float, default=0.9\n"
+            "        Of the interval that `new_columns` and `nearkin apply` give.\n"
+            "    n_comparables :",
         )
         + 'target_scale_ : {"linear", "log"}\n        The scale that was chosen.\n    '
     )
@@ -150,6 +251,8 @@ class NeighborRegressor(RegressorMixin, _Predictor):
         random_state: Any = 0,
         n_jobs: int | None = -1,
         verbose: bool = False,
+        coverage: float = 0.9,
+        n_comparables: int = 3,
     ) -> None:
         super().__init__(
             metric,
@@ -160,10 +263,14 @@ class NeighborRegressor(RegressorMixin, _Predictor):
             random_state=random_state,
             n_jobs=n_jobs,
             verbose=verbose,
+            n_comparables=n_comparables,
         )
         self.target_scale = target_scale
+        self.coverage = coverage
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, labels: Any = None
+    ) -> Self:
         """Learn from the training table.
 
         Parameters
@@ -171,12 +278,14 @@ class NeighborRegressor(RegressorMixin, _Predictor):
         X : DataFrame or ndarray of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,)
         groups, sample_weight : array-like of shape (n_rows,), optional
+        labels : array-like of shape (n_rows,), optional
+            What names a row as a comparable. By default its pandas index label, or its position.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, groups, sample_weight, "regression")
+        return self._fit(X, y, groups, sample_weight, labels, "regression")
 
     def predict(self, X: Any) -> Floats:
         """Predict each row's target.
@@ -189,7 +298,51 @@ class NeighborRegressor(RegressorMixin, _Predictor):
         -------
         ndarray of shape (n_rows,)
         """
-        return self._estimates(X)[:, 0]
+        return self._estimates(*self._views(as_table(X)))[:, 0]
+
+    def predict_interval(self, X: Any, coverage: float | None = None) -> Floats:
+        """A range around each prediction, by normalised conformal prediction.
+
+        It is wider where the row's comparables are far or disagree.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        coverage : float, optional
+            The share of new rows whose target should lie in their range. By default the
+            constructor's, which is 0.9.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2): the lower and the upper end
+        """
+        rows, views = self._views(as_table(X))
+        coverage = check_coverage(self.coverage if coverage is None else coverage)
+        intervals = require_intervals(self._intervals)
+        found = self._comparables.find(rows, views, N_COMPARABLES, self.n_jobs)
+        return intervals.around(
+            self._comparables, rows, found, self._estimates(rows, views)[:, 0], coverage
+        )
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_coverage(self.coverage)
+
+    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        if method is not None:
+            return super()._new_columns(table, method)
+        self._check_parameters()
+        rows, views = self._views(table)
+        columns = {PREDICTION: self._estimates(rows, views)[:, 0]}
+        found = self._comparables.find(
+            rows, views, max(N_COMPARABLES, self.n_comparables), self.n_jobs
+        )
+        if self._intervals:
+            ends = self._intervals.around(
+                self._comparables, rows, found, columns[PREDICTION], self.coverage
+            )
+            columns.update(zip(INTERVAL, ends.T, strict=True))
+        return columns | self._comparable_columns(table, found)
 
 
 class NeighborClassifier(ClassifierMixin, _Predictor):
@@ -200,7 +353,9 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
     )
     _saved_as = "classifier"
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, labels: Any = None
+    ) -> Self:
         """Learn from the training table.
 
         Parameters
@@ -208,12 +363,14 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         X : DataFrame or ndarray of shape (n_rows, n_columns)
         y : array-like of shape (n_rows,)
         groups, sample_weight : array-like of shape (n_rows,), optional
+        labels : array-like of shape (n_rows,), optional
+            What names a row as a comparable. By default its pandas index label, or its position.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, groups, sample_weight, "classification")
+        return self._fit(X, y, groups, sample_weight, labels, "classification")
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability.
@@ -226,8 +383,7 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         -------
         ndarray of shape (n_rows, n_classes), in the order of `classes_`
         """
-        probabilities: Floats = softmax(by_class(self._estimates(X)), axis=1)
-        return probabilities
+        return _probabilities(self._estimates(*self._views(as_table(X))))
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class.
@@ -243,3 +399,11 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         positions = self.predict_proba(X).argmax(axis=1)
         labels: Array = self.classes_[positions]
         return labels
+
+    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        self._check_parameters()
+        columns = super()._new_columns(table, method)
+        if method is None and self.n_comparables:
+            found = self._comparables.find(*self._views(table), self.n_comparables, self.n_jobs)
+            columns |= self._comparable_columns(table, found)
+        return columns

@@ -16,9 +16,10 @@ from nearkin.table.columns import as_label
 from nearkin.table.frames import Table, as_table
 from nearkin.table.schema import Schema
 
-METHODS = ("transform", "predict", "predict_proba")
+METHODS = ("transform", "predict", "predict_proba", "predict_interval")
 CLUSTER = "kin_cluster"
 PREDICTION = "kin_prediction"
+INTERVAL = ("kin_low", "kin_high")
 
 # By the name that a model file gives them, which stays if the class is renamed.
 SAVED_TYPES: dict[str, type["TableEstimator"]] = {}
@@ -81,7 +82,7 @@ class ColumnMaker(TableEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
-        method : {"transform", "predict", "predict_proba"}, optional
+        method : {"transform", "predict", "predict_proba", "predict_interval"}, optional
             Only the columns of this method. By default those that `nearkin apply` writes, in
             which a class is its label.
 
@@ -115,6 +116,8 @@ class ColumnMaker(TableEstimator):
         # Another library's model inside this one would refuse a table without rows.
         is_asked = table.n_rows > 0 or not isinstance(self, MetaEstimatorMixin)
         classes = getattr(self, "classes_", None)
+        if method == "predict_interval" and hasattr(self, "predict_interval"):
+            return dict(zip(INTERVAL, self.predict_interval(table).T, strict=True))
         if method == "predict" or not hasattr(self, "predict_proba"):
             empty = np.empty(0) if classes is None else classes[:0]
             return {PREDICTION: self.predict(table) if is_asked else empty}

@@ -1,0 +1,65 @@
+import polars as pl
+from polars.testing import assert_frame_equal
+
+import nearkin as nk
+
+PREDICT = "predict train.csv new.csv --out out.parquet --weights metric"
+
+
+def split(homes):
+    train, new = homes[:50], homes[50:].drop("price")
+    train.write_csv("train.csv")
+    new.write_csv("new.csv")
+    return train, new
+
+
+def written(path="out.parquet"):
+    return pl.read_parquet(path).select("^kin_.*$")
+
+
+def test_it_writes_what_python_and_apply_give(nearkin, homes):
+    train, new = split(homes)
+    result = nearkin(f"{PREDICT} --target price --coverage 0.8 --comparables 2 --save m.kin")
+    model = nk.NeighborRegressor(weights="metric", coverage=0.8, n_comparables=2)
+    model.fit(train.drop("id", "price"), train["price"], labels=train["id"])
+    assert_frame_equal(written(), model.new_columns(new), check_exact=True)
+    assert written().columns[1:] == ["kin_low", "kin_high", "kin_comparable_1", "kin_comparable_2"]
+    assert f"on 50 rows: off by {model.cv_scores_['mae']:#.3g} on average" in result.stdout
+    assert "should hold 80%" in result.stdout
+    nearkin("apply m.kin new.csv --out again.parquet")
+    assert_frame_equal(written("again.parquet"), written(), check_exact=True)
+
+
+def test_classes_get_probabilities(nearkin, refused, homes):
+    split(homes)
+    line = f"{PREDICT} --target town --ignore price"
+    assert "commonest class" in nearkin(f"{line} --comparables 0").stdout
+    assert written().columns[1:] == [f"kin_probability_{town}" for town in ("Ayr", "Bath", "Cork")]
+    assert "--target-type regression" in refused(f"{line} --coverage 0.9")
+
+
+def test_rows_keep_their_numbers_when_some_lack_a_target(nearkin, homes):
+    homes = homes.drop("id").with_columns(street=pl.int_range(60) // 4)
+    homes[50, "size"], homes[50, "age"], homes[50, "town"] = homes.row(9)[:3]
+    homes[3, "price"] = None
+    split(homes)[1].drop("street").write_csv("new.csv")
+    result = nearkin(f"{PREDICT} --target price --group street")
+    assert "left out 1 training row without a target" in result.stderr
+    assert "49 rows of unseen groups" in result.stdout
+    assert written()[0, "kin_comparable_1"] == 10
+
+
+def test_a_label_stays_text_in_a_spreadsheet(nearkin, homes):
+    split(homes.with_columns(id="=" + pl.col("id")))
+    nearkin("predict train.csv new.csv --target price --label id --weights metric --out out.csv")
+    assert pl.read_csv("out.csv")["kin_comparable_1"].str.starts_with("'=h").all()
+
+
+def test_few_rows_and_bad_options(nearkin, refused, homes):
+    train, _ = split(homes)
+    assert "--coverage must lie between" in refused(f"{PREDICT} --target price --coverage 90")
+    assert "Ask for 0.9803 or less" in refused(f"{PREDICT} --target price --coverage 0.99")
+    assert "limit is 100" in refused(f"{PREDICT} --target price --comparables 101")
+    train[:6].write_csv("train.csv")
+    assert "too few training rows" in nearkin(f"{PREDICT} --target price --label id").stderr
+    assert "kin_low" not in written().columns
