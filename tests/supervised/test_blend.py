@@ -93,15 +93,18 @@ def test_the_default_takes_a_raw_table_on_any_number_of_threads(monkeypatch):
         ("catboost", "CatBoost", {"verbose": 0, "allow_writing_files": False, "thread_count": 1}),
     ],
 )
-def test_other_boosters_take_a_raw_table_and_any_labels(module, prefix, settings):
+@pytest.mark.parametrize("table", [RAW, pl.from_pandas(RAW)], ids=["pandas", "polars"])
+def test_other_boosters_take_a_raw_table_and_any_labels(module, prefix, settings, table):
     pytest.importorskip(module)
     model = getattr(import_module(module), f"{prefix}Classifier")
     model = model(n_estimators=15, learning_rate=0.3, max_depth=3, **settings)
     labels = np.where(Y > 0.6, "up", "down")
     with pytest.warns(nk.TableWarning, match="refuses the table as it is"):
-        blend = nk.BlendClassifier(model, cv=2).fit(RAW, labels, RANDOM.random(N) + 1)
-    assert (blend.members_["loss"] < 0.55).all()
-    assert np.mean(blend.predict(RAW) == labels) > 0.85
+        blend = nk.BlendClassifier(model, cv=2, weights="metric").fit(
+            table, labels, RANDOM.random(N) + 1
+        )
+    assert max(blend.members_["loss"]) < 0.55
+    assert np.mean(blend.predict(table) == labels) > 0.85
 
 
 def test_a_model_that_takes_the_table_gets_it_as_it_is():

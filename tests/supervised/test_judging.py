@@ -133,7 +133,7 @@ def test_a_splitter_numbers_all_rows_though_some_are_left_out():
     ("settings", "words"),
     [
         ({"scoring": "auk"}, "scoring has no 'auk'"),
-        ({"scoring": "auc"}, "cannot judge the numbers"),
+        ({"scoring": "auc"}, "needs the probabilities of classes"),
         ({"scoring": ["mae"]}, "a name or a scorer"),
         ({"cv": [(np.arange(200), np.arange(100, 300))]}, "also trains on"),
     ],

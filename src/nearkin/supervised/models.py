@@ -5,6 +5,7 @@ from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import narwhals as nw
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
@@ -173,21 +174,23 @@ class UsersModel(Model):
         if not sample.problem.target.n_classes and is_classifier(estimator):
             raise InputError(f"{title} is a classifier, but the target is read as numbers.")
         parts = [estimator, *estimator.get_params().values()]
-        picks_columns = any(isinstance(part, ColumnTransformer) for part in parts)
-        if picks_columns or (refusal := self._refusal(sample)) is None:
-            return
-        self.one_hot = FEW_LEVELS
-        if self._refusal(sample) is not None:  # the fault is not the table's, so let the fit say it
-            self.one_hot = 0
-            return
-        warn(
-            f"{title} refuses the table as it is ({str(refusal).strip().partition(chr(10))[0][:80]}"
-            "), so it gets the columns as standardised numbers, with missing values filled in.",
-            cause=Cause.PARSED,
-        )
+        if _may_crash(estimator, sample.inputs.table):
+            self.one_hot = FEW_LEVELS
+        elif not any(isinstance(part, ColumnTransformer) for part in parts) and not self._fits(
+            sample
+        ):
+            self.one_hot = FEW_LEVELS
+            if not self._fits(sample):  # the fault is not the table's, so let the real fit say it
+                self.one_hot = 0
+        if self.one_hot:
+            warn(
+                f"{title} refuses the table as it is, so it gets the columns as standardised "
+                "numbers, with missing values filled in. To choose the encoding, pass a pipeline.",
+                cause=Cause.PARSED,
+            )
 
-    def _refusal(self, sample: Sample) -> Exception | None:
-        """The error of a trial on a few rows, which hold every class and kind of missing value."""
+    def _fits(self, sample: Sample) -> bool:
+        """A trial on a few rows, which hold every class and kind of missing value."""
         target, is_missing = sample.problem.target, np.isnan(sample.inputs.rows.values)
         rows = [np.arange(0, len(is_missing), max(1, len(is_missing) // _PROBE_ROWS))]
         rows += [np.flatnonzero(target.values == c)[:N_SPLITS] for c in range(target.n_classes)]
@@ -195,9 +198,9 @@ class UsersModel(Model):
         try:
             with warnings.catch_warnings(action="ignore"):
                 self.fitted(few).predict(few.inputs)
-        except Exception as error:  # each library has its own class
-            return error
-        return None
+        except Exception:  # each library has its own class
+            return False
+        return True
 
     def _fit(self, train: Sample, held_out: Sample | None) -> None:
         stops_early = has_fit_parameter(self._estimator, "eval_set") and any(
@@ -230,6 +233,19 @@ class UsersModel(Model):
 
     def _given(self, inputs: Inputs) -> Any:
         return super()._given(inputs) if self.one_hot else inputs.frame()
+
+
+def _may_crash(estimator: Any, table: Table) -> bool:
+    """LightGBM and CatBoost end the process on Polars or Arrow columns that they cannot read."""
+    while isinstance(estimator, Pipeline) or hasattr(estimator, "estimator"):
+        estimator = estimator[0] if isinstance(estimator, Pipeline) else estimator.estimator
+    libraries = {each.__module__.partition(".")[0] for each in type(estimator).__mro__}
+    if libraries.isdisjoint({"lightgbm", "catboost"}) or estimator.get_params().get("cat_features"):
+        return False
+    if not table.is_frame or table.library == "pandas":
+        return False
+    dtypes = nw.from_native(table.take(np.arange(1))).schema.values()
+    return not all(each.is_integer() or each.is_float() or each == nw.Boolean for each in dtypes)
 
 
 def fit_copy(estimator: Any, X: Any, y: Array, weights: Floats | None, **options: Any) -> Any:

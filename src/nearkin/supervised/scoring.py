@@ -72,14 +72,19 @@ class Measure:
         guess = np.full((len(y), k), 1 / k) if k else np.full(len(y), y.mean())
         try:
             with warnings.catch_warnings(action="ignore"):
-                problem = "" if np.isfinite(self(test, guess)) else "it is undefined"
-        except (ValueError, AttributeError) as error:
+                is_defined = np.isfinite(self(test, guess))
+            problem = "" if is_defined else "it is undefined on these rows; fewer folds may do"
+        except AttributeError:
+            if k:
+                raise
+            problem = "it needs the probabilities of classes"
+        except ValueError as error:
             problem = str(error).partition("\n")[0].rstrip(". ")
         if problem:
             raise InputError(
                 Setting("scoring", self._scoring),
                 f" cannot judge {f'the {k} classes' if k else 'the numbers'} of a test fold: "
-                f"{problem}. Choose another, or use fewer folds.",
+                f"{problem}. Choose another.",
             )
 
     def __call__(self, test: Sample, predicted: Floats) -> float:
