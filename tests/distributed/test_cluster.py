@@ -64,7 +64,7 @@ def test_the_model_is_unpacked_once_on_each_worker_and_runs_one_thread(
             with log.open("a") as stream:
                 print(os.getpid(), file=stream)
 
-        def embed(self, rows):
+        def _embed(self, rows):
             return np.full((len(rows), 2), float(self.n_jobs))
 
     result = transform(Logged(2).fit(houses), cut(houses, *range(10, 170, 10))).compute()

@@ -156,7 +156,7 @@ def test_bad_input_is_refused_at_the_call(cut, houses):
     with pytest.raises(ValueError, match="group_column names the column 'price'"):
         fit_transform(plain(group_column="price"), ddf, "price")
     with pytest.raises(ValueError, match="'copy' equals the target"):
-        fit_transform(plain(), cut(houses.assign(copy=houses["price"].astype("category"))), "price")
+        fit_transform(plain(), cut(houses.assign(copy=houses["price"])), "price")
     with pytest.raises(ValueError, match="already has a column 'kin_nearest'"):
         fit_transform(plain(keep_columns=True), ddf.assign(kin_nearest=1), "price")
     with pytest.raises(NotFittedError):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.cleaning.gaussian import Basis, Gaussian, Standardised
+from nearkin.cleaning.gaussian import INDICATOR, Basis, Gaussian, Standardised
 from nearkin.cleaning.reference import subspace, within
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric
@@ -46,11 +46,10 @@ class Known(NamedTuple):
 
 
 class _Sight(NamedTuple):
-    """Some rows as one kriging sees them. Only a number's `trend` and `residuals` are added up."""
+    """Some rows as one kriging sees them: their points, and the trend of the column's variables."""
 
     points: Points
     trend: Floats
-    residuals: Floats
 
 
 @dataclass(frozen=True)
@@ -70,19 +69,13 @@ class ColumnEstimate:
         differences = np.append(1 / _GUESS_SPAN, known.metric._mean_differences[others])
         start, kernels = learning.starting_kernel(geometry.weights, differences, free=True), []
         sample = known.rows.take(known.having(j)[: learning.MOST_ROWS])
-        for points, _, residuals in blank._sights(sample):
+        variables = blank._estimated_variables(sample)
+        for points, trend in blank._sights(sample):
+            residuals = (variables - trend[:, : variables.shape[1]])[:, :_MOST_OUTPUTS]
             spread = float(residuals.std()) if len(sample) else 0.0
-            scaled, units = np.ascontiguousarray(residuals / (spread or 1)), np.arange(len(sample))
-            kernels.append(
-                learning.learn_kernel(
-                    geometry,
-                    points,
-                    Sample(scaled, np.ones(len(units)), units),
-                    start,
-                    True,
-                    random,
-                )
-            )
+            scaled = np.ascontiguousarray(residuals / (spread or 1))
+            rows = Sample(scaled, np.ones(len(sample)), np.arange(len(sample)))
+            kernels.append(learning.learn_kernel(geometry, points, rows, start, True, random))
         return cls(known, blank.columns, tuple(kernels))
 
     def values(self, rows: Rows) -> Floats:
@@ -93,25 +86,41 @@ class ColumnEstimate:
         krigings = list(map(self._kriging, self.kernels, self._sights(donors), self._sights(rows)))
         alone = subspace(known.metric.geometry_, self.columns[:1], np.ones(1))
         held = within(known.metric.project(donors), np.arange(len(donors)), self.columns[:1])
-        observed, out = np.unique(cells), np.empty(len(rows))
+        observed, variables = np.unique(cells), self._estimated_variables(donors)
+        out = np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK):
             block = slice(start, start + _BLOCK)
-            neighbors, weights, estimates = map(
-                np.hstack, zip(*(each(block) for each in krigings), strict=True)
-            )
+            found, shares, shifts = zip(*(each(block) for each in krigings), strict=True)
+            neighbors, weights = np.hstack(found), np.hstack(shares) / len(krigings)
+            shift, leanings = np.mean(shifts, axis=0), np.zeros(neighbors.shape)
             is_voted = np.ones(len(neighbors), bool)
             if number is not None:
-                out[block] = _nearest_values(observed, number.inverse(estimates.mean(axis=1)))
-                is_voted = _are_agreed(number, cells[neighbors], weights / len(krigings))
-            out[block][is_voted] = cells[
-                _medoids(alone, held, neighbors[is_voted], weights[is_voted])
-            ]
+                estimate = shift[:, 0] + np.sum(weights * variables[neighbors, 0], axis=1)
+                out[block] = _nearest_values(observed, number.inverse(estimate))
+                is_voted = _are_agreed(number, cells[neighbors], weights)
+            elif self._is_label:
+                leanings = np.einsum("qnv,qv->qn", variables[neighbors], shift) / INDICATOR**2
+            votes = (each[is_voted] for each in (neighbors, weights, leanings))
+            out[block][is_voted] = cells[_medoids(alone, held, *votes)]
         return out
+
+    @property
+    def _is_label(self) -> bool:
+        return self.known.metric.schema_.used[self.columns[0]].is_label
+
+    def _estimated_variables(self, rows: Rows) -> Floats:
+        """The column's own variables; of a number's, only its z-score."""
+        variables = self.known.basis.of(rows, self.columns[:1])
+        return variables[:, :1] if self.columns[0] in self.known.basis.numbers else variables
 
     def _kriging(
         self, kernel: KernelParameters, donors: _Sight, queries: _Sight
     ) -> Callable[[slice], tuple[Ints, Floats, Floats]]:
-        """A function from a block of queries to their neighbours, kriging weights and estimates."""
+        """A function from a block of queries to their neighbours, and those rows' kriging weights.
+
+        It also gives the trend's shift from the neighbours to the query. The estimate is that
+        shift plus the weighted sum of the neighbours' variables.
+        """
         geometry, covariance = learning.weighted(self._geometry(kernel.weights), kernel, True)
         index = Index(geometry, donors.points)
 
@@ -123,8 +132,8 @@ class ColumnEstimate:
                 geometry, donors.points, points, found, np.ones(donors.points.n_rows)
             )
             fill_weights(near, covariance, weights)
-            correction = np.sum(weights * donors.residuals[found, 0], axis=1)
-            return found, weights, (queries.trend[block] + correction)[:, None]
+            around = np.einsum("qn,qnv->qv", weights, donors.trend[found])
+            return found, weights, queries.trend[block] - around
 
         return solve
 
@@ -150,11 +159,11 @@ class ColumnEstimate:
             points = within(metric.project(Rows(values, rows.sets)), np.arange(len(rows)), columns)
             points.coords[:, 0] = completed[:, 0].clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
             points.missing_costs[:, :1] = 0
-            width = 1 if is_number else min(is_own.sum(), _MOST_OUTPUTS)
-            return _Sight(points, trend[:, 0], (given - trend)[:, :width])
+            return _Sight(points, trend[:, is_own])
 
-        is_number, means = columns[0] in basis.numbers, np.broadcast_to(model.means, given.shape)
-        return sight(filled, completed if is_number else means), sight(rows.values, means)
+        means = np.broadcast_to(model.means, given.shape)
+        has_trend = self._is_label or columns[0] in basis.numbers
+        return sight(filled, completed if has_trend else means), sight(rows.values, means)
 
     def save(self) -> dict[str, Any]:
         return {"columns": self.columns, "kernels": [each._asdict() for each in self.kernels]}
@@ -202,15 +211,18 @@ def _nearest_values(ascending: Floats, wanted: Floats) -> Floats:
     return nearest
 
 
-def _medoids(geometry: Geometry, points: Points, neighbors: Ints, weights: Floats) -> Ints:
+def _medoids(
+    geometry: Geometry, points: Points, neighbors: Ints, weights: Floats, leanings: Floats
+) -> Ints:
     """Of the weightiest neighbours, the one whose cell differs least from those of all, by weight.
 
-    For labels this is a vote.
+    For labels this is a vote, to which the trend adds its leaning towards each neighbour's.
     """
     heaviest = np.argsort(-weights, axis=1, kind="stable")[:, :_CANDIDATES]
     candidates = np.take_along_axis(neighbors, heaviest, 1)
     left, right = np.broadcast_arrays(candidates[:, :, None], neighbors[:, None, :])
     differences = distances.paired(geometry, points.take(left.ravel()), points.take(right.ravel()))
     costs = np.sum(differences.reshape(left.shape) * weights[:, None, :], axis=2)
+    costs -= np.take_along_axis(leanings, heaviest, 1)
     chosen: Ints = candidates[np.arange(len(candidates)), costs.argmin(axis=1)]
     return chosen

@@ -21,7 +21,7 @@ _SAMPLE_CELLS = 500_000
 _PRIOR_ROWS = 3  # of unit variance and no correlation, which keep the covariance invertible
 _BLOCK_CELLS = 2**21
 _INDICATOR_BUDGET, _MOST_INDICATORS = 600, 50  # for all columns, and for one
-_INDICATOR = 1.5  # so that a common level varies about as much as a standardised number
+INDICATOR = 1.5  # so that a common level varies about as much as a standardised number
 
 
 class Standardised(NamedTuple):
@@ -92,7 +92,7 @@ class Basis:
             owners, codes = self._occurrences(rows, j)
             occurrence, variable = np.nonzero(codes[:, None] == self._codes[j])
             out = np.zeros((len(rows), len(self._codes[j])))
-            out[owners[occurrence], variable] = _INDICATOR
+            out[owners[occurrence], variable] = INDICATOR
         out[np.isnan(values)] = np.nan
         return out
 
