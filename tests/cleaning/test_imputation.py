@@ -147,25 +147,25 @@ def test_too_many_columns_are_refused():
 
 
 @pytest.fixture
-def few_steps(monkeypatch):
-    """These checks are about the interface, and fit a hundred times."""
-    monkeypatch.setattr("nearkin.supervised.learning._STEPS", 2)
+def no_learning(monkeypatch):
+    """These checks are about the interface, so the weights may stay as they start."""
+    monkeypatch.setattr("nearkin.supervised.learning.learn_kernel", lambda *given: given[3])
 
 
 @estimator_checks.parametrize_with_checks([nk.NeighborImputer()])
-def test_estimator_checks(estimator, check, few_steps):
+def test_estimator_checks(estimator, check, no_learning):
     check(estimator)
 
 
 @pytest.mark.parametrize("name", OUTPUT_CHECKS)
-def test_output_checks(name, few_steps, request):
+def test_output_checks(name, no_learning, request):
     if name.endswith("transform_pandas"):
         reason = "fitted on an array and given a frame, it returns the frame under its own names"
         request.applymarker(pytest.mark.xfail(reason=reason))
     getattr(estimator_checks, name)("NeighborImputer", nk.NeighborImputer())
 
 
-def test_set_output_keeps_the_types_of_another_library(few_steps):
+def test_set_output_keeps_the_types_of_another_library(no_learning):
     table = pl.DataFrame({"x": [1.5, None, 2.5], "town": ["a", "a", "b"]})
     filled = nk.NeighborImputer().set_output(transform="pandas").fit_transform(table)
     assert filled["x"].dtype == np.float64

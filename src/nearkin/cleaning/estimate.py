@@ -100,13 +100,13 @@ class ColumnEstimate:
                 is_voted = _are_agreed(number, cells[neighbors], weights)
             elif self._is_label:
                 leanings = np.einsum("qnv,qv->qn", variables[neighbors], shift) / INDICATOR**2
-            votes = (each[is_voted] for each in (neighbors, weights, leanings))
+            votes = neighbors[is_voted], weights[is_voted], leanings[is_voted]
             out[block][is_voted] = cells[_medoids(alone, held, *votes)]
         return out
 
     @property
     def _is_label(self) -> bool:
-        return self.known.metric.schema_.used[self.columns[0]].is_label
+        return self.known.metric.schema_.used[int(self.columns[0])].is_label
 
     def _estimated_variables(self, rows: Rows) -> Floats:
         """The column's own variables; of a number's, only its z-score."""

@@ -58,8 +58,8 @@ class Standardised(NamedTuple):
 class Basis:
     """The model's variables for each column, which `owners` gives for each variable.
 
-    A number has its z-score and its rank, a cyclic one its sine and cosine, and any other column an
-    indicator for each of its commonest levels or members.
+    A number has its z-score, its rank, and how far that is from the middle. A cyclic one has its
+    sine and cosine, and any other column an indicator for each of its commonest levels or members.
     """
 
     def __init__(self, metric: Metric, rows: Rows) -> None:
@@ -73,7 +73,10 @@ class Basis:
             elif not field.is_quantity:
                 counts = np.bincount(self._occurrences(rows, j)[1], minlength=1)
                 self._codes[j] = np.argsort(-counts, kind="stable")[:most]
-        widths = [len(self._codes[j]) if j in self._codes else 2 for j in range(len(self._fields))]
+        widths = [
+            len(self._codes[j]) if j in self._codes else 2 + (j in self.numbers)
+            for j in range(len(self._fields))
+        ]
         self.owners = np.repeat(np.arange(len(widths)), widths)
 
     def of(self, rows: Rows, columns: Ints) -> Floats:
@@ -85,7 +88,8 @@ class Basis:
         out: Floats
         if j in self.numbers:
             ranks = np.cumsum(summary.shares) - summary.shares / 2 - 0.5
-            out = np.c_[self.numbers[j](values), np.interp(values, summary.values, ranks) * 12**0.5]
+            rank = np.interp(values, summary.values, ranks) * 12**0.5
+            out = np.c_[self.numbers[j](values), rank, np.abs(rank) - 3**0.5 / 2]
         elif period:
             out = np.c_[np.sin(2 * np.pi * values / period), np.cos(2 * np.pi * values / period)]
         else:
