@@ -32,14 +32,15 @@ def transform(estimator: Any, ddf: Any, *, method: str | None = None) -> Any:
     ----------
     estimator : fitted transformer or predictor of nearkin
     ddf : dask.dataframe.DataFrame
-    method : {"transform", "predict", "predict_proba"}, optional
+    method : {"transform", "predict", "predict_proba", "predict_interval"}, optional
         By default the first of these that the estimator has.
 
     Returns
     -------
     dask.dataframe.DataFrame
         With the index of `ddf`. A transformer's columns are `get_feature_names_out()`; the others
-        are `kin_prediction` or `kin_cluster`, or `kin_probability_CLASS` for each class.
+        are `kin_prediction` or `kin_cluster`, `kin_probability_CLASS` for each class, or `kin_low`
+        and `kin_high`.
     """
     if not isinstance(estimator, ColumnMaker):
         raise TypeError(
