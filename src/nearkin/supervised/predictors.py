@@ -334,6 +334,8 @@ class NeighborRegressor(RegressorMixin, _Predictor):
         self._check_parameters()
         rows, views = self._views(table)
         columns = {PREDICTION: self._estimates(rows, views)[:, 0]}
+        if not self._intervals and not self.n_comparables:
+            return columns
         found = self._comparables.find(
             rows, views, max(N_COMPARABLES, self.n_comparables), self.n_jobs
         )
