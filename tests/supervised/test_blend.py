@@ -135,6 +135,13 @@ def test_copies_in_training_count_as_far_as_their_targets_agree():
     assert blend.fit(twice, NOISE).predict(X[:120]).std() < 0.3
 
 
+def test_a_row_that_equals_copied_records_by_chance_is_not_given_their_target():
+    coarse = pd.DataFrame(RANDOM.choice(list("xyz"), (N, 4))).add_prefix("c")
+    rows = np.tile(np.arange(80), 2)
+    blend = nk.BlendRegressor(DummyRegressor(), cv=2).fit(coarse.iloc[rows], NOISE[rows])
+    assert root_mean_squared_error(NOISE[80:], blend.predict(coarse[80:])) < 1.1 * NOISE[80:].std()
+
+
 def test_with_time_a_row_is_predicted_from_earlier_rows_alone():
     timed = X.assign(t=np.arange(N) // 4)
     blend = nk.BlendRegressor(Spy(), cv=2, time_column="t").fit(timed, Y)

@@ -20,6 +20,7 @@ MODEL, ESTIMATE, WITH_FEATURES = "model", "estimate", "model with features"
 
 _THREADED_ROWS = 10_000  # on fewer, scikit-learn's trees mostly wait for Python's lock
 _LEAST_COPIES = 20
+_MOST_BY_CHANCE = 0.05  # rows that would equal a row, if the columns were independent
 _WORTHS = np.geomspace(0.1, 1000, 17)
 _PULL = 5.0  # towards equal weights, in rows' worth of loss
 
@@ -157,22 +158,21 @@ class Copies:
 
     @classmethod
     def fit(cls, problem: Problem, out_of_fold: Floats) -> "Copies | None":
-        target, structure, sets = (
-            problem.target,
-            problem.structure,
-            problem.metric.schema_.set_columns,
-        )
+        target, structure = problem.target, problem.structure
         if structure.groups is not None or structure.times is not None:
             return None  # a row may not see its own group, or its own time
+        sets = problem.metric.schema_.set_columns
+        values = problem.rows.identity(sets)
         hashes, firsts, cells, sizes = np.unique(
-            row_hashes(problem.rows.identity(sets)),
-            return_index=True,
-            return_inverse=True,
-            return_counts=True,
+            row_hashes(values), return_index=True, return_inverse=True, return_counts=True
         )
-        # The rows of a large natural cell lie in all folds, so the members have seen them.
-        is_unit = np.bincount(cells, structure.units != structure.units[firsts][cells]) == 0
-        copied = np.flatnonzero((is_unit & (sizes > 1))[cells])
+        # In a coarse table, rows are equal by chance too, and then say no more than neighbours.
+        expected = np.full(len(firsts), float(len(values)))
+        for column in values.T:
+            levels, counts = np.unique(column, return_counts=True)
+            expected *= counts[np.searchsorted(levels, column[firsts])] / len(values)
+        is_telling = expected < _MOST_BY_CHANCE
+        copied = np.flatnonzero((is_telling & (sizes > 1))[cells])
         if len(copied) < _LEAST_COPIES:
             return None
         y = target.values[:, None]
@@ -181,7 +181,7 @@ class Copies:
         totals = np.column_stack([np.bincount(cells, column) for column in own.T])
         others, known = totals[cells[copied]] - own[copied], target.take(copied)
         losses = [loss(known, _credible(out_of_fold[copied], others, each)) for each in _WORTHS]
-        return cls(sets, hashes[is_unit], totals[is_unit], float(_WORTHS[np.argmin(losses)]))
+        return cls(sets, hashes[is_telling], totals[is_telling], float(_WORTHS[np.argmin(losses)]))
 
     def adjust(self, predicted: Floats, rows: Rows) -> Floats:
         hashes = row_hashes(rows.identity(self.set_columns))
