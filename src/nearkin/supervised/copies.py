@@ -66,6 +66,7 @@ class KnownRows:
     def __init__(self, metric: Metric, rows: Rows, folds: Ints, leeway: Leeway) -> None:
         self._metric, self._ratio = metric, leeway.ratio
         cells, self._is_quantity = _compared(metric, rows)
+        self._cells = cells
         starts, positions = group_equal_rows(cells)
         self._rows, own = positions[starts[:-1]], folds[positions]
         lowest, highest = (each.reduceat(own, starts[:-1]) for each in (np.minimum, np.maximum))
@@ -93,16 +94,36 @@ class KnownRows:
 
     def find(self, rows: Rows, n_jobs: int | None) -> tuple[Ints, Ints]:
         """The training row that each row is, and the fold of all its copies; else -1 for each."""
-        points = self._points(_compared(self._metric, rows)[0])
+        cells = _compared(self._metric, rows)[0]
+        points = self._points(cells)
         distances, found = self._index.nearest(points, 1, radius=self._radius, n_jobs=n_jobs)
         distances, found = distances[:, 0], found[:, 0]
-        # Where training rows crowd, a new row is near several of them. Rounding leaves it near one.
         unsure = np.flatnonzero((distances > self._radius / 100) & np.isfinite(distances))
         if len(unsure):
+            # Where training rows crowd, a new row is near several. Rounding leaves it near one.
             second = self._index.nearest(points.take(unsure), 2, n_jobs=n_jobs)[0][:, 1]
-            found[unsure[distances[unsure] > self._ratio * second]] = len(self._rows)
+            is_other = self._really_differ(cells[unsure], self._cells[self._rows[found[unsure]]])
+            found[unsure[is_other | (distances[unsure] > self._ratio * second)]] = len(self._rows)
         is_found, found = found < len(self._rows), np.minimum(found, len(self._rows) - 1)
         return np.where(is_found, self._rows[found], -1), np.where(is_found, self._folds[found], -1)
+
+    def _really_differ(self, cells: Floats, known: Floats) -> Bools:
+        """Whether a cell holds another of its column's values, such as the next hour."""
+        differs = (cells != known) & ~np.isnan(cells) & ~np.isnan(known)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for decimals in range(7):
+                differs &= ~self._is_quantity | (cells != known.round(decimals))
+        for j in np.flatnonzero(differs.any(axis=0)):
+            values = self._values[j]
+            differs[:, j] &= (
+                values.take(np.searchsorted(values, cells[:, j]), mode="clip") == cells[:, j]
+            )
+        really: Bools = np.count_nonzero(differs, axis=1) > 0
+        return really
+
+    @cached_property
+    def _values(self) -> list[Floats]:
+        return [np.unique(column) for column in self._cells.T]
 
     def _points(self, cells: Floats) -> Points:
         with np.errstate(over="ignore"):

@@ -83,8 +83,8 @@ class Learner(ABC):
 
     def errors(self, rows: Ints, neighbors: Ints, sample: Sample) -> Gradients:
         (n_moving, n_weights), n = self._shapes, len(rows)
-        shapes = n, (n, N_PARAMETERS), (n, n_weights), (n, n_moving, N_LEARNING_NEIGHBORS)
-        by_row = Gradients(*map(np.zeros, shapes))
+        shapes = (n,), (n, N_PARAMETERS), (n, n_weights), (n, n_moving, N_LEARNING_NEIGHBORS)
+        by_row = Gradients(*(np.zeros(shape) for shape in shapes))
         fill_gradients(*self.batch(rows, neighbors, sample), sample.values[rows], by_row)
         return by_row
 

@@ -12,9 +12,10 @@ from scipy.special import expit, logit
 
 from nearkin.runtime.arrays import Floats, Ints
 
-_ROUNDS = 6
+_ROUNDS = 5
 _NEWTON_WARM_UP = 2
-_FAMILY_PULL = 2.0  # the family's variance counts as this many coefficients of each group
+_MOST_HALVINGS = 6
+_FAMILY_PULL = 0.5  # the family's variance counts as this many coefficients of each group
 _LEAST_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
 
 
@@ -36,6 +37,7 @@ def fit_ridge(
     *,
     logistic: bool,
     start: Floats | None = None,
+    offsets: Floats | float = 0.0,
     n_left_out: int = 0,
     sample_weights: Floats | float = 1.0,
 ) -> RidgeFit:
@@ -43,6 +45,7 @@ def fit_ridge(
 
     `groups` has an entry for each column of `X`; `families` and the starting `variances` have one
     for each group. `start` holds earlier scores. Only the first `n_left_out` rows get `left_out`.
+    `offsets` are added to a logistic model's scores.
     """
     n_rows = len(y)
     scores = np.full(n_rows, logit(y.mean()) if logistic else 0.0) if start is None else start
@@ -50,7 +53,7 @@ def fit_ridge(
     n_rounds = _ROUNDS + _NEWTON_WARM_UP * (logistic and start is None)
     for round_ in range(n_rounds):
         if logistic:
-            fitted = expit(scores)
+            fitted = expit(scores + offsets)
             curvatures = np.maximum(fitted * (1 - fitted), 1e-4)
             weights, response = curvatures * sample_weights, scores + (y - fitted) / curvatures
         if logistic or round_ == 0:
@@ -64,9 +67,11 @@ def fit_ridge(
         coefficients = root @ (root.T @ moments) / noise
         if logistic or round_ == n_rounds - 1:
             intercept = mean - means @ coefficients
-            scores = X @ coefficients + intercept
+            earlier, scores = scores, X @ coefficients + intercept
         if round_ == n_rounds - 1:
             break
+        if logistic:
+            scores = _damped(earlier + offsets, scores + offsets, y, sample_weights) - offsets
         # How many coefficients of each group the data determine, and their sum of squares.
         uncertain = np.einsum("ij,ij->i", root, root) / variances[groups]
         determined = np.bincount(groups, np.maximum(1 - uncertain, 0))
@@ -82,6 +87,22 @@ def fit_ridge(
     leverage = np.minimum(leverage, 0.99)
     left_out = scores[first] - leverage / (1 - leverage) * (response - scores)[first]
     return RidgeFit(coefficients, float(intercept), variances, scores, left_out)
+
+
+def _damped(earlier: Floats, scores: Floats, y: Floats, weights: Floats | float) -> Floats:
+    """Halve Newton's step while that fits much better, since for a rare class it overshoots."""
+
+    def deviance(each: Floats) -> float:
+        return float(
+            np.sum(weights * (np.maximum(each, 0) + np.log1p(np.exp(-abs(each))) - y * each))
+        )
+
+    best = deviance(scores)
+    for _ in range(_MOST_HALVINGS):
+        if (halved := deviance((earlier + scores) / 2)) > best * 0.95:
+            break
+        scores, best = (earlier + scores) / 2, halved
+    return scores
 
 
 def _inverse_root(matrix: Floats) -> Floats:

@@ -206,6 +206,7 @@ def _write_trend(trend: Trend) -> dict[str, Any]:
         "pairs": trend.pairs,
         "coefficients": trend.coefficients,
         "intercepts": trend.intercepts,
+        "multinomial": trend.is_multinomial,
     }
 
 
@@ -226,4 +227,5 @@ def _read_trend(node: Node, schema: Schema, n_outputs: int) -> Trend:
         pairs=pairs,
         coefficients=node["coefficients"].floats(n_terms + len(pairs), n_outputs),
         intercepts=node["intercepts"].floats(n_outputs),
+        is_multinomial=node["multinomial"].of(bool) and n_outputs > 1,
     )

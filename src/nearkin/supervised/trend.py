@@ -1,15 +1,16 @@
 """The global trend that the neighbours correct: a curve for each column, and their products."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit, logsumexp
 
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
-from nearkin.supervised.ridge import fit_ridge
+from nearkin.supervised.ridge import RidgeFit, fit_ridge
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
 
@@ -53,7 +54,7 @@ def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
             terms += _number_terms(j, np.sort(present), n_ramps)
             continue
         if field.is_set:
-            present = rows.sets.flatten(present.astype(np.int64))[1]
+            present = rows.sets.flatten(present.astype(np.int64))[1].astype(np.float64)
         shape = MEMBER if field.is_set else LEVEL
         codes, counts = np.unique(present, return_counts=True)
         varies = (counts >= _LEAST_COUNT) & (counts < len(cells))
@@ -208,6 +209,7 @@ TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use e
 _MOST_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
 _LEAST_ROWS = 5000
 _MOST_TERMS = 768
+_SMOOTHING = 0.02
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
 _RANK = MISSING + 1  # a family of coefficients, after the shapes of terms and before the products
@@ -226,11 +228,20 @@ class Trend(NamedTuple):
     pairs: Ints
     coefficients: Floats
     intercepts: Floats
+    is_multinomial: bool
 
     def scores(self, rows: Rows) -> Floats:
+        """Standardised numbers, or each class's log-odds against the rest."""
         out = np.empty((len(rows), len(self.intercepts)))
         _fill_scores(self, rows.values, rows.sets, out)
-        return out
+        return _against_rest(out) if self.is_multinomial else out
+
+
+def _against_rest(scores: Floats) -> Floats:
+    """The log-odds that a softmax gives. Running sums add in the same order in any batch."""
+    odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -30))
+    logits: Floats = logit(odds / np.cumsum(odds, axis=1)[:, -1:])
+    return logits
 
 
 @kernel
@@ -267,7 +278,7 @@ def fit_trend(
     logistic: bool,
     n_left_out: int,
 ) -> tuple[Trend, Floats]:
-    """Fit shuffled rows to standardised numbers, or to each class against the rest.
+    """Fit shuffled rows to standardised numbers, or to class indicators.
 
     Also returns the leave-one-out scores of the first rows, at most `n_left_out` of them.
     """
@@ -279,16 +290,19 @@ def fit_trend(
     T, Y = term_matrix(terms, rows.take(sample)), Y[sample]
     weights = sample_weights[sample] / sample_weights[sample].mean()
     fit = partial(fit_ridge, logistic=logistic, n_left_out=n_left_out, sample_weights=weights)
-    if logistic:  # label smoothing keeps a class that is absent, or certain, finite
-        Y = (Y * len(Y) + 0.5) / (len(Y) + 1)
+    if logistic:  # label smoothing, or the penalties would vanish where classes all but separate
+        Y = Y + _SMOOTHING * (Y.mean(axis=0) - Y)
+        Y = (Y * len(Y) + 0.5) / (len(Y) + 1)  # also for a class that is absent
     means = T.mean(axis=0)
     T -= means
     mixing, groups, families = _inputs(terms, T)
     X = T @ mixing
     variances = np.full(len(families), 0.1 if logistic else 0.02)
-    fits = [fit(X, y, groups, families, variances) for y in Y.T]
+    fits = _fit_outputs(partial(fit, X, groups=groups, families=families), Y, None, variances)
     curves = mixing @ np.column_stack([each.coefficients for each in fits])
     scores = np.column_stack([each.scores for each in fits])
+    is_multinomial = Y.shape[1] > 1
+    scores = _against_rest(scores) if is_multinomial else scores
     chosen = choose_products(terms, T, Y, curves, scores, logistic=logistic)
     loadings, pairs, _ = chosen
     product_means = np.zeros(0)
@@ -299,22 +313,40 @@ def fit_trend(
         X = np.hstack([X, products - product_means])
         groups = np.append(groups, len(families) + np.arange(len(pairs)))
         families = np.append(families, _RANK + 1 + chosen.kinds)
-        fits = [
-            fit(
-                X,
-                y,
-                groups,
-                families,
-                np.append(each.variances, chosen.starting_variances),
-                start=each.scores,
-            )
-            for y, each in zip(Y.T, fits, strict=True)
-        ]
+        fit = partial(fit, X, groups=groups, families=families)
+        fits = _fit_outputs(fit, Y, fits, chosen.starting_variances)
     fitted = np.column_stack([each.coefficients for each in fits])
     coefficients = np.vstack([mixing @ fitted[: mixing.shape[1]], fitted[mixing.shape[1] :]])
     intercepts = [each.intercept for each in fits] - np.append(means, product_means) @ coefficients
-    trend = Trend(terms, loadings, -means @ loadings, pairs, coefficients, intercepts)
-    return trend, np.column_stack([each.left_out for each in fits])
+    trend = Trend(
+        terms, loadings, -means @ loadings, pairs, coefficients, intercepts, is_multinomial
+    )
+    left_out = np.column_stack([each.left_out for each in fits])
+    return trend, _against_rest(left_out) if is_multinomial else left_out
+
+
+def _fit_outputs(
+    fit: Callable[..., RidgeFit], Y: Floats, earlier: list[RidgeFit] | None, variances: Floats
+) -> list[RidgeFit]:
+    """Fit each output, going on from its `earlier` fit, to whose variances these are added.
+
+    Several are the classes of a multinomial model, and take one sweep of block coordinate descent.
+    Fitted against the rest, a class that lies around the others would be no sum of curves.
+    """
+    scores = np.tile(np.log(Y.mean(axis=0)), (len(Y), 1)) if Y.shape[1] > 1 else 0 * Y
+    if earlier:
+        scores = np.column_stack([each.scores for each in earlier])
+    fits: dict[int, RidgeFit] = {}
+    for c in np.argsort(Y.sum(axis=0), kind="stable").tolist():
+        others = np.delete(scores, c, axis=1)
+        fits[c] = fit(
+            Y[:, c],
+            variances=np.append(earlier[c].variances, variances) if earlier else variances,
+            start=scores[:, c] if earlier else None,
+            offsets=-logsumexp(others, axis=1) if others.size else 0.0,
+        )
+        scores[:, c] = fits[c].scores
+    return [fits[c] for c in range(len(fits))]
 
 
 def column_strengths(trend: Trend, rows: Rows) -> Floats:

@@ -6,7 +6,7 @@ learned weights. The second krigs the target itself under a richer learned dista
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -100,10 +100,12 @@ class Space:
         return rows
 
     def krige(self, queries: Points, found: tuple[Floats, Ints] | None = None) -> Kriged:
+        distances, places = found or self.nearest(queries, N_NEIGHBORS)
         distances, places = (
-            each[:, :N_NEIGHBORS] for each in found or self.nearest(queries, N_NEIGHBORS)
+            distances[:, :N_NEIGHBORS],
+            np.ascontiguousarray(places[:, :N_NEIGHBORS]),
         )
-        places, weights = np.ascontiguousarray(places), np.empty(places.shape)
+        weights = np.empty(places.shape)
         near = Neighborhoods(
             self.index.geometry, self._points, queries, places, self._sample_weights
         )
@@ -207,7 +209,10 @@ class View:
             )
         n_seconds = len(kriged) - 1
         shares = np.append(weights[0], np.full(n_seconds, weights[1:].sum() / (n_seconds or 1)))
-        gains = [self._base_and_gain(rows)[1][:, None], *[self._link.scale or 1.0] * n_seconds]
+        gains: list[Any] = [
+            self._base_and_gain(rows)[1][:, None],
+            *[self._link.scale or 1.0] * n_seconds,
+        ]
         values = [self._residuals, *[self._centred] * n_seconds]
         parts = np.hstack(
             [
@@ -230,10 +235,8 @@ class View:
         return estimate, baseline, Kriged(distances, neighbors, joined), parts
 
     def _is_outside(self, rows: Rows) -> Bools:
-        is_outside: Bools = ((rows.values < self._range[0]) | (rows.values > self._range[1])).any(
-            axis=1
-        )
-        return is_outside
+        is_beyond = (rows.values < self._range[0]) | (rows.values > self._range[1])
+        return np.asarray(is_beyond.any(axis=1))
 
     def _within_range(self, rows: Rows) -> Rows:
         (low, high), values = self._range, rows.values
