@@ -13,6 +13,7 @@ ESTIMATORS = [nk.NeighborFeatures(cv=2), nk.NeighborRegressor(cv=2), nk.Neighbor
 COPYING_CHECKS = (
     "check_dict_unchanged",
     "check_dont_overwrite_parameters",
+    "check_estimators_pickle",
     "check_f_contiguous_array_estimator",
     "check_fit2d_1feature",
     "check_fit2d_1sample",

@@ -26,4 +26,6 @@ def upgrade_supervised(model: Node) -> None:
     for view in learned["views"].entries():
         view["prior_rows"] = np.empty(0, np.int64)  # a view without rows gave a constant
         view["origin"], view["distances"] = None, []
+        if trend := view.optional("trend"):
+            trend["multinomial"] = False
         view["stack"] = {**stack, "low": None, "high": None}

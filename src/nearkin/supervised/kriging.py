@@ -72,6 +72,9 @@ class _Scratch(NamedTuple):
     cells: Floats  # by column, then by neighbour
     costs: Floats  # of those cells against a missing one
     is_plain: Ints  # by column: numbers or labels, none of them missing
+    scaled: Floats  # the plain columns that no cap touches here, weighted, less the query's cell
+    awkward: Ints  # the other columns
+    counts: Ints  # of those two
     sums: Floats  # L1
     lengths: Floats  # L2
     factors: Floats
@@ -81,10 +84,20 @@ class _Scratch(NamedTuple):
 
 @kernel
 def _new_scratch(n_columns: int) -> _Scratch:
-    matrices, cells = np.zeros((3, _QUERY + 1, N_NEIGHBORS)), np.zeros((2, n_columns, _WIDTH))
-    rows, is_plain = np.zeros((2, N_NEIGHBORS)), np.zeros(n_columns, np.int64)
+    columns, matrices = np.zeros((3, n_columns, _WIDTH)), np.zeros((3, _QUERY + 1, N_NEIGHBORS))
+    rows, lists = np.zeros((2, N_NEIGHBORS)), np.zeros((3, max(n_columns, 2)), np.int64)
     return _Scratch(
-        cells[0], cells[1], is_plain, matrices[0], matrices[1], matrices[2], rows[0], rows[1]
+        columns[0],
+        columns[1],
+        lists[0],
+        columns[2],
+        lists[1],
+        lists[2],
+        matrices[0],
+        matrices[1],
+        matrices[2],
+        rows[0],
+        rows[1],
     )
 
 
@@ -100,22 +113,33 @@ def _gather(near: Neighborhoods, q: int, work: _Scratch) -> int:
     geometry, points, rows, size = near.geometry, near.points, near.positions[q], 0
     while size < len(rows) and rows[size] < len(points.coords):
         size += 1
+    n_scaled = n_awkward = 0
     for j in geometry.active:
-        x = work.cells[j, _QUERY] = near.queries.coords[q, j]
-        has_missing = x != x
+        own = work.cells[j, _QUERY] = near.queries.coords[q, j]
+        low, high, has_missing = own, own, own != own
         for a in range(size):
             x = work.cells[j, a] = points.coords[rows[a], j]
+            low, high = x if x < low else low, x if x > high else high
             has_missing |= x != x
-        for a in range(size, N_NEIGHBORS):
-            work.cells[j, a] = work.costs[j, a] = 0.0
+        for a in range(size, size + -size % DOUBLE_LANES):
+            work.cells[j, a], work.costs[j, a] = low if low == low else 0.0, 0.0
         work.is_plain[j] = not has_missing and geometry.comparisons[j] < SET
+        if not work.is_plain[j] or not (high - low) * geometry.slopes[j] <= geometry.weights[j]:
+            work.awkward[n_awkward] = j
+            n_awkward += 1
+        elif low < high:
+            for b in range(0, size, DOUBLE_LANES):
+                scaled = (load(work.cells, j * _WIDTH + b) - own) * geometry.slopes[j]
+                store(work.scaled, n_scaled * _WIDTH + b, scaled)
+            n_scaled += 1
         if has_missing:
             weight, expected = geometry.weights[j], geometry.form == EXPECTED
-            own = near.queries.missing_costs[q, j] if expected else _SKIPPED_COST
-            work.costs[j, _QUERY] = weight * own
+            cost = near.queries.missing_costs[q, j] if expected else _SKIPPED_COST
+            work.costs[j, _QUERY] = weight * cost
             for a in range(size):
                 cost = points.missing_costs[rows[a], j] if expected else _SKIPPED_COST
                 work.costs[j, a] = weight * cost
+    work.counts[0], work.counts[1] = n_scaled, n_awkward
     return size
 
 
@@ -150,7 +174,9 @@ def _differences(near: Neighborhoods, work: _Scratch, size: int, j: int, a: int,
 
 
 @inline
-def _fill_distances(near: Neighborhoods, q: int, size: int, work: _Scratch) -> None:
+def _fill_distances(
+    near: Neighborhoods, q: int, size: int, is_smooth: bool, work: _Scratch
+) -> None:
     geometry, rows = near.geometry, near.positions[q]
     if geometry.form > EXPECTED:  # no sum over columns
         for b in range(size):
@@ -163,11 +189,15 @@ def _fill_distances(near: Neighborhoods, q: int, size: int, work: _Scratch) -> N
         a, first = _row(step, size)
         for b in range(first, size, DOUBLE_LANES):
             sums = squares = filled(0.0)
-            for j in geometry.active:
-                terms = _differences(near, work, size, j, a, b)
+            for j in range(work.counts[0]):
+                terms = gap(load(work.scaled, j * _WIDTH + b), work.scaled[j, a])
+                sums, squares = sums + terms, multiply_add(terms, terms, squares)
+            for place in range(work.counts[1]):
+                terms = _differences(near, work, size, work.awkward[place], a, b)
                 sums, squares = sums + terms, multiply_add(terms, terms, squares)
             store(work.sums, a * N_NEIGHBORS + b, sums)
-            store(work.lengths, a * N_NEIGHBORS + b, square_root(squares))
+            if is_smooth:
+                store(work.lengths, a * N_NEIGHBORS + b, square_root(squares))
 
 
 @inline
@@ -185,26 +215,38 @@ def _exp_of_minus(x: Vector) -> Vector:
 @inline
 def _factorize(matrix: Floats, size: int, inverses: Floats) -> bool:
     """Cholesky: overwrite with U, where the matrix is U' diag(inverses) U. False if indefinite."""
-    for a in range(size):
-        for b in range(a - a % DOUBLE_LANES, size, DOUBLE_LANES):
-            row = load(matrix, a * N_NEIGHBORS + b)
+    for a in range(0, size, 2):  # two rows share each load, and wait for each other less
+        first, at = a - a % DOUBLE_LANES, a * N_NEIGHBORS
+        for b in range(first, size, DOUBLE_LANES):
+            row, below = load(matrix, at + b), load(matrix, at + N_NEIGHBORS + b)
             for i in range(a):
                 above = load(matrix, i * N_NEIGHBORS + b)
                 row = multiply_add(above, -matrix[i, a] * inverses[i], row)
-            store(matrix, a * N_NEIGHBORS + b, row)
-        if not matrix[a, a] > 0:
-            return False
-        inverses[a] = 1 / matrix[a, a]
+                below = multiply_add(above, -matrix[i, a + 1] * inverses[i], below)
+            store(matrix, at + b, row)
+            if a + 1 < size:
+                multiple = -matrix[a, a + 1] / matrix[a, a]
+                store(matrix, at + N_NEIGHBORS + b, multiply_add(row, multiple, below))
+        for i in range(a, min(a + 2, size)):
+            if not matrix[i, i] > 0:
+                return False
+            inverses[i] = 1 / matrix[i, i]
     return True
 
 
 @inline
 def _solve(factors: Floats, inverses: Floats, size: int, x: Floats) -> None:
     """Overwrite the right-hand side `x` with the solution."""
-    for a in range(size):
-        multiple = x[a] * inverses[a]
-        for b in range(a + 1, size):
-            x[b] -= multiple * factors[a, b]
+    for first in range(0, size, DOUBLE_LANES):
+        rest = load(x, first)
+        for a in range(first):
+            rest = multiply_add(load(factors, a * N_NEIGHBORS + first), -x[a] * inverses[a], rest)
+        store(x, first, rest)
+        last = min(first + DOUBLE_LANES, size)
+        for a in range(first, last):
+            multiple = x[a] * inverses[a]
+            for b in range(a + 1, last):
+                x[b] -= multiple * factors[a, b]
     for b in range(size - 1, -1, -1):
         solved = x[b] = x[b] * inverses[b]
         for a in range(b):
@@ -215,7 +257,7 @@ def _solve(factors: Floats, inverses: Floats, size: int, x: Floats) -> None:
 def _krige(near: Neighborhoods, q: int, covariance: Covariance, work: _Scratch) -> int:
     """Leave query q's kriging weights in `work.factors[_QUERY]`, and return their number."""
     size = _gather(near, q, work)
-    _fill_distances(near, q, size, work)
+    _fill_distances(near, q, size, covariance.smoothness > 0, work)
     nugget, smoothness, factors = covariance.nugget, covariance.smoothness, work.factors
     for _ in range(16):  # cosine distance is no metric, and may need a larger nugget
         for step in range(size + 1):
@@ -300,6 +342,7 @@ def fill_gradients(
             for a in range(size):
                 adjoint[a] += 2 * error * values[rows[a], c]
         _solve(work.factors, work.inverses, size, adjoint)
+        adjoint[size:] = 0.0
         adjoints, solved = load(adjoint, 0), load(weights, 0)
         by_nugget = 0.0
         for a in range(size):

@@ -182,8 +182,10 @@ class View:
         outputs = [by_class(own) if link.is_classes else own]
         if seconds:
             # The second member stops at the edge of the data, and the trend carries a drift on.
-            inside = self._within_range(rows)
-            drift = 0 * base if inside is rows else base - self._base_and_gain(inside)[0]
+            drift, beyond = np.zeros(base.shape), np.flatnonzero(self._is_outside(rows))
+            if len(beyond) and not link.is_classes:
+                inside = self._within_range(rows.take(beyond))
+                drift[beyond] = base[beyond] - self._base_and_gain(inside)[0]
             each = [self._second_outputs(second, drift) for second in seconds]
             outputs += [sum(parts) / len(each) for parts in zip(*each, strict=True)]
         return np.stack(outputs, axis=2)
@@ -262,13 +264,13 @@ class View:
     def _estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
         link, stack, last = self._link, self._learned.stack, kriged[-1]
         assert stack is not None
-        is_copy = (last.distances == 0) & ~self._is_outside(rows)[:, None]
+        outputs, is_copy = self.outputs(rows, kriged), last.distances == 0
+        if not stack.agreement or not is_copy.any():
+            return stack.estimate(outputs, np.zeros(len(rows), np.int64), outputs[:, :, 0])
         n_copies = is_copy.sum(axis=1)
-        copied = link.centre + (link.scale or 1.0) * last.sum(
-            self._centred, is_copy / np.maximum(n_copies, 1)[:, None]
-        )
+        mean = last.sum(self._centred, is_copy / np.maximum(n_copies, 1)[:, None])
+        copied = link.centre + (link.scale or 1.0) * mean
         copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
         # Kriging already follows a large cell of equal rows.
-        return stack.estimate(
-            self.outputs(rows, kriged), n_copies * (n_copies < LEAST_CELL), copied
-        )
+        n_copies *= (n_copies < LEAST_CELL) & ~self._is_outside(rows)
+        return stack.estimate(outputs, n_copies, copied)
