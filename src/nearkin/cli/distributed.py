@@ -13,7 +13,7 @@ import polars as pl
 from nearkin.cli.apply import model_blocks, open_model
 from nearkin.cli.commands import Apply, Features
 from nearkin.cli.estimators import features_of, working
-from nearkin.cli.features import column_names, show_learning
+from nearkin.cli.features import show_learning
 from nearkin.cli.options import DaskOptions, worded
 from nearkin.cli.reading import read_options, require_roles, show_reading
 from nearkin.cli.terminal import show_notices, show_status
@@ -74,7 +74,7 @@ def features(options: Features) -> None:
         show_reading(table)
         show_notices(folder.notices)
         estimator = features_of(options, table)
-        names = column_names(estimator, table)
+        names = estimator.new_column_names(table.inputs, table.role("target"))
         refuse_taken(table, names, out)
         if test_folder and test_out:  # a slip in the test files should not cost the training
             first = test_folder.path / next(iter(test_folder.lengths))

@@ -15,7 +15,6 @@ from nearkin.storage import save
 from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.estimator import class_labels
-from nearkin.table.frames import as_table
 
 
 def features(options: Features) -> None:
@@ -26,7 +25,7 @@ def features(options: Features) -> None:
         table = read_first(options.file, options)
         new_rows = read_like(options.test, table, options) if options.test else None
         estimator = features_of(options, table)
-        names = column_names(estimator, table)
+        names = estimator.new_column_names(table.inputs, table.role("target"))
         train_output.check(table, names)
         if new_rows and test_output:
             test_output.check(new_rows, names)
@@ -38,12 +37,6 @@ def features(options: Features) -> None:
                 save(estimator, model_draft)
     show_learning(estimator, table)
     show_writing(outputs, train_output, test_output, model=options.save)
-
-
-def column_names(estimator: NeighborFeatures, table: FileTable) -> list[str]:
-    """Return the names of the new columns, without the work of learning."""
-    problem = estimator._read(as_table(table.inputs), table.role("target"), None)
-    return problem.recipe.column_names(problem.target)
 
 
 def show_learning(estimator: NeighborFeatures, table: FileTable) -> None:

@@ -202,6 +202,21 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         values = self._fit_table(table, y, None, None, executor)
         return table.indexed_like(table.new_frame(self._named(values, method)))
 
+    def new_column_names(self, X: Any, y: Any) -> list[str]:
+        """The names that `fit_new_columns` would give, without the work of learning.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        list of str
+        """
+        problem = self._read(as_table(X), y, None)
+        return problem.recipe.column_names(problem.target)
+
     def transform(self, X: Any, *, groups: Any = None) -> Any:
         """The features of new rows. None sees its own group, or the future.
 
