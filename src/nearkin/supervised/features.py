@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from nearkin.runtime.checks import check_option
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator, Problem
-from nearkin.supervised.copies import KnownRows, Leeway
+from nearkin.supervised.copies import Leeway
 from nearkin.supervised.folds import groups_column, read_complete
 from nearkin.supervised.model import Runner
 from nearkin.supervised.recipe import Recipe
@@ -309,7 +308,6 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
     def _keep(self, out_of_fold: Floats | None, leeway: Leeway) -> None:
         self._out_of_fold, self._leeway = out_of_fold, leeway
-        self.__dict__.pop("_known", None)
 
     def _held_out(self, problem: Problem) -> Floats:
         """The features of other rows of the problem that was fitted on."""
@@ -335,7 +333,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         )
         is_new = np.ones(len(rows), bool)
         if self.known_rows == "out_of_fold" and self._leeway.most_copies:
-            found, known = self._known.find(rows, self.n_jobs)
+            found, known = model.known_rows(self._leeway).find(rows, self.n_jobs)
             if self._out_of_fold is not None:
                 is_new = known < 0
                 values[~is_new] = self._out_of_fold[found[~is_new]]
@@ -347,13 +345,6 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         advance = stage("Features of new rows", len(views), verbose=self.verbose)
         values[is_new] = model.features(rows.take(is_new), views, self.n_jobs, advance)
         return values
-
-    @cached_property
-    def _known(self) -> KnownRows:
-        return KnownRows(self.metric_, self.model_.rows, self.model_.folds.folds, self._leeway)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_known"}
 
     def _output(self, table: Table, values: Floats) -> Any:
         """The features, in the form that `keep_columns` asks for."""

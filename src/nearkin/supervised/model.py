@@ -13,9 +13,9 @@ from nearkin.metrics.geometry import Points
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
+from nearkin.supervised.copies import KnownRows, Leeway
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.targets import Target
-from nearkin.supervised.tuning import TrendCache as TrendCache
 from nearkin.supervised.tuning import Tuned, Tuner
 from nearkin.supervised.views import Learned, Training, View
 from nearkin.table.rows import Rows
@@ -110,10 +110,11 @@ class NeighborModel:
 
     def __post_init__(self) -> None:
         self._views: dict[int, View] = {}
+        self._known: KnownRows | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the indexes, which are larger than all the rest."""
-        return vars(self) | {"_views": {}}
+        return vars(self) | {"_views": {}, "_known": None}
 
     @property
     def metric(self) -> Metric:
@@ -144,6 +145,11 @@ class NeighborModel:
             weights = learned[self.folds.full_view].kernel.weights.tolist()
             metric = metric.reweighted(dict(zip(names, weights, strict=True)))
         return NeighborModel(replace(self.training, metric=metric), self.folds, learned)
+
+    def known_rows(self, leeway: Leeway) -> KnownRows:
+        """Built on first use."""
+        self._known = self._known or KnownRows(self.metric, self.rows, self.folds.folds, leeway)
+        return self._known
 
     def views_of(self, views: Ints) -> Iterator[tuple[View, Ints]]:
         """Each view that occurs, with its rows' positions. Two threads may both build one.

@@ -22,10 +22,10 @@ from nearkin.runtime.progress import listening, stage
 from nearkin.supervised.base import Problem
 from nearkin.supervised.evaluation import match_target_type
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.model import TrendCache
 from nearkin.supervised.models import fit_copy, given_weights
 from nearkin.supervised.splits import Split, read_splits
 from nearkin.supervised.targets import weigh_target
+from nearkin.supervised.tuning import TrendCache
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
 
