@@ -112,7 +112,7 @@ def test_chance_tables_keep_everything_but_the_clusters():
         }
     )
     metric = nk.Gower()
-    rows = metric.fit_rows(as_table(table))
+    rows = metric._fit_rows(as_table(table))
     old, new = rows.values, null_table(rows, metric, np.random.RandomState(0)).values
     np.testing.assert_array_equal(np.sort(new[:, 2:], axis=0), np.sort(old[:, 2:], axis=0))
     quantiles = [np.quantile(each[:, 1], [0.25, 0.5, 0.9]) for each in (old, new)]

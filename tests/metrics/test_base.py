@@ -123,5 +123,5 @@ def test_auto_means_skip_alone_and_expected_inside_an_estimator():
 def test_reweighted_equals_a_fresh_fit(metric_class):
     metric = metric_class().fit(TRAIN)
     fresh = metric_class(weights={"age": 3}).fit(TRAIN)
-    assert_array_equal(metric.reweighted({"age": 3}).pairwise(TRAIN), fresh.pairwise(TRAIN))
+    assert_array_equal(metric._reweighted({"age": 3}).pairwise(TRAIN), fresh.pairwise(TRAIN))
     assert metric.weights_["age"] == 1

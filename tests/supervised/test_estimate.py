@@ -26,8 +26,8 @@ def neighborhoods(metric, size):
     """Any rows will do as neighbours. The last slot is empty unless all 64 are used."""
     random = np.random.default_rng(size)
     positions = np.array([[*random.permutation(90)[:size], 90][:64] for _ in range(6)])
-    points = metric.points(TRAIN), metric.points(QUERY)
-    return Neighborhoods(metric.geometry_, *points, positions, SAMPLE_WEIGHTS)
+    points = metric._points(TRAIN), metric._points(QUERY)
+    return Neighborhoods(metric._geometry, *points, positions, SAMPLE_WEIGHTS)
 
 
 @pytest.mark.parametrize("size", [1, 5, 32, 33, 64])
@@ -39,7 +39,7 @@ def test_weights_solve_the_kriging_system(metric, size):
     near = neighborhoods(metric.fit(TRAIN), size)
     shares = np.zeros(near.positions.shape)
     fill_weights(near, Covariance(0.8, 0.05, 2.0), shares)
-    rate = 0.8 * (metric.geometry_.total if isinstance(metric, nk.Gower) else 1)
+    rate = 0.8 * (metric._geometry.total if isinstance(metric, nk.Gower) else 1)
     among, to_query = metric.pairwise(TRAIN), metric.pairwise(QUERY, TRAIN)
     for q, rows in enumerate(near.positions[:, :size]):
         matrix = (
@@ -57,8 +57,8 @@ def test_an_indefinite_system_gets_a_larger_nugget():
     kernel = np.exp(-0.2 * metric.pairwise(X))
     lacking = -np.linalg.eigvalsh(kernel[:64, :64])[0]
     assert lacking > 1e-3
-    points = metric.points(X[:64]), metric.points(X[64:])
-    near = Neighborhoods(metric.geometry_, *points, np.arange(64)[None], np.ones(64))
+    points = metric._points(X[:64]), metric._points(X[64:])
+    near = Neighborhoods(metric._geometry, *points, np.arange(64)[None], np.ones(64))
     shares = np.zeros((1, 64))
     fill_weights(near, Covariance(0.2, lacking / 8, 0.0), shares)
     raised = kernel[:64, :64] + 2 * lacking * np.eye(64)
@@ -74,7 +74,7 @@ def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
     rows = np.append(near.positions[0, :size], 90)
     pairs = both[np.repeat(rows, size + 1)], both[np.tile(rows, size + 1)]
     parts = (
-        metric.explain(*pairs).to_numpy().reshape(size + 1, size + 1, -1) * metric.geometry_.total
+        metric.explain(*pairs).to_numpy().reshape(size + 1, size + 1, -1) * metric._geometry.total
     )
     r = 1.7 * np.linalg.norm(parts, axis=2)
     kernel = 0.7 * np.exp(-0.8 * parts.sum(axis=2)) + 0.3 * (1 + r) * np.exp(-r) + 2.0
@@ -86,14 +86,14 @@ def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
 
 def weight_learner(missing, free):
     metric = nk.Gower(CASE.kinds, scale="rank", missing=missing).fit(TRAIN)
-    start = starting_kernel(metric.geometry_.weights, metric._mean_differences, free)
-    return WeightLearner(metric.geometry_, metric.points(TRAIN), start, free)
+    start = starting_kernel(metric._geometry.weights, metric._mean_differences, free)
+    return WeightLearner(metric._geometry, metric._points(TRAIN), start, free)
 
 
 def distance_learner():
     metric = nk.Gower(CASE.kinds, scale="rank", missing="expected")
-    rows = metric.fit_rows(Table(TRAIN))
-    return DistanceLearner(metric, metric.geometry_.weights, rows, np.random.default_rng(0))
+    rows = metric._fit_rows(Table(TRAIN))
+    return DistanceLearner(metric, metric._geometry.weights, rows, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("size", [7, 32])

@@ -35,7 +35,7 @@ def test_plain_features_match_their_definitions_in_and_out_of_fold(name, metric)
     y = np.arange(200) % 3 if name in ("mode", "shares") else Y
     features = nk.NeighborFeatures(name, (4, 7), metric=metric(CASE.kinds), weights="metric")
     on_train = features.fit_transform(train, y)
-    folds = features.model_.folds
+    folds = features._model.folds
     others = np.where(folds.folds[:, None] == folds.folds, np.nan, features.metric_.pairwise(train))
     for found, matrix in (
         (on_train, others),

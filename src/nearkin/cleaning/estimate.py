@@ -64,7 +64,7 @@ class ColumnEstimate:
     def learn(cls, known: Known, j: int, random: np.random.Generator) -> "ColumnEstimate":
         """Learn each kriging's weights, starting from the metric's."""
         blank = cls(known, _related(known, j))
-        given, others = known.metric.geometry_.weights, blank.columns[1:]
+        given, others = known.metric._geometry.weights, blank.columns[1:]
         geometry = blank._geometry(np.append(given[given > 0].mean(), given[others]))
         differences = np.append(1 / _GUESS_SPAN, known.metric._mean_differences[others])
         start, kernels = learning.starting_kernel(geometry.weights, differences, free=True), []
@@ -84,8 +84,8 @@ class ColumnEstimate:
         donors = known.rows.take(known.having(j))
         cells, number = donors.values[:, j], known.basis.numbers.get(j)
         krigings = list(map(self._kriging, self.kernels, self._sights(donors), self._sights(rows)))
-        alone = subspace(known.metric.geometry_, self.columns[:1], np.ones(1))
-        held = within(known.metric.project(donors), np.arange(len(donors)), self.columns[:1])
+        alone = subspace(known.metric._geometry, self.columns[:1], np.ones(1))
+        held = within(known.metric._project(donors), np.arange(len(donors)), self.columns[:1])
         observed, variables = np.unique(cells), self._estimated_variables(donors)
         out = np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK):
@@ -106,7 +106,7 @@ class ColumnEstimate:
 
     @property
     def _is_label(self) -> bool:
-        return self.known.metric.schema_.used[int(self.columns[0])].is_label
+        return self.known.metric._schema.used[int(self.columns[0])].is_label
 
     def _estimated_variables(self, rows: Rows) -> Floats:
         """The column's own variables; of a number's, only its z-score."""
@@ -139,7 +139,7 @@ class ColumnEstimate:
 
     def _geometry(self, weights: Floats) -> Geometry:
         """The distance over the related columns. The normal model's guess stands for the first."""
-        whole = self.known.metric.geometry_
+        whole = self.known.metric._geometry
         form, comparisons, lows, spans = subspace(whole, self.columns, weights)[:4]
         comparisons[0], lows[0], spans[0] = NUMBER, -_GUESS_SPAN / 2, _GUESS_SPAN
         return make_geometry(form, comparisons, lows, spans, weights)
@@ -156,7 +156,7 @@ class ColumnEstimate:
             filled[:, j] = np.where(np.isnan(filled[:, j]), guess, filled[:, j])
 
         def sight(values: Floats, trend: Floats) -> _Sight:
-            points = within(metric.project(Rows(values, rows.sets)), np.arange(len(rows)), columns)
+            points = within(metric._project(Rows(values, rows.sets)), np.arange(len(rows)), columns)
             points.coords[:, 0] = completed[:, 0].clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
             points.missing_costs[:, :1] = 0
             return _Sight(points, trend[:, is_own])
@@ -170,7 +170,7 @@ class ColumnEstimate:
 
     @classmethod
     def load(cls, node: Node, known: Known, j: int) -> "ColumnEstimate":
-        columns = node["columns"].integers(None, below=len(known.metric.schema_.used))
+        columns = node["columns"].integers(None, below=len(known.metric._schema.used))
         are_distinct = len(set(columns.tolist())) == len(columns) > 0
         node["columns"].require(are_distinct and columns[0] == j, "be its own, and then others")
         kernels = []
@@ -189,7 +189,7 @@ def _related(known: Known, j: int) -> Ints:
     deviations, is_own = np.sqrt(covariance.diagonal()), owners == j
     correlations = covariance[is_own] / deviations / deviations[is_own, None]
     strengths = np.bincount(owners, np.sum(correlations**2, axis=0))
-    others = np.setdiff1d(known.metric.geometry_.active, j)
+    others = np.setdiff1d(known.metric._geometry.active, j)
     return np.append(j, others[np.argsort(-strengths[others], kind="stable")[:_CONTEXT_COLUMNS]])
 
 

@@ -107,7 +107,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         """
         table, random = as_table(X), check_random_state(self.random_state)
         kept = self._keep_rows(table, _MOST_ROWS, random)
-        fields, seed = self.metric_.schema_.used, int(random.randint(2**31))
+        fields, seed = self.metric_._schema.used, int(random.randint(2**31))
         if len(fields) > MOST_COLUMNS:
             raise InputError(
                 f"The table has {len(fields):,} columns to fill, and the limit is {MOST_COLUMNS}. "
@@ -165,7 +165,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         ndarray of str
         """
         check_is_fitted(self)
-        return np.array(self.input_names(input_features) + [FILLED] * bool(self.mark), object)
+        return np.array(self._input_names(input_features) + [FILLED] * bool(self.mark), object)
 
     def new_columns(self, X: Any, method: str | None = None) -> Any:
         """As `transform`, whatever `set_output` says: the new columns are the table's own, filled.
@@ -183,7 +183,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         return self._filled_table(as_table(X))
 
     def _filled_table(self, table: Table) -> Any:
-        rows, schema = self._encode(table), self.metric_.schema_
+        rows, schema = self._encode(table), self.metric_._schema
         columns = schema.columns_of(table, [each.name for each in schema.used], type(self).__name__)
         cells, marks = {}, [list[str]() for _ in range(table.n_rows * bool(self.mark))]
         for j, (positions, values) in sorted(self._fill(rows).items()):
@@ -219,7 +219,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
 
     def _cells_for(self, j: int, values: Floats, column: Column) -> list[Any]:
         """Encoded values as cells that suit this column, which may be text where fit's was not."""
-        field, held = self.metric_.schema_.used[j], self._cells[j]
+        field, held = self.metric_._schema.used[j], self._cells[j]
         wants_text = column.holds_text and column.families <= {"text"}
         may_hold_text = column.holds_text or column.is_empty or field.family == "text"
         cells = []
@@ -245,7 +245,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         basis = Basis(self.metric_, self._rows)
         known = Known(self.metric_, self._rows, basis, Gaussian.load(node, len(basis.owners)))
         self._estimates, self._cells = [], []
-        for j, each in enumerate(node["estimates"].entries(len(self.metric_.schema_.used))):
+        for j, each in enumerate(node["estimates"].entries(len(self.metric_._schema.used))):
             self._estimates.append(ColumnEstimate.load(each, known, j))
             cells = None if each["cells"].data is None else read_value(each["cells"])
             if cells is not None:

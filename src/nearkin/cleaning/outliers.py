@@ -177,7 +177,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         """
         table = as_table(X)
         parts = self._parts(self._encode(table))
-        names = (field.name for field in self.metric_.schema_.used)
+        names = (field.name for field in self.metric_._schema.used)
         return table.indexed_like(table.new_frame(dict(zip(names, parts.T, strict=True))))
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
@@ -185,7 +185,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         if method is not None:
             return super()._new_columns(table, method)
         parts = self._parts(self._encode(table))
-        names = np.array([*(str(field.name) for field in self.metric_.schema_.used), None])
+        names = np.array([*(str(field.name) for field in self.metric_._schema.used), None])
         order = np.argsort(-parts, axis=1, kind="stable")[:, :_N_REASONS]
         order[np.take_along_axis(parts, order, 1) < _LEAST_REASON] = -1
         reasons = {
@@ -197,16 +197,16 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
     def _parts(self, rows: Rows) -> Floats:
         """For each cell, the log of its likelihood with errors allowed over that without."""
         metric, parts = self.metric_, np.zeros(rows.values.shape)
-        geometry = metric.geometry_
-        queries, known = metric.project(rows), metric.project(self._rows)
-        own = _equal_rows(rows, self._rows, metric.schema_.set_columns)
+        geometry = metric._geometry
+        queries, known = metric._project(rows), metric._project(self._rows)
+        own = _equal_rows(rows, self._rows, metric._schema.set_columns)
         weights = geometry.weights / geometry.weights[geometry.active].mean()
         advance = stage("Scoring the columns", len(geometry.active), verbose=self.verbose)
 
         def score(start: int, stop: int) -> None:
             for j in geometry.active[start:stop].tolist():
                 present = np.flatnonzero(~np.isnan(rows.values[:, j]))
-                rarity = _rarity(rows.values[present, j], metric.summaries_[j], geometry, j)
+                rarity = _rarity(rows.values[present, j], metric._summaries[j], geometry, j)
                 context = self._contexts[j], self._weights[j]
                 misfit = _misfit(geometry, j, *context, known, queries, present, own[present])
                 parts[present, j] = weights[j] * np.log1p(_ERROR_ODDS * (1 + rarity) / 2 * misfit)
@@ -225,7 +225,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
 
     def _load(self, node: Node) -> None:
         super()._load(node)
-        width = len(self.metric_.schema_.used)
+        width = len(self.metric_._schema.used)
         shape = width, min(width, _CONTEXT_COLUMNS)
         self._contexts = node["context_columns"].integers(*shape, below=width)
         self._weights = node["context_weights"].floats(*shape, low=0)
@@ -241,7 +241,7 @@ def _learn_contexts(metric: Metric, rows: Rows, random: Any) -> tuple[Ints, Floa
 
     This is a regression on distance matrices, over random pairs and with no negative weight.
     """
-    geometry, points = metric.geometry_, metric.project(rows)
+    geometry, points = metric._geometry, metric._project(rows)
     width = len(geometry.weights)
     every = subspace(geometry, np.arange(width), np.sign(geometry.weights))
     pairs = random.randint(len(rows), size=(2, min(_PAIRS, max(2000, _PAIR_CELLS // width))))

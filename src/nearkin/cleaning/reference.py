@@ -45,14 +45,14 @@ class Cleaner(ColumnMaker):
         if getattr(metric, "scale", None) == "auto":
             metric = clone(metric).set_params(scale="rank")
         self.metric_, rows = fit_own_metric(metric, table)
-        self.metric_.schema_.describe_input(self)
+        self.metric_._schema.describe_input(self)
         positions: Ints = random.permutation(len(rows))[:most]
-        self._rows = detached(rows, positions, self.metric_.schema_)
+        self._rows = detached(rows, positions, self.metric_._schema)
         return positions
 
     def _encode(self, X: Any) -> Rows:
         check_is_fitted(self)
-        return self.metric_.schema_.encode(as_table(X), type(self).__name__)
+        return self.metric_._schema.encode(as_table(X), type(self).__name__)
 
     def _save(self) -> dict[str, Any]:
         return write_table(self.metric_, self._rows)
@@ -60,7 +60,7 @@ class Cleaner(ColumnMaker):
     def _load(self, node: Node) -> None:
         self.metric_, self._rows = read_table(node)
         node["metric"].require(self.metric_._is_additive, "be Gower's")
-        self.metric_.schema_.describe_input(self)
+        self.metric_._schema.describe_input(self)
 
 
 def subspace(geometry: Geometry, columns: Ints, weights: Floats) -> Geometry:

@@ -116,15 +116,15 @@ def _batches(
 def _index(parcel: Parcel[Metric], frame: Any, length: int) -> bytes:
     require_repeated(len(frame) == length)
     metric = parcel.open()
-    return pickle.dumps(Index(metric.geometry_, metric.points(frame)), protocol=5)
+    return pickle.dumps(Index(metric._geometry, metric._points(frame)), protocol=5)
 
 
 def _points(parcel: Parcel[Metric], length: int, *frames: Any) -> bytes:
     metric = parcel.open()
-    parts = [metric.schema_.encode(Table(frame), "kneighbors") for frame in frames]
-    rows = _stacked(parts, metric.schema_.set_columns)
+    parts = [metric._schema.encode(Table(frame), "kneighbors") for frame in frames]
+    rows = _stacked(parts, metric._schema.set_columns)
     require_repeated(len(rows) == length)
-    return pickle.dumps(metric.project(rows), protocol=5)
+    return pickle.dumps(metric._project(rows), protocol=5)
 
 
 def _search(packed: bytes, points: bytes, k: int, start: int, own_first: int | None) -> Found:

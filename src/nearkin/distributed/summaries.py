@@ -164,4 +164,4 @@ def _merge(
 def _fit(
     metric: Parcel[Metric], schema: Parcel[Schema], summaries: list[Summary]
 ) -> Parcel[Metric]:
-    return Parcel(metric.open().fit_summaries(schema.open(), summaries))
+    return Parcel(metric.open()._fit_summaries(schema.open(), summaries))

@@ -63,8 +63,8 @@ def detached(rows: Rows, positions: Ints, schema: Schema) -> Rows:
 
 def defined_distances(metric: Metric, a: Points, b: Points) -> Floats:
     """From `a` to `b`. Rows with no column to compare get Gower's largest distance, 1."""
-    found = distances.matrix(metric.geometry_, a, b)
-    if metric.geometry_.form == SKIP or "asymmetric" in metric.kinds_.values():
+    found = distances.matrix(metric._geometry, a, b)
+    if metric._geometry.form == SKIP or "asymmetric" in metric.kinds_.values():
         found[np.isnan(found)] = 1.0
     return found
 
@@ -89,7 +89,7 @@ class VectorEstimator(TransformerMixin, ColumnMaker):
         ndarray of str
         """
         check_is_fitted(self)
-        self.input_names(input_features)
+        self._input_names(input_features)
         return np.array([f"{self._prefix}{j}" for j in range(self.n_features_out_)], dtype=object)
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
@@ -101,7 +101,7 @@ class VectorEstimator(TransformerMixin, ColumnMaker):
 
     def _encode(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self.metric_.schema_.encode(as_table(X), type(self).__name__)
+        return self.metric_._schema.encode(as_table(X), type(self).__name__)
 
     def _new_output(self, n_rows: int) -> Floats:
         require_memory(
@@ -224,8 +224,8 @@ class Embedding(VectorEstimator, ABC):
 
     def _restore(self) -> Self:
         """Rebuild all that follows from the learned attributes."""
-        self._anchor_points = self.metric_.project(self.anchors_)
-        self.metric_.schema_.describe_input(self)
+        self._anchor_points = self.metric_._project(self.anchors_)
+        self.metric_._schema.describe_input(self)
         return self
 
     def _embed(self, rows: Rows) -> Floats:
@@ -236,7 +236,7 @@ class Embedding(VectorEstimator, ABC):
 
     def _visit(self, rows: Rows, use: Callable[[slice, Floats], None], n_jobs: int | None) -> None:
         """Call `use(block, coordinates)` for blocks of the rows, from several threads."""
-        points = self.metric_.project(rows)
+        points = self.metric_._project(rows)
         advance = stage("Embedding rows", len(rows))
 
         def work(start: int, stop: int) -> None:
@@ -264,7 +264,7 @@ class Embedding(VectorEstimator, ABC):
         return rows
 
     def _pair_distances(self, rows: Rows) -> Floats:
-        points = self.metric_.project(rows)
+        points = self.metric_._project(rows)
         pairs: Floats = squareform(defined_distances(self.metric_, points, points), checks=False)
         return pairs
 

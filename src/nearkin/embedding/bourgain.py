@@ -246,7 +246,7 @@ class BourgainEmbedding(Embedding):
         return objects
 
     def _learn(self, rows: Rows) -> None:
-        self.anchors_ = detached(rows, self._draw_sets(len(rows)), self.metric_.schema_)
+        self.anchors_ = detached(rows, self._draw_sets(len(rows)), self.metric_._schema)
 
     def _draw_sets(self, n_rows: int) -> Ints:
         """Draw the sets, and return the positions of the rows that they use."""

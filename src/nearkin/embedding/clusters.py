@@ -166,7 +166,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             metric, rows = fit_cluster_metric(metric, table, self.emphasis, draw_seed(random))
         self.embedding_ = self._new_embedding(draw_seed(random))._fit_encoded(metric, rows)
         sampled = sample_positions(len(rows), _SILHOUETTE_ROWS, random)
-        sample = detached(rows, sampled, metric.schema_)
+        sample = detached(rows, sampled, metric._schema)
         with listening(None):
             points = self.embedding_._embed(sample)
         most = min(self.max_clusters, len(sample) // 2, silhouettes.count_distinct(points))
@@ -195,7 +195,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         self.n_clusters_ = self.n_features_out_ = len(self.cluster_centers_)
         self.typical_rows_ = np.array([profile["typical_row"] for profile in self.profiles_])
         self.names_ = [self._names.get(c, f"Cluster {c}") for c in range(self.n_clusters_)]
-        self.metric_.schema_.describe_input(self)
+        self.metric_._schema.describe_input(self)
         return self
 
     def predict(self, X: Any) -> Ints:

@@ -137,13 +137,13 @@ class LandmarkEmbedding(Embedding):
     def _learn(self, rows: Rows) -> None:
         chosen = sample_distinct(rows, self.n_landmarks, check_random_state(self.random_state))
         require_memory(40 * len(chosen) ** 2, f"Using {len(chosen):,} landmarks", "Use fewer.")
-        self.anchors_ = detached(rows, chosen, self.metric_.schema_)
+        self.anchors_ = detached(rows, chosen, self.metric_._schema)
         is_map = self.n_components <= _MAP_DIMENSIONS
         # Gower's distance is a sum over columns, and so already behaves like a squared length.
         self.squared_ = _resolve(self.squared, is_map or not self.metric_._is_additive)
         self.stretch_ = _resolve(self.stretch, not is_map)
         # A landmark with missing values keeps its distance to itself, as it will in `transform`.
-        points = self.metric_.project(self.anchors_)
+        points = self.metric_._project(self.anchors_)
         squares = defined_distances(self.metric_, points, points) ** (1 + self.squared_)
         self.means_ = squares.mean(axis=0)
         self.eigenvalues_, axes = _principal_axes(squares, self.means_, self.n_components)

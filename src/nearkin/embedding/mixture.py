@@ -107,10 +107,10 @@ class Reach(NamedTuple):
     @classmethod
     def learn(cls, metric: Metric, rows: Rows, labels: Ints, medoids: Ints) -> Self:
         """A radius is a Tukey fence on the members' distances, wide enough for 99% of them."""
-        own, radii = detached(rows, medoids, metric.schema_), np.empty(len(medoids))
-        centres = metric.project(own)
+        own, radii = detached(rows, medoids, metric._schema), np.empty(len(medoids))
+        centres = metric._project(own)
         for c in range(len(medoids)):
-            members = metric.project(rows.take(np.flatnonzero(labels == c)))
+            members = metric._project(rows.take(np.flatnonzero(labels == c)))
             found = defined_distances(metric, members, centres.take(slice(c, c + 1)))
             lower, upper = np.quantile(found, [0.25, 0.75])
             most = np.quantile(found, _COVERED, method="lower")
@@ -118,8 +118,8 @@ class Reach(NamedTuple):
         return cls(own, radii)
 
     def excludes(self, metric: Metric, rows: Rows) -> Bools:
-        centres, out = metric.project(self.medoids), np.empty(len(rows), bool)
-        points, step = metric.project(rows), _BLOCK_CELLS // len(self.radii) + 1
+        centres, out = metric._project(self.medoids), np.empty(len(rows), bool)
+        points, step = metric._project(rows), _BLOCK_CELLS // len(self.radii) + 1
         for block in (slice(start, start + step) for start in range(0, len(rows), step)):
             found = defined_distances(metric, points.take(block), centres)
             out[block] = (found > self.radii).all(axis=1)
@@ -130,6 +130,6 @@ class Reach(NamedTuple):
 
     @classmethod
     def load(cls, node: Node, metric: Metric, n_clusters: int) -> Self:
-        medoids = metric.schema_.load_rows(node["medoids"])
+        medoids = metric._schema.load_rows(node["medoids"])
         node["medoids"].require(len(medoids) == n_clusters, "have a row for each cluster")
         return cls(medoids, node["radii"].floats(n_clusters, low=0))

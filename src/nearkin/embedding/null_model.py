@@ -21,9 +21,9 @@ def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
     What would make clusters is gone: categories are tied to nothing, each number has one peak on
     the metric's scale, and the numbers move together only as a Gaussian copula's do.
     """
-    fields, values = metric.schema_.used, rows.values.copy()
+    fields, values = metric._schema.used, rows.values.copy()
     # Columns draw their random numbers in an order that does not depend on the table's.
-    hashes = row_hashes(np.ascontiguousarray(rows.identity(metric.schema_.set_columns).T))
+    hashes = row_hashes(np.ascontiguousarray(rows.identity(metric._schema.set_columns).T))
     order = [j for j in np.argsort(hashes).tolist() if metric.weights_[fields[j].name]]
     for j in order:
         present = ~np.isnan(values[:, j])
@@ -39,7 +39,7 @@ def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
         fractions = column[present]
         cells = np.sort(values[present, j])[fractions.argsort().argsort()]
         if j in scales:
-            low, high = without_wild_values(metric.summaries_[j]).values[[0, -1]]
+            low, high = without_wild_values(metric._summaries[j]).values[[0, -1]]
             tame = (low <= cells) & (cells <= high)
             cells[tame] = _redraw(cells[tame], fractions[tame], scales[j], random)
         values[present, j] = cells

@@ -227,7 +227,7 @@ def make_profiles(metric: Metric, rows: Rows, labels: Ints, random: RandomState)
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     by_column = [
         _column_traits(field, column, members, rows) if len(members) > 1 else [None]
-        for field, column in zip(metric.schema_.used, rows.values.T, strict=True)
+        for field, column in zip(metric._schema.used, rows.values.T, strict=True)
     ]
     return [
         Profile(
@@ -278,8 +278,8 @@ def _typical_row(metric: Metric, rows: Rows, members: Ints, random: RandomState)
     Not the one nearest the centre: that is where the embedding puts rows that are mostly missing.
     """
     members = members[sample_positions(len(members), _TYPICAL_SAMPLE, random)]
-    own = detached(rows, members, metric.schema_)
-    points = metric.project(own)
+    own = detached(rows, members, metric._schema)
+    points = metric._project(own)
     n_missing = np.isnan(own.values).sum(axis=1)
     candidates = np.flatnonzero(n_missing <= np.median(n_missing))
     means = defined_distances(metric, points.take(candidates), points).mean(axis=1)

@@ -42,10 +42,10 @@ class ColumnUse(NamedTuple):
 
 def column_uses(metric: Metric) -> list[ColumnUse]:
     """How a fitted metric uses each column, the largest share of the average distance first."""
-    shares, logs = metric.shares() if metric._is_additive else {}, getattr(metric, "_logs", {})
-    is_ranked = metric.scales_.is_ranked if isinstance(metric, Gower) else None
+    shares, logs = metric._shares() if metric._is_additive else {}, getattr(metric, "_logs", {})
+    is_ranked = metric._scales.is_ranked if isinstance(metric, Gower) else None
     uses = []
-    for j, field in enumerate(metric.schema_.used):
+    for j, field in enumerate(metric._schema.used):
         scale = "log" if j in logs else "linear" if field.is_quantity else None
         scale = "rank" if is_ranked is not None and is_ranked[j] else scale
         weight, share = metric.weights_[field.name], shares.get(field.name)
@@ -58,16 +58,16 @@ def fit_cluster_metric(
 ) -> tuple[Metric, Rows]:
     """The fitted metric and the encoded table. What `given` leaves open is chosen by evidence."""
     metric = own_metric(given)
-    rows = metric.fit_rows(table)
-    schema, summaries = metric.schema_, metric.summaries_
+    rows = metric._fit_rows(table)
+    schema, summaries = metric._schema, metric._summaries
     if given.get_params().get("scale") == "auto":
         columns = zip(schema.used, summaries, strict=True)
         skewed = [f.name for f, summary in columns if f.is_amount and _is_skewed(summary)]
         metric.set_params(log=list(dict.fromkeys([*metric.log, *skewed])))
-        metric.fit_summaries(schema, summaries)
+        metric._fit_summaries(schema, summaries)
     if isinstance(metric, Gower):
         # Were two missing values alike, columns that are missing together would make a cluster.
-        metric.scales_.both_missing_costs[:] = metric._mean_differences
+        metric._scales.both_missing_costs[:] = metric._mean_differences
     names = [field.name for field in schema.used]
     if given.weights is None or given.weights == "balanced":
         weights = _balanced(metric)
@@ -85,14 +85,14 @@ def fit_cluster_metric(
             raise ValueError(f"Column {name!r} is not compared. Declare its kind to emphasise it.")
         own = dict(zip(names, factors.tolist(), strict=True))
         factors = resolve_weights(own | dict(emphasis), schema, lambda: factors)
-    return metric.reweighted(dict(zip(names, (weights * factors).tolist(), strict=True))), rows
+    return metric._reweighted(dict(zip(names, (weights * factors).tolist(), strict=True))), rows
 
 
 def _balanced(metric: Metric) -> Floats:
     """Capped, or the few rows with a rare flag would lie so far away that they take a cluster."""
     if not metric._is_additive:
-        weights = metric.reweighted("balanced").weights_
-        return np.array([weights[field.name] for field in metric.schema_.used])
+        weights = metric._reweighted("balanced").weights_
+        return np.array([weights[field.name] for field in metric._schema.used])
     means = metric._mean_differences
     return inverse_weights(np.where(means > 0, np.maximum(means, _LEAST_MEAN_DIFFERENCE), 0))
 
@@ -117,10 +117,10 @@ def continuous_columns(metric: Metric) -> dict[int, LogScale]:
     logs = getattr(metric, "_logs", {})
     return {
         j: logs.get(j, LogScale())
-        for j, field in enumerate(metric.schema_.used)
+        for j, field in enumerate(metric._schema.used)
         if field.is_quantity
         and not field.period
-        and len(without_wild_values(metric.summaries_[j]).values) > _FEW_VALUES
+        and len(without_wild_values(metric._summaries[j]).values) > _FEW_VALUES
     }
 
 
@@ -130,14 +130,14 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
     The evidence I, in nats, is its largest mutual information with another column, or how far it
     is from having one peak. Linfoot's `sqrt(1 - exp(-2 I))` turns that into a correlation.
     """
-    fields = metric.schema_.used
+    fields = metric._schema.used
     n_bins = int(np.clip(np.sqrt(len(rows) / 10), 2, _MOST_BINS))
     codes = np.array(
         [_codes(*each, rows.sets, n_bins) for each in zip(fields, rows.values.T, strict=True)]
     )
     evidence = np.zeros(len(fields))
     for j, scale in continuous_columns(metric).items():
-        evidence[j] = _multimodality(metric.summaries_[j], scale)
+        evidence[j] = _multimodality(metric._summaries[j], scale)
     kept = _screen(codes, evidence)
     evidence = np.maximum(evidence[kept], mutual_information(codes[kept]).max(axis=1))
     found = np.zeros(len(fields))

@@ -113,8 +113,8 @@ def describe_columns(table: Any, metric: "Metric | None" = None, **options: Any)
     table = as_table(table)
     if metric is None:
         schema = Schema(learn_fields(table, None, roles={}))
-    elif hasattr(metric, "schema_"):
-        schema = metric.schema_
+    elif hasattr(metric, "_schema"):
+        schema = metric._schema
     else:
         from nearkin.metrics.base import own_metric  # only this route waits for Numba
 

@@ -68,7 +68,7 @@ def ignores(kind: Kind | None) -> bool:
 
 
 class Metric(TableEstimator, ABC):
-    """A distance between rows. All that it learns is `schema_` and `summaries_`."""
+    """A distance between rows. All that it learns is `_schema` and `_summaries`."""
 
     _rules: ClassVar[dict[str, tuple[str, ...]]]
     _title: ClassVar[str]
@@ -80,9 +80,9 @@ class Metric(TableEstimator, ABC):
     kinds: Kinds | None
     weights: Weights
     remainder: str
-    schema_: Schema
-    summaries_: list[Summary]
-    geometry_: Geometry
+    _schema: Schema
+    _summaries: list[Summary]
+    _geometry: Geometry
     weights_: dict[Hashable, float]
 
     @abstractmethod
@@ -91,14 +91,14 @@ class Metric(TableEstimator, ABC):
 
     @abstractmethod
     def _weigh(self) -> Floats:
-        """Set `geometry_`, and return the used columns' weights."""
+        """Set `_geometry`, and return the used columns' weights."""
 
     @abstractmethod
-    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+    def _project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         """Encoded rows as the points that kernels compare, on `n_jobs` threads at most."""
 
     @abstractmethod
-    def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
+    def _parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
         """The columns of `explain`, for points."""
 
     @abstractmethod
@@ -121,7 +121,7 @@ class Metric(TableEstimator, ABC):
     @property
     def _periods(self) -> Floats:
         """Of each used column; 0 unless it is cyclic."""
-        return np.array([field.period or 0.0 for field in self.schema_.used])
+        return np.array([field.period or 0.0 for field in self._schema.used])
 
     def _declared_kinds(self, names: Iterable[Hashable]) -> Kinds | None:
         """`kinds` for a table of these columns, with `remainder` applied."""
@@ -132,7 +132,7 @@ class Metric(TableEstimator, ABC):
         compared = {name: kind for name, kind in (self.kinds or {}).items() if not ignores(kind)}
         return dict.fromkeys(names, "ignore") | compared
 
-    def resolve_auto(self, *, supervised: bool) -> Self:
+    def _resolve_auto(self, *, supervised: bool) -> Self:
         """Replace "auto" parameters by what they mean inside an estimator."""
         return self
 
@@ -148,14 +148,14 @@ class Metric(TableEstimator, ABC):
         -------
         self
         """
-        self.fit_rows(as_table(X))
+        self._fit_rows(as_table(X))
         return self
 
-    def fit_rows(self, table: Table) -> Rows:
+    def _fit_rows(self, table: Table) -> Rows:
         """Fit, and return the table as it was encoded on the way."""
         schema = self._learn_schema(table)
         rows = schema.encode(table, type(self).__name__)
-        self.fit_summaries(schema, summarise(schema, rows))
+        self._fit_summaries(schema, summarise(schema, rows))
         return rows
 
     def _learn_schema(self, table: Table) -> Schema:
@@ -164,49 +164,49 @@ class Metric(TableEstimator, ABC):
         weighted = {*keys, *(name for key in keys if isinstance(key, tuple) for name in key)}
         return learn_schema(table, self._declared_kinds(table.names), self._roles, weighted)
 
-    def fit_summaries(self, schema: Schema, summaries: list[Summary]) -> Self:
+    def _fit_summaries(self, schema: Schema, summaries: list[Summary]) -> Self:
         """Fit without the table."""
         for field, summary in zip(schema.used, summaries, strict=True):
             if np.isinf(float(summary.values[-1]) - float(summary.values[0])):
                 raise ValueError(f"The range of column {field.name!r} overflows. Scale it down.")
         if hasattr(self, "weights_"):
             del self.weights_  # if learning fails, the earlier fit must not seem to stand
-        self.schema_, self.summaries_ = schema, summaries
+        self._schema, self._summaries = schema, summaries
         self.kinds_ = {field.name: field.kind for field in schema.fields}
         schema.describe_input(self)
         self._learn()
         return self._apply_weights()
 
     def _apply_weights(self) -> Self:
-        names = (field.name for field in self.schema_.used)
+        names = (field.name for field in self._schema.used)
         used = dict(zip(names, self._weigh().tolist(), strict=True))
         self.weights_ = {
             name: used.get(name, 0.0) for name, kind in self.kinds_.items() if kind != "ignore"
         }
         return self
 
-    def freeze(self) -> Self:
+    def _freeze(self) -> Self:
         """Write the fitted columns and weights into the parameters, so that `clone` keeps them."""
         kinds: dict[Hashable, Kind | None] = dict(self.kinds or {})
-        kinds.update((field.name, field.declaration) for field in self.schema_.used)
+        kinds.update((field.name, field.declaration) for field in self._schema.used)
         self.kinds, self.weights, self.remainder = kinds, dict(self.weights_), "ignore"
         return self
 
-    def reweighted(self, weights: Weights) -> Self:
+    def _reweighted(self, weights: Weights) -> Self:
         """A fitted copy with other weights. It shares the scales, which may be large."""
         copy: Self = clone(self)
         copy.__dict__.update(vars(self), weights=weights)
-        return copy._apply_weights().freeze()
+        return copy._apply_weights()._freeze()
 
-    def shares(self) -> dict[Hashable, float]:
+    def _shares(self) -> dict[Hashable, float]:
         """Each used column's share of the average distance, largest first, if `_is_additive`."""
-        parts = self.geometry_.weights * self._mean_differences
+        parts = self._geometry.weights * self._mean_differences
         shares = (parts / (parts.sum() or 1.0)).tolist()
-        return {self.schema_.used[j].name: shares[j] for j in np.argsort(-parts, kind="stable")}
+        return {self._schema.used[j].name: shares[j] for j in np.argsort(-parts, kind="stable")}
 
-    def points(self, X: Any, owner: object = None, n_jobs: int | None = 1) -> Points:
+    def _points(self, X: Any, owner: object = None, n_jobs: int | None = 1) -> Points:
         """A table as points to compare with training rows; errors name `owner`."""
-        return self.project(self.schema_.encode(as_table(X), type(owner or self).__name__), n_jobs)
+        return self._project(self._schema.encode(as_table(X), type(owner or self).__name__), n_jobs)
 
     def pairwise(self, X: Any, Y: Any = None, *, n_jobs: int | None = -1) -> Floats:
         """Every distance from a row of `X` to a row of `Y`.
@@ -230,8 +230,8 @@ class Metric(TableEstimator, ABC):
         """
         check_is_fitted(self)
         if Y is None or Y is X:
-            return distances.matrix(self.geometry_, self.points(X), None, n_jobs)
-        return distances.matrix(self.geometry_, *self._joint_points(X, Y), n_jobs)
+            return distances.matrix(self._geometry, self._points(X), None, n_jobs)
+        return distances.matrix(self._geometry, *self._joint_points(X, Y), n_jobs)
 
     def paired(self, X: Any, Y: Any) -> Floats:
         """The distance from row i of `X` to row i of `Y`.
@@ -247,7 +247,7 @@ class Metric(TableEstimator, ABC):
         ndarray of shape (n_rows,)
         """
         a, b = self._paired_points(self._as_table(X), self._as_table(Y))
-        return distances.paired(self.geometry_, a, b)
+        return distances.paired(self._geometry, a, b)
 
     def explain(self, X: Any, Y: Any) -> Any:
         """Each column's part of each paired distance.
@@ -268,16 +268,16 @@ class Metric(TableEstimator, ABC):
         left, right = self._as_table(X), self._as_table(Y)
         a, b = self._paired_points(left, right)
         table = left if left.n_rows == a.n_rows and not isinstance(left, Row) else right
-        return table.indexed_like(table.new_frame(self.parts(a, b)))
+        return table.indexed_like(table.new_frame(self._parts(a, b)))
 
     def _joint_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
         unseen: dict[int, Unseen] = {}
-        a, b = (self.schema_.encode(as_table(each), type(self).__name__, unseen) for each in (X, Y))
-        return self.project(a), self.project(b)
+        a, b = (self._schema.encode(as_table(each), type(self).__name__, unseen) for each in (X, Y))
+        return self._project(a), self._project(b)
 
     def _as_table(self, X: Any) -> Table:
         check_is_fitted(self)
-        names = self.schema_.names
+        names = self._schema.names
         if (cells := cells_of_row(X, names)) is None:
             return as_table(X)
         return Row({name: cells[name] for name in names if name in cells})
@@ -297,12 +297,12 @@ class Metric(TableEstimator, ABC):
 
     def _save(self, rows: Rows | None = None) -> dict[str, Any]:
         """Weights and rules as they were resolved, so that "balanced" and "auto" may change."""
-        used = self.schema_.used
+        used = self._schema.used
         return {
-            "columns": self.schema_.save(),
+            "columns": self._schema.save(),
             "summaries": [
                 write_summary(summary, field, None if rows is None else rows.values[:, j])
-                for j, (field, summary) in enumerate(zip(used, self.summaries_, strict=True))
+                for j, (field, summary) in enumerate(zip(used, self._summaries, strict=True))
             ],
             "weights": np.array([self.weights_[field.name] for field in used], np.float64),
             **self._fitted_rules(),
@@ -323,7 +323,7 @@ class Metric(TableEstimator, ABC):
             weights={field.name: weight for field, weight in zip(used, weights, strict=True)},
             **{name: node[name].choice(options) for name, options in self._rules.items()},
         )
-        self.fit_summaries(schema, summaries).set_params(**given)
+        self._fit_summaries(schema, summaries).set_params(**given)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "weights_")
@@ -339,7 +339,7 @@ def own_metric(
     """An unfitted copy for an estimator's own use, with "auto" resolved and columns left out."""
     if not isinstance(metric, Metric):
         raise TypeError(f"metric must be Gower(...), CosineJaccard(...) or None; got {metric!r}.")
-    copy: Metric = clone(metric).resolve_auto(supervised=supervised)
+    copy: Metric = clone(metric)._resolve_auto(supervised=supervised)
     copy._roles = {} if time_column is None else {"time": time_column}
     if ignored := dict.fromkeys(ignore, "ignore"):
         copy.kinds = {**(copy.kinds or {}), **ignored}
@@ -351,8 +351,8 @@ def fit_own_metric(
 ) -> tuple[Metric, Rows]:
     """An estimator's `metric_`, and its training table, encoded."""
     copy = own_metric(metric, ignore=ignore)
-    rows = copy.fit_rows(table)
-    return copy.freeze(), rows
+    rows = copy._fit_rows(table)
+    return copy._freeze(), rows
 
 
 def write_table(metric: Metric, rows: Rows) -> dict[str, Any]:

@@ -79,15 +79,15 @@ class CosineJaccard(Metric):
 
     def _learn(self) -> None:
         check_option("numeric", self.numeric, ("cosine", "chord", "euclidean"))
-        comparisons = np.array([COMPARISONS[field.comparison] for field in self.schema_.used])
+        comparisons = np.array([COMPARISONS[field.comparison] for field in self._schema.used])
         self._comparisons = np.where(comparisons == FLAG, LABEL, comparisons)
         self._numbers = np.flatnonzero(comparisons == NUMBER)
-        moments = [_median_mean_deviation(self.summaries_[j]) for j in self._numbers]
+        moments = [_median_mean_deviation(self._summaries[j]) for j in self._numbers]
         self._medians, self._means, self._deviations = np.reshape(moments, (-1, 3)).T
 
     def _weigh(self) -> Floats:
-        weights = resolve_weights(self.weights, self.schema_, self._balanced_weights)
-        for field, weight in zip(self.schema_.used, weights, strict=True):
+        weights = resolve_weights(self.weights, self._schema, self._balanced_weights)
+        for field, weight in zip(self._schema.used, weights, strict=True):
             if weight and not 1e-50 <= weight <= 1e50:  # beyond, squares vanish or overflow
                 raise ValueError(
                     f"The weight of column {field.name!r} is {weight:g}. "
@@ -97,9 +97,9 @@ class CosineJaccard(Metric):
         return weights
 
     def _fitted_rules(self) -> dict[str, str]:
-        if self.geometry_.form == COSINE:
+        if self._geometry.form == COSINE:
             return {"numeric": "cosine"}
-        has_zero_axis = self.geometry_.weights[-1]
+        has_zero_axis = self._geometry.weights[-1]
         return {"numeric": "chord" if has_zero_axis else "euclidean"}
 
     def _rules_text(self) -> str:
@@ -115,7 +115,7 @@ class CosineJaccard(Metric):
         # One more numeric axis holds the zero vector, which has no direction of its own.
         part_weights = np.append(weights, float(self._has_angle))
         part_weights[self._numbers] = weights[self._numbers] > 0
-        self.geometry_ = make_geometry(
+        self._geometry = make_geometry(
             COSINE if self._has_angle and self.numeric == "cosine" else EUCLIDEAN,
             np.append(self._comparisons, NUMBER),
             np.zeros(len(part_weights)),
@@ -125,12 +125,12 @@ class CosineJaccard(Metric):
 
     def _balanced_weights(self) -> Floats:
         """Measured between rows drawn from the summaries, column by column."""
-        weights = np.ones(len(self.summaries_))
+        weights = np.ones(len(self._summaries))
         self._set_weights(weights)
-        means = distances.parts(self.geometry_, *map(self._drawn_points, (0, 1))).mean(axis=0)
+        means = distances.parts(self._geometry, *map(self._drawn_points, (0, 1))).mean(axis=0)
         per_number = means[-1] / max(1, np.count_nonzero(self._factors))
         for j in np.flatnonzero(self._comparisons == LABEL):  # known exactly, however rare
-            counts = np.append(self.summaries_[j].counts, self.summaries_[j].n_missing)
+            counts = np.append(self._summaries[j].counts, self._summaries[j].n_missing)
             means[j] = 1 - np.sum((counts / counts.sum()) ** 2)
         if per_number == 0:
             return inverse_weights(means[:-2])
@@ -140,15 +140,15 @@ class CosineJaccard(Metric):
     def _drawn_points(self, seed: int) -> Points:
         random = np.random.default_rng(seed)
         columns, sets = [], list[list[int]]()
-        for summary in self.summaries_:
+        for summary in self._summaries:
             drawn = random.choice(summary.values, _BALANCE_SAMPLE, p=summary.shares)
             if summary.sample is not None:
                 drawn += len(sets)
                 sets += [summary.sample.get(i).tolist() for i in range(len(summary.values))]
             columns.append(drawn)
-        return self.project(Rows(np.column_stack(columns), SetPool.of(sets)))
+        return self._project(Rows(np.column_stack(columns), SetPool.of(sets)))
 
-    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+    def _project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         coords = np.zeros((len(rows), rows.values.shape[1] + 1))
         missing_set = len(rows.sets.starts) - 1
         fill = np.where(self._comparisons == SET, float(missing_set), _MISSING)
@@ -173,11 +173,11 @@ class CosineJaccard(Metric):
         pool = np.append(starts, starts[-1] + 1), np.append(members, _MISSING)
         return Points(coords, np.empty((0, coords.shape[1])), *pool)
 
-    def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
-        parts = distances.parts(self.geometry_, a, b)
+    def _parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
+        parts = distances.parts(self._geometry, a, b)
         others = {
             field.name: parts[:, j]
-            for j, field in enumerate(self.schema_.used)
+            for j, field in enumerate(self._schema.used)
             if self._comparisons[j] != NUMBER
         }
         name = "numbers"
@@ -187,7 +187,7 @@ class CosineJaccard(Metric):
 
     def _column_parts(self, a: Points, b: Points) -> Floats:
         """The numbers' joint part is divided among them by their squared differences."""
-        parts = distances.parts(self.geometry_, a, b)
+        parts = distances.parts(self._geometry, a, b)
         squares = (a.coords[:, self._numbers] - b.coords[:, self._numbers]) ** 2
         totals = squares.sum(axis=1, keepdims=True)
         parts[:, self._numbers] = squares * (parts[:, -1:] / np.where(totals > 0, totals, 1))

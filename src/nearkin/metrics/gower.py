@@ -93,7 +93,7 @@ class Gower(Metric):
         self.remainder = remainder
         self.log = log
 
-    def resolve_auto(self, *, supervised: bool) -> Self:
+    def _resolve_auto(self, *, supervised: bool) -> Self:
         if self.scale == "auto":
             self.scale = "rank" if supervised else "robust"
         if self.missing == "auto":
@@ -104,27 +104,27 @@ class Gower(Metric):
         for name, options in self._rules.items():
             check_option(name, getattr(self, name), ("auto", *options))
         self._scale = "range" if self.scale == "auto" else self.scale
-        fields = self.schema_.used
+        fields = self._schema.used
         comparisons = np.array([COMPARISONS[field.comparison] for field in fields])
         is_scaled = np.array([field.is_rankable for field in fields])
         summaries = [
             without_wild_values(summary) if scaled and self.scale == "robust" else summary
-            for summary, scaled in zip(self.summaries_, is_scaled, strict=True)
+            for summary, scaled in zip(self._summaries, is_scaled, strict=True)
         ]
         is_ranked = is_scaled & (self.scale == "rank")
         self._logs = self._learn_logs(summaries)
         for j, log in self._logs.items():
             summaries[j] = replace(summaries[j], values=log(summaries[j].values))
-        self.scales_ = learn_scales(comparisons, summaries, is_ranked, self._periods)
+        self._scales = learn_scales(comparisons, summaries, is_ranked, self._periods)
 
     def _learn_logs(self, summaries: list[Summary]) -> dict[int, LogScale]:
         """By position among the used columns."""
         if isinstance(self.log, str) or not isinstance(self.log, Collection):
             raise ValueError(f"log must be a list of column names; got {self.log!r}.")
         for name in self.log:
-            require_column(name, self.schema_.names, "log")
+            require_column(name, self._schema.names, "log")
         logs = {}
-        for j, field in enumerate(self.schema_.used):
+        for j, field in enumerate(self._schema.used):
             if field.name in list(self.log):
                 if not field.is_amount:
                     raise ValueError(f"Column {field.name!r} is not numeric. Take it out of log.")
@@ -133,18 +133,18 @@ class Gower(Metric):
 
     @property
     def _mean_differences(self) -> Floats:
-        return self.scales_.mean_differences
+        return self._scales.mean_differences
 
     def _weigh(self) -> Floats:
-        scales, comparisons = self.scales_, self.scales_.comparisons
+        scales, comparisons = self._scales, self._scales.comparisons
         weights = resolve_weights(
-            self.weights, self.schema_, lambda: inverse_weights(scales.mean_differences)
+            self.weights, self._schema, lambda: inverse_weights(scales.mean_differences)
         )
         form = EXPECTED if self.missing == "expected" else SKIP
         false_shares = np.where(
-            comparisons == FLAG, [each.shares[0] for each in self.summaries_], 0.0
+            comparisons == FLAG, [each.shares[0] for each in self._summaries], 0.0
         )
-        self.geometry_ = make_geometry(
+        self._geometry = make_geometry(
             form, comparisons, scales.lows, scales.spans, weights, false_shares
         )
         return weights
@@ -152,7 +152,7 @@ class Gower(Metric):
     def _fitted_rules(self) -> dict[str, str]:
         return {
             "scale": self._scale,
-            "missing": "expected" if self.geometry_.form == EXPECTED else "skip",
+            "missing": "expected" if self._geometry.form == EXPECTED else "skip",
         }
 
     def _rules_text(self) -> str:
@@ -169,31 +169,31 @@ class Gower(Metric):
         return f"Distances run from 0 to 1. Numbers and dates are compared {scale}. {missing}"
 
     def _save(self, rows: Rows | None = None) -> dict[str, Any]:
-        return {**super()._save(rows), "both_missing": int(self.scales_.both_missing_costs.any())}
+        return {**super()._save(rows), "both_missing": int(self._scales.both_missing_costs.any())}
 
     def _load_with(self, node: Node, schema: Schema, rows: Rows | None) -> None:
         """`both_missing` is what two missing values cost, in their column's mean differences."""
         super()._load_with(node, schema, rows)
-        self.scales_.both_missing_costs[:] = (
+        self._scales.both_missing_costs[:] = (
             node["both_missing"].integer(0, 1) * self._mean_differences
         )
 
-    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+    def _project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         if self._logs:
             rows = replace(rows, values=rows.values.copy())
             for j, log in self._logs.items():
                 rows.values[:, j] = log(rows.values[:, j])
-        with_costs = self.geometry_.form == EXPECTED
+        with_costs = self._geometry.form == EXPECTED
         costs = np.empty((len(rows) if with_costs else 0, rows.values.shape[1]))
-        if not with_costs and not self.scales_.is_ranked.any():
+        if not with_costs and not self._scales.is_ranked.any():
             return Points(rows.values, costs, *rows.sets)
         points = Points(np.empty_like(rows.values), costs, *rows.sets)
 
         def fill(start: int, stop: int) -> None:
-            fill_points(self.scales_, rows.values[start:stop], points.take(slice(start, stop)))
+            fill_points(self._scales, rows.values[start:stop], points.take(slice(start, stop)))
 
         run_blocks(fill, len(rows), n_jobs, smallest=2048, largest=2**16)
-        for j, summary in enumerate(self.summaries_):
+        for j, summary in enumerate(self._summaries):
             if with_costs and summary.sample is not None:
                 present = ~np.isnan(rows.values[:, j])
                 chosen, inverse = np.unique(rows.values[present, j], return_inverse=True)
@@ -201,9 +201,9 @@ class Gower(Metric):
                 costs[present, j] = by_set[inverse]
         return points
 
-    def parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
+    def _parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
         parts = self._column_parts(a, b)
-        return {field.name: parts[:, j] for j, field in enumerate(self.schema_.used)}
+        return {field.name: parts[:, j] for j, field in enumerate(self._schema.used)}
 
     def _column_parts(self, a: Points, b: Points) -> Floats:
-        return distances.parts(self.geometry_, a, b)[:, :-1]
+        return distances.parts(self._geometry, a, b)[:, :-1]

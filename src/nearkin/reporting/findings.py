@@ -44,7 +44,7 @@ class TargetFindings:
         """By share. A constant column has none, whatever weight it was left with."""
         if not self.metric._is_additive:
             return []
-        shares = {name: share for name, share in self.metric.shares().items() if share}
+        shares = {name: share for name, share in self.metric._shares().items() if share}
         total = sum(self.metric.weights_[name] for name in shares)
         return [
             LearnedWeight(
@@ -114,7 +114,7 @@ def study(
     if target and target.weights:
         metrics["learned"] = target.metric
     table = subject.table
-    views = {name: (each, each.schema_.encode(table, "report")) for name, each in metrics.items()}
+    views = {name: (each, each._schema.encode(table, "report")) for name, each in metrics.items()}
 
     # Typical rows lead, so that every cluster is on the map, however short the sample.
     shuffled = np.random.default_rng(seed).permutation(table.n_rows)

@@ -43,7 +43,7 @@ def choose_sample(
     subject: Subject, views: list[View], wanted: Ints, k: int, n_jobs: int | None
 ) -> Sample:
     """As many of the wanted rows as fit, from the first on, with their `k` nearest in each view."""
-    indexes = [Index(metric.geometry_, metric.project(rows)) for metric, rows in views]
+    indexes = [Index(metric._geometry, metric._project(rows)) for metric, rows in views]
     size = max(2, _TRIAL_CELLS // (len(subject.columns) * (k + 1)))
     has_overshot = False
     while True:  # how well cells compress shows only by trying
@@ -76,7 +76,7 @@ def _gather(
 ) -> Sample:
     n_rows = subject.table.n_rows
     searches = [
-        index.nearest(metric.project(rows.take(mapped)), k, skipped=mapped, n_jobs=n_jobs)
+        index.nearest(metric._project(rows.take(mapped)), k, skipped=mapped, n_jobs=n_jobs)
         for (metric, rows), index in zip(views, indexes, strict=True)
     ]
     others = np.setdiff1d([found for _, found in searches], np.append(mapped, n_rows))
@@ -103,14 +103,14 @@ def _gather(
 def _parts(subject: Subject, view: View, mapped: Ints, found: Ints) -> dict[str, Any]:
     """Whether each column of the page is used, and its part in each neighbour's distance."""
     metric, rows = view
-    points = metric.project(rows.take(mapped))
-    parts = [metric.parts(points, metric.project(rows.take(of_rank))) for of_rank in found.T]
+    points = metric._project(rows.take(mapped))
+    parts = [metric._parts(points, metric._project(rows.take(of_rank))) for of_rank in found.T]
     shares = _shares(np.stack([list(each.values()) for each in parts], axis=-1))
     by_name = dict(zip(parts[0], shares.reshape(len(shares), -1).tolist(), strict=True))
     # CosineJaccard has one part for all its numbers, under a name that a number may have too.
     own = {
         each.name: by_name.pop(each.name)
-        for each in metric.schema_.used
+        for each in metric._schema.used
         if metric._is_additive or not each.is_quantity
     }
     # A label or a target that was given as values may bear the name of a column.

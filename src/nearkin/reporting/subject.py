@@ -108,13 +108,13 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
     # A series such as log(X["price"]) still has the name of the column that gives it away.
     sources = [getattr(given, "name", None) for role, given in roles.items() if role not in named]
     outside += [name for name in sources if name is not None and name in table.names]
-    fitted = own_metric(metric, ignore=outside, time_column=named.get("time")).fit(table).freeze()
+    fitted = own_metric(metric, ignore=outside, time_column=named.get("time")).fit(table)._freeze()
     columns = [
         _beside(role, given, table.n_rows)
         for role, given in roles.items()
         if given is not None and role not in named
     ]
-    for each in fitted.schema_.fields:
+    for each in fitted._schema.fields:
         own_roles = [role for role, name in named.items() if name == each.name]
         column, declared = table[each.name], (metric.kinds or {}).get(each.name)
         # The distance ignores a target, but its declared levels still order its colours.

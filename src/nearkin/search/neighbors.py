@@ -106,8 +106,8 @@ class NearestNeighbors(TableEstimator):
         self.metric_, self.n_samples_fit_ = metric, len(rows)
         self._rows, self._limits = rows, limits
         restriction = limits.restriction if limits else None
-        self._index = Index(metric.geometry_, metric.project(rows), restriction=restriction)
-        metric.schema_.describe_input(self)
+        self._index = Index(metric._geometry, metric._project(rows), restriction=restriction)
+        metric._schema.describe_input(self)
         return self
 
     def _save(self) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class NearestNeighbors(TableEstimator):
 
     def _load(self, node: Node) -> None:
         (metric, rows), saved = read_table(node), node.optional("restriction")
-        limits = RestrictingColumns.load(saved, metric.schema_, len(rows)) if saved else None
+        limits = RestrictingColumns.load(saved, metric._schema, len(rows)) if saved else None
         self._index_rows(metric, rows, limits)
 
     def kneighbors(
@@ -222,7 +222,7 @@ class NearestNeighbors(TableEstimator):
 
     def _queries(self, X: Any) -> Queries:
         check_is_fitted(self)
-        schema, owner = self.metric_.schema_, type(self).__name__
+        schema, owner = self.metric_._schema, type(self).__name__
         table = None if X is None else as_table(X)
         ranges = self._limits.ranges(table, schema, owner) if self._limits else None
         if table is None:
@@ -231,7 +231,7 @@ class NearestNeighbors(TableEstimator):
 
     def _nearest(self, queries: Queries, k: int, advance: Advance) -> tuple[Floats, Ints]:
         rows, skipped, ranges = queries
-        points = self.metric_.project(rows, self.n_jobs)
+        points = self.metric_._project(rows, self.n_jobs)
         return self._index.nearest(
             points, k, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs, advance=advance
         )
@@ -241,7 +241,7 @@ class NearestNeighbors(TableEstimator):
         if not isinstance(radius, Real) or not radius >= 0:
             raise ValueError(f"radius must be a number, 0 or more; got {radius!r}.")
         rows, skipped, ranges = self._queries(X)
-        points = self.metric_.project(rows, self.n_jobs)
+        points = self.metric_._project(rows, self.n_jobs)
         return self._index.within(
             points, radius, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs
         )

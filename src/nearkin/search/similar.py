@@ -126,14 +126,14 @@ def find_matches(
     if query is not None:
         search.metric = _without_absent_columns(search, table, query, absent)
     metric, queries = search.fit(table).metric_, search._queries(query)
-    sets = metric.schema_.set_columns
+    sets = metric._schema.set_columns
     if namesakes is not None:
         cells = search._rows.take(namesakes).identity(sets)
         is_query = rows_equal(cells, queries.rows.identity(sets))
         queries = queries._replace(skipped=np.append(namesakes[is_query], -1)[:1])
     positions = np.arange(len(queries.rows)) if positions is None else positions
     advance = stage("Finding similar rows", len(positions))
-    step = max(1, _BLOCK_CELLS // (k * len(metric.schema_.used)))
+    step = max(1, _BLOCK_CELLS // (k * len(metric._schema.used)))
     for start in range(0, len(positions) or 1, step):
         block = queries.take(chosen := positions[start : start + step])
         distances, found = search._nearest(block, k, advance)
@@ -146,8 +146,8 @@ def find_matches(
 
 def largest_differences(metric: Metric, a: Rows, b: Rows) -> Ints:
     """`Matches.differences`, for row i of `a` and row i of `b`."""
-    schema = metric.schema_
-    parts = metric._column_parts(metric.project(a), metric.project(b))
+    schema = metric._schema
+    parts = metric._column_parts(metric._project(a), metric._project(b))
     # CosineJaccard gives equal numbers a part, where the rows' vectors differ in length.
     cells = (rows.identity(schema.set_columns).reshape(-1, 1) for rows in (a, b))
     parts[rows_equal(*cells).reshape(parts.shape)] = 0

@@ -62,14 +62,14 @@ class Problem:
         """The used column that names repeated entities, unless groups already keep those apart."""
         if self.structure.groups is not None:
             return None
-        schema = self.metric.schema_
+        schema = self.metric._schema
         columns = np.flatnonzero([self.metric.weights_[each.name] for each in schema.used])
         with serial_blas():
             return entity_column(schema, columns, self.rows, self.target, self.structure.units)
 
 
 class NeighborEstimator(ColumnMaker):
-    """An estimator that learns from its training rows' targets. Its state is `model_`."""
+    """An estimator that learns from its training rows' targets. Its state is `_model`."""
 
     metric: Metric | None
     weights: str
@@ -79,7 +79,7 @@ class NeighborEstimator(ColumnMaker):
     random_state: Any
     n_jobs: int | None
     verbose: bool
-    model_: NeighborModel
+    _model: NeighborModel
 
     def _read_as(
         self,
@@ -103,10 +103,10 @@ class NeighborEstimator(ColumnMaker):
         column = target_column(table, y)
         if target_type != "classification":
             column = read_target_text(column, table, insist=target_type == "regression")
-        rows = metric.fit_rows(table)
-        metric.freeze()
+        rows = metric._fit_rows(table)
+        metric._freeze()
         target = read_target(column, target_type, recipe.features, rows)
-        refuse_copies(metric.schema_, rows, column, target)
+        refuse_copies(metric._schema, rows, column, target)
         if structure.groups is None:
             structure = replace(structure, units=number_copies(metric, rows))
         return Problem(metric, rows, weigh_target(target, sample_weight), structure, recipe)
@@ -150,9 +150,9 @@ class NeighborEstimator(ColumnMaker):
 
     def _adopt(self, model: NeighborModel) -> None:
         """Make a learned model this estimator's own."""
-        self.model_, self.metric_ = model, model.metric
+        self._model, self.metric_ = model, model.metric
         self.entity_column_: Hashable | None = None
-        model.metric.schema_.describe_input(self)
+        model.metric._schema.describe_input(self)
         for name in ("classes_", "target_scale_"):
             self.__dict__.pop(name, None)
         if model.target.classes is not None:
@@ -164,7 +164,7 @@ class NeighborEstimator(ColumnMaker):
     def _name_entities(self, problem: Problem) -> None:
         """We cannot know whether new rows will be of known entities, so the user must say."""
         j = problem.entity_column
-        self.entity_column_ = None if j is None else problem.metric.schema_.used[j].name
+        self.entity_column_ = None if j is None else problem.metric._schema.used[j].name
         if j is not None:
             warn(
                 f"Rows with the same {self.entity_column_!r} have similar targets, so the gain "
@@ -176,12 +176,12 @@ class NeighborEstimator(ColumnMaker):
             )
 
     def _check_entities(self, rows: Rows) -> None:
-        name, names = self.entity_column_, [field.name for field in self.metric_.schema_.used]
+        name, names = self.entity_column_, [field.name for field in self.metric_._schema.used]
         if name is None or len(rows) < _LEAST_CHECKED_ROWS:
             return
         cells, known = (
             rows.values[:, names.index(name)],
-            self.metric_.summaries_[names.index(name)].values,
+            self.metric_._summaries[names.index(name)].values,
         )
         if np.mean(known.take(np.searchsorted(known, cells), mode="clip") != cells) > 0.5:
             warn(
@@ -195,8 +195,8 @@ class NeighborEstimator(ColumnMaker):
 
     @property
     def _input_schema(self) -> Schema:
-        folds, roles = self.model_.folds, {}
-        fields = {field.name: field for field in self.metric_.schema_.used}
+        folds, roles = self._model.folds, {}
+        fields = {field.name: field for field in self.metric_._schema.used}
         # Only features keep a row from its own group; a predictor may use it.
         group = self.group_column if hasattr(self, "transform") else None
         for role, name, field in (
@@ -209,7 +209,7 @@ class NeighborEstimator(ColumnMaker):
 
     @property
     def _cautions(self) -> list[TableWarning]:
-        folds = self.model_.folds
+        folds = self._model.folds
         if hasattr(self, "transform") and folds.group_field and self.group_column is None:
             caution = (
                 "the model's groups were given apart from its table, so a new row may see rows of "
@@ -222,20 +222,20 @@ class NeighborEstimator(ColumnMaker):
         return [TableWarning(caution)]
 
     def _save(self) -> dict[str, Any]:
-        return {**write_model(self.model_), "entity_column": write_value(self.entity_column_)}
+        return {**write_model(self._model), "entity_column": write_value(self.entity_column_)}
 
     def _load(self, node: Node) -> None:
         self._adopt(read_model(node, self.time_column))
         self.entity_column_ = read_name(node["entity_column"])
-        names = [None, *(field.name for field in self.metric_.schema_.used)]
+        names = [None, *(field.name for field in self.metric_._schema.used)]
         node["entity_column"].require(self.entity_column_ in names, "be a used column")
 
     def _encode(self, table: Table) -> tuple[Rows, Floats | None]:
         """A table's rows, and their times if the model has any."""
         check_is_fitted(self)
         rows, field = (
-            self.metric_.schema_.encode(table, type(self).__name__),
-            self.model_.folds.time_field,
+            self.metric_._schema.encode(table, type(self).__name__),
+            self._model.folds.time_field,
         )
         self._check_entities(rows)
         if field is None:
@@ -244,11 +244,11 @@ class NeighborEstimator(ColumnMaker):
 
     def _views(self, table: Table) -> tuple[Rows, Ints]:
         """A table's rows, and the views from which they are predicted."""
-        (rows, times), folds = self._encode(table), self.model_.folds
+        (rows, times), folds = self._encode(table), self._model.folds
         return rows, folds.views(folds.folds_of(None, len(rows)), times)
 
     def _column(self, table: Table, name: Hashable) -> Column:
-        return self.metric_.schema_.columns_of(table, [name], type(self).__name__)[0]
+        return self.metric_._schema.columns_of(table, [name], type(self).__name__)[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -124,13 +124,13 @@ class _Blend(ColumnMaker):
         self.loss_, self.features_ = loss(tested, predicted), features
         if not target.n_classes:
             self._calibrate(stack.tested, predicted)
-        problem.metric.schema_.describe_input(self)
+        problem.metric._schema.describe_input(self)
         if target.classes is not None:
             self.classes_ = target.classes
         return self
 
     def _calibrate(self, tested: Ints, predicted: Floats) -> None:
-        model = self.features_.model_
+        model = self.features_._model
         held, places, _ = np.intersect1d(tested, held_out_rows(model), return_indices=True)
         self._intervals = Intervals.fit(model, held, predicted[places], self.n_jobs)
         self._comparables = Comparables(model)
@@ -141,7 +141,7 @@ class _Blend(ColumnMaker):
         rows, times = features._encode(table)
         if not len(rows):
             return np.empty((0, len(self.classes_)) if is_classifier(self) else 0)
-        fitted = features.metric_.schema_.names
+        fitted = features.metric_._schema.names
         if table.has_names and hasattr(self, "feature_names_in_") and table.names != fitted:
             # The user's model expects the columns of fit, in their order.
             table = Table(table.without([name for name in table.names if name not in fitted]))

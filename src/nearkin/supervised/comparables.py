@@ -92,7 +92,7 @@ class _Search:
                 self.metric = self._reweighted(trend.scores(sample).var(axis=0).mean())
         self._restriction = None
         if limits != UNLIMITED and len(self.visible):
-            cells = limits.cells(self.metric.schema_, model.rows.take(self.visible))
+            cells = limits.cells(self.metric._schema, model.rows.take(self.visible))
             self._restriction = Restriction(*cells)
 
     def _reweighted(self, explained: float) -> Metric:
@@ -102,13 +102,13 @@ class _Search:
         # A trend that explains little has little say, and none has more than the kernel.
         trend = min(explained, 1) * self.strengths / (self.strengths.sum() or 1)
         weights = (kernel / kernel.sum() + trend) / differences
-        names = (field.name for field in self.metric.schema_.used)
-        return self.metric.reweighted(dict(zip(names, weights.tolist(), strict=True)))
+        names = (field.name for field in self.metric._schema.used)
+        return self.metric._reweighted(dict(zip(names, weights.tolist(), strict=True)))
 
     @cached_property
     def _index(self) -> Index:
         points = self._model.training.points.take(self.visible)
-        return Index(self.metric.geometry_, points, restriction=self._restriction)
+        return Index(self.metric._geometry, points, restriction=self._restriction)
 
     @cached_property
     def _link(self) -> Link:
@@ -117,8 +117,8 @@ class _Search:
     def nearest(self, rows: Rows, k: int, n_jobs: int | None) -> Found:
         ranges = None
         if self._restriction:
-            ranges = self._restriction.ranges(*self._limits.cells(self.metric.schema_, rows))
-        points = self.metric.project(rows, n_jobs)
+            ranges = self._restriction.ranges(*self._limits.cells(self.metric._schema, rows))
+        points = self.metric._project(rows, n_jobs)
         distances, places = self._index.nearest(points, k, ranges=ranges, n_jobs=n_jobs)
         found = self.visible.take(places, mode="clip")
         adjusted = np.nan if self._model.target.n_classes else self._adjusted(rows, found)
@@ -181,7 +181,7 @@ class Comparables:
         labels: Array,
     ) -> Any:
         """The result of `comparables`."""
-        model, schema, target = self.model, self.model.metric.schema_, self.model.target
+        model, schema, target = self.model, self.model.metric._schema, self.model.target
         found = self.find(rows, views, min(k, len(model.rows)), n_jobs, limits)
         queries, slots = np.nonzero(is_match := np.isfinite(found.distances))
         matched = found.rows[is_match]

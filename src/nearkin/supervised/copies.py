@@ -23,9 +23,9 @@ _MISSING_CODE = 2.0**52
 
 def _compared(metric: Metric, rows: Rows) -> tuple[Floats, Bools]:
     """The cells of the columns with weight, sets as hashes, and which columns are quantities."""
-    used = metric.schema_.used
+    used = metric._schema.used
     columns = [j for j, field in enumerate(used) if metric.weights_[field.name]]
-    cells = rows.identity(metric.schema_.set_columns)
+    cells = rows.identity(metric._schema.set_columns)
     is_quantity = np.array([used[j].is_quantity for j in columns])
     return cells if len(columns) == len(used) else cells.take(columns, axis=1), is_quantity
 

@@ -161,7 +161,7 @@ class Copies:
         target, structure = problem.target, problem.structure
         if structure.groups is not None or structure.times is not None:
             return None  # a row may not see its own group, or its own time
-        sets = problem.metric.schema_.set_columns
+        sets = problem.metric._schema.set_columns
         values = problem.rows.identity(sets)
         hashes, firsts, cells, sizes = np.unique(
             row_hashes(values), return_index=True, return_inverse=True, return_counts=True

@@ -248,14 +248,14 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of str
         """
         check_is_fitted(self)
-        inputs = self.input_names(input_features)
-        return np.array((inputs if self.keep_columns else []) + self.model_.column_names, object)
+        inputs = self._input_names(input_features)
+        return np.array((inputs if self.keep_columns else []) + self._model.column_names, object)
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         return self._named(self._values(table, None), method)
 
     def _named(self, values: Floats, method: str | None) -> dict[str, Array]:
-        columns = dict(zip(self.model_.column_names, values.T, strict=True))
+        columns = dict(zip(self._model.column_names, values.T, strict=True))
         for name in columns if method is None and hasattr(self, "classes_") else ():
             if name.startswith(("kin_nearest", "kin_mode_")):
                 columns[name] = class_labels(self.classes_)[columns[name].astype(np.int64)]
@@ -267,8 +267,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
     def _load(self, node: Node) -> None:
         super()._load(node)
-        model = self.model_
-        node.require(self.group_column in [None, *model.metric.schema_.names], "have its groups")
+        model = self._model
+        node.require(self.group_column in [None, *model.metric._schema.names], "have its groups")
         stored, leeway = None, node["leeway"]
         if values := node.optional("out_of_fold"):
             values.require(model.folds.is_plain, "be null with groups or times")
@@ -314,7 +314,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         return self._row_values(problem.rows, problem.structure.groups, problem.structure.times)
 
     def _values(self, table: Table, groups: Any) -> Floats:
-        (rows, times), field = self._encode(table), self.model_.folds.group_field
+        (rows, times), field = self._encode(table), self._model.folds.group_field
         if groups is not None and (field is None or self.group_column is not None):
             raise ValueError("transform takes groups only if fit was given groups too.")
         if field is None or (groups is None and self.group_column is None):
@@ -326,7 +326,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         return self._row_values(rows, read_complete(field, column, "group").astype(np.int64), times)
 
     def _row_values(self, rows: Rows, groups: Ints | None, times: Floats | None) -> Floats:
-        model, folds = self.model_, self.model_.folds
+        model, folds = self._model, self._model.folds
         values, own = (
             np.empty((len(rows), len(model.column_names))),
             folds.folds_of(groups, len(rows)),
@@ -350,7 +350,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         """The features, in the form that `keep_columns` asks for."""
         if not self.keep_columns:
             return values
-        fitted = self.metric_.schema_.names
+        fitted = self.metric_._schema.names
         is_swapped = len(table.names) == len(fitted) and set(table.names) != set(fitted)
         if is_swapped and table.has_names and hasattr(self, "feature_names_in_"):
             # set_output names columns by position, and would silently give these the wrong names.
@@ -359,11 +359,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
                 f"{min(set(fitted) - set(table.names), key=str)!r}. With keep_columns=True, pass "
                 "the columns that fit saw."
             )
-        return as_output(self, table.beside(self.model_.column_names, values, first=fitted))
+        return as_output(self, table.beside(self._model.column_names, values, first=fitted))
 
     @property
     def n_blind_rows_(self) -> int:
         """How many training rows have no earlier row or other group to see, and get a prior."""
-        model = self.model_
+        model = self._model
         blind = [view for view in np.unique(model.own_views) if not len(model.folds.visible(view))]
         return int(np.isin(model.own_views, blind).sum())

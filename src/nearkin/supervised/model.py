@@ -141,9 +141,9 @@ class NeighborModel:
         """With the metric's learned weights, and only the views that later rows can fall in."""
         metric, learned = self.metric, {view: self.learned[view] for view in self.folds.reachable}
         if self.training.learns_weights:
-            names = (each.name for each in metric.schema_.used)
+            names = (each.name for each in metric._schema.used)
             weights = learned[self.folds.full_view].kernel.weights.tolist()
-            metric = metric.reweighted(dict(zip(names, weights, strict=True)))
+            metric = metric._reweighted(dict(zip(names, weights, strict=True)))
         return NeighborModel(replace(self.training, metric=metric), self.folds, learned)
 
     def known_rows(self, leeway: Leeway) -> KnownRows:
@@ -168,7 +168,7 @@ class NeighborModel:
         out = self._new_output(len(rows))
         for view, members in self.views_of(views):
             own = rows.take(members)
-            out[members] = self._fill(view, own, self.metric.project(own), n_jobs, advance)
+            out[members] = self._fill(view, own, self.metric._project(own), n_jobs, advance)
         return out
 
     def out_of_fold(

@@ -113,13 +113,13 @@ class _Predictor(NeighborEstimator):
         """
         table, k = as_table(X), check_count("n_neighbors", n_neighbors)
         rows, views = self._views(table)
-        limits = Limits.of(self.metric_.schema_, column_list(same, table), before)
+        limits = Limits.of(self.metric_._schema, column_list(same, table), before)
         return self._comparables.frame(table, rows, views, k, self.n_jobs, limits, self._labels)
 
     @property
     def comparables_metric_(self) -> Metric:
         check_is_fitted(self)
-        return self._comparables.search(self.model_.folds.full_view).metric
+        return self._comparables.search(self._model.folds.full_view).metric
 
     def explain(self, X: Any, n_neighbors: int | None = None) -> Any:
         """The training rows behind each prediction, and what each contributed.
@@ -140,9 +140,9 @@ class _Predictor(NeighborEstimator):
             classifier that sum is the log-odds of the class in the column `predicted`.
         """
         table = as_table(X)
-        (rows, views), classes = self._views(table), self.model_.target.classes
+        (rows, views), classes = self._views(table), self._model.target.classes
         most = None if n_neighbors is None else check_count("n_neighbors", n_neighbors)
-        columns = explained(self.model_, rows, views, most)
+        columns = explained(self._model, rows, views, most)
         if classes is not None:
             for name in ("target", "predicted"):
                 columns[name] = classes[columns[name].astype(np.int64)].tolist()
@@ -158,7 +158,7 @@ class _Predictor(NeighborEstimator):
 
     def _load(self, node: Node) -> None:
         super()._load(node)
-        model = self.model_
+        model = self._model
         self._check_parameters()
         self._labels = load_labels(node.optional("labels"), len(model.rows))
         self.cv_scores_ = node["cv_scores"].of(dict[str, int | float])
@@ -197,14 +197,14 @@ class _Predictor(NeighborEstimator):
             predicted = _probabilities(estimates)
         else:
             predicted = estimates[:, 0]
-            self._intervals = Intervals.fit(self.model_, held, predicted, self.n_jobs)
+            self._intervals = Intervals.fit(self._model, held, predicted, self.n_jobs)
         self.cv_scores_ = cv_scores(model.target.take(held), predicted)
         self._name_entities(problem)
         return self
 
     def _estimates(self, rows: Rows, views: Ints) -> Floats:
         advance = stage("Predicting", len(rows), verbose=self.verbose)
-        return self.model_.features(rows, views, self.n_jobs, advance)
+        return self._model.features(rows, views, self.n_jobs, advance)
 
     def _comparable_columns(self, table: Table, found: Found) -> dict[str, Any]:
         return {

@@ -54,7 +54,7 @@ def read_model(node: Node, time_column: Hashable) -> NeighborModel:
     metric, rows = read_table(node)
     target = _read_target(node, len(rows))
     folds = _read_folds(node["folds"], target)
-    node.require(folds.time_field is None or time_column in metric.schema_.names, "have its time")
+    node.require(folds.time_field is None or time_column in metric._schema.names, "have its time")
     unsuited = REGRESSION_FEATURES if target.n_classes else CLASS_FEATURES
     suited = [name for name in FEATURES if name not in unsuited]
     recipe = Recipe.of(
@@ -150,7 +150,7 @@ def _write_view(learned: Learned) -> dict[str, Any]:
 
 def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
     metric, target = training.metric, training.target
-    weights = node["weights"].floats(len(metric.geometry_.weights), low=0)
+    weights = node["weights"].floats(len(metric._geometry.weights), low=0)
     node["weights"].require(weights.any(), "not be all zero")
     kernel = KernelParameters(weights, node["nugget"].number(0), node["level"].number(0))
     if is_blind or "estimate" not in training.recipe.features:
@@ -160,7 +160,7 @@ def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
         rows = node["prior_rows"].integers(None, below=len(target.values))
         node["prior_rows"].require(not np.isnan(target.values[rows]).any(), "have targets")
         return Learned(kernel, prior_rows=rows)
-    trend, origin = _read_trend(node["trend"], metric.schema_, target.n_outputs), None
+    trend, origin = _read_trend(node["trend"], metric._schema, target.n_outputs), None
     if entry := node.optional("origin"):
         entry.require(not target.n_classes, "be null for classes")
         origin = entry.number()
@@ -180,7 +180,7 @@ def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
 
 def _read_distance(node: Node, metric: Metric) -> LearnedDistance:
     columns = node["columns"].ascending(
-        node["columns"].integers(None, below=len(metric.schema_.used))
+        node["columns"].integers(None, below=len(metric._schema.used))
     )
     inputs = Inputs(metric, columns)
     heights = node["heights"].floats(len(inputs.numbers), N_SEGMENTS, low=0)

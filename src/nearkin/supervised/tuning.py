@@ -63,7 +63,7 @@ class Tuner:
         return cls(training, units, parts, has_groups, target_scale, seed, cache)
 
     def start(self, weights: Floats | None = None) -> KernelParameters:
-        metric, geometry = self.training.metric, self.training.metric.geometry_
+        metric, geometry = self.training.metric, self.training.metric._geometry
         differences = np.full(len(geometry.weights), 1 / len(geometry.active))
         return learning.starting_kernel(
             geometry.weights if weights is None else weights,
@@ -172,8 +172,8 @@ class Tuner:
             metric, target, rows = self.training.metric, self.training.target, visible[:TREND_ROWS]
             outputs = target.outputs(rows)
             self.cache[key] = fit_trend(
-                metric.schema_,
-                np.flatnonzero([metric.weights_[each.name] for each in metric.schema_.used]),
+                metric._schema,
+                np.flatnonzero([metric.weights_[each.name] for each in metric._schema.used]),
                 self.training.rows.take(rows),
                 outputs if link.is_classes else link.standardised(outputs),
                 target.sample_weights[rows],
@@ -183,7 +183,7 @@ class Tuner:
         return self.cache[key]
 
     def _screened(self, trend: Trend, rows: Ints) -> Floats:
-        weights = self.training.metric.geometry_.weights
+        weights = self.training.metric._geometry.weights
         if np.count_nonzero(weights) <= _MOST_COLUMNS or not self.training.learns_weights:
             return weights
         strengths = column_strengths(trend, self.training.rows.take(rows[:2000])) - (weights == 0)
@@ -197,7 +197,7 @@ class Tuner:
     ) -> KernelParameters:
         training = self.training
         sample = Sample(values, training.target.sample_weights[rows], self.units[rows])
-        geometry, points = training.metric.geometry_, training.points.take(rows)
+        geometry, points = training.metric._geometry, training.points.take(rows)
         return learning.learn_kernel(
             geometry, points, sample, start, training.learns_weights, random
         )

@@ -45,7 +45,7 @@ class Training:
 
     @cached_property
     def points(self) -> Points:
-        return self.metric.project(self.rows)
+        return self.metric._project(self.rows)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "points"}
@@ -129,7 +129,7 @@ class View:
         self.space = None
         if not len(visible):
             return
-        tuned = weighted(training.metric.geometry_, learned.kernel, training.learns_weights)
+        tuned = weighted(training.metric._geometry, learned.kernel, training.learns_weights)
         self.space = Space(*tuned, training.points.take(visible), visible, target)
         if learned.trend is None:
             return
@@ -137,7 +137,7 @@ class View:
         self._residuals, self._centred = np.zeros((2, len(training.rows), target.n_outputs))
         self._residuals[visible] = self._link.residuals(outputs, learned.trend.scores(rows))
         self._centred[visible] = self._link.standardised(outputs)
-        is_number = training.metric.geometry_.comparisons[: rows.values.shape[1]] == NUMBER
+        is_number = training.metric._geometry.comparisons[: rows.values.shape[1]] == NUMBER
         self._range = [
             np.where(is_number, each.reduce(rows.values), np.nan) for each in (np.fmin, np.fmax)
         ]

@@ -48,7 +48,7 @@ class Inputs:
     """How some columns of a fitted Gower metric become `Cells`. No target plays a part."""
 
     def __init__(self, metric: Metric, columns: Ints) -> None:
-        geometry, summaries = metric.geometry_, metric.summaries_
+        geometry, summaries = metric._geometry, metric._summaries
         comparisons = geometry.comparisons[columns]
         self.numbers, self._kept = columns[comparisons == NUMBER], columns[comparisons != NUMBER]
         self._cycles = columns[comparisons == CYCLE]

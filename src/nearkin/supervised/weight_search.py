@@ -129,7 +129,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
             if key not in tried:
                 if len(tried) == n_trials:
                     return 1e300  # the optimiser may ask for a few more
-                metric = problem.metric.reweighted(
+                metric = problem.metric._reweighted(
                     problem.metric.weights_ | dict(zip(given, key, strict=True))
                 )
                 with listening(None):
@@ -166,7 +166,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         target = problem.target.take(rows)
         model = fit_copy(self.estimator, richer.take(rows), target.labels(), given_weights(target))
         self.best_estimator_ = Pipeline([("features", features), ("model", model)])
-        problem.metric.schema_.describe_input(self)
+        problem.metric._schema.describe_input(self)
         return self
 
     def _fixed_features(self, random: np.random.RandomState) -> NeighborFeatures:

@@ -52,7 +52,7 @@ class TableEstimator(BaseEstimator):
         tags.input_tags.categorical = True
         return tags
 
-    def input_names(self, input_features: Any) -> list[str]:
+    def _input_names(self, input_features: Any) -> list[str]:
         """The fitted columns' names, checked against those given to `get_feature_names_out`."""
         known = getattr(self, "feature_names_in_", None)
         if input_features is None:
@@ -99,7 +99,7 @@ class ColumnMaker(TableEstimator):
     @property
     def _input_schema(self) -> Schema:
         """The columns that `new_columns` reads, by which a file is typed for it."""
-        return Schema(tuple(self.metric_.schema_.used))
+        return Schema(tuple(self.metric_._schema.used))
 
     @property
     def _cautions(self) -> list[TableWarning]:
