@@ -1,4 +1,4 @@
-"""One small fitted model of each type, and the script that wrote the files in format-1/.
+"""One small fitted model of each type, and the script that writes the newest format's files.
 
     python tests/storage/specimens.py
 
@@ -57,6 +57,9 @@ def _table(rows):
 TRAIN, QUERY = _table(range(24)), _table([2, 7, 11, *range(24, 31)])
 NUMBERS = np.array([(i * 37 % 23) / 2 + 3 * (i % 4) + i % 3 for i in range(24)])
 CLASSES = np.array(["low", "mid", "top"])[np.digitize(NUMBERS, [9, 13])]
+# Long enough for the estimate's second member, and with copies of some rows.
+LONG_ROWS = np.array([*range(31, 171), *range(31, 51)])
+LONG, PRICES = _table(LONG_ROWS.tolist()), 2 ** (LONG_ROWS * 37 % 23 / 6 + LONG_ROWS % 3)
 
 
 def _gower(**parameters):
@@ -95,6 +98,8 @@ SPECIMENS = {
     ),
     "regressor": (nk.NeighborRegressor(_gower(), cv=2, time_column="day"), NUMBERS),
     "classifier": (nk.NeighborClassifier(_gower(), cv=2), CLASSES),
+    "regressor-long": (nk.NeighborRegressor(_gower(), target_scale="log", cv=2), PRICES),
+    "features-long": (_features("estimate"), CLASSES[LONG_ROWS % 24]),
     "landmarks": (nk.LandmarkEmbedding(12, _gower(), n_landmarks=10), None),
     "bourgain": (nk.BourgainEmbedding(nk.CosineJaccard(KINDS), pool_size=8), None),
     "clusters": (nk.EmbeddedKMeans(metric=_gower(), max_clusters=3), None),
@@ -107,7 +112,7 @@ SPECIMENS = {
 
 def fitted(name):
     estimator, target = SPECIMENS[name]
-    return clone(estimator).fit(TRAIN, target)
+    return clone(estimator).fit(LONG if name.endswith("-long") else TRAIN, target)
 
 
 def outputs(estimator, query=QUERY):
