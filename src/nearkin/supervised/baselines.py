@@ -21,6 +21,7 @@ from nearkin.supervised.targets import Target
 
 _MOST_BOOSTED_CLASSES = 10
 _MOST_ROUNDS = 500
+_N_BINS = 255
 _FOREST_CELLS = 4_000_000  # leaves times classes, which is what a forest's memory grows with
 _FLOAT32 = -1e30, 1e30  # a forest refuses a number that overflows it
 
@@ -40,6 +41,8 @@ class Booster(Model):
     def _fit(self, train: Sample, held_out: Sample | None) -> None:
         target, n_rows = train.problem.target, len(train.inputs.rows)
         matrix, stopping = self._learn_matrix(train), {}
+        if given_weights(target) is not None:
+            _snap_to_quantiles(matrix)
         # The tolerance for stopping is absolute.
         self._unit = 1.0 if target.n_classes else float(target.values.std()) or 1.0
         if held_out is not None:
@@ -71,6 +74,15 @@ class Booster(Model):
     @serial_libraries()
     def _predict(self, inputs: Inputs) -> Any:
         return super()._predict(inputs) * self._unit
+
+
+def _snap_to_quantiles(matrix: Floats) -> None:
+    """Leave each column no more values than bins, since scikit-learn bins weighted rows slowly."""
+    for column in matrix.T:
+        is_known = ~np.isnan(column)
+        if len(np.unique(cells := column[is_known])) > _N_BINS:
+            kept = np.unique(np.quantile(cells, np.linspace(0, 1, _N_BINS), method="nearest"))
+            column[is_known] = kept[np.searchsorted(kept[:-1] / 2 + kept[1:] / 2, cells)]
 
 
 class Forest(Model):

@@ -34,6 +34,7 @@ VARIANTS = {
 GAIN, HARM, NO_GAIN, UNSURE = "gain", "harm", "no measurable gain", "too few rows to tell"
 
 _LEAST_CHANGE = 0.005  # smaller than the effect of another random seed
+_LEAST_ROWS = 100  # on fewer, a model may learn too little to differ from fold to fold
 _USEFUL_GAIN = 0.03  # there is no gain only where one of this size is ruled out
 
 
@@ -144,7 +145,8 @@ class Evaluation:
         gain, noise = self._gain(model, variant)
         if abs(gain) > max(noise, _LEAST_CHANGE):
             return GAIN if gain > 0 else HARM
-        return NO_GAIN if gain + noise < _USEFUL_GAIN else UNSURE
+        is_ruled_out = gain + noise < _USEFUL_GAIN and self.n_rows >= _LEAST_ROWS
+        return NO_GAIN if is_ruled_out else UNSURE
 
     def _change(self, model: str, variant: str, ending: str = "") -> str:
         """Such as "lower the RMSE by 4.0%", or "raise the AUC from 0.800 to 0.820"."""
