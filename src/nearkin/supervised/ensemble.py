@@ -178,7 +178,7 @@ class Copies:
         y = target.values[:, None]
         outputs = y == np.arange(target.n_classes) if target.n_classes else y
         own = target.sample_weights[:, None] * np.hstack([np.ones_like(y), outputs])
-        totals = np.column_stack([np.bincount(cells, column) for column in own.T])
+        totals = np.array([np.bincount(cells, column) for column in own.T], float).T
         others, known = totals[cells[copied]] - own[copied], target.take(copied)
         losses = [loss(known, _credible(out_of_fold[copied], others, each)) for each in _WORTHS]
         return cls(sets, hashes[is_telling], totals[is_telling], float(_WORTHS[np.argmin(losses)]))
