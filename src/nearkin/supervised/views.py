@@ -17,6 +17,7 @@ from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.copies import LEAST_CELL
 from nearkin.supervised.kriging import (
+    N_LEARNING_NEIGHBORS,
     N_NEIGHBORS,
     Covariance,
     Neighborhoods,
@@ -31,6 +32,8 @@ from nearkin.supervised.targets import Target
 from nearkin.supervised.trend import Trend
 from nearkin.supervised.warping import Inputs, LearnedDistance
 from nearkin.table.rows import Rows
+
+_LONG_TABLE = 200_000  # rows, beyond which the second member's search is most of the work
 
 
 @dataclass(frozen=True)
@@ -169,9 +172,11 @@ class View:
         """Under the first member's distance, and then under each of the second's."""
         assert self.space is not None
         inside = self._within_range(rows)
-        seconds = (
-            space.krige(each.points(inputs, inside)) for each, inputs, space in self._seconds
-        )
+        k = N_NEIGHBORS if self.space.index.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
+        seconds = []
+        for distance, inputs, space in self._seconds:
+            queries = distance.points(inputs, inside)
+            seconds.append(space.krige(queries, space.nearest(queries, k)))
         return [self.space.krige(points, found), *seconds]
 
     def outputs(self, rows: Rows, kriged: list[Kriged]) -> Floats:
