@@ -26,8 +26,8 @@ def test_the_defaults_are_those_of_the_library(nearkin, homes):
     assert_array_equal(written["kin_estimate"], features.transform(new)[:, 0])
     lines = [line.rpartition(",")[0] for line in Path("a.csv").read_text().splitlines()]
     assert lines == Path("homes.csv").read_text().splitlines()
-    heaviest = max(features.metric_.weights_, key=features.metric_.weights_.get)
-    assert f"Learned weights: {heaviest} " in result.stderr
+    shares = (f"{name} {share:.0%}" for name, share in features.metric_._shares().items())
+    assert f"Learned weights: {', '.join(shares)}." in result.stderr
     assert "Wrote 5 rows to b.csv, adding kin_estimate." in result.stderr
     assert result.stdout == ""
 
@@ -107,7 +107,7 @@ def test_a_row_sees_neither_its_group_nor_the_future(nearkin):
         ("--target price --weight size=-1", "--weight needs COL=W"),
         ("--target price --weight size=1 --weight SIZE=2", "two weights"),
         ("--target price --weight price=2", "is the target"),
-        ("--target price --weight id=2", "--kind id=KIND"),
+        ("--target price --ignore id --weight id=2", "--kind id=KIND"),
         ("--target price --weight equal --weight balanced", "Keep one"),
         ("--target price --numeric chord", "--metric cosine-jaccard only"),
         ("--target price --metric cosine-jaccard --missing skip", "--metric gower only"),
