@@ -307,12 +307,14 @@ def test_a_prediction_for_an_earlier_date_uses_nothing_later(predictor):
     assert_array_equal(getattr(model, method)(row), before)
 
 
-def test_a_time_rounded_up_does_not_carry_a_row_past_itself():
+@pytest.mark.parametrize("metric", [None, nk.Gower({"t": "ignore"}), nk.Gower(weights={"t": 0})])
+def test_a_rounded_time_is_the_same_and_a_later_one_is_not(metric):
     X, y = continuous(60)
     X = X.with_columns(t=np.arange(60.0))
-    features = nk.NeighborFeatures("nearest", weights="metric", time_column="t")
+    features = nk.NeighborFeatures("mean", 60, metric=metric, weights="metric", time_column="t")
     expected = features.fit_transform(X, y)
     assert_array_equal(features.transform(X.with_columns(pl.col("t") + 1e-6)), expected)
+    assert features.transform(X.with_columns(pl.col("t") + 100)) == pytest.approx(y.mean())
 
 
 def test_rows_after_the_last_time_see_every_row():

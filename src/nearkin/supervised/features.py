@@ -24,6 +24,8 @@ from nearkin.table.frames import Table, as_table
 from nearkin.table.parameters import as_output
 from nearkin.table.rows import Rows
 
+_TIME_ROUNDING = 1e-3  # as a share of the training times' range
+
 
 class NeighborFeatures(TransformerMixin, NeighborEstimator):
     """Features from the targets of each row's nearest training rows.
@@ -340,7 +342,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
             elif not folds.is_plain:  # a group's code or a time may have been rounded too
                 own = np.where((own == folds.n_folds) & (known >= 0), known, own)
                 if times is not None:
-                    times = np.where(found < 0, times, np.minimum(times, folds.times[found]))
+                    is_same, earlier = found >= 0, np.minimum(times, folds.times[found])
+                    if not self.metric_.weights_.get(self.time_column):
+                        # The match says nothing of the time, and a later row is another case.
+                        is_same &= times - earlier <= _TIME_ROUNDING * np.ptp(folds.times)
+                    times = np.where(is_same, earlier, times)
         views = folds.views(own, times)[is_new]
         advance = stage("Features of new rows", len(views), verbose=self.verbose)
         values[is_new] = model.features(rows.take(is_new), views, self.n_jobs, advance)
