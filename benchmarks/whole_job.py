@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from lift import boosting
 from search_tables import dataset
+from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 from timing import fastest, header, row, run_parts, timed
 
@@ -68,7 +68,7 @@ def diamonds():
         dict.fromkeys(["cut", "color", "clarity"], "category")
     )
     y = np.log(X.pop("price"))
-    features, model = nk.NeighborFeatures(n_jobs=1), boosting(False, 0)
+    features, model = nk.NeighborFeatures(n_jobs=1), HistGradientBoostingRegressor(max_iter=1000)
     new = X[:1].assign(carat=0.777)
     header("diamonds, one thread", "nearkin, ms", "Boosting, ms", "Ratio")
     with threadpool_limits(1):

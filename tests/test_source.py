@@ -14,7 +14,7 @@ SOURCE = Path(nk.__file__).parent
 # A package may import those of earlier layers.
 LAYERS = [
     *({name} for name in ("runtime", "table", "metrics", "search", "supervised", "embedding")),
-    *({name} for name in ("cleaning", "storage", "datasets", "files")),
+    *({name} for name in ("modelling", "cleaning", "storage", "datasets", "files")),
     {"distributed", "reporting"},
     {"cli"},
 ]

@@ -1,4 +1,4 @@
-"""Similar rows in tables that mix numbers, categories, dates, sets and holes."""
+"""Similar rows in tables that mix numbers, categories, dates, sets and missing values."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from nearkin.files.api import read_table as read_table
     from nearkin.metrics.cosine_jaccard import CosineJaccard as CosineJaccard
     from nearkin.metrics.gower import Gower as Gower
+    from nearkin.modelling.blend import BlendClassifier as BlendClassifier
+    from nearkin.modelling.blend import BlendRegressor as BlendRegressor
+    from nearkin.modelling.evaluation import evaluate as evaluate
+    from nearkin.modelling.weight_search import WeightSearch as WeightSearch
     from nearkin.reporting.api import report as report
     from nearkin.runtime.messages import InputError as InputError
     from nearkin.runtime.messages import TableWarning as TableWarning
@@ -24,18 +28,14 @@ if TYPE_CHECKING:
     from nearkin.search.similar import similar as similar
     from nearkin.storage import load as load
     from nearkin.storage import save as save
-    from nearkin.supervised.blend import BlendClassifier as BlendClassifier
-    from nearkin.supervised.blend import BlendRegressor as BlendRegressor
-    from nearkin.supervised.evaluation import evaluate as evaluate
     from nearkin.supervised.features import NeighborFeatures as NeighborFeatures
     from nearkin.supervised.predictors import NeighborClassifier as NeighborClassifier
     from nearkin.supervised.predictors import NeighborRegressor as NeighborRegressor
-    from nearkin.supervised.weight_search import WeightSearch as WeightSearch
 
 # Loaded on first use, so that `nearkin --help` waits for neither Numba nor scikit-learn.
 _HOMES = {
-    "BlendClassifier": "supervised.blend",
-    "BlendRegressor": "supervised.blend",
+    "BlendClassifier": "modelling.blend",
+    "BlendRegressor": "modelling.blend",
     "BourgainEmbedding": "embedding.bourgain",
     "CosineJaccard": "metrics.cosine_jaccard",
     "EmbeddedKMeans": "embedding.clusters",
@@ -50,9 +50,9 @@ _HOMES = {
     "NeighborOutlierDetector": "cleaning.outliers",
     "NeighborRegressor": "supervised.predictors",
     "TableWarning": "runtime.messages",
-    "WeightSearch": "supervised.weight_search",
+    "WeightSearch": "modelling.weight_search",
     "describe_columns": "files.api",
-    "evaluate": "supervised.evaluation",
+    "evaluate": "modelling.evaluation",
     "load": "storage",
     "read_table": "files.api",
     "report": "reporting.api",

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import nearkin as nk
 from nearkin.supervised.kriging import Covariance, Neighborhoods, fill_weights
-from nearkin.supervised.learning import Sample, WeightLearner, starting_kernel
+from nearkin.supervised.learning import LearningRows, WeightLearner, starting_kernel
 from nearkin.supervised.ridge import fit_ridge
 from nearkin.supervised.warping import DistanceLearner
 from nearkin.table.frames import Table
@@ -108,7 +108,7 @@ def distance_learner():
 )
 def test_the_gradient_matches_finite_differences(size, make):
     learner, random = make(), np.random.default_rng(0)
-    sample = Sample(random.normal(size=(90, 3)), SAMPLE_WEIGHTS, np.arange(90))
+    sample = LearningRows(random.normal(size=(90, 3)), SAMPLE_WEIGHTS, np.arange(90))
     rows, pulls = np.arange(6), random.random(6)
     neighbors = np.array(
         [[*random.permutation(np.arange(6, 90))[:size], *[90] * (32 - size)] for _ in rows]

@@ -21,7 +21,7 @@ from nearkin.runtime.state import Node
 from nearkin.search.index import Index
 from nearkin.supervised import learning
 from nearkin.supervised.kriging import N_NEIGHBORS, Neighborhoods, fill_weights
-from nearkin.supervised.learning import KernelParameters, Sample
+from nearkin.supervised.learning import KernelParameters, LearningRows
 from nearkin.table.rows import Rows
 
 _CONTEXT_COLUMNS = 24
@@ -74,7 +74,7 @@ class ColumnEstimate:
             residuals = (variables - trend[:, : variables.shape[1]])[:, :_MOST_OUTPUTS]
             spread = float(residuals.std()) if len(sample) else 0.0
             scaled = np.ascontiguousarray(residuals / (spread or 1))
-            rows = Sample(scaled, np.ones(len(sample)), np.arange(len(sample)))
+            rows = LearningRows(scaled, np.ones(len(sample)), np.arange(len(sample)))
             kernels.append(learning.learn_kernel(geometry, points, rows, start, True, random))
         return cls(known, blank.columns, tuple(kernels))
 

@@ -7,8 +7,8 @@ from nearkin.cli.estimators import features_of, working
 from nearkin.cli.options import given
 from nearkin.cli.reading import read_first
 from nearkin.cli.terminal import show, show_table
+from nearkin.modelling import evaluation
 from nearkin.runtime.messages import figure
-from nearkin.supervised import evaluation
 
 _SHORT_OUTCOMES = {evaluation.NO_GAIN: "no gain", evaluation.UNSURE: "too few rows"}
 

@@ -55,7 +55,7 @@ def kneighbors(
         Copied and fitted on the reference. By default `Gower()`.
     max_distinct : int or None, default=100_000
         A column with more distinct numbers or dates is summarised by fewer. Its range stays exact,
-        but its ranks, its median and the cost of its holes become approximate. None keeps every
+        but its ranks, its median and its missing costs become approximate. None keeps every
         value, at 100 bytes each on every worker.
 
     Returns

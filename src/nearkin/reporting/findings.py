@@ -11,11 +11,11 @@ from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.maps import RowMap, map_rows
 from nearkin.embedding.silhouettes import silhouette
 from nearkin.metrics.base import Metric
+from nearkin.modelling.evaluation import Evaluation, evaluate
 from nearkin.reporting.cells import LONGEST_NAME, short
 from nearkin.reporting.sample import Sample, choose_sample
 from nearkin.reporting.subject import Subject
 from nearkin.runtime.progress import stage
-from nearkin.supervised.evaluation import Evaluation, evaluate
 from nearkin.supervised.features import NeighborFeatures
 
 WEAK_SILHOUETTE = 0.2

@@ -22,12 +22,12 @@ from nearkin.embedding.weights import ColumnUse, column_uses
 from nearkin.files.outputs import Outputs
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
+from nearkin.modelling.evaluation import VARIANTS, Evaluation
 from nearkin.reporting.cells import LONGEST_NAME, short
 from nearkin.reporting.findings import WEAK_SILHOUETTE, Findings
 from nearkin.reporting.sample import pack
 from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.messages import counted, figure
-from nearkin.supervised.evaluation import VARIANTS, Evaluation
 
 SUFFIXES = (".html", ".htm")
 

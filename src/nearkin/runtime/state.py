@@ -90,10 +90,10 @@ class Node:
         """A finite number."""
         return self.of(float, ge=max(low, -_LARGEST_FLOAT), le=min(high, _LARGEST_FLOAT))
 
-    def floats(self, *shape: int | None, low: float = -math.inf, holes: bool = False) -> Floats:
-        """A finite array of this shape, in which None is any length. `holes` allows NaN."""
+    def floats(self, *shape: int | None, low: float = -math.inf, nan: bool = False) -> Floats:
+        """A finite array of this shape, in which None is any length. `nan` allows NaN."""
         array = self._array("floats", shape)
-        is_bad = np.isinf(array) if holes else ~np.isfinite(array)
+        is_bad = np.isinf(array) if nan else ~np.isfinite(array)
         self.require(not is_bad.any(), "hold finite numbers only")
         self.require(not (array < low).any(), f"hold nothing below {low}")
         return array

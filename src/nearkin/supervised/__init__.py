@@ -1,1 +1,1 @@
-"""Neighbour features that do not leak, the predictors, and their evaluation."""
+"""Neighbour features that do not leak, and the predictors."""

@@ -41,15 +41,21 @@ def number_copies(metric: Metric, rows: Rows) -> Ints:
     sizes, firsts = np.diff(starts), positions[starts[:-1]]
     is_natural = sizes >= LEAST_CELL
     if len(large := np.flatnonzero(is_natural)):
-        expected = np.full(len(large), float(len(cells)))
-        for column, is_number in zip(cells.T, is_quantity, strict=True):
-            values, counts = np.unique(column, return_counts=True)
-            own = sizes[large] * (is_number and len(values) > _MOST_STEPS)
-            expected *= (counts[np.searchsorted(values, column[firsts[large]])] - own) / len(cells)
+        expected = expected_counts(cells, firsts[large], sizes[large], is_quantity)
         is_natural[large] = sizes[large] <= _DEPENDENCE * expected + 4 * np.sqrt(expected)
     numbers = np.empty(len(cells), np.int64)
     numbers[positions] = np.where(np.repeat(is_natural, sizes), positions, np.repeat(firsts, sizes))
     return numbers
+
+
+def expected_counts(cells: Floats, rows: Ints, sizes: Ints, is_quantity: Bools) -> Floats:
+    """How many equals independent columns would give each of some rows, which have `sizes`."""
+    expected = np.full(len(rows), float(len(cells)))
+    for column, is_number in zip(cells.T, is_quantity, strict=True):
+        values, counts = np.unique(column, return_counts=True)
+        own = sizes * (is_number and len(values) > _MOST_STEPS)
+        expected *= (counts[np.searchsorted(values, column[rows])] - own) / len(cells)
+    return expected
 
 
 class Leeway(NamedTuple):

@@ -4,8 +4,7 @@ import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.model import NeighborModel
-from nearkin.supervised.models import loss
-from nearkin.supervised.targets import Target
+from nearkin.supervised.targets import Target, loss
 
 _MOST_ROWS = 4000  # the coverage of a 90% range then has a standard error of 0.5%
 

@@ -31,7 +31,7 @@ _START, _LOWEST, _HIGHEST = np.log(
 )
 
 
-class Sample(NamedTuple):
+class LearningRows(NamedTuple):
     """The rows to learn from. None is a neighbour of a row of its own unit."""
 
     values: Floats  # what is kriged
@@ -64,7 +64,7 @@ class Learner(ABC):
 
     @abstractmethod
     def batch(
-        self, rows: Ints, neighbors: Ints, sample: Sample
+        self, rows: Ints, neighbors: Ints, sample: LearningRows
     ) -> tuple[Neighborhoods, Covariance, Floats]:
         """Some rows' neighbourhoods, and the values at their points."""
 
@@ -81,7 +81,7 @@ class Learner(ABC):
         bandwidth, nugget, level, _, reach = np.exp(self.parameters[:N_PARAMETERS]).tolist()
         return Covariance(bandwidth, nugget, level, float(expit(self.parameters[3])), reach)
 
-    def errors(self, rows: Ints, neighbors: Ints, sample: Sample) -> Gradients:
+    def errors(self, rows: Ints, neighbors: Ints, sample: LearningRows) -> Gradients:
         (n_moving, n_weights), n = self._shapes, len(rows)
         shapes = (n,), (n, N_PARAMETERS), (n, n_weights), (n, n_moving, N_LEARNING_NEIGHBORS)
         by_row = Gradients(*(np.zeros(shape) for shape in shapes))
@@ -93,7 +93,7 @@ class Learner(ABC):
 
     def learn(
         self,
-        sample: Sample,
+        sample: LearningRows,
         n_steps: int,
         size: int,
         random: np.random.Generator,
@@ -128,7 +128,7 @@ class Learner(ABC):
 def _draw(
     geometry: Geometry,
     points: Points,
-    sample: Sample,
+    sample: LearningRows,
     size: int,
     random: np.random.Generator,
 ) -> tuple[Ints, Ints]:
@@ -215,7 +215,7 @@ class WeightLearner(Learner):
         return weighted(self._geometry, self.kernel, self._free)[0], self._points
 
     def batch(
-        self, rows: Ints, neighbors: Ints, sample: Sample
+        self, rows: Ints, neighbors: Ints, sample: LearningRows
     ) -> tuple[Neighborhoods, Covariance, Floats]:
         geometry, covariance = weighted(self._geometry, self.kernel, self._free)
         queries = self._points.take(rows)
@@ -235,7 +235,7 @@ class WeightLearner(Learner):
 def learn_kernel(
     geometry: Geometry,
     points: Points,
-    sample: Sample,
+    sample: LearningRows,
     start: KernelParameters,
     free: bool,
     random: np.random.Generator,

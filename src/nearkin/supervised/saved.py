@@ -18,7 +18,7 @@ from nearkin.supervised.stacking import Stack
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
 from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
 from nearkin.supervised.views import Learned, Training
-from nearkin.supervised.warping import N_SEGMENTS, Inputs, LearnedDistance
+from nearkin.supervised.warping import N_SEGMENTS, LearnedDistance, Preparation
 from nearkin.table.fields import Field
 from nearkin.table.rows import read_codes
 from nearkin.table.schema import Schema
@@ -73,7 +73,7 @@ def read_model(node: Node, time_column: Hashable) -> NeighborModel:
 
 
 def _read_target(node: Node, n_rows: int) -> Target:
-    values = node["targets"].floats(n_rows, holes=True)
+    values = node["targets"].floats(n_rows, nan=True)
     given = node.optional("sample_weights")
     weights = given.floats(n_rows, low=1e-12) if given else np.ones(n_rows)
     if not (entry := node.optional("classes")):
@@ -182,10 +182,10 @@ def _read_distance(node: Node, metric: Metric) -> LearnedDistance:
     columns = node["columns"].ascending(
         node["columns"].integers(None, below=len(metric._schema.used))
     )
-    inputs = Inputs(metric, columns)
-    heights = node["heights"].floats(len(inputs.numbers), N_SEGMENTS, low=0)
-    mixing = node["mixing"].floats(inputs.n_ingredients, inputs.n_mixtures)
-    weights = node["weights"].floats(len(inputs.comparisons), low=1e-100)
+    preparation = Preparation(metric, columns)
+    heights = node["heights"].floats(len(preparation.numbers), N_SEGMENTS, low=0)
+    mixing = node["mixing"].floats(preparation.n_ingredients, preparation.n_mixtures)
+    weights = node["weights"].floats(len(preparation.comparisons), low=1e-100)
     node.require(
         all((np.abs(each) < 1e100).all() for each in (heights, mixing, weights)), "be smaller"
     )

@@ -23,6 +23,7 @@ REGRESSION_FEATURES = ("mean", "median")
 CLASS_FEATURES = ("mode", "shares")
 _MOST_CODES = 30  # whole numbers with more values are amounts, unless they leave no gap
 _EVIDENCE_ROWS = 2000
+_LEAST_PROBABILITY = 1e-6  # also that of a class which training lacked
 _LEAST_WEIGHT = 1e-9
 _LEAST_COINCIDENCE = 30  # rows in which a column's labels must follow the classes to be a copy
 _LARGEST_VALUE = 1e150  # its square is finite
@@ -56,6 +57,15 @@ class Target:
 
     def take(self, rows: Ints) -> "Target":
         return Target(self.values[rows], self.classes, self.sample_weights[rows])
+
+
+def loss(target: Target, predicted: Floats) -> float:
+    """The root mean squared error, or the log-loss."""
+    y, weights = target.values, target.sample_weights
+    if not target.n_classes:
+        return float(np.sqrt(np.average((y - predicted) ** 2, weights=weights)))
+    own = predicted[np.arange(len(y)), y.astype(np.int64)]
+    return float(np.average(-np.log(np.maximum(own, _LEAST_PROBABILITY)), weights=weights))
 
 
 def target_column(table: Table, y: Any) -> Column:

@@ -15,7 +15,7 @@ from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
 
 # A RAMP rises from 0 at `low` to 1 at `high`, and so does a LINE, which spans the whole column and
-# more. The others are 1 where the cell is the level `low`, holds the member `low`, or is a hole.
+# more. The others are 1 where the cell is the level `low`, holds the member `low`, or is missing.
 RAMP, LINE, LEVEL, MEMBER, MISSING = range(5)
 
 _MOST_RAMPS = 5  # for one column
@@ -25,7 +25,7 @@ _LEAST_COUNT = 2
 
 
 class Terms(NamedTuple):
-    """Arrays with an entry for each term. A hole in a number counts as `fills`."""
+    """Arrays with an entry for each term. A missing number counts as `fills`."""
 
     shapes: Ints
     columns: Ints

@@ -9,7 +9,7 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.threads import serial_blas
 from nearkin.supervised import learning, links
 from nearkin.supervised.folds import Structure, deal
-from nearkin.supervised.learning import MOST_ROWS, KernelParameters, Sample
+from nearkin.supervised.learning import MOST_ROWS, KernelParameters, LearningRows
 from nearkin.supervised.links import Link
 from nearkin.supervised.stacking import HeldOut, fit_stack
 from nearkin.supervised.trend import TREND_ROWS, Trend, column_strengths, fit_trend
@@ -92,7 +92,7 @@ class Tuner:
             self._learn_kernel(rows, residuals, self.start(weights), random), trend, origin
         )
         if training.learns_weights and len(rows) >= _LEAST_ROWS and len(held):
-            sample = Sample(
+            sample = LearningRows(
                 link.standardised(outputs), target.sample_weights[rows], self.units[rows]
             )
             own = training.rows.take(rows)
@@ -196,7 +196,7 @@ class Tuner:
         self, rows: Ints, values: Floats, start: KernelParameters, random: np.random.Generator
     ) -> KernelParameters:
         training = self.training
-        sample = Sample(values, training.target.sample_weights[rows], self.units[rows])
+        sample = LearningRows(values, training.target.sample_weights[rows], self.units[rows])
         geometry, points = training.metric._geometry, training.points.take(rows)
         return learning.learn_kernel(
             geometry, points, sample, start, training.learns_weights, random

@@ -30,7 +30,7 @@ from nearkin.supervised.recipe import Recipe, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
 from nearkin.supervised.targets import Target
 from nearkin.supervised.trend import Trend
-from nearkin.supervised.warping import Inputs, LearnedDistance
+from nearkin.supervised.warping import LearnedDistance, Preparation
 from nearkin.table.rows import Rows
 
 _LONG_TABLE = 200_000  # rows, beyond which the second member's search is most of the work
@@ -146,10 +146,10 @@ class View:
         ]
         self._seconds = []
         for distance in learned.distances:
-            inputs = Inputs(training.metric, distance.columns)
-            points = distance.points(inputs, rows)
-            space = Space(*distance.geometry(inputs, points), points, visible, target)
-            self._seconds.append((distance, inputs, space))
+            preparation = Preparation(training.metric, distance.columns)
+            points = distance.points(preparation, rows)
+            space = Space(*distance.geometry(preparation, points), points, visible, target)
+            self._seconds.append((distance, preparation, space))
 
     def features(self, rows: Rows, points: Points) -> Floats:
         if self.space is None:
@@ -174,8 +174,8 @@ class View:
         inside = self._within_range(rows)
         k = N_NEIGHBORS if self.space.index.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
         seconds = []
-        for distance, inputs, space in self._seconds:
-            queries = distance.points(inputs, inside)
+        for distance, preparation, space in self._seconds:
+            queries = distance.points(preparation, inside)
             seconds.append(space.krige(queries, space.nearest(queries, k)))
         return [self.space.krige(points, found), *seconds]
 

@@ -23,7 +23,7 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import kernel
 from nearkin.runtime.vectors import DOUBLE_LANES, filled, load, multiply_add, store
 from nearkin.supervised.kriging import Covariance, Gradients, Neighborhoods
-from nearkin.supervised.learning import LEAST_MEAN_DIFFERENCE, Learner, Sample
+from nearkin.supervised.learning import LEAST_MEAN_DIFFERENCE, Learner, LearningRows
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 
@@ -35,7 +35,7 @@ _BLOCK = 8192
 _UNCAPPED = 2.0**20
 
 
-class Cells(NamedTuple):
+class Unwarped(NamedTuple):
     """Rows before anything is learned of them."""
 
     ranks: Floats  # from 0 to N_SEGMENTS
@@ -44,8 +44,8 @@ class Cells(NamedTuple):
     sets: SetPool
 
 
-class Inputs:
-    """How some columns of a fitted Gower metric become `Cells`. No target plays a part."""
+class Preparation:
+    """How some columns of a fitted Gower metric become `Unwarped`. No target plays a part."""
 
     def __init__(self, metric: Metric, columns: Ints) -> None:
         geometry, summaries = metric._geometry, metric._summaries
@@ -77,7 +77,7 @@ class Inputs:
         self.n_ingredients = len(self.numbers) + 2 * len(self._cycles) + len(levels)
         self.n_mixtures = N_MIXTURES if self.n_ingredients > 1 else 0
 
-    def cells(self, rows: Rows) -> Cells:
+    def cells(self, rows: Rows) -> Unwarped:
         """If missing, a number is the median and sets a flag, a label is 0 and a set is empty."""
         values, sets = rows.values, rows.sets
         numbers = values.take(self.numbers, axis=1)
@@ -100,7 +100,7 @@ class Inputs:
         kept = np.where(np.isnan(kept), (len(sets.starts) - 1) * (self.comparisons == SET), kept)
         if (self.comparisons == SET).any():
             sets = SetPool(np.append(sets.starts, sets.starts[-1]), sets.members)
-        return Cells(ranks, np.hstack(ingredients), kept, sets)
+        return Unwarped(ranks, np.hstack(ingredients), kept, sets)
 
 
 def _tempered_ranks(summary: Summary) -> tuple[Floats, Floats]:
@@ -121,7 +121,7 @@ def _centre_and_scale(summary: Summary) -> tuple[float, float]:
 
 
 class LearnedDistance(NamedTuple):
-    """What turns the `Cells` of some `columns` into points, and the kernel between them."""
+    """What turns the `Unwarped` of some `columns` into points, and the kernel between them."""
 
     columns: Ints
     heights: Floats  # by which each warp rises in each segment
@@ -129,16 +129,16 @@ class LearnedDistance(NamedTuple):
     weights: Floats  # of the kept columns
     covariance: Covariance
 
-    def points(self, inputs: Inputs, rows: Rows) -> Points:
+    def points(self, preparation: Preparation, rows: Rows) -> Points:
         """In blocks, since the ingredients may be many times as wide as the table."""
         coords = np.empty((len(rows), self._n_moving + len(self.weights)))
         for start in range(0, max(len(rows), 1), _BLOCK):
-            cells = inputs.cells(rows.take(slice(start, start + _BLOCK)))
+            cells = preparation.cells(rows.take(slice(start, start + _BLOCK)))
             points = self.place(cells, np.arange(len(cells.ranks)))
             coords[start : start + _BLOCK] = points.coords
         return points._replace(coords=coords)
 
-    def place(self, cells: Cells, rows: Ints) -> Points:
+    def place(self, cells: Unwarped, rows: Ints) -> Points:
         warps = np.zeros((len(self.heights), N_SEGMENTS + 1))
         np.cumsum(self.heights, axis=1, out=warps[:, 1:])
         mixing = np.zeros((len(self.mixing), DOUBLE_LANES))
@@ -147,15 +147,17 @@ class LearnedDistance(NamedTuple):
         _fill_coords(cells, rows, warps, mixing, coords)
         return Points(coords, np.empty((0, coords.shape[1])), *cells.sets)
 
-    def geometry(self, inputs: Inputs, points: Points | None) -> tuple[Geometry, Covariance]:
+    def geometry(
+        self, preparation: Preparation, points: Points | None
+    ) -> tuple[Geometry, Covariance]:
         """A learned column counts as it is, up to the span of `points`, which a search wants."""
         spans = np.full(self._n_moving, _UNCAPPED)
         if points is not None:
             spans = np.maximum(np.ptp(points.coords[:, : self._n_moving], axis=0), 1e-100)
         weights = np.append(spans, self.weights)
-        comparisons = np.append(np.full(len(spans), NUMBER), inputs.comparisons)
+        comparisons = np.append(np.full(len(spans), NUMBER), preparation.comparisons)
         geometry = make_geometry(
-            SKIP, comparisons, 0 * weights, np.append(spans, inputs.spans), weights
+            SKIP, comparisons, 0 * weights, np.append(spans, preparation.spans), weights
         )
         unit, own = float(weights.max() / geometry.weights.max()), self.covariance
         return geometry, own._replace(bandwidth=own.bandwidth * unit, reach=own.reach * unit)
@@ -166,7 +168,7 @@ class LearnedDistance(NamedTuple):
 
 
 @kernel
-def _fill_coords(cells: Cells, rows: Ints, warps: Floats, mixing: Floats, out: Floats) -> None:
+def _fill_coords(cells: Unwarped, rows: Ints, warps: Floats, mixing: Floats, out: Floats) -> None:
     """Row by row, because a matrix product's rounding depends on the batch."""
     n_numbers, first_kept = len(warps), out.shape[1] - cells.kept.shape[1]
     lanes = np.empty(DOUBLE_LANES)
@@ -189,7 +191,12 @@ def _fill_coords(cells: Cells, rows: Ints, warps: Floats, mixing: Floats, out: F
 
 @kernel
 def _add_gradients(
-    cells: Cells, members: Ints, by_cell: Floats, pulls: Floats, by_warp: Floats, by_mixing: Floats
+    cells: Unwarped,
+    members: Ints,
+    by_cell: Floats,
+    pulls: Floats,
+    by_warp: Floats,
+    by_mixing: Floats,
 ) -> None:
     """Carry the gradient back through `_fill_coords`. `members` are neighbours, then the query."""
     n_numbers, n_moving = len(by_warp), by_cell.shape[1]
@@ -224,20 +231,24 @@ class DistanceLearner(Learner):
     ) -> None:
         """`weights` are the columns' parts at the start."""
         self._columns = np.flatnonzero(weights)
-        inputs = self._inputs = Inputs(metric, self._columns)
-        cells = self._cells = inputs.cells(rows)
+        preparation = self._preparation = Preparation(metric, self._columns)
+        cells = self._cells = preparation.cells(rows)
         # Between each row and the next, which is a random one.
         differences = np.append(
             np.abs(np.diff(cells.ranks, axis=0)).mean(axis=0) / N_SEGMENTS,
             (np.diff(cells.kept, axis=0) != 0).mean(axis=0),
         )
-        shares = weights[inputs.sources] / weights.sum()
+        shares = weights[preparation.sources] / weights.sum()
         self._start = shares / np.maximum(differences, LEAST_MEAN_DIFFERENCE)
-        root = np.sqrt(max(inputs.n_ingredients, 1))
-        mixing = random.normal(size=(inputs.n_ingredients, inputs.n_mixtures)) * 0.3 / (8 * root)
-        slopes = np.zeros((len(inputs.numbers), N_SEGMENTS))
+        root = np.sqrt(max(preparation.n_ingredients, 1))
+        mixing = (
+            random.normal(size=(preparation.n_ingredients, preparation.n_mixtures))
+            * 0.3
+            / (8 * root)
+        )
+        slopes = np.zeros((len(preparation.numbers), N_SEGMENTS))
         blocks = [(np.zeros(len(shares)), 0.15), (slopes, 0.15), (mixing, 0.03 / root)]
-        super().__init__(blocks, len(slopes) + inputs.n_mixtures, len(inputs.comparisons))
+        super().__init__(blocks, len(slopes) + preparation.n_mixtures, len(preparation.comparisons))
 
     @property
     def distance(self) -> LearnedDistance:
@@ -253,16 +264,16 @@ class DistanceLearner(Learner):
     def space(self) -> tuple[Geometry, Points]:
         distance = self.distance
         points = distance.place(self._cells, np.arange(len(self._cells.ranks)))
-        return distance.geometry(self._inputs, points)[0], points
+        return distance.geometry(self._preparation, points)[0], points
 
     def batch(
-        self, rows: Ints, neighbors: Ints, sample: Sample
+        self, rows: Ints, neighbors: Ints, sample: LearningRows
     ) -> tuple[Neighborhoods, Covariance, Floats]:
         """Only the rows in these neighbourhoods are placed."""
         distance, is_used = self.distance, np.zeros(len(sample.values) + 1, bool)
         is_used[neighbors] = is_used[-1] = True
         used, positions = np.flatnonzero(is_used[:-1]), (np.cumsum(is_used) - 1)[neighbors]
-        geometry, covariance = distance.geometry(self._inputs, None)
+        geometry, covariance = distance.geometry(self._preparation, None)
         self._heights = distance.heights
         points, queries = (distance.place(self._cells, each) for each in (used, rows))
         near = Neighborhoods(geometry, points, queries, positions, sample.sample_weights[used])
@@ -296,7 +307,7 @@ def learn_distance(
     metric: Metric,
     weights: Floats,
     rows: Rows,
-    sample: Sample,
+    sample: LearningRows,
     random: np.random.Generator,
 ) -> LearnedDistance:
     """Few rows say less of a distance, and more steps would only fit their noise."""

@@ -116,7 +116,7 @@ class Schema:
     def load_rows(self, node: Node) -> Rows:
         """What `Rows.save` gave, checked against these columns."""
         cells = node["cells"]
-        values, sets = cells.floats(None, len(self.used), holes=True), read_sets(node["sets"])
+        values, sets = cells.floats(None, len(self.used), nan=True), read_sets(node["sets"])
         cells.require(len(values), "have a row")
         last_members = np.append(-1, sets.members)[sets.starts[1:]]
         highest = np.where(np.diff(sets.starts) > 0, last_members, -1)

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 import nearkin as nk
-from nearkin.supervised.evaluation import VARIANTS
-from nearkin.supervised.splits import make_splits
+from nearkin.modelling.evaluation import VARIANTS
+from nearkin.modelling.splits import make_splits
 from nearkin.table.frames import Table
 from nearkin.table.schema import Schema
 

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from nearkin.modelling.splits import stratified_folds
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.base import Problem
-from nearkin.supervised.splits import stratified_folds
 from nearkin.table.fields import Field
 from nearkin.table.rows import Rows
 

@@ -9,16 +9,17 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
+from nearkin.modelling.baselines import default_model
+from nearkin.modelling.ensemble import Ensemble
+from nearkin.modelling.models import Inputs, Sample, UsersModel
+from nearkin.modelling.splits import make_splits
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.progress import stage
-from nearkin.supervised.baselines import default_model
 from nearkin.supervised.comparables import Comparables
-from nearkin.supervised.ensemble import Stack
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.held_out import held_out_rows
 from nearkin.supervised.intervals import N_COMPARABLES, Intervals, check_coverage, require_intervals
-from nearkin.supervised.models import Inputs, Sample, UsersModel, loss
-from nearkin.supervised.splits import make_splits
+from nearkin.supervised.targets import loss
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
 
@@ -111,7 +112,7 @@ class _Blend(ColumnMaker):
         features._name_entities(sample.problem)
         sample = sample.adding(features.get_feature_names_out(), values)
         advance = stage("Fitting the models", 2 * len(splits), verbose=self.verbose)
-        self._stack = stack = Stack.fit(model, sample, splits, self.n_jobs, advance)
+        self._stack = stack = Ensemble.fit(model, sample, splits, self.n_jobs, advance)
         members, tested = stack.out_of_fold(sample.inputs), target.take(stack.tested)
         self.members_ = table.new_frame(
             {

@@ -8,11 +8,11 @@ from scipy.stats import t as student
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from nearkin.modelling.models import Sample, given_weights
+from nearkin.modelling.splits import N_SPLITS, stratified_folds
 from nearkin.runtime.arrays import Array, Floats
 from nearkin.runtime.messages import InputError, Setting, quoted
-from nearkin.supervised.models import Sample, given_weights, loss
-from nearkin.supervised.splits import N_SPLITS, stratified_folds
-from nearkin.supervised.targets import Target
+from nearkin.supervised.targets import Target, loss
 
 _SHORT_NAMES = {
     "auc": "roc_auc",

@@ -11,17 +11,17 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_random_state
 
 from nearkin.metrics.base import Metric
+from nearkin.modelling.baselines import Linear, default_model
+from nearkin.modelling.ensemble import MODEL, WITH_FEATURES, Bag, Ensemble
+from nearkin.modelling.models import Model, Sample, UsersModel
+from nearkin.modelling.scoring import Measure, margin
+from nearkin.modelling.splits import Split, TooFewRowsError, make_splits, read_splits
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.messages import InputError, TableWarning, counted, figure
 from nearkin.runtime.progress import listening, stage
 from nearkin.supervised.base import Problem
-from nearkin.supervised.baselines import Linear, default_model
-from nearkin.supervised.ensemble import MODEL, WITH_FEATURES, Bag, Stack
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.models import Model, Sample, UsersModel
-from nearkin.supervised.scoring import Measure, margin
-from nearkin.supervised.splits import Split, TooFewRowsError, make_splits, read_splits
 from nearkin.table.frames import as_table, make_frame
 
 VARIANTS = {
@@ -382,7 +382,7 @@ class _Trial:
         if not isinstance(model, Linear):
             (train, test), features = sides["default"], self.features["default"][0]
             inner, n_jobs = _inner_splits(train.problem, features.cv, self.seed), features.n_jobs
-            stack = Stack.fit(model, train, inner, n_jobs)
+            stack = Ensemble.fit(model, train, inner, n_jobs)
             members = stack.members(test.inputs)
             blended["blend"] = stack.combine(members, test.inputs.rows)
             if not isinstance(model, UsersModel):  # the booster is a mean over folds on its own too

@@ -15,16 +15,15 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
+from nearkin.modelling.encoding import FEW_LEVELS, Encoder
+from nearkin.modelling.splits import N_SPLITS, make_splits
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.messages import Cause, InputError, Setting, warn
 from nearkin.supervised.base import Problem
-from nearkin.supervised.encoding import FEW_LEVELS, Encoder
-from nearkin.supervised.splits import N_SPLITS, make_splits
 from nearkin.supervised.targets import Target
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 
-_LEAST_PROBABILITY = 1e-6  # also that of a class which training lacked
 _LEAST_SKEW = 0.5
 _PROBE_ROWS = 200
 
@@ -67,15 +66,6 @@ class Sample(NamedTuple):
 
     def adding(self, names: Any = (), values: Any = None) -> "Sample":
         return Sample(self.inputs.adding(names, values), self.problem)
-
-
-def loss(target: Target, predicted: Floats) -> float:
-    """The root mean squared error, or the log-loss."""
-    y, weights = target.values, target.sample_weights
-    if not target.n_classes:
-        return float(np.sqrt(np.average((y - predicted) ** 2, weights=weights)))
-    own = predicted[np.arange(len(y)), y.astype(np.int64)]
-    return float(np.average(-np.log(np.maximum(own, _LEAST_PROBABILITY)), weights=weights))
 
 
 def is_amount(target: Target) -> bool:

@@ -7,13 +7,14 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from nearkin.modelling.models import Inputs, Model, Sample, UsersModel, is_amount
+from nearkin.modelling.splits import Split
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
 from nearkin.supervised.base import Problem
-from nearkin.supervised.models import Inputs, Model, Sample, UsersModel, is_amount, loss
-from nearkin.supervised.splits import Split
-from nearkin.supervised.targets import Target
+from nearkin.supervised.copies import expected_counts
+from nearkin.supervised.targets import Target, loss
 from nearkin.table.rows import Rows, row_hashes
 
 MODEL, ESTIMATE, WITH_FEATURES = "model", "estimate", "model with features"
@@ -75,7 +76,7 @@ class Bag:
 
 
 @dataclass(frozen=True)
-class Stack:
+class Ensemble:
     """A model, the estimate and the model with the features, under weights that sum to 1.
 
     `tested` are the rows that have out-of-fold predictions, and `floor` the least prediction.
@@ -96,7 +97,7 @@ class Stack:
         splits: list[Split],
         n_jobs: int | None,
         advance: Advance = lambda steps: None,
-    ) -> "Stack":
+    ) -> "Ensemble":
         """The sample's features must be out-of-fold."""
         bags = {
             MODEL: Bag(model, sample.adding(), splits, n_jobs, advance),
@@ -167,11 +168,10 @@ class Copies:
             row_hashes(values), return_index=True, return_inverse=True, return_counts=True
         )
         # In a coarse table, rows are equal by chance too, and then say no more than neighbours.
-        expected = np.full(len(firsts), float(len(values)))
-        for column in values.T:
-            levels, counts = np.unique(column, return_counts=True)
-            expected *= counts[np.searchsorted(levels, column[firsts])] / len(values)
-        is_telling = expected < _MOST_BY_CHANCE
+        is_telling = (
+            expected_counts(values, firsts, sizes, np.zeros(values.shape[1], bool))
+            < _MOST_BY_CHANCE
+        )
         copied = np.flatnonzero((is_telling & (sizes > 1))[cells])
         if len(copied) < _LEAST_COPIES:
             return None

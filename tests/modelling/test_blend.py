@@ -20,10 +20,10 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
-from nearkin.supervised.baselines import Booster
-from nearkin.supervised.encoding import Encoder
-from nearkin.supervised.ensemble import _convex_weights
-from nearkin.supervised.models import Sample
+from nearkin.modelling.baselines import Booster
+from nearkin.modelling.encoding import Encoder
+from nearkin.modelling.ensemble import _convex_weights
+from nearkin.modelling.models import Sample
 from nearkin.supervised.targets import Target
 from nearkin.table.frames import Table
 
@@ -72,7 +72,7 @@ def test_the_blend_beats_its_model_and_shows_its_members():
 
 
 def test_the_default_takes_a_raw_table_on_any_number_of_threads(monkeypatch):
-    monkeypatch.setattr("nearkin.supervised.ensemble._THREADED_ROWS", 0)
+    monkeypatch.setattr("nearkin.modelling.ensemble._THREADED_ROWS", 0)
     labels = np.array(["low", "mid", "high"])[np.digitize(Y, [0.2, 1])]
     labels[0] = "one"
     one, two = (nk.BlendClassifier(cv=2, n_jobs=n).fit(RAW[:160], labels[:160]) for n in (1, 2))
@@ -235,5 +235,5 @@ _UNLIKE_REPEATS = "repeated rows are copies, which share a fold and are neighbou
 def test_estimator_checks(estimator, check, monkeypatch):
     # Many checks use a column of X as y, which is refused as a leak.
     monkeypatch.setattr("nearkin.supervised.base.refuse_copies", lambda *_: None)
-    monkeypatch.setattr("nearkin.supervised.baselines._MOST_ROUNDS", 5)
+    monkeypatch.setattr("nearkin.modelling.baselines._MOST_ROUNDS", 5)
     check(estimator)

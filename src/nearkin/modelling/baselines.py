@@ -12,12 +12,12 @@ from sklearn.ensemble import (
 )
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
+from nearkin.modelling.models import Inputs, Model, Sample, given_weights, is_amount
+from nearkin.modelling.splits import stratified_folds
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.threads import serial_libraries
 from nearkin.supervised.base import Problem
-from nearkin.supervised.models import Inputs, Model, Sample, given_weights, is_amount, loss
-from nearkin.supervised.splits import stratified_folds
-from nearkin.supervised.targets import Target
+from nearkin.supervised.targets import Target, loss
 
 _MOST_BOOSTED_CLASSES = 10
 _MOST_ROUNDS = 500

@@ -16,14 +16,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
+from nearkin.modelling.evaluation import match_target_type
+from nearkin.modelling.models import fit_copy, given_weights
+from nearkin.modelling.splits import Split, read_splits
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import listening, stage
 from nearkin.supervised.base import Problem
-from nearkin.supervised.evaluation import match_target_type
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.models import fit_copy, given_weights
-from nearkin.supervised.splits import Split, read_splits
 from nearkin.supervised.targets import weigh_target
 from nearkin.supervised.tuning import TrendCache
 from nearkin.table.estimator import ColumnMaker

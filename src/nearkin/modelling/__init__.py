@@ -1,0 +1,1 @@
+"""Other models with the neighbours: the blend, `evaluate` and `WeightSearch`."""
