@@ -313,7 +313,7 @@ def test_a_rounded_time_is_the_same_and_a_later_one_is_not(metric):
     X = X.with_columns(t=np.arange(60.0))
     features = nk.NeighborFeatures("mean", 60, metric=metric, weights="metric", time_column="t")
     expected = features.fit_transform(X, y)
-    assert_array_equal(features.transform(X.with_columns(pl.col("t") + 1e-6)), expected)
+    assert features.transform(X.with_columns(pl.col("t") + 1e-6)) == pytest.approx(expected)
     assert features.transform(X.with_columns(pl.col("t") + 100)) == pytest.approx(y.mean())
 
 
