@@ -246,3 +246,9 @@ def test_a_price_is_learned_in_logs_and_comes_back_positive_and_unbiased():
     assert found.mean() == pytest.approx(prices[800:].mean(), rel=0.05)
     assert min(model.predict(X * 3).min() for model in (chosen, linear)) > 0
     assert chosen.fit(X[:200], 10 + X[:200].sum(axis=1)).target_scale_ == "linear"
+
+
+def test_one_wild_price_makes_no_other_negative():
+    X = np.random.default_rng(0).normal(size=(260, 3))
+    prices = np.append(99_999, 130 + 10 * X[1:160, 0])
+    assert nk.NeighborRegressor(cv=2).fit(X[:160], prices).predict(X[160:]).min() > 0

@@ -386,3 +386,13 @@ def test_repeated_entities_are_named_and_new_ones_pointed_out(as_text):
         features.transform(customers(0, as_text)[0])
         assert features.fit(*customers(0, as_text, spread=0)).entity_column_ is None
         features.set_params(group_column="who").fit(*customers(0, as_text))
+
+
+def test_oversampling_is_told_from_the_cells_of_a_coarse_table():
+    random = np.random.default_rng(0)
+    X, y = pl.DataFrame(random.choice(list("abcd"), (500, 4))), np.arange(500) < 25
+    rows = np.append(np.arange(500), np.repeat(np.arange(25), 15))
+    assert (
+        np.corrcoef(nk.NeighborFeatures().fit_transform(X[rows], y[rows])[:, 0], y[rows])[0, 1]
+        < 0.15
+    )

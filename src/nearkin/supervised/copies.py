@@ -15,7 +15,7 @@ from nearkin.search.index import Index
 from nearkin.table.rows import Rows, SetPool, group_equal_rows
 
 LEAST_CELL = 10  # fewer equal rows than this always count as copies
-_DEPENDENCE = 3  # how many times fuller than under independence a natural cell may be
+_DEPENDENCE = 2  # how many times fuller than under independence a natural cell may be
 _MOST_STEPS = 32  # a number with more values is a measurement, which rows do not share by chance
 _SPACING_ROWS = 200
 _MISSING_CODE = 2.0**52
@@ -42,7 +42,7 @@ def number_copies(metric: Metric, rows: Rows) -> Ints:
     is_natural = sizes >= LEAST_CELL
     if len(large := np.flatnonzero(is_natural)):
         expected = expected_counts(cells, firsts[large], sizes[large], is_quantity)
-        is_natural[large] = sizes[large] <= _DEPENDENCE * expected + 4 * np.sqrt(expected)
+        is_natural[large] = sizes[large] <= _DEPENDENCE * expected + 2 * np.sqrt(expected)
     numbers = np.empty(len(cells), np.int64)
     numbers[positions] = np.where(np.repeat(is_natural, sizes), positions, np.repeat(firsts, sizes))
     return numbers

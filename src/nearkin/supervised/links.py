@@ -16,6 +16,7 @@ _VARIANCE_FLOOR = 0.01  # keeps one surprise among near-certain rows from domina
 _PRIOR_MIX = 0.002
 _MOST_CERTAIN = 1 - 1e-6
 _SKEW = 1.5  # the upper tail over the lower one, from which a target counts as skewed
+_WILD = 4  # the same for the two extremes
 _TIED_AT_BOUND = 0.02
 
 
@@ -119,4 +120,8 @@ def bounds(values: Floats) -> tuple[float, float]:
         np.count_nonzero(values == end) > max(2, _TIED_AT_BOUND * len(values))
         for end in (low, high)
     )
-    return low if is_floor or is_skewed(values) else -np.inf, high if is_ceiling else np.inf
+    median = np.median(values)
+    has_wild = high - median > _WILD * (median - low)
+    return low if is_floor or has_wild or is_skewed(
+        values
+    ) else -np.inf, high if is_ceiling else np.inf
