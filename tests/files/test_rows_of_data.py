@@ -173,10 +173,52 @@ def test_subtotals_do_not_stay_when_the_grand_total_goes(first_cells, label):
         text += "".join(f" / {name},{value}" for value in values)
         text += f" / {label.format(name)},{sum(values)}"
     text += " / Grand Total,1143.5"
-    with pytest.raises(FileError, match=r"line 6: .* \(10\) add up the groups"):
+    with pytest.raises(FileError, match=r"line 6: .* \(10\) add up groups"):
         first_cells(text, totals="skip")
     assert len(first_cells(text, skip_lines=[3, 6, 10, 11])) == 6
     assert len(first_cells(text, totals="keep")) == 10
+
+
+@pytest.mark.parametrize("first", ["", " / World,1743"])
+def test_subtotals_above_their_groups(first_cells, first):
+    text = f"place,pop{first} / East,7 / Fir,7 / North,1036 / Ash,130 / Elm,345 / Oak,561"
+    text += " / South,700 / Yew,211 / Box,489"
+    line = 4 + bool(first)
+    with pytest.raises(FileError, match=rf"line {line}: .* \({line + 4}\) add up groups"):
+        first_cells(text)
+    assert len(first_cells(text, totals="keep")) == text.count(" / ")
+
+
+def test_gains_and_losses_do_not_add_up_by_chance(first_cells):
+    rng = random.Random(0)
+    for _ in range(40):
+        text = "day,gain" + "".join(f" / d{n},{rng.randint(-25, 25)}" for n in range(150))
+        assert len(first_cells(text)) == 150
+
+
+@pytest.mark.parametrize("label", ["Total", "Razem"])
+@pytest.mark.parametrize("length", [3, 900])
+def test_the_same_total_at_both_ends(first_cells, monkeypatch, label, length):
+    monkeypatch.setattr("nearkin.files.delimited.BLOCK_CHARACTERS", 1000)
+    rows = {f"t{n}": 100 + n % 97 for n in range(length)}
+    total = f"{label},{sum(rows.values())}"
+    text = " / ".join(["town,pop", total, *(f"{name},{n}" for name, n in rows.items()), total])
+    with pytest.raises(FileError, match="like totals"):
+        first_cells(text)
+    assert first_cells(text, totals="skip") == list(rows)
+
+
+@pytest.mark.parametrize(
+    "head", ["a | b / --- | ---", "a | b / :-- | --:", "a | b / ---+---", "a,b / ====,===="]
+)
+def test_a_rule_below_the_names(first_cells, head):
+    text = f"{head} / " + "x|u / y|v / z|w".replace("|", "," if "," in head else "|")
+    assert first_cells(text) == ["x", "y", "z"]
+    assert "left out the rule from line 2" in first_cells.notices
+
+
+def test_marks_that_are_values_are_no_rule(first_cells):
+    assert len(first_cells("a,b / ---,--- / +,++ / ---,+ / ++,+")) == 4
 
 
 def test_odd_lines_are_read_or_refused_and_none_is_lost_without_a_notice(first_cells):

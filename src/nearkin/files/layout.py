@@ -24,6 +24,7 @@ _MOST_TITLE_ROWS = 30
 _MOST_HEADINGS = 3
 _MOST_FULL_NOTES = 10
 _FIGURE = re.compile(r"[-+($€£ ]*\d[-+\d.,:/' eET]*[%)$€£]?")
+_RULE = re.compile(r"[-=:+|]{3,}")  # under the names, in Markdown and from databases
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _MARKS_OF_PROSE = set(":?*#=()[]{}©†‡")
 
@@ -261,6 +262,10 @@ def _without_top(
             cell = row.cells[position].strip()
             if cell in options.holes or (is_explained and not _is_figure(cell)):
                 row.cells[position] = ""
+    if _is_rule(rows) and _is_left_out(
+        block.part(0, 1), "rule", "notes", source, options, sure=True
+    ):
+        block, rows = block.part(1, block.cells.height), rows[1:]
     for count in range(min(_MOST_HEADINGS, len(rows) - 2), 0, -1):
         below = rows[count:]
         fits = (column.fits(cell) for row in rows[:count] for cell, column in _patterns(row, below))
@@ -274,14 +279,24 @@ def _without_top(
         block = block.part(count, block.cells.height)
     if options.totals != "keep" and (lines := first_subtotals(block)):
         raise FileError(
-            f"{source.at(lines[0])}: this row and a later one ({lines[1]}) add up the groups "
-            "above. Remove all subtotals, or leave them out with ",
+            f"{source.at(lines[0])}: this row and a later one ({lines[1]}) add up groups of "
+            "others. Remove all subtotals, or leave them out with ",
             Setting("skip_lines"),
             ", or use ",
             Setting("totals", "keep"),
             " if they are data.",
         )
     return block
+
+
+def _is_rule(rows: Sequence[Row]) -> bool:
+    """Whether the first row is a drawn line, and not marks that the columns have as values."""
+    marks = rows[0].filled if rows else []
+    return (
+        bool(marks)
+        and all(map(_RULE.fullmatch, marks))
+        and not any(column.fits(cell) for cell, column in _patterns(rows[0], rows[1:]))
+    )
 
 
 def _is_heading(row: Row, below: Sequence[Row]) -> bool:

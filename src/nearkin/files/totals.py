@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -38,52 +39,81 @@ def count_totals(block: Block, again: Callable[[], Iterable[Block]] | None, *, t
     amounts = _amounts(cells)
     for count in range(most, 0, -1):
         row, line = count - 1, lines[count - 1]
-        totals, parts = amounts[:, row], amounts[:, count:]
+        totals, others = amounts[:, row], amounts.copy()
+        # The total may stand at the far end too, and is no part of itself.
+        others[:, -1][others[:, -1] == totals] = others[:, row] = np.nan
+        parts = others[:, count:]
         # Nearly every row of data fails here, since it is no larger than a few others together.
         size = np.abs(totals)
-        suspects = size > np.nanmax(np.abs(np.delete(amounts, row, axis=1)), axis=1, initial=0)
+        suspects = size > np.nanmax(np.abs(others), axis=1, initial=0)
         suspects &= size >= (1 - _ROUNDING) * np.abs(np.nansum(parts, axis=1))
         suspects &= (np.abs(parts) > 0).sum(axis=1) >= 2
         if not (positions := np.flatnonzero(suspects.any(axis=0))).size:
             continue
-        sums, counts = np.full((2, *totals.shape), np.nan)
-        sums[:, positions] = counts[:, positions] = 0
+        sums, counts = np.zeros((2, *totals.shape))
+        ends = []
         for other in again() if again else [block]:
             inward = other.lines > line if top else other.lines < line
             more = _amounts(other.cells[[names[p] for p in positions]].filter(inward))
             sums[:, positions] += np.nansum(more, axis=1)
             counts[:, positions] += (np.abs(more) > 0).sum(axis=1)
+            filled = np.flatnonzero(~np.isnan(more).all(axis=(0, 2)))
+            ends += [more[:, at] for at in (*filled[:1], *filled[-1:])]
+        is_copy = ends[-1 if top else 0] == totals[:, positions]
+        sums[:, positions] -= np.where(is_copy, totals[:, positions], 0)
+        counts[:, positions] -= is_copy
         if _is_sum(cells, row, totals, parts, np.where(suspects, sums, np.nan), counts):
             return count
     return next((row for row in range(most) if not _is_named(cells, row)), max(0, most))
 
 
 def first_subtotals(block: Block) -> list[int]:
-    """Return the lines of two rows that each add up the group above, if the table starts so."""
+    """Return the lines of two rows that each add up their group, if the table starts so."""
     cells = block.cells[:_ROWS, :_COLUMNS]
-    amounts, start, found = _amounts(cells), 0, []
-    for row in range(1, cells.height):
-        totals, parts = amounts[:, row], amounts[:, start:row]
-        sums, counts = np.nansum(parts, axis=1), (np.abs(parts) > 0).sum(axis=1)
-        is_near = (np.abs(totals - sums) <= _ROUNDING * np.abs(sums)) & (sums != 0)
-        if row == start + 1 and is_near.any() and np.array_equal(totals, parts[:, 0], True):
-            start = row + 1  # a group of one row, which proves nothing
-            continue
-        is_near &= counts >= 2
-        # With so many rows to try, one column of many may well match by chance.
-        is_widely = 3 * is_near.any(axis=0).sum() >= max(1, (np.abs(totals) > 0).any(axis=0).sum())
-        if is_widely and _is_sum(
-            cells, row, totals, parts, np.where(is_near, sums, np.nan), counts
-        ):
-            start = row + 1
-            found.append(block.lines[row])
-            if len(found) == 2:
-                return found
+    amounts = _amounts(cells)
+    # Subtotals that stand above their groups may have a grand total above them.
+    for start, is_above in (0, False), (0, True), (1, True):
+        found = list(islice(_subtotals(cells, amounts, start, is_above), 2))
+        if len(found) == 2:
+            return block.lines.gather(found).to_list()
     return []
 
 
+def _subtotals(cells: pl.DataFrame, amounts: Floats, start: int, is_above: bool) -> Iterator[int]:
+    """Yield the row that adds up each group from `start` on, until a group has none."""
+    while start + 1 < cells.height:
+        # Along the second axis lie the groups of 1, 2, 3, ... rows that could come next.
+        parts = amounts[:, start + 1 :] if is_above else amounts[:, start:-1]
+        totals = amounts[:, [start] * parts.shape[1]] if is_above else amounts[:, start + 1 :]
+        sums, counts = np.nancumsum(parts, axis=1), np.cumsum(np.abs(parts) > 0, axis=1)
+        is_near = (np.abs(totals - sums) <= _ROUNDING * np.abs(sums)) & (sums != 0)
+        if is_near[:, 0].any() and np.array_equal(totals[:, 0], parts[:, 0], equal_nan=True):
+            start += 2  # a group of one row, which proves nothing
+            continue
+        is_near &= counts >= 2
+        # With so many rows to try, one column of many may well match by chance.
+        n_near, n_filled = (each.any(axis=0).sum(axis=1) for each in (is_near, np.abs(totals) > 0))
+        for last in np.flatnonzero(3 * n_near >= np.maximum(1, n_filled)).tolist():
+            row = start if is_above else start + last + 1
+            near = np.where(is_near[:, last], sums[:, last], np.nan)
+            group = totals[:, last], parts[:, : last + 1], near, counts[:, last]
+            # A group may end anywhere, and sums of both signs pass the same value many times.
+            if _is_sum(cells, row, *group, tries=last**2):
+                break
+        else:
+            return
+        yield row
+        start += last + 2
+
+
 def _is_sum(
-    cells: pl.DataFrame, row: int, totals: Floats, parts: Floats, sums: Floats, counts: Floats
+    cells: pl.DataFrame,
+    row: int,
+    totals: Floats,
+    parts: Floats,
+    sums: Floats,
+    counts: Floats,
+    tries: int = 1,
 ) -> bool:
     """Whether a row's `totals` agree with the `sums` that are given better than chance explains."""
     odds = np.zeros(sums.shape)
@@ -94,7 +124,7 @@ def _is_sum(
     is_amount = ~np.isnan(totals).all(axis=0)
     labels = (cells[:, at] for at in np.flatnonzero(~is_amount).tolist())
     is_labelled = any(_is_own(each, row) or TOTAL_NAME.fullmatch(each[row]) for each in labels)
-    return bool(odds.max(axis=0).sum() >= _ODDS[is_labelled] * is_amount.sum())
+    return bool(odds.max(axis=0).sum() >= _ODDS[is_labelled] * tries * is_amount.sum())
 
 
 def _amounts(cells: pl.DataFrame) -> Floats:
@@ -128,9 +158,9 @@ def _odds(total: float, parts: Floats, exact: float, count: float) -> float:
 
 
 def _is_own(column: pl.Series, row: int) -> bool:
-    """Whether the cell is empty or has a text that no other has, and so is not a category."""
+    """Whether the cell is no category: it is empty, or only the far end may have its text too."""
     texts = column.fill_null("").str.strip_chars()
-    return not texts[row] or bool((texts == texts[row]).sum() == 1)
+    return not texts[row] or bool((texts[: max(row + 1, len(texts) - 1)] == texts[row]).sum() == 1)
 
 
 def _is_named(cells: pl.DataFrame, row: int) -> bool:
