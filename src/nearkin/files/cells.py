@@ -28,6 +28,7 @@ _FAMILIES: dict[object, str] = {
 _DTYPES = {"boolean": pl.Boolean(), "time of day": pl.Time(), "set": pl.List(pl.String)}
 BUILT_IN = "built-in "
 """Before its id, this stands for a number format that the workbook does not spell out."""
+FORMULA_START = r"\s*[=+@-]|[\t\r]"
 
 
 def stored_family(dtype: pl.DataType) -> str | None:
@@ -48,6 +49,13 @@ def blank(values: pl.Series, where: pl.Series) -> pl.Series:
     if not where.any():
         return values
     return pl.select(pl.when(~where.fill_null(False)).then(values)).to_series()
+
+
+def unguarded(text: pl.Series) -> pl.Series:
+    """Return a text file's cells without the ' that keeps a spreadsheet from running them."""
+    if not text.str.starts_with("'").any():
+        return text
+    return text.str.replace(f"^'({FORMULA_START})", "${1}")
 
 
 def spread_sample(values: pl.Series, size: int = 500) -> pl.Series:

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from nearkin.files.cells import as_series, as_text, stored_family, strip, unwrapped
+from nearkin.files.cells import as_series, as_text, stored_family, strip, unguarded, unwrapped
 from nearkin.files.formats import identify, read_cells
 from nearkin.files.names import Names, name_key
 from nearkin.files.options import ReadOptions
@@ -125,7 +125,7 @@ class FileTable:
             reader = FileReader(unheard, ReadOptions(merge_labels=False), {}, learning=True)
             reader.block = self.block
             with suppress(FileError):
-                return as_series(*learn_columns([_column(cells)], {}, reader, [name])[0])
+                return as_series(*learn_columns([_column(cells, unheard)], {}, reader, [name])[0])
         return strip(as_text(cells)).alias(name)
 
     def describe(self) -> dict[str, list[Any]]:
@@ -238,7 +238,7 @@ def first_table(
     for cells in block.cells.iter_columns():
         own_roles = {role for role, name in held.items() if name == cells.name}
         declared = kinds.get(cells.name)
-        columns.append(column := _column(cells))
+        columns.append(column := _column(cells, source))
         kinds[cells.name], reasons[cells.name] = _declared(column, declared, own_roles, reader)
     kept = source.names if keep is None else {names.get(name) for name in keep}
     typed = [
@@ -286,7 +286,7 @@ def _note_made_up_names(source: Source, options: ReadOptions) -> None:
     """Point out made-up names, since they may mean that the wrong row was taken for the header."""
     # A first column without a name is the index that pandas and R write.
     pairs = list(zip(source.header, source.names, strict=True))[1:]
-    made_up = [name for cell, name in pairs if name_key(cell) != name_key(name)]
+    made_up = [name for cell, name in pairs if not name_key(cell).endswith(name_key(name))]
     if made_up and options.layout.header_line != 0:
         source.note(f"columns with a missing or repeated name are called {listed(made_up)}")
 
@@ -333,7 +333,7 @@ def _later_tables(
             reader.coerced.add(found.get(schema.roles.get("target")))
         reader.block = block
         fields = (field for field in schema.fields if field.name in found)
-        typed = reader.read([(field, _column(block.cells[found[field.name]])) for field in fields])
+        typed = reader.read([(f, _column(block.cells[found[f.name]], source)) for f in fields])
         yield _table(source, reader, schema, typed)
 
 
@@ -360,8 +360,8 @@ def _is_typed(schema: Schema, field: Field) -> bool:
     return not isinstance(field, Ignored) or field.name in schema.roles.values()
 
 
-def _column(cells: pl.Series) -> Column:
-    cells = unwrapped(cells)
+def _column(cells: pl.Series, source: Source) -> Column:
+    cells = unguarded(cells) if source.format == "text" else unwrapped(cells)
     if cells.dtype.is_decimal() and (cells.cast(pl.Float64).abs() < 2**53).all():
         cells = cells.cast(pl.Float64)
     return column_of(cells.cast(pl.String) if cells.dtype == pl.Null else cells)

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import polars as pl
 
+from nearkin.files.cells import unguarded
 from nearkin.files.names import column_names
 from nearkin.files.options import Kind
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted
@@ -77,7 +78,8 @@ class Source:
     @cached_property
     def names(self) -> list[str]:
         """The names by which the columns are known; `header` has them as they were written."""
-        return column_names(self.header)
+        header = pl.Series(self.header, dtype=pl.String)
+        return column_names((unguarded(header) if self.format == "text" else header).to_list())
 
     @property
     def title(self) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from nearkin.files.cells import as_text, blank
+from nearkin.files.cells import FORMULA_START, as_text, blank
 from nearkin.files.parquet import pandas_metadata
 from nearkin.files.reading import FileTable
 from nearkin.files.source import Notices, block_rows
@@ -21,7 +21,7 @@ _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 _DECIMAL = (
     r"^-?(0|[1-9][0-9]{0,14})(\.([0-9]{0,19}[1-9]|0))?(e[+-][0-9]{1,2})?$"  # not version 1.10
 )
-_FORMULA = r"^(\s*[=+@-]|[\t\r])"
+_FORMULA = f"^({FORMULA_START})"
 _DIGITS = r"[.,]?[0-9][0-9.,'\u{2019}\p{Zs}]*([eE][+-]?[0-9]+)?"
 _HARMLESS = rf"^\s*(-|[+-](?i:inf|infinity|nan)|[+-]? ?{CURRENCY}? ?{_DIGITS}{UNIT}?)\s*$"
 
