@@ -54,7 +54,9 @@ class Booster(Model):
         kind, objective = HistGradientBoostingRegressor, "squared_error"
         if target.n_classes:
             kind, objective = HistGradientBoostingClassifier, "log_loss"
-        elif self._is_positive and target.values.any():
+        elif self._is_positive and all(  # Poisson's loss refuses rows that are all 0
+            side.problem.target.values.any() for side in (train, held_out or train)
+        ):
             objective = "poisson"
         self._model = kind(
             objective,
