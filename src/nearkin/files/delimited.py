@@ -13,7 +13,7 @@ import polars as pl
 from nearkin.files.layout import (
     MOST_NOTES,
     SAMPLE_ROWS,
-    Row,
+    FileRow,
     find_header,
     heads_figures,
     usual_length,
@@ -60,7 +60,9 @@ def read_delimited(source: Source, options: ReadOptions) -> Iterator[Block]:
         yield from body.blocks(stream, head.line)
 
 
-def _has_row_names(header: Row, below: Sequence[Row], stream: IO[str], source: Source) -> bool:
+def _has_row_names(
+    header: FileRow, below: Sequence[FileRow], stream: IO[str], source: Source
+) -> bool:
     """Whether each row starts with a name of its own that the header lacks, as in R's tables."""
     rows = [row.cells for row in below if row.filled]
     if not rows or any(len(cells) != len(header.cells) + 1 for cells in rows):
@@ -73,7 +75,7 @@ def _has_row_names(header: Row, below: Sequence[Row], stream: IO[str], source: S
     return source.separator != "," or line.startswith('"')
 
 
-def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[Row]]:
+def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[FileRow]]:
     """Return the separator and the first rows."""
     lines: list[str] = []
     size = filled = 0
@@ -121,8 +123,8 @@ def _sample(stream: IO[str], source: Source, layout: Layout) -> tuple[str, list[
     return separator, rows[1:] if hint else rows
 
 
-def _split(lines: Sequence[str], separator: str, source: Source) -> list[Row]:
-    rows: list[Row] = []
+def _split(lines: Sequence[str], separator: str, source: Source) -> list[FileRow]:
+    rows: list[FileRow] = []
     # The lines may end inside a quoted cell, and a wrong separator misplaces the quotes.
     with suppress(FileError):
         rows.extend(islice(Records(lines, separator, source), len(lines)))
@@ -131,7 +133,7 @@ def _split(lines: Sequence[str], separator: str, source: Source) -> list[Row]:
 
 def _spacing(lines: Sequence[str], source: Source) -> str:
     """Return a single space if that gives all rows one length, and otherwise any run of them."""
-    header, *below = _split(lines, " ", source) or [Row(0, [])]
+    header, *below = _split(lines, " ", source) or [FileRow(0, [])]
     spare = {len(row.cells) - len(header.cells) for row in below}
     return " " if spare in ({0}, {1}) and all(header.cells[1:-1]) else ALIGNED
 
@@ -246,7 +248,7 @@ class _Body:
             return None
         return pl.DataFrame(dict(zip(self._source.names, columns, strict=False))), split[1]
 
-    def _fit(self, row: Row) -> bool:
+    def _fit(self, row: FileRow) -> bool:
         """Give the row the table's width, or say that it is to be left out."""
         cells, width, ragged = row.cells, self._width, self._options.ragged
         if len(cells) == width:
@@ -269,7 +271,7 @@ class _Body:
         cells[:] = cells[:width] + [""] * (width - len(cells))
         return True
 
-    def _ragged(self, row: Row) -> FileError:
+    def _ragged(self, row: FileRow) -> FileError:
         names, count = self._source.names, len(row.cells)
         if count < len(names):
             found = f"it ends before column {quoted(names[count])}"
@@ -285,7 +287,7 @@ class _Body:
             " to leave such rows out.",
         )
 
-    def _block(self, rows: Sequence[Row]) -> Block:
+    def _block(self, rows: Sequence[FileRow]) -> Block:
         names = self._source.names
         columns = zip(*(row.cells for row in rows), strict=True) if rows else [()] * len(names)
         cells = pl.DataFrame(

@@ -9,7 +9,7 @@ import polars as pl
 
 from nearkin.files import limits
 from nearkin.files.cells import native_column
-from nearkin.files.layout import SAMPLE_ROWS, Row, data_rows, find_header
+from nearkin.files.layout import SAMPLE_ROWS, FileRow, data_rows, find_header
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.source import Block, Source
 from nearkin.files.workbook import Merge, Sheet, Workbook
@@ -21,7 +21,7 @@ def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
     rows, styles, merges = _load(source, options.layout)
     width = max((len(row.cells) for row in rows), default=0)
     wanted = SAMPLE_ROWS + (options.layout.header_line or 0)
-    sample = [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows[:wanted]]
+    sample = [FileRow(line, cells + [""] * (width - len(cells))) for line, cells in rows[:wanted]]
     header = find_header(sample, source, options.layout)
     start = sum(row.line <= header.line for row in sample)
     rows, styles = rows[start:], styles[start:]
@@ -50,8 +50,10 @@ def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
         yield Block(pl.DataFrame(list(native)), block.lines, block.styles)
 
 
-def _load(source: Source, layout: Layout) -> tuple[list[Row], list[list[str | None]], list[Merge]]:
-    rows: list[Row] = []
+def _load(
+    source: Source, layout: Layout
+) -> tuple[list[FileRow], list[list[str | None]], list[Merge]]:
+    rows: list[FileRow] = []
     styles: list[list[str | None]] = []
     width = 0
     try:
@@ -96,7 +98,7 @@ def _choose_sheet(sheets: list[Sheet], source: Source, layout: Layout) -> Sheet:
     return sheet
 
 
-def _fill_merged(rows: list[Row], styles: list[list[str | None]], merges: list[Merge]) -> int:
+def _fill_merged(rows: list[FileRow], styles: list[list[str | None]], merges: list[Merge]) -> int:
     """Give each row the value of a cell that is merged down into it. Return how many got one."""
     lines, n_filled, done = [row.line for row in rows], 0, (-1, 0)
     for column, first, last in merges:

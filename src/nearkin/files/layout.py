@@ -29,7 +29,7 @@ _LINE_BREAK = re.compile(r"\r\n?|\n")
 _MARKS_OF_PROSE = set(":?*#=()[]{}©†‡")
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     """The cells of one row, and the line on which it starts."""
 
     line: int
@@ -46,19 +46,19 @@ class Row(NamedTuple):
         return max((end for end, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
 
-def usual_length(rows: Sequence[Row]) -> int:
+def usual_length(rows: Sequence[FileRow]) -> int:
     """Return the commonest number of cells, not counting rows of one cell such as titles."""
     lengths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return max(lengths, key=lambda length: (lengths[length], length), default=1)
 
 
-def find_header(sample: Sequence[Row], source: Source, layout: Layout) -> Row:
+def find_header(sample: Sequence[FileRow], source: Source, layout: Layout) -> FileRow:
     """Return the row of column names; a table without one gets empty names on line 0."""
     rows = [row for row in sample if row.line not in layout.skip_lines and row.filled]
     if not rows:
         raise FileError(f"{source.path} is empty. It needs a row of column names and rows of data.")
     if layout.header_line == 0:
-        return Row(0, [""] * usual_length(rows))
+        return FileRow(0, [""] * usual_length(rows))
     if layout.header_line is not None:
         header = next((row for row in rows if row.line == layout.header_line), None)
         if header is None:
@@ -87,7 +87,7 @@ def find_header(sample: Sequence[Row], source: Source, layout: Layout) -> Row:
     return header
 
 
-def _likeliest(rows: Sequence[Row]) -> int:
+def _likeliest(rows: Sequence[FileRow]) -> int:
     """Pass over titles, export details and group names, which all fill fewer cells."""
     usual = usual_length(rows)
     counts = [len(row.filled) for row in rows]
@@ -116,7 +116,7 @@ def _is_figure(cell: str) -> bool:
 class _Pattern:
     """What the cells of one column are like, judged from some of its rows."""
 
-    def __init__(self, rows: Sequence[Row], position: int) -> None:
+    def __init__(self, rows: Sequence[FileRow], position: int) -> None:
         cells = Counter([row.cells[position].strip() for row in rows if position < len(row.cells)])
         self.values = {cell: n for cell, n in cells.items() if cell and not is_missing_word(cell)}
         self.size = sum(self.values.values())
@@ -144,21 +144,21 @@ class _Pattern:
         return _MARKS_OF_PROSE.intersection(own).difference(others)
 
 
-def _patterns(row: Row, others: Sequence[Row]) -> Iterator[tuple[str, _Pattern]]:
+def _patterns(row: FileRow, others: Sequence[FileRow]) -> Iterator[tuple[str, _Pattern]]:
     """Yield each filled cell of the row, and what its column is like in the other rows."""
     for position, cell in enumerate(row.cells):
         if cell.strip():
             yield cell.strip(), _Pattern(others, position)
 
 
-def heads_figures(row: Row, below: Sequence[Row]) -> bool:
+def heads_figures(row: FileRow, below: Sequence[FileRow]) -> bool:
     """Whether some word of the row stands above a column of numbers or dates."""
     return any(
         column.has_figures and not _is_figure(cell) for cell, column in _patterns(row, below)
     )
 
 
-def _is_data(row: Row, below: Sequence[Row]) -> bool:
+def _is_data(row: FileRow, below: Sequence[FileRow]) -> bool:
     if heads_figures(row, below):
         return False
     figures = [cell for cell in row.filled if _is_figure(cell)]
@@ -221,7 +221,7 @@ def _filled_rows(blocks: Iterable[Block], source: Source, options: ReadOptions) 
             continue
         if is_header_distinct is None:
             sample = _rows(block.part(0, SAMPLE_ROWS))
-            is_header_distinct = heads_figures(Row(0, source.header), sample)
+            is_header_distinct = heads_figures(FileRow(0, source.header), sample)
         if is_header_distinct:
             named = zip(block.cells, source.header, strict=True)
             same = (column.eq_missing(name) for column, name in named if name)
@@ -238,9 +238,9 @@ def _in_all(masks: Iterator[pl.Series]) -> pl.Series:
     return both
 
 
-def _rows(block: Block) -> list[Row]:
+def _rows(block: Block) -> list[FileRow]:
     cells = block.cells.fill_null("").rows()
-    return [Row(line, list(row)) for line, row in zip(block.lines, cells, strict=True)]
+    return [FileRow(line, list(row)) for line, row in zip(block.lines, cells, strict=True)]
 
 
 def _without_short_rows(block: Block, source: Source) -> Block:
@@ -289,7 +289,7 @@ def _without_top(
     return block
 
 
-def _is_rule(rows: Sequence[Row]) -> bool:
+def _is_rule(rows: Sequence[FileRow]) -> bool:
     """Whether the first row is a drawn line, and not marks that the columns have as values."""
     marks = rows[0].filled if rows else []
     return (
@@ -299,7 +299,7 @@ def _is_rule(rows: Sequence[Row]) -> bool:
     )
 
 
-def _is_heading(row: Row, below: Sequence[Row]) -> bool:
+def _is_heading(row: FileRow, below: Sequence[FileRow]) -> bool:
     """Whether the row holds questions, units or a note where the others have values."""
     odd, regular = set(), []
     for cell, column in _patterns(row, below):
@@ -311,7 +311,7 @@ def _is_heading(row: Row, below: Sequence[Row]) -> bool:
     return is_note or (len(odd) > 1 and 2 * sum(regular) > len(regular))
 
 
-def _few(rows: Sequence[Row]) -> int:
+def _few(rows: Sequence[FileRow]) -> int:
     """Return half the number of cells that the fuller of the rows fill."""
     return sorted(len(row.filled) for row in rows)[3 * len(rows) // 4] // 2
 
@@ -338,7 +338,7 @@ def _without_bottom(
     return block
 
 
-def _may_be_note(row: Row, above: Sequence[Row], few: int) -> bool:
+def _may_be_note(row: FileRow, above: Sequence[FileRow], few: int) -> bool:
     """Whether the row fills `few` cells, and has no figure where figures belong."""
     return (
         len(row.filled) <= few
@@ -348,7 +348,7 @@ def _may_be_note(row: Row, above: Sequence[Row], few: int) -> bool:
 
 
 def _first_note(
-    rows: Sequence[Row], end: int, n_totals: int, source: Source
+    rows: Sequence[FileRow], end: int, n_totals: int, source: Source
 ) -> tuple[int, bool] | None:
     """Return the line on which notes seem to start, and whether that is beyond doubt.
 
@@ -370,7 +370,7 @@ def _first_note(
     return None
 
 
-def _step(above: Row, row: Row, source: Source) -> int:
+def _step(above: FileRow, row: FileRow, source: Source) -> int:
     """Return how many lines the row starts below the end of the one above."""
     breaks = len(_LINE_BREAK.findall(" ".join(above.cells))) if source.format == "text" else 0
     return row.line - above.line - breaks

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from nearkin.files import limits
-from nearkin.files.layout import Row
+from nearkin.files.layout import FileRow
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
 
@@ -41,13 +41,13 @@ class Records:
         self._spaced_quote = re.compile(rf'(?:^|{mark}) +"')
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[FileRow]:
         try:
             rows = csv.reader(
                 self._take(), delimiter=self._separator, skipinitialspace=self._padded
             )
             for cells in rows:
-                row = Row(self.line + 1, self._as_written(cells))
+                row = FileRow(self.line + 1, self._as_written(cells))
                 self.line += len(self._taken)
                 self._taken.clear()
                 yield row

@@ -17,7 +17,7 @@ from openpyxl.utils import column_index_from_string, datetime, range_boundaries
 
 from nearkin.files import limits
 from nearkin.files.cells import BUILT_IN, describe
-from nearkin.files.layout import Row
+from nearkin.files.layout import FileRow
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
 
@@ -80,7 +80,7 @@ class Workbook:
         self._no_results = ("", "0") if "fullCalcOnLoad" in flags else ("",)
         self._formats = self._number_formats()
 
-    def rows(self, sheet: Sheet) -> Iterator[tuple[Row, list[str | None]]]:
+    def rows(self, sheet: Sheet) -> Iterator[tuple[FileRow, list[str | None]]]:
         """Yield the texts of each row that has any, up to the last, and their styles."""
         strings, value_of = self._shared_strings(), lru_cache(1 << 16)(self._value)
         position_of = cache(lambda letters: column_index_from_string(letters) - 1)
@@ -124,7 +124,7 @@ class Workbook:
                 texts.append(text)
                 styles.append(style)
             if texts:
-                yield Row(line, texts), styles
+                yield FileRow(line, texts), styles
 
     def _value(self, text: str, kind: str, style: str) -> tuple[str, str | None]:
         """Return the text and the style of a cell that holds no shared or inline text."""

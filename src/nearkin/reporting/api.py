@@ -12,7 +12,7 @@ from nearkin.embedding.maps import check_layout
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.findings import find_clusters, study, study_target
-from nearkin.reporting.page import Report, render
+from nearkin.reporting.page import ReportPage, render
 from nearkin.reporting.subject import Origin, read_subject
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.threads import check_jobs
@@ -41,7 +41,7 @@ def report(
     random_state: Seed = 0,
     n_jobs: int | None = -1,
     origin: Origin | None = None,
-) -> Report:
+) -> ReportPage:
     """Make a page with a map of the rows, each one's nearest rows, and the clusters.
 
     The page is one file that works offline. It contains the cells of the rows that it shows, those
@@ -82,7 +82,7 @@ def report(
 
     Returns
     -------
-    Report
+    ReportPage
         Call its `save`, or end a notebook cell with it.
 
     Examples

@@ -13,7 +13,7 @@ from nearkin.embedding.silhouettes import silhouette
 from nearkin.metrics.base import Metric
 from nearkin.modelling.evaluation import Evaluation, evaluate
 from nearkin.reporting.cells import LONGEST_NAME, short
-from nearkin.reporting.sample import Sample, choose_sample
+from nearkin.reporting.sample import PageRows, choose_sample
 from nearkin.reporting.subject import Subject
 from nearkin.runtime.progress import stage
 from nearkin.supervised.features import NeighborFeatures
@@ -65,7 +65,7 @@ class Findings:
     subject: Subject
     clusters: EmbeddedKMeans
     target: TargetFindings | None
-    sample: Sample
+    sample: PageRows
     maps: dict[str, RowMap]
     opening: str
 

@@ -1,4 +1,4 @@
-"""`Report`: the findings as one HTML page."""
+"""`ReportPage`: the findings as one HTML page."""
 
 import base64
 import hashlib
@@ -41,7 +41,7 @@ _GRID = 100_000  # steps across a map
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class ReportPage:
     """The result of `report`. Save it, or end a notebook cell with it.
 
     Attributes
@@ -85,7 +85,7 @@ class Report:
         )
 
 
-def render(findings: Findings, title: str) -> Report:
+def render(findings: Findings, title: str) -> ReportPage:
     """Fill the templates."""
     environment = Environment(
         loader=PackageLoader("nearkin.reporting", "assets"),
@@ -105,7 +105,7 @@ def render(findings: Findings, title: str) -> Report:
         data=pack(_script_data(findings)),
         **_template_values(findings),
     )
-    return Report(
+    return ReportPage(
         page,
         findings.subject.table.n_rows,
         findings.sample.n_mapped,

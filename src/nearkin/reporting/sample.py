@@ -26,7 +26,7 @@ View: TypeAlias = tuple[Metric, Rows]
 
 
 @dataclass(frozen=True)
-class Sample:
+class PageRows:
     """`positions` lists the map's `n_mapped` rows, then those that are only their neighbours."""
 
     positions: Ints
@@ -41,7 +41,7 @@ def pack(data: Any) -> str:
 
 def choose_sample(
     subject: Subject, views: list[View], wanted: Ints, k: int, n_jobs: int | None
-) -> Sample:
+) -> PageRows:
     """As many of the wanted rows as fit, from the first on, with their `k` nearest in each view."""
     indexes = [Index(metric._geometry, metric._project(rows)) for metric, rows in views]
     size = max(2, _TRIAL_CELLS // (len(subject.columns) * (k + 1)))
@@ -63,7 +63,7 @@ def _as_json(data: Any) -> bytes:
     return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
 
 
-def _room(sample: Sample) -> float:
+def _room(sample: PageRows) -> float:
     """How many times the sample would fit."""
     packed = len(pack(sample.data)) + _PLACE_BYTES * len(sample.positions) * len(
         sample.data["views"]
@@ -73,7 +73,7 @@ def _room(sample: Sample) -> float:
 
 def _gather(
     subject: Subject, views: list[View], indexes: list[Index], mapped: Ints, k: int, n_jobs: Any
-) -> Sample:
+) -> PageRows:
     n_rows = subject.table.n_rows
     searches = [
         index.nearest(metric._project(rows.take(mapped)), k, skipped=mapped, n_jobs=n_jobs)
@@ -97,7 +97,7 @@ def _gather(
             for view, (gaps, found) in zip(views, searches, strict=True)
         ],
     }
-    return Sample(positions, len(mapped), data)
+    return PageRows(positions, len(mapped), data)
 
 
 def _parts(subject: Subject, view: View, mapped: Ints, found: Ints) -> dict[str, Any]:
