@@ -36,7 +36,6 @@ GAIN, HARM, NO_GAIN, UNSURE = "gain", "harm", "no measurable gain", "too few row
 _LEAST_CHANGE = 0.005  # smaller than the effect of another random seed
 _LEAST_ROWS = 100  # on fewer, a model may learn too little to differ from fold to fold
 _USEFUL_GAIN = 0.03  # there is no gain only where one of this size is ruled out
-_LEAST_ROWS = 30  # on fewer, trees cannot split, so the variants agree without saying anything
 
 
 @dataclass(frozen=True, repr=False)
