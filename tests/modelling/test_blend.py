@@ -237,3 +237,17 @@ def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setattr("nearkin.supervised.base.refuse_copies", lambda *_: None)
     monkeypatch.setattr("nearkin.modelling.baselines._MOST_ROUNDS", 5)
     check(estimator)
+
+
+def test_an_amount_may_be_zero_in_a_whole_fold():
+    claims = np.append([500.0, 80.0], np.zeros(38))
+    predicted = nk.BlendRegressor(weights="metric").fit(X[:40], claims).predict(X[40:])
+    assert predicted.min() >= 0
+    assert 0 < predicted.mean() < 80
+
+
+@pytest.mark.parametrize("names", [[5, 3], [0, 1]])
+def test_numbered_columns_reach_the_model_in_the_order_of_fit(names):
+    table = X.set_axis(names, axis=1)
+    blend = nk.BlendRegressor(Ridge(), weights="metric", cv=2).fit(table, Y)
+    assert_array_equal(blend.predict(table[names[::-1]]), blend.predict(table))

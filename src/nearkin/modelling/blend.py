@@ -143,7 +143,7 @@ class _Blend(ColumnMaker):
         if not len(rows):
             return np.empty((0, len(self.classes_)) if is_classifier(self) else 0)
         fitted = features.metric_._schema.names
-        if table.has_names and hasattr(self, "feature_names_in_") and table.names != fitted:
+        if table.names != fitted and features.metric_._schema.matches_by_name(table):
             # The user's model expects the columns of fit, in their order.
             table = Table(table.without([name for name in table.names if name not in fitted]))
             table = Table(table.with_columns({}, first=fitted))

@@ -47,11 +47,14 @@ class Schema:
     def set_columns(self) -> list[int]:
         return [j for j, field in enumerate(self.used) if field.is_set]
 
+    def matches_by_name(self, table: Table) -> bool:
+        are_both_named = table.has_names and self.names != list(range(len(self.names)))
+        return are_both_named or (table.is_frame and set(table.names) == set(self.names))
+
     def columns_of(self, table: Table, names: list[Hashable], owner: str) -> list[Column]:
         """The table's columns for these fitted names: by name, or by position without names."""
-        present = set(table.names)
-        are_both_named = table.has_names and self.names != list(range(len(self.names)))
-        if are_both_named or (table.is_frame and present == set(self.names)):
+        if self.matches_by_name(table):
+            present = set(table.names)
             if absent := [name for name in names if name not in present]:
                 raise ValueError(
                     f"The table lacks the column {absent[0]!r}, which was used in fit"
