@@ -205,6 +205,7 @@ PRICES, FLAGS = np.random.default_rng(0).lognormal(size=100), np.arange(100) % 2
     [
         (PRICES.astype(np.float32), PRICES),
         (PRICES.round(4), PRICES),
+        (PRICES.round(1), PRICES),
         (np.append(np.nan, PRICES[1:]), PRICES),
         (np.where(FLAGS, "yes", "no"), FLAGS),
         (1 - FLAGS, np.where(FLAGS, "yes", "no")),
@@ -214,6 +215,25 @@ def test_a_copy_in_another_form_is_refused(column, y):
     with pytest.raises(nk.InputError, match="'answer' equals the target") as caught:
         nk.NeighborFeatures().fit(pd.DataFrame({"x": np.arange(100) % 7, "answer": column}), y)
     assert caught.value.column == "answer"
+
+
+def test_a_column_that_predicts_the_target_well_is_no_copy():
+    X = pd.DataFrame({"count": np.arange(100) % 12, "price": PRICES.round(1)})
+    features = nk.NeighborFeatures("nearest", weights="metric")
+    for name in X:
+        assert features.fit(X, X[name] + FLAGS / 10).metric_.kinds_[name] == "numeric"
+
+
+@pytest.mark.parametrize("name", ["order_id", "rownames", "index"])
+def test_an_identifier_that_is_copied_with_its_rows_stays_out(name):
+    copied = np.append(np.arange(100), np.repeat(np.arange(10), 9))
+    X = pd.DataFrame({name: copied, "price": PRICES[copied], "flag": FLAGS[copied]})
+    features, y = nk.NeighborFeatures("nearest", weights="metric"), copied < 10
+    with pytest.warns(nk.TableWarning, match=f"Left '{name}' out"):
+        assert features.fit(X, y).metric_.kinds_[name] == "ignore"
+    # A customer's number says more than the other columns do, or repeats in rows that differ.
+    for other in (X.drop(columns="price"), X.assign(price=np.arange(190) / 7)):
+        assert nk.describe_columns(other)["kind"][0] == "numeric"
 
 
 def test_a_target_in_another_order_is_pointed_out():

@@ -169,9 +169,8 @@ def _is_copy(
     if field.is_set or not (is_whole or (len(both) >= max(3, len(known) / 2) and np.ptp(values))):
         return False
     if numbers is not None and not field.levels:
-        if np.allclose(
-            cells, numbers[both], rtol=1e-6, atol=1e-4 * np.ptp(values) * (len(both) > 9)
-        ):
+        slack = max(1e-4 * np.ptp(values), _rounding(cells)) * (len(both) > 9)
+        if np.allclose(cells, numbers[both], rtol=1e-6, atol=slack):
             return True
     elif field.levels:
         labels = values if target.classes is None else target.classes[values.astype(np.int64)]
@@ -185,6 +184,13 @@ def _is_copy(
     return bool(
         target.n_classes and is_one_to_one and n_telling >= max(_LEAST_COINCIDENCE, 2 * n_pairs)
     )
+
+
+def _rounding(cells: Floats) -> float:
+    """Half a unit of the cells' last decimal. Whole numbers get 0: a count may be a fair cause."""
+    with np.errstate(over="ignore"):
+        decimals = next((n for n in range(7) if (cells == cells.round(n)).all()), 0)
+    return 0.5 / 10.0**decimals if decimals and len(np.unique(cells)) > 9 else 0.0
 
 
 def _holds_classes(column: Column, numbers: Floats, features: Collection[str], rows: Rows) -> bool:

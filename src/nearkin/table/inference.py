@@ -18,6 +18,7 @@ from nearkin.table.notation import Notation, Reason
 from nearkin.table.numbers import is_amount, is_code
 from nearkin.table.parsing import Parsed, is_absent
 from nearkin.table.reader import Reader, Typed
+from nearkin.table.rows import row_hashes
 
 IDENTIFIER_ROWS = 50
 _COLLISIONS = 10  # chance would give none of so many in 1 column of 20,000
@@ -58,14 +59,24 @@ def learn_columns(
     """
     names, held = [column.name for column in columns], set(reader.roles.values())
 
+    def may_go(field: Field) -> bool:
+        is_safe = field.reason is Reason.DECLARED or field.name in keep or field.name in held
+        return reader.cleans and field.is_used and not is_safe
+
     def choose(column: Column) -> tuple[Field, Reason | None]:
         field = _chosen(column, kinds.get(column.name), reader)
-        is_safe = field.reason is Reason.DECLARED or column.name in keep or column.name in held
-        if not reader.cleans or is_safe or not field.is_used:
-            return field, None
-        return field, _excuse(field, column, names, reader)
+        return field, _excuse(field, column, names, reader) if may_go(field) else None
 
     chosen = list(reader.map(choose, columns))
+    uncompared = {name for role, name in reader.roles.items() if role != "time"}
+    staying = {
+        j: columns[j]
+        for j, (field, excuse) in enumerate(chosen)
+        if field.is_used and not excuse and field.name not in uncompared
+    }
+    for j, column in staying.items():
+        if may_go(field := chosen[j][0]) and _is_copied_identifier(field, column, staying.values()):
+            chosen[j] = field, Reason.IDENTIFIER
     is_any_left = any(
         field.is_used and not excuse and field.name not in held and field.reason is not Reason.EMPTY
         for field, excuse in chosen
@@ -275,17 +286,44 @@ def _is_identifier(name: str, values: Floats) -> bool:
     """
     if len(values) < IDENTIFIER_ROWS:
         return False
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
-    if words.rpartition(" ")[2] in _IDENTIFIER_NAMES:
+    if _is_named_as_identifier(name):
         return True
     low, high = float(values[0]), float(values[-1])
-    if len(values) ** 2 < 2 * _COLLISIONS * (high - low + 1) or _MEASURE_NAMES.search(words):
+    if len(values) ** 2 < 2 * _COLLISIONS * (high - low + 1) or _MEASURE_NAMES.search(_words(name)):
         return False
     # Times and designed measurements do not repeat either.
     is_epoch = any(1.1e9 * unit < low and high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
     is_date = low > 19e6 and high < 21e6 and ((values % 100 <= 31) & (values % 1e4 < 1232)).all()
     has_stride = np.gcd.reduce(np.diff(values).astype(np.int64)) > 1 and high < 2**53
     return not (is_epoch or is_date or has_stride)
+
+
+def _is_copied_identifier(field: Field, column: Column, columns: Collection[Column]) -> bool:
+    """Whether numbers repeat only with their whole rows, which the other columns tell apart too.
+
+    That is what oversampling makes of an identifier, whose order may still give the target away.
+    """
+    name = str(field.name)
+    if field.reason is not Reason.NUMBERS or not (name == "index" or _is_named_as_identifier(name)):
+        return False
+    codes, cells = column.coded
+    others = [other for other in columns if other is not column]
+    if not IDENTIFIER_ROWS <= len(cells) < len(codes) or not others:
+        return False
+    examples = np.zeros(len(cells) + 1, np.int64)
+    examples[codes] = np.arange(len(codes))
+    if any((other.coded.codes != other.coded.codes[examples[codes]]).any() for other in others):
+        return False
+    rows = np.column_stack([other.coded.codes[examples[:-1]] for other in others])
+    return len(np.unique(row_hashes(rows.astype(np.float64)))) >= _NEARLY_ALL * len(cells)
+
+
+def _is_named_as_identifier(name: str) -> bool:
+    return _words(name).rpartition(" ")[2] in _IDENTIFIER_NAMES
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
 
 
 def _note_left_out(field: Field, column: Column, reason: Reason, reader: Reader) -> None:
