@@ -98,3 +98,9 @@ def test_outliers_shows_the_oddest_rows_and_writes_all(nearkin, refused, homes):
     nearkin("apply m.kin a.csv --out c.csv")
     assert Path("c.csv").read_bytes() == Path("b.csv").read_bytes()
     assert "Leave out --metric" in refused("outliers a.csv --metric cosine-jaccard")
+
+
+def test_the_summary_of_many_filled_columns_counts_the_rest(nearkin):
+    rows = [[n % 5 + 1 if n != column else None for column in range(8)] for n in range(20)]
+    pl.DataFrame(rows, list("abcdefgh"), orient="row").write_csv("wide.csv")
+    assert "1 in f and 2 more.\n" in nearkin("impute wide.csv --out filled.csv").stderr

@@ -96,7 +96,7 @@ def test_row_numbers_are_not_taken_for_labels(nearkin, homes):
 
 def test_a_row_with_nothing_to_compare_is_reported(nearkin):
     Path("a.csv").write_text("x,y\n1,\n2,\n,3\n")
-    assert "left out 1 row" in nearkin("similar a.csv --missing skip --out b.csv").stderr
+    assert "no match for 1 row" in nearkin("similar a.csv --missing skip --out b.csv").stderr
     assert pl.read_csv("b.csv")["row"].to_list() == [1, 2]
 
 

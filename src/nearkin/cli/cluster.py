@@ -2,8 +2,8 @@
 
 from nearkin.cli.commands import Cluster
 from nearkin.cli.estimators import clusters_of, declared_target, working
-from nearkin.cli.reading import NAMES_SHOWN, read_first, row_text, row_title
-from nearkin.cli.terminal import plain, show, show_notices
+from nearkin.cli.reading import read_first, row_text, row_title
+from nearkin.cli.terminal import NAMES_SHOWN, first_few, plain, show, show_notices
 from nearkin.cli.writing import block_columns, show_writing
 from nearkin.embedding.clusters import CLUSTER_NAME, MISFIT, EmbeddedKMeans
 from nearkin.embedding.profiles import summarise_target
@@ -71,5 +71,4 @@ def _columns_text(model: EmbeddedKMeans) -> str:
         for use in model.column_table().iter_rows(named=True)
         if use["weight"]
     ]
-    most = 2 * NAMES_SHOWN
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
+    return first_few(texts, 2 * NAMES_SHOWN)

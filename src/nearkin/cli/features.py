@@ -4,8 +4,8 @@ import polars as pl
 
 from nearkin.cli.commands import Features
 from nearkin.cli.estimators import features_of, working
-from nearkin.cli.reading import NAMES_SHOWN, read_first, read_like
-from nearkin.cli.terminal import plain, show_status
+from nearkin.cli.reading import read_first, read_like
+from nearkin.cli.terminal import NAMES_SHOWN, first_few, plain, show_status
 from nearkin.cli.writing import show_writing
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import FileTable
@@ -67,8 +67,8 @@ def target_text(estimator: NeighborEstimator, target: pl.Series, *, is_guess: bo
     """Return how the target was taken."""
     if not hasattr(estimator, "classes_"):
         return f"Target {plain(target.name, 30)}: regression."
-    labels = _labels(estimator)
-    text = f"Target {plain(target.name, 30)}: {len(labels):,} classes ({_first_few(labels)})."
+    labels = [plain(label, 20) for label in _labels(estimator)]
+    text = f"Target {plain(target.name, 30)}: {len(labels):,} classes ({first_few(labels)})."
     if target.dtype.is_numeric() and len(labels) > 2 and is_guess:
         text += " For amounts, use --target-type regression."
     return text
@@ -76,8 +76,3 @@ def target_text(estimator: NeighborEstimator, target: pl.Series, *, is_guess: bo
 
 def _labels(estimator: NeighborEstimator) -> list[str]:
     return pl.Series(class_labels(estimator.classes_)).cast(str).to_list()
-
-
-def _first_few(texts: list[str]) -> str:
-    more = ["..."] if len(texts) > NAMES_SHOWN else []
-    return ", ".join([*(plain(text, 20) for text in texts[:NAMES_SHOWN]), *more])

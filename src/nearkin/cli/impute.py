@@ -3,8 +3,8 @@
 from nearkin.cleaning.imputation import FILLED, NeighborImputer
 from nearkin.cli.commands import Impute
 from nearkin.cli.estimators import metric_of, working
-from nearkin.cli.reading import NAMES_SHOWN, read_first
-from nearkin.cli.terminal import plain, show_notices, show_status
+from nearkin.cli.reading import read_first
+from nearkin.cli.terminal import first_few, plain, show_notices, show_status
 from nearkin.cli.writing import show_writing, with_new_columns
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import FileTable
@@ -33,8 +33,8 @@ def impute(options: Impute) -> None:
 def _show_filled(table: FileTable, filled: FileTable) -> None:
     counts = (table.inputs.null_count() - filled.inputs.null_count()).row(0, named=True)
     most = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
-    shown = [f"{counts[name]:,} in {plain(name, 30)}" for name in most[:NAMES_SHOWN]]
-    details = f": {', '.join(shown + ['...'] * (len(most) > len(shown)))}" if most else ""
+    shown = [f"{counts[name]:,} in {plain(name, 30)}" for name in most]
+    details = f": {first_few(shown)}" if most else ""
     show_status(f"Filled {counted(sum(counts.values()), 'cell')}{details}.")
     if empty := [column.name for column in filled.inputs if column.has_nulls()]:
         show_notices([f"left {listed(empty)} empty, having no value to fill in."])

@@ -89,8 +89,8 @@ InputFileOrFolder: TypeAlias = Annotated[
     Path,
     typer.Argument(
         metavar="FILE",
-        help="A CSV, TSV, xlsx or Parquet file. On a cluster, a folder of Parquet files, which is "
-        "written as a folder too.",
+        help="A CSV, TSV, JSON Lines, xlsx or Parquet file. On a cluster, a folder of Parquet "
+        "files, which is written as a folder too.",
     ),
 ]
 OutFile: TypeAlias = Annotated[
@@ -248,8 +248,9 @@ class DistanceOptions(Options):
         Literal["robust", "range", "rank"] | None,
         flag(
             "HOW",
-            "For gower. Compare numbers over their range less any wild values (robust, the "
-            "default without a target), over their whole range, or by rank (the default with one).",
+            "For gower. Compare numbers over their range less any wild values (robust), over their "
+            "whole range, or by rank. The default is rank for impute, outliers and learning from a "
+            "target, and otherwise robust.",
             _DISTANCE,
         ),
     ] = None

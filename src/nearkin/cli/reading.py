@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions, Texts
-from nearkin.cli.terminal import plain, progress, show_notices, show_status
+from nearkin.cli.terminal import first_few, plain, progress, show_notices, show_status
 from nearkin.files.cells import as_text, strip
 from nearkin.files.names import Names, name_key
 from nearkin.files.options import SECOND, ReadOptions
@@ -18,7 +18,6 @@ from nearkin.runtime.messages import FileError, counted, quoted
 from nearkin.table.fields import KINDS, Kind
 from nearkin.table.notation import Reason
 
-NAMES_SHOWN = 6
 _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -127,9 +126,7 @@ def show_reading(table: FileTable) -> None:
         kind = "ignored" if field.kind == "ignore" else field.kind
         groups[", ".join(table.schema.roles_of(field.name)) or kind].append(field.name)
     for group, names in groups.items():
-        shown = ", ".join(plain(name, 30) for name in names[:NAMES_SHOWN])
-        more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
-        show_status(f"  {group}: {shown}{more}")
+        show_status(f"  {group}: {first_few([plain(name, 30) for name in names])}")
     show_notices(table.notices)
 
 
@@ -174,4 +171,4 @@ def row_text(table: FileTable, position: int, most: int = 8) -> str:
     names = [*filter(None, [table.roles.get("target")]), *table.kinds]
     names = [name for name in names if name in table.found]
     cells = [f"{plain(n, 30)} {cell_text(table, n, position) or 'missing'}" for n in names[:most]]
-    return ", ".join(cells) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    return first_few([*cells, *names[most:]], most)

@@ -65,11 +65,11 @@ def similar(options: Similar) -> None:
         )
     if n_unmatched := len(positions) - n_matched:
         reason = (
-            f"that no row qualifies for by {listed(limits)}"
+            f"the restriction on {listed(limits)} leaves no other row"
             if limits
-            else "with no column to compare with another's"
+            else "no other row has a value in the same columns"
         )
-        notices.append(f"left out {counted(n_unmatched, 'row')} {reason}.")
+        notices.append(f"found no match for {counted(n_unmatched, 'row')}: {reason}.")
     if not chosen and len(positions) < len(queries):
         notices.append(
             f"these are the first {len(positions)} of {len(queries):,} rows. "

@@ -22,6 +22,7 @@ from nearkin.runtime.messages import TableWarning
 # Control characters, line separators, and those that reverse the direction of what follows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_WIDTH = 10_000
+NAMES_SHOWN = 6
 
 
 def plain(value: object, most: int | None = None) -> str:
@@ -30,6 +31,11 @@ def plain(value: object, most: int | None = None) -> str:
     if most is not None and len(text) > most:
         text = text[: most - 3] + "..."
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def first_few(texts: Sequence[str], most: int = NAMES_SHOWN) -> str:
+    """Return the first few texts, and how many more there are."""
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
 
 
 def _printable(value: object, console: Console) -> str:

@@ -6,8 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from nearkin.cleaning.imputation import NeighborImputer
-from nearkin.cli.reading import NAMES_SHOWN
-from nearkin.cli.terminal import plain, show_notices, show_status
+from nearkin.cli.terminal import NAMES_SHOWN, plain, show_notices, show_status
 from nearkin.files.filling import with_values
 from nearkin.files.outputs import Outputs, TableOutput
 from nearkin.files.reading import FileTable
