@@ -76,3 +76,10 @@ def test_markup_and_control_characters_are_shown_as_text(tmp_path):
     for text in ("[bold]a[/x]", r"\x1b]0;hi\x07", ":smile:", r"\u202eb", r"[red]\x1b[2J.csv"):
         assert text in result.output
     assert not re.search("[\x1b\x07\u202e]", result.output)
+
+
+def test_the_columns_of_an_earlier_run_share_a_notice(tmp_path):
+    added = ",".join(f"kin_probability_{n}" for n in range(20))
+    (tmp_path / "a.csv").write_text(f"x,{added}\n" + "".join(f"{n}{',0.5' * 20}\n" for n in "13"))
+    [notice] = run(tmp_path / "a.csv").stderr.splitlines()
+    assert "'kin_probability_2' and 17 more out of the distance" in notice

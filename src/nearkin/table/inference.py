@@ -81,10 +81,14 @@ def learn_columns(
         field.is_used and not excuse and field.name not in held and field.reason is not Reason.EMPTY
         for field, excuse in chosen
     )
+    ours = [field.name for field, excuse in chosen if excuse is Reason.OUR_COLUMN]
     drafts = []
     for (field, excuse), column in zip(chosen, columns, strict=True):
         if excuse and is_any_left:
-            _note_left_out(field, column, excuse, reader)
+            # One run may have added a hundred columns, which share a notice.
+            alike = ours if excuse is Reason.OUR_COLUMN else [field.name]
+            if field.name == alike[0]:
+                _note_left_out(field, column, alike, excuse, reader)
             field = Ignored(field.name, reason=excuse)
         drafts.append((field, column))
     return [(field.learned(column), column) for field, column in reader.read(drafts)]
@@ -326,11 +330,14 @@ def _words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
 
 
-def _note_left_out(field: Field, column: Column, reason: Reason, reader: Reader) -> None:
-    notice = f"left {quoted(column.name)} out of the distance ({reason.value}); "
+def _note_left_out(
+    field: Field, column: Column, names: Sequence[Hashable], reason: Reason, reader: Reader
+) -> None:
+    notice = f"left {listed(names, 3)} out of the distance ({reason.value}); "
     cells = reader.sample(column, ()) if field.is_label and column.holds_text else ()
     if any(" " in str(cell) for cell in cells):
         by_words, by_spelling = (Setting("kinds", by, column.name) for by in ("words", "spelling"))
         reader.note(column, notice, by_words, " or ", by_spelling, " compares its text")
     else:
-        reader.note(column, notice, Setting("kinds", field._declared, column.name), " keeps it in")
+        keeps = " keeps it in" if len(names) == 1 else " keeps the first in"
+        reader.note(column, notice, Setting("kinds", field._declared, column.name), keeps)
