@@ -98,8 +98,8 @@ class Metric(TableEstimator, ABC):
         """Encoded rows as the points that kernels compare, on `n_jobs` threads at most."""
 
     @abstractmethod
-    def _parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
-        """The columns of `explain`, for points."""
+    def _parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], Floats | None]:
+        """Each column's own part of each paired distance, and any that numbers have jointly."""
 
     @abstractmethod
     def _column_parts(self, a: Points, b: Points) -> Floats:
@@ -268,7 +268,11 @@ class Metric(TableEstimator, ABC):
         left, right = self._as_table(X), self._as_table(Y)
         a, b = self._paired_points(left, right)
         table = left if left.n_rows == a.n_rows and not isinstance(left, Row) else right
-        return table.indexed_like(table.new_frame(self._parts(a, b)))
+        own, joint = self._parts(a, b)
+        name = "numbers"
+        while name in own:
+            name += "_"
+        return table.indexed_like(table.new_frame(own if joint is None else {name: joint, **own}))
 
     def _joint_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
         unseen: dict[int, Unseen] = {}

@@ -173,17 +173,14 @@ class CosineJaccard(Metric):
         pool = np.append(starts, starts[-1] + 1), np.append(members, _MISSING)
         return Points(coords, np.empty((0, coords.shape[1])), *pool)
 
-    def _parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
+    def _parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], Floats | None]:
         parts = distances.parts(self._geometry, a, b)
         others = {
             field.name: parts[:, j]
             for j, field in enumerate(self._schema.used)
             if self._comparisons[j] != NUMBER
         }
-        name = "numbers"
-        while name in others:
-            name += "_"
-        return {name: parts[:, -1], **others} if len(self._numbers) else others
+        return others, parts[:, -1] if len(self._numbers) else None
 
     def _column_parts(self, a: Points, b: Points) -> Floats:
         """The numbers' joint part is divided among them by their squared differences."""

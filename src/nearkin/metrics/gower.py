@@ -201,9 +201,9 @@ class Gower(Metric):
                 costs[present, j] = by_set[inverse]
         return points
 
-    def _parts(self, a: Points, b: Points) -> dict[Hashable, Floats]:
+    def _parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], None]:
         parts = self._column_parts(a, b)
-        return {field.name: parts[:, j] for j, field in enumerate(self._schema.used)}
+        return {field.name: parts[:, j] for j, field in enumerate(self._schema.used)}, None
 
     def _column_parts(self, a: Points, b: Points) -> Floats:
         return distances.parts(self._geometry, a, b)[:, :-1]

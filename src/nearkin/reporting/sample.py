@@ -104,15 +104,10 @@ def _parts(subject: Subject, view: View, mapped: Ints, found: Ints) -> dict[str,
     """Whether each column of the page is used, and its part in each neighbour's distance."""
     metric, rows = view
     points = metric._project(rows.take(mapped))
-    parts = [metric._parts(points, metric._project(rows.take(of_rank))) for of_rank in found.T]
-    shares = _shares(np.stack([list(each.values()) for each in parts], axis=-1))
-    by_name = dict(zip(parts[0], shares.reshape(len(shares), -1).tolist(), strict=True))
-    # CosineJaccard has one part for all its numbers, under a name that a number may have too.
-    own = {
-        each.name: by_name.pop(each.name)
-        for each in metric._schema.used
-        if metric._is_additive or not each.is_quantity
-    }
+    ranks = [metric._parts(points, metric._project(rows.take(of_rank))) for of_rank in found.T]
+    parts = [[*own.values(), *([] if joint is None else [joint])] for own, joint in ranks]
+    shares = _shares(np.stack(parts, axis=-1)).reshape(len(parts[0]), -1).tolist()
+    own = dict(zip(ranks[0][0], shares, strict=False))
     # A label or a target that was given as values may bear the name of a column.
     names = [each.field.name if each.field.is_used else None for each in subject.columns]
     used = [bool(metric.weights_.get(name)) for name in names]
@@ -121,7 +116,7 @@ def _parts(subject: Subject, view: View, mapped: Ints, found: Ints) -> dict[str,
         "parts": [
             own.get(name) if is_used else None for name, is_used in zip(names, used, strict=True)
         ],
-        "jointParts": next(iter(by_name.values()), None),
+        "jointParts": shares[-1] if len(shares) > len(own) else None,
     }
 
 
