@@ -85,7 +85,7 @@ def _subtotals(cells: pl.DataFrame, amounts: Floats, start: int, is_above: bool)
         # Along the second axis lie the groups of 1, 2, 3, ... rows that could come next.
         parts = amounts[:, start + 1 :] if is_above else amounts[:, start:-1]
         totals = amounts[:, [start] * parts.shape[1]] if is_above else amounts[:, start + 1 :]
-        sums, counts = np.nancumsum(parts, axis=1), np.cumsum(np.abs(parts) > 0, axis=1)
+        sums, counts = np.nancumsum(parts, axis=1), np.cumsum(np.abs(parts) > 0, 1, np.float64)
         is_near = (np.abs(totals - sums) <= _ROUNDING * np.abs(sums)) & (sums != 0)
         if is_near[:, 0].any() and np.array_equal(totals[:, 0], parts[:, 0], equal_nan=True):
             start += 2  # a group of one row, which proves nothing
