@@ -4,6 +4,7 @@ import subprocess
 import sys
 from decimal import Decimal
 from functools import cache
+from inspect import signature
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import config_context
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, clone
 from storage import specimens
 from storage.specimens import CLASSES, KINDS, NUMBERS, QUERY, SPECIMENS, TRAIN, outputs
 from storage.tampering import opened
@@ -95,7 +96,9 @@ def test_same_bits_in_a_new_process(tmp_path):
 def test_the_format_names_every_estimator_that_holds_no_other():
     public = {getattr(nk, name) for name in nk.__all__ if name[0].isupper()}
     assert set(SAVED_TYPES.values()) == {
-        cls for cls in public if hasattr(cls, "fit") and not issubclass(cls, MetaEstimatorMixin)
+        cls
+        for cls in public
+        if hasattr(cls, "fit") and "estimator" not in signature(cls).parameters
     }
 
 

@@ -408,11 +408,9 @@ def test_repeated_entities_are_named_and_new_ones_pointed_out(as_text):
         features.set_params(group_column="who").fit(*customers(0, as_text))
 
 
-def test_oversampling_is_told_from_the_cells_of_a_coarse_table():
-    random = np.random.default_rng(0)
-    X, y = pl.DataFrame(random.choice(list("abcd"), (500, 4))), np.arange(500) < 25
-    rows = np.append(np.arange(500), np.repeat(np.arange(25), 15))
-    assert (
-        np.corrcoef(nk.NeighborFeatures().fit_transform(X[rows], y[rows])[:, 0], y[rows])[0, 1]
-        < 0.15
-    )
+@pytest.mark.parametrize(("n_rows", "n_copies"), [(500, 15), (1000, 19), (1000, 8)])
+def test_oversampling_is_told_from_the_cells_of_a_coarse_table(n_rows, n_copies):
+    X = pl.DataFrame(np.random.default_rng(0).choice(list("abcd"), (n_rows, 4)))
+    rows = np.append(np.arange(n_rows), np.repeat(np.arange(n_rows // 20), n_copies))
+    y = rows < n_rows // 20
+    assert np.corrcoef(nk.NeighborFeatures().fit_transform(X[rows], y)[:, 0], y)[0, 1] < 0.15

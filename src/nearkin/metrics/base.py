@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import Geometry, Points
-from nearkin.runtime.arrays import Floats
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
 from nearkin.table.estimator import TableEstimator
@@ -117,6 +117,11 @@ class Metric(TableEstimator, ABC):
     def _mean_differences(self) -> Floats:
         """Each used column's mean difference between two training values, if `_is_additive`."""
         raise NotImplementedError
+
+    @property
+    def _weighted_columns(self) -> Ints:
+        """The used columns whose weight is not 0."""
+        return np.flatnonzero([self.weights_[field.name] for field in self._schema.used])
 
     @property
     def _periods(self) -> Floats:

@@ -128,7 +128,7 @@ class RestrictingColumns:
 def column_list(names: Any, table: Table) -> list[Hashable]:
     """One name or several, as a list."""
     is_one = isinstance(names, str) or not isinstance(names, Iterable)
-    if is_one or (isinstance(names, tuple) and names in table.names):
+    if is_one or (isinstance(names, tuple) and names in set(table.names)):
         return [] if names is None else [names]
     return list(dict.fromkeys(names))
 

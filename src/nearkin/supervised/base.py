@@ -63,7 +63,7 @@ class Problem:
         if self.structure.groups is not None:
             return None
         schema = self.metric._schema
-        columns = np.flatnonzero([self.metric.weights_[each.name] for each in schema.used])
+        columns = self.metric._weighted_columns
         with serial_blas():
             return entity_column(schema, columns, self.rows, self.target, self.structure.units)
 

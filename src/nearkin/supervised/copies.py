@@ -23,8 +23,7 @@ _MISSING_CODE = 2.0**52
 
 def _compared(metric: Metric, rows: Rows) -> tuple[Floats, Bools]:
     """The cells of the columns with weight, sets as hashes, and which columns are quantities."""
-    used = metric._schema.used
-    columns = [j for j, field in enumerate(used) if metric.weights_[field.name]]
+    used, columns = metric._schema.used, metric._weighted_columns
     cells = rows.identity(metric._schema.set_columns)
     is_quantity = np.array([used[j].is_quantity for j in columns])
     return cells if len(columns) == len(used) else cells.take(columns, axis=1), is_quantity
@@ -40,9 +39,13 @@ def number_copies(metric: Metric, rows: Rows) -> Ints:
     starts, positions = group_equal_rows(cells)
     sizes, firsts = np.diff(starts), positions[starts[:-1]]
     is_natural = sizes >= LEAST_CELL
-    if len(large := np.flatnonzero(is_natural)):
-        expected = expected_counts(cells, firsts[large], sizes[large], is_quantity)
-        is_natural[large] = sizes[large] <= _DEPENDENCE * expected + 2 * np.sqrt(expected)
+    if is_natural.any():
+        expected = expected_counts(cells, firsts, sizes, is_quantity)
+        # Oversampled rows swell every column's counts, which shows in the usual cell being emptier.
+        is_expected = expected >= 1
+        expected *= min(1, np.median(np.append(sizes[is_expected] / expected[is_expected], 1)))
+        is_natural &= expected >= 0.8 * LEAST_CELL
+        is_natural &= sizes <= _DEPENDENCE * expected + 2 * np.sqrt(expected)
     numbers = np.empty(len(cells), np.int64)
     numbers[positions] = np.where(np.repeat(is_natural, sizes), positions, np.repeat(firsts, sizes))
     return numbers

@@ -173,7 +173,7 @@ class Tuner:
             outputs = target.outputs(rows)
             self.cache[key] = fit_trend(
                 metric._schema,
-                np.flatnonzero([metric.weights_[each.name] for each in metric._schema.used]),
+                metric._weighted_columns,
                 self.training.rows.take(rows),
                 outputs if link.is_classes else link.standardised(outputs),
                 target.sample_weights[rows],

@@ -192,7 +192,7 @@ class View:
                 inside = self._within_range(rows.take(beyond))
                 drift[beyond] = base[beyond] - self._base_and_gain(inside)[0]
             each = [self._second_outputs(second, drift) for second in seconds]
-            outputs += [sum(parts) / len(each) for parts in zip(*each, strict=True)]
+            outputs += [sum(parts[1:], parts[0]) / len(each) for parts in zip(*each, strict=True)]
         return np.stack(outputs, axis=2)
 
     def contributions(self, rows: Rows, points: Points) -> tuple[Floats, Floats, Kriged, Floats]:
