@@ -122,3 +122,11 @@ def test_probabilities_are_calibrated(n_classes):
     found = nk.NeighborClassifier().fit(X[:2000], y[:2000]).predict_proba(X[2000:]).ravel()
     for group in np.array_split(np.argsort(found), 5):
         assert found[group].mean() == pytest.approx(truth[2000:].ravel()[group].mean(), abs=0.05)
+
+
+def test_cells_that_share_a_fold_are_still_predicted_from_their_own_rows():
+    random = np.random.default_rng(0)
+    towns, effects = np.arange(600) % 40, random.normal(size=40)
+    X = pl.DataFrame({"town": towns, "county": towns // 4}).cast(str)
+    y = effects[towns] + random.normal(size=600) / 4
+    assert np.std(nk.NeighborRegressor(cv=2).fit(X, y).predict(X[:40]) - effects) < 0.1

@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.supervised.copies import LEAST_CELL
 from nearkin.supervised.links import Link
 
 # What the weights are drawn towards while few rows are held out, by the number of outputs.
@@ -45,8 +46,10 @@ class Stack(NamedTuple):
 
     def estimate(self, outputs: Floats, n_copies: Ints, copied: Floats) -> Floats:
         """`copied` is the mean target, or the class shares, of each row's `n_copies`."""
-        scores, common = self.scores(outputs), n_copies[:, None] * self.agreement
-        trust = common / (common + 1 - self.agreement)
+        scores, worth = self.scores(outputs), self.agreement / (1 - self.agreement)
+        # Many equal rows may be different cases, however well true copies agree.
+        odds = (n_copies * np.where(n_copies < LEAST_CELL, worth, min(worth, 1)))[:, None]
+        trust = odds / (odds + 1)
         if scores.shape[1] == 1:
             return np.clip(scores + trust * (copied - scores), self.low, self.high)
         scores -= scores.max(axis=1, keepdims=True)

@@ -15,7 +15,6 @@ from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import NUMBER, Geometry, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
-from nearkin.supervised.copies import LEAST_CELL
 from nearkin.supervised.kriging import (
     N_LEARNING_NEIGHBORS,
     N_NEIGHBORS,
@@ -276,6 +275,4 @@ class View:
         mean = last.sum(self._centred, is_copy / np.maximum(n_copies, 1)[:, None])
         copied = link.centre + (link.scale or 1.0) * mean
         copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
-        # Kriging already follows a large cell of equal rows.
-        n_copies *= (n_copies < LEAST_CELL) & ~self._is_outside(rows)
-        return stack.estimate(outputs, n_copies, copied)
+        return stack.estimate(outputs, n_copies * ~self._is_outside(rows), copied)
