@@ -12,10 +12,11 @@ from scipy.special import expit, logit
 
 from nearkin.runtime.arrays import Floats, Ints
 
-_ROUNDS = 5
+# For numbers and for classes. Where few columns tell classes apart, the others must fade fully.
+_ROUNDS = 5, 7
+_FAMILY_PULLS = 0.5, 0.05  # the family's variance counts as this many coefficients of each group
 _NEWTON_WARM_UP = 2
 _MOST_HALVINGS = 6
-_FAMILY_PULL = 0.5  # the family's variance counts as this many coefficients of each group
 _LEAST_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
 
 
@@ -50,7 +51,8 @@ def fit_ridge(
     n_rows = len(y)
     scores = np.full(n_rows, logit(y.mean()) if logistic else 0.0) if start is None else start
     noise, weights, response = 1.0 if logistic else 0.3, np.ones(n_rows) * sample_weights, y
-    n_rounds = _ROUNDS + _NEWTON_WARM_UP * (logistic and start is None)
+    pull = _FAMILY_PULLS[logistic]
+    n_rounds = _ROUNDS[logistic] + _NEWTON_WARM_UP * (logistic and start is None)
     for round_ in range(n_rounds):
         if logistic:
             fitted = expit(scores + offsets)
@@ -77,7 +79,7 @@ def fit_ridge(
         determined = np.bincount(groups, np.maximum(1 - uncertain, 0))
         sizes = np.bincount(groups, coefficients**2)
         shared = (np.bincount(families, sizes) + 1e-4) / (np.bincount(families, determined) + 1e-2)
-        variances = (sizes + _FAMILY_PULL * shared[families]) / (determined + _FAMILY_PULL)
+        variances = (sizes + pull * shared[families]) / (determined + pull)
         if not logistic:
             residual = squares - coefficients @ (2 * moments - gram @ coefficients)
             noise = max(residual / max(n_rows - determined.sum() - 1, 1), _LEAST_NOISE)

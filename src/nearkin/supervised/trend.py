@@ -209,7 +209,7 @@ TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use e
 _MOST_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
 _LEAST_ROWS = 5000
 _MOST_TERMS = 768
-_SMOOTHING = 0.02
+_SMOOTHING = 0.05
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
 _RANK = MISSING + 1  # a family of coefficients, after the shapes of terms and before the products

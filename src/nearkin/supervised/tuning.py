@@ -157,14 +157,10 @@ class Tuner:
         for origin in (None, self._origin(visible, is_log=True)):
             link = Link.of(target, visible, origin)
             found = link.estimate(link.base_and_gain(self._fit_trend(view, rows, link)[1])[0])
-            if origin is not None:
-                found = origin + (found - origin) * (weights @ (values - origin)) / (
-                    weights @ (found - origin)
-                )
-            errors.append(
-                weights
-                @ ((found - values)[:, 0] / np.ptp(values) if np.ptp(values) else 0 * weights) ** 2
-            )
+            if origin is not None:  # smeared, as the stack will
+                stretch = weights @ (values - origin) / (weights @ (found - origin))
+                found = origin + (found - origin) * stretch
+            errors.append(weights @ ((found - values)[:, 0] / (np.ptp(values) or 1)) ** 2)
         return bool(errors[1] < errors[0])
 
     def _fit_trend(self, view: int, visible: Ints, link: Link) -> tuple[Trend, Floats]:
