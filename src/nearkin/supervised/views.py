@@ -4,7 +4,7 @@ The estimate has two members. The first is a trend whose residuals are kriged un
 learned weights. The second krigs the target itself under a richer learned distance.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from scipy.special import logit
 
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import NUMBER, Geometry, Points
-from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.kriging import (
     N_LEARNING_NEIGHBORS,
@@ -32,6 +32,7 @@ from nearkin.supervised.trend import Trend
 from nearkin.supervised.warping import LearnedDistance, Preparation
 from nearkin.table.rows import Rows
 
+_MARGIN = 0.02  # of a number's range
 _LONG_TABLE = 200_000  # rows, beyond which the second member's search is most of the work
 
 
@@ -139,7 +140,8 @@ class View:
         self._residuals, self._centred = np.zeros((2, len(training.rows), target.n_outputs))
         self._residuals[visible] = self._link.residuals(outputs, learned.trend.scores(rows))
         self._centred[visible] = self._link.standardised(outputs)
-        is_number = training.metric._geometry.comparisons[: rows.values.shape[1]] == NUMBER
+        is_number = (tuned[0].comparisons == NUMBER) & (tuned[0].weights > 0)
+        is_number = is_number[: rows.values.shape[1]]
         self._range = [
             np.where(is_number, each.reduce(rows.values), np.nan) for each in (np.fmin, np.fmax)
         ]
@@ -170,11 +172,10 @@ class View:
     ) -> list[Kriged]:
         """Under the first member's distance, and then under each of the second's."""
         assert self.space is not None
-        inside = self._within_range(rows)
         k = N_NEIGHBORS if self.space.index.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
         seconds = []
         for distance, preparation, space in self._seconds:
-            queries = distance.points(preparation, inside)
+            queries = distance.points(preparation, rows)
             seconds.append(space.krige(queries, space.nearest(queries, k)))
         return [self.space.krige(points, found), *seconds]
 
@@ -185,13 +186,11 @@ class View:
         own = link.estimate(base + gain * first.sum(self._residuals))
         outputs = [by_class(own) if link.is_classes else own]
         if seconds:
-            # The second member stops at the edge of the data, and the trend carries a drift on.
-            drift, beyond = np.zeros(base.shape), np.flatnonzero(self._is_outside(rows))
-            if len(beyond) and not link.is_classes:
-                inside = self._within_range(rows.take(beyond))
-                drift[beyond] = base[beyond] - self._base_and_gain(inside)[0]
-            each = [self._second_outputs(second, drift) for second in seconds]
+            each = [self._second_outputs(second) for second in seconds]
             outputs += [sum(parts[1:], parts[0]) / len(each) for parts in zip(*each, strict=True)]
+        if seconds and not link.is_classes:
+            # Beyond the data the second member knows nothing, while the trend carries a drift on.
+            outputs[1] += self._beyond(rows)[:, None] * (own - outputs[1])
         return np.stack(outputs, axis=2)
 
     def contributions(self, rows: Rows, points: Points) -> tuple[Floats, Floats, Kriged, Floats]:
@@ -240,27 +239,22 @@ class View:
         parts += sizes[:, :, None] * (estimate - baseline - parts.sum(axis=1))[:, None]
         return estimate, baseline, Kriged(distances, neighbors, joined), parts
 
-    def _is_outside(self, rows: Rows) -> Bools:
-        is_beyond = (rows.values < self._range[0]) | (rows.values > self._range[1])
-        return np.asarray(is_beyond.any(axis=1))
-
-    def _within_range(self, rows: Rows) -> Rows:
+    def _beyond(self, rows: Rows) -> Floats:
+        """From 0 for a row within every number's range, to 1 for one that is well outside some."""
         (low, high), values = self._range, rows.values
-        if not self._is_outside(rows).any():
-            return rows
-        return replace(
-            rows, values=np.where(values < low, low, np.where(values > high, high, values))
-        )
+        with np.errstate(all="ignore"):
+            excess = np.maximum(low - values, values - high) / (_MARGIN * (high - low))
+        return np.minimum(np.fmax.reduce(excess, axis=1, initial=0), 1)
 
     def _base_and_gain(self, rows: Rows) -> tuple[Floats, Floats]:
         assert self._learned.trend is not None
         return self._link.base_and_gain(self._learned.trend.scores(rows))
 
-    def _second_outputs(self, kriged: Kriged, drift: Floats) -> list[Floats]:
+    def _second_outputs(self, kriged: Kriged) -> list[Floats]:
         link = self._link
         scores = link.centre + (link.scale or 1.0) * kriged.sum(self._centred)
         if not link.is_classes:
-            return [link.estimate(scores + drift)]
+            return [link.estimate(scores)]
         sizes = np.abs(kriged.weights) + 1e-4 * np.isfinite(kriged.distances)
         sizes /= np.maximum(np.cumsum(sizes, axis=1)[:, -1:], 1e-300)
         return class_outputs(scores, link.centre + kriged.sum(self._centred, sizes), link)
@@ -275,4 +269,4 @@ class View:
         mean = last.sum(self._centred, is_copy / np.maximum(n_copies, 1)[:, None])
         copied = link.centre + (link.scale or 1.0) * mean
         copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
-        return stack.estimate(outputs, n_copies * ~self._is_outside(rows), copied)
+        return stack.estimate(outputs, n_copies * (self._beyond(rows) == 0), copied)
