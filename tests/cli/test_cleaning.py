@@ -93,7 +93,10 @@ def test_outliers_shows_the_oddest_rows_and_writes_all(nearkin, refused, homes):
     assert lines[-2].split()[:2] == ["8", "h7"]
     assert f"price {homes[7, 'price']}" in lines[-2]
     X, written = homes.drop("id"), pl.read_csv("b.csv")
-    assert (written["kin_oddness"] == -nk.NeighborOutlierDetector().fit(X).score_samples(X)).all()
+    assert (
+        written["kin_oddness"].to_list()
+        == (-nk.NeighborOutlierDetector().fit(X).score_samples(X)).tolist()
+    )
     assert written[7, "kin_odd_column_1"] == "price"
     nearkin("apply m.kin a.csv --out c.csv")
     assert Path("c.csv").read_bytes() == Path("b.csv").read_bytes()

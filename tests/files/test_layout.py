@@ -88,7 +88,7 @@ def test_any_dialect_gives_the_cells_and_their_lines(
         records.append(text.getvalue().removesuffix("\r\n") + line_end)
     path = save("".join(records).encode(encoding))
     with mock.patch("nearkin.files.delimited.BLOCK_CHARACTERS", block):
-        table = read_file(path, ReadOptions(kinds=dict.fromkeys("abc", "words")))
+        table = read_file(path, ReadOptions(kinds=dict.fromkeys("abc", "words"), notes="keep"))
     assert table.cells.rows() == [tuple(row) for row in rows]
     lines = [len("".join(records[:n]).splitlines()) + 1 for n in range(1, len(records))]
     assert table.block.lines.to_list() == lines

@@ -215,8 +215,8 @@ def test_labels_and_cells_survive_saving(library, index, label, tmp_path):
     query = nw.from_native(table[2:4].reset_index(drop=True).astype({"grade": float}))
     query = getattr(query, f"to_{library}")()
     found = nw.from_native(loaded.comparables(query, 1))
-    assert found.row(0)[:5] == (0, label, 1, 0, "yes")
-    assert found.row(0)[-4:] == (4, dt.datetime(2024, 1, 2), True, 2)
+    assert found.rows()[0][:5] == (0, label, 1, 0, "yes")
+    assert found.rows()[0][-4:] == (4, dt.datetime(2024, 1, 2), True, 2)
     assert found.columns[-4] == "match_rank"
     assert found["day"].is_null().to_list() == [False, True]
     assert nw.from_native(loaded.comparables(query[:0])).columns == found.columns

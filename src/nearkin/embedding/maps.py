@@ -91,6 +91,7 @@ def lay_out(flat: Floats, between: Between, n_sampled: int, layout: str, seed: i
         places[block] = _place(between(block, arranged), guides)
     places[arranged] = guides
     _, firsts, same = np.unique(flat, axis=0, return_index=True, return_inverse=True)
+    same = same.ravel()  # NumPy 2.0.0 gives a column
     firsts[same[arranged]] = arranged
     found = judge(name, places[firsts[same]])
     gain = found.faithfulness.recall - mds.faithfulness.recall
