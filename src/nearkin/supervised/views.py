@@ -80,7 +80,7 @@ class Kriged(NamedTuple):
 
 
 class Space:
-    """The visible rows under one distance."""
+    """The visible rows under one distance. `points` are theirs, or else the whole table's."""
 
     def __init__(
         self,
@@ -89,10 +89,13 @@ class Space:
         points: Points,
         visible: Ints,
         target: Target,
+        *,
+        is_whole: bool = False,
     ) -> None:
-        self.index, self._points, self._covariance = Index(geometry, points), points, covariance
+        self.index = Index(geometry, points.take(visible) if is_whole else points)
+        self._points, self._covariance, self._is_whole = points, covariance, is_whole
         self._rows = np.append(visible, len(target.values))
-        self._sample_weights = target.sample_weights[visible]
+        self._sample_weights = target.sample_weights[slice(None) if is_whole else visible]
 
     def nearest(self, queries: Points, k: int) -> tuple[Floats, Ints]:
         """Distances, and places among the visible rows."""
@@ -108,12 +111,11 @@ class Space:
             distances[:, :N_NEIGHBORS],
             np.ascontiguousarray(places[:, :N_NEIGHBORS]),
         )
-        weights = np.empty(places.shape)
-        near = Neighborhoods(
-            self.index.geometry, self._points, queries, places, self._sample_weights
-        )
+        weights, rows = np.empty(places.shape), self.rows(places)
+        own = rows if self._is_whole else places
+        near = Neighborhoods(self.index.geometry, self._points, queries, own, self._sample_weights)
         fill_weights(near, self._covariance, weights)
-        return Kriged(distances, self.rows(places), weights)
+        return Kriged(distances, rows, weights)
 
 
 class View:
@@ -133,7 +135,7 @@ class View:
         if not len(visible):
             return
         tuned = weighted(training.metric._geometry, learned.kernel, training.learns_weights)
-        self.space = Space(*tuned, training.points.take(visible), visible, target)
+        self.space = Space(*tuned, training.points, visible, target, is_whole=True)
         if learned.trend is None:
             return
         rows, outputs = training.rows.take(visible), target.outputs(visible)
