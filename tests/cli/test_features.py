@@ -26,7 +26,7 @@ def test_the_defaults_are_those_of_the_library(nearkin, homes):
     assert_array_equal(written["kin_estimate"], features.transform(new)[:, 0])
     lines = [line.rpartition(",")[0] for line in Path("a.csv").read_text().splitlines()]
     assert lines == Path("homes.csv").read_text().splitlines()
-    shares = (f"{name} {share:.0%}" for name, share in features.metric_._shares().items())
+    shares = (f"{name} {share:.0%}" for name, share in features.metric_.shares().items())
     assert f"Learned weights: {', '.join(shares)}." in result.stderr
     assert "Wrote 5 rows to b.csv, adding kin_estimate." in result.stderr
     assert result.stdout == ""

@@ -57,7 +57,7 @@ def show_learning(estimator: NeighborFeatures, table: FileTable) -> None:
             "the prior of the earliest other rows, if there were any."
         )
     if estimator.weights == "learn" and isinstance(estimator.metric_, Gower):
-        shares = list(estimator.metric_._shares().items())
+        shares = list(estimator.metric_.shares().items())
         shown = [f"{plain(name, 30)} {share:.0%}" for name, share in shares[:NAMES_SHOWN]]
         largest = "Largest learned" if len(shares) > NAMES_SHOWN else "Learned"
         show_status(f"{largest} weights: {', '.join(shown)}.")

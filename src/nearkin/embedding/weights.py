@@ -42,7 +42,7 @@ class ColumnUse(NamedTuple):
 
 def column_uses(metric: Metric) -> list[ColumnUse]:
     """How a fitted metric uses each column, the largest share of the average distance first."""
-    shares, logs = metric._shares() if metric._is_additive else {}, getattr(metric, "_logs", {})
+    shares, logs = metric.shares() if metric._is_additive else {}, getattr(metric, "_logs", {})
     is_ranked = metric._scales.is_ranked if isinstance(metric, Gower) else None
     uses = []
     for j, field in enumerate(metric._schema.used):

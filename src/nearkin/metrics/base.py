@@ -203,8 +203,8 @@ class Metric(TableEstimator, ABC):
         copy.__dict__.update(vars(self), weights=weights)
         return copy._apply_weights()._freeze()
 
-    def _shares(self) -> dict[Hashable, float]:
-        """Each used column's share of the average distance, largest first, if `_is_additive`."""
+    def shares(self) -> dict[Hashable, float]:
+        """Each compared column's share of the average distance, largest first. For `Gower` only."""
         parts = self._geometry.weights * self._mean_differences
         shares = (parts / (parts.sum() or 1.0)).tolist()
         return {self._schema.used[j].name: shares[j] for j in np.argsort(-parts, kind="stable")}

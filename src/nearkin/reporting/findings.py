@@ -44,7 +44,7 @@ class TargetFindings:
         """By share. A constant column has none, whatever weight it was left with."""
         if not self.metric._is_additive:
             return []
-        shares = {name: share for name, share in self.metric._shares().items() if share}
+        shares = {name: share for name, share in self.metric.shares().items() if share}
         total = sum(self.metric.weights_[name] for name in shares)
         return [
             LearnedWeight(

@@ -246,7 +246,8 @@ class View:
         (low, high), values = self._range, rows.values
         with np.errstate(all="ignore"):
             excess = np.maximum(low - values, values - high) / (_MARGIN * (high - low))
-        return np.minimum(np.fmax.reduce(excess, axis=1, initial=0), 1)
+        beyond: Floats = np.minimum(np.fmax.reduce(excess, axis=1, initial=0), 1)
+        return beyond
 
     def _base_and_gain(self, rows: Rows) -> tuple[Floats, Floats]:
         assert self._learned.trend is not None
