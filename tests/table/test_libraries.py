@@ -1,6 +1,7 @@
 """The same cells give the same distances, whatever holds them and whichever was fitted."""
 
 import datetime as dt
+import sys
 from decimal import Decimal
 from itertools import product
 from zoneinfo import ZoneInfo
@@ -13,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import naive
+import nearkin as nk
 from nearkin import CosineJaccard, Gower, NearestNeighbors
 from tables import LIBRARIES, make_table, random_case
 
@@ -248,3 +250,10 @@ def test_long_identifiers_stay_distinct_as_categories():
 def test_complex_numbers_are_refused():
     with pytest.raises(ValueError, match="'z' holds complex numbers"):
         Gower().fit(pd.DataFrame({"z": [1j, 2]}))
+
+
+def test_polars_frames_need_no_pyarrow(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    X = pl.DataFrame({"a": [1.0, None, 3.0, 4.5], "b": list("xyxy")})
+    assert nk.NeighborImputer(mark=True).fit_transform(X)["kin_filled"][1] == "a"
+    assert nk.similar(X, n_neighbors=1)["match"][0] == 2

@@ -99,7 +99,7 @@ class Table:
         places = {name: place for place, name in enumerate(first)}
         order = sorted(range(len(self.names)), key=lambda i: places.get(self.names[i], len(places)))
         frame = self._frame if order == sorted(order) else self._frame[:, order]
-        new = nw.from_dict(columns, backend=frame.implementation).iter_columns() if columns else ()
+        new = _from_dict(columns, frame.implementation).iter_columns() if columns else ()
         return frame.with_columns(list(new)).to_native()
 
     def with_cells(self, cells: Mapping[Any, tuple[Ints, list[Any]]]) -> Any:
@@ -193,8 +193,13 @@ def as_column(values: Any, name: str) -> Column:
 def make_frame(columns: Mapping[Any, Any], library: str) -> Any:
     if library != "pandas":
         columns = {str(name): values for name, values in columns.items()}
-    backend: Any = library
-    return nw.from_dict(columns, backend=backend).to_native()
+    return _from_dict(columns, library).to_native()
+
+
+def _from_dict(columns: Mapping[Any, Any], backend: Any) -> "nw.DataFrame[Any]":
+    if backend in ("polars", nw.Implementation.POLARS):  # it would need PyArrow for wrapped series
+        columns = {name: nw.to_native(each, pass_through=True) for name, each in columns.items()}
+    return nw.from_dict(columns, backend=backend)
 
 
 def require_column(name: Hashable, names: Sequence[Hashable], wanted_by: str) -> None:
