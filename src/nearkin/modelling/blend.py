@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import RegressorMixin, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,8 +13,9 @@ from nearkin.modelling.baselines import default_model
 from nearkin.modelling.ensemble import Ensemble
 from nearkin.modelling.models import Inputs, Sample, UsersModel
 from nearkin.modelling.splits import make_splits
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import stage
+from nearkin.supervised.base import ProbabilisticClassifier
 from nearkin.supervised.comparables import Comparables
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.held_out import held_out_rows
@@ -223,7 +224,7 @@ class BlendRegressor(RegressorMixin, _Blend):
         return intervals.around(self._comparables, rows, found, predicted, coverage)
 
 
-class BlendClassifier(ClassifierMixin, _Blend):
+class BlendClassifier(ProbabilisticClassifier, _Blend):
     __doc__ = (
         "Predict a class by a model and the nearest rows together."
         + _DETAILS
@@ -242,18 +243,3 @@ class BlendClassifier(ClassifierMixin, _Blend):
         ndarray of shape (n_rows, n_classes), in the order of `classes_`
         """
         return self._blend(X)
-
-    def predict(self, X: Any) -> Array:
-        """Each row's most probable class.
-
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-        """
-        positions = self.predict_proba(X).argmax(axis=1)
-        labels: Array = self.classes_[positions]
-        return labels

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import Cause, Setting, TableWarning, warn
 from nearkin.runtime.progress import stage
@@ -254,3 +255,22 @@ class NeighborEstimator(ColumnMaker):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+
+class ProbabilisticClassifier(ClassifierMixin):
+    """A classifier whose `predict` follows from its `predict_proba`."""
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable class.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        positions = self.predict_proba(X).argmax(axis=1)
+        labels: Array = self.classes_[positions]
+        return labels

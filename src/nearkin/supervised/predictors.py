@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import RegressorMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
@@ -15,7 +15,7 @@ from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.search.restrictions import column_list
-from nearkin.supervised.base import NeighborEstimator
+from nearkin.supervised.base import NeighborEstimator, ProbabilisticClassifier
 from nearkin.supervised.comparables import (
     Comparables,
     Found,
@@ -347,7 +347,7 @@ class NeighborRegressor(RegressorMixin, _Predictor):
         return columns | self._comparable_columns(table, found)
 
 
-class NeighborClassifier(ClassifierMixin, _Predictor):
+class NeighborClassifier(ProbabilisticClassifier, _Predictor):
     __doc__ = (
         "Predict a class, with probabilities calibrated on held-out rows."
         + _PARAMETERS
@@ -386,21 +386,6 @@ class NeighborClassifier(ClassifierMixin, _Predictor):
         ndarray of shape (n_rows, n_classes), in the order of `classes_`
         """
         return _probabilities(self._estimates(*self._views(as_table(X))))
-
-    def predict(self, X: Any) -> Array:
-        """Each row's most probable class.
-
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-        """
-        positions = self.predict_proba(X).argmax(axis=1)
-        labels: Array = self.classes_[positions]
-        return labels
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         self._check_parameters()
