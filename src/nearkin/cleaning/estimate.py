@@ -45,8 +45,8 @@ class Known(NamedTuple):
         return np.flatnonzero(~np.isnan(self.rows.values[:, j]))
 
 
-class _Sight(NamedTuple):
-    """Some rows as one kriging sees them: their points, and the trend of the column's variables."""
+class _Design(NamedTuple):
+    """The input of one kriging: some rows' points, and the trend of the column's variables."""
 
     points: Points
     trend: Floats
@@ -70,7 +70,7 @@ class ColumnEstimate:
         start, kernels = learning.starting_kernel(geometry.weights, differences, free=True), []
         sample = known.rows.take(known.having(j)[: learning.MOST_ROWS])
         variables = blank._estimated_variables(sample)
-        for points, trend in blank._sights(sample):
+        for points, trend in blank._designs(sample):
             residuals = (variables - trend[:, : variables.shape[1]])[:, :_MOST_OUTPUTS]
             spread = float(residuals.std()) if len(sample) else 0.0
             scaled = np.ascontiguousarray(residuals / (spread or 1))
@@ -83,24 +83,26 @@ class ColumnEstimate:
         known, j = self.known, int(self.columns[0])
         donors = known.rows.take(known.having(j))
         cells, number = donors.values[:, j], known.basis.numbers.get(j)
-        krigings = list(map(self._kriging, self.kernels, self._sights(donors), self._sights(rows)))
+        krigings = list(
+            map(self._kriging, self.kernels, self._designs(donors), self._designs(rows))
+        )
         alone = subspace(known.metric._geometry, self.columns[:1], np.ones(1))
         held = within(known.metric._project(donors), np.arange(len(donors)), self.columns[:1])
         observed, variables = np.unique(cells), self._estimated_variables(donors)
         out = np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK):
             block = slice(start, start + _BLOCK)
-            found, shares, shifts = zip(*(each(block) for each in krigings), strict=True)
-            neighbors, weights = np.hstack(found), np.hstack(shares) / len(krigings)
-            shift, leanings = np.mean(shifts, axis=0), np.zeros(neighbors.shape)
+            found, solutions, shifts = zip(*(each(block) for each in krigings), strict=True)
+            neighbors, weights = np.hstack(found), np.hstack(solutions) / len(krigings)
+            shift, bonuses = np.mean(shifts, axis=0), np.zeros(neighbors.shape)
             is_voted = np.ones(len(neighbors), bool)
             if number is not None:
                 estimate = shift[:, 0] + np.sum(weights * variables[neighbors, 0], axis=1)
                 out[block] = _nearest_values(observed, number.inverse(estimate))
                 is_voted = _are_agreed(number, cells[neighbors], weights)
             elif self._is_label:
-                leanings = np.einsum("qnv,qv->qn", variables[neighbors], shift) / INDICATOR**2
-            votes = neighbors[is_voted], weights[is_voted], leanings[is_voted]
+                bonuses = np.einsum("qnv,qv->qn", variables[neighbors], shift) / INDICATOR**2
+            votes = neighbors[is_voted], weights[is_voted], bonuses[is_voted]
             out[block][is_voted] = cells[_medoids(alone, held, *votes)]
         return out
 
@@ -114,7 +116,7 @@ class ColumnEstimate:
         return variables[:, :1] if self.columns[0] in self.known.basis.numbers else variables
 
     def _kriging(
-        self, kernel: KernelParameters, donors: _Sight, queries: _Sight
+        self, kernel: KernelParameters, donors: _Design, queries: _Design
     ) -> Callable[[slice], tuple[Ints, Floats, Floats]]:
         """A function from a block of queries to their neighbours, and those rows' kriging weights.
 
@@ -144,8 +146,8 @@ class ColumnEstimate:
         comparisons[0], lows[0], spans[0] = NUMBER, -_GUESS_SPAN / 2, _GUESS_SPAN
         return make_geometry(form, comparisons, lows, spans, weights)
 
-    def _sights(self, rows: Rows) -> tuple[_Sight, _Sight]:
-        """Rows as if the column were missing in them, so that no cell helps to estimate itself."""
+    def _designs(self, rows: Rows) -> tuple[_Design, _Design]:
+        """For each kriging, with the column masked, so that no cell helps to estimate itself."""
         (metric, _, basis, gaussian), columns = self.known, self.columns
         variables = np.concatenate([np.flatnonzero(basis.owners == each) for each in columns])
         given, owners = basis.of(rows, columns), basis.owners[variables]
@@ -155,15 +157,15 @@ class ColumnEstimate:
             guess = basis.numbers[j].inverse(completed[:, np.argmax(owners == j)])
             filled[:, j] = np.where(np.isnan(filled[:, j]), guess, filled[:, j])
 
-        def sight(values: Floats, trend: Floats) -> _Sight:
+        def design(values: Floats, trend: Floats) -> _Design:
             points = within(metric._project(Rows(values, rows.sets)), np.arange(len(rows)), columns)
             points.coords[:, 0] = completed[:, 0].clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
             points.missing_costs[:, :1] = 0
-            return _Sight(points, trend[:, is_own])
+            return _Design(points, trend[:, is_own])
 
         means = np.broadcast_to(model.means, given.shape)
         has_trend = self._is_label or columns[0] in basis.numbers
-        return sight(filled, completed if has_trend else means), sight(rows.values, means)
+        return design(filled, completed if has_trend else means), design(rows.values, means)
 
     def save(self) -> dict[str, Any]:
         return {"columns": self.columns, "kernels": [each._asdict() for each in self.kernels]}
@@ -212,17 +214,17 @@ def _nearest_values(ascending: Floats, wanted: Floats) -> Floats:
 
 
 def _medoids(
-    geometry: Geometry, points: Points, neighbors: Ints, weights: Floats, leanings: Floats
+    geometry: Geometry, points: Points, neighbors: Ints, weights: Floats, bonuses: Floats
 ) -> Ints:
     """Of the weightiest neighbours, the one whose cell differs least from those of all, by weight.
 
-    For labels this is a vote, to which the trend adds its leaning towards each neighbour's.
+    For labels this is a vote, to which the trend adds a bonus for the labels that it favours.
     """
     heaviest = np.argsort(-weights, axis=1, kind="stable")[:, :_CANDIDATES]
     candidates = np.take_along_axis(neighbors, heaviest, 1)
     left, right = np.broadcast_arrays(candidates[:, :, None], neighbors[:, None, :])
     differences = distances.paired(geometry, points.take(left.ravel()), points.take(right.ravel()))
     costs = np.sum(differences.reshape(left.shape) * weights[:, None, :], axis=2)
-    costs -= np.take_along_axis(leanings, heaviest, 1)
+    costs -= np.take_along_axis(bonuses, heaviest, 1)
     chosen: Ints = candidates[np.arange(len(candidates)), costs.argmin(axis=1)]
     return chosen

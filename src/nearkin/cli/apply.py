@@ -29,7 +29,7 @@ def apply(options: Apply) -> None:
             for block, new in block_columns(estimator, blocks):
                 output.write(block, new)
                 bar.describe(f"{output.rows:,} rows done")
-    show_notices([*estimator._cautions, *block.notices])
+    show_notices(block.notices)
     show_writing(outputs, output)
 
 

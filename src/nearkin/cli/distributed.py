@@ -49,7 +49,7 @@ def apply(options: Apply) -> None:
             estimator = open_model(options.model)
         with _cluster(options), working(f"Reading {options.file.name}"):
             written = _write_folder(estimator, folder, read_options(options), draft)
-    show_notices([*estimator._cautions, *folder.notices, *written.notices])
+    show_notices([*folder.notices, *written.notices])
     show_written(options.out, written.rows, written.added)
 
 

@@ -19,7 +19,6 @@ from nearkin.storage import save
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.predictors import NeighborClassifier, NeighborRegressor
 from nearkin.table.estimator import INTERVAL, PREDICTION
-from nearkin.table.frames import as_table
 from nearkin.table.schema import Schema
 
 Predictor = NeighborRegressor | NeighborClassifier
@@ -77,9 +76,8 @@ def _predictor(options: Predict, table: FileTable) -> Predictor:
         **options.running,
     }
     features = NeighborFeatures(**shared, **given(target_type=options.target_type))
-    problem = features._read(as_table(table.inputs), table.role("target"), None)
     shared |= given(n_comparables=options.comparables)
-    if not problem.target.n_classes:
+    if features.resolve_target_type(table.inputs, table.role("target")) == "regression":
         return NeighborRegressor(**shared, **given(coverage=options.coverage))
     if options.coverage is not None:
         raise ValueError(

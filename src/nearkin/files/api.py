@@ -12,7 +12,7 @@ from nearkin.files.cells import unwrapped
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import FileTable, inspect_file, read_file
 from nearkin.runtime.checks import check_option
-from nearkin.runtime.messages import Cause, TableWarning, warn
+from nearkin.runtime.messages import TableWarning, warn
 from nearkin.table.fields import Field, written
 from nearkin.table.frames import as_table, make_frame
 from nearkin.table.notation import Reason
@@ -129,7 +129,7 @@ def _has_pandas() -> bool:
 
 def _warn_of(table: FileTable) -> None:
     if parts := [part for notice in table.notices for part in ("\n", *notice.args)]:
-        warn(*parts[1:], cause=Cause.PARSED)
+        warn(*parts[1:])
 
 
 def _with_dtype(field: Field, values: pl.Series) -> pl.Series:

@@ -32,6 +32,7 @@ VARIANTS = {
     "blend": "blended",
 }
 GAIN, HARM, NO_GAIN, UNSURE = "gain", "harm", "no measurable gain", "too few rows to tell"
+_BRIEFLY = {NO_GAIN: "no gain", UNSURE: "too few rows"}  # so that a table fits 80 columns
 
 _LEAST_CHANGE = 0.005  # smaller than the effect of another random seed
 _LEAST_ROWS = 100  # on fewer, a model may learn too little to differ from fold to fold
@@ -171,24 +172,39 @@ class Evaluation:
             text += f" {subject} {self._change(model, other, 's')}."
         return text
 
-    def _cases(self) -> list[tuple[str, "Evaluation"]]:
-        """Each table to show, under its heading."""
-        if self.new_entities is None:
-            return [(self.method, self)]
-        return [
-            (f"{each.method}, for {word} values of {self.entity_column!r}", each)
-            for word, each in (("known", self), ("new", self.new_entities))
-        ]
+    def _figures(self) -> list[str]:
+        """`table` as aligned lines. A score may be near 0, so its change is no ratio."""
+        rows = [("model", "fitted", self.loss_name, "change", "outcome")]
+        for each in self.records():
+            model, loss, deviation = each["model"], each["loss"], each["loss_sd"]
+            change = f"{each['ratio'] - 1:+.1%} ± {each['ratio_sd']:.1%}"
+            if self.greater_is_better:
+                change = f"{loss - self.losses[model]['without'].mean():+.4f}"
+            # Equal losses leave a deviation of rounding error.
+            spread = figure(deviation, 2) if deviation > 1e-9 * abs(loss) else 0
+            cells = model, VARIANTS[each["features"]], f"{figure(loss, 4)} ± {spread}"
+            rows.append(
+                (
+                    *cells,
+                    change if each["outcome"] else "",
+                    _BRIEFLY.get(each["outcome"], each["outcome"]),
+                )
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        line = "{{:{}}}  {{:{}}}  {{:{}}}  {{:>{}}}  {{}}".format(*widths)
+        return [line.format(*row).rstrip() for row in rows]
 
     def __repr__(self) -> str:
         lines = []
-        for heading, case in self._cases():
-            lines.append(heading)
-            for each in case.records():
-                loss = f"{figure(each['loss'], 4)} ± {figure(each['loss_sd'], 2)}"
-                ratio = f"ratio {each['ratio']:.3f} ± {each['ratio_sd']:.3f}"
-                line = f"  {each['model']:<10}{VARIANTS[each['features']]:<28}{loss:<20}"
-                lines.append(line + ratio if each["outcome"] else line.rstrip())
+        for values, case in ("known", self), ("new", self.new_entities):
+            if case is not None:
+                which = f", for {values} values of {self.entity_column!r}"
+                lines += [
+                    f"{case.method}{which if self.new_entities else ''}.",
+                    "",
+                    *case._figures(),
+                    "",
+                ]
         return "\n".join([*lines, self.verdict])
 
 

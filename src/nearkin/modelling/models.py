@@ -18,7 +18,7 @@ from sklearn.utils.validation import has_fit_parameter
 from nearkin.modelling.encoding import FEW_LEVELS, Encoder
 from nearkin.modelling.splits import N_SPLITS, make_splits
 from nearkin.runtime.arrays import Array, Floats, Ints
-from nearkin.runtime.messages import Cause, InputError, Setting, warn
+from nearkin.runtime.messages import InputError, Setting, warn
 from nearkin.supervised.base import Problem
 from nearkin.supervised.targets import Target
 from nearkin.table.frames import Table
@@ -176,7 +176,6 @@ class UsersModel(Model):
             warn(
                 f"{title} refuses the table as it is, so it gets the columns as standardised "
                 "numbers, with missing values filled in. To choose the encoding, pass a pipeline.",
-                cause=Cause.PARSED,
             )
 
     def _fits(self, sample: Sample) -> bool:

@@ -11,11 +11,13 @@ from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.maps import RowMap, map_rows
 from nearkin.embedding.silhouettes import silhouette
 from nearkin.metrics.base import Metric
+from nearkin.metrics.gower import Gower
 from nearkin.modelling.evaluation import Evaluation, evaluate
 from nearkin.reporting.cells import LONGEST_NAME, short
 from nearkin.reporting.sample import PageRows, choose_sample
 from nearkin.reporting.subject import Subject
 from nearkin.runtime.progress import stage
+from nearkin.search.similar import RowSearch
 from nearkin.supervised.features import NeighborFeatures
 
 WEAK_SILHOUETTE = 0.2
@@ -42,7 +44,7 @@ class TargetFindings:
     @property
     def weights(self) -> list[LearnedWeight]:
         """By share. A constant column has none, whatever weight it was left with."""
-        if not self.metric._is_additive:
+        if not isinstance(self.metric, Gower):
             return []
         shares = {name: share for name, share in self.metric.shares().items() if share}
         total = sum(self.metric.weights_[name] for name in shares)
@@ -114,19 +116,20 @@ def study(
     if target and target.weights:
         metrics["learned"] = target.metric
     table = subject.table
-    views = {name: (each, each._schema.encode(table, "report")) for name, each in metrics.items()}
+    views = {name: RowSearch(each, table, n_jobs) for name, each in metrics.items()}
 
     # Typical rows lead, so that every cluster is on the map, however short the sample.
     shuffled = np.random.default_rng(seed).permutation(table.n_rows)
     wanted = np.append(clusters.typical_rows_, shuffled[~np.isin(shuffled, clusters.typical_rows_)])
     advance = stage("Finding neighbours", 1)
     k = min(n_neighbors, table.n_rows - 1)
-    sample = choose_sample(subject, list(views.values()), wanted[:max_rows], k, n_jobs)
+    sample = choose_sample(subject, list(views.values()), wanted[:max_rows], k)
     advance(1)
 
     maps, advance = {}, stage("Drawing the maps", len(views))
-    for name, (metric, rows) in views.items():
-        maps[name] = map_rows(metric, rows.take(sample.positions), sample.n_mapped, layout, seed)
+    for name, view in views.items():
+        rows = view.rows.take(sample.positions)
+        maps[name] = map_rows(view.metric, rows, sample.n_mapped, layout, seed)
         advance(1)
     opening = "own"
     if clusters.has_clusters_ and clusters.silhouette_ >= WEAK_SILHOUETTE:

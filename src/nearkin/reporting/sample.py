@@ -4,25 +4,20 @@ import base64
 import json
 import zlib
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from nearkin.metrics.base import Metric
 from nearkin.reporting.cells import colouring
 from nearkin.reporting.subject import ShownColumn, Subject
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.search.index import Index
-from nearkin.table.rows import Rows
+from nearkin.search.similar import RowSearch
 
 # With the rest of the page these stay under 15 MB, and within what a phone can unpack.
 _PACKED_BYTES, _UNPACKED_BYTES = 9_000_000, 30_000_000
 _PLACE_BYTES = 16  # a row's coordinates in one view, which are added later
 _TRIAL_CELLS = 50_000
 _WHOLE = 1000  # parts are thousandths of their distance
-
-# A fitted metric, and the table as it encodes it.
-View: TypeAlias = tuple[Metric, Rows]
 
 
 @dataclass(frozen=True)
@@ -39,15 +34,12 @@ def pack(data: Any) -> str:
     return base64.b64encode(zlib.compress(_as_json(data))).decode()
 
 
-def choose_sample(
-    subject: Subject, views: list[View], wanted: Ints, k: int, n_jobs: int | None
-) -> PageRows:
+def choose_sample(subject: Subject, views: list[RowSearch], wanted: Ints, k: int) -> PageRows:
     """As many of the wanted rows as fit, from the first on, with their `k` nearest in each view."""
-    indexes = [Index(metric._geometry, metric._project(rows)) for metric, rows in views]
     size = max(2, _TRIAL_CELLS // (len(subject.columns) * (k + 1)))
     has_overshot = False
     while True:  # how well cells compress shows only by trying
-        sample = _gather(subject, views, indexes, wanted[:size], k, n_jobs)
+        sample = _gather(subject, views, wanted[:size], k)
         size, room = sample.n_mapped, _room(sample)
         if room >= 1 and (has_overshot or size == len(wanted) or room < 1.25):
             return sample
@@ -71,14 +63,9 @@ def _room(sample: PageRows) -> float:
     return min(_PACKED_BYTES / packed, _UNPACKED_BYTES / len(_as_json(sample.data)))
 
 
-def _gather(
-    subject: Subject, views: list[View], indexes: list[Index], mapped: Ints, k: int, n_jobs: Any
-) -> PageRows:
+def _gather(subject: Subject, views: list[RowSearch], mapped: Ints, k: int) -> PageRows:
     n_rows = subject.table.n_rows
-    searches = [
-        index.nearest(metric._project(rows.take(mapped)), k, skipped=mapped, n_jobs=n_jobs)
-        for (metric, rows), index in zip(views, indexes, strict=True)
-    ]
+    searches = [view.nearest(mapped, k) for view in views]
     others = np.setdiff1d([found for _, found in searches], np.append(mapped, n_rows))
     positions = np.append(mapped, others)
     places = np.full(n_rows + 1, -1)
@@ -100,17 +87,15 @@ def _gather(
     return PageRows(positions, len(mapped), data)
 
 
-def _parts(subject: Subject, view: View, mapped: Ints, found: Ints) -> dict[str, Any]:
+def _parts(subject: Subject, view: RowSearch, mapped: Ints, found: Ints) -> dict[str, Any]:
     """Whether each column of the page is used, and its part in each neighbour's distance."""
-    metric, rows = view
-    points = metric._project(rows.take(mapped))
-    ranks = [metric._parts(points, metric._project(rows.take(of_rank))) for of_rank in found.T]
+    ranks = [view.parts(mapped, of_rank) for of_rank in found.T]
     parts = [[*own.values(), *([] if joint is None else [joint])] for own, joint in ranks]
     shares = _shares(np.stack(parts, axis=-1)).reshape(len(parts[0]), -1).tolist()
     own = dict(zip(ranks[0][0], shares, strict=False))
     # A label or a target that was given as values may bear the name of a column.
     names = [each.field.name if each.field.is_used else None for each in subject.columns]
-    used = [bool(metric.weights_.get(name)) for name in names]
+    used = [bool(view.metric.weights_.get(name)) for name in names]
     return {
         "used": used,
         "parts": [

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from enum import Enum
 
 
 @dataclass(frozen=True)
@@ -27,24 +26,12 @@ class Setting:
         return self.name if self.value is None else f"{self.name}={self.value!r}"
 
 
-class Cause(Enum):
-    """Why something was refused or pointed out, for code that must tell the reasons apart."""
-
-    OTHER = "other"
-    PARSED = "text was read as numbers or dates, or columns were left out"
-    TARGET_COPY = "a column equals the target"
-    REPEATED_ENTITIES = "a column names entities that repeat"
-    NEW_VALUES = "a table holds values that fit did not see"
-
-
 class _Message(Exception):
-    """A sentence in parts, some of which may be settings, and what it is about."""
+    """A sentence in parts, some of which may be settings, and the column that it is about."""
 
-    def __init__(
-        self, *parts: str | Setting, column: Hashable | None = None, cause: Cause = Cause.OTHER
-    ) -> None:
+    def __init__(self, *parts: str | Setting, column: Hashable | None = None) -> None:
         super().__init__(*parts)
-        self.column, self.cause = column, cause
+        self.column = column
 
     def worded(self, spell: Callable[[Setting], str]) -> str:
         """The sentence, with each setting as `spell` writes it."""
@@ -55,7 +42,7 @@ class _Message(Exception):
 
 
 class InputError(_Message, ValueError):
-    """A table or a parameter cannot be used. `column` and `cause` say which, and why."""
+    """A table or a parameter cannot be used. `column` names the column at fault, if one is."""
 
 
 class TableWarning(_Message, UserWarning):
@@ -76,9 +63,9 @@ def collecting_warnings() -> Iterator[list[TableWarning]]:
         _heard.reset(token)
 
 
-def warn(*parts: str | Setting, column: Hashable | None = None, cause: Cause = Cause.OTHER) -> None:
+def warn(*parts: str | Setting, column: Hashable | None = None) -> None:
     """Issue a `TableWarning` at the user's own line. The commands print these as notices."""
-    warning = TableWarning(*parts, column=column, cause=cause)
+    warning = TableWarning(*parts, column=column)
     if (heard := _heard.get()) is not None:
         heard.append(warning)
         return

@@ -43,6 +43,23 @@ class Matches(NamedTuple):
         }
 
 
+class RowSearch:
+    """The nearest rows within one table, under a metric that is already fitted."""
+
+    def __init__(self, metric: Metric, table: Table, n_jobs: int | None) -> None:
+        self.metric, self.rows = metric, metric._schema.encode(table, type(self).__name__)
+        self._search = NearestNeighbors(n_jobs=n_jobs)._index_rows(metric, self.rows, None)
+
+    def nearest(self, positions: Ints, k: int) -> tuple[Floats, Ints]:
+        """As `kneighbors()` gives them, for the rows at these positions."""
+        queries = self._search._queries(None).take(positions)
+        return self._search._nearest(queries, k, lambda _: None)
+
+    def parts(self, a: Ints, b: Ints) -> tuple[dict[Hashable, Floats], Floats | None]:
+        """Each column's part of the distance from row `a[i]` to `b[i]`, and the numbers' joint."""
+        return self.metric._parts(*(self.metric._project(self.rows.take(each)) for each in (a, b)))
+
+
 def similar(
     table: Any,
     query: Any = None,

@@ -15,7 +15,7 @@ from nearkin.metrics.base import Metric, own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.runtime.messages import Cause, Setting, TableWarning, warn
+from nearkin.runtime.messages import Setting, warn
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node, read_name, write_value
 from nearkin.runtime.threads import check_jobs, serial_blas
@@ -173,7 +173,6 @@ class NeighborEstimator(ColumnMaker):
                 Setting("group_column", self.entity_column_),
                 ".",
                 column=self.entity_column_,
-                cause=Cause.REPEATED_ENTITIES,
             )
 
     def _check_entities(self, rows: Rows) -> None:
@@ -191,7 +190,6 @@ class NeighborEstimator(ColumnMaker):
                 Setting("group_column", name),
                 ".",
                 column=name,
-                cause=Cause.NEW_VALUES,
             )
 
     @property
@@ -207,20 +205,6 @@ class NeighborEstimator(ColumnMaker):
             if name is not None and field is not None:
                 fields[name], roles[role] = field, name
         return Schema(tuple(fields.values()), roles)
-
-    @property
-    def _cautions(self) -> list[TableWarning]:
-        folds = self._model.folds
-        if hasattr(self, "transform") and folds.group_field and self.group_column is None:
-            caution = (
-                "the model's groups were given apart from its table, so a new row may see rows of "
-                "its own group; to prevent that, fit it with group_column."
-            )
-        elif getattr(self, "known_rows", None) == "new" and folds.is_plain:
-            caution = "the model has known_rows='new', so a training row would see its own target."
-        else:
-            return []
-        return [TableWarning(caution)]
 
     def _save(self) -> dict[str, Any]:
         return {**write_model(self._model), "entity_column": write_value(self.entity_column_)}

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import warn
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator, Problem
@@ -218,6 +219,21 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         problem = self._read(as_table(X), y, None)
         return problem.recipe.column_names(problem.target)
 
+    def resolve_target_type(self, X: Any, y: Any) -> str:
+        """What `fit` would take the target for, without the work of learning.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        {"regression", "classification"}
+        """
+        has_classes = self._read(as_table(X), y, None).target.n_classes
+        return "classification" if has_classes else "regression"
+
     def transform(self, X: Any, *, groups: Any = None) -> Any:
         """The features of new rows. None sees its own group, or the future.
 
@@ -254,6 +270,14 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         return np.array((inputs if self.keep_columns else []) + self._model.column_names, object)
 
     def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+        folds = self._model.folds
+        if method is None and folds.group_field and self.group_column is None:
+            warn(
+                "The model's groups were given apart from its table, so a new row may see rows of "
+                "its own group. To prevent that, fit it with group_column."
+            )
+        elif method is None and self.known_rows == "new" and folds.is_plain:
+            warn("The model has known_rows='new', so a training row would see its own target.")
         return self._named(self._values(table, None), method)
 
     def _named(self, values: Floats, method: str | None) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
-from nearkin.runtime.messages import Cause, InputError, Setting, warn
+from nearkin.runtime.messages import InputError, Setting, warn
 from nearkin.table.columns import TIME_FAMILIES, Column, as_label
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column
@@ -156,7 +156,6 @@ def refuse_copies(schema: Schema, rows: Rows, y: Column, target: Target) -> None
                 Setting("kinds", "ignore", field.name),
                 ".",
                 column=field.name,
-                cause=Cause.TARGET_COPY,
             )
 
 

@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.runtime.arrays import Array
 from nearkin.runtime.checks import check_option
-from nearkin.runtime.messages import TableWarning
 from nearkin.runtime.state import Node
 from nearkin.table.columns import as_label
 from nearkin.table.frames import Table, as_table
@@ -100,11 +99,6 @@ class ColumnMaker(TableEstimator):
     def _input_schema(self) -> Schema:
         """The columns that `new_columns` reads, by which a file is typed for it."""
         return Schema(tuple(self.metric_._schema.used))
-
-    @property
-    def _cautions(self) -> list[TableWarning]:
-        """What to tell someone who applies this model without having fitted it."""
-        return []
 
     def _check_method(self, method: str | None) -> None:
         check_is_fitted(self)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from nearkin.runtime.arrays import Floats
-from nearkin.runtime.messages import Cause, InputError, Setting, counted, listed, quoted, warn
+from nearkin.runtime.messages import InputError, Setting, counted, listed, quoted, warn
 from nearkin.table import dates, text
 from nearkin.table.columns import Coded, Column
 from nearkin.table.notation import CONVENTION_OF, CONVENTIONS, Notation
@@ -272,9 +272,7 @@ class Reader:
             if self.is_file:
                 self.note(column, notice)
             else:
-                warn(
-                    f"{notice[0].upper()}{notice[1:]}.", column=column.name, cause=Cause.NEW_VALUES
-                )
+                warn(f"{notice[0].upper()}{notice[1:]}.", column=column.name)
 
     @property
     def _noun(self) -> str:

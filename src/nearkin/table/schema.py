@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.messages import Cause, InputError, Setting, listed, warn
+from nearkin.runtime.messages import InputError, Setting, listed, warn
 from nearkin.runtime.state import Node
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind, Kinds, Unseen
@@ -249,4 +249,4 @@ def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -
         sentences.append(("nearkin.describe_columns shows how the other columns were read.",))
     if sentences:
         parts = [part for sentence in sentences for part in (" ", *sentence)]
-        warn(*parts[1:], cause=Cause.PARSED)
+        warn(*parts[1:])
