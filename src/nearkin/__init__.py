@@ -33,31 +33,32 @@ if TYPE_CHECKING:
     from nearkin.supervised.predictors import NeighborRegressor as NeighborRegressor
 
 # Loaded on first use, so that `nearkin --help` waits for neither Numba nor scikit-learn.
+# In the order of the layers, which is also that in which `load` looks for a model's class.
 _HOMES = {
-    "BlendClassifier": "modelling.blend",
-    "BlendRegressor": "modelling.blend",
-    "BourgainEmbedding": "embedding.bourgain",
-    "CosineJaccard": "metrics.cosine_jaccard",
-    "EmbeddedKMeans": "embedding.clusters",
-    "Gower": "metrics.gower",
     "InputError": "runtime.messages",
-    "LandmarkEmbedding": "embedding.landmarks",
-    "MapDisplay": "embedding.display",
+    "TableWarning": "runtime.messages",
+    "CosineJaccard": "metrics.cosine_jaccard",
+    "Gower": "metrics.gower",
     "NearestNeighbors": "search.neighbors",
+    "similar": "search.similar",
     "NeighborClassifier": "supervised.predictors",
     "NeighborFeatures": "supervised.features",
+    "NeighborRegressor": "supervised.predictors",
+    "BourgainEmbedding": "embedding.bourgain",
+    "LandmarkEmbedding": "embedding.landmarks",
+    "EmbeddedKMeans": "embedding.clusters",
+    "MapDisplay": "embedding.display",
     "NeighborImputer": "cleaning.imputation",
     "NeighborOutlierDetector": "cleaning.outliers",
-    "NeighborRegressor": "supervised.predictors",
-    "TableWarning": "runtime.messages",
+    "BlendClassifier": "modelling.blend",
+    "BlendRegressor": "modelling.blend",
     "WeightSearch": "modelling.weight_search",
-    "describe_columns": "files.api",
     "evaluate": "modelling.evaluation",
     "load": "storage",
+    "save": "storage",
+    "describe_columns": "files.api",
     "read_table": "files.api",
     "report": "reporting.api",
-    "save": "storage",
-    "similar": "search.similar",
 }
 
 __all__ = [*_HOMES, "datasets"]

@@ -87,7 +87,7 @@ def test_errors_have_no_traceback(refused, monkeypatch, error, message):
     def command(options):
         raise error
 
-    monkeypatch.setattr("nearkin.cli.columns.columns", command)
+    monkeypatch.setattr("nearkin.cli.reading.columns", command)
     assert refused("columns a.csv").startswith(f"Error: {message}")
 
 
@@ -96,7 +96,7 @@ def test_a_warning_is_one_notice(nearkin, monkeypatch):
         for _ in range(2):
             warn("Try ", Setting("group_column", "who"), ".")
 
-    monkeypatch.setattr("nearkin.cli.columns.columns", command)
+    monkeypatch.setattr("nearkin.cli.reading.columns", command)
     assert nearkin("columns a.csv").stderr == "Note: Try --group who.\n"
 
 

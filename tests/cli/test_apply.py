@@ -170,3 +170,16 @@ def test_models_that_cannot_be_applied(refused, homes):
         assert words in refused("apply m.kin homes.csv --out a.csv")
     assert "is not a nearkin model" in refused("apply homes.csv m.kin --out a.csv")
     assert "does not exist" in refused("apply none.kin homes.csv --out a.csv")
+
+
+@pytest.mark.parametrize(
+    ("known_rows", "groups", "caution"),
+    [("new", None, "would see its own target"), ("out_of_fold", [*range(60)], "its own group")],
+)
+def test_a_model_that_could_leak_says_so(nearkin, homes, known_rows, groups, caution):
+    X, features = homes.select("size", "age"), nk.NeighborFeatures("mean", weights="metric")
+    features.set_params(known_rows=known_rows).fit(X, homes["price"], groups=groups)
+    nk.save(features, "model.kin")
+    assert nearkin("apply model.kin homes.csv --out out.csv").stderr.count(caution) == 1
+    with pytest.warns(nk.TableWarning, match=caution):
+        features.new_columns(X)

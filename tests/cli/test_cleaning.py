@@ -85,7 +85,7 @@ def test_impute_gives_what_python_gives(nearkin, homes):
         assert_frame_equal(pl.read_parquet("b.parquet"), nk.NeighborImputer().fit_transform(gaps))
 
 
-def test_outliers_shows_the_oddest_rows_and_writes_all(nearkin, refused, homes):
+def test_outliers_shows_the_oddest_rows_and_writes_all(nearkin, homes):
     homes[7, "price"] *= 100
     homes.write_csv("a.csv")
     lines = nearkin("outliers a.csv --top 2 --out b.csv --save m.kin").stdout.splitlines()
@@ -100,10 +100,16 @@ def test_outliers_shows_the_oddest_rows_and_writes_all(nearkin, refused, homes):
     assert written[7, "kin_odd_column_1"] == "price"
     nearkin("apply m.kin a.csv --out c.csv")
     assert Path("c.csv").read_bytes() == Path("b.csv").read_bytes()
-    assert "Leave out --metric" in refused("outliers a.csv --metric cosine-jaccard")
 
 
 def test_the_summary_of_many_filled_columns_counts_the_rest(nearkin):
     rows = [[n % 5 + 1 if n != column else None for column in range(8)] for n in range(20)]
     pl.DataFrame(rows, list("abcdefgh"), orient="row").write_csv("wide.csv")
     assert "1 in f and 2 more.\n" in nearkin("impute wide.csv --out filled.csv").stderr
+
+
+@pytest.mark.parametrize("command", ["impute", "outliers"])
+def test_only_the_options_of_gower_are_offered(nearkin, command):
+    offered = set(nearkin(f"{command} --help").stdout.split())
+    assert {"--weight", "--scale"} <= offered
+    assert not {"--metric", "--numeric"} & offered

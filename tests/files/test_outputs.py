@@ -19,7 +19,7 @@ def write(tmp_path):
         path = tmp_path / f"out{suffix}"
         with Outputs(table.source.path, **options) as outputs:
             outputs.table(path).write(table, pl.DataFrame({"kin": [0.1 + 0.2] * len(table)}))
-        write.notices = outputs.notices.texts()
+        write.notices = list(map(str, outputs.notices.warnings()))
         return path
 
     return write

@@ -23,7 +23,7 @@ def first_cells(save):
         path = save([line.split(",") for line in lines] if sheet else "\n".join(lines) + "\n")
         source = identify(path)
         blocks = list(read_cells(source, ReadOptions.of(**options)))
-        first_cells.notices = " ".join(source.notices.texts())
+        first_cells.notices = " ".join(map(str, source.notices.warnings()))
         return [cell for block in blocks for cell in block.cells[:, 0]]
 
     return first_cells

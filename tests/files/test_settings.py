@@ -40,7 +40,7 @@ def test_given_options_lie_over_the_stored_ones(save, encoding):
         decimal="point",
         holes=("-", "-999"),
         kinds={"size": ["S", "M", "L"], "tags": "words", "id": "ignore", "note": "ignore"},
-        merge_labels=False,
+        exact_labels=True,
     )
     assert kinds == {"tags": "words"}
 

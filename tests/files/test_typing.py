@@ -166,7 +166,7 @@ def test_spellings_of_labels_are_merged_but_not_codes(read):
     assert table.typed["x"].to_list() == ["New York"] * 4 + ["4a", "4A"]
     assert table.cells["x"].to_list() == cells
     assert "exact_labels" in str(table.notices[0])
-    assert read(text, merge_labels=False).typed["x"].n_unique() == 5
+    assert read(text, exact_labels=True).typed["x"].n_unique() == 5
 
 
 def test_labels_that_differ_in_punctuation_are_pointed_out(read):

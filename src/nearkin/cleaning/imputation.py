@@ -76,6 +76,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
     """
 
     _saved_as = "imputer"
+    _fills_cells = True
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ import typer
 
 from nearkin import __version__
 from nearkin.cli.commands import COMMANDS
-from nearkin.cli.options import Options, worded
+from nearkin.cli.options import DaskOptions, Options, worded
 from nearkin.cli.terminal import show_error, showing_warnings
 
 
@@ -25,9 +25,11 @@ def _run(options: Options, **_: object) -> None:
     """Call the function of the command's name, and make one line of any error."""
     try:
         options.check()
-        module = import_module(f"nearkin.cli.{options.module}")
+        has_cluster = isinstance(options, DaskOptions) and options.has_cluster
+        name = "distributed" if has_cluster else COMMANDS[type(options)]
+        module = import_module(f"nearkin.cli.{name}")
         with showing_warnings():
-            getattr(module, options.command)(options)
+            getattr(module, type(options).__name__.lower())(options)
     except BrokenPipeError:
         raise
     except Exception as error:

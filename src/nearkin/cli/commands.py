@@ -1,4 +1,4 @@
-"""What each command takes. Its work is done by the function and the module of the same name."""
+"""What each command takes."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -17,6 +17,7 @@ from nearkin.cli.options import (
     JobsOptions,
     KeepFormulas,
     LearningOptions,
+    MetricOptions,
     OutFile,
     RunOptions,
     SaveFile,
@@ -81,7 +82,7 @@ class Predict(ColumnOptions, LearningOptions):
 
 
 # The search is exact, and takes --seed only so that one set of options serves every command.
-class Similar(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+class Similar(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     """Find each row's nearest rows, and the columns in which they differ most."""
 
     file: InputFile
@@ -111,7 +112,7 @@ class Similar(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
     keep_formulas: KeepFormulas = False
 
 
-class Embed(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+class Embed(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     """Add columns of numbers that keep the distances between rows."""
 
     file: InputFile
@@ -140,7 +141,7 @@ class Embed(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
             )
 
 
-class Cluster(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
+class Cluster(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     """Group the rows, and say what sets each group apart and which columns counted."""
 
     file: InputFile
@@ -171,7 +172,7 @@ class Cluster(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
         _ = self.names
 
 
-class Report(RunOptions, ColumnOptions, DistanceOptions, TargetOptions, ShownOptions):
+class Report(RunOptions, ColumnOptions, MetricOptions, TargetOptions, ShownOptions):
     """Write a page with a map, nearest rows and clusters."""
 
     file: InputFile
@@ -262,16 +263,17 @@ class Columns(ColumnOptions):
     target: Annotated[str | None, flag("COL", "Read this column as a target.")] = None
 
 
-COMMANDS = (
-    Features,
-    Evaluate,
-    Predict,
-    Similar,
-    Embed,
-    Cluster,
-    Report,
-    Impute,
-    Outliers,
-    Apply,
-    Columns,
-)
+# With the module that does each one's work, in a function of the command's name.
+COMMANDS: dict[type, str] = {
+    Features: "supervised",
+    Evaluate: "evaluate",
+    Predict: "supervised",
+    Similar: "similar",
+    Embed: "embedding",
+    Cluster: "embedding",
+    Report: "report",
+    Impute: "cleaning",
+    Outliers: "cleaning",
+    Apply: "writing",
+    Columns: "reading",
+}

@@ -10,25 +10,24 @@ from typing import NamedTuple
 
 import polars as pl
 
-from nearkin.cli.apply import model_blocks, open_model
 from nearkin.cli.commands import Apply, Features
-from nearkin.cli.estimators import features_of, working
-from nearkin.cli.features import show_learning
+from nearkin.cli.estimators import working
 from nearkin.cli.options import DaskOptions, worded
-from nearkin.cli.reading import read_options, require_roles, show_reading
+from nearkin.cli.reading import read_options, show_reading
+from nearkin.cli.supervised import features_of, show_learning
 from nearkin.cli.terminal import show_notices, show_status
-from nearkin.cli.writing import block_columns, show_writing, show_written
+from nearkin.cli.writing import Results, show_written
 from nearkin.distributed.cluster import joined_cluster, large_models, local_cluster
 from nearkin.distributed.estimators import WorkerCopy
 from nearkin.distributed.folders import Folder
 from nearkin.distributed.tasks import DaskExecutor
+from nearkin.files.applying import block_columns, model_blocks, open_model
 from nearkin.files.options import ReadOptions
 from nearkin.files.outputs import Outputs, refuse_taken
 from nearkin.files.reading import FileTable, read_blocks
 from nearkin.files.source import Block, Source
 from nearkin.runtime.messages import collecting_warnings, counted
 from nearkin.runtime.progress import stage
-from nearkin.storage import save as save_model
 from nearkin.table.estimator import ColumnMaker
 
 _NOTICES_SHOWN = 10
@@ -55,22 +54,21 @@ def apply(options: Apply) -> None:
 
 def features(options: Features) -> None:
     path, test, out, test_out = options.file, options.test, options.out, options.test_out
-    save, reading = options.save, read_options(options)
+    reading = read_options(options)
     folder, test_folder = Folder.open(path), Folder.open(test) if test else None
     with ExitStack() as claims:
-        draft = claims.enter_context(folder.mirrored(out, "--out", test, test_out, save))
+        draft = claims.enter_context(folder.mirrored(out, "--out", test, test_out, options.save))
         if test_folder and test_out:
-            claim = test_folder.mirrored(test_out, "--test-out", path, save)
+            claim = test_folder.mirrored(test_out, "--test-out", path, options.save)
             test_draft = claims.enter_context(claim)
         inputs = (
             each.path / name for each in (folder, test_folder) if each for name in each.lengths
         )
-        outputs = claims.enter_context(Outputs(*inputs))
-        model_draft = outputs.file(save, "--save") if save else None
+        outputs = claims.enter_context(Results(*inputs))
+        save = outputs.model(options.save)
         with working(f"Reading {path.name}"):
             # A column's type and spellings are chosen from all of its cells, so all are read here.
             table, files = folder.read(reading, options.roles)
-        require_roles(table)
         show_reading(table)
         show_notices(folder.notices)
         estimator = features_of(options, table)
@@ -88,13 +86,12 @@ def features(options: Features) -> None:
                 written.append(
                     (test_out, _write_folder(estimator, test_folder, reading, test_draft))
                 )
-        if model_draft:
-            save_model(estimator, model_draft)
+        save(estimator)
     show_notices([*written[-1][1].notices, *(test_folder.notices if test_folder else [])])
     show_learning(estimator, table)
     for place, each in written:
         show_written(place, each.rows, each.added)
-    show_writing(outputs, model=save)
+    outputs.show()
 
 
 def _write_files(

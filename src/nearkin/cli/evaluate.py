@@ -1,9 +1,10 @@
-"""`nearkin evaluate`."""
+"""`nearkin evaluate`, apart from `features` because its models take long to import."""
 
 from nearkin.cli.commands import Evaluate
-from nearkin.cli.estimators import features_of, working
+from nearkin.cli.estimators import working
 from nearkin.cli.options import given
 from nearkin.cli.reading import read_first
+from nearkin.cli.supervised import features_of
 from nearkin.cli.terminal import show
 from nearkin.modelling import evaluation
 

@@ -120,16 +120,6 @@ class Options:
     def __init_subclass__(cls) -> None:
         dataclass(cls, frozen=True, kw_only=True)
 
-    @property
-    def command(self) -> str:
-        """The name of the command, and of the function that runs it."""
-        return type(self).__name__.lower()
-
-    @property
-    def module(self) -> str:
-        """The module of this package that holds that function."""
-        return self.command
-
     def check(self) -> None:
         """Refuse options that do not go together, before anything is loaded or read."""
 
@@ -220,12 +210,8 @@ class ShownOptions(Options):
 
 
 class DistanceOptions(Options):
-    """The metric and its weights."""
+    """Gower's distance and its weights."""
 
-    metric: Annotated[
-        Literal["gower", "cosine-jaccard"],
-        flag("NAME", "gower (the default) or cosine-jaccard.", _DISTANCE),
-    ] = "gower"
     weight: Annotated[
         Texts,
         flag(
@@ -254,14 +240,6 @@ class DistanceOptions(Options):
             _DISTANCE,
         ),
     ] = None
-    numeric: Annotated[
-        Literal["cosine", "chord", "euclidean"] | None,
-        flag(
-            "FORM",
-            "For cosine-jaccard. Compare the numbers by cosine (the default), chord or euclidean.",
-            _DISTANCE,
-        ),
-    ] = None
 
     @property
     def base_weights(self) -> str | None:
@@ -275,6 +253,29 @@ class DistanceOptions(Options):
 
     def check(self) -> None:
         super().check()
+        if set(_WEIGHT_WORDS) <= set(self.weight or ()):
+            raise ValueError("--weight equal and --weight balanced exclude each other. Keep one.")
+        _ = self.factors
+
+
+class MetricOptions(DistanceOptions):
+    """For a command that works with either metric."""
+
+    metric: Annotated[
+        Literal["gower", "cosine-jaccard"],
+        flag("NAME", "gower (the default) or cosine-jaccard.", _DISTANCE),
+    ] = "gower"
+    numeric: Annotated[
+        Literal["cosine", "chord", "euclidean"] | None,
+        flag(
+            "FORM",
+            "For cosine-jaccard. Compare the numbers by cosine (the default), chord or euclidean.",
+            _DISTANCE,
+        ),
+    ] = None
+
+    def check(self) -> None:
+        super().check()
         for name, owner in (
             ("missing", "gower"),
             ("scale", "gower"),
@@ -284,9 +285,6 @@ class DistanceOptions(Options):
                 raise ValueError(
                     f"--{name} applies to --metric {owner} only. Leave one of them out."
                 )
-        if set(_WEIGHT_WORDS) <= set(self.weight or ()):
-            raise ValueError("--weight equal and --weight balanced exclude each other. Keep one.")
-        _ = self.factors
 
 
 def _factor(text: str) -> tuple[str, float]:
@@ -347,7 +345,7 @@ class TargetOptions(Options):
     time: Annotated[str | None, flag("COL", "A row sees earlier rows only.", TARGET)] = None
 
 
-class LearningOptions(RunOptions, DistanceOptions, TargetOptions):
+class LearningOptions(RunOptions, MetricOptions, TargetOptions):
     """What the features and the predictors share."""
 
     target: Annotated[str, flag("COL", "The column to predict.", TARGET)]
@@ -429,10 +427,6 @@ class DaskOptions(Options):
     @property
     def has_cluster(self) -> bool:
         return self.scheduler is not None or self.workers is not None
-
-    @property
-    def module(self) -> str:
-        return "distributed" if self.has_cluster else super().module
 
     def check(self) -> None:
         super().check()

@@ -1,4 +1,4 @@
-"""Reading a command's files, saying what was read, and showing their cells."""
+"""Reading a command's files and showing what was read; and `nearkin columns`."""
 
 import re
 from collections import defaultdict
@@ -8,15 +8,24 @@ from typing import Any
 
 import polars as pl
 
-from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions, Texts
-from nearkin.cli.terminal import first_few, plain, progress, show_notices, show_status
+from nearkin.cli.commands import Columns
+from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions, Texts, worded
+from nearkin.cli.terminal import (
+    plain,
+    progress,
+    show,
+    show_error,
+    show_notices,
+    show_status,
+    show_table,
+)
 from nearkin.files.cells import as_text, strip
-from nearkin.files.names import Names, name_key
 from nearkin.files.options import SECOND, ReadOptions
-from nearkin.files.reading import FileTable, read_file, read_second
-from nearkin.runtime.messages import FileError, counted, quoted
+from nearkin.files.reading import FileProblems, FileTable, inspect_file, read_file, read_second
+from nearkin.runtime.messages import counted, first_few, quoted
 from nearkin.table.fields import KINDS, Kind
 from nearkin.table.notation import Reason
+from nearkin.table.text import folded
 
 _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -75,7 +84,7 @@ def _declaration(text: str) -> tuple[str, Kind]:
     if match[3] is None:
         return match[1], match[2].lower()
     levels = [level.strip() for level in match[3].split("|" if "|" in match[3] else ",")]
-    if not all(levels) or len(set(map(name_key, levels))) < max(2, len(levels)):
+    if not all(levels) or len(set(map(folded, levels))) < max(2, len(levels)):
         raise ValueError(f"--kind {quoted(text)} needs two or more levels, all different.")
     return match[1], levels
 
@@ -86,7 +95,6 @@ def read_first(path: Path, options: ColumnOptions) -> FileTable:
         factors = options.factors if isinstance(options, DistanceOptions) else []
         weighted = [name for name, factor in factors if factor]
         table = read_file(path, read_options(options), keep=weighted, **options.roles)
-    require_roles(table)
     show_reading(table)
     return table
 
@@ -97,23 +105,9 @@ def read_like(
     """Read a second file, typed as the first was, and say how."""
     with progress(f"Reading {path.name}"):
         table = read_second(path, first.schema, read_options(options), partial=partial)
-    require_roles(table)
     show_status(f"Read {counted(len(table), 'row')} from {table.source.path}.")
     show_notices(table.notices)
     return table
-
-
-def require_roles(table: FileTable) -> None:
-    """Refuse a row without its group or time, by its line."""
-    for role in ("group", "time"):
-        values = table.role(role)
-        if values is not None and values.has_nulls():
-            line = table.block.lines[values.is_null().arg_true()[0]]
-            raise FileError(
-                f"{table.source.at(line, table.found[values.name])}: the {role} is missing "
-                f"({counted(values.null_count(), 'such row')}). Without it the row could see "
-                "what it must not. Fill it in, or remove the row."
-            )
 
 
 def show_reading(table: FileTable) -> None:
@@ -134,7 +128,7 @@ def cells_of(table: FileTable, name: str | None) -> pl.Series | None:
     """Return the cells of one of the first file's columns, if this file has it."""
     if name is None:
         return None
-    own = table.found.get(name) or Names(table.source.names, str(table.source.path)).get(name)
+    own = table.found.get(name) or table.source.columns.get(name)
     return None if own is None else table.cells.get_column(own)
 
 
@@ -172,3 +166,26 @@ def row_text(table: FileTable, position: int, most: int = 8) -> str:
     names = [name for name in names if name in table.found]
     cells = [f"{plain(n, 30)} {cell_text(table, n, position) or 'missing'}" for n in names[:most]]
     return first_few([*cells, *names[most:]], most)
+
+
+def columns(options: Columns) -> None:
+    try:
+        with progress(f"Reading {options.file.name}"):
+            table = inspect_file(options.file, read_options(options), target=options.target)
+            described = table.describe()
+    except FileProblems as refusal:
+        *others, last = refusal.problems
+        for problem in others:
+            show_error(worded(problem))
+        raise last from None
+    show(f"{counted(len(table), 'row')}, {counted(table.cells.width, 'column')}")
+    rows = zip(*described.values(), strict=True)
+    show_table(
+        ["column", "kind", "missing", "range or levels", "reason"],
+        [
+            [plain(name, 60), kind, f"{missing:,}", plain(values, 80), plain(reason, 120)]
+            for name, kind, missing, values, reason in rows
+        ],
+        right=["missing"],
+    )
+    show_notices(table.notices)

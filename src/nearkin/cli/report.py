@@ -5,7 +5,8 @@ from dataclasses import replace
 import polars as pl
 
 from nearkin.cli.commands import Report
-from nearkin.cli.estimators import clusters_of, declared_target, metric_of, working
+from nearkin.cli.embedding import clusters_of
+from nearkin.cli.estimators import declared_target, metric_of, working
 from nearkin.cli.options import given, worded
 from nearkin.cli.reading import label_name, read_first
 from nearkin.cli.terminal import show_status
@@ -56,7 +57,7 @@ def report(options: Report) -> None:
 
 
 def _shown_names(table: FileTable, hide: list[str]) -> list[str]:
-    hidden = {table.column_name(name, "--hide") for name in hide}
+    hidden = {table.source.columns.find(name, "--hide") for name in hide}
     for role, name in table.roles.items():
         if name in hidden:
             raise ValueError(f"Column {quoted(name)} is given to --{role} and --hide. Keep one.")

@@ -18,23 +18,22 @@ from nearkin.cli.reading import (
     row_title,
 )
 from nearkin.cli.terminal import plain, show, show_notices, show_table
-from nearkin.cli.writing import show_writing
+from nearkin.cli.writing import Results
 from nearkin.files.cells import as_text
-from nearkin.files.names import Names, name_key
-from nearkin.files.outputs import Outputs
 from nearkin.files.reading import FileTable
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import FileError, counted, listed, quoted
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.search.similar import Matches, find_matches
 from nearkin.table.frames import Table
+from nearkin.table.text import folded
 
 _ROWS_SHOWN = 5
 
 
 def similar(options: Similar) -> None:
     file, query, out = options.file, options.query, options.out
-    with Outputs(file, query, keep_formulas=options.keep_formulas) as outputs:
+    with Results(file, query, keep_formulas=options.keep_formulas) as outputs:
         output = outputs.table(out) if out else None
         table = queries = read_first(file, options)
         if query:
@@ -76,13 +75,13 @@ def similar(options: Similar) -> None:
             "Choose one with --row N or --find LABEL, or write all with --out FILE."
         )
     show_notices(notices)
-    show_writing(outputs, output)
+    outputs.show()
 
 
 def _search(options: Similar, table: FileTable) -> tuple[NearestNeighbors, list[str]]:
     """The unfitted search, and the columns that restrict it."""
-    same = [table.column_name(name, "--same") for name in options.same or ()]
-    before = table.column_name(options.before, "--before") if options.before else None
+    same = [table.source.columns.find(name, "--same") for name in options.same or ()]
+    before = table.source.columns.find(options.before, "--before") if options.before else None
     limits, metric = [*same, *filter(None, [before])], metric_of(options, table)
     metric.kinds = dict.fromkeys(limits, "ignore") | table.kinds
     parameters = given(n_neighbors=options.neighbors, n_jobs=options.jobs)
@@ -94,9 +93,8 @@ def _inputs(own: FileTable, first: FileTable, limits: list[str]) -> Table:
     columns = {
         name: own.typed[name] for name in [*first.inputs.columns, *limits] if name in own.found
     }
-    names = Names(own.source.names, str(own.source.path))
     for name in limits:
-        if name not in columns and (spelt := names.get(name)):
+        if name not in columns and (spelt := own.source.columns.get(name)):
             columns[name] = own.shown(spelt)
     if not columns:
         raise FileError(
@@ -126,7 +124,7 @@ def _labelled(queries: FileTable, wanted: list[str]) -> list[int]:
     positions = []
     for label in wanted:
         found = [i for i, each in enumerate(labels) if each == label]
-        keys, key = [] if found else list(map(name_key, labels)), name_key(label)
+        keys, key = [] if found else list(map(folded, labels)), folded(label)
         found += [i for i, each in enumerate(keys) if each == key]
         if not found:
             spellings = dict(zip(keys, labels, strict=True))

@@ -3,7 +3,6 @@
 Results go to standard output; notices, summaries, progress and errors go to standard error.
 """
 
-import re
 import sys
 import threading
 import warnings
@@ -17,25 +16,16 @@ from rich.table import Table
 from rich.text import Text
 
 from nearkin.cli.options import worded
-from nearkin.runtime.messages import TableWarning
+from nearkin.runtime.messages import UNPRINTABLE, TableWarning, shortened
 
-# Control characters, line separators, and those that reverse the direction of what follows.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_WIDTH = 10_000
 NAMES_SHOWN = 6
 
 
 def plain(value: object, most: int | None = None) -> str:
-    """Return a value as one line of harmless text, of about `most` characters at the most."""
-    text = str(value)
-    if most is not None and len(text) > most:
-        text = text[: most - 3] + "..."
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def first_few(texts: Sequence[str], most: int = NAMES_SHOWN) -> str:
-    """Return the first few texts, and how many more there are."""
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
+    """Return a value as one line of harmless text, cut at `most` characters."""
+    text = str(value) if most is None else shortened(str(value), most)
+    return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def _printable(value: object, console: Console) -> str:

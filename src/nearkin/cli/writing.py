@@ -1,51 +1,38 @@
-"""Writing a command's new columns and its model, and saying what was written."""
+"""Writing a command's results and saying what was written; and `nearkin apply`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import polars as pl
-
-from nearkin.cleaning.imputation import NeighborImputer
+from nearkin.cli.commands import Apply
+from nearkin.cli.estimators import working
+from nearkin.cli.reading import read_options
 from nearkin.cli.terminal import NAMES_SHOWN, plain, show_notices, show_status
-from nearkin.files.filling import with_values
-from nearkin.files.outputs import Outputs, TableOutput
-from nearkin.files.reading import FileTable
-from nearkin.files.source import block_rows
+from nearkin.files.applying import block_columns, model_blocks, open_model
+from nearkin.files.outputs import Outputs
 from nearkin.runtime.messages import counted
-from nearkin.table.estimator import ColumnMaker
+from nearkin.storage import save
 
 
-def block_columns(
-    estimator: ColumnMaker,
-    blocks: Iterable[FileTable],
-    new_columns: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
-) -> Iterator[tuple[FileTable, pl.DataFrame]]:
-    """Yield a file's rows, a part at a time, each with the estimator's `new_columns`."""
-    new_columns = new_columns or estimator.new_columns
-    for block in blocks:
-        # The new columns may far outnumber the file's.
-        for part in block.parts(block_rows(new_columns(block.inputs.clear()).width)):
-            yield with_new_columns(estimator, part, new_columns(part.inputs))
+class Results(Outputs):
+    """A command's tables and its model."""
 
+    _model: Path | None = None
 
-def with_new_columns(
-    estimator: ColumnMaker, table: FileTable, new: pl.DataFrame
-) -> tuple[FileTable, pl.DataFrame]:
-    """Return the rows to write, and the columns to add. An imputer's others go into the rows."""
-    if not isinstance(estimator, NeighborImputer):
-        return table, new
-    names = table.inputs.columns
-    added = [new.get_column(name) for name in new.columns[len(names) :]]
-    return with_values(table, pl.DataFrame(map(new.get_column, names))), pl.DataFrame(added)
+    def model(self, path: Path | None) -> Callable[[object], None]:
+        """Claim the path of --save, and return the function that saves there, if one was given."""
+        self._model = path
+        return partial(save, path=self.file(path, "--save")) if path else lambda _: None
 
-
-def show_writing(outputs: Outputs, *tables: TableOutput | None, model: Path | None = None) -> None:
-    """Print the notices of the writing and what each file holds, once all are in place."""
-    show_notices(outputs.notices.warnings())
-    for table in filter(None, tables):
-        show_written(table.path, table.rows, table.added)
-    if model is not None:
-        show_status(f"Saved the model to {model}. It holds training rows: share it with care.")
+    def show(self) -> None:
+        """Print the notices of the writing and what each file holds, once all are in place."""
+        show_notices(self.notices.warnings())
+        for table in self.tables:
+            show_written(table.path, table.rows, table.added)
+        if self._model:
+            show_status(
+                f"Saved the model to {self._model}. It holds training rows: share it with care."
+            )
 
 
 def show_written(path: Path, n_rows: int, added: list[str]) -> None:
@@ -55,3 +42,20 @@ def show_written(path: Path, n_rows: int, added: list[str]) -> None:
         names = [f"{len(names):,} columns from {names[0]} to {names[-1]}"]
     adding = f", adding {', '.join(names)}" if names else ""
     show_status(f"Wrote {counted(n_rows, 'row')} to {path}{adding}.")
+
+
+def apply(options: Apply) -> None:
+    reading = read_options(options)
+    with Results(options.model, options.file, keep_formulas=options.keep_formulas) as outputs:
+        output = outputs.table(options.out)
+        with working(f"Reading {options.model.name}", stages=False) as bar:
+            estimator = open_model(options.model)
+            # The threads that it was saved with suited another machine.
+            estimator.set_params(n_jobs=options.jobs or -1)
+            bar.describe(f"Reading {options.file.name}")
+            blocks = model_blocks(estimator, options.file, reading)
+            for block, new in block_columns(estimator, blocks):
+                output.write(block, new)
+                bar.describe(f"{output.rows:,} rows done")
+    show_notices(block.notices)
+    outputs.show()

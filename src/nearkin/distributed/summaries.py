@@ -7,7 +7,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, run, send, stack
+from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, send, stack
 from nearkin.metrics.base import Metric
 from nearkin.metrics.scales import without_wild_values
 from nearkin.runtime.arrays import Floats, Ints
@@ -95,7 +95,9 @@ def fit_metric(
         sampled = {j: _within(samples[j], *starts[i : i + 2]) for j, starts in set_starts.items()}
         summaries.append(dask.delayed(_summarise_part)(parts[i], schema, sampled, max_distinct))
     whole = merged(_merge, summaries, schema, max_distinct)
-    return run("Fitting the metric", [dask.delayed(_fit)(send(metric), schema, whole)])[0]
+    (fitted,) = dask.persist(dask.delayed(_fit)(send(metric), schema, whole))
+    dask.delayed(bool)(fitted).compute()  # raises any error now, without fetching the metric
+    return fitted
 
 
 def merge_summaries(parts: Sequence[Summary]) -> Summary:

@@ -1,7 +1,7 @@
 """Dask's plumbing: how large objects travel, how tasks are run, and frames as partitions.
 
 Pass a task's result to another as an argument of its own. Given a list of them, Dask copies their
-graphs and lets go of the results that `run` has left on the workers.
+graphs and lets go of the results that are persisted on the workers.
 """
 
 import pickle
@@ -16,10 +16,9 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 from dask.dataframe.dispatch import concat
-from distributed import as_completed, futures_of, get_worker
+from distributed import get_worker
 
 from nearkin.runtime.arrays import Ints
-from nearkin.runtime.progress import stage
 from nearkin.table.frames import Table
 
 Content = TypeVar("Content")
@@ -78,21 +77,6 @@ def merged(merge: Callable[..., Any], parts: Sequence[Delayed], *arguments: Any)
         groups = (parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN))
         parts = [dask.delayed(merge)(*arguments, *group) for group in groups]
     return parts[0]
-
-
-def run(description: str, tasks: Sequence[Delayed], *, verbose: bool = False) -> list[Delayed]:
-    """Run tasks as one stage of progress, and raise the first error.
-
-    The results stay on the workers, and are computed again if they are lost.
-    """
-    advance = stage(description, len(tasks), verbose=verbose)
-    started = list(dask.persist(*tasks))
-    if futures := futures_of(started):  # without a cluster, the work is done by now
-        for future in as_completed(futures):
-            if future.status in ("error", "cancelled"):
-                future.result()
-            advance(1)
-    return started
 
 
 class DaskExecutor(Executor):

@@ -23,8 +23,8 @@ from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.records import ALIGNED, Records, split_regular
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.files.text_stream import open_text, read_line, read_lines
-from nearkin.files.threads import map_ahead
 from nearkin.runtime.messages import FileError, Setting, counted, quoted
+from nearkin.runtime.threads import map_ahead
 
 BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_CHARACTERS = 2_000_000
@@ -198,7 +198,7 @@ class _Body:
 
     def blocks(self, stream: IO[str], line: int) -> Iterator[Block]:
         texts = iter(lambda: self._to_end_of_row(stream.read(BLOCK_CHARACTERS), stream), "")
-        pieces = map_ahead(lambda text: (text, self._split(text)), texts)
+        pieces = map_ahead(lambda text: (text, self._split(text)), texts, pl.thread_pool_size())
         for text, split in pieces:
             if split is None:
                 line = yield from self._irregular(text, (later for later, _ in pieces), line)

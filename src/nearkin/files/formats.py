@@ -51,13 +51,15 @@ _OTHER_TEXT_FORMATS = [
 ]
 
 
-def identify(path: Path) -> Source:
-    """Return the description of a file, which reading it completes."""
+def require_file(path: Path, remedy: str) -> None:
     if not path.is_file():
         problem = "is not a plain file" if path.exists() else "does not exist"
-        raise FileError(
-            f"{path} {problem}. Give the path of a CSV, TSV, JSON Lines, xlsx or Parquet file."
-        )
+        raise FileError(f"{path} {problem}. {remedy}")
+
+
+def identify(path: Path) -> Source:
+    """Return the description of a file, which reading it completes."""
+    require_file(path, "Give the path of a CSV, TSV, JSON Lines, xlsx or Parquet file.")
     with open_bytes(path) as stream:
         start = stream.read(1 << 16)
     # Without marks and zeros, ASCII looks the same in UTF-8 and in UTF-16.

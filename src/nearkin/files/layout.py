@@ -11,12 +11,11 @@ from typing import NamedTuple
 import polars as pl
 
 from nearkin.files.limits import check_columns
-from nearkin.files.names import name_key
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.source import Block, Notices, Source
 from nearkin.files.totals import TOTAL_NAME, count_totals, first_subtotals
 from nearkin.runtime.messages import FileError, Setting, listed, quoted
-from nearkin.table.text import is_missing_word
+from nearkin.table.text import folded, is_missing_word
 
 SAMPLE_ROWS = 200
 MOST_NOTES = 50
@@ -255,9 +254,9 @@ def _without_top(
     """Settle further header rows, and then totals. `again` reads a file of several blocks."""
     rows = _rows(block.part(0, SAMPLE_ROWS))
     # Cells that the user has already explained are no evidence.
-    declared = set(map(name_key, [*options.coerce, *options.kinds]))
+    declared = set(map(folded, [*options.coerce, *options.kinds]))
     for position, name in enumerate(source.names):
-        is_explained = name_key(name) in declared and _Pattern(rows, position).has_figures
+        is_explained = folded(name) in declared and _Pattern(rows, position).has_figures
         for row in rows[:_MOST_HEADINGS]:
             cell = row.cells[position].strip()
             if cell in options.holes or (is_explained and not _is_figure(cell)):

@@ -97,7 +97,7 @@ class ReadOptions:
     coerce: tuple[str, ...] = ()
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     set_separator: str | None = None
-    merge_labels: bool = True
+    exact_labels: bool = False
 
     @classmethod
     def of(cls, settings: str | os.PathLike[str] | None = None, **given: Any) -> "ReadOptions":
@@ -113,8 +113,7 @@ class ReadOptions:
         )
         chosen = _merged(_checked(stored, _TYPES, where), _checked(given, _TYPES))
         layout = {name: chosen.pop(name) for name in _LAYOUT_TYPES if name in chosen}
-        merge_labels = not chosen.pop("exact_labels", False)
-        return cls(Layout(**layout), Layout(**second), merge_labels=merge_labels, **chosen)
+        return cls(Layout(**layout), Layout(**second), **chosen)
 
     def for_second_file(self) -> "ReadOptions":
         """Return the options for a command's second file, which has a layout of its own."""

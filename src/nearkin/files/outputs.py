@@ -4,12 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import TracebackType
-from typing import Self
 
 import polars as pl
 
-from nearkin.files.names import name_key
 from nearkin.files.reading import FileTable
 from nearkin.files.source import Notices
 from nearkin.files.writers import (
@@ -22,14 +19,15 @@ from nearkin.files.writers import (
 )
 from nearkin.runtime.drafts import Drafts
 from nearkin.runtime.messages import FileError, listed, quoted
+from nearkin.table.text import folded
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
 
 def refuse_taken(table: FileTable, new_names: Sequence[str], path: Path) -> None:
     """Refuse new columns for `path` whose names the table has already."""
-    existing = {name_key(name): name for name in table.source.names}
-    if taken := [existing[key] for key in map(name_key, new_names) if key in existing]:
+    existing = {folded(name): name for name in table.source.names}
+    if taken := [existing[key] for key in map(folded, new_names) if key in existing]:
         raise FileError(
             f"{table.source.path} already has {listed(taken)}, which nearkin would add to "
             f"{path}. Rename or remove what is there, or start from the original file."
@@ -77,7 +75,7 @@ class TableOutput:
         self.rows += rows.cells.height
 
 
-class Outputs:
+class Outputs(ExitStack):
     """A context in which a command claims its output files, and then writes them.
 
     Each is written beside its destination under another name. Leaving the context puts all in
@@ -94,25 +92,17 @@ class Outputs:
     ----------
     notices : Notices
         What the user should know about the writing.
+    tables : list of TableOutput
+        Those that have been claimed.
     """
 
     def __init__(self, *inputs: Path | None, keep_formulas: bool = False) -> None:
+        super().__init__()
         self.notices = Notices()
+        self.tables: list[TableOutput] = []
         self._keep_formulas = keep_formulas
         self._claims = [(path, "an input") for path in inputs if path is not None]
-        self._context = ExitStack()
-        self._drafts = self._context.enter_context(Drafts())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._context.__exit__(kind, error, traceback)
+        self._drafts = self.enter_context(Drafts())
 
     def file(self, path: Path, flag: str, suffixes: Iterable[str] = ()) -> Path:
         """Claim `path`, given to the option `flag`, and return where to write it meanwhile."""
@@ -141,8 +131,9 @@ class Outputs:
             writer = ParquetWriter(draft)
         else:
             writer = CsvWriter(draft, None if self._keep_formulas else self.notices)
-        self._context.enter_context(_finishing(writer, path))
-        return TableOutput(path, writer)
+        self.enter_context(_finishing(writer, path))
+        self.tables.append(TableOutput(path, writer))
+        return self.tables[-1]
 
 
 @contextmanager

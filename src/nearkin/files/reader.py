@@ -11,11 +11,10 @@ import numpy as np
 import polars as pl
 
 from nearkin.files.cells import as_text, blank, spread_sample, stored_family, strip
-from nearkin.files.names import Names
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source
-from nearkin.files.threads import map_ahead
 from nearkin.runtime.messages import FileError, Setting, quoted
+from nearkin.runtime.threads import R, T, map_ahead
 from nearkin.table import text
 from nearkin.table.columns import Coded, Column
 from nearkin.table.fields import Field
@@ -23,7 +22,7 @@ from nearkin.table.kinds import WithLevels
 from nearkin.table.notation import CONVENTION_OF, Notation
 from nearkin.table.numbers import CODE
 from nearkin.table.parsing import Parsed, first_row, is_absent, parse
-from nearkin.table.reader import Parts, R, Reader, T, Typed
+from nearkin.table.reader import Parts, Reader, Typed
 
 _FEW_ROWS = 10  # fewer may well all lack a value in one column
 _PUNCTUATION = r"[.,'\s]|\b[-_]\b"
@@ -44,9 +43,8 @@ class FileReader(Reader):
         super().__init__(learning=learning, cleans=True, roles=roles)
         self.block: Block
         self.source, self._options = source, options
-        names = Names(source.names, source.title)
         self.coerced = {
-            names.find(name, Setting("coerce")) if learning else names.get(name)
+            source.columns.find(name, Setting("coerce")) if learning else source.columns.get(name)
             for name in options.coerce
         }
         self.holes = options.holes
@@ -60,14 +58,16 @@ class FileReader(Reader):
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterable[R]:
         held = len(self.notes)
-        done = list(map_ahead(work, items))
+        done = list(map_ahead(work, items, pl.thread_pool_size()))
         # Threads take notes in any order.
         places = {name: place for place, name in enumerate(self.source.names)}
         self.notes[held:] = sorted(self.notes[held:], key=lambda note: places[str(note[0])])
         return done
 
     def read(self, columns: Sequence[Typed]) -> list[Typed]:
-        typed = super().read([(field, self._suited(field, column)) for field, column in columns])
+        typed = super().read(
+            [(field, self._in_field_type(field, column)) for field, column in columns]
+        )
         for field, column in () if self.learning else typed:
             is_compared = field.is_used and field.name not in self.roles.values()
             if is_compared and len(column) >= _FEW_ROWS and column.is_empty:
@@ -78,7 +78,7 @@ class FileReader(Reader):
         self.notes.clear()
         return typed
 
-    def _suited(self, field: Field, column: Column) -> Column:
+    def _in_field_type(self, field: Field, column: Column) -> Column:
         """Cells that the file stores as another type than the field's are read as their text."""
         cells: pl.Series = column.native
         family = stored_family(cells.dtype)
@@ -91,10 +91,10 @@ class FileReader(Reader):
         if family != field.family and (has_text_levels or not are_codes):
             return column_of(as_text(cells))
         holes = self.notation(column, field.notation).holes
-        if holes and (is_hole := as_text(cells).is_in(holes)).any():
-            notice = f"read {quoted(as_text(cells.filter(is_hole))[0])} in {quoted(column.name)}"
-            self.note(column, f"{notice} as missing values", count=int(is_hole.sum()))
-            return column_of(blank(cells, is_hole).alias(cells.name))
+        if holes and (is_missing := as_text(cells).is_in(holes)).any():
+            notice = f"read {quoted(as_text(cells.filter(is_missing))[0])} in {quoted(column.name)}"
+            self.note(column, f"{notice} as missing values", count=int(is_missing.sum()))
+            return column_of(blank(cells, is_missing).alias(cells.name))
         return column
 
     # The user's options, and the places and remedies in messages
@@ -106,7 +106,7 @@ class FileReader(Reader):
             not_holes=tuple(dict.fromkeys([*known.not_holes, *options.not_holes])),
             coerce=known.coerce or column.name in self.coerced,
             set_separator=known.set_separator or options.set_separator,
-            spellings=known.spellings if options.merge_labels else "exact",
+            spellings="exact" if options.exact_labels else known.spellings,
         )
 
     def setting(self, field: Field, column: Column, name: str, value: Any) -> Setting:
@@ -126,24 +126,24 @@ class FileReader(Reader):
             ways.append((skip, " if the row is not data"))
         return ways
 
-    def _told_holes(self, field: Field) -> Sequence[str]:
+    def _declared_missing(self, field: Field) -> Sequence[str]:
         return field.notation.holes if self.learning else self.holes
 
-    def _asked(self, field: Field) -> str | None:
+    def _declared_convention(self, field: Field) -> str | None:
         given: str | None = getattr(self._options, CONVENTION_OF.get(field.family, ""), None)
-        return (super()._asked(field) if self.learning else None) or given
+        return (super()._declared_convention(field) if self.learning else None) or given
 
     def _inherited(self, field: Field) -> str | None:
         is_alike = field.notation.separator in (None, self.source.separator or "")
         return field.notation.convention(field.family) if is_alike else None
 
-    def _hints_at_commas(self) -> bool:
-        return self.source.separator == ";" or super()._hints_at_commas()
+    def _suggests_decimal_comma(self) -> bool:
+        return self.source.separator == ";" or super()._suggests_decimal_comma()
 
     def _inferred(self, field: Field, column: Column, doubtful: Iterable[str]) -> str | None:
         convention = super()._inferred(field, column, doubtful)
         # Where the decimal mark is a comma, spreadsheets separate cells by semicolons.
-        has_thousands = self.source.separator == "," and not self._hints_at_commas()
+        has_thousands = self.source.separator == "," and not self._suggests_decimal_comma()
         if convention is None and field.family == "number" and has_thousands:
             notice = f"read the commas in {quoted(column.name)} as thousands separators; "
             self.note(column, notice, Setting("decimal", "comma"), " overrules that")
@@ -157,7 +157,7 @@ class FileReader(Reader):
             field = replace(field, notation=notation)
         return field, column
 
-    # Short ways for cells as programs write them, which are most of the cells of long files
+    # Fast paths for cells as programs write them, which are most of the cells of long files
 
     def sample(self, column: Column, holes: Sequence[str]) -> list[Any]:
         if "sample" not in column.parsed:
@@ -183,12 +183,12 @@ class FileReader(Reader):
                     [float(cell) if stored else cell for cell, stored in pairs], object
                 )
                 return parse(Column(column.name, mixed), family, holes, expected=expected)
-        if family not in _SHORTCUTS or cells.dtype != pl.String:
+        if family not in _FAST_PATHS or cells.dtype != pl.String:
             return parse(column, family, holes, expected=expected)
         # Most files need no trimming, which would take longer than reading their numbers.
         for tidy in (lambda cells: cells, strip):
             trimmed = tidy(cells)
-            values, witnesses = _SHORTCUTS[family](trimmed)
+            values, examples = _FAST_PATHS[family](trimmed)
             if holes:
                 values = blank(values, trimmed.is_in(holes))
             unread = trimmed.clear()
@@ -200,8 +200,8 @@ class FileReader(Reader):
                 )
                 if all(is_absent(cell, holes) for cell in words):
                     if family == "number" and not expected:
-                        witnesses += trimmed.filter(trimmed.str.contains(_CODE)).head(1).to_list()
-                    return _parsed_by(values.alias(cells.name), words, witnesses, family, holes)
+                        examples += trimmed.filter(trimmed.str.contains(_CODE)).head(1).to_list()
+                    return _parsed_by(values.alias(cells.name), words, examples, family, holes)
             if not spread_sample(cells).str.contains(r"^\s|\s$").any():
                 break
         return parse(column, family, holes, expected=expected)
@@ -235,14 +235,14 @@ class FileReader(Reader):
         if not self.has_role(field.name, "group"):  # other columns' codes are never merged
             totals = {name: totals[name] for name in names}
         field, merges = super().respellings(field, column, lambda: totals)
-        self._note_near_twins(column, names.replace(merges).unique(maintain_order=True))
+        self._note_similar_labels(column, names.replace(merges).unique(maintain_order=True))
         return field, merges | {cell: merges.get(new, new) for cell, new in changes.items()}
 
-    def _note_near_twins(self, column: Column, labels: pl.Series) -> None:
+    def _note_similar_labels(self, column: Column, labels: pl.Series) -> None:
         """Point out two labels that differ only in punctuation, such as USA and U.S.A."""
         keys = labels.str.to_lowercase().str.replace_all(_PUNCTUATION, "")
-        if len(twins := (keys.is_duplicated() & (keys != "")).arg_true()):
-            one, other = labels.filter(keys == keys[twins[0]]).head(2)
+        if len(similar := (keys.is_duplicated() & (keys != "")).arg_true()):
+            one, other = labels.filter(keys == keys[similar[0]]).head(2)
             if text.folded(one) != text.folded(other):
                 self.note(
                     column,
@@ -287,12 +287,12 @@ class FileReader(Reader):
 def _parsed_by(
     values: pl.Series,
     words: dict[str, int],
-    witnesses: list[str],
+    examples: list[str],
     family: str,
     holes: Sequence[str],
 ) -> Parsed:
-    """A column that Polars has read, but for `words`. `witnesses` stand for its other cells."""
-    cells = [*words, *dict.fromkeys(witnesses)]
+    """A column that Polars has read, but for `words`. `examples` stand for its other cells."""
+    cells = [*words, *dict.fromkeys(examples)]
     few = Column(values.name, Coded(np.arange(len(cells)), cells))
     counts = np.array([words.get(cell, 1) for cell in cells], np.int64)
     parsed = parse(few, family, holes, expected=True)
@@ -327,5 +327,5 @@ def _iso_dates(cells: pl.Series) -> tuple[pl.Series, list[str]]:
     return blank(values, values.dt.year() < 100), []
 
 
-_SHORTCUTS = {"number": _plain_numbers, "date": _iso_dates}
+_FAST_PATHS = {"number": _plain_numbers, "date": _iso_dates}
 _CODE = f"^({CODE})$"

@@ -11,10 +11,9 @@ import polars as pl
 
 from nearkin.files.cells import as_series, as_text, stored_family, strip, unguarded, unwrapped
 from nearkin.files.formats import identify, read_cells
-from nearkin.files.names import Names, name_key
 from nearkin.files.options import ReadOptions
 from nearkin.files.reader import FileReader, column_of
-from nearkin.files.source import Block, Notices, Source
+from nearkin.files.source import Block, Names, Notices, Source
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind
@@ -24,6 +23,7 @@ from nearkin.table.kinds import Ignored
 from nearkin.table.notation import Reason
 from nearkin.table.reader import Typed
 from nearkin.table.schema import Schema
+from nearkin.table.text import folded
 
 _MOST_PROBLEMS = 20
 
@@ -112,20 +112,16 @@ class FileTable:
             block, typed = self.block.part(start, n_rows), self.typed.slice(start, n_rows)
             yield replace(self, block=block, typed=typed)
 
-    def column_name(self, wanted: str, asker: str | Setting) -> str:
-        """Return the exact name of a column that the user gave to the option `asker`."""
-        return Names(map(str, self.schema.names), str(self.source.path)).find(wanted, asker)
-
     def shown(self, name: str) -> pl.Series:
         """Return a first file's column. One that is left out is typed if that needs no settling."""
         if name in self.found:
             return self.typed.get_column(name)
-        cells, unheard = unwrapped(self.cells[name]), replace(self.source, notices=Notices())
+        cells, silent = unwrapped(self.cells[name]), replace(self.source, notices=Notices())
         if stored_family(cells.dtype):
-            reader = FileReader(unheard, ReadOptions(merge_labels=False), {}, learning=True)
+            reader = FileReader(silent, ReadOptions(exact_labels=True), {}, learning=True)
             reader.block = self.block
             with suppress(FileError):
-                return as_series(*learn_columns([_column(cells, unheard)], {}, reader, [name])[0])
+                return as_series(*learn_columns([_column(cells, silent)], {}, reader, [name])[0])
         return strip(as_text(cells)).alias(name)
 
     def describe(self) -> dict[str, list[Any]]:
@@ -224,7 +220,7 @@ def first_table(
     keep: Collection[str] | None = (),
 ) -> FileTable:
     """Choose the kind of each column of a whole table's cells."""
-    names = Names(source.names, source.title)
+    names = source.columns
     held = {role: names.find(name, f"--{role}") for role, name in roles.items() if name is not None}
     if "target" in held and held["target"] in (held.get("group"), held.get("time")):
         raise FileError("The target cannot be the group or the time as well. Name another column.")
@@ -286,7 +282,7 @@ def _note_made_up_names(source: Source, options: ReadOptions) -> None:
     """Point out made-up names, since they may mean that the wrong row was taken for the header."""
     # A first column without a name is the index that pandas and R write.
     pairs = list(zip(source.header, source.names, strict=True))[1:]
-    made_up = [name for cell, name in pairs if not name_key(cell).endswith(name_key(name))]
+    made_up = [name for cell, name in pairs if not folded(cell).endswith(folded(name))]
     if made_up and options.layout.header_line != 0:
         source.note(f"columns with a missing or repeated name are called {listed(made_up)}")
 
@@ -371,4 +367,13 @@ def _table(source: Source, reader: FileReader, schema: Schema, typed: list[Typed
     typed = [(field, column) for field, column in typed if _is_typed(schema, field)]
     frame = pl.DataFrame([as_series(field, column) for field, column in typed])
     found = {str(field.name): str(column.name) for field, column in typed}
-    return FileTable(source, reader.block, frame, schema, found, reader.decimal_comma)
+    table = FileTable(source, reader.block, frame, schema, found, reader.decimal_comma)
+    for role in ("group", "time"):
+        if (values := table.role(role)) is not None and values.has_nulls():
+            line = table.block.lines[values.is_null().arg_true()[0]]
+            raise FileError(
+                f"{source.at(line, found[values.name])}: the {role} is missing "
+                f"({counted(values.null_count(), 'such row')}). Without it the row could see "
+                "what it must not. Fill it in, or remove the row."
+            )
+    return table

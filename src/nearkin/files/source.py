@@ -1,6 +1,9 @@
-"""What every reader hands on: a description of the file, and blocks of untyped cells."""
+"""What every reader hands on: the file's layout, names and notices, and blocks of its cells."""
 
-from collections.abc import Sequence
+import difflib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +12,9 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from nearkin.files.cells import unguarded
-from nearkin.files.names import column_names
 from nearkin.files.options import Kind
-from nearkin.runtime.messages import FileError, Setting, TableWarning, counted
+from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
+from nearkin.table.text import folded
 
 BLOCK_CELLS = 2_000_000
 
@@ -39,13 +42,68 @@ class Notices:
             for parts, count, noun in self._notices.values()
         ]
 
-    def texts(self) -> list[str]:
-        """Return the notices so far, in Python's words."""
-        return list(map(str, self.warnings()))
-
 
 def _parts(text: Sentence) -> tuple[str | Setting, ...]:
     return (text,) if isinstance(text, str) else text
+
+
+def _column_names(header: Sequence[str]) -> list[str]:
+    """Return a tidy and distinct name for each cell of a header."""
+    tidy = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in header]
+    given = set(tidy)
+    names: dict[str, None] = {}
+    for position, cell in enumerate(tidy, start=1):
+        name = cell or f"column {position}"
+        # Polars would take these for patterns that select columns.
+        is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+        name = f"{name} ({position})" if is_pattern else name
+        while name in names or (name != cell and name in given):
+            name = f"{name} ({position})"
+        names[name] = None
+    return list(names)
+
+
+class Names:
+    """The columns of one table, to be looked up by any spelling.
+
+    Parameters
+    ----------
+    names : iterable of str
+        The names as the table has them.
+    owner : str
+        What to call the table in a message.
+    """
+
+    def __init__(self, names: Iterable[str], owner: str) -> None:
+        self._owner = owner
+        self._spellings: defaultdict[str, list[str]] = defaultdict(list)
+        for name in names:
+            self._spellings[folded(name)].append(name)
+
+    def get(self, wanted: str) -> str | None:
+        """Return the table's name for a column, or None if it has no such column."""
+        matches = self._spellings.get(folded(wanted), [])
+        if wanted in matches:
+            return wanted
+        if len(matches) > 1:
+            raise FileError(
+                f"{self._owner}: {quoted(wanted)} could be any of the columns {listed(matches)}. "
+                "Spell it exactly."
+            )
+        return matches[0] if matches else None
+
+    def find(self, wanted: str, asker: str | Setting) -> str:
+        """Return the table's name for the column that `asker`, such as an option, needs."""
+        if (name := self.get(wanted)) is not None:
+            return name
+        close = difflib.get_close_matches(folded(wanted), self._spellings, n=1)
+        every = (name for names in self._spellings.values() for name in names)
+        hint = (
+            f"Did you mean {quoted(self._spellings[close[0]][0])}?"
+            if close
+            else f"Its columns are {listed(every, 12)}."
+        )
+        raise FileError(f"{self._owner} has no column {quoted(wanted)} for ", asker, f". {hint}")
 
 
 @dataclass
@@ -79,7 +137,12 @@ class Source:
     def names(self) -> list[str]:
         """The names by which the columns are known; `header` has them as they were written."""
         header = pl.Series(self.header, dtype=pl.String)
-        return column_names((unguarded(header) if self.format == "text" else header).to_list())
+        return _column_names((unguarded(header) if self.format == "text" else header).to_list())
+
+    @cached_property
+    def columns(self) -> Names:
+        """`names`, to be looked up by any spelling."""
+        return Names(self.names, self.title)
 
     @property
     def title(self) -> str:

@@ -1,6 +1,5 @@
 """A column's cells as the short texts that a page shows, and as the colours of its map."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -8,15 +7,13 @@ from typing import Any, TypedDict
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.messages import counted
+from nearkin.runtime.messages import UNPRINTABLE, counted
 from nearkin.table.columns import TIME_FAMILIES, Column, family_of, is_missing, time_value
 from nearkin.table.fields import Field, number_text, written
 from nearkin.table.schema import learn_field
 
 LONGEST_CELL = 200
 LONGEST_NAME = 80
-# Control characters, those that reverse the direction of what follows, and half characters.
-_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _MOST_GROUPS = 8
 _N_BANDS = 6
@@ -27,7 +24,9 @@ def short(value: object, most: int = LONGEST_CELL) -> str:
     text = str(value)
     if len(text) > most:
         text = text[: most - 1] + "…"
-    return _UNSHOWABLE.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)
+    return UNPRINTABLE.sub(
+        lambda match: " " if match[0] in "\t\n\r\u2028\u2029" else "\ufffd", text
+    )
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def read_cells(column: Column, field: Field) -> Cells:
     is_quantity = field.is_quantity or (is_ignored and not column.is_categorical)
     if is_quantity and (quantities := _quantities(column)):
         return quantities
-    coded = column.coded_by_appearance()
+    coded = column.coded_by_appearance
     return _coded(coded.spread(range(len(coded.cells))), coded.cells, is_ordered=False)
 
 

@@ -1,12 +1,17 @@
 """Errors and notices with fields, and the wording that messages share."""
 
 import inspect
+import re
 import shlex
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+# Control characters, line separators, those that reverse the direction of what follows, and
+# surrogates. None may reach a terminal or a page.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -79,17 +84,23 @@ class FileError(InputError):
     """A file cannot be read or written as asked; the message says where and what to do."""
 
 
-def quoted(text: object, most: int = 40) -> str:
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def quoted(text: object, most: int = 43) -> str:
     """Return a user's text in quotes, shortened to fit in a message."""
-    whole = str(text)
-    return repr(whole if len(whole) <= most else whole[:most] + "...")
+    return repr(shortened(str(text), most))
+
+
+def first_few(texts: Sequence[str], most: int = 6) -> str:
+    """Return the first few texts, and how many more there are."""
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
 
 
 def listed(texts: Iterable[object], most: int = 5) -> str:
-    """Return the first few texts in quotes, and how many more there are."""
-    every = list(texts)
-    shown = ", ".join(quoted(text) for text in every[:most])
-    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+    """Return `first_few`, each in quotes."""
+    return first_few(list(map(quoted, texts)), most)
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,17 +2,23 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from numbers import Integral
+from typing import TypeVar
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 # Blocks grow towards this duration: long enough to hide Python, short enough for Ctrl-C.
 _BLOCK_SECONDS = 0.02
+_MOST_THREADS_AHEAD = 8  # each holds two items in memory
 
 
 def check_jobs(n_jobs: int | None) -> None:
@@ -70,6 +76,19 @@ def run_blocks(
         drain()
         for other in others:
             other.result()
+
+
+def map_ahead(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
+    """Yield `work(item)` in order, while threads work on the next few items."""
+    n_threads = min(n_threads, _MOST_THREADS_AHEAD)
+    started: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(n_threads) as pool:
+        for item in items:
+            started.append(pool.submit(work, item))
+            if len(started) > 2 * n_threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
 
 
 # Other libraries' rounding depends on their number of threads, and ours run beside them.

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.runtime.state import ModelFileError
 from nearkin.storage import archive
 from nearkin.storage.migration import upgrade
-from nearkin.table.estimator import TableEstimator
+from nearkin.table.estimator import SAVED_TYPES, TableEstimator
 from nearkin.table.parameters import read_fitted, write_unfitted
 
 # Beside the checks' own: a number too large for its array, and JSON nested without end.
@@ -51,7 +51,7 @@ def save(
     """
     if isinstance(estimator, str | PathLike):
         raise TypeError("The estimator comes first, and then the path: save(estimator, path).")
-    _import_estimators()
+    _import_until(vars(type(estimator)).get("_saved_as"))
     model = write_unfitted(estimator)
     check_is_fitted(estimator, msg="This %(name)s is not fitted. Call fit, and then save it.")
     extras = _plain_json({} if extras is None else extras)
@@ -116,14 +116,16 @@ def _build(members: archive.Members, format_: int) -> tuple[Any, dict[str, Any]]
     document = archive.unpack(members)
     if format_ == 1:
         upgrade(document)
-    _import_estimators()
+    _import_until(document["model"]["type"].of(str))
     return read_fitted(document["model"], TableEstimator), document["extras"].of(dict)
 
 
-def _import_estimators() -> None:
-    """A class enters `SAVED_TYPES` when it is imported, which the package does on first use."""
+def _import_until(saved_as: str | None) -> None:
+    """A class enters `SAVED_TYPES` when it is imported. The exports list the slowest ones last."""
     package = import_module("nearkin")
-    for name in filter(lambda name: name[0].isupper(), package.__all__):
+    for name in package.__all__:
+        if {saved_as, "gower", "cosine-jaccard"} <= SAVED_TYPES.keys():
+            return
         getattr(package, name)
 
 

@@ -22,8 +22,8 @@ Label: TypeAlias = str | int | float | bool
 TIME_FAMILIES = ("date", "duration", "time of day")
 COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
-_EPOCH = dt.datetime(1970, 1, 1)
-_MICROSECOND = dt.timedelta(microseconds=1)
+EPOCH = dt.datetime(1970, 1, 1)
+MICROSECOND = dt.timedelta(microseconds=1)
 _FEW_CELLS = 1000  # so few are coded sooner in Python than by a frame library
 
 # A forked child inherits Polars' thread pool without its threads, and would wait for them for ever.
@@ -74,12 +74,12 @@ def microseconds(cell: Any) -> float:
     if isinstance(cell, np.generic):
         return float(array_microseconds(np.array([cell]))[0])
     if isinstance(cell, dt.time):
-        cell = dt.datetime.combine(_EPOCH, cell)
+        cell = dt.datetime.combine(EPOCH, cell)
     elif isinstance(cell, dt.date) and not isinstance(cell, dt.datetime):
         cell = dt.datetime.combine(cell, dt.time())
     if isinstance(cell, dt.datetime):
-        cell = cell.replace(tzinfo=None) - _EPOCH - (cell.utcoffset() or dt.timedelta())
-    return float(cell / _MICROSECOND)
+        cell = cell.replace(tzinfo=None) - EPOCH - (cell.utcoffset() or dt.timedelta())
+    return float(cell / MICROSECOND)
 
 
 def number_of(cell: Any) -> float:
@@ -92,7 +92,7 @@ def time_value(value: float, family: str) -> dt.datetime | dt.timedelta | dt.tim
     elapsed = dt.timedelta(microseconds=value)
     if family == "duration":
         return elapsed
-    return _EPOCH + elapsed if family == "date" else (_EPOCH + elapsed).time()
+    return EPOCH + elapsed if family == "date" else (EPOCH + elapsed).time()
 
 
 def as_label(cell: Any) -> Label:
@@ -267,12 +267,9 @@ class Column:
         renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
         return Coded(renumbered[codes], [cells[i] for i in np.flatnonzero(keep)])
 
+    @cached_property
     def coded_by_appearance(self) -> Coded:
         """As `coded`, in order of first appearance, which is the same in every library."""
-        return self._by_appearance
-
-    @cached_property
-    def _by_appearance(self) -> Coded:
         codes, cells = self.coded
         first = np.full(len(cells) + 1, len(codes))
         np.minimum.at(first, codes, np.arange(len(codes)))
@@ -283,7 +280,7 @@ class Column:
 
     def labels(self) -> Coded:
         """As `coded_by_appearance`, with each cell as a label."""
-        coded = self.coded_by_appearance()
+        coded = self.coded_by_appearance
         is_text = set(map(type, coded.cells)) == {str}
         return coded if is_text else coded.replaced(map(as_label, coded.cells))
 

@@ -10,6 +10,7 @@ from math import nan
 import numpy as np
 
 from nearkin.runtime.arrays import Floats
+from nearkin.table.columns import EPOCH, MICROSECOND
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
@@ -51,10 +52,8 @@ _CLOCK = re.compile(
     r"(?:\s?(?:z|utc|gmt))?(?: ?(?P<east>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 )
 _TIME_PART = re.compile(r"[T\s](\d\d?:\d\d.*)")
-_EPOCH = dt.datetime(1970, 1, 1)
-_UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
+_UTC_EPOCH = EPOCH.replace(tzinfo=dt.UTC)
 _SHEET_EPOCH = -25_569 * DAY
-_MICROSECOND = dt.timedelta(microseconds=1)
 _LONGEST = 100  # characters
 
 
@@ -70,7 +69,7 @@ def parse_dates(texts: Sequence[str], *, expected: bool) -> dict[str, Floats]:
         if text[4:5] == text[7:8] == "-" and text[10:11] in "T ":
             with suppress(ValueError):
                 moment = dt.datetime.fromisoformat(text)
-                only = (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)) / _MICROSECOND
+                only = (moment - (_UTC_EPOCH if moment.tzinfo else EPOCH)) / MICROSECOND
                 return only, only
         if len(text) > _LONGEST:
             return nan, nan
@@ -120,4 +119,4 @@ def _day(year: str, month: str, day: str) -> float:
         date = dt.datetime(century + int(year), _MONTHS.get(month) or int(month), int(day))
     except ValueError:
         return nan
-    return (date - _EPOCH) / _MICROSECOND
+    return (date - EPOCH) / MICROSECOND

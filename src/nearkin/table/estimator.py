@@ -75,6 +75,9 @@ class TableEstimator(BaseEstimator):
 class ColumnMaker(TableEstimator):
     """An estimator that says something of each row, which `nearkin apply` and Dask write down."""
 
+    # Whether `new_columns` starts with the table's own columns, which replace those of a file.
+    _fills_cells: ClassVar[bool] = False
+
     def new_columns(self, X: Any, method: str | None = None) -> Any:
         """The columns that this model adds to a table, under their names.
 

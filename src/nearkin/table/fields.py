@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from nearkin.runtime.arrays import Floats
-from nearkin.runtime.messages import InputError, Setting, counted
+from nearkin.runtime.messages import InputError, Setting, counted, shortened
 from nearkin.runtime.state import Node, read_labels, read_name, write_value
 from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, time_value
 from nearkin.table.notation import CONVENTIONS, Notation, Reason
@@ -22,7 +22,7 @@ KINDS: dict[str, type["Field"]] = {}
 DEFAULT_KINDS: dict[str, type["Field"]] = {}
 
 _PLAIN = Notation()
-_LEVELS_SHOWN, _LONGEST_LEVEL = 3, 30
+_LEVELS_SHOWN, _LONGEST_LEVEL = 3, 33
 
 
 @dataclass(frozen=True)
@@ -273,14 +273,10 @@ def level_counts(column: Column, noun: str, counts: Mapping[Any, int] | None = N
         labels = column.labels()
         counts = dict(zip(labels.cells, labels.counts().tolist(), strict=True))
     levels = sorted(counts, key=counts.__getitem__, reverse=True)
-    texts = map(written, levels[:_LEVELS_SHOWN])
-    shown = [
-        each if len(each) <= _LONGEST_LEVEL else f"{each[:_LONGEST_LEVEL]}..." for each in texts
-    ]
+    shown = [shortened(written(level), _LONGEST_LEVEL) for level in levels[:_LEVELS_SHOWN]]
     more = ["..."] * (len(levels) > len(shown))
     return f"{counted(len(levels), noun)}: {', '.join(shown + more)}" if levels else ""
 
 
 def short(value: Any) -> str:
-    text = repr(set(value) if isinstance(value, frozenset) else value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return shortened(repr(set(value) if isinstance(value, frozenset) else value), 80)

@@ -59,37 +59,42 @@ def learn_columns(
     """
     names, held = [column.name for column in columns], set(reader.roles.values())
 
-    def may_go(field: Field) -> bool:
+    def is_optional(field: Field) -> bool:
         is_safe = field.reason is Reason.DECLARED or field.name in keep or field.name in held
         return reader.cleans and field.is_used and not is_safe
 
     def choose(column: Column) -> tuple[Field, Reason | None]:
         field = _chosen(column, kinds.get(column.name), reader)
-        return field, _excuse(field, column, names, reader) if may_go(field) else None
+        return field, _exclusion(field, column, names, reader) if is_optional(field) else None
 
     chosen = list(reader.map(choose, columns))
     uncompared = {name for role, name in reader.roles.items() if role != "time"}
-    staying = {
+    compared = {
         j: columns[j]
-        for j, (field, excuse) in enumerate(chosen)
-        if field.is_used and not excuse and field.name not in uncompared
+        for j, (field, exclusion) in enumerate(chosen)
+        if field.is_used and not exclusion and field.name not in uncompared
     }
-    for j, column in staying.items():
-        if may_go(field := chosen[j][0]) and _is_copied_identifier(field, column, staying.values()):
+    for j, column in compared.items():
+        if is_optional(field := chosen[j][0]) and _is_copied_identifier(
+            field, column, compared.values()
+        ):
             chosen[j] = field, Reason.IDENTIFIER
     is_any_left = any(
-        field.is_used and not excuse and field.name not in held and field.reason is not Reason.EMPTY
-        for field, excuse in chosen
+        field.is_used
+        and not exclusion
+        and field.name not in held
+        and field.reason is not Reason.EMPTY
+        for field, exclusion in chosen
     )
-    ours = [field.name for field, excuse in chosen if excuse is Reason.OUR_COLUMN]
+    ours = [field.name for field, exclusion in chosen if exclusion is Reason.OUR_COLUMN]
     drafts = []
-    for (field, excuse), column in zip(chosen, columns, strict=True):
-        if excuse and is_any_left:
+    for (field, exclusion), column in zip(chosen, columns, strict=True):
+        if exclusion and is_any_left:
             # One run may have added a hundred columns, which share a notice.
-            alike = ours if excuse is Reason.OUR_COLUMN else [field.name]
+            alike = ours if exclusion is Reason.OUR_COLUMN else [field.name]
             if field.name == alike[0]:
-                _note_left_out(field, column, alike, excuse, reader)
-            field = Ignored(field.name, reason=excuse)
+                _note_left_out(field, column, alike, exclusion, reader)
+            field = Ignored(field.name, reason=exclusion)
         drafts.append((field, column))
     return [(field.learned(column), column) for field, column in reader.read(drafts)]
 
@@ -153,17 +158,17 @@ def _inferred_family(column: Column, notation: Notation, reader: Reader) -> tupl
     parsed = reader.parse(column, family, notation.holes, expected=False)
     if family == "number" and any(map(is_code, map(str, parsed.cells))):
         return "text", Reason.CODES
-    strays = parsed.strays(notation.holes)
+    unread = parsed.unread(notation.holes)
     is_asked = reader.is_file or reader.has_role(column.name, "time")
-    if not is_asked and (reason := _meant_as_labels(column, family, parsed, strays)):
+    if not is_asked and (reason := _meant_as_labels(column, family, parsed, unread)):
         return "text", reason
-    if strays and not notation.coerce and _is_text(column, family, parsed, strays, reader):
+    if unread and not notation.coerce and _has_many_unread(column, family, parsed, unread, reader):
         return "text", Reason.TEXT
     return family, _REASONS[family]
 
 
 def _mixed(column: Column) -> InputError:
-    first = column.coded_by_appearance().cells[0]
+    first = column.coded_by_appearance.cells[0]
     other = column.example_outside(family_of(first))
     return InputError(
         f"Column {column.name!r} mixes the {family_of(first)} {short(first)} with the "
@@ -175,7 +180,7 @@ def _mixed(column: Column) -> InputError:
 
 
 def _meant_as_labels(
-    column: Column, family: str, parsed: Parsed, strays: Mapping[Any, int]
+    column: Column, family: str, parsed: Parsed, unread: Mapping[Any, int]
 ) -> Reason | None:
     """A frame's text may be text on purpose, as when codes were cast to it. A file's cannot."""
     is_read = ~np.isnan(parsed.best)
@@ -186,41 +191,41 @@ def _meant_as_labels(
         for cell, read in zip(parsed.cells, is_read, strict=True)
         if read
     )
-    if not strays:
+    if not unread:
         # A word such as NA, or a blank, is why a reader of CSV left the column as text.
-        cells = column.coded_by_appearance().cells
+        cells = column.coded_by_appearance.cells
         is_cast = are_whole and all(cells[i] == "" for i in np.flatnonzero(~is_read))
         return Reason.CODES if is_cast and not are_most_distinct else None
-    if are_whole and (not are_most_distinct or n_values <= _FEW_LEVELS or len(strays) > 3):
+    if are_whole and (not are_most_distinct or n_values <= _FEW_LEVELS or len(unread) > 3):
         return Reason.CODES
     return Reason.TEXT if n_values <= _FEW_LEVELS and not are_most_distinct else None
 
 
-def _is_text(
-    column: Column, family: str, parsed: Parsed, strays: Mapping[Any, int], reader: Reader
+def _has_many_unread(
+    column: Column, family: str, parsed: Parsed, unread: Mapping[Any, int], reader: Reader
 ) -> bool:
     """Whether the cells that were not read are too many to be slips that need settling."""
     if family == "boolean":
         return True
     is_read = ~np.isnan(parsed.best)
-    n_read, n_strays = int(parsed.counts[is_read].sum()), sum(strays.values())
+    n_read, n_unread = int(parsed.counts[is_read].sum()), sum(unread.values())
     # Amounts in two currencies, or with two conventions, are not labels however many there are.
-    are_amounts = family == "number" and all(is_amount(str(cell)) for cell in strays)
+    are_amounts = family == "number" and all(is_amount(str(cell)) for cell in unread)
     if are_amounts and (parsed.unit or parsed.proof):
         return False
     is_read_somehow = ~np.isnan(list(parsed.readings.values())).all(axis=0)
-    if parsed.proof and parsed.counts[is_read_somehow].sum() == n_read + n_strays:
+    if parsed.proof and parsed.counts[is_read_somehow].sum() == n_read + n_unread:
         return False
-    if 4 * n_strays <= n_read or (
-        len(strays) <= 3 and (n_strays <= n_read or is_read.sum() > _FEW_LEVELS)
+    if 4 * n_unread <= n_read or (
+        len(unread) <= 3 and (n_unread <= n_read or is_read.sum() > _FEW_LEVELS)
     ):
         return False
-    if n_read > n_strays:
+    if n_read > n_unread:
         field = DEFAULT_KINDS[family](column.name)
         reader.note(
             column,
             f"read {quoted(column.name)} as text: beside its {_REASONS[family].value} it has many "
-            f"cells such as {listed(list(strays)[:3])}; ",
+            f"cells such as {listed(list(unread)[:3])}; ",
             reader.setting(field.chosen(column, reader, family, None), column, "coerce", True),
             " makes those missing values",
         )
@@ -230,7 +235,9 @@ def _is_text(
 # Columns that would mislead
 
 
-def _excuse(field: Field, column: Column, names: list[Hashable], reader: Reader) -> Reason | None:
+def _exclusion(
+    field: Field, column: Column, names: list[Hashable], reader: Reader
+) -> Reason | None:
     """The reason to leave a column out of the distance, if there is one."""
     name = column.name if isinstance(column.name, str) else ""
     # A file does not tell whether its target was among the columns that were embedded.

@@ -138,7 +138,7 @@ class WithLevels(Field):
         field, column = reader.without_missing(self, column)
         if not column.holds_text:
             return field, column
-        coded = column.coded_by_appearance()
+        coded = column.coded_by_appearance
 
         def counts() -> dict[str, int]:
             pairs = zip(coded.cells, coded.counts().tolist(), strict=True)
@@ -276,7 +276,7 @@ class Ordinal(WithLevels):
         codes = [self.find(as_label(cell)) for cell in column.coded.cells]
         if None in codes:
             reader = reader or Reader()
-            cells = column.coded_by_appearance().cells
+            cells = column.coded_by_appearance.cells
             cell = next(each for each in cells if self.find(as_label(each)) is None)
             raise reader.error(
                 column,
@@ -329,7 +329,7 @@ class Members(WithLevels):
         return column.coded.spread(found)
 
     def _member_counts(self, column: Column) -> Counter[Any]:
-        coded, counts = column.coded_by_appearance(), Counter[Any]()
+        coded, counts = column.coded_by_appearance, Counter[Any]()
         for cell, count in zip(coded.cells, coded.counts().tolist(), strict=True):
             counts.update(dict.fromkeys(sorted(self.members(cell), key=repr), count))
         return counts
@@ -352,7 +352,7 @@ class Sets(Members):
     def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
         field, column = reader.without_missing(self, column)
         if column.holds_text:
-            coded = column.coded_by_appearance()
+            coded = column.coded_by_appearance
             marks = self._separators(coded.cells, reader)
             if reader.learning:
                 field = replace(field, notation=field.notation.but(set_separator=marks[0]))

@@ -51,7 +51,7 @@ _TO_FLOAT = {"point": (None, b", '"), "comma": (bytes.maketrans(b",", b"."), b".
 _LONGEST = 400  # characters; no float needs more
 
 
-class _Layout(NamedTuple):
+class _Format(NamedTuple):
     """What cells that differ only in their digits share: `digits` are bytes of the cell."""
 
     digits: slice
@@ -74,13 +74,13 @@ def parse_numbers(texts: Sequence[str], counts: Ints) -> tuple[dict[str, Floats]
     # The patterns are slow, and a million cells have only a few hundred shapes.
     shapes: dict[bytes, int] = {}
     shape_of = [shapes.setdefault(cell.translate(_SHAPE), len(shapes)) for cell in cells]
-    layouts = [_layout(shape.decode()) for shape in shapes]
-    unit, layouts = _in_one_unit(layouts, np.bincount(np.array(shape_of, np.int64), counts))
+    formats = [_format(shape.decode()) for shape in shapes]
+    unit, formats = _in_one_unit(formats, np.bincount(np.array(shape_of, np.int64), counts))
     # Moving the point in the text gives exactly the number that 0.123 does; dividing may not.
     shift = b"e-2" if unit == "%" else b""
     readings = {}
     for mark, (table, dropped) in _TO_FLOAT.items():
-        read = [each if each and mark in each.marks else None for each in layouts]
+        read = [each if each and mark in each.marks else None for each in formats]
         values = np.array(
             [
                 each.sign * float(cell[each.digits].translate(table, dropped) + shift)
@@ -93,7 +93,7 @@ def parse_numbers(texts: Sequence[str], counts: Ints) -> tuple[dict[str, Floats]
     return readings, unit
 
 
-def _layout(shape: str) -> _Layout | None:
+def _format(shape: str) -> _Format | None:
     match = _DECORATED.fullmatch(shape) if len(shape) <= _LONGEST else None
     if match is None or (match["before"] and match["after"]):
         return None
@@ -104,16 +104,16 @@ def _layout(shape: str) -> _Layout | None:
     digits, start = match["digits"], len(shape[: match.start("digits")].encode())
     marks = [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
     sign = -1 if signs in ("-", "()") else 1
-    return _Layout(slice(start, start + len(digits)), marks, sign, unit, "9" not in digits)
+    return _Format(slice(start, start + len(digits)), marks, sign, unit, "9" not in digits)
 
 
 def _in_one_unit(
-    layouts: list[_Layout | None], counts: Array
-) -> tuple[str | None, list[_Layout | None]]:
+    formats: list[_Format | None], counts: Array
+) -> tuple[str | None, list[_Format | None]]:
     rows: Counter[str | None] = Counter()
-    for layout, count in zip(layouts, counts, strict=True):
-        if layout and (layout.unit or not layout.is_zero):
-            rows[layout.unit] += int(count)
+    for form, count in zip(formats, counts, strict=True):
+        if form and (form.unit or not form.is_zero):
+            rows[form.unit] += int(count)
     unit = max(sorted(filter(None, rows)), key=rows.__getitem__, default=None)
     # A currency may be left off. Beside 5% or 5 million, though, a bare 5 is another quantity.
     is_currency = bool(re.match(CURRENCY, f"{unit} "))
@@ -123,5 +123,5 @@ def _in_one_unit(
         each
         if each and (each.unit == unit or (not each.unit and (is_currency or each.is_zero)))
         else None
-        for each in layouts
+        for each in formats
     ]

@@ -65,15 +65,15 @@ class Parsed:
             found[self.cells[i]] = found.get(self.cells[i], 0) + int(self.counts[i])
         return found
 
-    def strays(self, holes: Sequence[str]) -> dict[Any, int]:
+    def unread(self, holes: Sequence[str]) -> dict[Any, int]:
         """The cells that gave no value and do not stand for a missing one, with their counts."""
-        unread = self.where(np.isnan(self.best))
-        return {cell: count for cell, count in unread.items() if not is_absent(cell, holes)}
+        cells = self.where(np.isnan(self.best))
+        return {cell: count for cell, count in cells.items() if not is_absent(cell, holes)}
 
 
 def parse(column: Column, family: str, holes: Sequence[str], *, expected: bool) -> Parsed:
     """Read a column's text as a family; if that is `expected`, more spellings are taken."""
-    coded = column.coded_by_appearance()
+    coded = column.coded_by_appearance
     cells = list(map(trimmed, coded.cells))
     texts = [cell if isinstance(cell, str) and cell not in holes else "" for cell in cells]
     counts, unit = coded.counts(), None

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.messages import InputError, Setting, counted, listed, quoted, warn
+from nearkin.runtime.threads import R, T
 from nearkin.table import dates, text
 from nearkin.table.columns import Coded, Column
 from nearkin.table.notation import CONVENTION_OF, CONVENTIONS, Notation
@@ -18,8 +19,6 @@ from nearkin.table.parsing import NOUNS, Parsed, first_row, is_absent, parse, tr
 if TYPE_CHECKING:
     from nearkin.table.fields import Field
 
-T = TypeVar("T")
-R = TypeVar("R")
 Parts: TypeAlias = tuple[str | Setting, ...]
 Typed: TypeAlias = "tuple[Field, Column]"
 
@@ -85,7 +84,7 @@ class Reader:
 
     def sample(self, column: Column, holes: Sequence[str]) -> list[Any]:
         """A few distinct cells from all over the column, less those that stand for none."""
-        cells = column.coded_by_appearance().cells
+        cells = column.coded_by_appearance.cells
         spread = cells[:: 1 + len(cells) // _SAMPLE_SIZE]
         return [cell for cell in map(trimmed, spread) if not is_absent(cell, holes)]
 
@@ -117,7 +116,7 @@ class Reader:
         known: dict[Any, Parsed] = column.parsed
         guessed = known.get((family, holes, False))
         # Expecting a family only adds spellings.
-        if guessed and (not expected or not guessed.strays(holes)):
+        if guessed and (not expected or not guessed.unread(holes)):
             return guessed
         if (family, holes, expected) not in known:
             known[family, holes, expected] = self._parse(column, family, holes, expected=expected)
@@ -157,7 +156,7 @@ class Reader:
 
     # Numbers, dates and booleans
 
-    def _asked(self, field: "Field") -> str | None:
+    def _declared_convention(self, field: "Field") -> str | None:
         return field.notation.convention(field.family)
 
     def _observe(self, field: "Field", column: Column, parsed: Parsed) -> None:
@@ -165,9 +164,9 @@ class Reader:
         if (proof := parsed.proof) is None:
             return
         # A single slip such as 01/13/2024 must not overrule the user.
-        asked = self._asked(field) if field.family == "date" else None
-        earlier = self._used.setdefault(field.name, asked or proof)
-        if earlier != proof and not asked:
+        declared = self._declared_convention(field) if field.family == "date" else None
+        earlier = self._used.setdefault(field.name, declared or proof)
+        if earlier != proof and not declared:
             is_witness = np.isnan(parsed.readings[earlier]) & ~np.isnan(parsed.best)
             raise self.error(
                 column,
@@ -185,7 +184,7 @@ class Reader:
         is_doubtful = (one != other) & ~(np.isnan(one) & np.isnan(other))
         if not is_doubtful.any():
             return one
-        convention = self._used.get(field.name) or self._asked(field)
+        convention = self._used.get(field.name) or self._declared_convention(field)
         convention = convention or self._inferred(field, column, parsed.where(is_doubtful))
         convention = convention or ("point" if parsed.unit in POINT_CURRENCIES else None)
         if convention is None:
@@ -213,7 +212,7 @@ class Reader:
         """The first table's convention, where it is only a hint."""
         return None
 
-    def _hints_at_commas(self) -> bool:
+    def _suggests_decimal_comma(self) -> bool:
         return "comma" in self._shown["number"]
 
     def _inferred(self, field: "Field", column: Column, doubtful: Iterable[str]) -> str | None:
@@ -225,7 +224,7 @@ class Reader:
             field.family == "number"
             and convention != "comma"
             and not any("," in cell for cell in doubtful)
-            and (convention or not self._hints_at_commas())
+            and (convention or not self._suggests_decimal_comma())
         ):
             return "point"
         if convention is not None:
@@ -249,7 +248,7 @@ class Reader:
         if self.learning:
             changes = {"unit": parsed.unit or notation.unit}
             if name := CONVENTION_OF.get(field.family):
-                used = self._used.get(field.name) or self._asked(field)
+                used = self._used.get(field.name) or self._declared_convention(field)
                 changes[name] = used or self._unanimous(field.family)
             field = replace(field, notation=notation.but(**changes))
         return field, parsed.column(values)
@@ -282,9 +281,9 @@ class Reader:
         """Let the cells that gave no value be missing values, if they are meant as such."""
         notation = field.notation
         self._missing_words.update(cell for cell in unread if is_absent(cell, ()))
-        strays = {cell: n for cell, n in unread.items() if not is_absent(cell, notation.holes)}
-        if strays and not notation.coerce:
-            cell, count = next(iter(strays)), sum(strays.values())
+        unreadable = {cell: n for cell, n in unread.items() if not is_absent(cell, notation.holes)}
+        if unreadable and not notation.coerce:
+            cell, count = next(iter(unreadable)), sum(unreadable.values())
             like = " like the rest of the column"
             *ways, last = self._remedies(field, column, cell, count)
             raise self.error(
@@ -300,7 +299,7 @@ class Reader:
                 *last,
                 ".",
             )
-        what = "unreadable cells" if strays else listed(sorted(unread))
+        what = "unreadable cells" if unreadable else listed(sorted(unread))
         notice = f"read {what} in {quoted(column.name)} as missing values"
         self.note(column, notice, count=sum(unread.values()))
 
@@ -319,15 +318,15 @@ class Reader:
     def without_missing(self, field: "Field", column: Column) -> Typed:
         """The column without the texts that stand for missing values, and the field with them."""
         notation = field.notation
-        looks = self.cleans and (self.is_file or not column.is_categorical)
+        is_detected = self.cleans and (self.is_file or not column.is_categorical)
         if not column.holds_text:
             return field, _without_sentinels(column, notation.holes)
-        if not (looks or notation.holes):
+        if not (is_detected or notation.holes):
             return field, column
-        coded = column.coded_by_appearance()
+        coded = column.coded_by_appearance
         cells = [cell.strip(text.SPACES) if isinstance(cell, str) else None for cell in coded.cells]
         holes = set(notation.holes)
-        if looks:
+        if is_detected:
             found = set(text.MISSING_WORDS.intersection(cells))
             holes = self._missing_in_text(field, column, found, cells)
         if self.learning and holes != set(notation.holes):
@@ -351,9 +350,9 @@ class Reader:
             others = [cell for cell in cells if cell and cell not in found]
             usual |= found if others and all(map(text.whole_number, others)) else set()
         kept = {*notation.not_holes, *(found.intersection(field.levels) if found else ())}
-        told = set(self._told_holes(field))
-        holes = (usual | set(notation.holes)) - kept | told
-        for word in sorted(found - kept - told):
+        declared = set(self._declared_missing(field))
+        holes = (usual | set(notation.holes)) - kept | declared
+        for word in sorted(found - kept - declared):
             what = f"read {quoted(word)} in {quoted(column.name)} as a"
             if word in holes:
                 keep = self.setting(field, column, "not_holes", (word,))
@@ -363,7 +362,7 @@ class Reader:
                 self.note(column, f"{what} value; ", drop, " makes it a missing value")
         return holes
 
-    def _told_holes(self, field: "Field") -> Sequence[str]:
+    def _declared_missing(self, field: "Field") -> Sequence[str]:
         return field.notation.holes
 
     def respellings(
@@ -398,7 +397,7 @@ class Reader:
 
 def _without_sentinels(column: Column, holes: Sequence[str]) -> Column:
     """A number such as -999 may have been declared a missing value."""
-    sentinels = [float(hole) for hole in holes if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", hole)]
+    sentinels = [float(each) for each in holes if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", each)]
     if not sentinels or column.families != {"number"}:
         return column
     values = column.numbers()

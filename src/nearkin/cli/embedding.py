@@ -1,25 +1,61 @@
-"""`nearkin cluster`."""
+"""`nearkin embed` and `cluster`."""
 
-from nearkin.cli.commands import Cluster
-from nearkin.cli.estimators import clusters_of, declared_target, working
+from nearkin.cli.commands import Cluster, Embed, Report
+from nearkin.cli.estimators import (
+    declared_target,
+    metric_of,
+    unweighted_metric,
+    weight_factors,
+    working,
+)
+from nearkin.cli.options import given
 from nearkin.cli.reading import read_first, row_text, row_title
-from nearkin.cli.terminal import NAMES_SHOWN, first_few, plain, show, show_notices
-from nearkin.cli.writing import block_columns, show_writing
+from nearkin.cli.terminal import NAMES_SHOWN, plain, show, show_notices, show_status
+from nearkin.cli.writing import Results
+from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.clusters import CLUSTER_NAME, MISFIT, EmbeddedKMeans
+from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.embedding.profiles import summarise_target
-from nearkin.files.outputs import Outputs
+from nearkin.files.applying import block_columns
 from nearkin.files.reading import FileTable
-from nearkin.runtime.messages import counted
-from nearkin.storage import save
+from nearkin.runtime.messages import counted, first_few
 from nearkin.table.estimator import CLUSTER
 
 _TRAITS_SHOWN = 4
 
 
-def cluster(options: Cluster) -> None:
-    with Outputs(options.file, keep_formulas=options.keep_formulas) as outputs:
+def embed(options: Embed) -> None:
+    with Results(options.file, keep_formulas=options.keep_formulas) as outputs:
         output = outputs.table(options.out)
-        model_draft = outputs.file(options.save, "--save") if options.save else None
+        save = outputs.model(options.save)
+        table = read_first(options.file, options)
+        output.check(table, [])
+        with working("Choosing the axes", stages=False) as bar:
+            method = BourgainEmbedding if options.method == "bourgain" else LandmarkEmbedding
+            embedding = method(
+                metric=metric_of(options, table),
+                **given(n_components=options.components),
+                **options.running,
+            ).fit(table.inputs)
+            advance = bar.stage("Embedding rows", len(table))
+            for block, new in block_columns(embedding, [table]):
+                output.write(block, new)
+                advance(len(block))
+            kept = None
+            if len(table) > 2:
+                kept = embedding.faithfulness(table.inputs, **given(random_state=options.seed))
+            save(embedding)
+    if kept:
+        show_status(f"How well distances are kept, among {kept.n_rows:,} of these rows:")
+        show_status(f"  rank correlation {kept.spearman:.3f}")
+        show_status(f"  {kept.recall:.0%} of each row's {kept.n_neighbors} nearest are the same")
+    outputs.show()
+
+
+def cluster(options: Cluster) -> None:
+    with Results(options.file, keep_formulas=options.keep_formulas) as outputs:
+        output = outputs.table(options.out)
+        save = outputs.model(options.save)
         table = read_first(options.file, options)
         output.check(table, [CLUSTER, MISFIT, *([CLUSTER_NAME] if options.names else [])])
         with working("Finding clusters"):
@@ -29,8 +65,7 @@ def cluster(options: Cluster) -> None:
             for block, new in block_columns(model, [table]):
                 output.write(block, new)
                 n_misfits += int(new[MISFIT].sum())
-            if model_draft:
-                save(model, model_draft)
+            save(model)
     _show_clusters(model, table)
     if n_misfits:
         show_notices([f"{MISFIT} marks {counted(n_misfits, 'row')} far from every cluster."])
@@ -38,7 +73,18 @@ def cluster(options: Cluster) -> None:
         show_notices(
             [f"{model.n_clusters_} is the most that was tried; --max-clusters tries more."]
         )
-    show_writing(outputs, output, model=options.save)
+    outputs.show()
+
+
+def clusters_of(options: Cluster | Report, table: FileTable) -> EmbeddedKMeans:
+    """Unfitted clusters for `table.inputs`."""
+    weights = dict[str, float]() if options.base_weights == "equal" else options.base_weights
+    return EmbeddedKMeans(
+        metric=unweighted_metric(options, table).set_params(weights=weights),
+        emphasis=weight_factors(options, table) or None,
+        **given(n_clusters=options.clusters, max_clusters=getattr(options, "max_clusters", None)),
+        **options.running,
+    )
 
 
 def _show_clusters(model: EmbeddedKMeans, table: FileTable) -> None:

@@ -1,0 +1,103 @@
+"""A fitted model's work on a file: typed by the model, in blocks, with columns added or filled."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from nearkin.files.cells import as_text
+from nearkin.files.formats import require_file
+from nearkin.files.options import ReadOptions
+from nearkin.files.reading import FileTable, read_blocks
+from nearkin.files.source import block_rows
+from nearkin.runtime.messages import FileError
+from nearkin.storage import load
+from nearkin.table.estimator import ColumnMaker
+from nearkin.table.filling import with_cells
+from nearkin.table.notation import Notation
+
+
+def open_model(path: Path) -> ColumnMaker:
+    """Load a model that can be applied to a file."""
+    require_file(path, "Give a model that --save wrote, and then the table.")
+    estimator = load(path)
+    if not isinstance(estimator, ColumnMaker):
+        raise FileError(
+            f"{path} holds a {type(estimator).__name__}, which adds no columns to a row. Open "
+            "it in Python with nearkin.load, or match two files with nearkin similar --query."
+        )
+    if not all(isinstance(name, str) for name in estimator._input_schema.names):
+        raise FileError(
+            f"{path} was fitted on columns without names, which cannot be matched with a "
+            "file's. Fit it on a frame with named columns, or use it from Python."
+        )
+    return estimator
+
+
+def model_blocks(estimator: ColumnMaker, path: Path, options: ReadOptions) -> Iterator[FileTable]:
+    """Yield a file's rows in blocks, whose `inputs` are ready for the estimator."""
+    return read_blocks(path, estimator._input_schema, options)
+
+
+def block_columns(
+    estimator: ColumnMaker,
+    blocks: Iterable[FileTable],
+    new_columns: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
+) -> Iterator[tuple[FileTable, pl.DataFrame]]:
+    """Yield the rows to write, a part at a time, each with the columns to add."""
+    new_columns = new_columns or estimator.new_columns
+    for block in blocks:
+        # The new columns may far outnumber the file's.
+        for part in block.parts(block_rows(new_columns(block.inputs.clear()).width)):
+            new = new_columns(part.inputs)
+            yield with_filled_cells(part, new) if estimator._fills_cells else (part, new)
+
+
+def with_filled_cells(table: FileTable, imputed: pl.DataFrame) -> tuple[FileTable, pl.DataFrame]:
+    """Return the table with an imputer's values in its missing cells, and the imputer's marks.
+
+    Each value is written as the file writes it elsewhere. No other cell changes.
+    """
+    columns, n_inputs = imputed.get_columns(), table.inputs.width
+    values, marks = pl.DataFrame(columns[:n_inputs]), pl.DataFrame(columns[n_inputs:])
+    cells, styles = table.cells, table.block.styles
+    notations = {field.name: field.notation for field in table.schema.fields}
+    for new in values.iter_columns():
+        old, name = table.typed.get_column(new.name), table.found[new.name]
+        positions = (old.is_null() & new.is_not_null()).arg_true()
+        if positions.is_empty():
+            continue
+        wanted, own = new.gather(positions), cells.get_column(name)
+        donors = _rows_holding(wanted, new, old.is_not_null())
+        usual_style = None
+        if styles is not None:
+            looks = styles.get_column(name)
+            usual_style = looks.filter(old.is_not_null()).drop_nulls().mode().sort().first()
+            chosen = looks.gather(donors).scatter(donors.is_null().arg_true(), usual_style)
+            styles = styles.with_columns(looks.clone().scatter(positions, chosen))
+        if own.dtype == pl.String:
+            # A sheet's styled cell is held as plain text, which its style turns back into a value.
+            plain = as_text(wanted) if usual_style else _written(wanted, notations[new.name], table)
+            wanted = own.gather(donors).fill_null(plain)
+        cells = cells.with_columns(with_cells(own, positions.to_numpy(), wanted.to_list()))
+    block = replace(table.block, cells=cells, styles=styles)
+    return replace(table, block=block, typed=table.typed.with_columns(values)), marks
+
+
+def _rows_holding(wanted: pl.Series, values: pl.Series, is_given: pl.Series) -> pl.Series:
+    """For each wanted value, the first row that came with it, or null."""
+    given = values.to_frame("value").with_row_index().filter(is_given).unique("value", keep="first")
+    return wanted.to_frame("value").join(given, "value", "left", maintain_order="left")["index"]
+
+
+def _written(values: pl.Series, notation: Notation, table: FileTable) -> pl.Series:
+    """For values that no cell shows how to write: text that is read back as them."""
+    if values.dtype == pl.List:
+        return values.cast(pl.List(pl.String)).list.join(notation.set_separator or ";")
+    if not values.dtype.is_numeric():
+        return as_text(values)
+    is_percent = notation.unit == "%"
+    text = as_text((100.0 * values).round_sig_figs(14)) + "%" if is_percent else as_text(values)
+    is_inherited = notation.decimal == "comma" and notation.separator == table.source.separator
+    return text.str.replace(".", ",", literal=True) if table.decimal_comma or is_inherited else text
