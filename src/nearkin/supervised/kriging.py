@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.distances import distance, jaccard
+from nearkin.metrics.distances import distance
 from nearkin.metrics.geometry import CYCLE, EXPECTED, SET, Geometry, Points
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
@@ -24,6 +24,7 @@ from nearkin.runtime.vectors import (
     filled,
     gap,
     load,
+    lowest_bit,
     minimum,
     multiply_add,
     square_root,
@@ -38,6 +39,7 @@ N_LEARNING_NEIGHBORS = DOUBLE_LANES  # a row of each matrix is then one vector
 _QUERY = N_NEIGHBORS
 _WIDTH = N_NEIGHBORS + 8  # of a column's cells, with the query's
 _SKIPPED_COST = 0.5  # the smallest fixed cost that keeps the matrix positive definite
+_NO_MEMBER = 2**63 - 1
 
 
 class Covariance(NamedTuple):
@@ -80,12 +82,19 @@ class _Scratch(NamedTuple):
     factors: Floats
     inverses: Floats
     lanes: Floats
+    jaccards: Floats  # a matrix for each set column
+    slots: Ints  # by column: which of those
+    cursors: Ints  # for each row's set: its next member, that one's position, and the set's end
 
 
 @kernel
-def _new_scratch(n_columns: int) -> _Scratch:
+def _new_scratch(geometry: Geometry) -> _Scratch:
+    n_columns, n_sets = len(geometry.weights), 0
     columns, matrices = np.zeros((3, n_columns, _WIDTH)), np.zeros((3, _QUERY + 1, N_NEIGHBORS))
-    rows, lists = np.zeros((2, N_NEIGHBORS)), np.zeros((3, max(n_columns, 2)), np.int64)
+    rows, lists = np.zeros((2, N_NEIGHBORS)), np.zeros((4, max(n_columns, 2)), np.int64)
+    for j in geometry.active:
+        lists[3, j] = n_sets
+        n_sets += geometry.comparisons[j] == SET
     return _Scratch(
         columns[0],
         columns[1],
@@ -98,6 +107,9 @@ def _new_scratch(n_columns: int) -> _Scratch:
         matrices[2],
         rows[0],
         rows[1],
+        np.zeros((n_sets, _QUERY + 1, N_NEIGHBORS)),
+        lists[3],
+        np.zeros((3, _WIDTH), np.int64),
     )
 
 
@@ -144,7 +156,57 @@ def _gather(near: Neighborhoods, q: int, work: _Scratch) -> int:
 
 
 @inline
-def _differences(near: Neighborhoods, work: _Scratch, size: int, j: int, a: int, b: int) -> Vector:
+def _fill_jaccards(near: Neighborhoods, size: int, j: int, work: _Scratch) -> None:
+    """Between all of column j's sets, by one merge of them all in place of one for each pair."""
+    heads, ats, ends = work.cursors[0], work.cursors[1], work.cursors[2]
+    shared, holds, sizes = work.jaccards[work.slots[j]], work.lanes, work.factors[0]
+    for a in range(_WIDTH):
+        x, heads[a], ats[a], ends[a] = work.cells[j, a], _NO_MEMBER, 0, 0
+        if (a < size or a == _QUERY) and x == x:
+            starts = near.queries.set_starts if a == _QUERY else near.points.set_starts
+            ats[a], ends[a] = starts[int(x)], starts[int(x) + 1]
+            heads[a] = _member(near, a, ats[a], ends[a])
+    for a in range(N_NEIGHBORS):
+        sizes[a] = ends[a] - ats[a]
+    own_size = ends[_QUERY] - ats[_QUERY]
+    for at in range(0, shared.size, DOUBLE_LANES):
+        store(shared, at, filled(0.0))
+    while True:
+        least, holders = _NO_MEMBER, 0
+        for a in range(_WIDTH):
+            least = min(least, heads[a])
+        if least == _NO_MEMBER:
+            break
+        for a in range(N_NEIGHBORS):
+            holds[a] = heads[a] == least
+            holders |= (heads[a] == least) << a
+        while holders or heads[_QUERY] == least:
+            a = lowest_bit(holders)  # without any bit, that is the query
+            holders &= holders - 1
+            for b in range(0, size, DOUBLE_LANES):
+                store(
+                    shared, a * N_NEIGHBORS + b, load(shared, a * N_NEIGHBORS + b) + load(holds, b)
+                )
+            ats[a] += 1
+            heads[a] = _member(near, a, ats[a], ends[a])
+    for step in range(size + 1):
+        a, first = _row(step, size)
+        for b in range(first, size, DOUBLE_LANES):
+            both = load(shared, a * N_NEIGHBORS + b)
+            either = load(sizes, b) + (own_size if a == _QUERY else sizes[a]) - both
+            store(
+                shared, a * N_NEIGHBORS + b, where_equal(either, 0.0, 0.0, (either - both) / either)
+            )
+
+
+@inline
+def _member(near: Neighborhoods, a: int, at: int, end: int) -> int:
+    members = near.queries.set_members if a == _QUERY else near.points.set_members
+    return int(members[at]) if at < end else _NO_MEMBER
+
+
+@inline
+def _differences(near: Neighborhoods, work: _Scratch, j: int, a: int, b: int) -> Vector:
     """Column j's weighted differences from row a to a vector of rows from b on."""
     geometry, x, others = near.geometry, work.cells[j, a], load(work.cells, j * _WIDTH + b)
     gaps = gap(others, x)
@@ -156,20 +218,7 @@ def _differences(near: Neighborhoods, work: _Scratch, size: int, j: int, a: int,
     if x != x:
         return load(work.costs, j * _WIDTH + b)
     if geometry.comparisons[j] == SET:
-        own, points = near.queries if a == _QUERY else near.points, near.points
-        for lane in range(DOUBLE_LANES):
-            y, part = work.cells[j, b + lane], 0.0
-            if b + lane < size and y == y:
-                part = jaccard(
-                    own.set_starts,
-                    own.set_members,
-                    int(x),
-                    points.set_starts,
-                    points.set_members,
-                    int(y),
-                )
-            work.lanes[lane] = geometry.weights[j] * part
-        terms = load(work.lanes, 0)
+        terms = load(work.jaccards[work.slots[j]], a * N_NEIGHBORS + b) * geometry.weights[j]
     return where_equal(others, others, terms, work.costs[j, a])
 
 
@@ -185,6 +234,9 @@ def _fill_distances(
                 between = distance(geometry, near.points, rows[a], near.points, rows[b])
                 work.sums[a, b] = work.sums[b, a] = between
         return
+    for j in geometry.active:
+        if geometry.comparisons[j] == SET:
+            _fill_jaccards(near, size, j, work)
     for step in range(size + 1):
         a, first = _row(step, size)
         for b in range(first, size, DOUBLE_LANES):
@@ -193,7 +245,7 @@ def _fill_distances(
                 terms = gap(load(work.scaled, j * _WIDTH + b), work.scaled[j, a])
                 sums, squares = sums + terms, multiply_add(terms, terms, squares)
             for place in range(work.counts[1]):
-                terms = _differences(near, work, size, work.awkward[place], a, b)
+                terms = _differences(near, work, work.awkward[place], a, b)
                 sums, squares = sums + terms, multiply_add(terms, terms, squares)
             store(work.sums, a * N_NEIGHBORS + b, sums)
             if is_smooth:
@@ -284,7 +336,7 @@ def _krige(near: Neighborhoods, q: int, covariance: Covariance, work: _Scratch) 
 @kernel
 def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:
     """Write each neighbour's kriging weight."""
-    work = _new_scratch(len(near.geometry.weights))
+    work = _new_scratch(near.geometry)
     for q in range(len(out)):
         _krige(near, q, covariance, work)
         for a in range(out.shape[1]):
@@ -329,7 +381,7 @@ def fill_gradients(
     adjoint' (dk - dK u), so one more solve gives every derivative.
     """
     geometry, n_moving = near.geometry, out.by_cell.shape[1]
-    work, adjoint = _new_scratch(len(geometry.weights)), np.zeros(N_NEIGHBORS)
+    work, adjoint = _new_scratch(geometry), np.zeros(N_NEIGHBORS)
     weights, smoothness = work.factors[_QUERY], covariance.smoothness
     for q in range(len(out.errors)):
         size, rows = _krige(near, q, covariance, work), near.positions[q]
@@ -388,7 +440,7 @@ def fill_gradients(
                     change = smooth * steps - rough * minus_signs
                     sums = multiply_add(change, 1.0 if a == _QUERY else 2.0, sums)
                 else:
-                    terms = _differences(near, work, size, j, a, 0)
+                    terms = _differences(near, work, j, a, 0)
                     sums = multiply_add(multiply_add(smooth, terms, rough), terms, sums)
             if j < n_moving:
                 store(out.by_cell, (q * n_moving + j) * DOUBLE_LANES, sums * geometry.slopes[j])

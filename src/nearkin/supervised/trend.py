@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, logsumexp
+from scipy.special import expit, logit
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.compiler import inline, kernel
+from nearkin.runtime.compiler import kernel
 from nearkin.supervised.ridge import RidgeFit, fit_ridge
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
@@ -61,7 +61,7 @@ def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
         levels += [
             (-n, shape, j, code) for code, n in zip(codes[varies], counts[varies], strict=True)
         ]
-    terms += [(shape, j, code, 0, 0) for _, shape, j, code in sorted(levels)[:_LEVEL_BUDGET]]
+    terms += sorted((shape, j, code, 0, 0) for _, shape, j, code in sorted(levels)[:_LEVEL_BUDGET])
     shapes, owners, lows, highs, fills = np.array(terms, dtype=float).reshape(-1, 5).T.copy()
     return Terms(shapes.astype(np.int64), owners.astype(np.int64), lows, highs, fills)
 
@@ -85,26 +85,28 @@ def _number_terms(j: int, ascending: Floats, n_ramps: int) -> list[tuple[float, 
     return terms
 
 
-@inline
-def term_value(terms: Terms, t: int, cells: Floats, sets: SetPool) -> float:
-    x, shape = cells[terms.columns[t]], terms.shapes[t]
-    if shape <= LINE:
-        x = terms.fills[t] if x != x else x
-        return float(max(0.0, min(1.0, (x - terms.lows[t]) / (terms.highs[t] - terms.lows[t]))))
-    if shape == MEMBER and x == x:
-        for at in range(sets.starts[int(x)], sets.starts[int(x) + 1]):
-            if sets.members[at] == terms.lows[t]:
-                return 1.0
-        return 0.0
-    return 1.0 if (x != x if shape == MISSING else x == terms.lows[t]) else 0.0
-
-
 @kernel
 def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
+    shapes, columns, lows, highs, fills = terms
     for i in range(len(values)):
-        cells = values[i]
-        for t in range(len(terms.shapes)):
-            out[i, t] = term_value(terms, t, cells, sets)
+        at = end = 0
+        for t in range(len(shapes)):
+            x, shape, low = values[i, columns[t]], shapes[t], lows[t]
+            if shape <= LINE:
+                out[i, t] = max(
+                    0.0, min(1.0, ((fills[t] if x != x else x) - low) / (highs[t] - low))
+                )
+            elif shape != MEMBER or x != x:
+                out[i, t] = x != x if shape == MISSING else x == low
+            else:
+                # A column's terms ascend as its members do, so one pass over the set serves all.
+                if not (t and shapes[t - 1] == MEMBER and columns[t - 1] == columns[t]) or (
+                    lows[t - 1] > low
+                ):
+                    at, end = sets.starts[int(x)], sets.starts[int(x) + 1]
+                while at < end and sets.members[at] < low:
+                    at += 1
+                out[i, t] = at < end and sets.members[at] == low
 
 
 def term_matrix(terms: Terms, rows: Rows) -> Floats:
@@ -122,6 +124,7 @@ _SPREAD_ROWS = 5000
 _N_CURVES = 8
 _MOST_CORNERS = 100
 _CORNERS_A_COLUMN_PAIR = 5
+_LEAST_CORNER_VARIANCE = 0.005  # a rarer level has too few rows to show a rule of its own
 # The largest of m squared standard normal values is about 2 log m.
 _CORNER_THRESHOLD = 2.2
 
@@ -133,17 +136,11 @@ class Products(NamedTuple):
     pairs: Ints
     kinds: Ints
 
-    @property
-    def starting_variances(self) -> Floats:
-        return _STARTING_VARIANCES[self.kinds]
-
 
 def choose_products(
     terms: Terms, T: Floats, Y: Floats, curves: Floats, scores: Floats, *, logistic: bool
 ) -> Products:
     """`curves` are the coefficients of the centred terms `T` that gave `scores` for `Y`."""
-    if Y.shape[1] > _MOST_OUTPUTS or not len(curves):
-        return Products(np.zeros((len(curves), 0)), np.zeros((0, 2), int), np.zeros(0, int))
     smooth = _curve_products(terms, T[:_SPREAD_ROWS], curves)
     corners = _corners(terms, T, Y, scores, logistic)
     used, places = np.unique(corners, return_inverse=True)
@@ -182,27 +179,27 @@ def _corners(terms: Terms, T: Floats, Y: Floats, scores: Floats, logistic: bool)
     errors = Y - fitted
     # Half modelled and half observed, so that neither a rare class nor an outlier passes by luck.
     variances = ((fitted * (1 - fitted) if logistic else errors.var(axis=0)) + errors**2) / 2
-    T = T.astype(np.float32)
+    is_common = np.einsum("ij,ij->j", T, T) > _LEAST_CORNER_VARIANCE * len(T)
+    steps = np.flatnonzero(is_common & (terms.shapes != LINE))
+    T, owners = T.take(steps, axis=1).astype(np.float32), terms.columns[steps]
     evidence = np.zeros((T.shape[1],) * 2)
     for own_errors, deviations in zip(errors.T, np.sqrt(variances).T, strict=True):
         sums = (T * own_errors.astype(np.float32)[:, None]).T @ T
         spread = T * T * deviations.astype(np.float32)[:, None]
         evidence = np.maximum(evidence, sums**2 / (spread.T @ spread + 1e-9))
-    is_step = terms.shapes != LINE
-    is_candidate = (terms.columns[:, None] != terms.columns) & np.outer(is_step, is_step)
-    pairs = np.argwhere(np.triu(is_candidate))
+    pairs = np.argwhere(np.triu(owners[:, None] != owners))
     strengths = evidence[pairs[:, 0], pairs[:, 1]]
     strong = np.flatnonzero(strengths > _CORNER_THRESHOLD * np.log(len(pairs) * Y.shape[1] + 1))
     chosen: list[int] = []
     taken: Counter[frozenset[int]] = Counter()
     for place in strong[np.argsort(-strengths[strong], kind="stable")]:
-        columns = frozenset(terms.columns[pairs[place]].tolist())
+        columns = frozenset(owners[pairs[place]].tolist())
         taken[columns] += 1
         if taken[columns] <= _CORNERS_A_COLUMN_PAIR:
             chosen.append(place)
         if len(chosen) == _MOST_CORNERS:
             break
-    return pairs[chosen]
+    return steps[pairs[chosen]]
 
 
 TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use every row
@@ -210,6 +207,7 @@ _MOST_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide 
 _LEAST_ROWS = 5000
 _MOST_TERMS = 768
 _SMOOTHING = 0.05
+_BLOCK_ROWS = 256
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
 _RANK = MISSING + 1  # a family of coefficients, after the shapes of terms and before the products
@@ -233,7 +231,9 @@ class Trend(NamedTuple):
     def scores(self, rows: Rows) -> Floats:
         """Standardised numbers, or each class's log-odds against the rest."""
         out = np.empty((len(rows), len(self.intercepts)))
-        _fill_scores(self, rows.values, rows.sets, out)
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            _fill_scores(self, term_matrix(self.terms, rows.take(block)), out[block])
         return _against_rest(out) if self.is_multinomial else out
 
 
@@ -245,18 +245,17 @@ def _against_rest(scores: Floats) -> Floats:
 
 
 @kernel
-def _fill_scores(trend: Trend, values: Floats, sets: SetPool, out: Floats) -> None:
+def _fill_scores(trend: Trend, T: Floats, out: Floats) -> None:
     """Row by row, because a matrix product's rounding depends on the batch."""
     n_terms, factors = len(trend.loadings), np.empty(len(trend.offsets))
-    for i in range(len(values)):
-        cells = values[i]
+    for i in range(len(T)):
         for f in range(len(factors)):
             factors[f] = trend.offsets[f]
         for c in range(out.shape[1]):
             out[i, c] = trend.intercepts[c]
         for t in range(len(trend.coefficients)):
             if t < n_terms:
-                value = term_value(trend.terms, t, cells, sets)
+                value = T[i, t]
                 for f in range(len(factors) if value else 0):
                     factors[f] += value * trend.loadings[t, f]
             else:
@@ -289,32 +288,35 @@ def fit_trend(
     sample = slice(int(np.clip(affordable, _LEAST_ROWS, TREND_ROWS)))
     T, Y = term_matrix(terms, rows.take(sample)), Y[sample]
     weights = sample_weights[sample] / sample_weights[sample].mean()
-    fit = partial(fit_ridge, logistic=logistic, n_left_out=n_left_out, sample_weights=weights)
+    fit = partial(fit_ridge, logistic=logistic, sample_weights=weights)
     if logistic:  # label smoothing, or the penalties would vanish where classes all but separate
         Y = Y + _SMOOTHING * (Y.mean(axis=0) - Y)
         Y = (Y * len(Y) + 0.5) / (len(Y) + 1)  # also for a class that is absent
     means = T.mean(axis=0)
     T -= means
-    mixing, groups, families = _inputs(terms, T)
-    X = T @ mixing
+    X, mixing, groups, families = _inputs(terms, T)
+    is_multinomial = logistic and Y.shape[1] > 1
+    has_products = Y.shape[1] <= _MOST_OUTPUTS and len(means) > 0
+    additive = partial(fit, X, groups=groups, families=families)
     variances = np.full(len(families), 0.1 if logistic else 0.02)
-    fits = _fit_outputs(partial(fit, X, groups=groups, families=families), Y, None, variances)
-    curves = mixing @ np.column_stack([each.coefficients for each in fits])
-    scores = np.column_stack([each.scores for each in fits])
-    is_multinomial = Y.shape[1] > 1
-    scores = _against_rest(scores) if is_multinomial else scores
-    chosen = choose_products(terms, T, Y, curves, scores, logistic=logistic)
-    loadings, pairs, _ = chosen
+    fits = _fit_outputs(
+        partial(additive, n_left_out=n_left_out * (not has_products)), Y, None, variances, logistic
+    )
+    loadings, pairs = np.zeros((len(means), 0)), np.zeros((0, 2), np.int64)
     product_means = np.zeros(0)
-    if len(pairs):
-        factors = np.clip(T @ loadings, -_FACTOR_LIMIT, _FACTOR_LIMIT)
+    if has_products:
+        curves = mixing @ np.column_stack([each.coefficients for each in fits])
+        scores = np.column_stack([each.scores for each in fits])
+        scores = _against_rest(scores) if is_multinomial else scores
+        loadings, pairs, kinds = choose_products(terms, T, Y, curves, scores, logistic=logistic)
+        factors = np.clip(loadings.T @ T.T, -_FACTOR_LIMIT, _FACTOR_LIMIT).T
         products = factors[:, pairs[:, 0]] * factors[:, pairs[:, 1]]
         product_means = products.mean(axis=0)
         X = np.hstack([X, products - product_means])
         groups = np.append(groups, len(families) + np.arange(len(pairs)))
-        families = np.append(families, _RANK + 1 + chosen.kinds)
-        fit = partial(fit, X, groups=groups, families=families)
-        fits = _fit_outputs(fit, Y, fits, chosen.starting_variances)
+        families = np.append(families, _RANK + 1 + kinds)
+        fit = partial(fit, X, groups=groups, families=families, n_left_out=n_left_out)
+        fits = _fit_outputs(fit, Y, fits, _STARTING_VARIANCES[kinds], logistic)
     fitted = np.column_stack([each.coefficients for each in fits])
     coefficients = np.vstack([mixing @ fitted[: mixing.shape[1]], fitted[mixing.shape[1] :]])
     intercepts = [each.intercept for each in fits] - np.append(means, product_means) @ coefficients
@@ -326,27 +328,36 @@ def fit_trend(
 
 
 def _fit_outputs(
-    fit: Callable[..., RidgeFit], Y: Floats, earlier: list[RidgeFit] | None, variances: Floats
+    fit: Callable[..., RidgeFit],
+    Y: Floats,
+    earlier: list[RidgeFit] | None,
+    variances: Floats,
+    logistic: bool,
 ) -> list[RidgeFit]:
     """Fit each output, going on from its `earlier` fit, to whose variances these are added.
 
-    Several are the classes of a multinomial model, and take one sweep of block coordinate descent.
+    Several classes form a multinomial model, and take one sweep of block coordinate descent.
     Fitted against the rest, a class that lies around the others would be no sum of curves.
     """
-    scores = np.tile(np.log(Y.mean(axis=0)), (len(Y), 1)) if Y.shape[1] > 1 else 0 * Y
+    odds = np.tile(Y.mean(axis=0), (len(Y), 1))
     if earlier:
-        scores = np.column_stack([each.scores for each in earlier])
+        odds = _odds(np.column_stack([each.scores for each in earlier]))
     fits: dict[int, RidgeFit] = {}
     for c in np.argsort(Y.sum(axis=0), kind="stable").tolist():
-        others = np.delete(scores, c, axis=1)
+        odds[:, c] = 0
         fits[c] = fit(
             Y[:, c],
             variances=np.append(earlier[c].variances, variances) if earlier else variances,
-            start=scores[:, c] if earlier else None,
-            offsets=-logsumexp(others, axis=1) if others.size else 0.0,
+            start=earlier[c].scores if earlier else None,
+            offsets=-np.log(odds.sum(axis=1)) if logistic and Y.shape[1] > 1 else 0.0,
         )
-        scores[:, c] = fits[c].scores
+        odds[:, c] = _odds(fits[c].scores)
     return [fits[c] for c in range(len(fits))]
+
+
+def _odds(scores: Floats) -> Floats:
+    odds: Floats = np.exp(scores.clip(-300, 300))
+    return odds
 
 
 def column_strengths(trend: Trend, rows: Rows) -> Floats:
@@ -365,20 +376,19 @@ def _strongest_terms(terms: Terms, rows: Rows, Y: Floats) -> Terms:
     return terms.take(np.sort(np.argsort(-strength, kind="stable")[:_MOST_TERMS]))
 
 
-def _inputs(terms: Terms, T: Floats) -> tuple[Floats, Ints, Ints]:
-    """The ridge's inputs as mixtures of the centred terms, their groups, and the groups' families.
+def _inputs(terms: Terms, T: Floats) -> tuple[Floats, Floats, Ints, Ints]:
+    """The ridge's inputs, how they mix the centred terms, their groups, and the groups' families.
 
     Beside each column's ramps stands their sum, a line in the column's ranks. Both kinds of line
     are standardised and penalised on their own, so that a straight relation costs little.
     """
     is_ramp = terms.shapes == RAMP
     curved = np.flatnonzero(np.bincount(terms.columns[is_ramp]) > 1)
-    mixing = np.hstack(
-        [np.eye(len(is_ramp)), is_ramp[:, None] & (terms.columns[:, None] == curved)]
-    )
-    shapes = np.append(terms.shapes, np.full(len(curved), _RANK))
-    is_line = (shapes == LINE) | (shapes == _RANK)
-    mixing[:, is_line] /= 2 * (T @ mixing[:, is_line]).std(axis=0) + 1e-12
+    sums = is_ramp[:, None] & (terms.columns[:, None] == curved)
+    X, shapes = np.hstack([T, T @ sums]), np.append(terms.shapes, np.full(len(curved), _RANK))
+    deviations = np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
+    scales = np.where((shapes == LINE) | (shapes == _RANK), 1 / (2 * deviations + 1e-12), 1.0)
+    X *= scales
     keys = np.append(terms.columns, curved) * (_RANK + 1) + shapes
     distinct, groups = np.unique(keys, return_inverse=True)
-    return mixing, groups, distinct % (_RANK + 1)
+    return X, np.hstack([np.eye(len(sums)), sums]) * scales, groups, distinct % (_RANK + 1)

@@ -119,7 +119,7 @@ class Tuner:
         target, origin = self.training.target, self._origin(visible, commonest[0])
         link, trend = Link.of(target, visible, origin), sources[0].learned.trend
         if not is_own or sources[0].n_trend_rows < min(len(visible), _AMPLE_TREND_ROWS):
-            trend = self._fit_trend(view, visible, link)[0]
+            trend = self._fit_trend(view, visible, link, n_left_out=0)[0]
         held = HeldOut(
             *map(np.concatenate, zip(*(each.held or () for each in sources), strict=True))
         )
@@ -163,7 +163,9 @@ class Tuner:
             errors.append(weights @ ((found - values)[:, 0] / (np.ptp(values) or 1)) ** 2)
         return bool(errors[1] < errors[0])
 
-    def _fit_trend(self, view: int, visible: Ints, link: Link) -> tuple[Trend, Floats]:
+    def _fit_trend(
+        self, view: int, visible: Ints, link: Link, n_left_out: int = MOST_ROWS
+    ) -> tuple[Trend, Floats]:
         if (key := (view, len(visible), link.origin)) not in self.cache:
             metric, target, rows = self.training.metric, self.training.target, visible[:TREND_ROWS]
             outputs = target.outputs(rows)
@@ -174,7 +176,7 @@ class Tuner:
                 outputs if link.is_classes else link.standardised(outputs),
                 target.sample_weights[rows],
                 logistic=link.is_classes,
-                n_left_out=MOST_ROWS,
+                n_left_out=n_left_out,
             )
         return self.cache[key]
 

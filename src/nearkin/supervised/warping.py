@@ -20,7 +20,7 @@ from nearkin.metrics.geometry import (
     make_geometry,
 )
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.compiler import kernel
+from nearkin.runtime.compiler import kernel, natural
 from nearkin.runtime.vectors import DOUBLE_LANES, filled, load, multiply_add, store
 from nearkin.supervised.kriging import Covariance, Gradients, Neighborhoods
 from nearkin.supervised.learning import LEAST_MEAN_DIFFERENCE, Learner, LearningRows
@@ -176,7 +176,7 @@ def _fill_coords(cells: Unwarped, rows: Ints, warps: Floats, mixing: Floats, out
         row, mixtures = rows[i], filled(0.0)
         for j in range(n_numbers):
             rank = cells.ranks[row, j]
-            at = min(int(rank), N_SEGMENTS - 1)
+            at = natural(min(int(rank), N_SEGMENTS - 1))
             out[i, j] = warps[j, at] + (rank - at) * (warps[j, at + 1] - warps[j, at])
         for f in range(len(mixing)):
             mixtures = multiply_add(
@@ -191,16 +191,16 @@ def _fill_coords(cells: Unwarped, rows: Ints, warps: Floats, mixing: Floats, out
 
 @kernel
 def _add_gradients(
-    cells: Unwarped,
+    ranks: Floats,
     members: Ints,
     by_cell: Floats,
     pulls: Floats,
     by_warp: Floats,
-    by_mixing: Floats,
+    by_mixture: Floats,
 ) -> None:
     """Carry the gradient back through `_fill_coords`. `members` are neighbours, then the query."""
     n_numbers, n_moving = len(by_warp), by_cell.shape[1]
-    own, totals = np.zeros(n_moving + DOUBLE_LANES), np.empty(n_moving)
+    own, totals = np.empty(n_moving), np.empty(n_moving)
     for q in range(len(members)):
         totals[:] = 0.0
         for a in range(members.shape[1]):
@@ -209,18 +209,12 @@ def _add_gradients(
                 own[j] = pulls[q] * by_cell[q, j, a] if a < by_cell.shape[2] else -totals[j]
                 totals[j] += own[j]
             for j in range(n_numbers):
-                rank = cells.ranks[row, j]
-                at = min(int(rank), N_SEGMENTS - 1)
+                rank = ranks[row, j]
+                at = natural(min(int(rank), N_SEGMENTS - 1))
                 by_warp[j, at] += own[j] * (at + 1 - rank)
                 by_warp[j, at + 1] += own[j] * (rank - at)
-            mixtures = load(own, n_numbers)
-            for f in range(len(by_mixing)):
-                at = f * DOUBLE_LANES
-                store(
-                    by_mixing,
-                    at,
-                    multiply_add(mixtures, cells.ingredients[row, f], load(by_mixing, at)),
-                )
+            for j in range(n_numbers, n_moving):
+                by_mixture[q, a, j - n_numbers] = own[j]
 
 
 class DistanceLearner(Learner):
@@ -283,13 +277,13 @@ class DistanceLearner(Learner):
         _, slopes, mixing = self.parts
         # An empty slot has no gradient, so any row may stand in it.
         members = np.minimum(np.column_stack([neighbors, rows]), len(self._cells.ranks) - 1)
-        by_warp, by_mixing = (
-            np.zeros((len(slopes), N_SEGMENTS + 1)),
-            np.zeros((len(mixing), DOUBLE_LANES)),
-        )
-        _add_gradients(self._cells, members, by_row.by_cell, pulls, by_warp, by_mixing)
+        by_warp = np.zeros((len(slopes), N_SEGMENTS + 1))
+        by_mixture = np.empty((*members.shape, mixing.shape[1]))
+        _add_gradients(self._cells.ranks, members, by_row.by_cell, pulls, by_warp, by_mixture)
         by_slope = np.cumsum(by_warp[:, :0:-1], axis=1)[:, ::-1] * self._heights
-        by_mixing = by_mixing[:, : mixing.shape[1]]
+        by_mixing = np.tensordot(
+            self._cells.ingredients.take(members, axis=0), by_mixture, [(0, 1)] * 2
+        )
         parts = by_slope.sum(axis=1), pulls @ by_row.by_weight, by_slope.ravel(), by_mixing.ravel()
         return np.concatenate(parts)
 
