@@ -232,3 +232,95 @@ def test_odd_lines_are_read_or_refused_and_none_is_lost_without_a_notice(first_c
             n_read = len(first_cells(" / ".join(lines), header_line=1, **options))
             n_noted = sum(map(int, re.findall(r"\((\d+) rows?\)", first_cells.notices)))
             assert n_read + n_noted == len(lines) - 1, lines
+
+
+PAGE = ["Ash,120,3", "Elm,340,5"], ["Oak,560,2", "Fir,75,9"]
+WORDS = ["Ash,red,big", "Elm,blue,big"], ["Oak,red,small", "Fir,pink,tiny"]
+
+
+@pytest.mark.parametrize("sheet", [False, True])
+@pytest.mark.parametrize("rows", [PAGE, WORDS])
+@pytest.mark.parametrize(
+    "between",
+    [
+        "Page 2 of 3",
+        ",Seite 2/3,",
+        "town,pop,age",
+        "\ufefftown, pop, age",
+        " / Page 1,, /  / town,pop,age",
+    ],
+)
+def test_page_breaks(first_cells, between, rows, sheet):
+    text = " / ".join(["town,pop,age", *rows[0], between, *rows[1], "Page 3 of 3,,"])
+    assert first_cells(text, sheet) == ["Ash", "Elm", "Oak", "Fir"]
+    assert "left out page numbers" in first_cells.notices
+
+
+@pytest.mark.parametrize("sheet", [False, True])
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("town,pop,age / North,, / Oak,120,3 / Elm,340,5 / South,, / Ash,560,2", [2, 5]),
+        ("town,pop / North, / Oak,120 / Elm,340 / South, / Ash,560 / Fir,75", [2, 5]),
+        ("town,pop / Assets:, / Oak,120 / Elm,340 / Debts:, / Ash,560", [2, 5]),
+        ("area,town,pop / North,, / ,Oak,120 / ,Elm,340 / South,, / ,Ash,560", [2, 5]),
+        ("t,p,a / UK,, / West,, / Oak,12,3 / Elm,34,5 / East,, / Ash,57,2 / Fir,7,4", [2, 3, 6]),
+        ("year,pop,age / 1990,120,3 / 1991,340,5 / Estimates,, / 1992,560,2", [4]),
+        ("town,pop,age / Oak,120,3 / Elm,340,5 /  / Villages,, / Ash,560,2", [5]),
+    ],
+)
+def test_headings_are_refused_until_settled(first_cells, text, lines, sheet):
+    with pytest.raises(FileError, match=rf" {lines[0]}: .*headings.*notes='skip'.*notes='keep'"):
+        first_cells(text, sheet)
+    rows = first_cells(text, sheet, notes="skip")
+    assert rows == first_cells(text, sheet, skip_lines=lines)
+    assert len(first_cells(text, sheet, notes="keep")) == len(rows) + len(lines)
+
+
+def test_headings_in_a_file_of_many_blocks(first_cells, monkeypatch):
+    monkeypatch.setattr("nearkin.files.delimited.BLOCK_CHARACTERS", 1000)
+    lines = [f"t{n},{n % 97},{n % 7}" if n % 150 else "Region,," for n in range(1000)]
+    expected = [f"t{n}" for n in range(1000) if n % 150]
+    assert first_cells(" / ".join(["town,pop,age", *lines]), notes="skip") == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "town,pop,age / Oak,120,3 / Yew,, / Elm,340,5 / Box,, / Ash,560,2",
+        "town,pop,age / Yew,, / Oak,120,3 / Elm,340,5 / Ash,560,2",
+        "land,pop,age / Aruba,, / Chad,120,3 / Cuba,340,5 / Fiji,, / Peru,560,2",
+        "id,pop,age / A7,, / A2,120,3 / B4,340,5 / C1,, / A9,560,2",
+        "town,pop,age / Yew,, / Oak,120, / Elm,,5 / Box,, / Ash,560,2",
+        "town,pop / Yew, / Oak,120 / Box, / Elm,340 / Ash,560",
+        "url,hits,age / Page 1,120,3 / Page 2,, / Page 3,560,2",
+        "word / the / word / is",
+    ],
+)
+def test_rows_with_only_a_name_are_data(first_cells, text):
+    assert len(first_cells(text, header_line=1)) == text.count(" / ")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "item,sum / rent,-1200.5 / pay,2310 / food,-415.25 / Net,694.25",
+        "item,sum / rent,-1200.5 / pay,1615.75 / food,-415.25 / Balance,0",
+        "item,a,b / rent,-12,4 / pay,23,-9 / food,-4,7 / ,7,2",
+        "item;sum / Miete;-1.200,50 / Lohn;2.310 / Essen;-415,25 / Saldo;694,25",
+        "item,sum / Net,694.25 / rent,(1200.5) / pay,2310 / food,(415.25)",
+    ],
+)
+def test_a_balance_of_gains_and_losses(first_cells, text):
+    with pytest.raises(FileError, match="like totals"):
+        first_cells(text)
+    assert len(first_cells(text, totals="skip")) == 3
+
+
+@pytest.mark.parametrize("length", [500, 3000])
+def test_the_balance_of_a_long_table(first_cells, monkeypatch, length):
+    monkeypatch.setattr("nearkin.files.delimited.BLOCK_CHARACTERS", 10_000)
+    rng = random.Random(1)
+    values = [rng.randint(-999, 999) for _ in range(length)]
+    text = "day,gain" + "".join(f" / d{n},{value}" for n, value in enumerate(values))
+    assert len(first_cells(f"{text} / Net,{sum(values)}", totals="skip")) == length

@@ -10,8 +10,8 @@ from typing import IO
 
 import polars as pl
 
+from nearkin.files.data_rows import MOST_NOTES
 from nearkin.files.layout import (
-    MOST_NOTES,
     SAMPLE_ROWS,
     FileRow,
     find_header,

@@ -9,7 +9,8 @@ import polars as pl
 
 from nearkin.files import limits
 from nearkin.files.cells import native_column
-from nearkin.files.layout import SAMPLE_ROWS, FileRow, data_rows, find_header
+from nearkin.files.data_rows import data_rows
+from nearkin.files.layout import SAMPLE_ROWS, FileRow, find_header
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.source import Block, Source
 from nearkin.files.workbook import Merge, Sheet, Workbook

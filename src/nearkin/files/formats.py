@@ -8,9 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from nearkin.files import limits
+from nearkin.files.data_rows import data_rows
 from nearkin.files.delimited import read_delimited
 from nearkin.files.json_lines import read_json_lines
-from nearkin.files.layout import data_rows
 from nearkin.files.options import ReadOptions
 from nearkin.files.parquet import read_parquet
 from nearkin.files.source import Block, Source, block_rows

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from nearkin.files.source import Block
-from nearkin.runtime.arrays import Floats
+from nearkin.runtime.arrays import Bools, Floats
 
 # Averages, and totals above subtotals, are no sum of the other rows.
 TOTAL_NAME = re.compile(
@@ -20,6 +20,7 @@ TOTAL_NAME = re.compile(
 _AMOUNT = r"^[^\pL\d]*\d[^\pL]*(\pL{1,3}\.?\s*)?$"
 _ROWS, _COLUMNS = 200, 100  # how many are looked at before anything is added up
 _MOST_TOTALS = 3  # at the bottom, a sum may have an average or a count below it
+_MOST_MIXED_CELLS = 100_000  # in a longer table, a balance is nearly always larger than any part
 _ROUNDING = 0.005
 # The odds against a chance match that make a total of a row with a label or a gap, or with neither.
 _ODDS = {True: 30, False: 10_000}
@@ -44,9 +45,10 @@ def count_totals(block: Block, again: Callable[[], Iterable[Block]] | None, *, t
         others[:, -1][others[:, -1] == totals] = others[:, row] = np.nan
         parts = others[:, count:]
         # Nearly every row of data fails here, since it is no larger than a few others together.
-        size = np.abs(totals)
-        suspects = size > np.nanmax(np.abs(others), axis=1, initial=0)
-        suspects &= size >= (1 - _ROUNDING) * np.abs(np.nansum(parts, axis=1))
+        size, largest = np.abs(totals), np.nanmax(np.abs(others), axis=1, initial=0)
+        suspects = size > largest
+        is_large = size >= (1 - _ROUNDING) * np.abs(np.nansum(parts, axis=1))
+        suspects &= is_large | (_has_both_signs(parts) & (size > 2 * largest))
         suspects &= (np.abs(parts) > 0).sum(axis=1) >= 2
         if not (positions := np.flatnonzero(suspects.any(axis=0))).size:
             continue
@@ -64,7 +66,49 @@ def count_totals(block: Block, again: Callable[[], Iterable[Block]] | None, *, t
         counts[:, positions] -= is_copy
         if _is_sum(cells, row, totals, parts, np.where(suspects, sums, np.nan), counts):
             return count
-    return next((row for row in range(most) if not _is_named(cells, row)), max(0, most))
+    count = next((row for row in range(most) if not _is_named(cells, row)), max(0, most))
+    if count < most and again is None:
+        whole = block.cells[:, :_COLUMNS] if top else block.cells[:, :_COLUMNS].reverse()
+        count += _is_balance(whole[count:], amounts[:, count:])
+    return count
+
+
+def _is_balance(cells: pl.DataFrame, amounts: Floats) -> bool:
+    """Whether the first row is the sum of gains and losses, which may be as small as any of them.
+
+    So it must have a label unlike the others', and most of its figures must be exact sums.
+    `amounts` are those of the first rows.
+    """
+    is_amount = ~np.isnan(amounts[:, 0]).all(axis=0)
+    is_mixed = is_amount & _has_both_signs(amounts[:, 1:]).any(axis=0)
+    if not 0 < is_mixed.sum() * cells.height <= _MOST_MIXED_CELLS:
+        return False
+    labels = (cells[:_ROWS, at] for at in np.flatnonzero(~is_amount).tolist())
+    if not any(_is_own(label_forms(each), 0) for each in labels):
+        return False
+    every = _amounts(cells[:, np.flatnonzero(is_mixed).tolist()])
+    totals, parts = every[:, 0], np.nan_to_num(every[:, 1:])
+    sums, counts = parts.sum(axis=1), np.count_nonzero(parts, axis=1)
+    odds = np.zeros(totals.shape)
+    for mark, at in zip(
+        *np.nonzero(np.abs(totals - sums) <= _ROUNDING * np.abs(sums) + 1e-6), strict=True
+    ):
+        odds[mark, at] = _odds(
+            totals[mark, at], parts[mark, :, at], sums[mark, at], counts[mark, at]
+        )
+    best = odds.max(axis=0)
+    return bool(
+        2 * np.count_nonzero(best) > is_amount.sum() and best[best > 0].prod() >= _ODDS[True]
+    )
+
+
+def label_forms(labels: pl.Series) -> pl.Series:
+    """Return labels with each word that has a digit made 0, so that A16 and A17 have one form."""
+    return labels.fill_null("").str.strip_chars().str.replace_all(r"\S*\d\S*", "0")
+
+
+def _has_both_signs(parts: Floats) -> Bools:
+    return np.asarray((parts > 0).any(axis=1) & (parts < 0).any(axis=1))
 
 
 def first_subtotals(block: Block) -> list[int]:
@@ -144,15 +188,18 @@ def _odds(total: float, parts: Floats, exact: float, count: float) -> float:
     """Return rough odds against `total` being so near to the `exact` sum of `count` by chance.
 
     Of n like values, a further one is as large as their sum about once in n! tables, and it then
-    hits the sum about once in as many as it has steps of the column's grain.
+    hits the sum about once in as many as it has steps of the column's grain. A small sum of both
+    signs could have been any within about the parts' Euclidean norm.
     """
     parts = parts[np.abs(parts) > 0]
     grain = math.gcd(*(round(value * 1e6) for value in (total, *parts))) / 1e6
-    error = abs(total - exact)
+    error, norm = abs(total - exact), math.hypot(*parts)
     # Published figures are often rounded one by one.
-    if not grain or error > max(min(count * grain / 2, _ROUNDING * abs(total)), 1e-9 * abs(total)):
+    if not grain or error > max(min(count * grain / 2, _ROUNDING * abs(total)), 1e-9 * norm):
         return 0
     has_one_sign = bool((parts > 0).all() or (parts < 0).all())
+    if not has_one_sign and abs(total) <= np.abs(parts).max():
+        return norm / (grain + 2 * error)
     rarity = math.factorial(min(int(count), 10)) if has_one_sign else count
     return rarity * abs(total) / (grain + 2 * error)
 
