@@ -1,4 +1,5 @@
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 import nearkin as nk
@@ -15,6 +16,25 @@ def split(homes):
 
 def written(path="out.parquet"):
     return pl.read_parquet(path).select("^kin_.*$")
+
+
+def test_the_spellings_of_a_class_are_merged_as_in_python_unless_they_are_exact(nearkin, homes):
+    spellings = pl.Series(["dear", "Dear", "dear"] * 20)
+    graded = homes.with_columns(
+        grade=pl.when(pl.col("price") > 350).then(spellings).otherwise(pl.lit("cheap"))
+    )
+    train, new = split(graded)
+    X, y = train.drop("id", "price", "grade"), train["grade"]
+    model = nk.NeighborClassifier(weights="metric", n_comparables=0)
+    command = f"{PREDICT} --target grade --ignore price --comparables 0"
+    nearkin(command)
+    with pytest.warns(nk.TableWarning, match="such as 'Dear' with 'dear'"):
+        assert model.fit(X, y).classes_.tolist() == ["cheap", "dear"]
+    assert_frame_equal(written(), model.new_columns(new))
+    assert model.score(X, y) == model.score(X, y.str.to_lowercase()) > 0.9
+    nearkin(f"{command} --exact-labels")
+    assert len(model.fit(X, y.cast(pl.Categorical)).classes_) == 3
+    assert_frame_equal(written(), model.new_columns(new))
 
 
 def test_it_writes_what_python_and_apply_give(nearkin, homes):

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import make_blobs
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, root_mean_squared_error
@@ -20,11 +21,11 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
-from nearkin.modelling.baselines import Booster
+from nearkin.modelling.baselines import Booster, Forest
 from nearkin.modelling.encoding import Encoder
 from nearkin.modelling.ensemble import _convex_weights
 from nearkin.modelling.models import Sample
-from nearkin.supervised.targets import Target
+from nearkin.supervised.targets import Target, loss
 from nearkin.table.frames import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
@@ -171,6 +172,17 @@ def test_a_skewed_amount_never_comes_back_negative():
     assert Ridge().fit(X, prices).predict(cheap).max() < 0
     for model in (Ridge(), None):
         assert nk.BlendRegressor(model, cv=2).fit(X, prices).predict(cheap).min() >= 0
+
+
+def test_the_logs_of_negligible_shares_do_not_distract_the_forest():
+    table, labels = make_blobs(600, 4, centers=30, cluster_std=2, random_state=0)
+    sample = sample_of(table, labels, target_type="classification")
+    noise = np.random.default_rng(0).uniform(-16, -5, (600, 30))
+    losses = []
+    for each in (sample, sample.adding(map(str, range(30)), noise)):
+        train, test = each.take(np.arange(400)), each.take(np.arange(400, 600))
+        losses.append(loss(test.problem.target, Forest(0).fitted(train).predict(test.inputs)))
+    assert losses[1] < 1.1 * losses[0]
 
 
 def test_many_classes_get_calibrated_probabilities():

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
+from sklearn.linear_model import Ridge
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
@@ -130,3 +131,18 @@ def test_cells_that_share_a_fold_are_still_predicted_from_their_own_rows():
     X = pl.DataFrame({"town": towns, "county": towns // 4}).cast(str)
     y = effects[towns] + random.normal(size=600) / 4
     assert np.std(nk.NeighborRegressor(cv=2).fit(X, y).predict(X[:40]) - effects) < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:Read the target")
+@pytest.mark.parametrize(
+    "model",
+    [
+        nk.NeighborRegressor(weights="metric", cv=2),
+        nk.BlendRegressor(Ridge(), weights="metric", cv=2),
+        nk.WeightSearch(nk.NeighborFeatures("mean"), Ridge(), n_iter=1, cv=2),
+    ],
+)
+def test_score_reads_prices_held_as_text(model):
+    X, prices = CARS[:80].select("weight", "acceleration"), 1000 * CARS["mpg"][:80]
+    text = [f"${price:,.2f}" for price in prices]
+    assert model.fit(X, text).score(X, text) == model.score(X, prices) > 0.5

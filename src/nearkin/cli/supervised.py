@@ -105,7 +105,7 @@ def predict(options: Predict) -> None:
         table = read_first(options.file, options)
         new_rows = read_like(options.new, _without_group(table), options)
         output.check(new_rows, [PREDICTION])
-        model, target = _predictor(options, table), table.typed[table.roles["target"]]
+        model, target = _predictor(options, table), table.shown(str(table.roles["target"]))
         labels, is_known = cells_of(table, label_name(table)), target.is_not_null()
         labels = pl.Series(range(1, len(table) + 1)) if labels is None else labels
         with working("Learning from the target"):

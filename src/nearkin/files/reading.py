@@ -23,7 +23,7 @@ from nearkin.table.kinds import Ignored
 from nearkin.table.notation import Reason
 from nearkin.table.reader import Typed
 from nearkin.table.schema import Schema
-from nearkin.table.text import folded
+from nearkin.table.text import differ_when_folded, folded
 
 _MOST_PROBLEMS = 20
 
@@ -104,7 +104,7 @@ class FileTable:
     def role(self, role: str) -> pl.Series | None:
         """Return the typed "target", "group", "time" or "label" column, if the file has one."""
         name = self.roles.get(role)
-        return self.typed.get_column(name) if name in self.found else None
+        return self.shown(str(name)) if name in self.found else None
 
     def parts(self, n_rows: int) -> Iterator["FileTable"]:
         """Yield the table in parts of at most `n_rows` rows."""
@@ -115,7 +115,12 @@ class FileTable:
     def shown(self, name: str) -> pl.Series:
         """Return a first file's column. One that is left out is typed if that needs no settling."""
         if name in self.found:
-            return self.typed.get_column(name)
+            values = self.typed.get_column(name)
+            is_label = name == self.roles.get("target") and values.dtype == pl.String
+            # The library merges a target's spellings, unless its dtype says to keep them.
+            if is_label and not differ_when_folded(values.drop_nulls().unique().to_list()):
+                return values.cast(pl.Categorical)
+            return values
         cells, silent = unwrapped(self.cells[name]), replace(self.source, notices=Notices())
         if stored_family(cells.dtype):
             reader = FileReader(silent, ReadOptions(exact_labels=True), {}, learning=True)

@@ -12,18 +12,20 @@ from sklearn.ensemble import (
 )
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
-from nearkin.modelling.models import Inputs, Model, Sample, given_weights, is_amount
+from nearkin.modelling.models import Inputs, Model, Sample, given_weights
 from nearkin.modelling.splits import stratified_folds
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.threads import serial_libraries
 from nearkin.supervised.base import Problem
+from nearkin.supervised.links import is_skewed
 from nearkin.supervised.targets import Target, loss
 
 _MOST_BOOSTED_CLASSES = 10
 _MOST_ROUNDS = 500
 _N_BINS = 255
 _FOREST_CELLS = 4_000_000  # leaves times classes, which is what a forest's memory grows with
-_FLOAT32 = -1e30, 1e30  # a forest refuses a number that overflows it
+_LARGEST = 1e30  # a forest refuses a number that overflows float32
+_LEAST_SHARE = 0.02
 
 
 class Booster(Model):
@@ -101,7 +103,11 @@ class Forest(Model):
             int(np.clip(_FOREST_CELLS // cells, 3, 20)),
             max_leaf_nodes=leaves,
             random_state=self.seed,
-        ).fit(self._learn_matrix(train).clip(*_FLOAT32), target.values, given_weights(target))
+        ).fit(
+            self._clipped(self._learn_matrix(train), train.inputs),
+            target.values,
+            given_weights(target),
+        )
         if held_out is not None:
             shares, known = self._shares(held_out.inputs), held_out.problem.target
             self._calibration = minimize(
@@ -112,7 +118,13 @@ class Forest(Model):
             ).x
 
     def _shares(self, inputs: Inputs) -> Any:
-        return self._model.predict_proba(self._given(inputs).clip(*_FLOAT32))
+        return self._model.predict_proba(self._clipped(self._given(inputs), inputs))
+
+    def _clipped(self, matrix: Floats, inputs: Inputs) -> Floats:
+        """The logs of negligible shares span most of their range, and would draw most splits."""
+        lows = np.full(matrix.shape[1], -_LARGEST)
+        lows[len(lows) - len(inputs.features) :] = np.log(min(_LEAST_SHARE, 2 / self._n_classes))
+        return matrix.clip(lows, _LARGEST)
 
     def _predict(self, inputs: Inputs) -> Any:
         return _tempered(self._shares(inputs), self._calibration)
@@ -126,7 +138,8 @@ def default_model(target: Target, seed: int) -> Model:
     """Boosting grows a tree for each class in every round, so many classes get a forest."""
     if target.n_classes > _MOST_BOOSTED_CLASSES:
         return Forest(seed)
-    return Booster(seed, is_amount(target))
+    y = target.values[~np.isnan(target.values)]
+    return Booster(seed, not target.n_classes and y.min() >= 0 and is_skewed(y))
 
 
 class Linear(Model):

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,7 +15,7 @@ from nearkin.modelling.models import Inputs, Sample, UsersModel
 from nearkin.modelling.splits import make_splits
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import stage
-from nearkin.supervised.base import ProbabilisticClassifier
+from nearkin.supervised.base import ProbabilisticClassifier, Regressor
 from nearkin.supervised.comparables import Comparables
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.held_out import held_out_rows
@@ -151,7 +151,8 @@ class _Blend(ColumnMaker):
         inputs = Inputs(table, np.arange(len(rows)), rows)
         values = features._row_values(rows, None, times)
         inputs = inputs.adding(features.get_feature_names_out(), values)
-        return self._stack.combine(self._stack.members(inputs, times), rows)
+        pooled = self._stack.combine(self._stack.members(inputs, times))
+        return features._model.toward_copies(rows, times, pooled)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -159,7 +160,7 @@ class _Blend(ColumnMaker):
         return tags
 
 
-class BlendRegressor(RegressorMixin, _Blend):
+class BlendRegressor(Regressor, _Blend):
     __doc__ = "Predict a number by a model and the nearest rows together." + _DETAILS.replace(
         "    cv :", '    target_scale : {"auto", "linear", "log"}, default="auto"\n    cv :'
     )

@@ -7,22 +7,17 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from nearkin.modelling.models import Inputs, Model, Sample, UsersModel, is_amount
+from nearkin.modelling.models import Inputs, Model, Sample, UsersModel
 from nearkin.modelling.splits import Split
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
-from nearkin.supervised.base import Problem
-from nearkin.supervised.copies import expected_counts
+from nearkin.supervised.links import bounds
 from nearkin.supervised.targets import Target, loss
-from nearkin.table.rows import Rows, row_hashes
 
 MODEL, ESTIMATE, WITH_FEATURES = "model", "estimate", "model with features"
 
 _THREADED_ROWS = 10_000  # on fewer, scikit-learn's trees mostly wait for Python's lock
-_LEAST_COPIES = 20
-_MOST_BY_CHANCE = 0.05  # rows that would equal a row, if the columns were independent
-_WORTHS = np.geomspace(0.1, 1000, 17)
 _PULL = 5.0  # towards equal weights, in rows' worth of loss
 
 
@@ -87,7 +82,6 @@ class Ensemble:
     floor: float
     tested: Ints
     weights: dict[str, float]
-    copies: "Copies | None" = None
 
     @classmethod
     def fit(
@@ -104,13 +98,11 @@ class Ensemble:
             WITH_FEATURES: Bag(model, sample, splits, n_jobs, advance),
         }
         target, tested = sample.problem.target, np.concatenate([test for _, test in splits])
-        stack = cls(bags, target.n_classes, 0.0 if is_amount(target) else -np.inf, tested, {})
+        floor = 0.0 if not target.n_classes and bounds(target.values)[0] >= 0 else -np.inf
+        stack = cls(bags, target.n_classes, floor, tested, {})
         members = stack.out_of_fold(sample.inputs)
         weights = _convex_weights(np.array(list(members.values())), target.take(tested))
-        stack = replace(stack, weights=dict(zip(members, weights.tolist(), strict=True)))
-        return replace(
-            stack, copies=Copies.fit(sample.problem.take(tested), stack.combine(members))
-        )
+        return replace(stack, weights=dict(zip(members, weights.tolist(), strict=True)))
 
     def out_of_fold(self, training: Inputs) -> dict[str, Floats]:
         """Each member's predictions for the `tested` rows."""
@@ -125,13 +117,12 @@ class Ensemble:
         }
         return self._with_estimate(found, inputs)
 
-    def combine(self, members: dict[str, Floats], rows: Rows | None = None) -> Floats:
-        """The members' weighted mean. New `rows` are then drawn towards their copies' targets."""
+    def combine(self, members: dict[str, Floats]) -> Floats:
+        """The members' weighted mean."""
         stacked = np.array(list(members.values()))
         if ESTIMATE in members:  # a row that is earlier than every model gets the estimate alone
             stacked = np.where(np.isnan(stacked), members[ESTIMATE], stacked)
-        pooled = _pool(np.array(list(self.weights.values())), stacked)
-        return pooled if rows is None or self.copies is None else self.copies.adjust(pooled, rows)
+        return _pool(np.array(list(self.weights.values())), stacked)
 
     def _with_estimate(self, found: dict[str, Floats], inputs: Inputs) -> dict[str, Floats]:
         columns = [v for name, v in inputs.features.items() if name.startswith("kin_estimate")]
@@ -142,58 +133,6 @@ class Ensemble:
             found[ESTIMATE] = columns[0]
         order = (MODEL, ESTIMATE, WITH_FEATURES)
         return {name: np.maximum(found[name], self.floor) for name in order if name in found}
-
-
-@dataclass(frozen=True)
-class Copies:
-    """Bühlmann credibility: the targets of a row's copies in training, against its prediction.
-
-    Copies share a fold, so the members' weights say nothing of a row that has some. Leaving one
-    copy out at a time tells how many rows the prediction is `worth` beside the others.
-    """
-
-    set_columns: list[int]
-    hashes: Array  # of the distinct rows, ascending
-    totals: Floats  # for each, its copies' weight, and the weighted sum of their outputs
-    worth: float
-
-    @classmethod
-    def fit(cls, problem: Problem, out_of_fold: Floats) -> "Copies | None":
-        target, structure = problem.target, problem.structure
-        if structure.groups is not None or structure.times is not None:
-            return None  # a row may not see its own group, or its own time
-        sets = problem.metric._schema.set_columns
-        values = problem.rows.identity(sets)
-        hashes, firsts, cells, sizes = np.unique(
-            row_hashes(values), return_index=True, return_inverse=True, return_counts=True
-        )
-        # In a coarse table, rows are equal by chance too, and then say no more than neighbours.
-        is_telling = (
-            expected_counts(values, firsts, sizes, np.zeros(values.shape[1], bool))
-            < _MOST_BY_CHANCE
-        )
-        copied = np.flatnonzero((is_telling & (sizes > 1))[cells])
-        if len(copied) < _LEAST_COPIES:
-            return None
-        y = target.values[:, None]
-        outputs = y == np.arange(target.n_classes) if target.n_classes else y
-        own = target.sample_weights[:, None] * np.hstack([np.ones_like(y), outputs])
-        totals = np.array([np.bincount(cells, column) for column in own.T], float).T
-        others, known = totals[cells[copied]] - own[copied], target.take(copied)
-        losses = [loss(known, _credible(out_of_fold[copied], others, each)) for each in _WORTHS]
-        return cls(sets, hashes[is_telling], totals[is_telling], float(_WORTHS[np.argmin(losses)]))
-
-    def adjust(self, predicted: Floats, rows: Rows) -> Floats:
-        hashes = row_hashes(rows.identity(self.set_columns))
-        places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
-        is_copy = self.hashes[places] == hashes
-        predicted[is_copy] = _credible(predicted[is_copy], self.totals[places[is_copy]], self.worth)
-        return predicted
-
-
-def _credible(predicted: Floats, totals: Floats, worth: float) -> Floats:
-    weights, sums = (totals[:, :1], totals[:, 1:]) if predicted.ndim == 2 else totals.T
-    return np.asarray((worth * predicted + sums) / (worth + weights))
 
 
 def _pool(weights: Floats, members: Floats) -> Floats:

@@ -400,7 +400,8 @@ class _Trial:
             inner, n_jobs = _inner_splits(train.problem, features.cv, self.seed), features.n_jobs
             stack = Ensemble.fit(model, train, inner, n_jobs)
             members = stack.members(test.inputs)
-            blended["blend"] = stack.combine(members, test.inputs.rows)
+            rows, times = test.inputs.rows, test.problem.structure.times
+            blended["blend"] = features._model.toward_copies(rows, times, stack.combine(members))
             if not isinstance(model, UsersModel):  # the booster is a mean over folds on its own too
                 predicted = {"without": members[MODEL], "default": members[WITH_FEATURES]}
                 train, test = sides["plain"]

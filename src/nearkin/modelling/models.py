@@ -24,7 +24,6 @@ from nearkin.supervised.targets import Target
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 
-_LEAST_SKEW = 0.5
 _PROBE_ROWS = 200
 
 
@@ -66,14 +65,6 @@ class Sample(NamedTuple):
 
     def adding(self, names: Any = (), values: Any = None) -> "Sample":
         return Sample(self.inputs.adding(names, values), self.problem)
-
-
-def is_amount(target: Target) -> bool:
-    """Whether it is like a price: never negative, and skewed to the right."""
-    y = target.values[~np.isnan(target.values)]
-    if target.n_classes or y.min() < 0 or y.min() == y.max():
-        return False
-    return bool(np.mean(((y - y.mean()) / y.std()) ** 3) > _LEAST_SKEW)
 
 
 def given_weights(target: Target) -> Floats | None:

@@ -24,7 +24,7 @@ from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import listening, stage
 from nearkin.supervised.base import Problem
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.targets import weigh_target
+from nearkin.supervised.targets import scored_target, weigh_target
 from nearkin.supervised.tuning import TrendCache
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
@@ -273,6 +273,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         """
         check_is_fitted(self)
         features, model = self.best_estimator_
+        y = scored_target(X, y, getattr(features, "classes_", None))
         return self._score(model, features.transform(X), y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:

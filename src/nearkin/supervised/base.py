@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -30,6 +30,7 @@ from nearkin.supervised.targets import (
     Target,
     read_target,
     refuse_copies,
+    scored_target,
     target_column,
     weigh_target,
 )
@@ -101,9 +102,7 @@ class NeighborEstimator(ColumnMaker):
         metric = own_metric(metric, supervised=True, ignore=ignored, time_column=self.time_column)
         kinds = getattr(self.metric, "kinds", None)
         structure = read_structure(table, groups, self.group_column, self.time_column, kinds)
-        column = target_column(table, y)
-        if target_type != "classification":
-            column = read_target_text(column, table, insist=target_type == "regression")
+        column = read_target_text(target_column(table, y), table, target_type)
         rows = metric._fit_rows(table)
         metric._freeze()
         target = read_target(column, target_type, recipe.features, rows)
@@ -194,17 +193,14 @@ class NeighborEstimator(ColumnMaker):
 
     @property
     def _input_schema(self) -> Schema:
-        folds, roles = self._model.folds, {}
-        fields = {field.name: field for field in self.metric_._schema.used}
-        # Only features keep a row from its own group; a predictor may use it.
-        group = self.group_column if hasattr(self, "transform") else None
-        for role, name, field in (
-            ("group", group, folds.group_field),
-            ("time", self.time_column, folds.time_field),
-        ):
-            if name is not None and field is not None:
-                fields[name], roles[role] = field, name
-        return Schema(tuple(fields.values()), roles)
+        roles = {role: pair for role, pair in self._roles.items() if None not in pair}
+        fields = {field.name: field for field in self.metric_._schema.used} | dict(roles.values())
+        return Schema(tuple(fields.values()), {role: name for role, (name, _) in roles.items()})
+
+    @property
+    def _roles(self) -> dict[str, tuple[Hashable, Any]]:
+        """The name and the field of each column that decides what a new row may see."""
+        return {"time": (self.time_column, self._model.folds.time_field)}
 
     def _save(self) -> dict[str, Any]:
         return {**write_model(self._model), "entity_column": write_value(self.entity_column_)}
@@ -229,8 +225,8 @@ class NeighborEstimator(ColumnMaker):
 
     def _views(self, table: Table) -> tuple[Rows, Ints]:
         """A table's rows, and the views from which they are predicted."""
-        (rows, times), folds = self._encode(table), self._model.folds
-        return rows, folds.views(folds.folds_of(None, len(rows)), times)
+        rows, times = self._encode(table)
+        return rows, self._model.folds.new_views(len(rows), times)
 
     def _column(self, table: Table, name: Hashable) -> Column:
         return self.metric_._schema.columns_of(table, [name], type(self).__name__)[0]
@@ -241,7 +237,31 @@ class NeighborEstimator(ColumnMaker):
         return tags
 
 
-class ProbabilisticClassifier(ClassifierMixin):
+class _Scored:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² for numbers, and the accuracy for classes.
+
+        Parameters
+        ----------
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+        y : array-like of shape (n_rows,)
+            Its text is read as in `fit`.
+        sample_weight : array-like of shape (n_rows,), optional
+
+        Returns
+        -------
+        float
+        """
+        check_is_fitted(self)
+        y = scored_target(X, y, getattr(self, "classes_", None))
+        return float(super().score(X, y, sample_weight))  # type: ignore[misc]
+
+
+class Regressor(_Scored, RegressorMixin):
+    """A regressor whose target may be text, such as prices."""
+
+
+class ProbabilisticClassifier(_Scored, ClassifierMixin):
     """A classifier whose `predict` follows from its `predict_proba`."""
 
     def predict(self, X: Any) -> Array:

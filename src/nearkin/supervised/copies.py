@@ -29,18 +29,52 @@ def _compared(metric: Metric, rows: Rows) -> tuple[Floats, Bools]:
     return cells if len(columns) == len(used) else cells.take(columns, axis=1), is_quantity
 
 
+class Frequencies:
+    """How often a table holds each value of the columns with weight. Counted on first use."""
+
+    def __init__(self, metric: Metric, rows: Rows) -> None:
+        self._metric, self._rows = metric, rows
+
+    @cached_property
+    def _tallies(self) -> list[tuple[Floats, Ints]]:
+        cells = _compared(self._metric, self._rows)[0]
+        return [np.unique(column, return_counts=True) for column in cells.T]
+
+    def counts(self, rows: Rows) -> Ints:
+        """For each cell of other rows."""
+        found = []
+        for (values, counts), cells in zip(
+            self._tallies, _compared(self._metric, rows)[0].T, strict=True
+        ):
+            first, end = (np.searchsorted(values, cells, side) for side in ("left", "right"))
+            found.append(counts.take(first, mode="clip") * (end > first))
+        return np.column_stack(found)
+
+    def expected(self, rows: Rows, n_own: Ints | int = 0) -> Floats:
+        """How many equals independent columns would give each row.
+
+        Its `n_own` copies do not count in a measurement, which rows do not share by chance.
+        """
+        is_measured = _compared(self._metric, rows)[1] & [
+            len(values) > _MOST_STEPS for values, _ in self._tallies
+        ]
+        counts = self.counts(rows) - np.outer(n_own, is_measured)
+        expected: Floats = len(self._rows) * np.prod(counts / len(self._rows), axis=1)
+        return expected
+
+
 def number_copies(metric: Metric, rows: Rows) -> Ints:
     """A number for each row, which its copies share.
 
     A table of a few categories has large cells of equal rows that are no copies. Those are told by
     their size, which is about what independent columns would give, and their rows stay apart.
     """
-    cells, is_quantity = _compared(metric, rows)
+    cells = _compared(metric, rows)[0]
     starts, positions = group_equal_rows(cells)
     sizes, firsts = np.diff(starts), positions[starts[:-1]]
     is_natural = sizes >= LEAST_CELL
     if is_natural.any():
-        expected = expected_counts(cells, firsts, sizes, is_quantity)
+        expected = Frequencies(metric, rows).expected(rows.take(firsts), sizes)
         # Oversampled rows swell every column's counts, which shows in the usual cell being emptier.
         is_expected = expected >= 1
         expected *= min(1, np.median(np.append(sizes[is_expected] / expected[is_expected], 1)))
@@ -49,16 +83,6 @@ def number_copies(metric: Metric, rows: Rows) -> Ints:
     numbers = np.empty(len(cells), np.int64)
     numbers[positions] = np.where(np.repeat(is_natural, sizes), positions, np.repeat(firsts, sizes))
     return numbers
-
-
-def expected_counts(cells: Floats, rows: Ints, sizes: Ints, is_quantity: Bools) -> Floats:
-    """How many equals independent columns would give each of some rows, which have `sizes`."""
-    expected = np.full(len(rows), float(len(cells)))
-    for column, is_number in zip(cells.T, is_quantity, strict=True):
-        values, counts = np.unique(column, return_counts=True)
-        own = sizes * (is_number and len(values) > _MOST_STEPS)
-        expected *= (counts[np.searchsorted(values, column[rows])] - own) / len(cells)
-    return expected
 
 
 class Leeway(NamedTuple):
@@ -75,7 +99,7 @@ class KnownRows:
     def __init__(self, metric: Metric, rows: Rows, folds: Ints, leeway: Leeway) -> None:
         self._metric, self._ratio = metric, leeway.ratio
         cells, self._is_quantity = _compared(metric, rows)
-        self._cells = cells
+        self._cells, self._frequencies = cells, Frequencies(metric, rows)
         starts, positions = group_equal_rows(cells)
         self._rows, own = positions[starts[:-1]], folds[positions]
         lowest, highest = (each.reduceat(own, starts[:-1]) for each in (np.minimum, np.maximum))
@@ -111,28 +135,22 @@ class KnownRows:
         if len(unsure):
             # Where training rows crowd, a new row is near several. Rounding leaves it near one.
             second = self._index.nearest(points.take(unsure), 2, n_jobs=n_jobs)[0][:, 1]
-            is_other = self._really_differ(cells[unsure], self._cells[self._rows[found[unsure]]])
+            is_other = self._really_differ(
+                rows.take(unsure), self._cells[self._rows[found[unsure]]]
+            )
             found[unsure[is_other | (distances[unsure] > self._ratio * second)]] = len(self._rows)
         is_found, found = found < len(self._rows), np.minimum(found, len(self._rows) - 1)
         return np.where(is_found, self._rows[found], -1), np.where(is_found, self._folds[found], -1)
 
-    def _really_differ(self, cells: Floats, known: Floats) -> Bools:
+    def _really_differ(self, rows: Rows, known: Floats) -> Bools:
         """Whether a cell holds another of its column's values, such as the next hour."""
+        cells = _compared(self._metric, rows)[0]
         differs = (cells != known) & ~np.isnan(cells) & ~np.isnan(known)
         with np.errstate(over="ignore", invalid="ignore"):
             for decimals in range(7):
                 differs &= ~self._is_quantity | (cells != known.round(decimals))
-        for j in np.flatnonzero(differs.any(axis=0)):
-            values = self._values[j]
-            differs[:, j] &= (
-                values.take(np.searchsorted(values, cells[:, j]), mode="clip") == cells[:, j]
-            )
-        really: Bools = np.count_nonzero(differs, axis=1) > 0
+        really: Bools = np.count_nonzero(differs * self._frequencies.counts(rows), axis=1) > 0
         return really
-
-    @cached_property
-    def _values(self) -> list[Floats]:
-        return [np.unique(column) for column in self._cells.T]
 
     def _points(self, cells: Floats) -> Points:
         with np.errstate(over="ignore"):

@@ -280,6 +280,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
             warn("The model has known_rows='new', so a training row would see its own target.")
         return self._named(self._values(table, None), method)
 
+    @property
+    def _roles(self) -> dict[str, tuple[Hashable, Any]]:
+        """Only features keep a row from its own group; a predictor may use it."""
+        return {"group": (self.group_column, self._model.folds.group_field)} | super()._roles
+
     def _named(self, values: Floats, method: str | None) -> dict[str, Array]:
         columns = dict(zip(self._model.column_names, values.T, strict=True))
         for name in columns if method is None and hasattr(self, "classes_") else ():

@@ -93,6 +93,10 @@ class Folds:
             folds = np.where(periods > 0, self.n_folds, folds)
         return periods * (self.n_folds + 1) + folds
 
+    def new_views(self, n_rows: int, times: Floats | None) -> Ints:
+        """The views of rows that may see every fold."""
+        return self.views(self.folds_of(None, n_rows), times)
+
     def earliest(self, view: int) -> Ints:
         """What gives a view that sees no row its prior: the first rows outside its fold."""
         fold = view % (self.n_folds + 1)

@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 _GROWTH = 2.5  # a period is tuned anew once it sees this many times the rows
 _TASK_ROWS = 100_000
+_KEPT_CELLS = 2**24  # in the indexes of earlier periods; about 300 MB
 
 
 @dataclass(frozen=True)
@@ -154,14 +155,31 @@ class NeighborModel:
     def views_of(self, views: Ints) -> Iterator[tuple[View, Ints]]:
         """Each view that occurs, with its rows' positions. Two threads may both build one.
 
-        An index is as large as the table, so those of the last period are kept, and one more.
+        An index is as large as the table. Those of the last period are kept, and within a budget
+        the others that served too few rows to repay their building.
         """
         for view in np.unique(views).tolist():
+            members = np.flatnonzero(views == view)
             if (built := self._views.get(view)) is None:
                 built = View(self.training, self.folds.visible(view), self.learned[view])
-                kept = {key: each for key, each in self._views.items() if self.folds.is_latest(key)}
-                self._views = kept | {view: built}
-            yield built, np.flatnonzero(views == view)
+                if self.folds.is_latest(view) or 100 * len(members) < built.n_rows + 1000:
+                    self._keep(view, built)
+            yield built, members
+
+    def _keep(self, view: int, built: View) -> None:
+        kept, n_cells = {view: built}, 0 if self.folds.is_latest(view) else built.n_cells
+        for key, each in self._views.items():  # the newest first
+            n_cells += 0 if self.folds.is_latest(key) else each.n_cells
+            if self.folds.is_latest(key) or n_cells <= _KEPT_CELLS:
+                kept[key] = each
+        self._views = kept
+
+    def toward_copies(self, rows: Rows, times: Floats | None, predicted: Floats) -> Floats:
+        """Another model's predictions for new rows, drawn towards their copies' targets."""
+        drawn = predicted.reshape(len(rows), -1).copy()
+        for view, members in self.views_of(self.folds.new_views(len(rows), times)):
+            drawn[members] = view.toward_copies(rows.take(members), drawn[members])
+        return drawn.reshape(predicted.shape)
 
     def features(self, rows: Rows, views: Ints, n_jobs: int | None, advance: Advance) -> Floats:
         """The features of each row in its view. `advance` counts rows."""

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
@@ -15,7 +15,7 @@ from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.search.restrictions import column_list
-from nearkin.supervised.base import NeighborEstimator, ProbabilisticClassifier
+from nearkin.supervised.base import NeighborEstimator, ProbabilisticClassifier, Regressor
 from nearkin.supervised.comparables import (
     Comparables,
     Found,
@@ -224,7 +224,7 @@ def _probabilities(estimates: Floats) -> Floats:
     return probabilities
 
 
-class NeighborRegressor(RegressorMixin, _Predictor):
+class NeighborRegressor(Regressor, _Predictor):
     __doc__ = (
         "Predict a number by kriging from the nearest rows, under learned distances."
         + _PARAMETERS.replace(

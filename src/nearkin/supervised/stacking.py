@@ -44,18 +44,27 @@ class Stack(NamedTuple):
         scores: Floats = np.cumsum(outputs * self.weights, axis=2)[:, :, -1] + self.intercepts
         return scores
 
-    def estimate(self, outputs: Floats, n_copies: Ints, copied: Floats) -> Floats:
-        """`copied` is the mean target, or the class shares, of each row's `n_copies`."""
-        scores, worth = self.scores(outputs), self.agreement / (1 - self.agreement)
-        # Many equal rows may be different cases, however well true copies agree.
-        odds = (n_copies * np.where(n_copies < LEAST_CELL, worth, min(worth, 1)))[:, None]
-        trust = odds / (odds + 1)
+    def predict(self, outputs: Floats) -> Floats:
+        """A column of numbers, or of shares for each class."""
+        scores = self.scores(outputs)
         if scores.shape[1] == 1:
-            return np.clip(scores + trust * (copied - scores), self.low, self.high)
-        scores -= scores.max(axis=1, keepdims=True)
-        shares = np.exp(np.maximum(scores, -100))
+            return scores
+        shares: Floats = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -100))
         shares /= np.cumsum(shares, axis=1)[:, -1:]
-        logs: Floats = np.log(shares + trust * (copied - shares))
+        return shares
+
+    def trust(self, n_copies: Ints) -> Floats:
+        """Bühlmann's credibility of the mean target of so many copies, against a prediction."""
+        worth = self.agreement / (1 - self.agreement)
+        # Many equal rows may be different cases, however well true copies agree.
+        odds: Floats = np.where(n_copies < LEAST_CELL, worth, min(worth, 1.0)) * (1.0 * n_copies)
+        return odds / (odds + 1)
+
+    def estimate(self, predicted: Floats) -> Floats:
+        """A number within its bounds, the second class's log-odds, or each class's log share."""
+        if predicted.shape[1] == 1:
+            return np.clip(predicted, self.low, self.high)
+        logs: Floats = np.log(predicted)
         return logs if logs.shape[1] > 2 else logs[:, 1:] - logs[:, :1]
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.messages import InputError, Setting, warn
 from nearkin.table.columns import TIME_FAMILIES, Column, as_label
 from nearkin.table.fields import Field
-from nearkin.table.frames import Table, as_column
+from nearkin.table.frames import Table, as_column, as_table
+from nearkin.table.levels import Levels
 from nearkin.table.rows import Rows
-from nearkin.table.schema import Schema
+from nearkin.table.schema import Schema, read_target_text
 
 MAX_CLASSES = 1000
 REGRESSION_FEATURES = ("mean", "median")
@@ -85,6 +85,19 @@ def target_column(table: Table, y: Any) -> Column:
                 "To match them by label, pass y.loc[X.index]."
             )
     return column
+
+
+def scored_target(X: Any, y: Any, classes: Array | None) -> Any:
+    """`y` in the form of a model's predictions: text as numbers, or spelt as the `classes`."""
+    column = as_column(y, "y")
+    if not column.holds_text:
+        return y
+    if classes is None:
+        return read_target_text(column, as_table(X), "regression").numbers()
+    levels, (codes, cells) = Levels(classes.tolist()), column.coded
+    found = [levels.find(as_label(cell), loosely=True) for cell in cells]
+    labels = [cell if at is None else classes[at] for cell, at in zip(cells, found, strict=True)]
+    return np.array([*labels, None], object)[codes].tolist()
 
 
 def read_target(column: Column, target_type: str, features: Collection[str], rows: Rows) -> Target:
@@ -218,6 +231,8 @@ def _lacks_order(cells: Floats, codes: Ints) -> bool:
     is ordered and its ranks correlate by r among them, its other contrasts do so by r cubed or
     less. Among class codes the ranks are a contrast like any other.
     """
+    from sklearn.ensemble import RandomForestClassifier  # slow to import, and seldom needed
+
     # As ranks, numbers of any size fit the forest's float32.
     ranks = np.column_stack([np.unique(column, return_inverse=True)[1] for column in cells.T])
     forest = RandomForestClassifier(24, min_samples_leaf=3, oob_score=True, random_state=0)

@@ -4,8 +4,9 @@ The estimate has two members. The first is a trend whose residuals are kriged un
 learned weights. The second krigs the target itself under a richer learned distance.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import NUMBER, Geometry, Points
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
+from nearkin.supervised.copies import Frequencies
 from nearkin.supervised.kriging import (
     N_LEARNING_NEIGHBORS,
     N_NEIGHBORS,
@@ -29,7 +31,7 @@ from nearkin.supervised.recipe import Recipe, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
 from nearkin.supervised.targets import Target
 from nearkin.supervised.trend import Trend
-from nearkin.supervised.warping import LearnedDistance, Preparation
+from nearkin.supervised.warping import LearnedDistance, Preparation, learned_points
 from nearkin.table.rows import Rows
 
 _MARGIN = 0.02  # of a number's range
@@ -50,8 +52,18 @@ class Training:
     def points(self) -> Points:
         return self.metric._project(self.rows)
 
+    @cached_property
+    def frequencies(self) -> Frequencies:
+        return Frequencies(self.metric, self.rows)
+
+    @cached_property
+    def preparation(self) -> Callable[[tuple[int, ...]], Preparation]:
+        """For a learned distance's columns, which most distances share."""
+        metric = self.metric
+        return cache(lambda columns: Preparation(metric, np.array(columns, np.int64)))
+
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "points"}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 @dataclass(frozen=True)
@@ -131,7 +143,8 @@ class View:
             self._link.prior() if name == "estimate" else prior_of(name, target.take(known))
             for name, _ in training.recipe.parts
         ]
-        self.space = None
+        self.space, self.n_rows = None, len(visible)
+        self.n_cells = self.n_rows * training.rows.values.shape[1] * (1 + len(learned.distances))
         if not len(visible):
             return
         tuned = weighted(training.metric._geometry, learned.kernel, training.learns_weights)
@@ -147,12 +160,16 @@ class View:
         self._range = [
             np.where(is_number, each.reduce(rows.values), np.nan) for each in (np.fmin, np.fmax)
         ]
-        self._seconds = []
-        for distance in learned.distances:
-            preparation = Preparation(training.metric, distance.columns)
-            points = distance.points(preparation, rows)
-            space = Space(*distance.geometry(preparation, points), points, visible, target)
-            self._seconds.append((distance, preparation, space))
+        self._distances = [
+            (distance, training.preparation(tuple(distance.columns.tolist())))
+            for distance in learned.distances
+        ]
+        self._seconds = [
+            Space(*distance.geometry(preparation, points), points, visible, target)
+            for (distance, preparation), points in zip(
+                self._distances, learned_points(self._distances, rows), strict=True
+            )
+        ]
 
     def features(self, rows: Rows, points: Points) -> Floats:
         if self.space is None:
@@ -174,11 +191,13 @@ class View:
     ) -> list[Kriged]:
         """Under the first member's distance, and then under each of the second's."""
         assert self.space is not None
-        k = N_NEIGHBORS if self.space.index.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
-        seconds = []
-        for distance, preparation, space in self._seconds:
-            queries = distance.points(preparation, rows)
-            seconds.append(space.krige(queries, space.nearest(queries, k)))
+        k = N_NEIGHBORS if self.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
+        seconds = [
+            space.krige(queries, space.nearest(queries, k))
+            for space, queries in zip(
+                self._seconds, learned_points(self._distances, rows), strict=True
+            )
+        ]
         return [self.space.krige(points, found), *seconds]
 
     def outputs(self, rows: Rows, kriged: list[Kriged]) -> Floats:
@@ -241,6 +260,29 @@ class View:
         parts += sizes[:, :, None] * (estimate - baseline - parts.sum(axis=1))[:, None]
         return estimate, baseline, Kriged(distances, neighbors, joined), parts
 
+    def toward_copies(self, rows: Rows, predicted: Floats) -> Floats:
+        """Another model's numbers or shares, drawn towards the rows' copies as the estimate is."""
+        if self._learned.stack is None or not self._learned.stack.agreement or not self._seconds:
+            return predicted
+        space, queries = self._seconds[-1], learned_points(self._distances[-1:], rows)[0]
+        distances, places = space.index.nearest(queries, N_NEIGHBORS, radius=0.0)
+        return self._toward_copies(
+            rows, predicted, Kriged(distances, space.rows(places), distances)
+        )
+
+    def _toward_copies(self, rows: Rows, predicted: Floats, near: Kriged) -> Floats:
+        link, stack, is_copy = self._link, self._learned.stack, near.distances == 0
+        if stack is None or not stack.agreement or not is_copy.any():
+            return predicted
+        n_copies = is_copy.sum(axis=1)
+        mean = near.sum(self._centred, is_copy / np.maximum(n_copies, 1)[:, None])
+        copied = link.centre + (link.scale or 1.0) * mean
+        copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
+        trust = stack.trust(n_copies * (self._beyond(rows) == 0))
+        # A row that is equal by chance says no more than any neighbour.
+        trust *= np.exp(-self._training.frequencies.expected(rows))
+        return predicted + trust[:, None] * (copied - predicted)
+
     def _beyond(self, rows: Rows) -> Floats:
         """From 0 for a row within every number's range, to 1 for one that is well outside some."""
         (low, high), values = self._range, rows.values
@@ -263,13 +305,7 @@ class View:
         return class_outputs(scores, link.centre + kriged.sum(self._centred, sizes), link)
 
     def _estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
-        link, stack, last = self._link, self._learned.stack, kriged[-1]
+        stack = self._learned.stack
         assert stack is not None
-        outputs, is_copy = self.outputs(rows, kriged), last.distances == 0
-        if not stack.agreement or not is_copy.any():
-            return stack.estimate(outputs, np.zeros(len(rows), np.int64), outputs[:, :, 0])
-        n_copies = is_copy.sum(axis=1)
-        mean = last.sum(self._centred, is_copy / np.maximum(n_copies, 1)[:, None])
-        copied = link.centre + (link.scale or 1.0) * mean
-        copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
-        return stack.estimate(outputs, n_copies * (self._beyond(rows) == 0), copied)
+        predicted = stack.predict(self.outputs(rows, kriged))
+        return stack.estimate(self._toward_copies(rows, predicted, kriged[-1]))

@@ -4,6 +4,8 @@ Each number goes through a monotone warp of its rank. Further columns are linear
 numbers and the common levels. Labels, sets and cycles keep a weight each.
 """
 
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -129,15 +131,6 @@ class LearnedDistance(NamedTuple):
     weights: Floats  # of the kept columns
     covariance: Covariance
 
-    def points(self, preparation: Preparation, rows: Rows) -> Points:
-        """In blocks, since the ingredients may be many times as wide as the table."""
-        coords = np.empty((len(rows), self._n_moving + len(self.weights)))
-        for start in range(0, max(len(rows), 1), _BLOCK):
-            cells = preparation.cells(rows.take(slice(start, start + _BLOCK)))
-            points = self.place(cells, np.arange(len(cells.ranks)))
-            coords[start : start + _BLOCK] = points.coords
-        return points._replace(coords=coords)
-
     def place(self, cells: Unwarped, rows: Ints) -> Points:
         warps = np.zeros((len(self.heights), N_SEGMENTS + 1))
         np.cumsum(self.heights, axis=1, out=warps[:, 1:])
@@ -165,6 +158,22 @@ class LearnedDistance(NamedTuple):
     @property
     def _n_moving(self) -> int:
         return len(self.heights) + int(self.mixing.shape[1])
+
+
+def learned_points(
+    distances: Sequence[tuple[LearnedDistance, Preparation]], rows: Rows
+) -> list[Points]:
+    """Under each distance. In blocks, since the ingredients may be far wider than the table."""
+    found: list[Points] = []
+    for start in range(0, max(len(rows), 1), _BLOCK):
+        block = rows.take(slice(start, start + _BLOCK))
+        cells = cache(partial(Preparation.cells, rows=block))
+        for i, (distance, preparation) in enumerate(distances):
+            points = distance.place(cells(preparation), np.arange(len(block)))
+            if not start:
+                found.append(points._replace(coords=np.empty((len(rows), points.coords.shape[1]))))
+            found[i].coords[start : start + _BLOCK] = points.coords
+    return found
 
 
 @kernel
@@ -282,7 +291,7 @@ class DistanceLearner(Learner):
         _add_gradients(self._cells.ranks, members, by_row.by_cell, pulls, by_warp, by_mixture)
         by_slope = np.cumsum(by_warp[:, :0:-1], axis=1)[:, ::-1] * self._heights
         by_mixing = np.tensordot(
-            self._cells.ingredients.take(members, axis=0), by_mixture, [(0, 1)] * 2
+            self._cells.ingredients.take(members, axis=0), by_mixture, ((0, 1), (0, 1))
         )
         parts = by_slope.sum(axis=1), pulls @ by_row.by_weight, by_slope.ravel(), by_mixing.ravel()
         return np.concatenate(parts)

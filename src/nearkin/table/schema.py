@@ -13,6 +13,7 @@ from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind, Kinds, Unseen
 from nearkin.table.frames import Table, require_column
 from nearkin.table.inference import learn_columns, read_declaration
+from nearkin.table.kinds import Categorical
 from nearkin.table.notation import Reason
 from nearkin.table.parsing import NOUNS
 from nearkin.table.reader import Parts, Reader
@@ -187,22 +188,41 @@ def learn_field(column: Column, declared: Kind | None = None, role: str | None =
     return learn_columns([column], {column.name: declared}, reader)[0][0]
 
 
-def read_target_text(column: Column, table: Table | None = None, *, insist: bool = False) -> Column:
-    """A target, as numbers if its text holds them. Any other text names classes, and stays.
+def read_target_text(
+    column: Column, table: Table | None = None, target_type: str = "auto"
+) -> Column:
+    """A target, as numbers if its text holds them, or else with one spelling for each class.
 
-    `insist` is for a regression. The warning of a later fit on `table` tells what was done.
+    The warning of a later fit on `table` tells what was done.
     """
-    reader = _TargetReader(table)
-    if not column.holds_text or reader.likeliest_family(column, ()) != "number":
+    reader, insist = _TargetReader(table), target_type == "regression"
+    if not column.holds_text:
         return column
+    if target_type == "classification" or reader.likeliest_family(column, ()) != "number":
+        return _one_spelling_each(column, table)
     ((field, typed),) = learn_columns(
         [column], {column.name: "numeric" if insist else None}, reader
     )
     if field.family != "number":
-        return column
+        return _one_spelling_each(column, table)
     if table is not None and not insist:
         table.notes.append("Read the target's text as numbers.")
     return typed
+
+
+def _one_spelling_each(column: Column, table: Table | None) -> Column:
+    coded, reader = column.coded_by_appearance, Reader(learning=True, cleans=True)
+    pairs = zip(coded.cells, coded.counts().tolist(), strict=True)
+    counts = {cell: count for cell, count in pairs if isinstance(cell, str)}
+    changes = reader.respellings(Categorical(column.name), column, lambda: counts)[1]
+    if not changes:
+        return column
+    if table is not None:
+        table.notes.append(
+            "Merged the spellings of classes, such as {!r} with {!r}; a category dtype keeps them "
+            "apart.".format(*next(iter(changes.items())))
+        )
+    return Column(column.name, coded.replaced(map(changes.get, coded.cells, coded.cells)))
 
 
 class _TargetReader(Reader):
