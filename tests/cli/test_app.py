@@ -1,11 +1,11 @@
 import ast
-import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from nearkin import cli
 from nearkin.cli.commands import Columns
@@ -38,9 +38,7 @@ def test_there_is_one_lazy_boundary():
 
 def test_a_terminal_without_unicode(tmp_path):
     (path := tmp_path / "a.csv").write_text("歌,b\n1,2\n", encoding="utf-8")
-    command = [sys.executable, "-m", "nearkin", "columns", path]
-    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
-    assert rb"\u6b4c" in subprocess.check_output(command, env=environment)
+    assert r"\u6b4c" in CliRunner(charset="ascii").invoke(cli.app, ["columns", str(path)]).stdout
 
 
 def test_options_for_the_second_file_and_levels():

@@ -169,15 +169,22 @@ def test_parameters(parameter, value, path):
 
 
 @pytest.mark.parametrize("format_", [1, FORMAT])
-@pytest.mark.parametrize("name", SPECIMENS)
-def test_every_array_is_checked(name, format_, path):
-    document, format_ = specimen(name, format_)
-    if (name, format_) == ("regressor", 1):  # its predictions never used the times
-        document["model"]["learned"]["folds"]["times"] = None
-    nk.load(sealed(document, path, format_))
-    arrays = [(each, key) for each, key in places(document) if isinstance(each[key], np.ndarray)]
-    # Views and summaries repeat, so the last array of each name stands for the others.
-    for entry, key in {(key, *entry): (entry, key) for entry, key in arrays}.values():
+def test_every_array_is_checked(format_, path):
+    # Views, summaries and specimens repeat each other, so one array stands for all that have its
+    # model's type, its name and the same entries beside it. Short documents come last, and win.
+    roles = {}
+    names = [name for name in SPECIMENS if format_ == FORMAT or kept(name).exists()]
+    for name in sorted(names, key=lambda name: -len(fresh(name))):
+        document = specimen(name, format_)[0]
+        if (name, format_) == ("regressor", 1):  # its predictions never used the times
+            document["model"]["learned"]["folds"]["times"] = None
+        nk.load(sealed(document, path, format_))
+        for entry, key in places(document):
+            if isinstance(entry[key], np.ndarray):
+                beside = (each for each in entry if entry[each] is not None)
+                role = document["model"]["type"], key, not entry[key].size, *beside
+                roles[role] = document, entry, key
+    for document, entry, key in roles.values():
         array = entry[key]
         is_float = array.dtype.kind == "f"
         damaged = [array[None], np.zeros(array.shape, int if is_float else float)]
