@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import zlib
+from functools import partial
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -24,6 +25,12 @@ def cars():
 def cars_report(cars):
     with threadpool_limits(1):
         return nk.report(cars, target="mpg", label="name")
+
+
+@pytest.fixture(autouse=True)
+def _two_folds(monkeypatch):
+    """Evaluating takes most of a report's time. `cars_report` is made before, with all folds."""
+    monkeypatch.setattr("nearkin.reporting.findings.evaluate", partial(nk.evaluate, cv=2))
 
 
 @pytest.fixture

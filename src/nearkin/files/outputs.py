@@ -9,14 +9,7 @@ import polars as pl
 
 from nearkin.files.reading import FileTable
 from nearkin.files.source import Notices
-from nearkin.files.writers import (
-    CsvWriter,
-    OutputRows,
-    ParquetWriter,
-    Writer,
-    input_rows,
-    result_rows,
-)
+from nearkin.files.writers import CsvWriter, OutputRows, ParquetWriter, Writer
 from nearkin.runtime.drafts import Drafts
 from nearkin.runtime.messages import FileError, listed, quoted
 from nearkin.table.text import folded
@@ -61,18 +54,23 @@ class TableOutput:
         self.check(table, new.columns)
         if new.width and new.height != len(table):
             raise ValueError(f"{len(table)} rows were read, but there are {new.height} to add.")
-        self._append(input_rows(table, new))
+        header, cells = [*table.source.header, *new.columns], table.cells.hstack(_without_nan(new))
+        self._append(OutputRows(header, cells, table, table.cells.width))
         self.added = new.columns
 
     def write_results(self, results: pl.DataFrame, like: FileTable | None = None) -> None:
         """Append rows of nearkin's own; CSV gets the separator and decimal mark of `like`."""
         self._writer.check_size(self.rows + results.height, results.width)
-        self._append(result_rows(results, like))
+        self._append(OutputRows(results.columns, _without_nan(results), like))
 
     def _append(self, rows: OutputRows) -> None:
         with _writing(self.path):
             self._writer.append(rows)
         self.rows += rows.cells.height
+
+
+def _without_nan(new: pl.DataFrame) -> pl.DataFrame:
+    return new.with_columns(pl.selectors.float().fill_nan(None))
 
 
 class Outputs(ExitStack):

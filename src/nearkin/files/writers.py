@@ -101,21 +101,6 @@ def _only(values: pl.Series, text: pl.Series, pattern: str) -> pl.Series:
     return blank(values, ~text.str.contains(pattern)).alias(text.name)
 
 
-def input_rows(table: FileTable, new: pl.DataFrame) -> OutputRows:
-    """Return a table's cells as they were, followed by new columns."""
-    cells = table.cells.hstack(_without_nan(new))
-    return OutputRows([*table.source.header, *new.columns], cells, table, table.cells.width)
-
-
-def result_rows(results: pl.DataFrame, like: FileTable | None) -> OutputRows:
-    """Return rows that are all new."""
-    return OutputRows(results.columns, _without_nan(results), like)
-
-
-def _without_nan(new: pl.DataFrame) -> pl.DataFrame:
-    return new.with_columns(pl.selectors.float().fill_nan(None))
-
-
 class Writer:
     """Writes blocks of rows to `path`."""
 

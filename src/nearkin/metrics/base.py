@@ -356,10 +356,14 @@ def own_metric(
 
 
 def fit_own_metric(
-    metric: Metric, table: Table, *, ignore: Iterable[Hashable] = ()
+    metric: Metric,
+    table: Table,
+    *,
+    ignore: Iterable[Hashable] = (),
+    time_column: Hashable | None = None,
 ) -> tuple[Metric, Rows]:
     """An estimator's `metric_`, and its training table, encoded."""
-    copy = own_metric(metric, ignore=ignore)
+    copy = own_metric(metric, ignore=ignore, time_column=time_column)
     rows = copy._fit_rows(table)
     return copy._freeze(), rows
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from nearkin.metrics.base import Metric, own_metric
+from nearkin.metrics.base import Metric, fit_own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, Cells, read_cells, short
 from nearkin.runtime.arrays import Ints
@@ -101,16 +101,16 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
             f"A report holds at most {_MOST_COLUMNS:,} columns; the table has "
             f"{len(table.names):,}. Make it from a table with fewer."
         )
-    named = {role: given for role, given in roles.items() if is_name(given)}
+    named = {role: given for role, given in roles.items() if _is_name(given)}
     for role, name in named.items():
         require_column(name, table.names, role)
     outside = [name for role, name in named.items() if role != "time"]
     # A series such as log(X["price"]) still has the name of the column that gives it away.
     sources = [getattr(given, "name", None) for role, given in roles.items() if role not in named]
     outside += [name for name in sources if name is not None and name in table.names]
-    fitted = own_metric(metric, ignore=outside, time_column=named.get("time")).fit(table)._freeze()
+    fitted = fit_own_metric(metric, table, ignore=outside, time_column=named.get("time"))[0]
     columns = [
-        _beside(role, given, table.n_rows)
+        _column_of_values(role, given, table.n_rows)
         for role, given in roles.items()
         if given is not None and role not in named
     ]
@@ -127,12 +127,12 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
     return Subject(table, metric, fitted, target, columns, outside, origin)
 
 
-def is_name(given: Any) -> bool:
+def _is_name(given: Any) -> bool:
     """Whether a role is given as a column's name, rather than as values."""
     return given is not None and isinstance(given, Hashable)
 
 
-def _beside(role: str, values: Any, n_rows: int) -> ShownColumn:
+def _column_of_values(role: str, values: Any, n_rows: int) -> ShownColumn:
     column = as_column(values, role)
     if len(column) != n_rows:
         raise ValueError(
