@@ -1,6 +1,7 @@
 """Each vector operation against NumPy, on whatever instructions this processor has."""
 
 import numpy as np
+import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -67,3 +68,42 @@ def test_conversions_are_unsigned_and_round_down():
     wanted = codes.astype(int) * 3 // 4
     shrink(codes)
     assert_array_equal(codes, wanted)
+
+
+def test_a_tile_of_bytes_is_tested_and_taken_block_by_block():
+    @njit
+    def operate(codes, out, low, high):
+        tile = v.load_like(v.zero_bytes(), codes, 0)
+        found = v.any_at_most(tile, low - 1), v.any_at_most(tile, low)
+        for block in range(v.n_lanes(tile) // v.LANES):
+            out[block], tile = v.bits_between(v.first_block(tile), low, high), v.next_blocks(tile)
+        return found
+
+    codes = RANDOM.integers(8, 256, size=v.BYTE_LANES, dtype=np.uint8)
+    codes[-3], out = 7, np.empty(v.BYTE_LANES // v.LANES, np.int64)
+    assert operate(codes, out, 7, 200) == (False, True)
+    assert_array_equal(np.unpackbits(out.view(np.uint8), bitorder="little"), codes <= 200)
+
+
+@pytest.mark.skipif(not v.CAN_LOOK_UP, reason="the processor cannot")
+def test_bytes_are_looked_up_in_a_table():
+    @njit
+    def operate(codes, tables):
+        v.store(codes, 0, v.look_up(v.load_like(v.zero_bytes(), codes, 0), tables, 1))
+
+    codes = RANDOM.integers(v.TABLE_SIZE, size=v.BYTE_LANES, dtype=np.uint8)
+    tables = RANDOM.integers(256, size=(3, v.TABLE_SIZE), dtype=np.uint8)
+    wanted = tables[1, codes]
+    operate(codes, tables)
+    assert_array_equal(codes, wanted)
+
+
+def test_gathering_repeats_the_last_row():
+    @njit
+    def operate(matrix, rows, out):
+        cells = v.gather(matrix, rows, 2)
+        v.store(out, 0, v.with_lane(v.maximum(cells, 9.0), v.lane(cells, 1), 0))
+
+    out = np.empty(v.FEW_LANES)
+    operate(np.arange(20.0).reshape(5, 4), np.array([4, 0, 3]), out)
+    assert out.tolist() == [2, 9] + [14] * (v.FEW_LANES - 2)

@@ -13,7 +13,7 @@ from nearkin.search.index import Index
 from nearkin.search.restrictions import Restriction
 from tables import EVERY_KIND, KINDS, cases, make_table, random_case
 
-STRATEGIES = ("tree", "scan", "auto")
+STRATEGIES = ("tree", "scan", "cells", "auto")
 METRICS = {
     "skip": lambda *given: Gower(*given, missing="skip"),
     "expected": lambda *given: Gower(*given, missing="expected", scale="robust"),
@@ -233,7 +233,7 @@ def test_such_tables_need_no_brute_force(name, monkeypatch):
 
     def count(reference, batch, queries):
         forced.extend(queries)
-        return np.ones(len(queries), bool)
+        return np.ones(len(queries), bool), 0
 
     monkeypatch.setattr("nearkin.search.index._brute_force", count)
     Index(metric._geometry, metric._points(train)).nearest(metric._points(query), 10)
@@ -291,7 +291,7 @@ def test_sets_with_more_members_than_a_signature_has_bits(make_metric):
 
 
 @each_metric
-@pytest.mark.parametrize("strategy", ["tree", "scan"])
+@pytest.mark.parametrize("strategy", STRATEGIES[:3])
 def test_radius_search(make_metric, strategy):
     case = random_case(n_train=600, n_query=8, levels=3)
     train, query = make_table(case.train), make_table(case.query)

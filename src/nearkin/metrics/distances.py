@@ -1,7 +1,7 @@
 """The definition of a distance, in float64.
 
-`distance` takes one pair, `plain_distances` four and `fill_matrix` a tile of pairs. They add the
-same terms in the same order, with no fused or reordered arithmetic, so they agree to the last bit.
+`column_sums` compares one cell with a vector of others. Every path adds its results in the order of
+the columns, with no fused or reordered arithmetic, so all agree to the last bit.
 """
 
 import numpy as np
@@ -10,7 +10,6 @@ from nearkin.metrics.geometry import (
     COSINE,
     EXPECTED,
     FLAG,
-    LABEL,
     NUMBER,
     SET,
     Geometry,
@@ -19,8 +18,25 @@ from nearkin.metrics.geometry import (
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.threads import run_blocks
+from nearkin.runtime.vectors import (
+    DOUBLE_LANES,
+    Vector,
+    broadcast_like,
+    few_zeros,
+    filled,
+    gap,
+    gather,
+    lane,
+    load,
+    minimum,
+    n_lanes,
+    square_root,
+    store,
+    where_equal,
+    with_lane,
+)
 
-TILE = 512  # rows whose running sums stay in the first-level cache
+TILE = 256  # rows that are turned column by column, and then stay in the cache
 
 
 @inline
@@ -40,206 +56,133 @@ def jaccard(
 
 
 @inline
-def _capped(x: float, y: float, slope: float, weight: float) -> float:
-    """The weighted difference of two numbers, or of two codes, whose span is 1. NaN stays NaN."""
-    term = abs(x - y) * slope
-    return weight if weight < term else term
+def _set_distances(a: Points, x: float, b: Points, ys: Vector) -> Vector:
+    parts, previous, part = ys, np.nan, 0.0
+    for at in range(n_lanes(ys)):
+        y = lane(ys, at)
+        if y == y and y != previous:  # spare lanes repeat a row
+            part = jaccard(a.set_starts, a.set_members, int(x), b.set_starts, b.set_members, int(y))
+            previous = y
+        parts = with_lane(parts, part, at)
+    return parts
 
 
 @inline
-def _term(geometry: Geometry, j: int, a: Points, x: float, b: Points, y: float) -> float:
-    """What two present cells add to the sum; see `_is_squared_gap` for the exception."""
-    weight: float = geometry.weights[j]
-    if geometry.comparisons[j] < SET:
-        return _capped(x, y, geometry.slopes[j], weight)
-    if geometry.comparisons[j] == SET:
-        part = jaccard(a.set_starts, a.set_members, int(x), b.set_starts, b.set_members, int(y))
-    else:
-        span, one_way = geometry.spans[j], abs(x - y)
-        part = min(one_way, abs(2 * span - one_way), span) / span
-    return weight * (part * part if geometry.form > EXPECTED else part)
+def column_sums(
+    geometry: Geometry, j: int, a: Points, i: int, b: Points, ys: Vector, costs: Vector
+) -> tuple[Vector, Vector]:
+    """What cell (i, j) of `a`, against the cells `ys` of `b`, adds to each of two sums.
 
-
-@inline
-def _is_squared_gap(geometry: Geometry, j: int) -> bool:
-    """Whether a column belongs to the numbers that CosineJaccard takes together."""
-    return bool(geometry.form > EXPECTED and geometry.comparisons[j] == NUMBER)
-
-
-@inline
-def _counted_against_missing(x: float, cost: float, false_share: float, weight: float) -> float:
-    """The weight that a cell and a missing value add: for a flag, the chance that either is true.
-
-    At full weight, missing rare flags would be matches, and bring a row close to every other.
+    For Gower these are the differences and the weights. Otherwise they are the squares of the other
+    columns and of the numbers. `costs` go with `ys`, and are read only if the cell is missing.
     """
-    if x != x and false_share > 0:
-        return weight * (1 - false_share + cost / 2)
-    return weight * (1 - false_share) if x == 0 else weight
-
-
-@inline
-def gower_part(
-    geometry: Geometry, j: int, a: Points, i: int, b: Points, k: int
-) -> tuple[float, float]:
-    """What column j adds to the sum of differences, and to the sum of weights."""
-    x, y, weight = a.coords[i, j], b.coords[k, j], geometry.weights[j]
-    if x != x or y != y:
-        if geometry.form != EXPECTED:
-            return 0.0, 0.0
-        cell, cost = (y, b.missing_costs[k, j]) if x != x else (x, a.missing_costs[i, j])
-        return weight * cost, _counted_against_missing(cell, cost, geometry.false_shares[j], weight)
-    if geometry.comparisons[j] == FLAG and x + y == 0:
-        return 0.0, 0.0
-    return _term(geometry, j, a, x, b, y), weight
-
-
-@inline
-def _numbers_part(form: int, squares: float) -> float:
-    return squares * squares / 4 if form == COSINE else squares
-
-
-@inline
-def distance(geometry: Geometry, a: Points, i: int, b: Points, k: int) -> float:
-    """From row i of `a` to row k of `b`."""
-    terms = other = 0.0
-    if geometry.form <= EXPECTED:
-        xs, ys = a.coords[i], b.coords[k]
-        for column in geometry.active:
-            j = natural(column)
-            weight = geometry.weights[j]
-            term = _capped(xs[j], ys[j], geometry.slopes[j], weight)
-            if term != term or geometry.comparisons[j] > LABEL:
-                term, weight = gower_part(geometry, j, a, i, b, k)
-            terms += term
-            other += weight
-        return terms / other
-    for j in geometry.active:
-        x, y = a.coords[i, j], b.coords[k, j]
-        if _is_squared_gap(geometry, j):
-            other += (x - y) * (x - y)
+    x, weight, comparison = a.coords[i, j], geometry.weights[j], geometry.comparisons[j]
+    form, false_share = geometry.form, geometry.false_shares[j]
+    zeros, weights, gaps = broadcast_like(ys, 0.0), broadcast_like(ys, weight), gap(ys, x)
+    # Against a missing value, a flag counts with the chance that either is true. At full weight,
+    # missing rare flags would be matches, and bring a row close to every other.
+    if x != x:
+        if form != EXPECTED:
+            return zeros, zeros
+        counted = where_equal(ys, 0.0, weight * (1 - false_share), weight)
+        if false_share > 0:
+            counted = where_equal(ys, ys, counted, (costs / 2.0 + (1 - false_share)) * weight)
+        return costs * weight, counted
+    if comparison < SET:
+        if form > EXPECTED and comparison == NUMBER:
+            return zeros, gaps * gaps
+        terms = minimum(weights, gaps * geometry.slopes[j])  # codes have a span of 1
+    else:
+        if comparison == SET:
+            parts = _set_distances(a, x, b, ys)
         else:
-            terms += _term(geometry, j, a, x, b, y)
-    return float(np.sqrt(terms + _numbers_part(geometry.form, other)))
+            span = geometry.spans[j]
+            parts = minimum(minimum(gaps, gap(gaps, 2 * span)), span) / span
+        terms = (parts * parts if form > EXPECTED else parts) * weight
+    if form > EXPECTED:
+        return terms, zeros
+    missing_term = missing_weight = 0.0
+    if form == EXPECTED:
+        missing_term, missing_weight = weight * a.missing_costs[i, j], weight
+    if comparison == FLAG and x == 0:
+        weights = where_equal(ys, 0.0, 0.0, weight)
+        missing_weight *= 1 - false_share
+    return where_equal(ys, ys, terms, missing_term), where_equal(ys, ys, weights, missing_weight)
 
 
 @inline
-def plain_distances(
-    geometry: Geometry, a: Points, i: int, b: Points, rows: tuple[int, int, int, int], out: Floats
-) -> None:
-    """`distance` to four rows at once, for Gower over numbers and labels; NaN if one is missing."""
-    first = second = third = fourth = 0.0
-    own, others = a.coords[i], b.coords
-    ys = others[rows[0]], others[rows[1]], others[rows[2]], others[rows[3]]
+def _numbers_part(form: int, squares: Vector) -> Vector:
+    return squares * squares / 4.0 if form == COSINE else squares
+
+
+@inline
+def _combine(form: int, first: Vector, second: Vector) -> Vector:
+    return first / second if form <= EXPECTED else square_root(first + _numbers_part(form, second))
+
+
+@inline
+def distances(geometry: Geometry, a: Points, i: int, b: Points, rows: Ints) -> Vector:
+    """From row i of `a` to the first FEW_LANES of these rows of `b`."""
+    firsts = seconds = few_zeros()
     for column in geometry.active:
         j = natural(column)
-        x, slope, weight = own[j], geometry.slopes[j], geometry.weights[j]
-        first += _capped(x, ys[0][j], slope, weight)
-        second += _capped(x, ys[1][j], slope, weight)
-        third += _capped(x, ys[2][j], slope, weight)
-        fourth += _capped(x, ys[3][j], slope, weight)
-    total = geometry.total
-    out[0], out[1], out[2], out[3] = first / total, second / total, third / total, fourth / total
-
-
-@inline
-def _add_column(
-    geometry: Geometry, j: int, a: Points, i: int, b: Points, tile: Floats, sums: Floats
-) -> None:
-    """Add column j to the running sums. Each branch is one loop, so that it vectorises."""
-    x, slope, weight = a.coords[i, j], geometry.slopes[j], geometry.weights[j]
-    ys, costs, terms, other = tile[0, j], tile[1, j], sums[0], sums[1]
-    expected, false_share = geometry.form == EXPECTED, geometry.false_shares[j]
-    if _is_squared_gap(geometry, j):
-        for k in range(TILE):
-            other[k] += (x - ys[k]) * (x - ys[k])
-        return
-    counted = weight if geometry.form <= EXPECTED else 0.0
-    if x != x:
-        for k in range(TILE if expected else 0):
-            terms[k] += weight * costs[k]
-            other[k] += _counted_against_missing(ys[k], costs[k], false_share, weight)
-        return
-    missing_term = weight * a.missing_costs[i, j] if expected else 0.0
-    missing_counted = _counted_against_missing(x, 0.0, false_share, weight) if expected else 0.0
-    if geometry.comparisons[j] >= SET:
-        for k in range(TILE):
-            y = ys[k]
-            terms[k] += missing_term if y != y else _term(geometry, j, a, x, b, y)
-            other[k] += missing_counted if y != y else counted
-        return
-    left_out = 0.0 if geometry.comparisons[j] == FLAG and x == 0 else np.nan
-    for k in range(TILE):
-        y = ys[k]
-        terms[k] += missing_term if y != y else _capped(x, y, slope, weight)
-        other[k] += missing_counted if y != y else (0.0 if y == left_out else counted)
+        ys = costs = gather(b.coords, rows, j)
+        if geometry.form == EXPECTED and a.coords[i, j] != a.coords[i, j]:
+            costs = gather(b.missing_costs, rows, j)
+        first, second = column_sums(geometry, j, a, i, b, ys, costs)
+        firsts, seconds = firsts + first, seconds + second
+    return _combine(geometry.form, firsts, seconds)
 
 
 @kernel
-def fill_matrix(geometry: Geometry, a: Points, b: Points, is_plain: bool, out: Floats) -> None:
-    """`out[i, k]` = distance from row i of `a` to row k of `b`.
-
-    `is_plain` promises Gower over complete numbers and labels, which needs one running sum.
-    """
-    # Padded, or the cells of a row would all fall into one set of the cache.
-    tile = np.empty((1 if is_plain else 2, b.coords.shape[1], TILE + 8))
-    sums = np.empty((2, TILE))
-    terms, other = sums[0], sums[1]
-    for first in range(0, len(b.coords), TILE):
-        width = min(TILE, len(b.coords) - first)
-        for k in range(TILE):
+def fill_matrix(geometry: Geometry, a: Points, b: Points, out: Floats) -> None:
+    """`out[i, k]` = distance from row i of `a` to row k of `b`."""
+    n_columns, has_costs = b.coords.shape[1], geometry.form == EXPECTED
+    tile = np.empty((TILE // DOUBLE_LANES, 2, n_columns, DOUBLE_LANES))  # cells, and their costs
+    row = np.empty(TILE)
+    for start in range(0, len(b.coords), TILE):
+        width = min(TILE, len(b.coords) - start)
+        for k in range(width + -width % DOUBLE_LANES):
+            own, source = tile[k // DOUBLE_LANES], start + min(k, width - 1)
             for j in geometry.active:
-                tile[0, j, k] = b.coords[first + k, j] if k < width else np.nan
-            for j in geometry.active[: 0 if is_plain else len(geometry.active)]:
-                has_cost = k < width and geometry.form == EXPECTED
-                tile[1, j, k] = b.missing_costs[first + k, j] if has_cost else 0.0
+                own[0, j, k % DOUBLE_LANES] = b.coords[source, j]
+                if has_costs:
+                    own[1, j, k % DOUBLE_LANES] = b.missing_costs[source, j]
         for i in range(len(a.coords)):
-            for k in range(TILE):
-                terms[k] = 0.0
-                other[k] = geometry.total if is_plain else 0.0
-            for j in geometry.active:
-                if is_plain:
-                    x, slope, weight = a.coords[i, j], geometry.slopes[j], geometry.weights[j]
-                    for k in range(TILE):
-                        terms[k] += _capped(x, tile[0, j, k], slope, weight)
-                else:
-                    _add_column(geometry, j, a, i, b, tile, sums)
-            row = out[i, first : first + width]
-            if geometry.form <= EXPECTED:
-                for k in range(width):
-                    row[k] = terms[k] / other[k]
-            else:
-                for k in range(width):
-                    row[k] = np.sqrt(terms[k] + _numbers_part(geometry.form, other[k]))
+            for k in range(0, width, DOUBLE_LANES):
+                firsts = seconds = filled(0.0)
+                for column in geometry.active:
+                    j = natural(column)
+                    at = 2 * k * n_columns + j * DOUBLE_LANES
+                    ys, costs = load(tile, at), load(tile, at + n_columns * DOUBLE_LANES)
+                    first, second = column_sums(geometry, j, a, i, b, ys, costs)
+                    firsts, seconds = firsts + first, seconds + second
+                store(row, k, _combine(geometry.form, firsts, seconds))
+            for k in range(width):
+                out[i, natural(start + k)] = row[k]
 
 
 @kernel
-def fill_paired(geometry: Geometry, a: Points, b: Points, out: Floats) -> None:
-    for i in range(len(out)):
-        out[i] = distance(geometry, a, i, b, i)
+def fill_paired(geometry: Geometry, a: Points, b: Points, out: Floats, parts: Floats) -> None:
+    """If `parts` has rows, also each column's part of the distance; of its square, outside Gower.
 
-
-@kernel
-def fill_parts(geometry: Geometry, a: Points, b: Points, out: Floats) -> None:
-    """Each column's part of each paired distance; of its square, outside Gower.
-
-    `out` starts as zeros. Its extra, last column gets the numbers' joint part.
+    `parts` starts as zeros. Its extra, last column gets the numbers' joint part.
     """
     for i in range(len(out)):
-        other = 0.0
+        firsts = seconds = few_zeros()
         for j in geometry.active:
-            x, y = a.coords[i, j], b.coords[i, j]
-            if geometry.form <= EXPECTED:
-                out[i, j], weight = gower_part(geometry, j, a, i, b, i)
-                other += weight
-            elif _is_squared_gap(geometry, j):
-                other += (x - y) * (x - y)
-            else:
-                out[i, j] = _term(geometry, j, a, x, b, y)
-        if geometry.form <= EXPECTED:
-            for j in range(out.shape[1]):
-                out[i, j] /= other
-        else:
-            out[i, -1] = _numbers_part(geometry.form, other)
+            cost = b.missing_costs[i, j] if geometry.form == EXPECTED else 0.0
+            ys, costs = broadcast_like(firsts, b.coords[i, j]), broadcast_like(firsts, cost)
+            first, second = column_sums(geometry, j, a, i, b, ys, costs)
+            firsts, seconds = firsts + first, seconds + second
+            if len(parts):
+                parts[i, j] = lane(first, 0)
+        out[i] = lane(_combine(geometry.form, firsts, seconds), 0)
+        if len(parts) and geometry.form <= EXPECTED:
+            for j in range(parts.shape[1]):
+                parts[i, j] /= lane(seconds, 0)
+        elif len(parts):
+            parts[i, -1] = lane(_numbers_part(geometry.form, seconds), 0)
 
 
 def matrix(
@@ -253,14 +196,9 @@ def matrix(
         "Use NearestNeighbors.kneighbors, which never holds the matrix, or pass fewer rows.",
     )
     out = np.empty((a.n_rows, other.n_rows))
-    is_plain = bool(
-        geometry.form <= EXPECTED
-        and (geometry.comparisons <= LABEL).all()
-        and not (np.isnan(a.coords).any() or np.isnan(other.coords).any())
-    )
 
     def fill(start: int, stop: int) -> None:
-        fill_matrix(geometry, a.take(slice(start, stop)), other, is_plain, out[start:stop])
+        fill_matrix(geometry, a.take(slice(start, stop)), other, out[start:stop])
 
     # A block shares the cost of turning `other` into tiles, unless one row is already long work.
     row_work = 1 + other.coords.size + 10 * len(other.set_members)
@@ -273,12 +211,12 @@ def matrix(
 def paired(geometry: Geometry, a: Points, b: Points) -> Floats:
     """From row i of `a` to row i of `b`."""
     out = np.empty(a.n_rows)
-    fill_paired(geometry, a, b, out)
+    fill_paired(geometry, a, b, out, np.empty((0, 0)))
     return out
 
 
 def parts(geometry: Geometry, a: Points, b: Points) -> Floats:
     """What each column adds to each paired distance, and in a last column the joint numbers."""
     out = np.zeros((a.n_rows, a.coords.shape[1] + 1))
-    fill_parts(geometry, a, b, out)
+    fill_paired(geometry, a, b, np.empty(a.n_rows), out)
     return out

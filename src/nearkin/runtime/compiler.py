@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 from numba import config, njit
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,13 +48,36 @@ class _OptionalCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _UnfinishedLibrary(JITCodeLibrary):
+    """A function's LLVM code, to be optimised and made machine code only within its callers.
+
+    Numba would do both again at every level of calls, which takes a quarter of all its time.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        return SimpleNamespace(set_env=lambda *_: None)  # it would write into the machine code
+
+
+class _InlineCompiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _UnfinishedLibrary(self.state.targetctx.codegen(), func.__name__)
+        return super().compile_extra(func)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is serial and releases the GIL."""
     # Numba names a cache file after its function and watches that function's file alone, so an
     # edited callee, or a change of bounds checking, would be served stale code.
     checked = "_checked" if config.BOUNDSCHECK else ""
     function.__qualname__ += f"_{_source_digest(function.__module__)}{checked}"
-    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # no cache folder is writable
         compiled._cache = _OptionalCache(function)  # what `cache=True` does, with our class
     return cast(Function, compiled)
@@ -60,7 +86,12 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call. It must not allocate or return arrays."""
     # Without Numba's runtime there is no reference counting, which would dominate inner loops.
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options = {
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "_nrt": False,
+        "pipeline_class": _InlineCompiler,
+    }
     return cast(Function, njit(error_model="numpy", forceinline=True, **options)(function))
 
 

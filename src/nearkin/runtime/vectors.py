@@ -6,7 +6,7 @@ subtracted. Wherever an operation takes several vectors, all but the first may b
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -21,7 +21,19 @@ LANES = 64  # of uint16 or float32
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Of a wide vector, whose parts overlap in time: eight registers on AVX-512 or AVX2.
 TILE_LANES = (4 if "+avx512bw" in _FEATURES else 2) * LANES
+BYTE_LANES = 2 * TILE_LANES  # the same, of uint8
 DOUBLE_LANES = 32  # of float64: eight registers on AVX2
+FEW_LANES = 8  # of float64, where each lane is fetched on its own
+
+# Instructions that look bytes up in a table, widest first. LLVM has no portable one.
+_SHUFFLES = {
+    "+avx512bw": ("llvm.x86.avx512.pshuf.b.512", 64),
+    "+avx2": ("llvm.x86.avx2.pshuf.b", 32),
+    "+ssse3": ("llvm.x86.ssse3.pshuf.b.128", 16),
+}
+_SHUFFLE = next((each for feature, each in _SHUFFLES.items() if feature in _FEATURES), None)
+CAN_LOOK_UP = _SHUFFLE is not None
+TABLE_SIZE = 16
 
 _I32 = ir.IntType(32)
 
@@ -51,6 +63,11 @@ def _llvm(builder: Any, name: str, *arguments: Any, result: Any = None) -> Any:
     signature = ir.FunctionType(result or vector, [argument.type for argument in arguments])
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _pick(builder: Any, a: Any, b: Any, lanes: Sequence[int]) -> Any:
+    """These lanes of a followed by b."""
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
 
 
 def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: VectorType) -> Any:
@@ -120,7 +137,7 @@ def _load(typing: Any, array: Any, start: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature.return_type, array, *values)
-        return builder.load(address, align=2)
+        return builder.load(address, align=1)
 
     return VectorType(array.dtype)(array, types.int64), generate
 
@@ -130,7 +147,7 @@ def _load_like(typing: Any, like: Any, array: Any, row: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         start = builder.mul(values[2], values[2].type(like.width))
-        return builder.load(_address(context, builder, like, array, values[1], start), align=2)
+        return builder.load(_address(context, builder, like, array, values[1], start), align=1)
 
     return like(like, array, types.int64), generate
 
@@ -139,9 +156,22 @@ def _store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
     """Write a vector at a flat position of a C-ordered array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, vector, array, *values[:2]), align=2)
+        builder.store(values[2], _address(context, builder, vector, array, *values[:2]), align=1)
 
     return types.void(array, types.int64, VectorType(array.dtype, vector.width)), generate
+
+
+def _prefetch(typing: Any, array: Any, start: Any) -> Any:
+    """Begin to fetch the cache line at a flat position, which need not lie within the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # read, keep, data
+
+    return types.void(array, types.int64), generate
 
 
 def _filled(typing: Any, scalar: Any) -> Any:
@@ -153,10 +183,79 @@ def _filled(typing: Any, scalar: Any) -> Any:
     return VectorType(scalar)(scalar), generate
 
 
-def _lane_numbers(width: int) -> Any:
-    """A function that gives 0, 1, 2, ... as uint16."""
-    numbers = ir.Constant(ir.VectorType(ir.IntType(16), width), list(range(width)))
-    return intrinsic(lambda typing: (VectorType(types.uint16, width)(), lambda *_: numbers))
+def _constant(dtype: Any, values: Sequence[float]) -> Any:
+    """A function that gives these values."""
+    vector = VectorType(dtype, len(values))
+
+    def generate(context: Any, *_: Any) -> Any:
+        return ir.Constant(context.get_value_type(vector), list(values))
+
+    return intrinsic(lambda typing: (vector(), generate))
+
+
+def _gather(typing: Any, matrix: Any, rows: Any, column: Any) -> Any:
+    """`matrix[rows, column]` as FEW_LANES lanes, of which spare ones repeat the last row."""
+    vector = VectorType(matrix.dtype, FEW_LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def item(kind: Any, array: Any, start: Any) -> Any:
+            address = _address(context, builder, VectorType(kind.dtype, 1), kind, array, start)
+            return builder.extract_element(builder.load(address), _I32(0))
+
+        width = builder.extract_value(
+            context.make_array(matrix)(context, builder, values[0]).shape, 1
+        )
+        size = context.make_array(rows)(context, builder, values[1]).nitems
+        lanes = ir.Constant(context.get_value_type(vector), None)
+        for at in map(size.type, range(FEW_LANES)):
+            own = builder.select(
+                builder.icmp_signed("<", at, size), at, builder.sub(size, size.type(1))
+            )
+            start = builder.add(builder.mul(item(rows, values[1], own), width), values[2])
+            lanes = builder.insert_element(lanes, item(matrix, values[0], start), at)
+        return lanes
+
+    return vector(matrix, rows, types.int64), generate
+
+
+def _lane(typing: Any, vector: Any, at: Any) -> Any:
+    """One lane's value."""
+    return vector.dtype(vector, types.int64), lambda _, ir_, __, v: ir_.extract_element(*v)
+
+
+def _with_lane(typing: Any, vector: Any, value: Any, at: Any) -> Any:
+    """The vector with another value in one lane."""
+    signature = vector(vector, vector.dtype, types.int64)
+    return signature, lambda _, ir_, __, v: ir_.insert_element(*v)
+
+
+def _look_up(typing: Any, codes: Any, tables: Any, row: Any) -> Any:
+    """Each lane's entry in that row of `tables`, whose rows hold TABLE_SIZE bytes."""
+    assert _SHUFFLE is not None
+    name, width = _SHUFFLE
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = builder.mul(values[2], values[2].type(TABLE_SIZE))
+        one = VectorType(types.uint8, TABLE_SIZE)
+        table = builder.load(_address(context, builder, one, tables, values[1], start), align=1)
+        table = _pick(builder, table, table, [lane % TABLE_SIZE for lane in range(width)])
+        shuffle = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(table.type, [table.type] * 2), name
+        )
+        parts = [
+            builder.call(
+                shuffle, [table, _pick(builder, values[0], values[0], range(at, at + width))]
+            )
+            for at in range(0, codes.width, width)
+        ]
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [
+                _pick(builder, a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    return codes(codes, tables, types.int64), generate
 
 
 def _equal(builder: Any, a: Any, b: Any) -> Any:
@@ -167,6 +266,10 @@ def _minimum(builder: Any, a: Any, b: Any) -> Any:
     if _is_float(a):
         return builder.select(builder.fcmp_ordered("<", a, b), a, b)
     return _llvm(builder, "umin", a, b)
+
+
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 def _gap(builder: Any, a: Any, b: Any) -> Any:
@@ -182,6 +285,32 @@ def _smallest(builder: Any, a: Any) -> Any:
 
 def _bits_at_most(builder: Any, a: Any, b: Any) -> Any:
     return builder.bitcast(builder.icmp_unsigned("<=", a, b), ir.IntType(LANES))
+
+
+def _bits_between(builder: Any, a: Any, low: Any, high: Any) -> Any:
+    return _bits_at_most(builder, builder.sub(a, low), builder.sub(high, low))
+
+
+def _any_at_most(builder: Any, a: Any, b: Any) -> Any:
+    while (
+        a.type.count * a.type.element.width > 512
+    ):  # by halves, since comparing is slower than a minimum
+        low, high = range(a.type.count // 2), range(a.type.count // 2, a.type.count)
+        a, b = (
+            _minimum(builder, _pick(builder, a, a, low), _pick(builder, a, a, high)),
+            _pick(builder, b, b, low),
+        )
+    return _llvm(
+        builder, "vector.reduce.or", builder.icmp_unsigned("<=", a, b), result=ir.IntType(1)
+    )
+
+
+def _first_block(builder: Any, a: Any) -> Any:
+    return _pick(builder, a, a, range(LANES))
+
+
+def _next_blocks(builder: Any, a: Any) -> Any:
+    return _pick(builder, a, a, range(LANES, LANES + a.type.count))
 
 
 def _lowest_bit(typing: Any, bits: Any) -> Any:
@@ -201,13 +330,29 @@ load = intrinsic(_load)
 load_like = intrinsic(_load_like)
 store = intrinsic(_store)
 filled = intrinsic(_filled)
-lane_numbers = _lane_numbers(LANES)
-tile_lane_numbers = _lane_numbers(TILE_LANES)
-minimum = _binary(_minimum)
+gather = intrinsic(_gather)
+lane = intrinsic(_lane)
+with_lane = intrinsic(_with_lane)
+look_up = intrinsic(_look_up)
+lane_numbers = _constant(types.uint16, range(LANES))
+tile_lane_numbers = _constant(types.uint16, range(TILE_LANES))
+zero_bytes = _constant(types.uint8, [0] * BYTE_LANES)
+few_zeros = _constant(types.float64, [0.0] * FEW_LANES)
+n_lanes = intrinsic(lambda typing, a: (types.int64(a), lambda *_: ir.IntType(64)(a.width)))
+broadcast_like = _binary(lambda builder, like, value: value)
+minimum = _binary(_minimum)  # b where either is NaN
+maximum = _binary(_maximum)  # of floats
 gap = _binary(_gap)  # abs(a - b); integers must lie within 32,767 of each other
 smallest = _unary(_smallest, types.int64)
 bits_at_most = _binary(_bits_at_most, types.int64)  # bit i is set where lane i of a is at most b
 count_at_most = _binary(lambda ir_, a, b: ir_.ctpop(_bits_at_most(ir_, a, b)), types.int64)
+bits_between = intrinsic(  # and where it is at least b, at most c
+    lambda typing, a, b, c: _lanewise(_bits_between, a, b, c, result=types.int64)
+)
+any_at_most = _binary(_any_at_most, types.boolean)
+first_block = intrinsic(lambda typing, a: _lanewise(_first_block, a, result=VectorType(a.dtype)))
+next_blocks = _unary(_next_blocks)  # rotated, so that the second block is the first
+prefetch = intrinsic(_prefetch)
 lowest_bit = intrinsic(_lowest_bit)
 where_equal = intrinsic(lambda typing, a, b, c, d: _lanewise(_where_equal, a, b, c, d))
 multiply_add = intrinsic(  # a * b + c, fused where the processor can
@@ -216,6 +361,7 @@ multiply_add = intrinsic(  # a * b + c, fused where the processor can
 square_root = _unary(lambda builder, a: _llvm(builder, "sqrt", a))
 to_float32 = _conversion("uitofp", types.float32, ir.FloatType())
 to_uint16 = _conversion("fptoui", types.uint16, ir.IntType(16))
+to_uint8 = _conversion("fptoui", types.uint8, ir.IntType(8))
 
 _operator("add", lambda ir_, a, b: ir_.fadd(a, b) if _is_float(a) else _llvm(ir_, "uadd.sat", a, b))
 _operator("sub", lambda ir_, a, b: ir_.fsub(a, b) if _is_float(a) else _llvm(ir_, "usub.sat", a, b))

@@ -16,7 +16,8 @@ from nearkin.runtime.vectors import (
     to_uint16,
     where_equal,
 )
-from nearkin.search.grid import FULL_SCALE, MISSING, Grid, as_code
+from nearkin.search.grid import FULL_SCALE, Grid, as_code
+from nearkin.search.limits import MISSING, State
 from nearkin.search.plans import (
     CAP,
     CAPPED_GAP,
@@ -34,7 +35,6 @@ from nearkin.search.plans import (
     OTHERS,
     PLANE,
     Plans,
-    State,
 )
 from nearkin.search.tree import HIGH, LOW, NONE_MISSING, Tree
 
@@ -70,7 +70,7 @@ def _outside(low: Vector, high: Vector, first: int, last: int) -> Vector:
 
 
 @inline
-def _barred(bounds: Vector, barriers: Vector) -> Vector:
+def barred(bounds: Vector, barriers: Vector) -> Vector:
     """MISSING, which no limit admits, wherever there is a barrier."""
     return where_equal(barriers, 0, bounds, MISSING)
 
@@ -151,9 +151,9 @@ def leaf_bounds(
             store(plans.sums, 0, total)
     if state.first_rank >= 0:
         ranks = load_like(lanes, leaf, grid.n_planes - 1)
-        total = _barred(total, _outside(ranks, ranks, state.first_rank, state.last_rank))
+        total = barred(total, _outside(ranks, ranks, state.first_rank, state.last_rank))
     if tree.sizes[at] < leaf.shape[1]:
-        total = _barred(total, lanes - (tree.sizes[at] - 1))
+        total = barred(total, lanes - (tree.sizes[at] - 1))
     return total
 
 
@@ -234,5 +234,5 @@ def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Pl
         total += part >> grid.shift
     if state.first_rank >= 0:
         barriers = _outside_boxes(boxes, grid.n_planes - 1, state.first_rank, state.last_rank)
-        total = _barred(total, barriers)
-    return _barred(total, lanes - (tree.sizes[node] - 1))
+        total = barred(total, barriers)
+    return barred(total, lanes - (tree.sizes[node] - 1))

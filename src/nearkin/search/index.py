@@ -11,24 +11,31 @@ from nearkin.metrics.geometry import SET, Geometry, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
-from nearkin.runtime.vectors import LANES, TILE_LANES
+from nearkin.runtime.vectors import FEW_LANES, LANES, TABLE_SIZE, TILE_LANES
 from nearkin.search import ties
+from nearkin.search.cells import Cells, can_look_up, make_cells
 from nearkin.search.grid import Grid, make_grids
-from nearkin.search.kernels import Work, fill_homes, make_work, scan, search_tree
+from nearkin.search.kernels import InCells, OnGrid, Work, fill_homes, make_work, scan, search_tree
+from nearkin.search.limits import STATE
 from nearkin.search.plans import empty_plans
 from nearkin.search.restrictions import Restriction
 from nearkin.search.results import LONGEST_SORTED, Batch, Reference, offer_all
 from nearkin.search.tree import Shape, Tree, make_tiles, make_tree, split_rows
 
-Strategy: TypeAlias = Literal["auto", "tree", "scan"]
-# Searches for some queries of a batch, and says which of their results are final.
-Stage: TypeAlias = Callable[[Batch, Ints], Bools]
+Strategy: TypeAlias = Literal["auto", "tree", "scan", "cells"]
+# Searches for some queries of a batch, and says which of their results are final, and what
+# that cost, in leaves of the scan.
+Stage: TypeAlias = Callable[[Batch, Ints], tuple[Bools, float]]
 
-_PROBE_SIZE = 8
-_MOST_KEPT = 2**14  # bounds that the scan holds for one query
-_ALL_KEPT = 2**19  # and for all the queries that share a pass over the tiles
+_PROBE_SIZE = 8  # queries; four times as many if there are many
+_MOST_KEPT = {np.uint8: 2**17, np.uint16: 2**14}  # bounds that a scan holds for one query
+_KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
+_LONG = 2**14  # rows, beyond which a tree is made at once
 _SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.
-_TREE_VISIT_COST = 3  # a block reached through the tree, in leaves of the scan
+# In leaves of the scan on a grid:
+_TREE_VISIT_COST = 2.2  # a block reached through the tree
+_LOOKUP_COST = 0.5  # a leaf's worth of rows in cells
+_EXACT_COST = 0.7  # an exact distance
 _COMPARISON_COST = 8  # an exact distance to one row, in entries of a whole matrix
 _CACHED_CODES = 2**19  # a smaller index stays in the cache, in whatever order queries come
 _MATRIX_CELLS = 2**20
@@ -42,7 +49,7 @@ class _Level:
 
     def __init__(self, reference: Reference, grid: Grid, shape: Shape | None) -> None:
         self.reference, self.grid, self.shape = reference, grid, shape
-        self._scan_wins: dict[int, bool] = {}
+        self._costs: dict[tuple[str, int], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the tiles, whose width depends on the processor."""
@@ -57,33 +64,69 @@ class _Level:
     def tiles(self) -> Tree:
         return make_tiles(self.reference, self.grid)
 
-    def descend(self, batch: Batch, queries: Ints) -> Bools:
-        return self._descend(batch, queries)[0]
+    @cached_property
+    def tiled_cells(self) -> Cells:
+        return make_cells(self.reference)
 
-    def scan(self, batch: Batch, queries: Ints) -> Bools:
-        k, is_final = batch.positions.shape[1], np.empty(len(queries), bool)
-        n_kept = min(_MOST_KEPT // (2 if k < 32 else 1), self.reference.points.n_rows)
-        work = self._work(k, min(len(queries), _ALL_KEPT // n_kept, 128), n_kept)
-        spans = self._spans(batch, queries)
-        scan(self.reference, self.grid, self.tiles, batch, queries, spans, work, is_final)
-        return is_final
+    def descend(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
+        work, is_final = self._work(batch, 1, np.uint16, 32 * LANES), np.empty(len(queries), bool)
+        plans = empty_plans(self.reference.geometry, self.grid, work.states)
+        n = search_tree(self.reference, self.grid, self.tree, batch, queries, plans, work, is_final)
+        return is_final, _TREE_VISIT_COST * n
 
-    def choose(self, batch: Batch, queries: Ints, strategy: Strategy) -> Stage | None:
-        """The quicker way for this k, going by a few queries; None if the grid fails most."""
-        k, n_rows = batch.positions.shape[1], self.reference.points.n_rows
-        if self.shape is None or strategy != "auto":
-            return self.descend if strategy == "tree" else self.scan
-        if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
-            return self.descend
-        if k not in self._scan_wins:
-            every = np.arange(_PROBE_SIZE)
-            probe = _some(batch, queries[every * len(queries) // _PROBE_SIZE])
-            is_final, n_visited = self._descend(probe, every)
-            if is_final.mean() < 1 / 4:  # not remembered, since other queries may fare better
-                return None
-            n_leaves = np.diff(self._spans(probe, every)).sum() * TILE_LANES / LANES
-            self._scan_wins[k] = bool(_TREE_VISIT_COST * n_visited > n_leaves)
-        return self.scan if self._scan_wins[k] else self.descend
+    def scan(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
+        work, is_final = self._work(batch, len(queries), np.uint16), np.empty(len(queries), bool)
+        plans = empty_plans(self.reference.geometry, self.grid, work.states)
+        on_grid, spans = OnGrid(self.grid, self.tiles, plans), self._spans(batch, queries)
+        scan(self.reference, on_grid, None, batch, queries, spans, work, is_final)
+        return is_final, float(np.diff(spans).sum() * TILE_LANES / LANES)
+
+    def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
+        work, is_final = self._work(batch, len(queries), np.uint8), np.empty(len(queries), bool)
+        cells, n_leaves = self.tiled_cells, self.reference.points.n_rows / LANES
+        tables = np.empty((len(work.states), len(cells.lowest), TABLE_SIZE), np.uint8)
+        spans = np.full((len(queries), 2), [0, len(cells.codes)])
+        n = scan(
+            self.reference, None, InCells(cells, tables), batch, queries, spans, work, is_final
+        )
+        n -= len(queries) * (batch.positions.shape[1] + FEW_LANES)  # a grid compares as many
+        n_scans = _LOOKUP_COST * len(queries) + np.count_nonzero(~is_final)
+        return is_final, _EXACT_COST * n + n_leaves * n_scans
+
+    def stages(
+        self, batch: Batch, queries: Ints, strategy: Strategy, is_first: bool
+    ) -> list[Stage]:
+        """The quickest way for this k, going by a few queries. After cells, the next quickest."""
+        has_cells = is_first and can_look_up(self.reference)
+        if strategy != "auto":
+            first = [self.look_up] if has_cells and strategy == "cells" else []
+            return [*first, self.descend if strategy == "tree" else self.scan]
+        if len(queries) < 4 * _PROBE_SIZE or self.reference.points.n_rows < 32 * LANES:
+            if self.shape:
+                return [self.descend]
+            return [self.look_up, self.scan] if has_cells else [self.scan]
+        size = _PROBE_SIZE * (4 if len(queries) > 128 * _PROBE_SIZE else 1)
+        probe = queries[np.arange(size) * len(queries) // size]
+        cost = scan_cost = np.diff(self._spans(batch, probe)).mean() * TILE_LANES / LANES
+        stages: list[Stage] = [self.scan]
+        if self.shape and (tree_cost := self._cost(self.descend, batch, probe)) == np.inf:
+            stages = []
+        elif self.shape and tree_cost <= cost:
+            stages, cost = [self.descend], tree_cost
+        is_hopeful = has_cells and cost > _LOOKUP_COST * scan_cost
+        if is_hopeful and self._cost(self.look_up, batch, probe) < cost:
+            stages.insert(0, self.look_up)
+        return stages
+
+    def _cost(self, stage: Stage, batch: Batch, probe: Ints) -> float:
+        """For one query. inf if most fail, which is not remembered: others may fare better."""
+        key = stage.__name__, batch.positions.shape[1]
+        if key not in self._costs:
+            is_final, cost = stage(_some(batch, probe), np.arange(len(probe)))
+            if is_final.mean() < 1 / 4:
+                return np.inf
+            self._costs[key] = cost / len(probe)
+        return self._costs[key]
 
     @cached_property
     def _tile_ranks(self) -> tuple[Ints, Ints]:
@@ -99,26 +142,23 @@ class _Level:
         ends = zip(self._tile_ranks, batch.ranges[queries].T, strict=True)
         return np.column_stack([np.searchsorted(ranks, own) for ranks, own in ends])
 
-    def _descend(self, batch: Batch, queries: Ints) -> tuple[Bools, int]:
-        work, is_final = (
-            self._work(batch.positions.shape[1], 1, 32 * LANES),
-            np.empty(len(queries), bool),
-        )
-        n = search_tree(self.reference, self.grid, self.tree, batch, queries, work, is_final)
-        return is_final, n
-
-    def _work(self, k: int, n_queries: int, n_kept: int) -> Work:
+    def _work(self, batch: Batch, n_queries: int, dtype: type, n_kept: int = 0) -> Work:
+        """For bounds of that type. A query gives up once the next stage would have been quicker."""
         geometry, n_rows = self.reference.geometry, self.reference.points.n_rows
-        # A matrix compares sets and cycles one pair at a time as well.
-        cost = 1 if (geometry.comparisons[geometry.active] >= SET).any() else _COMPARISON_COST
-        plans = empty_plans(geometry, self.grid, n_queries)
-        return make_work(plans, n_kept, 4 * (k + LANES) + n_rows // cost)
+        # A matrix compares sets one pair at a time as well.
+        cost = 1 if SET in geometry.comparisons[geometry.active] else _COMPARISON_COST
+        n_spare = n_rows / (LANES * _EXACT_COST if dtype is np.uint8 else cost)
+        most_compared = 4 * (batch.positions.shape[1] + LANES) + int(n_spare)
+        n_kept = n_kept or min(_MOST_KEPT[dtype], n_rows)
+        n_queries = min(n_queries, 128, _KEPT_BYTES // (n_kept * np.dtype(dtype).itemsize))
+        return make_work(n_queries, dtype, n_kept, most_compared)
 
 
 class Index:
     """The nearest of some fixed points, as a stable sort of their distances would give them.
 
-    A query goes through stages until one settles it: each grid from the finest, then brute force.
+    A query goes through stages until one settles it: cells, each grid from the finest, and then
+    brute force.
     Safe to share between threads.
     """
 
@@ -136,7 +176,7 @@ class Index:
         points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
         reference = ties.distinct_rows(geometry, points, groups, ranks)
         self._levels = [_Level(reference, grid, None) for grid in make_grids(reference)]
-        if strategy == "tree" or restriction or reference.points.n_rows > _MOST_KEPT:
+        if strategy == "tree" or restriction or reference.points.n_rows > _LONG:
             self._sorted_levels()[0].tree  # noqa: B018
 
     def visit_order(self, queries: Points, n_jobs: int | None = 1) -> Ints:
@@ -241,7 +281,7 @@ class Index:
             pending = pending[~np.isin(pending, far)]
         if self._strategy != "auto" or k <= max(LONGEST_SORTED, n_distinct / _COMPARISON_COST):
             for level in levels:
-                if len(pending) and (stage := level.choose(batch, pending, self._strategy)):
+                for stage in level.stages(batch, pending, self._strategy, level is levels[0]):
                     pending = self._run(stage, batch, pending, n_jobs, advance)
         self._run(partial(_brute_force, reference), batch, pending, n_jobs, advance)
 
@@ -249,10 +289,12 @@ class Index:
         self, stage: Stage, batch: Batch, queries: Ints, n_jobs: int | None, advance: Advance | None
     ) -> Ints:
         """Returns the queries that are not settled, with what they found as their new radius."""
+        if not len(queries):
+            return queries
         is_final, points = np.empty(len(queries), bool), self._levels[0].reference.points
 
         def search(start: int, stop: int) -> None:
-            is_final[start:stop] = stage(batch, queries[start:stop])
+            is_final[start:stop] = stage(batch, queries[start:stop])[0]
             if advance:
                 advance(int(is_final[start:stop].sum()))
 
@@ -286,7 +328,10 @@ class Index:
         homes = np.empty(n_queries, np.int64)
 
         def find(start: int, stop: int) -> None:
-            own, plans = _some(batch, slice(start, stop)), empty_plans(self.geometry, level.grid, 1)
+            own, plans = (
+                _some(batch, slice(start, stop)),
+                empty_plans(self.geometry, level.grid, np.empty(1, STATE)),
+            )
             fill_homes(level.reference, level.grid, level.tree, own, plans, homes[start:stop])
 
         run_blocks(find, n_queries, n_jobs, smallest=2048)
@@ -328,7 +373,7 @@ def _some(batch: Batch, rows: Ints | slice) -> Batch:
     return Batch(batch.points.take(rows), batch.skipped[rows], ranges, *results)
 
 
-def _brute_force(reference: Reference, batch: Batch, queries: Ints) -> Bools:
+def _brute_force(reference: Reference, batch: Batch, queries: Ints) -> tuple[Bools, float]:
     step = max(32, _MATRIX_CELLS // reference.points.n_rows)
     for start in range(0, len(queries), step):
         own = queries[start : start + step]
@@ -338,4 +383,4 @@ def _brute_force(reference: Reference, batch: Batch, queries: Ints) -> Bools:
             own,
             matrix(reference.geometry, batch.points.take(own), reference.points),
         )
-    return np.ones(len(queries), bool)
+    return np.ones(len(queries), bool), np.inf

@@ -1,22 +1,15 @@
-"""A query as a plan: terms that bound its distance to any row, and a limit for their sum.
+"""A query as a plan: terms whose sum over a grid's codes bounds its distance to any row."""
 
-Gower's denominator varies where columns are left out of a pair. With N the sum of differences, W
-the weight of the query's columns and L the weight left out, N / (W - L) <= t exactly when
-N + t L <= t W. So a column that is left out is charged t times its weight, t being the distance
-to beat, and every row is held to the same limit.
-"""
-
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.geometry import CYCLE, EXPECTED, FLAG, LABEL, NUMBER, SET, Geometry, Points
+from nearkin.metrics.geometry import CYCLE, EXPECTED, FLAG, NUMBER, SET, Geometry, Points
 from nearkin.runtime.arrays import Array, Ints
 from nearkin.runtime.compiler import inline, natural
 from nearkin.runtime.vectors import TILE_LANES
 from nearkin.search.grid import (
     LAST_NUMBER,
-    MISSING,
     SIGNATURE_PLANES,
     Grid,
     as_code,
@@ -24,6 +17,7 @@ from nearkin.search.grid import (
     number_scale,
     signature_bit,
 )
+from nearkin.search.limits import MISSING, State, start
 from nearkin.search.results import Batch
 
 # The fields of a term. CAP is the most that it can cost.
@@ -36,25 +30,6 @@ CAPPED_GAP, CYCLIC_GAP, MISMATCH, FALSE_FLAG, COST_OF_MISSING, MEMBER, END_OF_SE
 LEFT_OUT = -1  # as a MISSING_COST
 _MAX_MEMBERS = 64  # further members of a query's set are left to the exact distance
 
-State: TypeAlias = Any
-_STATE = np.dtype(
-    [
-        ("weight", "f8"),  # W, in quanta
-        ("optional_weight", "f8"),  # the most that L can be
-        ("margin", "f8"),  # the most that rounding adds to a bound, less what every row costs
-        ("charged", "f8"),  # t, when the bounds that wait were computed
-        ("limit", "i8"),  # the largest bound that may still be worth an exact distance
-        ("first_rank", "i8"),  # as codes
-        ("last_rank", "i8"),
-        ("n_kept", "i8"),  # blocks of bounds that wait
-        ("n_taken", "i8"),
-        ("n_compared", "i8"),
-        ("is_plain", "?"),  # whether `plain_distances` serves
-        ("is_abandoned", "?"),  # whether this grid is of no use to the query
-    ],
-    align=True,
-)
-
 
 class Plans(NamedTuple):
     """Room for the plans of several queries. `ends[i, c + 1]` ends chunk c in each list."""
@@ -65,11 +40,12 @@ class Plans(NamedTuple):
     sums: Array  # of the chunks so far, which would otherwise crowd the registers
 
 
-def empty_plans(geometry: Geometry, grid: Grid, size: int) -> Plans:
+def empty_plans(geometry: Geometry, grid: Grid, states: Array) -> Plans:
+    size = len(states)
     room = len(geometry.active) + np.count_nonzero(geometry.comparisons == SET) * _MAX_MEMBERS
     terms = np.empty((size, 3, room, MISSING_COST + 1), np.int32)
     ends = np.zeros((size, len(grid.chunk_ends) + 1, 3), np.int64)
-    return Plans(terms, ends, np.zeros(size, _STATE), np.empty(TILE_LANES, np.uint16))
+    return Plans(terms, ends, states, np.empty(TILE_LANES, np.uint16))
 
 
 @inline
@@ -128,7 +104,6 @@ def _plan_column(
 ) -> None:
     x, plane, comparison = queries.coords[q, j], grid.planes[j], geometry.comparisons[j]
     quanta = geometry.weights[j] * grid.scale
-    state.is_plain &= comparison <= LABEL and x == x
     if x != x and geometry.form != EXPECTED:
         return
     state.weight += quanta
@@ -169,11 +144,10 @@ def _plan_column(
 
 @inline
 def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans, i: int) -> None:
-    """Write query q's plan into slot i. Its limit is -1 if no row can be its neighbour."""
+    """Write query q's plan into slot i."""
     state, ends = plans.states[i], plans.ends[i]
-    state.weight = state.optional_weight = 0.0
-    state.n_kept = state.n_taken = state.n_compared = 0
-    state.margin, state.is_plain, state.is_abandoned = 1.0, geometry.form <= EXPECTED, False
+    start(state, MISSING - 1 - grid.is_zoomed)  # a fine grid admits no saturated sum
+    state.margin, state.is_zoomed = 1.0, grid.is_zoomed
     first = 0
     for chunk, end in enumerate(grid.chunk_ends):
         for each in range(3):
@@ -182,40 +156,14 @@ def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans
         for j in geometry.active[first:end]:
             _plan_column(geometry, grid, batch.points, q, natural(j), terms, sizes, state)
         first = end
+    if geometry.form > EXPECTED:
+        state.weight, state.optional_weight = grid.distance_scale * (state.weight > 0), 0.0
+        state.margin, state.farthest = 2.0, np.inf
+    state.weight /= 1 << grid.shift
+    state.optional_weight /= 1 << grid.shift
+    state.margin /= 1 << grid.shift
     state.first_rank, state.last_rank = -1, -1
     if len(batch.ranges):
         state.first_rank = batch.ranges[q, 0] >> grid.rank_shift
         state.last_rank = (batch.ranges[q, 1] - 1) >> grid.rank_shift
         state.weight *= batch.ranges[q, 0] < batch.ranges[q, 1]
-
-
-@inline
-def _quanta(geometry: Geometry, grid: Grid, state: State, to_beat: float, charged: float) -> float:
-    """The largest bound of a row within `to_beat`, if left-out columns were charged so."""
-    if geometry.form > EXPECTED:
-        return to_beat * grid.distance_scale + 2
-    weight = state.weight * (1 + 1e-12)  # on a fine grid, float64's rounding can be many quanta
-    overcharge = max(0.0, charged - to_beat) * state.optional_weight
-    return float((min(to_beat, 1.0) * weight + overcharge + state.margin) / (1 << grid.shift))
-
-
-@inline
-def is_in_reach(geometry: Geometry, grid: Grid, state: State, to_beat: float) -> bool:
-    """Whether every row within `to_beat` gets a bound that the limit can admit."""
-    return not grid.is_zoomed or _quanta(geometry, grid, state, to_beat, 0.0) < MISSING - 2
-
-
-@inline
-def tighten(geometry: Geometry, grid: Grid, state: State, to_beat: float) -> None:
-    """Set the limit. A fine grid never admits a sum that has saturated."""
-    quanta = _quanta(geometry, grid, state, to_beat, state.charged)
-    limit = int(max(-1.0, min(quanta, MISSING - 1.0 - grid.is_zoomed)))
-    state.limit = limit if state.weight > 0 and not state.is_abandoned else -1
-
-
-@inline
-def recharge(geometry: Geometry, grid: Grid, state: State, to_beat: float) -> None:
-    """With no bounds waiting, set the charge for left-out columns too."""
-    is_known = to_beat < 1 and is_in_reach(geometry, grid, state, to_beat)
-    state.charged = to_beat if is_known else 0.0
-    tighten(geometry, grid, state, to_beat)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.distances import distance
+from nearkin.metrics.distances import distances
 from nearkin.metrics.geometry import EXPECTED, LABEL, NUMBER, Geometry, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.compiler import kernel
+from nearkin.runtime.vectors import lane
 from nearkin.search.grid import Grid
 from nearkin.search.results import RUN, Batch, Reference, precedes, replace_sorted
 from nearkin.table.rows import group_equal_rows
@@ -126,16 +127,20 @@ def _merge_rows(
 ) -> None:
     """Give query q `rows[firsts[q]:ends[q]]`, of which it may hold some at too large a distance."""
     for q in range(len(firsts)):
-        distances, positions = batch.distances[q], batch.positions[q]
-        for row in rows[firsts[q] : ends[q]]:
+        found, positions = batch.distances[q], batch.positions[q]
+        for place in range(firsts[q], ends[q]):
+            row = rows[place]
             is_barred = len(ranks) and not batch.ranges[q, 0] <= ranks[row] < batch.ranges[q, 1]
             if is_barred or row == batch.skipped[q]:
                 continue
-            exact, at = distance(geometry, batch.points, q, points, row), 0
-            if precedes(exact, row, distances[-1], positions[-1]):
+            exact, at = (
+                lane(distances(geometry, batch.points, q, points, rows[place : place + 1]), 0),
+                0,
+            )
+            if precedes(exact, row, found[-1], positions[-1]):
                 while at < len(positions) - 1 and positions[at] != row:
                     at += 1
-                replace_sorted(distances, positions, at, exact, row)
+                replace_sorted(found, positions, at, exact, row)
 
 
 def far_queries(geometry: Geometry, grid: Grid, queries: Points) -> Ints:

@@ -12,7 +12,8 @@ from nearkin.metrics.geometry import CYCLE, EXPECTED, NUMBER, SET, Geometry
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import LANES, TILE_LANES
-from nearkin.search.grid import MISSING, SIGNATURE_PLANES, Grid, fill_codes
+from nearkin.search.grid import SIGNATURE_PLANES, Grid, fill_codes
+from nearkin.search.limits import MISSING
 from nearkin.search.results import Reference
 
 # What a box keeps for each plane. For signatures, HIGH is the union of the bits.
@@ -74,9 +75,10 @@ def make_tiles(reference: Reference, grid: Grid) -> Tree:
 
 def make_tree(reference: Reference, grid: Grid, shape: Shape, lanes: int = LANES) -> Tree:
     geometry = reference.geometry
-    leaves = aligned_zeros((shape.n_leaves, grid.n_planes, lanes))
+    leaves = aligned_empty((shape.n_leaves, grid.n_planes, lanes))
+    boxes = aligned_empty((len(shape.first) - shape.n_leaves, grid.n_planes, 3, LANES))
+    leaves[:] = boxes[:] = 0
     fill_codes(reference, grid, shape.first, shape.sizes, leaves)
-    boxes = aligned_zeros((len(shape.first) - shape.n_leaves, grid.n_planes, 3, LANES))
     tree = Tree(shape.first, shape.sizes, leaves, boxes, shape.height)
     if len(boxes):
         is_signature = np.zeros(grid.n_planes, bool)
@@ -86,12 +88,12 @@ def make_tree(reference: Reference, grid: Grid, shape: Shape, lanes: int = LANES
     return tree
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: type = np.uint16) -> Array:
     """A vector load that straddles cache lines costs two."""
-    size = math.prod(shape)
-    raw = np.zeros(size + 32, np.uint16)
-    skip = -raw.ctypes.data % 64 // 2
-    return raw[skip : skip + size].reshape(shape)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
 def _group_blocks(depths: Ints) -> Ints:

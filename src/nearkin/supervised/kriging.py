@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.distances import distance
+from nearkin.metrics.distances import distances
 from nearkin.metrics.geometry import CYCLE, EXPECTED, SET, Geometry, Points
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.vectors import (
     DOUBLE_LANES,
+    FEW_LANES,
     Vector,
     filled,
     gap,
@@ -228,11 +229,12 @@ def _fill_distances(
 ) -> None:
     geometry, rows = near.geometry, near.positions[q]
     if geometry.form > EXPECTED:  # no sum over columns
-        for b in range(size):
-            work.sums[_QUERY, b] = distance(geometry, near.queries, q, near.points, rows[b])
-            for a in range(b):
-                between = distance(geometry, near.points, rows[a], near.points, rows[b])
-                work.sums[a, b] = work.sums[b, a] = between
+        for step in range(size + 1):
+            a, first = _row(step, size)
+            own, i = (near.queries, q) if a == _QUERY else (near.points, rows[a])
+            for b in range(first, size, FEW_LANES):
+                between = distances(geometry, own, i, near.points, rows[b:size])
+                store(work.sums, a * N_NEIGHBORS + b, between)
         return
     for j in geometry.active:
         if geometry.comparisons[j] == SET:
