@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
+from numba import none
 from numba.core.dispatcher import Dispatcher
 from numpy.testing import assert_array_equal
 
@@ -29,7 +30,12 @@ def kernels_compiled_twice():
     values = [value for module in modules for value in vars(module).values()]
     kernels = [v for v in values if isinstance(v, Dispatcher) and v.targetoptions.get("nogil")]
     assert any(kernel.signatures for kernel in kernels)
-    return {kernel.__name__ for kernel in kernels if len(kernel.signatures) > 1}
+    return {
+        kernel.__name__
+        for kernel in kernels  # an argument of None leaves out a part of the code, on purpose
+        if len({tuple(kind == none for kind in each) for each in kernel.signatures})
+        < len(kernel.signatures)
+    }
 
 
 def test_concurrent_callers_get_what_they_would_alone():

@@ -1,10 +1,11 @@
 """The decorators that compile kernels and cache them safely."""
 
+import gc
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
@@ -16,6 +17,18 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Passes for `with`, closures, array expressions and loops over mixed tuples.
+_NEEDLESS = {
+    "WithLifting",
+    "InlineClosureLikes",
+    "MakeFunctionToJitFunction",
+    "InlineInlinables",
+    "FindLiterallyCalls",
+    "LiteralUnroll",
+    "LiteralPropagationSubPipelinePass",
+    "NopythonRewrites",
+}
 
 
 @cache
@@ -65,10 +78,27 @@ class _UnfinishedLibrary(JITCodeLibrary):
         return SimpleNamespace(set_env=lambda *_: None)  # it would write into the machine code
 
 
-class _InlineCompiler(Compiler):
+class _Compiler(Compiler):
+    """Numba's pipeline, less what kernels have no use for."""
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0].__name__ not in _NEEDLESS]
+        return [pipeline]
+
     def compile_extra(self, func: Any) -> Any:
-        self.state.library = _UnfinishedLibrary(self.state.targetctx.codegen(), func.__name__)
-        return super().compile_extra(func)
+        if self.state.flags.forceinline:
+            self.state.library = _UnfinishedLibrary(self.state.targetctx.codegen(), func.__name__)
+        was_collecting = gc.isenabled()
+        gc.disable()  # searching the compiler's many objects for garbage would add a tenth
+        try:
+            return super().compile_extra(func)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+_compile = partial(njit, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler)
 
 
 def kernel(function: Function) -> Function:
@@ -77,7 +107,7 @@ def kernel(function: Function) -> Function:
     # edited callee, or a change of bounds checking, would be served stale code.
     checked = "_checked" if config.BOUNDSCHECK else ""
     function.__qualname__ += f"_{_source_digest(function.__module__)}{checked}"
-    compiled: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled: Any = _compile(nogil=True)(function)
     with suppress(RuntimeError):  # no cache folder is writable
         compiled._cache = _OptionalCache(function)  # what `cache=True` does, with our class
     return cast(Function, compiled)
@@ -86,13 +116,7 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call. It must not allocate or return arrays."""
     # Without Numba's runtime there is no reference counting, which would dominate inner loops.
-    options = {
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-        "_nrt": False,
-        "pipeline_class": _InlineCompiler,
-    }
-    return cast(Function, njit(error_model="numpy", forceinline=True, **options)(function))
+    return cast(Function, _compile(forceinline=True, no_cpython_wrapper=True, _nrt=False)(function))
 
 
 @inline

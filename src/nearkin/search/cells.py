@@ -89,7 +89,7 @@ def make_cells(reference: Reference) -> Cells:
         np.full(shape, np.inf),
         np.full(shape, -np.inf),
         np.full(shape, np.inf),
-        np.uint8([[0], [255]]) * (np.arange(BYTE_LANES) > (n_rows - 1) % BYTE_LANES),
+        np.array([[0], [255]], np.uint8) * (np.arange(BYTE_LANES) > (n_rows - 1) % BYTE_LANES),
         n_groups,
         n_groups.bit_length() - 1,
         _TYPICAL * n_groups / max(float(typical), 1e-100),

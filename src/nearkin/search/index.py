@@ -28,7 +28,7 @@ Strategy: TypeAlias = Literal["auto", "tree", "scan", "cells"]
 Stage: TypeAlias = Callable[[Batch, Ints], tuple[Bools, float]]
 
 _PROBE_SIZE = 8  # queries; four times as many if there are many
-_MOST_KEPT = {np.uint8: 2**17, np.uint16: 2**14}  # bounds that a scan holds for one query
+_MOST_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
 _KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
 _LONG = 2**14  # rows, beyond which a tree is made at once
 _SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.

@@ -39,6 +39,7 @@ N_LEARNING_NEIGHBORS = DOUBLE_LANES  # a row of each matrix is then one vector
 # the upper triangle counts, rounded out to whole vectors.
 _QUERY = N_NEIGHBORS
 _WIDTH = N_NEIGHBORS + 8  # of a column's cells, with the query's
+_EMPTY = np.empty((0, 0))
 _SKIPPED_COST = 0.5  # the smallest fixed cost that keeps the matrix positive definite
 _NO_MEMBER = 2**63 - 1
 
@@ -83,35 +84,15 @@ class _Scratch(NamedTuple):
     factors: Floats
     inverses: Floats
     lanes: Floats
+    adjoint: Floats
+
+
+class _SetScratch(NamedTuple):
+    """None for a table without sets, so that their code is not compiled."""
+
     jaccards: Floats  # a matrix for each set column
     slots: Ints  # by column: which of those
     cursors: Ints  # for each row's set: its next member, that one's position, and the set's end
-
-
-@kernel
-def _new_scratch(geometry: Geometry) -> _Scratch:
-    n_columns, n_sets = len(geometry.weights), 0
-    columns, matrices = np.zeros((3, n_columns, _WIDTH)), np.zeros((3, _QUERY + 1, N_NEIGHBORS))
-    rows, lists = np.zeros((2, N_NEIGHBORS)), np.zeros((4, max(n_columns, 2)), np.int64)
-    for j in geometry.active:
-        lists[3, j] = n_sets
-        n_sets += geometry.comparisons[j] == SET
-    return _Scratch(
-        columns[0],
-        columns[1],
-        lists[0],
-        columns[2],
-        lists[1],
-        lists[2],
-        matrices[0],
-        matrices[1],
-        matrices[2],
-        rows[0],
-        rows[1],
-        np.zeros((n_sets, _QUERY + 1, N_NEIGHBORS)),
-        lists[3],
-        np.zeros((3, _WIDTH), np.int64),
-    )
 
 
 @inline
@@ -157,10 +138,12 @@ def _gather(near: Neighborhoods, q: int, work: _Scratch) -> int:
 
 
 @inline
-def _fill_jaccards(near: Neighborhoods, size: int, j: int, work: _Scratch) -> None:
+def _fill_jaccards(
+    near: Neighborhoods, size: int, j: int, work: _Scratch, sets: _SetScratch
+) -> None:
     """Between all of column j's sets, by one merge of them all in place of one for each pair."""
-    heads, ats, ends = work.cursors[0], work.cursors[1], work.cursors[2]
-    shared, holds, sizes = work.jaccards[work.slots[j]], work.lanes, work.factors[0]
+    heads, ats, ends = sets.cursors[0], sets.cursors[1], sets.cursors[2]
+    shared, holds, sizes = sets.jaccards[sets.slots[j]], work.lanes, work.factors[0]
     for a in range(_WIDTH):
         x, heads[a], ats[a], ends[a] = work.cells[j, a], _NO_MEMBER, 0, 0
         if (a < size or a == _QUERY) and x == x:
@@ -207,7 +190,9 @@ def _member(near: Neighborhoods, a: int, at: int, end: int) -> int:
 
 
 @inline
-def _differences(near: Neighborhoods, work: _Scratch, j: int, a: int, b: int) -> Vector:
+def _differences(
+    near: Neighborhoods, work: _Scratch, sets: _SetScratch | None, j: int, a: int, b: int
+) -> Vector:
     """Column j's weighted differences from row a to a vector of rows from b on."""
     geometry, x, others = near.geometry, work.cells[j, a], load(work.cells, j * _WIDTH + b)
     gaps = gap(others, x)
@@ -218,14 +203,19 @@ def _differences(near: Neighborhoods, work: _Scratch, j: int, a: int, b: int) ->
     terms = minimum(gaps * geometry.slopes[j], geometry.weights[j])
     if x != x:
         return load(work.costs, j * _WIDTH + b)
-    if geometry.comparisons[j] == SET:
-        terms = load(work.jaccards[work.slots[j]], a * N_NEIGHBORS + b) * geometry.weights[j]
+    if sets is not None and geometry.comparisons[j] == SET:
+        terms = load(sets.jaccards[sets.slots[j]], a * N_NEIGHBORS + b) * geometry.weights[j]
     return where_equal(others, others, terms, work.costs[j, a])
 
 
 @inline
 def _fill_distances(
-    near: Neighborhoods, q: int, size: int, is_smooth: bool, work: _Scratch
+    near: Neighborhoods,
+    q: int,
+    size: int,
+    is_smooth: bool,
+    work: _Scratch,
+    sets: _SetScratch | None,
 ) -> None:
     geometry, rows = near.geometry, near.positions[q]
     if geometry.form > EXPECTED:  # no sum over columns
@@ -237,8 +227,8 @@ def _fill_distances(
                 store(work.sums, a * N_NEIGHBORS + b, between)
         return
     for j in geometry.active:
-        if geometry.comparisons[j] == SET:
-            _fill_jaccards(near, size, j, work)
+        if sets is not None and geometry.comparisons[j] == SET:
+            _fill_jaccards(near, size, j, work, sets)
     for step in range(size + 1):
         a, first = _row(step, size)
         for b in range(first, size, DOUBLE_LANES):
@@ -247,7 +237,7 @@ def _fill_distances(
                 terms = gap(load(work.scaled, j * _WIDTH + b), work.scaled[j, a])
                 sums, squares = sums + terms, multiply_add(terms, terms, squares)
             for place in range(work.counts[1]):
-                terms = _differences(near, work, work.awkward[place], a, b)
+                terms = _differences(near, work, sets, work.awkward[place], a, b)
                 sums, squares = sums + terms, multiply_add(terms, terms, squares)
             store(work.sums, a * N_NEIGHBORS + b, sums)
             if is_smooth:
@@ -308,10 +298,12 @@ def _solve(factors: Floats, inverses: Floats, size: int, x: Floats) -> None:
 
 
 @inline
-def _krige(near: Neighborhoods, q: int, covariance: Covariance, work: _Scratch) -> int:
+def _krige(
+    near: Neighborhoods, q: int, covariance: Covariance, work: _Scratch, sets: _SetScratch | None
+) -> int:
     """Leave query q's kriging weights in `work.factors[_QUERY]`, and return their number."""
     size = _gather(near, q, work)
-    _fill_distances(near, q, size, covariance.smoothness > 0, work)
+    _fill_distances(near, q, size, covariance.smoothness > 0, work, sets)
     nugget, smoothness, factors = covariance.nugget, covariance.smoothness, work.factors
     for _ in range(16):  # cosine distance is no metric, and may need a larger nugget
         for step in range(size + 1):
@@ -333,16 +325,6 @@ def _krige(near: Neighborhoods, q: int, covariance: Covariance, work: _Scratch) 
     for a in range(size, N_NEIGHBORS):
         factors[_QUERY, a] = 0.0
     return size
-
-
-@kernel
-def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:
-    """Write each neighbour's kriging weight."""
-    work = _new_scratch(near.geometry)
-    for q in range(len(out)):
-        _krige(near, q, covariance, work)
-        for a in range(out.shape[1]):
-            out[q, a] = work.factors[_QUERY, a]
 
 
 @kernel
@@ -373,78 +355,144 @@ def _total(vector: Vector, lanes: Floats) -> float:
     return total
 
 
-@kernel
-def fill_gradients(
-    near: Neighborhoods, covariance: Covariance, values: Floats, own_values: Floats, out: Gradients
+@inline
+def _differentiate(
+    near: Neighborhoods,
+    q: int,
+    size: int,
+    covariance: Covariance,
+    work: _Scratch,
+    sets: _SetScratch | None,
+    values: Floats,
+    own_values: Floats,
+    out: Gradients,
 ) -> None:
-    """For `N_LEARNING_NEIGHBORS` at most. The first columns, plain numbers, are the moving ones.
+    """Query q's error and its derivatives, once `_krige` has run.
 
     A change dK of the matrix and dk of the right-hand side changes the squared error by
     adjoint' (dk - dK u), so one more solve gives every derivative.
     """
-    geometry, n_moving = near.geometry, out.by_cell.shape[1]
-    work, adjoint = _new_scratch(geometry), np.zeros(N_NEIGHBORS)
-    weights, smoothness = work.factors[_QUERY], covariance.smoothness
-    for q in range(len(out.errors)):
-        size, rows = _krige(near, q, covariance, work), near.positions[q]
-        adjoint[:] = out.errors[q] = 0.0
-        for c in range(values.shape[1]):
-            error = -own_values[q, c]
-            for a in range(size):
-                error += weights[a] * values[rows[a], c]
-            out.errors[q] += error * error
-            for a in range(size):
-                adjoint[a] += 2 * error * values[rows[a], c]
-        _solve(work.factors, work.inverses, size, adjoint)
-        adjoint[size:] = 0.0
-        adjoints, solved = load(adjoint, 0), load(weights, 0)
-        by_nugget = 0.0
+    geometry, n_moving, rows = near.geometry, out.by_cell.shape[1], near.positions[q]
+    weights, smoothness, adjoint = work.factors[_QUERY], covariance.smoothness, work.adjoint
+    store(adjoint, 0, filled(0.0))
+    out.errors[q] = 0.0
+    for c in range(values.shape[1]):
+        error = -own_values[q, c]
         for a in range(size):
-            by_nugget -= adjoint[a] * weights[a] / near.sample_weights[rows[a]]
-        by_level = _total(adjoints, work.lanes) * (1 - _total(solved, work.lanes))
-        by_bandwidth = by_smoothness = by_reach = filled(0.0)
+            error += weights[a] * values[rows[a], c]
+        out.errors[q] += error * error
+        for a in range(size):
+            adjoint[a] += 2 * error * values[rows[a], c]
+    _solve(work.factors, work.inverses, size, adjoint)
+    for a in range(size, DOUBLE_LANES):
+        adjoint[a] = 0.0
+    adjoints, solved = load(adjoint, 0), load(weights, 0)
+    by_nugget = 0.0
+    for a in range(size):
+        by_nugget -= adjoint[a] * weights[a] / near.sample_weights[rows[a]]
+    by_level = _total(adjoints, work.lanes) * (1 - _total(solved, work.lanes))
+    by_bandwidth = by_smoothness = by_reach = filled(0.0)
+    for step in range(size + 1):
+        # Each pair of neighbours stands twice in the square, so each place takes half.
+        a = _row(step, size)[0]
+        at, pulls = a * N_NEIGHBORS, adjoints
+        if a != _QUERY:
+            store(work.lanes, 0, (adjoints * weights[a] + solved * adjoint[a]) * -0.5)
+            work.lanes[a] = 0.0
+            pulls = load(work.lanes, 0)
+        sums, r = load(work.sums, at), load(work.lengths, at) * covariance.reach
+        rough = _exp_of_minus(sums * covariance.bandwidth) * pulls
+        smooth = _exp_of_minus(r) * pulls
+        by_smoothness += smooth * (r + 1.0) - rough
+        rough, smooth = rough * (covariance.bandwidth * (smoothness - 1)), smooth * -smoothness
+        by_bandwidth += rough * sums
+        by_reach += smooth * r * r
+        # From here on: the change for a unit of L1, and for a unit of L2 squared, halved.
+        store(work.sums, at, rough)
+        store(work.lengths, at, smooth * covariance.reach**2)
+    out.by_parameter[q, 0] = _total(by_bandwidth, work.lanes)
+    out.by_parameter[q, 1] = covariance.nugget * by_nugget
+    out.by_parameter[q, 2] = covariance.level * by_level
+    out.by_parameter[q, 3] = smoothness * (1 - smoothness) * _total(by_smoothness, work.lanes)
+    out.by_parameter[q, 4] = _total(by_reach, work.lanes)
+    for j in geometry.active:
+        if j >= n_moving + out.by_weight.shape[1]:
+            break
+        sums = filled(0.0)
         for step in range(size + 1):
-            # Each pair of neighbours stands twice in the square, so each place takes half.
             a = _row(step, size)[0]
-            at, pulls = a * N_NEIGHBORS, adjoints
-            if a != _QUERY:
-                store(work.lanes, 0, (adjoints * weights[a] + solved * adjoint[a]) * -0.5)
-                work.lanes[a] = 0.0
-                pulls = load(work.lanes, 0)
-            sums, r = load(work.sums, at), load(work.lengths, at) * covariance.reach
-            rough = _exp_of_minus(sums * covariance.bandwidth) * pulls
-            smooth = _exp_of_minus(r) * pulls
-            by_smoothness += smooth * (r + 1.0) - rough
-            rough, smooth = rough * (covariance.bandwidth * (smoothness - 1)), smooth * -smoothness
-            by_bandwidth += rough * sums
-            by_reach += smooth * r * r
-            # From here on: the change for a unit of L1, and for a unit of L2 squared, halved.
-            store(work.sums, at, rough)
-            store(work.lengths, at, smooth * covariance.reach**2)
-        out.by_parameter[q, 0] = _total(by_bandwidth, work.lanes)
-        out.by_parameter[q, 1] = covariance.nugget * by_nugget
-        out.by_parameter[q, 2] = covariance.level * by_level
-        out.by_parameter[q, 3] = smoothness * (1 - smoothness) * _total(by_smoothness, work.lanes)
-        out.by_parameter[q, 4] = _total(by_reach, work.lanes)
-        for j in geometry.active:
-            if j >= n_moving + out.by_weight.shape[1]:
-                break
-            sums = filled(0.0)
-            for step in range(size + 1):
-                a = _row(step, size)[0]
-                rough, smooth = (
-                    load(work.sums, a * N_NEIGHBORS),
-                    load(work.lengths, a * N_NEIGHBORS),
-                )
-                if j < n_moving:
-                    steps = (load(work.cells, j * _WIDTH) - work.cells[j, a]) * geometry.slopes[j]
-                    minus_signs = minimum(minimum(steps * 1e300, 1.0) * -1.0, 1.0)
-                    change = smooth * steps - rough * minus_signs
-                    sums = multiply_add(change, 1.0 if a == _QUERY else 2.0, sums)
-                else:
-                    terms = _differences(near, work, j, a, 0)
-                    sums = multiply_add(multiply_add(smooth, terms, rough), terms, sums)
+            rough, smooth = (
+                load(work.sums, a * N_NEIGHBORS),
+                load(work.lengths, a * N_NEIGHBORS),
+            )
             if j < n_moving:
-                store(out.by_cell, (q * n_moving + j) * DOUBLE_LANES, sums * geometry.slopes[j])
+                steps = (load(work.cells, j * _WIDTH) - work.cells[j, a]) * geometry.slopes[j]
+                minus_signs = minimum(minimum(steps * 1e300, 1.0) * -1.0, 1.0)
+                change = smooth * steps - rough * minus_signs
+                sums = multiply_add(change, 1.0 if a == _QUERY else 2.0, sums)
             else:
-                out.by_weight[q, j - n_moving] = _total(sums, work.lanes)
+                terms = _differences(near, work, sets, j, a, 0)
+                sums = multiply_add(multiply_add(smooth, terms, rough), terms, sums)
+        if j < n_moving:
+            store(out.by_cell, (q * n_moving + j) * DOUBLE_LANES, sums * geometry.slopes[j])
+        else:
+            out.by_weight[q, j - n_moving] = _total(sums, work.lanes)
+
+
+@kernel
+def _krige_all(
+    near: Neighborhoods,
+    covariance: Covariance,
+    room: tuple[Floats, Floats, Ints],
+    sets: _SetScratch | None,
+    weights: Floats,
+    values: Floats,
+    own_values: Floats,
+    gradients: Gradients,
+) -> None:
+    """Weights and gradients share this kernel, which is then compiled only once."""
+    columns, matrices, lists = room
+    rows = matrices[3]
+    work = _Scratch(
+        columns[0],
+        columns[1],
+        lists[0],
+        columns[2],
+        lists[1],
+        lists[2],
+        matrices[0],
+        matrices[1],
+        matrices[2],
+        rows[0],
+        rows[1],
+        rows[2],
+    )
+    for q in range(max(len(weights), len(gradients.errors))):
+        size = _krige(near, q, covariance, work, sets)
+        for a in range(weights.shape[1]):
+            weights[q, a] = work.factors[_QUERY, a]
+        if len(gradients.errors):
+            _differentiate(near, q, size, covariance, work, sets, values, own_values, gradients)
+
+
+def _scratch(geometry: Geometry) -> tuple[tuple[Floats, Floats, Ints], _SetScratch | None]:
+    n_columns, is_set = len(geometry.weights), geometry.comparisons == SET
+    columns, matrices = np.zeros((3, n_columns, _WIDTH)), np.zeros((4, _QUERY + 1, N_NEIGHBORS))
+    room = columns, matrices, np.zeros((3, max(n_columns, 2)), np.int64)
+    if not is_set.any():
+        return room, None
+    jaccards = np.zeros((is_set.sum(), _QUERY + 1, N_NEIGHBORS))
+    return room, _SetScratch(jaccards, np.cumsum(is_set) - 1, np.zeros((3, _WIDTH), np.int64))
+
+
+def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:
+    """Write each neighbour's kriging weight."""
+    none = Gradients(np.empty(0), _EMPTY, _EMPTY, np.empty((0, 0, 0)))
+    _krige_all(near, covariance, *_scratch(near.geometry), out, _EMPTY, _EMPTY, none)
+
+
+def fill_gradients(
+    near: Neighborhoods, covariance: Covariance, values: Floats, own_values: Floats, out: Gradients
+) -> None:
+    """For `N_LEARNING_NEIGHBORS` at most. The first columns, plain numbers, are the moving ones."""
+    _krige_all(near, covariance, *_scratch(near.geometry), _EMPTY, values, own_values, out)

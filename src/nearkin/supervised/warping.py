@@ -23,7 +23,7 @@ from nearkin.metrics.geometry import (
 )
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import kernel, natural
-from nearkin.runtime.vectors import DOUBLE_LANES, filled, load, multiply_add, store
+from nearkin.runtime.vectors import DOUBLE_LANES, filled, lane, load, multiply_add
 from nearkin.supervised.kriging import Covariance, Gradients, Neighborhoods
 from nearkin.supervised.learning import LEAST_MEAN_DIFFERENCE, Learner, LearningRows
 from nearkin.table.rows import Rows, SetPool
@@ -180,7 +180,6 @@ def learned_points(
 def _fill_coords(cells: Unwarped, rows: Ints, warps: Floats, mixing: Floats, out: Floats) -> None:
     """Row by row, because a matrix product's rounding depends on the batch."""
     n_numbers, first_kept = len(warps), out.shape[1] - cells.kept.shape[1]
-    lanes = np.empty(DOUBLE_LANES)
     for i in range(len(rows)):
         row, mixtures = rows[i], filled(0.0)
         for j in range(n_numbers):
@@ -191,9 +190,8 @@ def _fill_coords(cells: Unwarped, rows: Ints, warps: Floats, mixing: Floats, out
             mixtures = multiply_add(
                 load(mixing, f * DOUBLE_LANES), cells.ingredients[row, f], mixtures
             )
-        store(lanes, 0, mixtures)
         for j in range(n_numbers, first_kept):
-            out[i, j] = lanes[j - n_numbers]
+            out[i, j] = lane(mixtures, j - n_numbers)
         for j in range(first_kept, out.shape[1]):
             out[i, j] = cells.kept[row, j - first_kept]
 
@@ -211,7 +209,8 @@ def _add_gradients(
     n_numbers, n_moving = len(by_warp), by_cell.shape[1]
     own, totals = np.empty(n_moving), np.empty(n_moving)
     for q in range(len(members)):
-        totals[:] = 0.0
+        for j in range(n_moving):
+            totals[j] = 0.0
         for a in range(members.shape[1]):
             row = members[q, a]
             for j in range(n_moving):
