@@ -155,7 +155,9 @@ def test_filled_cells():
         pd.testing.assert_frame_equal(found, expected, check_dtype=False)
 
 
-def test_the_evaluation():
+def test_the_evaluation(monkeypatch):
+    # Fewer folds are quicker, and every route must follow the library's default.
+    monkeypatch.setattr(nk.evaluate, "__defaults__", (None, 2))
     X = pd.read_csv("train.csv")
     expected = nk.evaluate(X.drop(columns="price"), X["price"])
     printed = run("evaluate train.csv --target price")
