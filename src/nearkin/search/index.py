@@ -40,6 +40,7 @@ _COMPARISON_COST = 8  # an exact distance to one row, in entries of a whole matr
 _CACHED_CODES = 2**19  # a smaller index stays in the cache, in whatever order queries come
 _MATRIX_CELLS = 2**20
 _FIRST_RADIUS_GUESS = 32
+_REPAY_CELLS = 1000  # queries
 _MANY_FAR = 32  # queries that repay an index of their own
 _UNRESTRICTED = np.empty((0, 2), np.int64)
 
@@ -49,6 +50,7 @@ class _Level:
 
     def __init__(self, reference: Reference, grid: Grid, shape: Shape | None) -> None:
         self.reference, self.grid, self.shape = reference, grid, shape
+        self._n_asked = 0
         self._costs: dict[tuple[str, int], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -105,6 +107,7 @@ class _Level:
             if self.shape:
                 return [self.descend]
             return [self.look_up, self.scan] if has_cells else [self.scan]
+        self._n_asked += len(queries)
         size = _PROBE_SIZE * (4 if len(queries) > 128 * _PROBE_SIZE else 1)
         probe = queries[np.arange(size) * len(queries) // size]
         cost = scan_cost = np.diff(self._spans(batch, probe)).mean() * TILE_LANES / LANES
@@ -113,7 +116,7 @@ class _Level:
             stages = []
         elif self.shape and tree_cost <= cost:
             stages, cost = [self.descend], tree_cost
-        is_hopeful = has_cells and cost > _LOOKUP_COST * scan_cost
+        is_hopeful = has_cells and self._n_asked >= _REPAY_CELLS and cost > _LOOKUP_COST * scan_cost
         if is_hopeful and self._cost(self.look_up, batch, probe) < cost:
             stages.insert(0, self.look_up)
         return stages

@@ -55,10 +55,17 @@ class Table:
 
     def __getitem__(self, name: Hashable) -> Column:
         if name not in self._columns:
-            key: Any = name
-            data = self._array[:, key] if self._frame is None else self._frame.get_column(key)
-            self._columns[name] = Column(name, data)
+            self._columns[name] = Column(name, self._cells(name))
         return self._columns[name]
+
+    def _cells(self, name: Any) -> "nw.Series[Any] | Array":
+        if self._frame is None:
+            return self._array[:, name]
+        if self._frame.implementation.is_pandas():  # wrapping a series takes twice as long again
+            series = self._frame.to_native()[name]
+            if isinstance(series.dtype, np.dtype):
+                return np.asarray(series.to_numpy())
+        return self._frame.get_column(name)
 
     def take(self, positions: Array) -> Any:
         """Those rows, as the kind of table that came in."""
