@@ -102,7 +102,7 @@ def _first_cut(kept: Array, state: State, k: int, minima: Array) -> int:
             low = cut
         else:
             high = cut
-            if count <= k + k // 4 + 2:
+            if count <= (k + k // 8) | FEW_LANES - 1:
                 break
         cut = (low + high) >> 1
     return int(high)
