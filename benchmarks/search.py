@@ -1,17 +1,22 @@
 """The search beside its peers, in one run.
 
-    python benchmarks/search.py [peers] [options] [hard] [wide] [restricted] [pairwise]
+    python benchmarks/search.py [peers] [processors] [options] [hard] [wide] [restricted] [pairwise]
 
 R takes part if `Rscript` is on the path, with its package `gower`.
 """
 
+import multiprocessing
+import os
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from unittest import mock
 
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 from search_peers import PEERS, K, gower_matrix
-from search_tables import TABLES, cliffs, dataset, split
+from search_tables import FRESH_TABLES, TABLES, cliffs, dataset, split
 from timing import fastest, header, row, run_parts, timed
 
 import nearkin as nk
@@ -50,7 +55,7 @@ def measure(search, queries, expected):
 
 def peers():
     header("Table", "Build, ms", "nearkin, µs", *(f"{name}, µs (ratio)" for name in PEERS))
-    for name, make in TABLES.items():
+    for name, make in (TABLES | FRESH_TABLES).items():
         reference, queries = split(make())
         queries, metric = familiar(queries, reference), nk.Gower(missing="skip")
         index = fitted(reference, metric)
@@ -62,6 +67,26 @@ def peers():
             cells.append(f"{time:,.0f} ({time / own:,.1f}x){note}")
         size = f"{len(reference):,} x {reference.shape[1]}"
         row(f"{name}, {size}", f"{1e3 * build:.0f}", f"{own:.1f}", *cells)
+
+
+def own_time(name):
+    warnings.simplefilter("ignore")
+    reference, queries = split((TABLES | FRESH_TABLES)[name]())
+    return microseconds(fitted(reference, nk.Gower(missing="skip")), familiar(queries, reference))
+
+
+def processors():
+    """The same search, compiled for a processor that has AVX2 and no more."""
+    if "+avx512bw" not in get_host_cpu_features():
+        return
+    header("Table", "AVX-512, µs", "AVX2, µs", "Ratio")
+    avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2,+popcnt"}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with mock.patch.dict(os.environ, avx2):
+            pool.submit(int).result()  # which starts the process
+        for name in TABLES | FRESH_TABLES:
+            wide, narrow = own_time(name), pool.submit(own_time, name).result()
+            row(name, f"{wide:.1f}", f"{narrow:.1f}", f"{narrow / wide:.2f}")
 
 
 def options():
@@ -157,4 +182,4 @@ def pairwise():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(peers, options, hard, wide, restricted, pairwise)
+    run_parts(peers, processors, options, hard, wide, restricted, pairwise)

@@ -40,7 +40,7 @@ def encoder(reference):
 
     def encode(table):
         codes = [pd.Index(known).get_indexer(table[name]) for name, known in levels.items()]
-        codes = np.column_stack(codes).astype(float)
+        codes = np.reshape(codes, (len(levels), len(table))).T.astype(float)
         numbers = ((table[numeric] - low) / span.replace(0, 1)).to_numpy(float)
         return numbers, np.where(codes < 0, np.nan, codes)
 
@@ -48,7 +48,7 @@ def encoder(reference):
 
 
 def one_hot(reference):
-    """Coordinates whose L1 distance is Gower's sum. Holes get medians, which is inexact."""
+    """Coordinates whose L1 distance is Gower's sum. Medians fill the gaps, which is inexact."""
     encode, sizes = encoder(reference)
     medians = np.nanmedian(encode(reference)[0], axis=0)
 

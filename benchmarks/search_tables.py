@@ -1,4 +1,4 @@
-"""The five tables of the search benchmark, split into reference rows and queries."""
+"""The tables of the search benchmark, split into reference rows and queries."""
 
 import numpy as np
 import pandas as pd
@@ -52,6 +52,14 @@ TABLES = {
     ),
     "loans": lambda: dataset("openintro", "loans_full_schema", ["interest_rate", "emp_title"]),
     "uniform": uniform,
+}
+# The search was not tuned to these. Identifiers are left out, as is a column that R would drop.
+FRESH_TABLES = {
+    "nassCDS": lambda: dataset("DAAG", "nassCDS", ["caseid"]),
+    "gss_wages": lambda: dataset("stevedata", "gss_wages"),
+    "TV16": lambda: dataset("stevedata", "TV16", ["uid"]),
+    "weather": lambda: dataset("nycflights13", "weather", ["time_hour", "year"]),
+    "RandHIE": lambda: dataset("sampleSelection", "RandHIE", ["zper"]),
 }
 
 
