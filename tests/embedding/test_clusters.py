@@ -5,17 +5,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.linalg import block_diag
 from scipy.stats import spearmanr
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import nearkin as nk
-from nearkin.embedding import clusters
+from nearkin.embedding import clusters, mixture
 from nearkin.embedding.null_model import null_table
 from nearkin.table.frames import as_table
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
-ANY_ORDER, IN_LINE, _ = TABLES["LAYOUTS"]
+ANY_ORDER, IN_LINE, TOGETHER = TABLES["LAYOUTS"]
 planted, flawed = TABLES["planted"], TABLES["flawed"]
 
 
@@ -48,18 +47,21 @@ def test_the_attributes_agree_with_each_other():
     fitted = nk.EmbeddedKMeans(6).fit(table)
     points = fitted.embedding_.transform(table)
     distances = fitted.transform(table)
-    centers, shapes, offsets = fitted._mixture
-    for c, shape in enumerate(shapes):
-        whole = block_diag(shape, np.eye(points.shape[1] - len(shape)))
-        squares = (((points - centers[c]) @ whole) ** 2).sum(axis=1)
-        np.testing.assert_allclose(distances[:, c], np.sqrt(squares + offsets[c]))
-    assert shapes.size
+    for c, center in enumerate(fitted.cluster_centers_):
+        np.testing.assert_allclose(center, points[fitted.labels_ == c].mean(axis=0))
     np.testing.assert_array_equal(fitted.labels_, distances.argmin(axis=1))
     np.testing.assert_array_equal(fitted.labels_, fitted.predict(table))
     assert fitted.silhouette_ == pytest.approx(silhouette_score(points, fitted.labels_))
     assert [trial["n_clusters"] for trial in fitted.trials_] == [6]
     sizes = [profile["size"] for profile in fitted.profiles_]
     assert sizes == np.bincount(fitted.labels_).tolist() == sorted(sizes, reverse=True)
+
+
+def test_binary_categories_do_not_outweigh_numbers_that_only_separate_together():
+    table, labels = planted(10, TOGETHER, binary=True)
+    fitted = nk.EmbeddedKMeans(max_clusters=7).fit(table)
+    assert (fitted.n_clusters_, fitted.has_clusters_) == (4, True)
+    assert adjusted_rand_score(labels, fitted.labels_) >= 0.88
 
 
 def test_a_table_longer_than_the_samples(monkeypatch):
@@ -134,7 +136,7 @@ def test_a_few_odd_rows_do_not_take_a_cluster(odd):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_clusters_start_from_those_that_were_judged(seed, monkeypatch):
-    monkeypatch.setattr(clusters, "_MOST_REFINED", 0)
+    monkeypatch.setattr(mixture, "_MOST_CLUSTERS", 0)
     table = np.random.default_rng(seed).lognormal(size=(200, 4))
     fitted = nk.EmbeddedKMeans(5, random_state=seed).fit(table)
     assert fitted.silhouette_ == pytest.approx(fitted.trials_[0]["silhouette"])
@@ -161,7 +163,7 @@ def test_the_mixture_follows_clusters_of_unequal_size(monkeypatch):
     labels = np.arange(500) < 40
     table = np.random.default_rng(0).normal(size=(500, 3)) + 2.5 * labels[:, None]
     refined = adjusted_rand_score(labels, nk.EmbeddedKMeans(2).fit_predict(table))
-    monkeypatch.setattr(clusters, "_MOST_REFINED", 0)
+    monkeypatch.setattr(mixture, "_MOST_CLUSTERS", 0)
     assert refined > 0.05 + adjusted_rand_score(labels, nk.EmbeddedKMeans(2).fit_predict(table))
 
 

@@ -124,3 +124,10 @@ def test_the_typical_row_is_the_medoid():
 def test_an_empty_row_is_never_typical():
     columns = {"a": [None, "x", "x", "y", "y"], "b": [None, "x", "y", "x", "y"]}
     assert profiles(columns, [0] * 5)[0]["typical_row"] != 0
+
+
+def test_a_range_on_a_circle_wraps_round():
+    hours = [22, 23, 0, 1, 2] * 10 + list(range(3, 22)) * 3
+    night, day = profiles({"hour": hours}, [0] * 50 + [1] * 57, {"hour": ("cyclic", 24)})
+    assert night["traits"][0]["text"] == "hour is 22 to 2 (100%, against 0% elsewhere)"
+    assert day["traits"][0]["condition"] == "hour is 3 to 21"

@@ -1,11 +1,11 @@
 """`EmbeddedKMeans`: clusters of a mixed table."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.random import RandomState
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.base import ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -21,8 +21,9 @@ from nearkin.embedding.base import (
 )
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.embedding.mixture import Mixture, Reach, refine
+from nearkin.embedding.mixture import Mixture, cluster_means, find_elbow, refine, refit, suits
 from nearkin.embedding.profiles import Relation, make_profiles, summarise_target
+from nearkin.embedding.reach import Reach
 from nearkin.embedding.silhouettes import draw_seed
 from nearkin.embedding.weights import ColumnUse, column_uses, fit_cluster_metric
 from nearkin.metrics.base import Metric
@@ -30,9 +31,9 @@ from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import InputError, Setting, counted
-from nearkin.runtime.progress import listening
+from nearkin.runtime.progress import listening, stage
 from nearkin.runtime.state import Node, read_labels, read_name, read_value, write_value
-from nearkin.runtime.threads import check_jobs, serial_libraries
+from nearkin.runtime.threads import check_jobs, run_blocks, serial_libraries
 from nearkin.table.estimator import CLUSTER
 from nearkin.table.frames import Table, as_table, make_frame
 from nearkin.table.parameters import read_fitted, write_fitted
@@ -43,7 +44,7 @@ CLUSTER_NAME, MISFIT = "kin_cluster_name", "kin_misfit"
 _N_COMPONENTS = 64
 _SILHOUETTE_ROWS = 1500
 _CENTRE_ROWS = 20_000  # or 100 for each cluster, if that is more
-_MOST_REFINED, _SPARE_AXES = 30, 8
+_BLOCK_CELLS = 2**18
 
 _TRIAL = {
     "n_clusters": lambda node: node.integer(1),
@@ -65,7 +66,7 @@ _TRAIT = {
 
 
 class EmbeddedKMeans(ClusterMixin, VectorEstimator):
-    """k-means on an embedding of a mixed table, refined as a Gaussian mixture, and described.
+    """k-means on an embedding of a mixed table, refined as a mixture model, and described.
 
     k-means divides any table. To tell whether the clusters are real, their silhouette is set
     against that of a null model: random tables that resemble this one but have no clusters.
@@ -73,7 +74,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     Parameters
     ----------
     n_clusters : int or "auto", default="auto"
-        "auto" takes the number whose silhouette, on at most 1,500 rows, beats chance by most.
+        "auto" takes the number whose silhouette, on at most 1,500 rows, beats chance by most,
+        or a number that beats chance and after which mixtures suddenly stop gaining.
     metric : Gower or CosineJaccard, optional
         Copied and fitted on the training table; by default `Gower()`. If it has no weights, a
         column counts as far as it is related to another or has several peaks. If its scale is
@@ -86,7 +88,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         much as the most relevant one, and the others as the evidence says. If the metric has
         weights, the factors multiply them.
     method : {"landmark", "bourgain"}, default="landmark"
-        The embedding.
+        The embedding. Under "bourgain", k-means' result is not refined.
     n_jobs : int, default=-1
         Threads; -1 means one for each core. Results do not depend on it.
 
@@ -99,7 +101,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     names_ : list of str
         Those given to `rename`, and otherwise "Cluster 0", "Cluster 1", ...
     has_clusters_ : bool
-        Whether the silhouette clearly beats chance. If not, the clusters are arbitrary slices.
+        Whether the silhouette beats chance, and either it or that of k-means does so clearly.
+        If not, the clusters are arbitrary slices.
     silhouette_, chance_silhouette_ : float
         The silhouette of these clusters, and the best that as many reach in three random tables.
     trials_ : list of dict
@@ -110,6 +113,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         For each cluster its "size", "share", "typical_row" and "traits": the conditions, such as
         "weight is 3600 or more", that set it apart, the clearest first.
     cluster_centers_ : ndarray of shape (n_clusters_, embedding_.n_features_out_)
+        Each cluster's mean in the embedding.
     embedding_ : LandmarkEmbedding or BourgainEmbedding
     metric_ : Gower or CosineJaccard
         The fitted metric.
@@ -172,15 +176,23 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         most = min(self.max_clusters, len(sample) // 2, silhouettes.count_distinct(points))
         numbers = [given] if given else list(range(2, most + 1)) or [1]
         with serial_libraries():
-            self.trials_, best, starts = silhouettes.run_trials(
+            self.trials_, centres = silhouettes.run_trials(
                 self.embedding_, sample, points, numbers, random
             )
-            self._mixture = self._fit_mixture(best["n_clusters"], starts, rows, random)
+            chosen = silhouettes.best_trial(
+                self.trials_, len(sample), lambda: self._elbow(sample, points, centres)
+            )
+            best = self.trials_[chosen]
+            self.cluster_centers_, self._mixture = self._fit_clusters(
+                best["n_clusters"], centres[chosen], rows, sample, points, random
+            )
         self._number_by_size(self._nearest(rows))
         self.silhouette_ = silhouettes.silhouette(squareform(pdist(points)), self.labels_[sampled])
         self.chance_silhouette_ = best["chance_silhouette"]
-        self.has_clusters_ = bool(
-            silhouettes.is_real(self.silhouette_, self.chance_silhouette_, len(sample))
+        # The null model is judged by k-means, whose silhouette a mixture does not aim for.
+        judged = max(self.silhouette_, best["silhouette"])
+        self.has_clusters_ = self.silhouette_ > self.chance_silhouette_ and bool(
+            silhouettes.is_real(judged, self.chance_silhouette_, len(sample))
         )
         self.profiles_ = make_profiles(metric, rows, self.labels_, random)
         medoids = np.array([profile["typical_row"] for profile in self.profiles_])
@@ -191,7 +203,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
 
     def _restore(self) -> Self:
         """Rebuild all that follows from the learned attributes."""
-        self.metric_, self.cluster_centers_ = self.embedding_.metric_, self._mixture.centers
+        self.metric_ = self.embedding_.metric_
         self.n_clusters_ = self.n_features_out_ = len(self.cluster_centers_)
         self.typical_rows_ = np.array([profile["typical_row"] for profile in self.profiles_])
         self.names_ = [self._names.get(c, f"Cluster {c}") for c in range(self.n_clusters_)]
@@ -212,9 +224,10 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         return self._nearest(self._encode(X))
 
     def transform(self, X: Any) -> Any:
-        """Each row's distance, in the embedding, to each centre: the least is its cluster.
+        """Each row's distance to each cluster: the least is its own.
 
-        It allows for the clusters' shapes and sizes, as a Mahalanobis distance with an offset.
+        Under a mixture its square is -2 times the log probability of the row and the cluster, plus
+        a constant for the row. Where k-means' result stands, it is the distance to the centre.
 
         Parameters
         ----------
@@ -226,11 +239,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         """
         rows = self._encode(X)
         out = self._new_output(len(rows))
-
-        def measure(block: slice, points: Floats) -> None:
-            out[block] = self._mixture.distances(points)
-
-        self.embedding_._visit(rows, measure, self.n_jobs)
+        self._visit(rows, out.__setitem__)
         return out
 
     def misfits(self, X: Any) -> Bools:
@@ -364,7 +373,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     def _save(self) -> dict[str, Any]:
         return {
             "embedding": write_fitted(self.embedding_),
-            **self._mixture.save(),
+            "centers": self.cluster_centers_,
+            "mixture": self._mixture and self._mixture.save(),
             "reach": self._reach and self._reach.save(),
             "names": [self._names.get(c) for c in range(self.n_clusters_)],
             "library": self._library,
@@ -379,8 +389,10 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
 
     def _load(self, node: Node) -> None:
         embedding = self.embedding_ = read_fitted(node["embedding"], Embedding)  # type: ignore[type-abstract]
-        self._mixture = Mixture.load(node, embedding.n_features_out_)
-        k, reach = len(self._mixture.centers), node.optional("reach")
+        self.cluster_centers_ = node["centers"].floats(None, embedding.n_features_out_)
+        k, reach = len(self.cluster_centers_), node.optional("reach")
+        mixture = node.optional("mixture")
+        self._mixture = None if mixture is None else Mixture.load(mixture, embedding.metric_, k)
         self._reach = None if reach is None else Reach.load(reach, embedding.metric_, k)
         self._names, self._library = {}, node["library"].of(str)
         labels = self.labels_ = node["labels"].integers(None, below=k)
@@ -421,44 +433,72 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             _N_COMPONENTS, random_state=seed, stretch=False, n_jobs=self.n_jobs
         )
 
-    def _fit_mixture(self, k: int, starts: Floats, rows: Rows, random: RandomState) -> Mixture:
-        """Refine the trial's centres on a larger sample."""
+    def _elbow(self, sample: Rows, points: Floats, centres: list[Floats]) -> int | None:
+        metric = self.embedding_.metric_
+        if self.method == "landmark" and suits(metric, len(centres[-1])):
+            return find_elbow(metric, sample, points, centres)
+        return None
+
+    def _fit_clusters(
+        self, k: int, starts: Floats, rows: Rows, sample: Rows, points: Floats, random: RandomState
+    ) -> tuple[Floats, Mixture | None]:
+        """The centres and any mixture: from the trial's centres, and then on a larger sample."""
         size = max(_CENTRE_ROWS, 100 * k)
         # Distinct rows join in, because a sample of a table full of ties may have too few.
         chosen = np.union1d(
             sample_positions(len(rows), size, random), sample_distinct(rows, k, random)
         )
+        larger = rows.take(chosen)
         with listening(None):
-            points = self.embedding_._embed(rows.take(chosen))
-        if (n_distinct := silhouettes.count_distinct(points)) < k:
+            placed = points if len(chosen) == len(sample) else self.embedding_._embed(larger)
+        if (n_distinct := silhouettes.count_distinct(placed)) < k:
             raise InputError(
                 Setting("n_clusters", k),
                 f" needs as many rows that differ, but the table (n_samples={len(rows)}) has "
                 f"{n_distinct}. Ask for fewer clusters.",
             )
+        metric, mixture = self.embedding_.metric_, None
+        if self.method == "landmark" and suits(metric, k) and len(starts) == k:
+            mixture = refine(metric, sample, points, starts, random)
+        if mixture is not None:
+            mixture = refit(mixture, larger) if len(larger) > len(sample) else mixture
+            centres = cluster_means(placed, mixture.distances(larger).argmin(axis=1))
+            if len(centres) == k:
+                return centres, mixture
         # A fresh start could end in other clusters than those whose silhouette was judged.
         start = starts if len(starts) == k else silhouettes.N_STARTS
-        centres, labels = silhouettes.k_means(points, k, start, draw_seed(random))
-        # Bourgain's coordinates come in no order, so none of them leads.
-        is_refined = self.method == "landmark" and 1 < k <= _MOST_REFINED
-        n_axes = min(k + _SPARE_AXES, self.embedding_.n_components_) if is_refined else 0
-        return refine(points, centres, labels, n_axes)
+        return silhouettes.k_means(placed, k, start, draw_seed(random))[0], None
 
     def _number_by_size(self, labels: Ints) -> None:
         """Set `labels_`. A centre that wins no row, through rounding, is dropped."""
         sizes = np.bincount(labels)
         order = np.argsort(-sizes, kind="stable")
-        self._mixture = self._mixture.take(order[: np.count_nonzero(sizes)])
+        kept = order[: np.count_nonzero(sizes)]
+        self.cluster_centers_ = self.cluster_centers_[kept]
+        self._mixture = self._mixture and self._mixture.take(kept)
         self.labels_ = np.argsort(order)[labels]
 
     def _nearest(self, rows: Rows) -> Ints:
         labels = np.empty(len(rows), np.int64)
-
-        def assign(block: slice, points: Floats) -> None:
-            labels[block] = self._mixture.distances(points).argmin(axis=1)
-
-        self.embedding_._visit(rows, assign, self.n_jobs)
+        self._visit(rows, lambda block, found: labels.__setitem__(block, found.argmin(axis=1)))
         return labels
+
+    def _visit(self, rows: Rows, use: Callable[[slice, Floats], None]) -> None:
+        """Call `use(block, distances to the clusters)` for blocks of the rows."""
+        if (mixture := self._mixture) is None:
+            self.embedding_._visit(
+                rows, lambda block, at: use(block, cdist(at, self.cluster_centers_)), self.n_jobs
+            )
+            return
+        advance = stage("Assigning rows", len(rows))
+
+        def work(start: int, stop: int) -> None:
+            block = slice(start, stop)
+            use(block, mixture.distances(rows.take(block)))
+            advance(stop - start)
+
+        largest = max(256, _BLOCK_CELLS // rows.values.shape[1])
+        run_blocks(work, len(rows), self.n_jobs, smallest=256, largest=largest)
 
 
 def _write_records(records: list[Any], readers: dict[str, Any]) -> list[dict[str, Any]]:

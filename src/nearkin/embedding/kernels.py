@@ -66,25 +66,3 @@ def fill_minima(distances: Floats, starts: Ints, members: Ints, out: Floats) -> 
                     least[i] = tile[member, i] if tile[member, i] < least[i] else least[i]
             for i in range(height):
                 out[first + i, s] = least[i]
-
-
-@kernel
-def fill_mahalanobis(
-    points: Floats, centers: Floats, shapes: Floats, offsets: Floats, out: Floats
-) -> None:
-    """`out[i, c]` = the distance from `points[i]` to cluster c of a `Mixture`."""
-    n_axes = shapes.shape[1]
-    shaped = np.empty(n_axes)
-    for i in range(len(points)):
-        for c in range(len(centers)):
-            shaped[:] = 0.0
-            for j in range(n_axes):
-                deviation = points[i, j] - centers[c, j]
-                for axis in range(n_axes):
-                    shaped[axis] += deviation * shapes[c, j, axis]
-            total = offsets[c]
-            for axis in range(n_axes):
-                total += shaped[axis] * shaped[axis]
-            for j in range(n_axes, points.shape[1]):
-                total += (points[i, j] - centers[c, j]) * (points[i, j] - centers[c, j])
-            out[i, c] = np.sqrt(total)

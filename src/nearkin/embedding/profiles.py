@@ -124,8 +124,13 @@ def _range_condition(field: Field, cells: Floats, everyone: Floats) -> Condition
     lows, highs = _round_bounds(field, cells)
     lows, highs = np.append(-np.inf, lows[lows > everyone[0]]), highs[highs < everyone[-1]]
     highs = np.append(highs, np.inf)
+    wraps = (lows[:, None] > highs) & bool(field.period)  # as from 22:00 round to 02:00
     own, total = (
-        (np.searchsorted(each, highs, "right") - np.searchsorted(each, lows)[:, None]).clip(0)
+        (
+            np.searchsorted(each, highs, "right")
+            - np.searchsorted(each, lows)[:, None]
+            + wraps * len(each)
+        ).clip(0)
         for each in (cells, everyone)
     )
     shares, elsewhere = own / len(cells), (total - own) / (len(everyone) - len(cells))
@@ -172,7 +177,8 @@ class Trait(TypedDict):
     column : str
     relation : str
         "at least", "at most" or "between", bounds included; "is" one of the values, or "is not";
-        "has" or "lacks" a set member; "missing" or "present".
+        "has" or "lacks" a set member; "missing" or "present". On a circle, "between" may run from
+        a higher bound round to a lower one.
     values : list
         The bounds, levels or member, in the table's units. Dates are ISO text, in UTC.
     share, share_elsewhere : float

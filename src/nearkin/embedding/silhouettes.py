@@ -1,6 +1,6 @@
 """k-means, and what its silhouettes say about the number of clusters and whether they are real."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -8,7 +8,6 @@ from numpy.random import RandomState
 from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 from sklearn.cluster import KMeans
-from sklearn.metrics import silhouette_score
 
 from nearkin.embedding.base import Embedding
 from nearkin.embedding.null_model import null_table
@@ -46,10 +45,14 @@ def k_means(points: Floats, k: int, start: int | Floats, seed: int) -> tuple[Flo
 
 
 def silhouette(distances: Floats, labels: Ints) -> float:
-    """The mean silhouette; 0 for a single cluster, or a cluster for each row."""
-    if not 1 < len(np.unique(labels)) < len(labels):
+    """The mean silhouette; 0 for a single cluster. One product is far quicker than scikit-learn."""
+    _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
         return 0.0
-    return float(silhouette_score(distances, labels, metric="precomputed"))
+    is_own = labels[:, None] == np.arange(len(sizes))
+    sums, n_others = distances @ is_own, sizes[labels] - 1
+    own, nearest = sums[is_own] / n_others.clip(1), np.where(is_own, np.inf, sums / sizes).min(1)
+    return float(np.mean((n_others > 0) * (nearest - own) / np.maximum(own, nearest).clip(1e-300)))
 
 
 def is_real(silhouette: Any, by_chance: Any, n_rows: int) -> Any:
@@ -59,13 +62,8 @@ def is_real(silhouette: Any, by_chance: Any, n_rows: int) -> Any:
 
 def run_trials(
     embedding: Embedding, sample: Rows, points: Floats, numbers: Sequence[int], random: RandomState
-) -> tuple[list[Trial], Trial, Floats]:
-    """A trial for each number of clusters; the best one; and its centres.
-
-    As with Tibshirani's gap statistic, the best is the one that beats the null model by most, or
-    the highest if none does. The highest alone often merges neighbouring clusters, since two
-    halves score well in any table.
-    """
+) -> tuple[list[Trial], list[Floats]]:
+    """A trial for each number of clusters, and its centres."""
     advance = stage("Judging the clusters", 1 + _N_NULL_TABLES)
     centres, found = _silhouettes(points, numbers, N_STARTS, draw_seed(random))
     advance(1)
@@ -81,9 +79,21 @@ def run_trials(
         Trial(n_clusters=k, silhouette=own, chance_silhouette=chance)
         for k, own, chance in zip(numbers, found.tolist(), by_chance.tolist(), strict=True)
     ]
-    passes = is_real(found, by_chance, len(sample))
-    best = int(np.argmax(np.where(passes, found - by_chance, -np.inf) if passes.any() else found))
-    return trials, trials[best], centres[best]
+    return trials, centres
+
+
+def best_trial(trials: list[Trial], n_rows: int, preferred: Callable[[], int | None]) -> int:
+    """The position of the preferred trial, if it passes, or else of the best.
+
+    As with Tibshirani's gap statistic, the best is the one that beats the null model by most, or
+    the highest if none does. The highest alone often merges neighbouring clusters, since two
+    halves score well in any table.
+    """
+    found, by_chance = np.array([(t["silhouette"], t["chance_silhouette"]) for t in trials]).T
+    passes = is_real(found, by_chance, n_rows)
+    if passes.sum() > 1 and (position := preferred()) is not None and passes[position]:
+        return position
+    return int(np.argmax(np.where(passes, found - by_chance, -np.inf) if passes.any() else found))
 
 
 def _silhouettes(

@@ -66,7 +66,7 @@ def _upgrade_clusters(model: Node) -> None:
     learned = model["learned"]
     traits = learned["traits"].entries()
     k = len(traits)
-    learned["shapes"], learned["offsets"] = np.empty((k, 0, 0)), np.zeros(k)
+    learned["mixture"] = None
     learned["reach"], learned["names"], learned["library"] = None, [None] * k, "polars"
     for of_cluster in traits:
         for trait in of_cluster.entries():
