@@ -66,16 +66,18 @@ class CellEncoder:
         return Cells(np.nan_to_num(numbers), is_present, coverage, self._levels(rows))
 
     def _levels(self, rows: Rows) -> csr_array:
-        entries, first = [(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))], 0
+        none, first = np.empty(0, np.int64), 0
+        entries: list[tuple[Floats, Ints, Ints]] = [(np.empty(0), none, none)]
         for (j, slots), size in zip(self._slots.items(), self._sizes, strict=True):
             owners = np.flatnonzero(~np.isnan(rows.values[:, j]))
-            codes, amounts = rows.values[owners, j].astype(np.int64), np.ones(len(owners))
+            codes = rows.values[owners, j].astype(np.int64)
+            amounts: Floats = np.ones(len(owners))
             if self._metric._schema.used[j].is_set:
                 places, codes = rows.sets.flatten(codes)
                 n_members = np.bincount(places, minlength=len(owners))
                 empty = owners[n_members == 0]
                 entries.append((np.ones(len(empty)), empty, np.full(len(empty), first + size - 1)))
-                owners, amounts = owners[places], n_members[places] ** -0.5
+                owners, amounts = owners[places], amounts[places] / np.sqrt(n_members[places])
             entries.append((amounts, owners, first + slots[codes.clip(max=len(slots) - 2)]))
             first += size
         amounts, owners, levels = map(np.concatenate, zip(*entries, strict=True))
