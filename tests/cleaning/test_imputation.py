@@ -116,6 +116,16 @@ def test_new_rows_are_filled_from_the_training_table_alone(numbers):
     assert np.isin(filled[np.isnan(new)], train).all()
 
 
+def test_a_column_is_learned_alike_when_first_filled_and_when_saved(tables, tmp_path):
+    whole, hidden = (table.select("count", "size", "town") for table in tables)
+    nk.save(nk.NeighborImputer().fit(whole), tmp_path / "m.kin")
+    late, saved = nk.NeighborImputer().fit(whole), nk.load(tmp_path / "m.kin")
+    assert not late._estimates
+    assert_frame_equal(late.transform(hidden[::-1]), saved.transform(hidden[::-1]))
+    for j, estimate in late._estimates.items():
+        assert_array_equal(estimate.kernels[0].weights, saved._estimates[j].kernels[0].weights)
+
+
 def test_a_wild_value_spoils_nothing_but_a_far_group_keeps_its_values(numbers):
     whole, table = (each[:, :3].copy() for each in numbers)
     table[np.flatnonzero(~np.isnan(table[:, 2]))[0], 2] = 999_999

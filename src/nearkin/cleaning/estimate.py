@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.cleaning.gaussian import INDICATOR, Basis, Gaussian, Standardised
-from nearkin.cleaning.reference import subspace, within
+from nearkin.cleaning.reference import subspace
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import NUMBER, Geometry, Points, make_geometry
+from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.search.index import Index
@@ -35,7 +35,7 @@ _BLOCK = 256
 class Known(NamedTuple):
     """The training rows that are kept, and what was learned of all their columns together."""
 
-    metric: Metric
+    metric: Gower
     rows: Rows
     basis: Basis
     gaussian: Gaussian
@@ -87,7 +87,9 @@ class ColumnEstimate:
             map(self._kriging, self.kernels, self._designs(donors), self._designs(rows))
         )
         alone = subspace(known.metric._geometry, self.columns[:1], np.ones(1))
-        held = within(known.metric._project(donors), np.arange(len(donors)), self.columns[:1])
+        held = known.metric._project_part(
+            Rows(cells[:, None].copy(), donors.sets), self.columns[:1]
+        )
         observed, variables = np.unique(cells), self._estimated_variables(donors)
         out = np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK):
@@ -152,20 +154,26 @@ class ColumnEstimate:
         variables = np.concatenate([np.flatnonzero(basis.owners == each) for each in columns])
         given, owners = basis.of(rows, columns), basis.owners[variables]
         is_own, model = owners == columns[0], gaussian.marginal(variables)
-        completed, filled = model.completed(np.where(is_own, np.nan, given)), rows.values.copy()
-        for j in set(columns[1:].tolist()) & basis.numbers.keys():
-            guess = basis.numbers[j].inverse(completed[:, np.argmax(owners == j)])
-            filled[:, j] = np.where(np.isnan(filled[:, j]), guess, filled[:, j])
+        completed, values = (
+            model.completed(np.where(is_own, np.nan, given)),
+            rows.values.take(columns, axis=1),
+        )
+        values[:, 0] = np.nan
+        filled = values.copy()
+        for at, j in enumerate(columns.tolist()):
+            if at and j in basis.numbers:
+                guess = basis.numbers[j].inverse(completed[:, np.argmax(owners == j)])
+                filled[:, at] = np.where(np.isnan(filled[:, at]), guess, filled[:, at])
 
         def design(values: Floats, trend: Floats) -> _Design:
-            points = within(metric._project(Rows(values, rows.sets)), np.arange(len(rows)), columns)
+            points = metric._project_part(Rows(values, rows.sets), columns)
             points.coords[:, 0] = completed[:, 0].clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
             points.missing_costs[:, :1] = 0
             return _Design(points, trend[:, is_own])
 
         means = np.broadcast_to(model.means, given.shape)
         has_trend = self._is_label or columns[0] in basis.numbers
-        return design(filled, completed if has_trend else means), design(rows.values, means)
+        return design(filled, completed if has_trend else means), design(values, means)
 
     def save(self) -> dict[str, Any]:
         return {"columns": self.columns, "kernels": [each._asdict() for each in self.kernels]}

@@ -5,6 +5,7 @@ every kind of column keeps its type.
 """
 
 import datetime as dt
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -95,7 +96,9 @@ class NeighborImputer(TransformerMixin, Cleaner):
 
     @serial_blas()
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn to estimate each column, and keep up to 100,000 rows to fill from.
+        """Keep up to 100,000 rows to fill from, and learn to estimate the columns that need it.
+
+        A column without missing values is learned when it is first filled, or the imputer saved.
 
         Parameters
         ----------
@@ -108,7 +111,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         """
         table, random = as_table(X), check_random_state(self.random_state)
         kept = self._keep_rows(table, _MOST_ROWS, random)
-        fields, seed = self.metric_._schema.used, int(random.randint(2**31))
+        fields, self._seed = self.metric_._schema.used, int(random.randint(2**31))
         if len(fields) > MOST_COLUMNS:
             raise InputError(
                 f"The table has {len(fields):,} columns to fill, and the limit is {MOST_COLUMNS}. "
@@ -117,22 +120,29 @@ class NeighborImputer(TransformerMixin, Cleaner):
                 ".",
             )
         basis = Basis(self.metric_, self._rows)
-        known = Known(self.metric_, self._rows, basis, fit_gaussian(basis, self._rows))
+        self._known = Known(self.metric_, self._rows, basis, fit_gaussian(basis, self._rows))
         self._cells = []
         for j, field in enumerate(fields):
             values, donors = self._donors(j)
             self._cells.append(_cells_as_held(field, table[field.name], kept[donors], values))
-        advance = stage("Learning each column", len(fields), verbose=self.verbose)
-        estimates: dict[int, ColumnEstimate] = {}
+        self._estimates: dict[int, ColumnEstimate] = {}
+        self._learn(j for j, summary in enumerate(self.metric_._summaries) if summary.n_missing)
+        return self
+
+    @serial_blas()
+    def _learn(self, columns: Iterable[int]) -> None:
+        """Each column has its own seed, so it does not matter when it is learned."""
+        if not (new := [j for j in columns if j not in self._estimates]):
+            return
+        advance = stage("Learning each column", len(new), verbose=self.verbose)
 
         def learn(start: int, stop: int) -> None:
-            for j in range(start, stop):
-                estimates[j] = ColumnEstimate.learn(known, j, np.random.default_rng([seed, j]))
+            for j in new[start:stop]:
+                random = np.random.default_rng([self._seed, j])
+                self._estimates[j] = ColumnEstimate.learn(self._known, j, random)
                 advance(1)
 
-        run_blocks(learn, len(fields), self.n_jobs, smallest=1, largest=1)
-        self._estimates = [estimates[j] for j in range(len(fields))]
-        return self
+        run_blocks(learn, len(new), self.n_jobs, smallest=1, largest=1)
 
     def transform(self, X: Any) -> Any:
         """The table with its missing values filled, from the training table alone.
@@ -201,6 +211,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         """For each column that has missing values, their rows and the encoded values for them."""
         is_missing, fills = np.isnan(rows.values), {}
         wanted = np.flatnonzero(is_missing.any(axis=0) & ~np.isnan(self._rows.values).all(axis=0))
+        self._learn(wanted.tolist())
         advance = stage("Filling", int(is_missing[:, wanted].sum()), verbose=self.verbose)
 
         def fill(start: int, stop: int) -> None:
@@ -234,20 +245,21 @@ class NeighborImputer(TransformerMixin, Cleaner):
         return cells
 
     def _save(self) -> dict[str, Any]:
+        self._learn(range(len(self._cells)))
         estimates = [
-            {**estimate.save(), "cells": write_value(cells)}
-            for estimate, cells in zip(self._estimates, self._cells, strict=True)
+            {**self._estimates[j].save(), "cells": write_value(cells)}
+            for j, cells in enumerate(self._cells)
         ]
-        gaussian = self._estimates[0].known.gaussian
-        return {**super()._save(), **gaussian._asdict(), "estimates": estimates}
+        return {**super()._save(), **self._known.gaussian._asdict(), "estimates": estimates}
 
     def _load(self, node: Node) -> None:
         super()._load(node)
         basis = Basis(self.metric_, self._rows)
-        known = Known(self.metric_, self._rows, basis, Gaussian.load(node, len(basis.owners)))
-        self._estimates, self._cells = [], []
+        gaussian = Gaussian.load(node, len(basis.owners))
+        self._known = Known(self.metric_, self._rows, basis, gaussian)
+        self._estimates, self._cells = {}, []
         for j, each in enumerate(node["estimates"].entries(len(self.metric_._schema.used))):
-            self._estimates.append(ColumnEstimate.load(each, known, j))
+            self._estimates[j] = ColumnEstimate.load(each, self._known, j)
             cells = None if each["cells"].data is None else read_value(each["cells"])
             if cells is not None:
                 each["cells"].entries(len(self._donors(j)[0]))

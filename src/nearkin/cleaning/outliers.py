@@ -118,8 +118,9 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         random = check_random_state(self.random_state)
         self._keep_rows(as_table(X), _MOST_ROWS, random)
         self._contexts, self._weights = _learn_contexts(self.metric_, self._rows, random)
-        scores = -self._parts(self._rows).sum(axis=1)
-        self.offset_ = float(np.quantile(scores, share))
+        self._kept_parts: Floats | None = None
+        self._kept_parts = self._parts(self._rows)
+        self.offset_ = float(np.quantile(-self._kept_parts.sum(axis=1), share))
         return self
 
     def score_samples(self, X: Any) -> Floats:
@@ -200,12 +201,16 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         geometry = metric._geometry
         queries, known = metric._project(rows), metric._project(self._rows)
         own = _equal_rows(rows, self._rows, metric._schema.set_columns)
+        is_new = np.ones(len(rows), bool)
+        if self._kept_parts is not None:  # fit has scored the kept rows
+            is_new = own < 0
+            parts[~is_new] = self._kept_parts[own[~is_new]]
         weights = geometry.weights / geometry.weights[geometry.active].mean()
         advance = stage("Scoring the columns", len(geometry.active), verbose=self.verbose)
 
         def score(start: int, stop: int) -> None:
             for j in geometry.active[start:stop].tolist():
-                present = np.flatnonzero(~np.isnan(rows.values[:, j]))
+                present = np.flatnonzero(is_new & ~np.isnan(rows.values[:, j]))
                 rarity = _rarity(rows.values[present, j], metric._summaries[j], geometry, j)
                 context = self._contexts[j], self._weights[j]
                 misfit = _misfit(geometry, j, *context, known, queries, present, own[present])
@@ -229,7 +234,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         shape = width, min(width, _CONTEXT_COLUMNS)
         self._contexts = node["context_columns"].integers(*shape, below=width)
         self._weights = node["context_weights"].floats(*shape, low=0)
-        self.offset_ = node["offset"].number()
+        self.offset_, self._kept_parts = node["offset"].number(), None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "offset_")

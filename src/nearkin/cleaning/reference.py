@@ -1,6 +1,6 @@
 """The training rows that a cleaner keeps, and their distances over a few of the columns."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.random import RandomState
@@ -25,7 +25,7 @@ class Cleaner(ColumnMaker):
 
     metric: Metric | None
     n_jobs: int | None
-    metric_: Metric
+    metric_: Gower
     _rows: Rows
 
     def _keep_rows(self, table: Table, most: int, random: RandomState) -> Ints:
@@ -44,7 +44,8 @@ class Cleaner(ColumnMaker):
             )
         if getattr(metric, "scale", None) == "auto":
             metric = clone(metric).set_params(scale="rank")
-        self.metric_, rows = fit_own_metric(metric, table)
+        fitted, rows = fit_own_metric(metric, table)
+        self.metric_ = cast(Gower, fitted)
         self.metric_._schema.describe_input(self)
         positions: Ints = random.permutation(len(rows))[:most]
         self._rows = detached(rows, positions, self.metric_._schema)
@@ -58,8 +59,9 @@ class Cleaner(ColumnMaker):
         return write_table(self.metric_, self._rows)
 
     def _load(self, node: Node) -> None:
-        self.metric_, self._rows = read_table(node)
-        node["metric"].require(self.metric_._is_additive, "be Gower's")
+        metric, self._rows = read_table(node)
+        node["metric"].require(metric._is_additive, "be Gower's")
+        self.metric_ = cast(Gower, metric)
         self.metric_._schema.describe_input(self)
 
 

@@ -16,7 +16,7 @@ from nearkin.metrics.scales import (
     set_missing_costs,
     without_wild_values,
 )
-from nearkin.runtime.arrays import Floats
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import run_blocks
@@ -179,10 +179,14 @@ class Gower(Metric):
         )
 
     def _project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+        return self._project_part(rows, np.arange(rows.values.shape[1]), n_jobs)
+
+    def _project_part(self, rows: Rows, columns: Ints, n_jobs: int | None = 1) -> Points:
+        """Of rows that hold only these columns."""
         if self._logs:
             rows = replace(rows, values=rows.values.copy())
-            for j, log in self._logs.items():
-                rows.values[:, j] = log(rows.values[:, j])
+            for at, j in enumerate(columns.tolist()):
+                rows.values[:, at] = self._logs.get(j, LogScale())(rows.values[:, at])
         with_costs = self._geometry.form == EXPECTED
         costs = np.empty((len(rows) if with_costs else 0, rows.values.shape[1]))
         if not with_costs and not self._scales.is_ranked.any():
@@ -190,15 +194,16 @@ class Gower(Metric):
         points = Points(np.empty_like(rows.values), costs, *rows.sets)
 
         def fill(start: int, stop: int) -> None:
-            fill_points(self._scales, rows.values[start:stop], points.take(slice(start, stop)))
+            block = slice(start, stop)
+            fill_points(self._scales, columns, rows.values[block], points.take(block))
 
         run_blocks(fill, len(rows), n_jobs, smallest=2048, largest=2**16)
-        for j, summary in enumerate(self._summaries):
-            if with_costs and summary.sample is not None:
-                present = ~np.isnan(rows.values[:, j])
-                chosen, inverse = np.unique(rows.values[present, j], return_inverse=True)
-                by_set = set_missing_costs(rows.sets, chosen.astype(np.int64), summary.sample)
-                costs[present, j] = by_set[inverse]
+        for at, j in enumerate(columns.tolist()):
+            if with_costs and (sample := self._summaries[j].sample) is not None:
+                present = ~np.isnan(rows.values[:, at])
+                chosen, inverse = np.unique(rows.values[present, at], return_inverse=True)
+                by_set = set_missing_costs(rows.sets, chosen.astype(np.int64), sample)
+                costs[present, at] = by_set[inverse]
         return points
 
     def _parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], None]:

@@ -161,15 +161,15 @@ def _knot_after(scales: Scales, j: int, x: float) -> int:
 
 
 @inline
-def _find_knots(scales: Scales, j: int, values: Floats, out: Ints) -> None:
-    """`_knot_after` for column j of some rows, in step, so that their cache misses overlap."""
+def _find_knots(scales: Scales, j: int, values: Floats, at: int, out: Ints) -> None:
+    """`_knot_after` for column j, which is `values[:, at]`, in step, to overlap cache misses."""
     size = scales.starts[j + 1] - scales.starts[j] - 1
     for i in range(len(values)):
         out[i] = scales.starts[j]
     while size > 0:
         half = max(1, size >> 1)
         for i in range(len(values)):
-            out[i] += half * (scales.values[out[i] + half - 1] <= values[i, j])
+            out[i] += half * (scales.values[out[i] + half - 1] <= values[i, at])
         size -= half
 
 
@@ -210,18 +210,19 @@ def _expected_difference(scales: Scales, j: int, coord: float, after: int) -> fl
 
 
 @kernel
-def fill_points(scales: Scales, values: Floats, points: Points) -> None:
+def fill_points(scales: Scales, columns: Ints, values: Floats, points: Points) -> None:
     """Write the coordinates, and the missing costs if `points` has room, except those of sets."""
     with_costs = len(points.missing_costs) > 0
     afters = np.empty(_BLOCK, np.int64)
     for first in range(0, len(values), _BLOCK):  # column by column, so that its knots stay cached
-        for j in range(values.shape[1]):
+        for at in range(len(columns)):
+            j = columns[at]
             n_codes = scales.starts[j + 1] - scales.starts[j] - 1
             is_quantity = scales.comparisons[j] == NUMBER or scales.comparisons[j] == CYCLE
             if is_quantity:
-                _find_knots(scales, j, values[first : first + _BLOCK], afters)
+                _find_knots(scales, j, values[first : first + _BLOCK], at, afters)
             for i in range(first, min(first + _BLOCK, len(values))):
-                x, cost = values[i, j], scales.both_missing_costs[j]
+                x, cost = values[i, at], scales.both_missing_costs[j]
                 if x != x or scales.comparisons[j] == SET:
                     pass
                 elif not is_quantity:
@@ -231,6 +232,6 @@ def fill_points(scales: Scales, values: Floats, points: Points) -> None:
                     if scales.is_ranked[j]:
                         x = _rank(scales, j, x, after)
                     cost = _expected_difference(scales, j, x, after)
-                points.coords[i, j] = x
+                points.coords[i, at] = x
                 if with_costs:
-                    points.missing_costs[i, j] = cost
+                    points.missing_costs[i, at] = cost
