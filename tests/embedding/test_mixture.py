@@ -72,3 +72,13 @@ def test_sets_circles_and_missing_cells_count_alike_in_any_batch(tmp_path):
     singly = np.vstack([fitted.transform(new[i : i + 1]) for i in range(20)])
     assert np.isfinite(singly).all()
     np.testing.assert_array_equal(nk.load(tmp_path / "m").transform(new), singly)
+
+
+def test_a_number_that_a_cluster_never_had_does_not_keep_new_rows_out():
+    labels = np.arange(300) % 3
+    table = np.random.default_rng(0).normal(size=(300, 4)) + 30 * labels[:, None]
+    table[labels == 2, 3] = np.nan
+    fitted = nk.EmbeddedKMeans(3).fit(table)
+    own = fitted.labels_[2]
+    assert fitted._mixture.means[own, 3] == pytest.approx(0.5, abs=0.05)
+    assert fitted.predict([[60, 60, 60, 30]]) == own

@@ -187,7 +187,9 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
                 best["n_clusters"], centres[chosen], rows, sample, points, random
             )
         self._number_by_size(self._nearest(rows))
-        self.silhouette_ = silhouettes.silhouette(squareform(pdist(points)), self.labels_[sampled])
+        with serial_libraries():
+            distances = squareform(pdist(points))
+            self.silhouette_ = silhouettes.silhouette(distances, self.labels_[sampled])
         self.chance_silhouette_ = best["chance_silhouette"]
         # The null model is judged by k-means, whose silhouette a mixture does not aim for.
         judged = max(self.silhouette_, best["silhouette"])

@@ -174,7 +174,8 @@ class _Sample:
         self._encoder = encoder
         self._cells = numbers, is_present, _, levels = encoder.encode(rows)
         n_present, columns = is_present.sum(axis=0).clip(1), encoder.number_columns
-        centred = (numbers - numbers.sum(axis=0) / n_present) * is_present
+        self._means = numbers.sum(axis=0) / n_present
+        centred = (numbers - self._means) * is_present
         variances = (centred**2).sum(axis=0) / n_present
         of_column = np.bincount(columns, variances)[columns]  # a circle has two numbers
         factors = np.sqrt(encoder.importances[columns] / np.where(of_column > 1e-12, of_column, 1))
@@ -213,7 +214,8 @@ class _Sample:
         """The M step, and the squared Mahalanobis distances under its result."""
         numbers, is_present, coverage, _ = self._cells
         axes, n_axes, sizes = self._axes, len(self._hidden), memberships.sum(axis=1) + 1e-9
-        means = pulls @ numbers / (pulls @ is_present + 1e-9)
+        # A cluster that never has some number gets the table's mean for it.
+        means = (pulls @ numbers + 1e-9 * self._means) / (pulls @ is_present + 1e-9)
         # A missing number is taken to be at the cluster's mean.
         has = is_present[:1] if is_present.all() else is_present
         deviations = self._projected - has @ (means[..., None] * axes)
