@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 
 import naive
 from nearkin import CosineJaccard, Gower
+from nearkin.runtime.vectors import CAN_LOOK_UP
+from nearkin.search import stages
 from nearkin.search.index import Index
 from nearkin.search.restrictions import Restriction
 from tables import EVERY_KIND, KINDS, cases, make_table, random_case
@@ -235,9 +237,43 @@ def test_such_tables_need_no_brute_force(name, monkeypatch):
         forced.extend(queries)
         return np.ones(len(queries), bool), 0
 
-    monkeypatch.setattr("nearkin.search.index._brute_force", count)
+    monkeypatch.setattr("nearkin.search.index.brute_force", count)
     Index(metric._geometry, metric._points(train)).nearest(metric._points(query), 10)
     assert len(forced) <= 0.05 * len(query)
+
+
+@pytest.mark.skipif(not CAN_LOOK_UP, reason="the processor cannot")
+@pytest.mark.parametrize("missing", ["skip", "expected"])
+@pytest.mark.parametrize("shape", ["uniform", "skewed", "a wild row", "labels"])
+def test_cells_leave_few_rows_for_exact_distances(shape, missing, monkeypatch):
+    random = np.random.default_rng(0)
+    table = random.random((8040, 20))
+    if shape == "skewed":
+        table = np.exp(4 * table)
+    elif shape == "labels":
+        table[:, :10] = np.minimum(random.zipf(1.6, (8040, 10)), 99)
+    table[random.random(table.shape) < 0.05] = np.nan
+    table[-1] = 999999 if shape == "a wild row" else table[-1]
+    kinds = dict.fromkeys(range(10), "categorical") if shape == "labels" else None
+    metric, counts, scan = Gower(kinds, missing=missing).fit(table[40:]), [], stages.scan
+
+    def counting(reference, on_grid, *arguments):
+        counts.append((on_grid is None, scan(reference, on_grid, *arguments)))
+        return counts[-1][1]
+
+    monkeypatch.setattr(stages, "scan", counting)
+    index = Index(metric._geometry, metric._points(table[40:]), "cells")
+    found = index.nearest(metric._points(table[:40]), 10)
+    assert_array_equal(found, stable_sort(metric.pairwise(table[:40], table[40:]), 10))
+    assert counts[0][0]
+    assert sum(n for _, n in counts) < 0.05 * 40 * 8000
+
+
+def test_a_scan_of_cells_that_refines_several_times(monkeypatch):
+    monkeypatch.setitem(stages._MOST_KEPT, np.uint8, 600)
+    case = random_case(KINDS[:4], n_train=3000, n_query=40, levels=40, holes=0.3)
+    for name in ("skip", "expected"):
+        check_case(METRICS[name], case, ks=(1, 20))
 
 
 @given(

@@ -353,6 +353,9 @@ any_at_most = _binary(_any_at_most, types.boolean)
 first_block = intrinsic(lambda typing, a: _lanewise(_first_block, a, result=VectorType(a.dtype)))
 next_blocks = _unary(_next_blocks)  # rotated, so that the second block is the first
 prefetch = intrinsic(_prefetch)
+count_bits = intrinsic(
+    lambda typing, bits: (types.int64(types.int64), lambda _, ir_, __, v: ir_.ctpop(*v))
+)
 lowest_bit = intrinsic(_lowest_bit)
 where_equal = intrinsic(lambda typing, a, b, c, d: _lanewise(_where_equal, a, b, c, d))
 multiply_add = intrinsic(  # a * b + c, fused where the processor can

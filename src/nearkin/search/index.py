@@ -1,168 +1,38 @@
 """An exact index over points."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Literal, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
 from nearkin.metrics.distances import matrix
-from nearkin.metrics.geometry import SET, Geometry, Points
+from nearkin.metrics.geometry import Geometry, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
-from nearkin.runtime.vectors import FEW_LANES, LANES, TABLE_SIZE, TILE_LANES
 from nearkin.search import ties
-from nearkin.search.cells import Cells, can_look_up, make_cells
-from nearkin.search.grid import Grid, make_grids
-from nearkin.search.kernels import InCells, OnGrid, Work, fill_homes, make_work, scan, search_tree
+from nearkin.search.grid import make_grids
+from nearkin.search.kernels import fill_homes
 from nearkin.search.limits import STATE
 from nearkin.search.plans import empty_plans
 from nearkin.search.restrictions import Restriction
-from nearkin.search.results import LONGEST_SORTED, Batch, Reference, offer_all
-from nearkin.search.tree import Shape, Tree, make_tiles, make_tree, split_rows
+from nearkin.search.results import LONGEST_SORTED, Batch
+from nearkin.search.stages import COMPARISON_COST, MATRIX_CELLS, Level, Stage, Strategy, brute_force
+from nearkin.search.tree import split_rows
 
-Strategy: TypeAlias = Literal["auto", "tree", "scan", "cells"]
-# Searches for some queries of a batch, and says which of their results are final, and what
-# that cost, in leaves of the scan.
-Stage: TypeAlias = Callable[[Batch, Ints], tuple[Bools, float]]
-
-_PROBE_SIZE = 8  # queries; four times as many if there are many
-_MOST_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
-_KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
 _LONG = 2**14  # rows, beyond which a tree is made at once
 _SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.
-# In leaves of the scan on a grid:
-_TREE_VISIT_COST = 2.2  # a block reached through the tree
-_LOOKUP_COST = 0.5  # a leaf's worth of rows in cells
-_EXACT_COST = 0.7  # an exact distance
-_COMPARISON_COST = 8  # an exact distance to one row, in entries of a whole matrix
 _CACHED_CODES = 2**19  # a smaller index stays in the cache, in whatever order queries come
-_MATRIX_CELLS = 2**20
 _FIRST_RADIUS_GUESS = 32
-_REPAY_CELLS = 1000  # queries
 _MANY_FAR = 32  # queries that repay an index of their own
 _UNRESTRICTED = np.empty((0, 2), np.int64)
-
-
-class _Level:
-    """The rows on one grid, as a tree and as tiles. Each is made when it is first needed."""
-
-    def __init__(self, reference: Reference, grid: Grid, shape: Shape | None) -> None:
-        self.reference, self.grid, self.shape = reference, grid, shape
-        self._n_asked = 0
-        self._costs: dict[tuple[str, int], float] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the tiles, whose width depends on the processor."""
-        return {name: value for name, value in vars(self).items() if "tile" not in name}
-
-    @cached_property
-    def tree(self) -> Tree:
-        assert self.shape is not None
-        return make_tree(self.reference, self.grid, self.shape)
-
-    @cached_property
-    def tiles(self) -> Tree:
-        return make_tiles(self.reference, self.grid)
-
-    @cached_property
-    def tiled_cells(self) -> Cells:
-        return make_cells(self.reference)
-
-    def descend(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        work, is_final = self._work(batch, 1, np.uint16, 32 * LANES), np.empty(len(queries), bool)
-        plans = empty_plans(self.reference.geometry, self.grid, work.states)
-        n = search_tree(self.reference, self.grid, self.tree, batch, queries, plans, work, is_final)
-        return is_final, _TREE_VISIT_COST * n
-
-    def scan(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        work, is_final = self._work(batch, len(queries), np.uint16), np.empty(len(queries), bool)
-        plans = empty_plans(self.reference.geometry, self.grid, work.states)
-        on_grid, spans = OnGrid(self.grid, self.tiles, plans), self._spans(batch, queries)
-        scan(self.reference, on_grid, None, batch, queries, spans, work, is_final)
-        return is_final, float(np.diff(spans).sum() * TILE_LANES / LANES)
-
-    def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        work, is_final = self._work(batch, len(queries), np.uint8), np.empty(len(queries), bool)
-        cells, n_leaves = self.tiled_cells, self.reference.points.n_rows / LANES
-        tables = np.empty((len(work.states), len(cells.lowest), TABLE_SIZE), np.uint8)
-        spans = np.full((len(queries), 2), [0, len(cells.codes)])
-        n = scan(
-            self.reference, None, InCells(cells, tables), batch, queries, spans, work, is_final
-        )
-        n -= len(queries) * (batch.positions.shape[1] + FEW_LANES)  # a grid compares as many
-        n_scans = _LOOKUP_COST * len(queries) + np.count_nonzero(~is_final)
-        return is_final, _EXACT_COST * n + n_leaves * n_scans
-
-    def stages(
-        self, batch: Batch, queries: Ints, strategy: Strategy, is_first: bool
-    ) -> list[Stage]:
-        """The quickest way for this k, going by a few queries. After cells, the next quickest."""
-        has_cells = is_first and can_look_up(self.reference)
-        if strategy != "auto":
-            first = [self.look_up] if has_cells and strategy == "cells" else []
-            return [*first, self.descend if strategy == "tree" else self.scan]
-        if len(queries) < 4 * _PROBE_SIZE or self.reference.points.n_rows < 32 * LANES:
-            if self.shape:
-                return [self.descend]
-            return [self.look_up, self.scan] if has_cells else [self.scan]
-        self._n_asked += len(queries)
-        size = _PROBE_SIZE * (4 if len(queries) > 128 * _PROBE_SIZE else 1)
-        probe = queries[np.arange(size) * len(queries) // size]
-        cost = scan_cost = np.diff(self._spans(batch, probe)).mean() * TILE_LANES / LANES
-        stages: list[Stage] = [self.scan]
-        if self.shape and (tree_cost := self._cost(self.descend, batch, probe)) == np.inf:
-            stages = []
-        elif self.shape and tree_cost <= cost:
-            stages, cost = [self.descend], tree_cost
-        is_hopeful = has_cells and self._n_asked >= _REPAY_CELLS and cost > _LOOKUP_COST * scan_cost
-        if is_hopeful and self._cost(self.look_up, batch, probe) < cost:
-            stages.insert(0, self.look_up)
-        return stages
-
-    def _cost(self, stage: Stage, batch: Batch, probe: Ints) -> float:
-        """For one query. inf if most fail, which is not remembered: others may fare better."""
-        key = stage.__name__, batch.positions.shape[1]
-        if key not in self._costs:
-            is_final, cost = stage(_some(batch, probe), np.arange(len(probe)))
-            if is_final.mean() < 1 / 4:
-                return np.inf
-            self._costs[key] = cost / len(probe)
-        return self._costs[key]
-
-    @cached_property
-    def _tile_ranks(self) -> tuple[Ints, Ints]:
-        """For each tile, the highest rank up to its end and the lowest from its start on."""
-        ranks, firsts = self.reference.ranks, self.reference.starts[:-1:TILE_LANES]
-        highest, lowest = np.maximum.reduceat(ranks, firsts), np.minimum.reduceat(ranks, firsts)
-        return np.maximum.accumulate(highest), np.minimum.accumulate(lowest[::-1])[::-1]
-
-    def _spans(self, batch: Batch, queries: Ints) -> Ints:
-        """The first tile that can hold a row for each query, and the one after the last."""
-        if not len(batch.ranges):
-            return np.tile([0, -(-self.reference.points.n_rows // TILE_LANES)], (len(queries), 1))
-        ends = zip(self._tile_ranks, batch.ranges[queries].T, strict=True)
-        return np.column_stack([np.searchsorted(ranks, own) for ranks, own in ends])
-
-    def _work(self, batch: Batch, n_queries: int, dtype: type, n_kept: int = 0) -> Work:
-        """For bounds of that type. A query gives up once the next stage would have been quicker."""
-        geometry, n_rows = self.reference.geometry, self.reference.points.n_rows
-        # A matrix compares sets one pair at a time as well.
-        cost = 1 if SET in geometry.comparisons[geometry.active] else _COMPARISON_COST
-        n_spare = n_rows / (LANES * _EXACT_COST if dtype is np.uint8 else cost)
-        most_compared = 4 * (batch.positions.shape[1] + LANES) + int(n_spare)
-        n_kept = n_kept or min(_MOST_KEPT[dtype], n_rows)
-        n_queries = min(n_queries, 128, _KEPT_BYTES // (n_kept * np.dtype(dtype).itemsize))
-        return make_work(n_queries, dtype, n_kept, most_compared)
 
 
 class Index:
     """The nearest of some fixed points, as a stable sort of their distances would give them.
 
     A query goes through stages until one settles it: cells, each grid from the finest, and then
-    brute force.
-    Safe to share between threads.
+    brute force. Safe to share between threads.
     """
 
     def __init__(
@@ -178,7 +48,7 @@ class Index:
         groups, ranks = (restriction.groups, restriction.ranks) if restriction else (none, none)
         points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
         reference = ties.distinct_rows(geometry, points, groups, ranks)
-        self._levels = [_Level(reference, grid, None) for grid in make_grids(reference)]
+        self._levels = [Level(reference, grid, None) for grid in make_grids(reference)]
         if strategy == "tree" or restriction or reference.points.n_rows > _LONG:
             self._sorted_levels()[0].tree  # noqa: B018
 
@@ -227,10 +97,10 @@ class Index:
         pending, k = np.arange(queries.n_rows), _FIRST_RADIUS_GUESS
         while len(pending):  # ask again, for more, wherever every slot was filled
             is_sorting = k > max(_FIRST_RADIUS_GUESS, self.n_rows / 32)
-            step, full = max(1, _MATRIX_CELLS // (self.n_rows if is_sorting else k)), []
+            step, full = max(1, MATRIX_CELLS // (self.n_rows if is_sorting else k)), []
             for start in range(0, len(pending), step):
                 rows = pending[start : start + step]
-                own = _some(whole, rows)
+                own = whole.take(rows)
                 if is_sorting:
                     distances, positions, is_full = self._sorted_rows(own, radius, n_jobs)
                 else:
@@ -279,14 +149,14 @@ class Index:
         reference = levels[0].reference
         pending = self._visit_order(batch, n_jobs)
         if len(far := ties.far_queries(self.geometry, levels[0].grid, batch.points)) >= _MANY_FAR:
-            self._for_far_queries._search(own := _some(batch, far), n_jobs, advance)
+            self._for_far_queries._search(own := batch.take(far), n_jobs, advance)
             batch.distances[far], batch.positions[far] = own.distances, own.positions
             pending = pending[~np.isin(pending, far)]
-        if self._strategy != "auto" or k <= max(LONGEST_SORTED, n_distinct / _COMPARISON_COST):
+        if self._strategy != "auto" or k <= max(LONGEST_SORTED, n_distinct / COMPARISON_COST):
             for level in levels:
                 for stage in level.stages(batch, pending, self._strategy, level is levels[0]):
                     pending = self._run(stage, batch, pending, n_jobs, advance)
-        self._run(partial(_brute_force, reference), batch, pending, n_jobs, advance)
+        self._run(partial(brute_force, reference), batch, pending, n_jobs, advance)
 
     def _run(
         self, stage: Stage, batch: Batch, queries: Ints, n_jobs: int | None, advance: Advance | None
@@ -308,7 +178,7 @@ class Index:
         batch.distances[left], batch.positions[left] = batch.distances[left, -1:], self.n_rows
         return left
 
-    def _sorted_levels(self) -> list[_Level]:
+    def _sorted_levels(self) -> list[Level]:
         """The levels, once their rows are in the order of a tree."""
         levels = self._levels
         if levels[0].shape is None:
@@ -318,7 +188,7 @@ class Index:
                 groups = self._restriction.groups[reference.positions[reference.starts[:-1]]]
             shape, order = split_rows(self.geometry, finest.grid, finest.tiles, groups)
             reference = ties.reordered(reference, order)
-            self._levels = levels = [_Level(reference, each.grid, shape) for each in levels]
+            self._levels = levels = [Level(reference, each.grid, shape) for each in levels]
         return levels
 
     def _visit_order(self, batch: Batch, n_jobs: int | None) -> Ints:
@@ -331,10 +201,8 @@ class Index:
         homes = np.empty(n_queries, np.int64)
 
         def find(start: int, stop: int) -> None:
-            own, plans = (
-                _some(batch, slice(start, stop)),
-                empty_plans(self.geometry, level.grid, np.empty(1, STATE)),
-            )
+            own = batch.take(slice(start, stop))
+            plans = empty_plans(self.geometry, level.grid, np.empty(1, STATE))
             fill_homes(level.reference, level.grid, level.tree, own, plans, homes[start:stop])
 
         run_blocks(find, n_queries, n_jobs, smallest=2048)
@@ -368,22 +236,3 @@ class Index:
             positions,
             np.zeros(len(distances), bool),
         )
-
-
-def _some(batch: Batch, rows: Ints | slice) -> Batch:
-    ranges = batch.ranges[rows] if len(batch.ranges) else batch.ranges
-    results = batch.distances[rows], batch.positions[rows]
-    return Batch(batch.points.take(rows), batch.skipped[rows], ranges, *results)
-
-
-def _brute_force(reference: Reference, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-    step = max(32, _MATRIX_CELLS // reference.points.n_rows)
-    for start in range(0, len(queries), step):
-        own = queries[start : start + step]
-        offer_all(
-            reference,
-            batch,
-            own,
-            matrix(reference.geometry, batch.points.take(own), reference.points),
-        )
-    return np.ones(len(queries), bool), np.inf

@@ -37,6 +37,11 @@ class Batch(NamedTuple):
     distances: Floats
     positions: Ints
 
+    def take(self, rows: Ints | slice) -> "Batch":
+        ranges = self.ranges[rows] if len(self.ranges) else self.ranges
+        results = self.distances[rows], self.positions[rows]
+        return Batch(self.points.take(rows), self.skipped[rows], ranges, *results)
+
 
 @inline
 def _worst_slot(k: int) -> int:

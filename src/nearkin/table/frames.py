@@ -58,13 +58,13 @@ class Table:
             self._columns[name] = Column(name, self._cells(name))
         return self._columns[name]
 
-    def _cells(self, name: Any) -> "nw.Series[Any] | Array":
+    def _cells(self, name: Any) -> Any:
         if self._frame is None:
             return self._array[:, name]
         if self._frame.implementation.is_pandas():  # wrapping a series takes twice as long again
             series = self._frame.to_native()[name]
             if isinstance(series.dtype, np.dtype):
-                return np.asarray(series.to_numpy())
+                return series.to_numpy()
         return self._frame.get_column(name)
 
     def take(self, positions: Array) -> Any:

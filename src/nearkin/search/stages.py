@@ -1,0 +1,161 @@
+"""The ways to search for a batch of queries, what each costs, and the choice among them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from nearkin.metrics.distances import matrix
+from nearkin.metrics.geometry import SET
+from nearkin.runtime.arrays import Bools, Ints
+from nearkin.runtime.vectors import FEW_LANES, LANES, TABLE_SIZE, TILE_LANES
+from nearkin.search.cells import Cells, can_look_up, make_cells
+from nearkin.search.grid import Grid
+from nearkin.search.kernels import InCells, OnGrid, scan, search_tree
+from nearkin.search.plans import empty_plans
+from nearkin.search.refining import Work, make_work
+from nearkin.search.results import Batch, Reference, offer_all
+from nearkin.search.tree import Shape, Tree, make_tiles, make_tree
+
+Strategy: TypeAlias = Literal["auto", "tree", "scan", "cells"]
+# Searches for some queries of a batch. It says which results are final, and what they cost.
+Stage: TypeAlias = Callable[[Batch, Ints], tuple[Bools, float]]
+
+# The unit of cost is the bounding of LANES rows in the scan of a grid.
+_TREE_VISIT_COST = 2.2  # of a block reached through the tree
+_LOOKUP_COST = 0.5  # of as many rows in cells
+_EXACT_COST = 0.7  # of an exact distance
+COMPARISON_COST = 8  # of an exact distance, in entries of a whole matrix
+
+_PROBE_SIZE = 8  # queries; four times as many if there are many
+_REPAY_CELLS = 1000  # queries, before which a long table's cells cost more than they save
+_MOST_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
+_KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
+MATRIX_CELLS = 2**20
+
+
+class Level:
+    """The rows on one grid, as a tree or as tiles, and in cells. Each is made when first needed."""
+
+    def __init__(self, reference: Reference, grid: Grid, shape: Shape | None) -> None:
+        self.reference, self.grid, self.shape = reference, grid, shape
+        self._n_asked = 0
+        self._costs: dict[tuple[str, int], float] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the tiles, whose width depends on the processor."""
+        return {name: value for name, value in vars(self).items() if "tile" not in name}
+
+    @cached_property
+    def tree(self) -> Tree:
+        assert self.shape is not None
+        return make_tree(self.reference, self.grid, self.shape)
+
+    @cached_property
+    def tiles(self) -> Tree:
+        return make_tiles(self.reference, self.grid)
+
+    @cached_property
+    def tiled_cells(self) -> Cells:
+        return make_cells(self.reference)
+
+    def descend(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
+        work, is_final = self._work(batch, 1, np.uint16, 32 * LANES), np.empty(len(queries), bool)
+        plans = empty_plans(self.reference.geometry, self.grid, work.states)
+        n = search_tree(self.reference, self.grid, self.tree, batch, queries, plans, work, is_final)
+        return is_final, _TREE_VISIT_COST * n
+
+    def scan(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
+        work, is_final = self._work(batch, len(queries), np.uint16), np.empty(len(queries), bool)
+        plans = empty_plans(self.reference.geometry, self.grid, work.states)
+        on_grid, spans = OnGrid(self.grid, self.tiles, plans), self._spans(batch, queries)
+        scan(self.reference, on_grid, None, batch, queries, spans, work, is_final)
+        return is_final, float(np.diff(spans).sum() * TILE_LANES / LANES)
+
+    def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
+        work, is_final = self._work(batch, len(queries), np.uint8), np.empty(len(queries), bool)
+        cells, n_leaves = self.tiled_cells, self.reference.points.n_rows / LANES
+        tables = np.empty((len(work.states), len(cells.lowest), TABLE_SIZE), np.uint8)
+        spans = np.full((len(queries), 2), [0, len(cells.codes)])
+        n = scan(
+            self.reference, None, InCells(cells, tables), batch, queries, spans, work, is_final
+        )
+        n -= len(queries) * (batch.positions.shape[1] + FEW_LANES)  # a grid compares as many
+        n_scans = _LOOKUP_COST * len(queries) + np.count_nonzero(~is_final)
+        return is_final, _EXACT_COST * n + n_leaves * n_scans
+
+    def stages(
+        self, batch: Batch, queries: Ints, strategy: Strategy, is_first: bool
+    ) -> list[Stage]:
+        """The quickest way for this k, going by a few queries. After cells, the next quickest."""
+        has_cells = is_first and can_look_up(self.reference)
+        if strategy != "auto":
+            first = [self.look_up] if has_cells and strategy == "cells" else []
+            return [*first, self.descend if strategy == "tree" else self.scan]
+        if len(queries) < 4 * _PROBE_SIZE or self.reference.points.n_rows < 32 * LANES:
+            if self.shape:
+                return [self.descend]
+            # Cells also take less to compile, and a small table seldom needs more.
+            return [self.look_up, self.scan] if has_cells else [self.scan]
+        self._n_asked += len(queries)
+        size = _PROBE_SIZE * (4 if len(queries) > 128 * _PROBE_SIZE else 1)
+        probe = queries[np.arange(size) * len(queries) // size]
+        cost = scan_cost = np.diff(self._spans(batch, probe)).mean() * TILE_LANES / LANES
+        stages: list[Stage] = [self.scan]
+        if self.shape and (tree_cost := self._cost(self.descend, batch, probe)) == np.inf:
+            stages = []
+        elif self.shape and tree_cost <= cost:
+            stages, cost = [self.descend], tree_cost
+        is_hopeful = has_cells and self._n_asked >= _REPAY_CELLS and cost > _LOOKUP_COST * scan_cost
+        if is_hopeful and self._cost(self.look_up, batch, probe) < cost:
+            stages.insert(0, self.look_up)
+        return stages
+
+    def _cost(self, stage: Stage, batch: Batch, probe: Ints) -> float:
+        """For one query. inf if most fail, which is not remembered: others may fare better."""
+        key = stage.__name__, batch.positions.shape[1]
+        if key not in self._costs:
+            is_final, cost = stage(batch.take(probe), np.arange(len(probe)))
+            if is_final.mean() < 1 / 4:
+                return np.inf
+            self._costs[key] = cost / len(probe)
+        return self._costs[key]
+
+    @cached_property
+    def _tile_ranks(self) -> tuple[Ints, Ints]:
+        """For each tile, the highest rank up to its end and the lowest from its start on."""
+        ranks, firsts = self.reference.ranks, self.reference.starts[:-1:TILE_LANES]
+        highest, lowest = np.maximum.reduceat(ranks, firsts), np.minimum.reduceat(ranks, firsts)
+        return np.maximum.accumulate(highest), np.minimum.accumulate(lowest[::-1])[::-1]
+
+    def _spans(self, batch: Batch, queries: Ints) -> Ints:
+        """The first tile that can hold a row for each query, and the one after the last."""
+        if not len(batch.ranges):
+            return np.tile([0, -(-self.reference.points.n_rows // TILE_LANES)], (len(queries), 1))
+        ends = zip(self._tile_ranks, batch.ranges[queries].T, strict=True)
+        return np.column_stack([np.searchsorted(ranks, own) for ranks, own in ends])
+
+    def _work(self, batch: Batch, n_queries: int, dtype: type, n_kept: int = 0) -> Work:
+        """For bounds of that type. A query gives up once the next stage would have been quicker."""
+        geometry, n_rows = self.reference.geometry, self.reference.points.n_rows
+        # A matrix compares sets one pair at a time as well.
+        cost = 1 if SET in geometry.comparisons[geometry.active] else COMPARISON_COST
+        n_spare = n_rows / (LANES * _EXACT_COST if dtype is np.uint8 else cost)
+        most_compared = 4 * (batch.positions.shape[1] + LANES) + int(n_spare)
+        n_kept = n_kept or min(_MOST_KEPT[dtype], n_rows)
+        n_queries = min(n_queries, 128, _KEPT_BYTES // (n_kept * np.dtype(dtype).itemsize))
+        return make_work(n_queries, dtype, n_kept, most_compared)
+
+
+def brute_force(reference: Reference, batch: Batch, queries: Ints) -> tuple[Bools, float]:
+    step = max(32, MATRIX_CELLS // reference.points.n_rows)
+    for start in range(0, len(queries), step):
+        own = queries[start : start + step]
+        offer_all(
+            reference,
+            batch,
+            own,
+            matrix(reference.geometry, batch.points.take(own), reference.points),
+        )
+    return np.ones(len(queries), bool), np.inf
