@@ -252,8 +252,10 @@ def test_cells_leave_few_rows_for_exact_distances(shape, missing, monkeypatch):
         table = np.exp(4 * table)
     elif shape == "labels":
         table[:, :10] = np.minimum(random.zipf(1.6, (8040, 10)), 99)
-    table[random.random(table.shape) < 0.05] = np.nan
-    table[-1] = 999999 if shape == "a wild row" else table[-1]
+    if shape == "a wild row":
+        table[-1] = 999999
+    else:
+        table[random.random(table.shape) < 0.05] = np.nan
     kinds = dict.fromkeys(range(10), "categorical") if shape == "labels" else None
     metric, counts, scan = Gower(kinds, missing=missing).fit(table[40:]), [], stages.scan
 
