@@ -7,9 +7,11 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import nearkin as nk
+from nearkin.supervised.design import Design
 from nearkin.supervised.kriging import Covariance, Neighborhoods, fill_weights
 from nearkin.supervised.learning import LearningRows, WeightLearner, starting_kernel
 from nearkin.supervised.ridge import fit_ridge
+from nearkin.supervised.trend import fit_trend
 from nearkin.supervised.warping import DistanceLearner
 from nearkin.table.frames import Table
 from tables import KINDS, make_table, random_case
@@ -159,7 +161,7 @@ def test_the_ridge_is_at_its_penalised_optimum_and_drops_noise(logistic):
         else signal + random.normal(size=500) / 2
     )
     groups, start = np.arange(12) // 6, np.full(2, 0.1)
-    fit = fit_ridge(X, y, groups, np.arange(2), start, logistic=logistic, n_left_out=500)
+    fit = fit_ridge(Design(X), y, groups, np.arange(2), start, logistic=logistic, n_left_out=500)
     errors = y - (expit(fit.scores) if logistic else fit.scores)
     noise = 1.0 if logistic else errors.var() * 500 / 493
     assert_allclose(
@@ -168,6 +170,33 @@ def test_the_ridge_is_at_its_penalised_optimum_and_drops_noise(logistic):
     assert fit.variances[1] < fit.variances[0] / 20
     # A row's left-out score lies further from its target than its fitted one.
     assert ((fit.left_out - fit.scores) * errors <= 0).all()
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+def test_rare_levels_give_the_same_trend_when_held_sparse(logistic, monkeypatch):
+    random = np.random.default_rng(0)
+    x, levels = random.random(700), np.minimum(random.integers(150, size=700), 100)
+    tags = [list(map(str, random.integers(300, size=i % 4))) for i in range(700)]
+    metric = nk.Gower()
+    rows = metric._fit_rows(
+        Table(pl.DataFrame({"x": x, "c": [f"c{i}" for i in levels], "t": tags}))
+    )
+    y = (x + np.sin(levels) * x + random.normal(size=700) / 5)[:, None]
+    found = []
+    for least in (1, 10**9):
+        monkeypatch.setattr("nearkin.supervised.trend._LEAST_SPARSE_CELLS", least)
+        trend, left_out = fit_trend(
+            metric._schema,
+            np.arange(3),
+            rows,
+            (y > 0.5) * 1.0 if logistic else y,
+            np.linspace(1, 2, 700),
+            logistic=logistic,
+            n_left_out=600,
+        )
+        found.append(np.append(trend.scores(rows), left_out))
+    assert not np.array_equal(*found)
+    assert_allclose(*found, atol=0.01 if logistic else 1e-8)
 
 
 def test_noise_columns_end_with_far_smaller_weights():

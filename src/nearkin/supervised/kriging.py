@@ -22,12 +22,14 @@ from nearkin.runtime.vectors import (
     DOUBLE_LANES,
     FEW_LANES,
     Vector,
+    bits_at_most,
     filled,
     gap,
     load,
     lowest_bit,
     minimum,
     multiply_add,
+    smallest,
     square_root,
     store,
     where_equal,
@@ -93,6 +95,7 @@ class _SetScratch(NamedTuple):
     jaccards: Floats  # a matrix for each set column
     slots: Ints  # by column: which of those
     cursors: Ints  # for each row's set: its next member, that one's position, and the set's end
+    twins: Floats  # the next members again, for vectors of floats
 
 
 @inline
@@ -142,7 +145,7 @@ def _fill_jaccards(
     near: Neighborhoods, size: int, j: int, work: _Scratch, sets: _SetScratch
 ) -> None:
     """Between all of column j's sets, by one merge of them all in place of one for each pair."""
-    heads, ats, ends = sets.cursors[0], sets.cursors[1], sets.cursors[2]
+    heads, ats, ends, twins = sets.cursors[0], sets.cursors[1], sets.cursors[2], sets.twins
     shared, holds, sizes = sets.jaccards[sets.slots[j]], work.lanes, work.factors[0]
     for a in range(_WIDTH):
         x, heads[a], ats[a], ends[a] = work.cells[j, a], _NO_MEMBER, 0, 0
@@ -151,28 +154,27 @@ def _fill_jaccards(
             ats[a], ends[a] = starts[int(x)], starts[int(x) + 1]
             heads[a] = _member(near, a, ats[a], ends[a])
     for a in range(N_NEIGHBORS):
-        sizes[a] = ends[a] - ats[a]
+        sizes[a], twins[a] = ends[a] - ats[a], heads[a]
     own_size = ends[_QUERY] - ats[_QUERY]
     for at in range(0, shared.size, DOUBLE_LANES):
         store(shared, at, filled(0.0))
     while True:
-        least, holders = _NO_MEMBER, 0
-        for a in range(_WIDTH):
-            least = min(least, heads[a])
+        least = min(smallest(load(heads, 0)), heads[_QUERY])
         if least == _NO_MEMBER:
             break
-        for a in range(N_NEIGHBORS):
-            holds[a] = heads[a] == least
-            holders |= (heads[a] == least) << a
+        holders = bits_at_most(load(heads, 0), least)
+        # What only one set holds would change only the diagonal, which nothing reads.
+        width = size if holders & (holders - 1) or heads[_QUERY] == least else 0
+        for b in range(0, width, DOUBLE_LANES):
+            store(holds, b, where_equal(load(twins, b), least, 1.0, 0.0))
         while holders or heads[_QUERY] == least:
             a = lowest_bit(holders)  # without any bit, that is the query
             holders &= holders - 1
-            for b in range(0, size, DOUBLE_LANES):
-                store(
-                    shared, a * N_NEIGHBORS + b, load(shared, a * N_NEIGHBORS + b) + load(holds, b)
-                )
+            for b in range(0, width, DOUBLE_LANES):
+                at = a * N_NEIGHBORS + b
+                store(shared, at, load(shared, at) + load(holds, b))
             ats[a] += 1
-            heads[a] = _member(near, a, ats[a], ends[a])
+            twins[a] = heads[a] = _member(near, a, ats[a], ends[a])
     for step in range(size + 1):
         a, first = _row(step, size)
         for b in range(first, size, DOUBLE_LANES):
@@ -482,7 +484,9 @@ def _scratch(geometry: Geometry) -> tuple[tuple[Floats, Floats, Ints], _SetScrat
     if not is_set.any():
         return room, None
     jaccards = np.zeros((is_set.sum(), _QUERY + 1, N_NEIGHBORS))
-    return room, _SetScratch(jaccards, np.cumsum(is_set) - 1, np.zeros((3, _WIDTH), np.int64))
+    return room, _SetScratch(
+        jaccards, np.cumsum(is_set) - 1, np.zeros((3, _WIDTH), np.int64), np.zeros(_WIDTH)
+    )
 
 
 def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import expit, logit
 
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.supervised.design import Design
 
 # For numbers and for classes. Where few columns tell classes apart, the others must fade fully.
 _ROUNDS = 5, 7
@@ -18,7 +19,6 @@ _FAMILY_PULLS = 0.5, 0.05  # the family's variance counts as this many coefficie
 _NEWTON_WARM_UP = 2
 _MOST_HALVINGS = 6
 _LEAST_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
-_BLOCK_ROWS = 512  # whose temporaries stay in the cache
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class RidgeFit:
 
 
 def fit_ridge(
-    X: Floats,
+    X: Design,
     y: Floats,
     groups: Ints,
     families: Ints,
@@ -43,7 +43,7 @@ def fit_ridge(
     n_left_out: int = 0,
     sample_weights: Floats | float = 1.0,
 ) -> RidgeFit:
-    """Fit centred `X` to a standardised `y`, or to probabilities.
+    """Fit roughly centred `X` to a standardised `y`, or to probabilities.
 
     `groups` has an entry for each column of `X`; `families` and the starting `variances` have one
     for each group. `start` holds earlier scores. Only the first `n_left_out` rows get `left_out`.
@@ -54,8 +54,6 @@ def fit_ridge(
     noise, weights, response = 1.0 if logistic else 0.3, np.ones(n_rows) * sample_weights, y
     pull = _FAMILY_PULLS[logistic]
     n_rounds = _ROUNDS[logistic] + _NEWTON_WARM_UP * (logistic and start is None)
-    # A logistic model needs its Hessian anew in each round, and only roughly.
-    coarse = X.astype(np.float32) if logistic else X
     for round_ in range(n_rounds):
         if logistic:
             fitted = expit(scores + offsets)
@@ -63,9 +61,10 @@ def fit_ridge(
             weights, response = curvatures * sample_weights, scores + (y - fitted) / curvatures
         if logistic or round_ == 0:
             total = weights.sum()
-            means, mean = weights @ X / total, weights @ response / total
-            gram = _gram(coarse, weights) - total * np.outer(means, means)
-            moments = (weights * (response - mean)) @ X
+            means, mean = X.sums(weights) / total, weights @ response / total
+            # A logistic model needs its Hessian anew in each round, and only roughly.
+            gram = X.gram(weights, is_rough=logistic) - total * np.outer(means, means)
+            moments = X.sums(weights * (response - mean))
             squares = weights @ (response - mean) ** 2
         root = _inverse_root(gram / noise + np.diag(1 / variances[groups]))
         coefficients = root @ (root.T @ moments) / noise
@@ -86,29 +85,10 @@ def fit_ridge(
             residual = squares - coefficients @ (2 * moments - gram @ coefficients)
             noise = max(residual / max(n_rows - determined.sum() - 1, 1), _LEAST_NOISE)
     first = slice(n_left_out)
-    leverage = weights[first] * (_squared_lengths(coarse[first], means, root) / noise + 1 / total)
+    leverage = weights[first] * (X.squared_lengths(means, root, n_left_out) / noise + 1 / total)
     leverage = np.minimum(leverage, 0.99)
     left_out = scores[first] - leverage / (1 - leverage) * (response - scores)[first]
     return RidgeFit(coefficients, float(intercept), variances, scores, left_out)
-
-
-def _gram(X: Array, weights: Floats) -> Floats:
-    """X' diag(weights) X, with a diagonal that outweighs the rounding of X's type."""
-    gram, roots = np.zeros((X.shape[1],) * 2), np.sqrt(weights).astype(X.dtype)[:, None]
-    for start in range(0, len(X), _BLOCK_ROWS):
-        scaled = X[start : start + _BLOCK_ROWS] * roots[start : start + _BLOCK_ROWS]
-        gram += scaled.T @ scaled
-    gram.flat[:: len(gram) + 1] *= 1 + 256 * np.finfo(X.dtype).eps
-    return gram
-
-
-def _squared_lengths(X: Array, means: Floats, root: Floats) -> Floats:
-    """Of the rows of (X - means) @ root."""
-    lengths, shift, matrix = np.empty(len(X)), means.astype(X.dtype), root.astype(X.dtype)
-    for start in range(0, len(X), _BLOCK_ROWS):
-        spread = (X[start : start + _BLOCK_ROWS] - shift) @ matrix
-        lengths[start : start + _BLOCK_ROWS] = np.einsum("ij,ij->i", spread, spread)
-    return lengths
 
 
 def _damped(earlier: Floats, scores: Floats, y: Floats, weights: Floats | float) -> Floats:

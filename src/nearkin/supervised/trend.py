@@ -6,10 +6,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logit
 
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import kernel
+from nearkin.supervised.design import Design
 from nearkin.supervised.ridge import RidgeFit, fit_ridge
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
@@ -22,6 +24,9 @@ _MOST_RAMPS = 5  # for one column
 _RAMP_BUDGET = 400  # for all columns together
 _LEVEL_BUDGET = 300
 _LEAST_COUNT = 2
+_RARE = 0.01  # of the rows. A rarer level is held sparse, and has too few rows for a corner.
+_LEAST_SPARSE_CELLS = 200_000  # that repay SciPy's overhead
+_SPARSE_BLOCK = 2048
 
 
 class Terms(NamedTuple):
@@ -115,6 +120,23 @@ def term_matrix(terms: Terms, rows: Rows) -> Floats:
     return out
 
 
+def _design(terms: Terms, rows: Rows) -> tuple[Terms, Design]:
+    """The terms, with any sparse ones first, and their values."""
+    shares = term_matrix(terms, rows.take(slice(_SPARSE_BLOCK))).mean(axis=0)
+    is_rare = (terms.shapes > LINE) & (shares < _RARE)
+    if is_rare.sum() * len(rows) < _LEAST_SPARSE_CELLS:
+        return terms, Design(term_matrix(terms, rows))
+    rare, common = np.flatnonzero(is_rare), np.flatnonzero(~is_rare)
+    blocks = [
+        sparse.csr_array(
+            term_matrix(terms.take(rare), rows.take(slice(at, at + _SPARSE_BLOCK))) > 0
+        )
+        for at in range(0, len(rows), _SPARSE_BLOCK)
+    ]
+    design = Design(term_matrix(terms.take(common), rows), sparse.vstack(blocks, "csr", float))
+    return terms.take(np.append(rare, common)), design
+
+
 # The kinds of product: two columns' curves; a curve and the whole trend; two single terms.
 _CURVES, _WITH_TOTAL, _CORNER = range(3)
 _STARTING_VARIANCES = np.array([1e-4, 1e-4, 1e-3])
@@ -124,7 +146,6 @@ _SPREAD_ROWS = 5000
 _N_CURVES = 8
 _MOST_CORNERS = 100
 _CORNERS_A_COLUMN_PAIR = 5
-_LEAST_CORNER_VARIANCE = 0.005  # a rarer level has too few rows to show a rule of its own
 # The largest of m squared standard normal values is about 2 log m.
 _CORNER_THRESHOLD = 2.2
 
@@ -138,11 +159,12 @@ class Products(NamedTuple):
 
 
 def choose_products(
-    terms: Terms, T: Floats, Y: Floats, curves: Floats, scores: Floats, *, logistic: bool
+    terms: Terms, T: Design, Y: Floats, curves: Floats, scores: Floats, *, logistic: bool
 ) -> Products:
     """`curves` are the coefficients of the centred terms `T` that gave `scores` for `Y`."""
-    smooth = _curve_products(terms, T[:_SPREAD_ROWS], curves)
-    corners = _corners(terms, T, Y, scores, logistic)
+    smooth = _curve_products(terms, T.rows(slice(_SPREAD_ROWS)), curves)
+    dense = terms.take(np.arange(T.n_sparse, len(curves)))
+    corners = T.n_sparse + _corners(dense, T.dense, Y, scores, logistic)
     used, places = np.unique(corners, return_inverse=True)
     return Products(
         np.hstack([smooth.loadings, 2.0 * (np.arange(len(curves))[:, None] == used)]),
@@ -151,7 +173,7 @@ def choose_products(
     )
 
 
-def _curve_products(terms: Terms, T: Floats, curves: Floats) -> Products:
+def _curve_products(terms: Terms, T: Design, curves: Floats) -> Products:
     """Among the strongest columns' curves and the sum of all curves, each standardised.
 
     With several classes, a column's curve is that for the class which it moves most.
@@ -179,7 +201,7 @@ def _corners(terms: Terms, T: Floats, Y: Floats, scores: Floats, logistic: bool)
     errors = Y - fitted
     # Half modelled and half observed, so that neither a rare class nor an outlier passes by luck.
     variances = ((fitted * (1 - fitted) if logistic else errors.var(axis=0)) + errors**2) / 2
-    is_common = np.einsum("ij,ij->j", T, T) > _LEAST_CORNER_VARIANCE * len(T)
+    is_common = np.einsum("ij,ij->j", T, T) > _RARE * len(T)
     steps = np.flatnonzero(is_common & (terms.shapes != LINE))
     T, owners = T.take(steps, axis=1).astype(np.float32), terms.columns[steps]
     evidence = np.zeros((T.shape[1],) * 2)
@@ -286,14 +308,14 @@ def fit_trend(
         terms = _strongest_terms(terms, rows.take(slice(_LEAST_ROWS)), Y[:_LEAST_ROWS])
     affordable = _MOST_WORK / (Y.shape[1] * (len(terms.shapes) + 50) ** 2)
     sample = slice(int(np.clip(affordable, _LEAST_ROWS, TREND_ROWS)))
-    T, Y = term_matrix(terms, rows.take(sample)), Y[sample]
+    (terms, T), Y = _design(terms, rows.take(sample)), Y[sample]
     weights = sample_weights[sample] / sample_weights[sample].mean()
     fit = partial(fit_ridge, logistic=logistic, sample_weights=weights)
     if logistic:  # label smoothing, or the penalties would vanish where classes all but separate
         Y = Y + _SMOOTHING * (Y.mean(axis=0) - Y)
         Y = (Y * len(Y) + 0.5) / (len(Y) + 1)  # also for a class that is absent
-    means = T.mean(axis=0)
-    T -= means
+    means = np.append(np.zeros(T.n_sparse), T.dense.mean(axis=0))
+    T.dense[:] -= means[T.n_sparse :]
     X, mixing, groups, families = _inputs(terms, T)
     is_multinomial = logistic and Y.shape[1] > 1
     has_products = Y.shape[1] <= _MOST_OUTPUTS and len(means) > 0
@@ -303,16 +325,18 @@ def fit_trend(
         partial(additive, n_left_out=n_left_out * (not has_products)), Y, None, variances, logistic
     )
     loadings, pairs = np.zeros((len(means), 0)), np.zeros((0, 2), np.int64)
-    product_means = np.zeros(0)
+    product_means = centres = np.zeros(0)
     if has_products:
         curves = mixing @ np.column_stack([each.coefficients for each in fits])
         scores = np.column_stack([each.scores for each in fits])
         scores = _against_rest(scores) if is_multinomial else scores
         loadings, pairs, kinds = choose_products(terms, T, Y, curves, scores, logistic=logistic)
-        factors = np.clip(loadings.T @ T.T, -_FACTOR_LIMIT, _FACTOR_LIMIT).T
+        factors = np.asfortranarray(T @ loadings)
+        centres = factors.mean(axis=0)
+        factors = np.clip(factors - centres, -_FACTOR_LIMIT, _FACTOR_LIMIT)
         products = factors[:, pairs[:, 0]] * factors[:, pairs[:, 1]]
         product_means = products.mean(axis=0)
-        X = np.hstack([X, products - product_means])
+        X = X.beside(products - product_means)
         groups = np.append(groups, len(families) + np.arange(len(pairs)))
         families = np.append(families, _RANK + 1 + kinds)
         fit = partial(fit, X, groups=groups, families=families, n_left_out=n_left_out)
@@ -321,7 +345,13 @@ def fit_trend(
     coefficients = np.vstack([mixing @ fitted[: mixing.shape[1]], fitted[mixing.shape[1] :]])
     intercepts = [each.intercept for each in fits] - np.append(means, product_means) @ coefficients
     trend = Trend(
-        terms, loadings, -means @ loadings, pairs, coefficients, intercepts, is_multinomial
+        terms,
+        loadings,
+        -means @ loadings - centres,
+        pairs,
+        coefficients,
+        intercepts,
+        is_multinomial,
     )
     left_out = np.column_stack([each.left_out for each in fits])
     return trend, _against_rest(left_out) if is_multinomial else left_out
@@ -376,7 +406,7 @@ def _strongest_terms(terms: Terms, rows: Rows, Y: Floats) -> Terms:
     return terms.take(np.sort(np.argsort(-strength, kind="stable")[:_MOST_TERMS]))
 
 
-def _inputs(terms: Terms, T: Floats) -> tuple[Floats, Floats, Ints, Ints]:
+def _inputs(terms: Terms, T: Design) -> tuple[Design, Floats, Ints, Ints]:
     """The ridge's inputs, how they mix the centred terms, their groups, and the groups' families.
 
     Beside each column's ramps stands their sum, a line in the column's ranks. Both kinds of line
@@ -385,10 +415,11 @@ def _inputs(terms: Terms, T: Floats) -> tuple[Floats, Floats, Ints, Ints]:
     is_ramp = terms.shapes == RAMP
     curved = np.flatnonzero(np.bincount(terms.columns[is_ramp]) > 1)
     sums = is_ramp[:, None] & (terms.columns[:, None] == curved)
-    X, shapes = np.hstack([T, T @ sums]), np.append(terms.shapes, np.full(len(curved), _RANK))
-    deviations = np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
+    X, shapes = T.beside(T @ (1.0 * sums)), np.append(terms.shapes, np.full(len(curved), _RANK))
+    squares = np.einsum("ij,ij->j", X.dense, X.dense)
+    deviations = np.append(np.zeros(X.n_sparse), np.sqrt(squares / len(X.dense)))
     scales = np.where((shapes == LINE) | (shapes == _RANK), 1 / (2 * deviations + 1e-12), 1.0)
-    X *= scales
+    X.dense[:] *= scales[X.n_sparse :]
     keys = np.append(terms.columns, curved) * (_RANK + 1) + shapes
     distinct, groups = np.unique(keys, return_inverse=True)
     return X, np.hstack([np.eye(len(sums)), sums]) * scales, groups, distinct % (_RANK + 1)
