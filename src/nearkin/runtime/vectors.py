@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
@@ -30,8 +30,11 @@ _SHUFFLES = {
     "+avx512bw": ("llvm.x86.avx512.pshuf.b.512", 64),
     "+avx2": ("llvm.x86.avx2.pshuf.b", 32),
     "+ssse3": ("llvm.x86.ssse3.pshuf.b.128", 16),
+    "aarch64": ("llvm.aarch64.neon.tbl1.v16i8", 16),
+    "arm64": ("llvm.aarch64.neon.tbl1.v16i8", 16),
 }
-_SHUFFLE = next((each for feature, each in _SHUFFLES.items() if feature in _FEATURES), None)
+_TARGET = f"{binding.get_process_triple()} {_FEATURES}"
+_SHUFFLE = next((each for mark, each in _SHUFFLES.items() if mark in _TARGET), None)
 CAN_LOOK_UP = _SHUFFLE is not None
 TABLE_SIZE = 16
 

@@ -29,7 +29,8 @@ _EXACT_COST = 0.7  # of an exact distance
 COMPARISON_COST = 8  # of an exact distance, in entries of a whole matrix
 
 _PROBE_SIZE = 8  # queries; four times as many if there are many
-_REPAY_CELLS = 1000  # queries, before which a long table's cells cost more than they save
+_SHORT = 512  # rows. Any way is quick for so few, and that by cells takes the least to compile.
+_REPAY_CELLS = 1000  # queries, before which cells cost more than they save
 _MOST_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
 _KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
 MATRIX_CELLS = 2**20
@@ -93,11 +94,11 @@ class Level:
         if strategy != "auto":
             first = [self.look_up] if has_cells and strategy == "cells" else []
             return [*first, self.descend if strategy == "tree" else self.scan]
-        if len(queries) < 4 * _PROBE_SIZE or self.reference.points.n_rows < 32 * LANES:
-            if self.shape:
-                return [self.descend]
-            # Cells also take less to compile, and a small table seldom needs more.
-            return [self.look_up, self.scan] if has_cells else [self.scan]
+        n_rows = self.reference.points.n_rows
+        if has_cells and n_rows <= _SHORT:
+            return [self.look_up, self.scan]
+        if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
+            return [self.descend if self.shape else self.scan]
         self._n_asked += len(queries)
         size = _PROBE_SIZE * (4 if len(queries) > 128 * _PROBE_SIZE else 1)
         probe = queries[np.arange(size) * len(queries) // size]
