@@ -145,8 +145,10 @@ def test_evaluate_prints_the_figures_and_verdict_of_the_library(nearkin, homes):
     assert f"{expected.losses['linear']['default'].mean():#.4g} ±" in result.stdout
 
 
-def test_the_first_run_says_that_it_is_compiling(capsys):
+def test_the_first_run_says_that_it_is_compiling(capsys, monkeypatch):
     from numba import njit
+
+    monkeypatch.setattr("nearkin.runtime.compiler._OptionalCache.has_served", False)
 
     def fresh():
         return 1

@@ -1,5 +1,6 @@
 """Compilation and its cache, which only a fresh process shows."""
 
+import gc
 import os
 import runpy
 import shutil
@@ -8,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from numba import config, njit
+from numba import TypingError, config, njit
 
 import nearkin
 from nearkin.runtime.compiler import kernel, on_first_compile
@@ -107,15 +108,27 @@ def test_a_damaged_or_unwritable_cache_file_costs_only_a_compilation(tmp_path, m
     assert [is_cached(), is_cached()] == [False, False]
 
 
-def test_the_first_compile_of_our_own_code_is_announced_once():
-    def double(x):
-        return 2 * x
+def test_only_a_compile_with_nothing_cached_is_announced_and_once(tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text("def double(x):\n    return 2 * x\n")
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("nearkin.runtime.compiler._OptionalCache.has_served", False)
 
-    calls = []
-    with on_first_compile(lambda: calls.append("compiling")):
-        njit(double)(1)
-        assert not calls
-        double.__module__ = "nearkin.runtime"
-        njit(double)(1)
-        njit(double)(1.0)
-    assert calls == ["compiling"]
+    def announcements(module, *arguments):
+        double, calls = runpy.run_path(tmp_path / "doubling.py")["double"], []
+        double.__module__ = module
+        compiled = kernel(double) if module.startswith("nearkin") else njit(double)
+        with on_first_compile(lambda: calls.append("compiling")):
+            assert [compiled(x) for x in arguments] == [2 * x for x in arguments]
+        return len(calls)
+
+    assert announcements("elsewhere", 1) == 0
+    assert announcements("nearkin.runtime", 1, 1.5) == 1
+    assert announcements("nearkin.runtime", 1, 1j) == 0
+
+
+def test_compiling_leaves_the_garbage_collector_as_it_was():
+    for switch, is_enabled in ((gc.disable, False), (gc.enable, True)):
+        switch()
+        with pytest.raises(TypingError):
+            kernel(lambda x: x.no_such_thing)(1)
+        assert gc.isenabled() == is_enabled

@@ -15,7 +15,7 @@ from nearkin.search.index import Index
 from nearkin.search.restrictions import Restriction
 from tables import EVERY_KIND, KINDS, cases, make_table, random_case
 
-STRATEGIES = ("tree", "scan", "cells", "auto")
+STRATEGIES = ("tree", "scan", "bins", "auto")
 METRICS = {
     "skip": lambda *given: Gower(*given, missing="skip"),
     "expected": lambda *given: Gower(*given, missing="expected", scale="robust"),
@@ -245,7 +245,7 @@ def test_such_tables_need_no_brute_force(name, monkeypatch):
 @pytest.mark.skipif(not CAN_LOOK_UP, reason="the processor cannot")
 @pytest.mark.parametrize("missing", ["skip", "expected"])
 @pytest.mark.parametrize("shape", ["uniform", "skewed", "a wild row", "labels"])
-def test_cells_leave_few_rows_for_exact_distances(shape, missing, monkeypatch):
+def test_bins_leave_few_rows_for_exact_distances(shape, missing, monkeypatch):
     random = np.random.default_rng(0)
     table = random.random((8040, 20))
     if shape == "skewed":
@@ -264,14 +264,14 @@ def test_cells_leave_few_rows_for_exact_distances(shape, missing, monkeypatch):
         return counts[-1][1]
 
     monkeypatch.setattr(stages, "scan", counting)
-    index = Index(metric._geometry, metric._points(table[40:]), "cells")
+    index = Index(metric._geometry, metric._points(table[40:]), "bins")
     found = index.nearest(metric._points(table[:40]), 10)
     assert_array_equal(found, stable_sort(metric.pairwise(table[:40], table[40:]), 10))
     assert counts[0][0]
     assert sum(n for _, n in counts) < 0.05 * 40 * 8000
 
 
-def test_a_scan_of_cells_that_refines_several_times(monkeypatch):
+def test_a_scan_of_bins_that_refines_several_times(monkeypatch):
     monkeypatch.setitem(stages._MOST_KEPT, np.uint8, 600)
     case = random_case(KINDS[:4], n_train=3000, n_query=40, levels=40, holes=0.3)
     for name in ("skip", "expected"):

@@ -14,12 +14,12 @@ from nearkin.runtime.messages import option, quoted
 from nearkin.runtime.progress import listening
 from nearkin.table.fields import Kind
 
-_COMPILING = "Compiling for this machine. It takes up to a minute, on the first run only."
+_COMPILING = "Compiling for this machine. The first run of each job takes some seconds longer."
 
 
 @contextmanager
 def working(description: str, *, stages: bool = True) -> Iterator[Bar]:
-    """Show the library's stages in a progress bar, and say so if a kernel has to be compiled.
+    """Show the library's stages in a progress bar, and say if nothing is compiled yet.
 
     `description` is shown until the first stage begins. Without `stages`, the caller describes
     the work itself.

@@ -48,13 +48,17 @@ def _source_digest(module: str) -> str:
 class _OptionalCache(FunctionCache):
     """Numba's cache, except that a damaged or unwritable file only costs a compilation."""
 
+    has_served = False  # any kernel, in this process
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            loaded = super().load_overload(sig, target_context)
         except Exception:  # a broken pickle can raise anything
             with suppress(OSError):
                 self.flush()  # or saving would read the same index again
             return None
+        _OptionalCache.has_served |= loaded is not None
+        return loaded
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(Exception):
@@ -127,12 +131,13 @@ def natural(index: int) -> int:
 
 @contextmanager
 def on_first_compile(callback: Callable[[], None]) -> Iterator[None]:
-    """Call `callback` once if any kernel is compiled rather than read from the cache."""
+    """Call `callback` once if a kernel is compiled before any has been read from the cache."""
     pending = [callback]
 
     class Listener(event.Listener):
         def on_start(self, started: Any) -> None:
-            if pending and started.data["dispatcher"].py_func.__module__.startswith("nearkin."):
+            is_ours = started.data["dispatcher"].py_func.__module__.startswith("nearkin.")
+            if pending and is_ours and not _OptionalCache.has_served:
                 pending.pop()()
 
         def on_end(self, ended: Any) -> None:

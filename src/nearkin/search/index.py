@@ -31,7 +31,7 @@ _UNRESTRICTED = np.empty((0, 2), np.int64)
 class Index:
     """The nearest of some fixed points, as a stable sort of their distances would give them.
 
-    A query goes through stages until one settles it: cells, each grid from the finest, and then
+    A query goes through stages until one settles it: bins, each grid from the finest, and then
     brute force. Safe to share between threads.
     """
 

@@ -20,8 +20,8 @@ from nearkin.runtime.vectors import (
     tile_lane_numbers,
     where_equal,
 )
+from nearkin.search.bins import Bins, fill_tables, tile_bounds, weigh_query
 from nearkin.search.bounds import leaf_bounds, node_bounds
-from nearkin.search.cells import Cells, fill_tables, tile_bounds, weigh_query
 from nearkin.search.grid import Grid
 from nearkin.search.limits import MISSING, recharge
 from nearkin.search.plans import Plans, make_plan
@@ -95,8 +95,8 @@ class OnGrid(NamedTuple):
     plans: Plans
 
 
-class InCells(NamedTuple):
-    cells: Cells
+class InBins(NamedTuple):
+    bins: Bins
     tables: Array  # (n_queries, n_columns, TABLE_SIZE)
 
 
@@ -104,7 +104,7 @@ class InCells(NamedTuple):
 def _scan_group(
     reference: Reference,
     on_grid: OnGrid | None,
-    in_cells: InCells | None,
+    in_bins: InBins | None,
     batch: Batch,
     queries: Ints,
     spans: Ints,
@@ -115,10 +115,10 @@ def _scan_group(
         low, high = min(low, spans[i, 0]), max(high, spans[i, 1])
         if on_grid is not None:
             make_plan(geometry, on_grid.grid, batch, queries[i], on_grid.plans, i)
-        if in_cells is not None:
-            weigh_query(geometry, in_cells.cells, batch.points, queries[i], work.states[i])
+        if in_bins is not None:
+            weigh_query(geometry, in_bins.bins, batch.points, queries[i], work.states[i])
         recharge(work.states[i], distance_to_beat(batch, queries[i]))
-    width = TILE_LANES if in_cells is None else BYTE_LANES
+    width = TILE_LANES if in_bins is None else BYTE_LANES
     stride, n_left = -((low - high) // (room * LANES // width)), high - low
     for first in range(low, low + stride):
         for tile in range(first, high, stride):
@@ -131,12 +131,12 @@ def _scan_group(
                         (grid, tiles, plans), lanes = on_grid, tile_lane_numbers()
                         bounds = leaf_bounds(lanes, geometry, grid, tiles, tile, plans, i)
                         keep(bounds, tile, state, kept, first_rows)
-                    if in_cells is not None:
-                        cells, tables = in_cells.cells, in_cells.tables[i]
+                    if in_bins is not None:
+                        bins, tables = in_bins.bins, in_bins.tables[i]
                         if state.charged != state.tabled:
-                            fill_tables(geometry, cells, batch.points, q, state.charged, tables)
+                            fill_tables(geometry, bins, batch.points, q, state.charged, tables)
                             state.tabled = state.charged
-                        keep(tile_bounds(cells, tile, tables), tile, state, kept, first_rows)
+                        keep(tile_bounds(bins, tile, tables), tile, state, kept, first_rows)
                 if state.n_kept >= room or (state.n_kept and not n_left):
                     refine(reference, batch, q, work, i)
 
@@ -145,7 +145,7 @@ def _scan_group(
 def scan(
     reference: Reference,
     on_grid: OnGrid | None,
-    in_cells: InCells | None,
+    in_bins: InBins | None,
     batch: Batch,
     queries: Ints,
     spans: Ints,
@@ -154,14 +154,14 @@ def scan(
 ) -> int:
     """Bound the tiles from `spans[i, 0]` up to `spans[i, 1]` for each query, several at a time.
 
-    Bounds come from either a grid or cells; the way that is None is not compiled. Tiles may be in
+    Bounds come from either a grid or bins; the way that is None is not compiled. Tiles may be in
     spatial order, in which every one on the way towards a query would improve its list. So
     consecutive tiles are taken from all over the table. Returns the number of exact distances.
     """
     size, n_compared = len(work.kept), 0
     for start in range(0, len(queries), size):
         group, own = queries[start : start + size], spans[start : start + size]
-        _scan_group(reference, on_grid, in_cells, batch, group, own, work)
+        _scan_group(reference, on_grid, in_bins, batch, group, own, work)
         for i in range(len(group)):
             is_final[start + i] = conclude(batch, group[i], work.states[i])
             n_compared += work.states[i].n_compared

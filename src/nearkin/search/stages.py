@@ -10,34 +10,34 @@ from nearkin.metrics.distances import matrix
 from nearkin.metrics.geometry import SET
 from nearkin.runtime.arrays import Bools, Ints
 from nearkin.runtime.vectors import FEW_LANES, LANES, TABLE_SIZE, TILE_LANES
-from nearkin.search.cells import Cells, can_look_up, make_cells
+from nearkin.search.bins import Bins, can_look_up, make_bins
 from nearkin.search.grid import Grid
-from nearkin.search.kernels import InCells, OnGrid, scan, search_tree
+from nearkin.search.kernels import InBins, OnGrid, scan, search_tree
 from nearkin.search.plans import empty_plans
 from nearkin.search.refining import Work, make_work
 from nearkin.search.results import Batch, Reference, offer_all
 from nearkin.search.tree import Shape, Tree, make_tiles, make_tree
 
-Strategy: TypeAlias = Literal["auto", "tree", "scan", "cells"]
+Strategy: TypeAlias = Literal["auto", "tree", "scan", "bins"]
 # Searches for some queries of a batch. It says which results are final, and what they cost.
 Stage: TypeAlias = Callable[[Batch, Ints], tuple[Bools, float]]
 
 # The unit of cost is the bounding of LANES rows in the scan of a grid.
 _TREE_VISIT_COST = 2.2  # of a block reached through the tree
-_LOOKUP_COST = 0.5  # of as many rows in cells
+_LOOKUP_COST = 0.5  # of as many rows in bins
 _EXACT_COST = 0.7  # of an exact distance
 COMPARISON_COST = 8  # of an exact distance, in entries of a whole matrix
 
 _PROBE_SIZE = 8  # queries; four times as many if there are many
-_SHORT = 512  # rows. Any way is quick for so few, and that by cells takes the least to compile.
-_REPAY_CELLS = 1000  # queries, before which cells cost more than they save
+_SHORT = 512  # rows. Any way is quick for so few, and that by bins takes the least to compile.
+_REPAY_BINS = 1000  # queries, before which bins cost more than they save
 _MOST_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
 _KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
 MATRIX_CELLS = 2**20
 
 
 class Level:
-    """The rows on one grid, as a tree or as tiles, and in cells. Each is made when first needed."""
+    """The rows on one grid, as a tree or as tiles, and in bins. Each is made when first needed."""
 
     def __init__(self, reference: Reference, grid: Grid, shape: Shape | None) -> None:
         self.reference, self.grid, self.shape = reference, grid, shape
@@ -58,8 +58,8 @@ class Level:
         return make_tiles(self.reference, self.grid)
 
     @cached_property
-    def tiled_cells(self) -> Cells:
-        return make_cells(self.reference)
+    def tiled_bins(self) -> Bins:
+        return make_bins(self.reference)
 
     def descend(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
         work, is_final = self._work(batch, 1, np.uint16, 32 * LANES), np.empty(len(queries), bool)
@@ -76,12 +76,10 @@ class Level:
 
     def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
         work, is_final = self._work(batch, len(queries), np.uint8), np.empty(len(queries), bool)
-        cells, n_leaves = self.tiled_cells, self.reference.points.n_rows / LANES
-        tables = np.empty((len(work.states), len(cells.lowest), TABLE_SIZE), np.uint8)
-        spans = np.full((len(queries), 2), [0, len(cells.codes)])
-        n = scan(
-            self.reference, None, InCells(cells, tables), batch, queries, spans, work, is_final
-        )
+        bins, n_leaves = self.tiled_bins, self.reference.points.n_rows / LANES
+        tables = np.empty((len(work.states), len(bins.lowest), TABLE_SIZE), np.uint8)
+        spans = np.full((len(queries), 2), [0, len(bins.codes)])
+        n = scan(self.reference, None, InBins(bins, tables), batch, queries, spans, work, is_final)
         n -= len(queries) * (batch.positions.shape[1] + FEW_LANES)  # a grid compares as many
         n_scans = _LOOKUP_COST * len(queries) + np.count_nonzero(~is_final)
         return is_final, _EXACT_COST * n + n_leaves * n_scans
@@ -89,13 +87,13 @@ class Level:
     def stages(
         self, batch: Batch, queries: Ints, strategy: Strategy, is_first: bool
     ) -> list[Stage]:
-        """The quickest way for this k, going by a few queries. After cells, the next quickest."""
-        has_cells = is_first and can_look_up(self.reference)
+        """The quickest way for this k, going by a few queries. After bins, the next quickest."""
+        has_bins = is_first and can_look_up(self.reference)
         if strategy != "auto":
-            first = [self.look_up] if has_cells and strategy == "cells" else []
+            first = [self.look_up] if has_bins and strategy == "bins" else []
             return [*first, self.descend if strategy == "tree" else self.scan]
         n_rows = self.reference.points.n_rows
-        if has_cells and n_rows <= _SHORT:
+        if has_bins and n_rows <= _SHORT:
             return [self.look_up, self.scan]
         if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
             return [self.descend if self.shape else self.scan]
@@ -108,7 +106,7 @@ class Level:
             stages = []
         elif self.shape and tree_cost <= cost:
             stages, cost = [self.descend], tree_cost
-        is_hopeful = has_cells and self._n_asked >= _REPAY_CELLS and cost > _LOOKUP_COST * scan_cost
+        is_hopeful = has_bins and self._n_asked >= _REPAY_BINS and cost > _LOOKUP_COST * scan_cost
         if is_hopeful and self._cost(self.look_up, batch, probe) < cost:
             stages.insert(0, self.look_up)
         return stages

@@ -1,7 +1,7 @@
 """Rows as 4-bit codes, and bounds from lookup tables: a VA-file, scanned as in PQ Fast Scan.
 
-A column's values are cut into 15 cells, and missing values make a 16th. A query holds a byte for
-each cell: the least that a row there adds to the distance. One instruction looks up a whole vector
+A column's values are cut into 15 bins, and missing values make a 16th. A query holds a byte for
+each bin: the least that a row there adds to the distance. One instruction looks up a whole vector
 of rows, so this is twice as fast as a 16-bit grid. Its bounds let a few more rows through, and too
 many where a table is wide or very dense.
 """
@@ -42,16 +42,14 @@ _MOST_COLUMNS = 128
 _CEILING = 254  # one below the bound of an empty lane
 
 
-class Cells(NamedTuple):
+class Bins(NamedTuple):
     """Arrays go by the geometry's active columns."""
 
     codes: Array  # (n_tiles, n_columns, BYTE_LANES)
-    lowest: Floats  # (n_columns, TABLE_SIZE), of the values in each cell
+    lowest: Floats  # (n_columns, TABLE_SIZE), of the values in each bin
     highest: Floats
-    missing_costs: Floats  # the least in each cell
-    barriers: (
-        Array  # (2, BYTE_LANES): nothing, and the highest bound in the last tile's empty lanes
-    )
+    missing_costs: Floats  # the least in each bin
+    barriers: Array  # for any tile but the last, zeros; for that, 255 in its empty lanes
     n_groups: int
     shift: int  # of each group's sum, to the right
     scale: float  # quanta in a unit of weight, before the shift
@@ -68,7 +66,7 @@ def can_look_up(reference: Reference) -> bool:
     )
 
 
-def make_cells(reference: Reference) -> Cells:
+def make_bins(reference: Reference) -> Bins:
     geometry, points = reference.geometry, reference.points
     active, n_rows = geometry.active, points.n_rows
     rows = np.arange(min(n_rows, _SAMPLE_ROWS)) * 2654435761 % n_rows  # a prime, to shuffle them
@@ -84,7 +82,7 @@ def make_cells(reference: Reference) -> Cells:
     n_groups = -(-len(active) // _GROUP)
     sample.sort()
     shape = len(active), TABLE_SIZE
-    cells = Cells(
+    bins = Bins(
         aligned_empty((-(-n_rows // BYTE_LANES), len(active), BYTE_LANES), np.uint8),
         np.full(shape, np.inf),
         np.full(shape, -np.inf),
@@ -94,17 +92,17 @@ def make_cells(reference: Reference) -> Cells:
         n_groups.bit_length() - 1,
         _TYPICAL * n_groups / max(float(typical), 1e-100),
     )
-    cells.codes[-1] = 0
-    _fill_cells(geometry, points, _cuts(sample, differences(sample)), cells)
-    cells.lowest[:, -1] = cells.highest[:, -1] = np.nan
-    return cells
+    bins.codes[-1] = 0
+    _fill_bins(geometry, points, _cuts(sample, differences(sample)), bins)
+    bins.lowest[:, -1] = bins.highest[:, -1] = np.nan
+    return bins
 
 
 def _cuts(ordered: Floats, gaps: Floats) -> Floats:
-    """For each row of sorted values, the last value of each cell but the highest.
+    """For each row of sorted values, the last value of each bin but the highest.
 
     Their density follows the root of the values' density, which gives the least mean error
-    (Panter and Dite). Where there are few values, each gets a cell.
+    (Panter and Dite). Where there are few values, each gets a bin.
     """
     is_step = np.pad(gaps > 0, ((0, 0), (0, 1)))
     places = np.arange(1, ordered.shape[1] + 1)
@@ -120,54 +118,54 @@ def _cuts(ordered: Floats, gaps: Floats) -> Floats:
 
 
 @kernel
-def _fill_cells(geometry: Geometry, points: Points, cuts: Floats, cells: Cells) -> None:
+def _fill_bins(geometry: Geometry, points: Points, cuts: Floats, bins: Bins) -> None:
     for row in range(len(points.coords)):
         for c in range(len(cuts)):
             j = natural(geometry.active[c])
-            x, cell = points.coords[row, j], 0
+            x, code = points.coords[row, j], 0
             for at in range(_N_CUTS):
-                cell += x > cuts[c, at]
-            cell = cell if x == x else TABLE_SIZE - 1
-            cells.codes[row // BYTE_LANES, c, row % BYTE_LANES] = cell
-            cells.lowest[c, cell] = min(cells.lowest[c, cell], x)
-            cells.highest[c, cell] = max(cells.highest[c, cell], x)
+                code += x > cuts[c, at]
+            code = code if x == x else TABLE_SIZE - 1
+            bins.codes[row // BYTE_LANES, c, row % BYTE_LANES] = code
+            bins.lowest[c, code] = min(bins.lowest[c, code], x)
+            bins.highest[c, code] = max(bins.highest[c, code], x)
             if geometry.form == EXPECTED:
                 cost = points.missing_costs[row, j]
-                cells.missing_costs[c, cell] = min(cells.missing_costs[c, cell], cost)
+                bins.missing_costs[c, code] = min(bins.missing_costs[c, code], cost)
 
 
 @inline
-def weigh_query(geometry: Geometry, cells: Cells, queries: Points, q: int, state: State) -> None:
+def weigh_query(geometry: Geometry, bins: Bins, queries: Points, q: int, state: State) -> None:
     start(state, _CEILING)
     for j in geometry.active:
         if geometry.form == EXPECTED or queries.coords[q, j] == queries.coords[q, j]:
-            state.weight += geometry.weights[j] * cells.scale / (1 << cells.shift)
+            state.weight += geometry.weights[j] * bins.scale / (1 << bins.shift)
     state.optional_weight = state.weight
 
 
 @inline
 def fill_tables(
-    geometry: Geometry, cells: Cells, queries: Points, q: int, charged: float, tables: Array
+    geometry: Geometry, bins: Bins, queries: Points, q: int, charged: float, tables: Array
 ) -> None:
-    """The difference to each cell's nearest value, plus the charge for any weight left out."""
-    for half in range(len(cells.lowest) * TABLE_SIZE // FEW_LANES):
+    """The difference to each bin's nearest value, plus the charge for any weight left out."""
+    for half in range(len(bins.lowest) * TABLE_SIZE // FEW_LANES):
         j, zeros = natural(geometry.active[half // (TABLE_SIZE // FEW_LANES)]), few_zeros()
         x = queries.coords[q, j]
-        nearest = minimum(broadcast_like(zeros, x), load_like(zeros, cells.highest, half))
-        nearest = maximum(nearest, load_like(zeros, cells.lowest, half))
-        costs = load_like(zeros, cells.missing_costs, half)
+        nearest = minimum(broadcast_like(zeros, x), load_like(zeros, bins.highest, half))
+        nearest = maximum(nearest, load_like(zeros, bins.lowest, half))
+        costs = load_like(zeros, bins.missing_costs, half)
         terms, weights = column_sums(geometry, j, queries, q, queries, nearest, costs)
         terms += (weights - geometry.weights[j]) * (-charged if x == x else 0.0)
-        store(tables, half * FEW_LANES, to_uint8(minimum(terms * cells.scale, 255.0)))
+        store(tables, half * FEW_LANES, to_uint8(minimum(terms * bins.scale, 255.0)))
 
 
 @inline
-def tile_bounds(cells: Cells, tile: int, tables: Array) -> Vector:
-    total, codes = zero_bytes(), cells.codes[tile]
-    for group in range(cells.n_groups):
+def tile_bounds(bins: Bins, tile: int, tables: Array) -> Vector:
+    total, codes = zero_bytes(), bins.codes[tile]
+    for group in range(bins.n_groups):
         sums, column = zero_bytes(), group
         while column < len(codes):  # neighbouring columns are often alike, so groups take turns
             sums += look_up(load_like(sums, codes, column), tables, column)
-            column += cells.n_groups
-        total += sums >> cells.shift
-    return minimum(total, _CEILING) | load_like(total, cells.barriers, tile == len(cells.codes) - 1)
+            column += bins.n_groups
+        total += sums >> bins.shift
+    return minimum(total, _CEILING) | load_like(total, bins.barriers, tile == len(bins.codes) - 1)
