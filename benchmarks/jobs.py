@@ -29,6 +29,11 @@ ONE, OUT = {"n_jobs": 1}, "--jobs 1 --out out"
 FORMATS = {"csv": 100_000, "parquet": 100_000, "xlsx": 3000}
 # Each shape, and how many times the plain table's cells it has.
 SHAPES = {"wide": 10, "skewed": 1, "many levels": 1, "sets": 1}
+DIALECTS = {
+    "plain": {},
+    "quoted, CRLF, NA": {"quote_style": "always", "line_terminator": "\r\n", "null_value": "NA"},
+    "1,5;31.01.2024": {"separator": ";", "decimal_comma": True, "date_format": "%d.%m.%Y"},
+}
 GAPS = []
 
 
@@ -200,65 +205,64 @@ def shapes():
 
 
 def time_cliffs():
-    """Each case: its seconds, its baseline, that one's seconds, and the ratio allowed."""
+    """Yield each case, its seconds, its baseline, that one's seconds, and the ratio allowed."""
 
     def fit(*table, **settings):
         return processor_time(features, *make_table(*table), **settings)
 
     fit(10_000)
-    cases, plain, roles = {}, fit(20_000), {"time_column": "time", "group_column": "shop"}
     for name, widths in {"numbers": (200, 0), "mixed columns": (140, 60)}.items():
         wide, narrow = fit(1000, "wide", *widths), fit(1000, "plain", *widths)
-        cases[f"Features, 1,000 rows by 2,000 {name}"] = wide, "200", narrow, 5
-    for shape, settings, most in (
-        ("sets", {}, 2),
-        ("many levels", {}, 2),
-        ("time and groups", roles, 6),
-    ):
-        cases[f"Features, 20,000 rows, {shape}"] = (
-            fit(20_000, shape, **settings),
-            "plain",
-            plain,
-            most,
-        )
+        yield f"Features, 1,000 rows by 2,000 {name}", wide, "200", narrow, 5
+    plain = min(fit(20_000), fit(20_000))
+    for shape in ("sets", "many levels"):
+        yield f"Features, 20,000 rows with {shape}", fit(20_000, shape), "plain", plain, 2
+    both = fit(20_000, "time and groups", time_column="time", group_column="shop")
+    yield "Features, 20,000 rows with time and groups", both, "plain", plain, 6
     X, y = make_table(21_000, "time and groups")
-    model = features(X[1000:].drop("shop"), y[1000:], time_column="time")
-    inside, later = (
-        processor_time(list, map(model.transform, rows.iter_slices(1)))
-        for rows in (X[:1000], X[:1000].with_columns(time=2.0))
-    )
-    cases["1,000 single rows dated inside the training range"] = inside, "later rows", later, 2
+    transform = features(X[1000:].drop("shop"), y[1000:], time_column="time").transform
+    inside, later = (singly(transform, rows) for rows in (X, X.with_columns(time=2.0)))
+    yield "1,000 single rows dated inside the training range", inside, "later rows", later, 2
     X, y = make_table(1000)
-    labels = pl.Series(y).rank("ordinal").floordiv(10.01).cast(int).cast(str)
-    classes, numbers = (
-        processor_time(nk.evaluate, X, target, **ONE) for target in ("k" + labels, y)
-    )
-    return cases | {"`evaluate`, 1,000 rows of 100 classes": (classes, "regression", numbers, 10)}
+    labels = [f"class {rank // 10}" for rank in y.argsort().argsort()]
+    classes, numbers = (processor_time(nk.evaluate, X, each, **ONE) for each in (labels, y))
+    yield "`evaluate`, 1,000 rows of 100 classes", classes, "regression", numbers, 10
+
+
+def singly(function, X):
+    return processor_time(list, map(function, X[:1000].iter_slices(1)))
+
+
+def listed(function):
+    return list(function())
 
 
 def show_cases(cases):
     header("Case", "Seconds", "Against", "Seconds", "Ratio", "Target")
-    for case, (seconds, against, baseline, most) in cases.items():
+    for case, seconds, against, baseline, most in cases:
         gap(case, seconds, f"{most} times {against}", most * baseline)
-        row(
-            case,
-            f"{seconds:.2f}",
-            against,
-            f"{baseline:.2f}",
-            f"{seconds / baseline:.2f}",
-            str(most),
-        )
+        ratio = f"{seconds / baseline:.2f}"
+        row(case, f"{seconds:.2f}", against, f"{baseline:.2f}", ratio, str(most))
 
 
 def cliffs():
-    show_cases(apart(time_cliffs))
+    show_cases(apart(listed, time_cliffs))
 
 
 def start():
     Path("cars.csv").write_bytes(EXAMPLE.read_bytes())
     line = "features cars.csv --target mpg --out out.csv"
     first, *later = (command(line, NUMBA_CACHE_DIR="cache")[0] for _ in range(4))
-    show_cases({"The first `nearkin features` of Auto MPG": (first, "a later one", min(later), 4)})
+    show_cases([("The first `nearkin features` of Auto MPG", first, "a later one", min(later), 4)])
+
+
+def read_and_cast(dialect):
+    text = pl.read_csv("X.csv", infer_schema=False, separator=dialect.get("separator", ","))
+    numbers = pl.col("^x.$")
+    if "decimal_comma" in dialect:
+        numbers = numbers.str.replace(",", ".", literal=True)
+    dates = pl.col("day").str.to_date(dialect.get("date_format", "%Y-%m-%d"))
+    return text.with_columns(numbers.cast(float, strict=False), dates)
 
 
 def time_peers():
@@ -266,50 +270,23 @@ def time_peers():
     from threadpoolctl import threadpool_limits
 
     X, y = make_table(1_000_000)
-    X, cases = X.with_columns(day=(pl.col("x0") * 9999).cast(int).cast(pl.Date)), {}
-    for name, dialect in {
-        "plain": {},
-        "quoted, CRLF, NA": {
-            "quote_style": "always",
-            "line_terminator": "\r\n",
-            "null_value": "NA",
-        },
-        "semicolons, 1,5, 31.01.2024": {
-            "separator": ";",
-            "decimal_comma": True,
-            "date_format": "%d.%m.%Y",
-        },
-    }.items():
-
-        def read_and_cast(dialect=dialect):
-            text = pl.read_csv("X.csv", infer_schema=False, separator=dialect.get("separator", ","))
-            numbers = pl.col("^x.$")
-            numbers = (
-                numbers.str.replace(",", ".", literal=True) if "separator" in dialect else numbers
-            )
-            dates = pl.col("day").str.to_date(dialect.get("date_format", "%Y-%m-%d"))
-            return text.with_columns(numbers.cast(float, strict=False), dates)
-
-        X.write_csv("X.csv", **dialect)
-        assert nk.read_table("X.csv", "polars").equals(read_and_cast())
-        ours, theirs = (
-            fastest(nk.read_table, "X.csv", "polars", repeats=3),
-            fastest(read_and_cast, repeats=3),
+    for name, dialect in DIALECTS.items():
+        X.with_columns(day=(pl.col("x0") * 9999).cast(int).cast(pl.Date)).write_csv(
+            "X.csv", **dialect
         )
-        cases[f"A CSV of a million rows: {name}"] = ours, "Polars, told the types", theirs, 5
-    X, y = X[:50_000].drop("day").cast({pl.String: pl.Categorical}), y[:50_000]
+        assert nk.read_table("X.csv", "polars").equals(read_and_cast(dialect))
+        ours = fastest(nk.read_table, "X.csv", "polars", repeats=3)
+        theirs = fastest(read_and_cast, dialect, repeats=3)
+        yield f"Reading a million rows: {name}", ours, "Polars, told the types", theirs, 5
+    X, y = X[:50_000].cast({pl.String: pl.Categorical}), y[:50_000]
     with threadpool_limits(1):
-        ours, theirs = (
-            features(X, y).transform,
-            HistGradientBoostingRegressor(max_iter=1000).fit(X, y).predict,
-        )
-        rows = list(X[:1000].with_columns(x0=0.5).iter_slices(1))
-        ours, theirs = (processor_time(list, map(each, rows)) for each in (ours, theirs))
-    return cases | {"Features of 1,000 single new rows": (ours, "boosting's `predict`", theirs, 1)}
+        booster, new = HistGradientBoostingRegressor(max_iter=1000), X.with_columns(x0=0.5)
+        ours, theirs = singly(features(X, y).transform, new), singly(booster.fit(X, y).predict, new)
+    yield "Features of 1,000 single new rows", ours, "a booster's `predict`", theirs, 1
 
 
 def peers():
-    show_cases(apart(time_peers))
+    show_cases(apart(listed, time_peers))
 
 
 def time_million(n_numbers, n_categories):
