@@ -414,3 +414,17 @@ def test_oversampling_is_told_from_the_cells_of_a_coarse_table(n_rows, n_copies)
     rows = np.append(np.arange(n_rows), np.repeat(np.arange(n_rows // 20), n_copies))
     y = rows < n_rows // 20
     assert np.corrcoef(nk.NeighborFeatures().fit_transform(X[rows], y)[:, 0], y)[0, 1] < 0.15
+
+
+def test_single_back_dated_rows_get_their_own_period_within_the_memory_budget(monkeypatch):
+    monkeypatch.setattr("nearkin.supervised.model._KEPT_CELLS", 300)
+    random = np.random.default_rng(0)
+    X = pl.DataFrame({"x": random.random(80), "t": np.arange(80.0) // 2})
+    model = nk.NeighborRegressor(weights="metric", cv=2, time_column="t").fit(
+        X, X["x"] ** 2 + X["t"]
+    )
+    new = X.sample(20, seed=0).with_columns(x=0.5)
+    assert pl.concat(map(model.new_columns, new.iter_slices(1))).equals(model.new_columns(new))
+    sizes = [each.n_cells for each in model._model._views.values()]
+    assert len(sizes) > 1
+    assert sum(sizes) <= 300

@@ -128,16 +128,10 @@ class NeighborEstimator(ColumnMaker):
         self, problem: Problem, runner: Runner, trends: TrendCache | None = None
     ) -> NeighborModel:
         seed = int(check_random_state(self.random_state).randint(2**31))
-        metric, rows, target, structure = (
-            problem.metric,
-            problem.rows,
-            problem.target,
-            problem.structure,
-        )
+        metric, target, structure = problem.metric, problem.target, problem.structure
         folds = make_folds(~np.isnan(target.values), structure, self.cv, seed)
-        training = Training(
-            metric, rows, target, problem.recipe, self.weights == "learn" and metric._is_additive
-        )
+        learns_weights = self.weights == "learn" and metric._is_additive
+        training = Training(metric, problem.rows, target, problem.recipe, learns_weights)
         tuner = Tuner.of(
             training, structure, self._target_scale, seed, {} if trends is None else trends
         )
@@ -178,10 +172,8 @@ class NeighborEstimator(ColumnMaker):
         name, names = self.entity_column_, [field.name for field in self.metric_._schema.used]
         if name is None or len(rows) < _LEAST_CHECKED_ROWS:
             return
-        cells, known = (
-            rows.values[:, names.index(name)],
-            self.metric_._summaries[names.index(name)].values,
-        )
+        cells = rows.values[:, names.index(name)]
+        known = self.metric_._summaries[names.index(name)].values
         if np.mean(known.take(np.searchsorted(known, cells), mode="clip") != cells) > 0.5:
             warn(
                 f"Most values of {name!r} are new, but the model learned to rely on known ones, "
@@ -214,10 +206,8 @@ class NeighborEstimator(ColumnMaker):
     def _encode(self, table: Table) -> tuple[Rows, Floats | None]:
         """A table's rows, and their times if the model has any."""
         check_is_fitted(self)
-        rows, field = (
-            self.metric_._schema.encode(table, type(self).__name__),
-            self._model.folds.time_field,
-        )
+        rows = self.metric_._schema.encode(table, type(self).__name__)
+        field = self._model.folds.time_field
         self._check_entities(rows)
         if field is None:
             return rows, None

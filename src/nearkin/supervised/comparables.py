@@ -20,7 +20,7 @@ from nearkin.search.restrictions import Restriction
 from nearkin.search.similar import N_DIFFERENCES, Matches, beside_cells, largest_differences
 from nearkin.supervised.learning import LEAST_MEAN_DIFFERENCE
 from nearkin.supervised.links import Link
-from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.model import NeighborModel, within_budget
 from nearkin.supervised.trend import column_strengths
 from nearkin.table.fields import Field, written
 from nearkin.table.frames import Table, as_column, require_column
@@ -146,7 +146,6 @@ class Comparables:
 
     def __init__(self, model: NeighborModel) -> None:
         self.model = model
-        # Only the last, since an index is as large as the table.
         self._kept: dict[tuple[int, Limits], _Search] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -154,7 +153,8 @@ class Comparables:
 
     def search(self, view: int, limits: Limits = UNLIMITED) -> _Search:
         search = self._kept.get((view, limits)) or _Search(self.model, view, limits)
-        self._kept = {(view, limits): search}
+        width, newest = self.model.rows.values.shape[1], {(view, limits): search}
+        self._kept = within_budget(newest | self._kept, lambda _, each: len(each.visible) * width)
         return search
 
     def find(

@@ -49,9 +49,9 @@ def entity_column(
     )
     own, weights = rows.take(known[sample]), np.ones(len(sample))
     outputs /= outputs.std() or 1
-    trend = fit_trend(schema, others, own, outputs[sample], weights, logistic=False, n_left_out=0)[
-        0
-    ]
+    trend, _ = fit_trend(
+        schema, others, own, outputs[sample], weights, logistic=False, n_left_out=0
+    )
     residuals = outputs - trend.scores(rows.take(known))
     found = [
         _correlation(rows.values[known, j], residuals, schema.used[j].is_label) for j in candidates
@@ -73,9 +73,8 @@ def _correlation(cells: Floats, values: Floats, is_label: bool) -> float:
 
     A number must also beat that between rows of adjacent values, which a measurement does not.
     """
-    order = np.lexsort((np.random.default_rng(0).random(len(cells)), cells))[
-        : np.sum(~np.isnan(cells))
-    ]
+    order = np.lexsort((np.random.default_rng(0).random(len(cells)), cells))
+    order = order[: np.sum(~np.isnan(cells))]
     centred = values[order] - values.mean(axis=0)
     products = np.sum(centred[1:] * centred[:-1], axis=1) / (values.var(axis=0).sum() or 1)
     is_same = np.diff(cells[order]) == 0
@@ -83,8 +82,5 @@ def _correlation(cells: Floats, values: Floats, is_label: bool) -> float:
         return 0.0
     excess = products[is_same].mean() - (0 if is_label else max(products[~is_same].mean(), 0))
     n_pairs = is_same.sum() if is_label else 1 / (1 / is_same.sum() + 1 / np.sum(~is_same))
-    return (
-        float(excess)
-        if excess > max(_LEAST_CORRELATION, 4 * products.std() / np.sqrt(n_pairs))
-        else 0.0
-    )
+    least = max(_LEAST_CORRELATION, 4 * products.std() / np.sqrt(n_pairs))
+    return float(excess) if excess > least else 0.0

@@ -358,10 +358,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
     def _row_values(self, rows: Rows, groups: Ints | None, times: Floats | None) -> Floats:
         model, folds = self._model, self._model.folds
-        values, own = (
-            np.empty((len(rows), len(model.column_names))),
-            folds.folds_of(groups, len(rows)),
-        )
+        values = np.empty((len(rows), len(model.column_names)))
+        own = folds.folds_of(groups, len(rows))
         is_new = np.ones(len(rows), bool)
         if self.known_rows == "out_of_fold" and self._leeway.most_copies:
             found, known = model.known_rows(self._leeway).find(rows, self.n_jobs)

@@ -83,10 +83,8 @@ class Intervals(NamedTuple):
         # at least the scatter of its comparables' own targets.
         are_unknown = _unfamiliar_cells(model.metric, rows)
         if len(odd := np.flatnonzero(are_unknown.any(axis=1) | (signs[:, 0] > self.reach))):
-            search, deviations = (
-                comparables.search(model.folds.full_view),
-                ndtri((1 + coverage) / 2),
-            )
+            search = comparables.search(model.folds.full_view)
+            deviations = ndtri((1 + coverage) / 2)
             steps = deviations * np.sqrt((are_unknown[odd] * search.strengths).sum(axis=1))
             gaps = np.abs(_filled(model, found)[1][odd] - predicted[odd, None])
             widened = np.hypot(half[odd], search.changes(predicted[odd], steps))
@@ -176,10 +174,8 @@ def _unfamiliar_cells(metric: Metric, rows: Rows) -> Bools:
 def _filled(model: NeighborModel, found: Found) -> tuple[Floats, Floats, Floats]:
     """Distances, targets and adjusted targets. An empty slot gets a far and random row."""
     distances, adjusted = found.distances[:, :N_COMPARABLES], found.adjusted[:, :N_COMPARABLES]
-    is_found, others = (
-        np.isfinite(distances),
-        np.resize(model.folds.order[:N_COMPARABLES], N_COMPARABLES),
-    )
+    is_found = np.isfinite(distances)
+    others = np.resize(model.folds.order[:N_COMPARABLES], N_COMPARABLES)
     targets = model.target.values[np.where(is_found, found.rows[:, :N_COMPARABLES], others)]
     return np.where(is_found, distances, 1.0), targets, np.where(is_found, adjusted, targets)
 

@@ -423,10 +423,8 @@ def _differentiate(
         sums = filled(0.0)
         for step in range(size + 1):
             a = _row(step, size)[0]
-            rough, smooth = (
-                load(work.sums, a * N_NEIGHBORS),
-                load(work.lengths, a * N_NEIGHBORS),
-            )
+            rough = load(work.sums, a * N_NEIGHBORS)
+            smooth = load(work.lengths, a * N_NEIGHBORS)
             if j < n_moving:
                 steps = (load(work.cells, j * _WIDTH) - work.cells[j, a]) * geometry.slopes[j]
                 minus_signs = minimum(minimum(steps * 1e300, 1.0) * -1.0, 1.0)

@@ -122,6 +122,5 @@ def bounds(values: Floats) -> tuple[float, float]:
     )
     median = np.median(values)
     has_wild = high - median > _WILD * (median - low)
-    return low if is_floor or has_wild or is_skewed(
-        values
-    ) else -np.inf, high if is_ceiling else np.inf
+    has_floor = is_floor or has_wild or is_skewed(values)
+    return low if has_floor else -np.inf, high if is_ceiling else np.inf

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,7 +26,7 @@ Result = TypeVar("Result")
 
 _GROWTH = 2.5  # a period is tuned anew once it sees this many times the rows
 _TASK_ROWS = 100_000
-_KEPT_CELLS = 2**24  # in the indexes of earlier periods; about 300 MB
+_KEPT_CELLS = 2**24  # in the indexes of earlier periods; about 400 MB
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,15 @@ def _finish(tuner: Tuner, folds: Folds, task: tuple[int, list[Tuned], bool]) -> 
     return tuner.finish(view, folds.visible(view), sources, is_reused)
 
 
+def within_budget(
+    indexes: dict[Task, Result], n_cells: Callable[[Task, Result], int]
+) -> dict[Task, Result]:
+    """The first of them, those that count for nothing, and as many as fit of the others."""
+    sizes = list(map(n_cells, indexes, indexes.values()))
+    is_kept = (np.cumsum(sizes) <= max(_KEPT_CELLS, sizes[0])) | np.equal(sizes, 0)
+    return dict(compress(indexes.items(), is_kept))
+
+
 @dataclass
 class NeighborModel:
     """A training table, its folds, and what each view has learned."""
@@ -163,16 +173,11 @@ class NeighborModel:
             if (built := self._views.get(view)) is None:
                 built = View(self.training, self.folds.visible(view), self.learned[view])
                 if self.folds.is_latest(view) or 100 * len(members) < built.n_rows + 1000:
-                    self._keep(view, built)
+                    self._views = within_budget({view: built} | self._views, self._n_cells)
             yield built, members
 
-    def _keep(self, view: int, built: View) -> None:
-        kept, n_cells = {view: built}, 0 if self.folds.is_latest(view) else built.n_cells
-        for key, each in self._views.items():  # the newest first
-            n_cells += 0 if self.folds.is_latest(key) else each.n_cells
-            if self.folds.is_latest(key) or n_cells <= _KEPT_CELLS:
-                kept[key] = each
-        self._views = kept
+    def _n_cells(self, view: int, built: View) -> int:
+        return 0 if self.folds.is_latest(view) else built.n_cells
 
     def toward_copies(self, rows: Rows, times: Floats | None, predicted: Floats) -> Floats:
         """Another model's predictions for new rows, drawn towards their copies' targets."""

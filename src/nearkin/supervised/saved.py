@@ -170,10 +170,8 @@ def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
     n_outputs = 1 + bool(distances) * (3 if target.n_classes else 1)
     entry = node["stack"]
     low, high = (each.number() if (each := entry.optional(end)) else far for end, far in _NO_BOUNDS)
-    weights, intercepts = (
-        entry["weights"].floats(n_outputs),
-        entry["intercepts"].floats(target.n_classes or 1),
-    )
+    weights = entry["weights"].floats(n_outputs)
+    intercepts = entry["intercepts"].floats(target.n_classes or 1)
     stack = Stack(weights, intercepts, entry["agreement"].number(0, 0.99), low, high)
     return Learned(kernel, trend, origin, distances, stack)
 

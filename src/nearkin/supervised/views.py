@@ -119,10 +119,8 @@ class Space:
 
     def krige(self, queries: Points, found: tuple[Floats, Ints] | None = None) -> Kriged:
         distances, places = found or self.nearest(queries, N_NEIGHBORS)
-        distances, places = (
-            distances[:, :N_NEIGHBORS],
-            np.ascontiguousarray(places[:, :N_NEIGHBORS]),
-        )
+        distances = distances[:, :N_NEIGHBORS]
+        places = np.ascontiguousarray(places[:, :N_NEIGHBORS])
         weights, rows = np.empty(places.shape), self.rows(places)
         own = rows if self._is_whole else places
         near = Neighborhoods(self.index.geometry, self._points, queries, own, self._sample_weights)
