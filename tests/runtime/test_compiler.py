@@ -1,6 +1,5 @@
 """Compilation and its cache, which only a fresh process shows."""
 
-import gc
 import os
 import runpy
 import shutil
@@ -9,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from numba import TypingError, config, njit
+from numba import config, njit
 
 import nearkin
 from nearkin.runtime.compiler import kernel, on_first_compile
@@ -124,11 +123,3 @@ def test_only_a_compile_with_nothing_cached_is_announced_and_once(tmp_path, monk
     assert announcements("elsewhere", 1) == 0
     assert announcements("nearkin.runtime", 1, 1.5) == 1
     assert announcements("nearkin.runtime", 1, 1j) == 0
-
-
-def test_compiling_leaves_the_garbage_collector_as_it_was():
-    for switch, is_enabled in ((gc.disable, False), (gc.enable, True)):
-        switch()
-        with pytest.raises(TypingError):
-            kernel(lambda x: x.no_such_thing)(1)
-        assert gc.isenabled() == is_enabled

@@ -107,3 +107,8 @@ def test_gathering_repeats_the_last_row():
     out = np.empty(v.FEW_LANES)
     operate(np.arange(20.0).reshape(5, 4), np.array([4, 0, 3]), out)
     assert out.tolist() == [2, 9] + [14] * (v.FEW_LANES - 2)
+
+
+def test_equal_integers_are_marked():
+    operate = njit(lambda values: v.bits_equal(values, 1, 7))
+    assert operate(np.array([7, 7, 0, 7, 1, 2, 3, 4, 7, 7])) == 0b10000101

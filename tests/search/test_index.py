@@ -222,6 +222,15 @@ def test_tables_that_defeat_a_single_grid(make_metric, name):
 
 
 @each_metric
+@pytest.mark.parametrize("offset", [0, 5])
+def test_labels_that_two_rows_share_with_queries_near_and_far(make_metric, offset):
+    train = np.column_stack([np.arange(2000) // 2, np.random.default_rng(0).random(2000)])
+    check_nearest(
+        make_metric({0: "categorical"}), train, train[::40] + np.array([0, offset]), ks=[3]
+    )
+
+
+@each_metric
 @pytest.mark.parametrize("name", ["skew", "a wild row"])
 def test_a_cycle_beside_squeezed_numbers(make_metric, name):
     metric = make_metric({0: "categorical", 1: ("cyclic", 0.5)}, {1: 1e-3})

@@ -8,7 +8,13 @@ from scipy.special import expit
 
 import nearkin as nk
 from nearkin.supervised.design import Design
-from nearkin.supervised.kriging import Covariance, Neighborhoods, fill_weights
+from nearkin.supervised.kriging import (
+    Covariance,
+    Gradients,
+    Neighborhoods,
+    fill_gradients,
+    fill_weights,
+)
 from nearkin.supervised.learning import LearningRows, WeightLearner, starting_kernel
 from nearkin.supervised.ridge import fit_ridge
 from nearkin.supervised.trend import fit_trend
@@ -281,3 +287,14 @@ def test_one_wild_price_makes_no_other_negative():
     X = np.random.default_rng(0).normal(size=(260, 3))
     prices = np.append(99_999, 130 + 10 * X[1:160, 0])
     assert nk.NeighborRegressor(cv=2).fit(X[:160], prices).predict(X[160:]).min() > 0
+
+
+def test_a_query_without_neighbours_has_an_error_and_no_gradient():
+    near = neighborhoods(nk.Gower(CASE.kinds, missing="expected").fit(TRAIN), 32)
+    near.positions[1::2] = 90
+    shapes = (6,), (6, 5), (6, len(near.geometry.weights)), (6, 0, 32)
+    out, values = Gradients(*map(np.zeros, shapes)), np.random.default_rng(0).normal(size=(90, 1))
+    fill_gradients(near, Covariance(1.0, 0.1, 0.3, 0.5, 20.0), 1e3 * values, values[:6], out)
+    assert out.errors[1::2].tolist() == (values[1:6:2, 0] ** 2).tolist()
+    assert out.by_parameter[::2].all()
+    assert not out.by_parameter[1::2].any()

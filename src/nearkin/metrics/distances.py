@@ -20,8 +20,11 @@ from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.threads import run_blocks
 from nearkin.runtime.vectors import (
     DOUBLE_LANES,
+    FEW_LANES,
     Vector,
+    bits_equal,
     broadcast_like,
+    count_bits,
     few_zeros,
     filled,
     gap,
@@ -36,6 +39,7 @@ from nearkin.runtime.vectors import (
     with_lane,
 )
 
+_SMALL_SET = 32
 TILE = 256  # rows that are turned column by column, and then stay in the cache
 
 
@@ -43,10 +47,17 @@ TILE = 256  # rows that are turned column by column, and then stay in the cache
 def jaccard(
     a_starts: Ints, a_members: Ints, a: int, b_starts: Ints, b_members: Ints, b: int
 ) -> float:
-    """The Jaccard distance of two sorted sets, by merging them."""
+    """The Jaccard distance of two sorted sets."""
     i, i_end, j, j_end = a_starts[a], a_starts[a + 1], b_starts[b], b_starts[b + 1]
     sizes = (i_end - i) + (j_end - j)
     shared = 0
+    # Each step of a merge waits for the last, so for a small set it is quicker to try every pair.
+    while j < j_end and i_end - i <= _SMALL_SET and j + FEW_LANES <= len(b_members):
+        found = 0
+        for at in range(i, i_end):
+            found |= bits_equal(b_members, j, a_members[natural(at)])
+        shared += count_bits(found & ((1 << min(j_end - j, FEW_LANES)) - 1))
+        j += FEW_LANES
     while i < i_end and j < j_end:
         x, y = a_members[i], b_members[j]
         shared += x == y

@@ -1,6 +1,5 @@
 """The decorators that compile kernels and cache them safely."""
 
-import gc
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
@@ -93,13 +92,7 @@ class _Compiler(Compiler):
     def compile_extra(self, func: Any) -> Any:
         if self.state.flags.forceinline:
             self.state.library = _UnfinishedLibrary(self.state.targetctx.codegen(), func.__name__)
-        was_collecting = gc.isenabled()
-        gc.disable()  # searching the compiler's many objects for garbage would add a tenth
-        try:
-            return super().compile_extra(func)
-        finally:
-            if was_collecting:
-                gc.enable()
+        return super().compile_extra(func)
 
 
 _compile = partial(njit, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler)

@@ -198,6 +198,8 @@ def _constant(dtype: Any, values: Sequence[float]) -> Any:
 
 def _gather(typing: Any, matrix: Any, rows: Any, column: Any) -> Any:
     """`matrix[rows, column]` as FEW_LANES lanes, of which spare ones repeat the last row."""
+    if matrix.layout != "C" or rows.layout != "C":
+        return None  # a typing error
     vector = VectorType(matrix.dtype, FEW_LANES)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -219,6 +221,18 @@ def _gather(typing: Any, matrix: Any, rows: Any, column: Any) -> Any:
         return lanes
 
     return vector(matrix, rows, types.int64), generate
+
+
+def _bits_equal(typing: Any, array: Any, start: Any, value: Any) -> Any:
+    """Bit i is set where `array[start + i]` is the value, for FEW_LANES integers."""
+    vector = VectorType(array.dtype, FEW_LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = builder.load(_address(context, builder, vector, array, *values[:2]), align=1)
+        found = _equal(builder, lanes, _broadcast(context, builder, values[2], value, vector))
+        return builder.zext(builder.bitcast(found, ir.IntType(FEW_LANES)), ir.IntType(64))
+
+    return types.int64(array, types.int64, value), generate
 
 
 def _lane(typing: Any, vector: Any, at: Any) -> Any:
@@ -334,6 +348,7 @@ load_like = intrinsic(_load_like)
 store = intrinsic(_store)
 filled = intrinsic(_filled)
 gather = intrinsic(_gather)
+bits_equal = intrinsic(_bits_equal)
 lane = intrinsic(_lane)
 with_lane = intrinsic(_with_lane)
 look_up = intrinsic(_look_up)

@@ -76,8 +76,6 @@ class Index:
         assert (ranges is None) == (self._restriction is None)
         batch = self._batch(queries, k, skipped, ranges, radius)
         self._search(batch, n_jobs, advance)
-        if self._rare:
-            self._rare.correct(self.geometry, batch)
         if radius < np.inf:
             batch.distances[batch.positions == self.n_rows] = np.inf
         return batch.distances, batch.positions
@@ -157,6 +155,8 @@ class Index:
                 for stage in level.stages(batch, pending, self._strategy, level is levels[0]):
                     pending = self._run(stage, batch, pending, n_jobs, advance)
         self._run(partial(brute_force, reference), batch, pending, n_jobs, advance)
+        if self._rare:
+            self._rare.correct(self.geometry, batch)
 
     def _run(
         self, stage: Stage, batch: Batch, queries: Ints, n_jobs: int | None, advance: Advance | None

@@ -48,7 +48,10 @@ class Work(NamedTuple):
     minima: Array  # of each lane of the kept blocks
     marked: Ints  # the blocks that hold candidates, and their lanes as bits
     bounds: Array  # of the candidates
-    rows: Ints  # the candidates as found; how many share each place; in order; and their bounds
+    found: Ints  # their rows
+    n_placed: Ints  # in sorting, how many of them share each place
+    sorted_rows: Ints
+    sorted_bounds: Ints
     most_compared: int  # exact distances, after which another way would be quicker
 
 
@@ -56,14 +59,18 @@ def make_work(n_queries: int, dtype: type, n_rows: int, most_compared: int) -> W
     """With room for each query to keep the bounds of `n_rows` rows."""
     # An odd number keeps the queries' bounds from all falling into the same cache sets.
     shape = n_queries, -(-n_rows // BYTE_LANES) * SPARE + SPARE + 1
+    size = _BATCH * LANES
     return Work(
         np.zeros(n_queries, STATE),
         aligned_empty((*shape, LANES), dtype),
         np.empty(shape, np.int64),
-        aligned_empty((_BATCH * LANES,), dtype),
+        aligned_empty((size,), dtype),
         np.empty((2, shape[1]), np.int64),
-        aligned_empty(((_BATCH + 1) * LANES,)),
-        np.empty((4, _BATCH * LANES), np.int64),
+        aligned_empty((size + LANES,)),
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
         most_compared,
     )
 
@@ -106,7 +113,7 @@ def _first_cut(kept: Array, state: State, k: int, minima: Array) -> int:
             low = cut
         else:
             high = cut
-            if count <= (k + k // 8) | FEW_LANES - 1:
+            if count <= (k + k // 8) | (FEW_LANES - 1):  # they are compared in whole vectors
                 break
         cut = (low + high) >> 1
     return int(high)
@@ -117,7 +124,7 @@ def _compare(
     reference: Reference, batch: Batch, q: int, work: Work, state: State, size: int
 ) -> None:
     """Offer the candidates at their exact distances, lowest bound first, up to the limit."""
-    n_there, ordered, bounds = work.rows[1], work.rows[2], work.rows[3]
+    n_there, ordered, bounds = work.n_placed, work.sorted_rows, work.sorted_bounds
     store(work.bounds, size, filled(np.uint16(MISSING)))
     for at in range(size):
         n_there[at] = 0
@@ -125,7 +132,7 @@ def _compare(
         bound = int(work.bounds[at])
         first = natural(_count(work.bounds, (size + LANES - 1) // LANES, bound - 1) if bound else 0)
         place = natural(first + n_there[first])
-        ordered[place], bounds[place] = work.rows[0, at], bound
+        ordered[place], bounds[place] = work.found[at], bound
         n_there[first] += 1
     n_fetched, width = 0, reference.points.coords.shape[1]
     for first in range(0, size, FEW_LANES):
@@ -153,7 +160,7 @@ def _compare(
 def refine(reference: Reference, batch: Batch, q: int, work: Work, i: int) -> None:
     """Compare query q with the rows that it has kept: about k of the best first, then the rest."""
     q, i = natural(q), natural(i)
-    state, kept, found = work.states[i], work.kept[i], work.rows[0]
+    state, kept, found = work.states[i], work.kept[i], work.found
     k = batch.distances.shape[1]
     done, cut = -1, _first_cut(kept, state, k, work.minima)
     blocks, lanes = work.marked[0], work.marked[1]
@@ -170,7 +177,7 @@ def refine(reference: Reference, batch: Batch, q: int, work: Work, i: int) -> No
         for m in range(n_marked):
             block, bits = natural(blocks[m]), lanes[m]
             while bits:
-                at, size = lowest_bit(bits) & LANES - 1, natural(size)
+                at, size = lowest_bit(bits) & (LANES - 1), natural(size)
                 work.bounds[size], found[size] = kept[block, at], work.first_rows[i, block] + at
                 size += 1
                 bits &= bits - 1

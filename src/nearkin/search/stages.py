@@ -45,8 +45,9 @@ class Level:
         self._costs: dict[tuple[str, int], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the tiles, whose width depends on the processor."""
-        return {name: value for name, value in vars(self).items() if "tile" not in name}
+        """Without what is in tiles, whose width depends on the processor."""
+        kept = vars(self).copy()  # another thread may add to it
+        return {name: kept[name] for name in kept.keys() - {"tiles", "bins", "_tile_ranks"}}
 
     @cached_property
     def tree(self) -> Tree:
@@ -58,8 +59,13 @@ class Level:
         return make_tiles(self.reference, self.grid)
 
     @cached_property
-    def tiled_bins(self) -> Bins:
+    def bins(self) -> Bins:
         return make_bins(self.reference)
+
+    @cached_property
+    def _ease(self) -> float:
+        """Missing values slow a grid, and neither bins nor exact distances."""
+        return float(1 / (1 + 1.5 * self.grid.has_missing[self.reference.geometry.active].mean()))
 
     def descend(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
         work, is_final = self._work(batch, 1, np.uint16, 32 * LANES), np.empty(len(queries), bool)
@@ -76,13 +82,13 @@ class Level:
 
     def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
         work, is_final = self._work(batch, len(queries), np.uint8), np.empty(len(queries), bool)
-        bins, n_leaves = self.tiled_bins, self.reference.points.n_rows / LANES
+        bins, n_leaves = self.bins, self.reference.points.n_rows / LANES
         tables = np.empty((len(work.states), len(bins.lowest), TABLE_SIZE), np.uint8)
         spans = np.full((len(queries), 2), [0, len(bins.codes)])
         n = scan(self.reference, None, InBins(bins, tables), batch, queries, spans, work, is_final)
         n -= len(queries) * (batch.positions.shape[1] + FEW_LANES)  # a grid compares as many
-        n_scans = _LOOKUP_COST * len(queries) + np.count_nonzero(~is_final)
-        return is_final, _EXACT_COST * n + n_leaves * n_scans
+        cost = self._ease * (_EXACT_COST * n + _LOOKUP_COST * n_leaves * len(queries))
+        return is_final, cost + n_leaves * np.count_nonzero(~is_final)
 
     def stages(
         self, batch: Batch, queries: Ints, strategy: Strategy, is_first: bool
@@ -106,7 +112,11 @@ class Level:
             stages = []
         elif self.shape and tree_cost <= cost:
             stages, cost = [self.descend], tree_cost
-        is_hopeful = has_bins and self._n_asked >= _REPAY_BINS and cost > _LOOKUP_COST * scan_cost
+        is_hopeful = (
+            has_bins
+            and self._n_asked >= _REPAY_BINS
+            and cost > _LOOKUP_COST * self._ease * scan_cost
+        )
         if is_hopeful and self._cost(self.look_up, batch, probe) < cost:
             stages.insert(0, self.look_up)
         return stages

@@ -20,6 +20,7 @@ _NONE = np.empty(0, np.int64)
 _SAMPLED = 16  # one row in so many shows whether looking for copies would pay
 _RARE = 64  # the most rows that a rare label has
 _MANY_LABELS = 128
+_RARE_SHARE = 0.5  # of the rows must have a rare label, for hiding those to pay
 
 
 def distinct_rows(geometry: Geometry, points: Points, groups: Ints, ranks: Ints) -> Reference:
@@ -74,7 +75,7 @@ def _find_copies(geometry: Geometry, coords: Floats, groups: Ints) -> tuple[Ints
 
 
 class RareLabels(NamedTuple):
-    """Labels that few rows have, such as names, in a table whose other columns hardly differ.
+    """Labels that few rows have, such as names. They make rows tie, and no box can bound them.
 
     The index sees a label that equals nothing in their place, and so overstates the distance to the
     few rows that share one with the query. An inverted list for each column finds those rows.
@@ -95,24 +96,21 @@ class RareLabels(NamedTuple):
 def hide_rare_labels(
     geometry: Geometry, points: Points, ranks: Ints
 ) -> tuple[Points, RareLabels | None]:
-    """The points without their rare labels, if most of them then become copies."""
+    """The points without the rare labels of columns that have many."""
     labels = geometry.active[geometry.comparisons[geometry.active] == LABEL]
     has_many = (points.coords[:: 1 + points.n_rows // 64, labels] >= _MANY_LABELS).any(axis=0)
-    if not has_many.any():
-        return points, None
-    coords, lists = points.coords.copy(), []
+    coords = points.coords
+    lists: list[tuple[int, Floats, Ints]] = []
     for j in labels[has_many]:
         _, inverse, counts = np.unique(coords[:, j], return_inverse=True, return_counts=True)
         rows = np.flatnonzero((counts[inverse] <= _RARE) & (coords[:, j] >= 0))
-        rows = rows[np.argsort(inverse[rows])]
+        if len(rows) < _RARE_SHARE * points.n_rows:
+            continue
+        rows, coords = rows[np.argsort(inverse[rows])], coords if lists else coords.copy()
         lists.append((j, coords[rows, j], rows))
         # Rows that cost a missing value differently must stay apart.
         coords[rows, j] = -2 - (points.missing_costs[rows, j] if geometry.form == EXPECTED else 0)
-    if after := _find_copies(geometry, coords, _NONE):
-        before = _find_copies(geometry, points.coords, _NONE)
-        if 4 * len(after[0]) <= (len(before[0]) if before else len(coords)):
-            return points._replace(coords=coords), RareLabels(points, ranks, lists)
-    return points, None
+    return points._replace(coords=coords), RareLabels(points, ranks, lists) if lists else None
 
 
 @kernel

@@ -95,7 +95,7 @@ class _SetScratch(NamedTuple):
     jaccards: Floats  # a matrix for each set column
     slots: Ints  # by column: which of those
     cursors: Ints  # for each row's set: its next member, that one's position, and the set's end
-    twins: Floats  # the next members again, for vectors of floats
+    float_heads: Floats  # the next members again, for vectors of floats
 
 
 @inline
@@ -145,8 +145,14 @@ def _fill_jaccards(
     near: Neighborhoods, size: int, j: int, work: _Scratch, sets: _SetScratch
 ) -> None:
     """Between all of column j's sets, by one merge of them all in place of one for each pair."""
-    heads, ats, ends, twins = sets.cursors[0], sets.cursors[1], sets.cursors[2], sets.twins
-    shared, holds, sizes = sets.jaccards[sets.slots[j]], work.lanes, work.factors[0]
+    heads, ats, ends, float_heads = (
+        sets.cursors[0],
+        sets.cursors[1],
+        sets.cursors[2],
+        sets.float_heads,
+    )
+    shared, holds = sets.jaccards[sets.slots[j]], work.lanes
+    sizes = work.factors[0]  # which is free until the kernel is filled in
     for a in range(_WIDTH):
         x, heads[a], ats[a], ends[a] = work.cells[j, a], _NO_MEMBER, 0, 0
         if (a < size or a == _QUERY) and x == x:
@@ -154,7 +160,7 @@ def _fill_jaccards(
             ats[a], ends[a] = starts[int(x)], starts[int(x) + 1]
             heads[a] = _member(near, a, ats[a], ends[a])
     for a in range(N_NEIGHBORS):
-        sizes[a], twins[a] = ends[a] - ats[a], heads[a]
+        sizes[a], float_heads[a] = ends[a] - ats[a], heads[a]
     own_size = ends[_QUERY] - ats[_QUERY]
     for at in range(0, shared.size, DOUBLE_LANES):
         store(shared, at, filled(0.0))
@@ -166,7 +172,7 @@ def _fill_jaccards(
         # What only one set holds would change only the diagonal, which nothing reads.
         width = size if holders & (holders - 1) or heads[_QUERY] == least else 0
         for b in range(0, width, DOUBLE_LANES):
-            store(holds, b, where_equal(load(twins, b), least, 1.0, 0.0))
+            store(holds, b, where_equal(load(float_heads, b), least, 1.0, 0.0))
         while holders or heads[_QUERY] == least:
             a = lowest_bit(holders)  # without any bit, that is the query
             holders &= holders - 1
@@ -174,7 +180,7 @@ def _fill_jaccards(
                 at = a * N_NEIGHBORS + b
                 store(shared, at, load(shared, at) + load(holds, b))
             ats[a] += 1
-            twins[a] = heads[a] = _member(near, a, ats[a], ends[a])
+            float_heads[a] = heads[a] = _member(near, a, ats[a], ends[a])
     for step in range(size + 1):
         a, first = _row(step, size)
         for b in range(first, size, DOUBLE_LANES):
@@ -377,7 +383,6 @@ def _differentiate(
     geometry, n_moving, rows = near.geometry, out.by_cell.shape[1], near.positions[q]
     weights, smoothness, adjoint = work.factors[_QUERY], covariance.smoothness, work.adjoint
     store(adjoint, 0, filled(0.0))
-    out.errors[q] = 0.0
     for c in range(values.shape[1]):
         error = -own_values[q, c]
         for a in range(size):
@@ -385,6 +390,8 @@ def _differentiate(
         out.errors[q] += error * error
         for a in range(size):
             adjoint[a] += 2 * error * values[rows[a], c]
+    if not size:  # the matrices still hold the last query's derivatives
+        return
     _solve(work.factors, work.inverses, size, adjoint)
     for a in range(size, DOUBLE_LANES):
         adjoint[a] = 0.0
@@ -496,5 +503,8 @@ def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> No
 def fill_gradients(
     near: Neighborhoods, covariance: Covariance, values: Floats, own_values: Floats, out: Gradients
 ) -> None:
-    """For `N_LEARNING_NEIGHBORS` at most. The first columns, plain numbers, are the moving ones."""
+    """For `N_LEARNING_NEIGHBORS` at most. The first columns, plain numbers, are the moving ones.
+
+    `out` starts as zeros.
+    """
     _krige_all(near, covariance, *_scratch(near.geometry), _EMPTY, values, own_values, out)

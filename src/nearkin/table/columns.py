@@ -151,11 +151,6 @@ class Column:
         self.name = name
         self.parsed: dict[Any, Any] = {}
         self._data = data
-        if isinstance(data, nw.Series) and data.implementation.is_pandas_like():
-            # Quicker as an array; and narwhals would judge objects by the first cells alone.
-            native = data.to_native()
-            if isinstance(native.dtype, np.dtype):
-                self._data = native.to_numpy()
 
     def __len__(self) -> int:
         return len(self._data.codes if isinstance(self._data, Coded) else self._data)

@@ -61,10 +61,9 @@ class Table:
     def _cells(self, name: Any) -> Any:
         if self._frame is None:
             return self._array[:, name]
-        if self._frame.implementation.is_pandas():  # wrapping a series takes twice as long again
-            series = self._frame.to_native()[name]
-            if isinstance(series.dtype, np.dtype):
-                return series.to_numpy()
+        if self._frame.implementation.is_pandas_like():
+            array = _backing_array(self._frame.to_native()[name])
+            return self._frame.get_column(name) if array is None else array
         return self._frame.get_column(name)
 
     def take(self, positions: Array) -> Any:
@@ -186,7 +185,8 @@ def as_column(values: Any, name: str) -> Column:
     if hasattr(values, "to_pylist") and not hasattr(values, "chunks"):  # a plain Arrow array
         values = values.to_pylist()
     if nw.dependencies.is_into_series(values):
-        return Column(name, nw.from_native(values, series_only=True))
+        own = _backing_array(values)
+        return Column(name, nw.from_native(values, series_only=True) if own is None else own)
     array = (
         np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
     )
@@ -216,6 +216,13 @@ def require_column(name: Hashable, names: Sequence[Hashable], wanted_by: str) ->
     shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
     hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {shown}."
     raise ValueError(f"{wanted_by} names the column {name!r}, which the table lacks. {hint}")
+
+
+def _backing_array(series: Any) -> Array | None:
+    """That of a pandas series. It is quicker, and narwhals judges objects by their first cells."""
+    series = nw.to_native(series, pass_through=True)
+    is_plain = nw.dependencies.is_pandas_like_series(series) and isinstance(series.dtype, np.dtype)
+    return series.to_numpy() if is_plain else None
 
 
 def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":

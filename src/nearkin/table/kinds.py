@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -347,6 +347,8 @@ class Sets(Members):
         return "set"
 
     def members(self, cell: Any) -> Iterable[Label]:
+        if all(type(member) is str for member in cell):
+            return cast(Iterable[Label], cell)
         return (as_label(member) for member in cell if not is_missing(member))
 
     def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:

@@ -116,7 +116,8 @@ def group_equal_rows(values: Floats) -> tuple[Ints, Ints]:
     positions = np.argsort(hashes)
     same = np.flatnonzero(np.diff(hashes[positions]) == 0)
     if len(same):  # only runs of equal hashes need the slow, stable sort
-        tied = np.union1d(same, same + 1)
+        tied = np.zeros(len(values), bool)
+        tied[same] = tied[same + 1] = True
         ascending = np.sort(positions[tied])
         positions[tied] = ascending[np.argsort(hashes[ascending], kind="stable")]
     begins = np.ones(len(values) + 1, bool)
