@@ -337,6 +337,14 @@ def test_sets_with_more_members_than_a_signature_has_bits(make_metric):
     check_nearest(make_metric(), table[::2], table[::5])
 
 
+def test_sets_with_more_members_than_a_code_can_count():
+    sets = [list(range(size)) for size in (90_000, 60_000, 3)]
+    table = pl.DataFrame({"tags": sets}).gather([1] * 3 + [2] * 70 + [0])
+    metric = Gower(missing="skip").fit(table)
+    index = Index(metric._geometry, metric._points(table), "scan")
+    assert index.nearest(metric._points(table[-1:]), 1, radius=0.1)[1].tolist() == [[73]]
+
+
 @each_metric
 @pytest.mark.parametrize("strategy", STRATEGIES[:3])
 def test_radius_search(make_metric, strategy):

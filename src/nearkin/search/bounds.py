@@ -56,10 +56,9 @@ def _root_of_sum(geometry: Geometry, grid: Grid, others: Vector, squares: Vector
 @inline
 def _set_cost(geometry: Geometry, n_absent: Vector, sizes: Vector, size: int, cap: int) -> Vector:
     """The Jaccard distance if sets of these sizes had every member that is not surely absent."""
-    others = to_float32(sizes)
-    shared = minimum(to_float32(n_absent) * -1.0 + size, others)
-    either = others + size - shared
-    part = (either - shared) / (either + 0.001)  # so that two empty sets give 0
+    shared = minimum(((sizes & 0) | size) - n_absent, sizes)
+    either = sizes - shared + size
+    part = to_float32(either - shared) / (to_float32(either) + 0.001)  # two empty sets give 0
     return to_uint16((part if geometry.form <= EXPECTED else part * part) * (0.999 * cap))
 
 
@@ -197,7 +196,7 @@ def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
             n_absent += where_equal(_side(boxes, plane, HIGH) & code, 0, 1, 0)
         else:
             # Of the sizes in a box, that nearest to the members left gives the least distance.
-            n_left = (zeros | min(code, MISSING)) - n_absent
+            n_left = (zeros | code) - n_absent
             low, high = _side(boxes, plane, LOW), _side(boxes, plane, HIGH)
             sizes = low + (minimum(n_left, high) - low)
             cost = _set_cost(geometry, n_absent, sizes, code, cap)

@@ -126,6 +126,7 @@ def _plan_column(
     elif comparison == SET:
         first = queries.set_starts[int(x)]
         size = queries.set_starts[int(x) + 1] - first
+        cap *= size <= LAST_NUMBER  # a larger size may not fit a code
         for at in range(first, first + min(size, _MAX_MEMBERS) * (cap > 0)):
             offset, bit = signature_bit(queries.set_members[at])
             _put(terms, sizes, OTHERS, (MEMBER, j, plane + offset, bit, 0, 0))
