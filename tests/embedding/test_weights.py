@@ -25,7 +25,7 @@ TABLE = pd.DataFrame(
 
 
 def uses(metric=None, emphasis=None, table=TABLE):
-    fitted, _ = fit_cluster_metric(metric or nk.Gower(), as_table(table), emphasis, 0)
+    fitted, *_ = fit_cluster_metric(metric or nk.Gower(), as_table(table), emphasis, 0)
     return pd.DataFrame(column_uses(fitted)).set_index("column")
 
 
@@ -72,7 +72,7 @@ def test_what_the_user_gives_is_obeyed():
 
 
 def test_a_wide_table_is_screened(monkeypatch):
-    monkeypatch.setattr(weights, "_MOST_COLUMNS", 5)
+    monkeypatch.setattr(weights, "MOST_COLUMNS", 5)
     noise = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 30))).add_prefix("noise")
     found = uses(table=noise.join(TABLE))
     assert np.count_nonzero(found["weight"]) == 5

@@ -167,7 +167,10 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         random, table = check_random_state(self.random_state), as_table(X)
         with serial_libraries():
             metric = Gower() if self.metric is None else self.metric
-            metric, rows = fit_cluster_metric(metric, table, self.emphasis, draw_seed(random))
+            metric, every, kept = fit_cluster_metric(
+                metric, table, self.emphasis, draw_seed(random)
+            )
+        rows = every if len(kept) == len(every) else every.take(kept)
         self.embedding_ = self._new_embedding(draw_seed(random))._fit_encoded(metric, rows)
         sampled = sample_positions(len(rows), _SILHOUETTE_ROWS, random)
         sample = detached(rows, sampled, metric._schema)
@@ -186,19 +189,19 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             self.cluster_centers_, self._mixture = self._fit_clusters(
                 best["n_clusters"], centres[chosen], rows, sample, points, random
             )
-        self._number_by_size(self._nearest(rows))
+        self._number_by_size(self._nearest(every))
         with serial_libraries():
             distances = squareform(pdist(points))
-            self.silhouette_ = silhouettes.silhouette(distances, self.labels_[sampled])
+            self.silhouette_ = silhouettes.silhouette(distances, self.labels_[kept[sampled]])
         self.chance_silhouette_ = best["chance_silhouette"]
         # The null model is judged by k-means, whose silhouette a mixture does not aim for.
         judged = max(self.silhouette_, best["silhouette"])
         self.has_clusters_ = self.silhouette_ > self.chance_silhouette_ and bool(
             silhouettes.is_real(judged, self.chance_silhouette_, len(sample))
         )
-        self.profiles_ = make_profiles(metric, rows, self.labels_, random)
+        self.profiles_ = make_profiles(metric, every, self.labels_, random)
         medoids = np.array([profile["typical_row"] for profile in self.profiles_])
-        self._reach: Reach | None = Reach.learn(metric, rows, self.labels_, medoids)
+        self._reach: Reach | None = Reach.learn(metric, every, self.labels_, medoids)
         self._names: dict[int, str] = {}
         self._library = table.library
         return self._restore()
@@ -266,8 +269,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
 
         Parameters
         ----------
-        names : list or dict
-            A name for each cluster, or a dict from some clusters' numbers to their names.
+        names : list, dict or Series
+            A name for each cluster, or a mapping from some clusters' numbers to their names.
 
         Returns
         -------
@@ -275,7 +278,9 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         """
         check_is_fitted(self)
         k = self.n_clusters_
-        if not isinstance(names, Mapping):
+        if hasattr(names, "items"):  # a pandas Series too, which goes by its index
+            names = dict(names.items())
+        else:
             if isinstance(names, str) or len(names) != k:
                 raise ValueError(f"Give a list of {k} names, or a dict by number; got {names!r}.")
             names = dict(enumerate(names))

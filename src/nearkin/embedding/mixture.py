@@ -130,7 +130,7 @@ def refine(
         for _ in range(_N_STARTS)
     ]
     # The same clusters, however they are numbered, are tried once.
-    distinct = {np.unique(each, return_index=True)[1][each].tobytes(): each for each in starts}
+    distinct = {(each == np.c_[:k]).argmax(axis=1)[each].tobytes(): each for each in starts}
     least = _FAITHFUL * _variance_between(points, own)
     fits = (sample.fit(labels, k, _MOST_STEPS) for labels in distinct.values())
     for fit in sorted(fits, key=lambda fit: fit.cost):

@@ -6,7 +6,8 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
-from nearkin.embedding.weights import continuous_columns
+from nearkin.embedding.redundancy import column_groups
+from nearkin.embedding.weights import MOST_COLUMNS, continuous_columns, spike
 from nearkin.metrics.base import Metric
 from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.runtime.arrays import Floats
@@ -19,15 +20,20 @@ def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
     """Random rows with the same levels, missing cells, spreads, skews and correlations.
 
     What would make clusters is gone: categories are tied to nothing, each number has one peak on
-    the metric's scale, and the numbers move together only as a Gaussian copula's do.
+    the metric's scale, and the numbers move together only as a Gaussian copula's do. Redundant
+    columns move as one, and whether a number is at its spike is taken as a category.
     """
     fields, values = metric._schema.used, rows.values.copy()
     # Columns draw their random numbers in an order that does not depend on the table's.
     hashes = row_hashes(np.ascontiguousarray(rows.identity(metric._schema.set_columns).T))
     order = [j for j in np.argsort(hashes).tolist() if metric.weights_[fields[j].name]]
-    for j in order:
-        present = ~np.isnan(values[:, j])
-        values[present, j] = random.permutation(values[present, j])
+    groups = np.arange(len(order))
+    if len(order) <= MOST_COLUMNS:
+        groups = column_groups([fields[j] for j in order], values[:, order])
+    for group in np.unique(groups):
+        columns = np.compress(groups == group, order)
+        block = np.ix_(~np.isnan(values[:, columns]).all(axis=1), columns)
+        values[block] = random.permutation(values[block])
     numbers = [
         j for j in order if fields[j].is_quantity and len(np.unique(_present(values[:, j]))) > 2
     ]
@@ -36,6 +42,8 @@ def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
     scales, copula = continuous_columns(metric), _gaussian_copula(rows.values[:, numbers], random)
     for j, column in zip(numbers, copula.T, strict=True):
         present = ~np.isnan(values[:, j])
+        if j in scales:
+            present &= values[:, j] != spike(metric._summaries[j])
         fractions = column[present]
         cells = np.sort(values[present, j])[fractions.argsort().argsort()]
         if j in scales:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.embedding.base import defined_distances, detached
 from nearkin.metrics.base import Metric
+from nearkin.metrics.geometry import SKIP, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.table.rows import Rows
@@ -30,7 +31,7 @@ class Reach(NamedTuple):
         centres = metric._project(own)
         for c in range(len(medoids)):
             members = metric._project(rows.take(np.flatnonzero(labels == c)))
-            found = defined_distances(metric, members, centres.take(slice(c, c + 1)))
+            found = _known_distances(metric, members, centres.take(slice(c, c + 1)))
             lower, upper = np.quantile(found, [0.25, 0.75])
             most = np.quantile(found, _COVERED, method="lower")
             radii[c] = max(most, upper + _FENCE * (upper - lower))
@@ -40,7 +41,7 @@ class Reach(NamedTuple):
         centres, out = metric._project(self.medoids), np.empty(len(rows), bool)
         points, step = metric._project(rows), _BLOCK_CELLS // len(self.radii) + 1
         for block in (slice(start, start + step) for start in range(0, len(rows), step)):
-            found = defined_distances(metric, points.take(block), centres)
+            found = _known_distances(metric, points.take(block), centres)
             out[block] = (found > self.radii).all(axis=1)
         return out
 
@@ -52,3 +53,12 @@ class Reach(NamedTuple):
         medoids = metric._schema.load_rows(node["medoids"])
         node["medoids"].require(len(medoids) == n_clusters, "have a row for each cluster")
         return cls(medoids, node["radii"].floats(n_clusters, low=0))
+
+
+def _known_distances(metric: Metric, points: Points, medoids: Points) -> Floats:
+    """The distances if a point's missing values cost nothing."""
+    free = medoids._replace(missing_costs=np.zeros_like(medoids.missing_costs))
+    found, geometry = defined_distances(metric, points, free), metric._geometry
+    if geometry.form == SKIP:  # the other columns must not stand in for a missing one
+        found *= (~np.isnan(points.coords) * geometry.weights).sum(axis=1)[:, None] / geometry.total
+    return found

@@ -1,5 +1,6 @@
 """k-means, and what its silhouettes say about the number of clusters and whether they are real."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
@@ -8,6 +9,7 @@ from numpy.random import RandomState
 from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 
 from nearkin.embedding.base import Embedding
 from nearkin.embedding.null_model import null_table
@@ -40,7 +42,9 @@ def count_distinct(points: Floats) -> int:
 def k_means(points: Floats, k: int, start: int | Floats, seed: int) -> tuple[Floats, Ints]:
     """Centres and labels: the best of so many random starts, or from these centres."""
     init, n_init = ("k-means++", start) if isinstance(start, int) else (start, 1)
-    fitted = KMeans(k, init=init, n_init=n_init, random_state=seed).fit(points)
+    # Points that differ only by rounding may leave a cluster empty, which callers allow for.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = KMeans(k, init=init, n_init=n_init, random_state=seed).fit(points)
     return fitted.cluster_centers_, fitted.labels_
 
 

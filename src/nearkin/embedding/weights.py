@@ -13,14 +13,15 @@ from scipy.optimize import isotonic_regression
 from scipy.special import chdtri, xlogy
 from scipy.stats import rankdata
 
+from nearkin.embedding.redundancy import column_groups, original_rows
 from nearkin.metrics.base import Metric, inverse_weights, own_metric, resolve_weights
 from nearkin.metrics.gower import Gower
 from nearkin.metrics.scales import LogScale, without_wild_values
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, require_column
 from nearkin.table.rows import Rows, SetPool
-from nearkin.table.summary import Summary
+from nearkin.table.summary import Summary, summarise
 
 _FEW_VALUES = 12  # up to here a number's values are levels, and the gaps between them mean nothing
 _LEAST_MEAN_DIFFERENCE = 0.1
@@ -28,8 +29,9 @@ _LEAST_RELEVANCE, _DOUBT = 0.05, 1.2
 _SIGNIFICANCE = 0.05  # for each column
 _EVIDENCE_ROWS = 5000
 _MOST_BINS = 6
-_MOST_COLUMNS = 300
-_SKEWED = 1.0
+MOST_COLUMNS = 300
+_SKEWED, _MOST_NEGATIVE = 1.0, 0.05
+_SPIKE, _SPIKE_RATIO = 0.1, 5  # a share of the rows, and times the count of any other value
 
 
 class ColumnUse(NamedTuple):
@@ -55,11 +57,18 @@ def column_uses(metric: Metric) -> list[ColumnUse]:
 
 def fit_cluster_metric(
     given: Metric, table: Table, emphasis: Mapping[Hashable, float] | None, seed: int
-) -> tuple[Metric, Rows]:
-    """The fitted metric and the encoded table. What `given` leaves open is chosen by evidence."""
+) -> tuple[Metric, Rows, Ints]:
+    """The fitted metric, the encoded table, and the positions of its rows less any copies.
+
+    What `given` leaves open is chosen by evidence.
+    """
     metric = own_metric(given)
-    rows = metric._fit_rows(table)
+    rows = every = metric._fit_rows(table)
     schema, summaries = metric._schema, metric._summaries
+    originals = original_rows(rows.identity(schema.set_columns), list(continuous_columns(metric)))
+    if len(originals) < len(rows):
+        rows = rows.take(originals)
+        metric._fit_summaries(schema, summaries := summarise(schema, rows))
     if given.get_params().get("scale") == "auto":
         columns = zip(schema.used, summaries, strict=True)
         skewed = [f.name for f, summary in columns if f.is_amount and _is_skewed(summary)]
@@ -85,7 +94,8 @@ def fit_cluster_metric(
             raise ValueError(f"Column {name!r} is not compared. Declare its kind to emphasise it.")
         own = dict(zip(names, factors.tolist(), strict=True))
         factors = resolve_weights(own | dict(emphasis), schema, lambda: factors)
-    return metric._reweighted(dict(zip(names, (weights * factors).tolist(), strict=True))), rows
+    chosen = dict(zip(names, (weights * factors).tolist(), strict=True))
+    return metric._reweighted(chosen), every, originals
 
 
 def _balanced(metric: Metric) -> Floats:
@@ -100,10 +110,23 @@ def _balanced(metric: Metric) -> Floats:
 def _is_skewed(summary: Summary) -> bool:
     """Whether an amount has a long right tail, at least half of whose skewness logs remove."""
     tame = without_wild_values(summary)
-    if len(tame.values) <= _FEW_VALUES or tame.values[0] < 0:
+    is_usual = tame.values >= 0  # a few refunds, or codes such as -1, do not decide
+    if is_usual.sum() <= _FEW_VALUES or tame.shares[~is_usual].sum() > _MOST_NEGATIVE:
         return False
+    tame = _part(tame, is_usual)
     logs = replace(tame, values=LogScale.of(tame)(tame.values))
     return _skewness(tame) > max(_SKEWED, 2 * abs(_skewness(logs)))
+
+
+def _part(summary: Summary, is_kept: Bools) -> Summary:
+    return replace(summary, values=summary.values[is_kept], counts=summary.counts[is_kept])
+
+
+def spike(summary: Summary) -> float:
+    """The value of a continuous column, often 0, that is so common as to be a category; or NaN."""
+    second, most = np.sort(summary.counts)[-2:]
+    is_spike = most > max(_SPIKE * summary.counts.sum(), _SPIKE_RATIO * second)
+    return float(summary.values[summary.counts.argmax()]) if is_spike else np.nan
 
 
 def _skewness(summary: Summary) -> float:
@@ -129,6 +152,7 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
 
     The evidence I, in nats, is its largest mutual information with another column, or how far it
     is from having one peak. Linfoot's `sqrt(1 - exp(-2 I))` turns that into a correlation.
+    Redundant columns are no evidence for each other, and share one column's relevance.
     """
     fields = metric._schema.used
     n_bins = int(np.clip(np.sqrt(len(rows) / 10), 2, _MOST_BINS))
@@ -139,12 +163,15 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
     for j, scale in continuous_columns(metric).items():
         evidence[j] = _multimodality(metric._summaries[j], scale)
     kept = _screen(codes, evidence)
-    evidence = np.maximum(evidence[kept], mutual_information(codes[kept]).max(axis=1))
+    groups = column_groups([fields[j] for j in kept], rows.values[:, kept])
+    shared = mutual_information(codes[kept]) * (groups[:, None] != groups)
+    evidence = np.maximum(evidence[kept], shared.max(axis=1))
     found = np.zeros(len(fields))
     # Few rows cannot show that a column is unrelated, and a pair may look related by luck.
     doubt = max(_LEAST_RELEVANCE, _DOUBT / np.sqrt(len(rows)))
     found[kept] = np.sqrt(-np.expm1(-2 * evidence)) + doubt
-    return found / float(found.max())
+    found[kept] /= found.max() * np.bincount(groups)[groups]
+    return found
 
 
 def _codes(field: Field, column: Floats, sets: SetPool, n_bins: int) -> Ints:
@@ -172,7 +199,7 @@ def _member_patterns(cells: Ints, sets: SetPool) -> Floats:
 
 def _screen(codes: Ints, evidence: Floats) -> Ints:
     """The columns worth a closer look: of a wide table, those best correlated with another."""
-    if len(codes) <= _MOST_COLUMNS:
+    if len(codes) <= MOST_COLUMNS:
         return np.arange(len(codes))
     is_present = codes >= 0
     means = np.sum(codes * is_present, axis=1) / is_present.sum(axis=1).clip(1)
@@ -181,11 +208,11 @@ def _screen(codes: Ints, evidence: Floats) -> Ints:
     strongest = np.concatenate(
         [  # a column's own correlation is its largest
             np.partition(np.abs(block @ scores.T), -2, axis=1)[:, -2]
-            for block in np.array_split(scores, len(codes) // _MOST_COLUMNS)
+            for block in np.array_split(scores, len(codes) // MOST_COLUMNS)
         ]
     )
     strongest = np.maximum(strongest, np.sqrt(-np.expm1(-2 * evidence)))
-    return np.sort(np.argsort(-strongest, kind="stable")[:_MOST_COLUMNS])
+    return np.sort(np.argsort(-strongest, kind="stable")[:MOST_COLUMNS])
 
 
 def mutual_information(codes: Ints) -> Floats:
@@ -224,6 +251,7 @@ def _beyond_chance(half_g: Floats, freedom: Floats, n_tests: int) -> Floats:
 def _multimodality(summary: Summary, scale: LogScale) -> float:
     """The Kullback-Leibler divergence of a histogram from its best fit with one peak, in nats."""
     tame = without_wild_values(summary)
+    tame = _part(tame, tame.values != spike(tame))
     n = int(tame.counts.sum())
     # Each value is spread over the step to which it was rounded, or bins would alternate.
     ends = (tame.values[:, None] + np.diff(tame.values).min() * np.array([-0.5, 0.5])).ravel()
