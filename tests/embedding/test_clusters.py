@@ -167,6 +167,15 @@ def test_the_mixture_follows_clusters_of_unequal_size(monkeypatch):
     assert refined > 0.05 + adjusted_rand_score(labels, nk.EmbeddedKMeans(2).fit_predict(table))
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_small_segment_is_not_passed_over_to_halve_a_large_one(seed):
+    random = np.random.default_rng(seed)
+    labels = random.choice(3, 1000, p=[0.9, 0.08, 0.02])
+    columns = TABLES["_normal"](random, labels) | TABLES["_customers"](random, 1000)
+    found = nk.EmbeddedKMeans(3).fit_predict(pd.DataFrame(columns))
+    assert adjusted_rand_score(labels, found) >= 0.9
+
+
 @pytest.mark.parametrize("name", ["4 correlated numbers", "3 numbers, 2 binary"])
 def test_the_order_of_the_columns_changes_nothing(name):
     table = TABLES["structureless"](0, name, 120).assign(tags=[["a"], ["a", "b"], []] * 40)
@@ -192,6 +201,7 @@ def test_a_row_that_fits_no_cluster_is_flagged(incomes):
     new = table[:4].assign(income=[50_500, 90_000, 2e6, 1000], channel="post")
     assert fitted.misfits(new).tolist() == [False, True, True, True]
     assert fitted.new_columns(new)["kin_misfit"].tolist() == [False, True, True, True]
+    assert not fitted.misfits(table[:20].assign(income=np.nan)).any()
 
 
 def test_names_are_checked_shown_and_saved(incomes, tmp_path):
@@ -208,6 +218,7 @@ def test_names_are_checked_shown_and_saved(incomes, tmp_path):
         with pytest.raises(ValueError, match=r"name|no cluster"):
             loaded.rename(names)
     assert loaded.names_ == ["poor", "Cluster 1", "rich"]
+    assert loaded.rename(pd.Series(["c", "b", "a"], index=[2, 1, 0])).names_ == ["a", "b", "c"]
 
 
 def test_the_profiles_as_a_frame(incomes):

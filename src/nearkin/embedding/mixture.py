@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeGuard, cast
 
 import numpy as np
 from numpy.random import RandomState
+from scipy.cluster.hierarchy import cut_tree, linkage
 from scipy.spatial.distance import cdist
 
 from nearkin.embedding.cells import CellEncoder, Cells
@@ -32,6 +33,7 @@ _SMOOTHING = 0.02  # how far a cluster's shares of the levels are drawn towards 
 _FAITHFUL = 0.7  # the least share of k-means' variance between clusters that a mixture must keep
 _SURE = 0.9  # the least probability of a row's own cluster, as a geometric mean
 _N_STARTS = 2  # in each view of the rows
+_PIECES = 4  # for each cluster, in the start that merges them
 _LEAST_GAIN, _SHARP = 0.2, 5  # at an elbow: in cost for each row, and in times any later gain
 _MOST_STEPS, _ELBOW_STEPS, _LAST_STEPS = 50, 15, 10
 _SETTLED = 1e-3  # the share of the rows that a last step moves
@@ -129,6 +131,10 @@ def refine(
         if view.size and count_distinct(view) >= k
         for _ in range(_N_STARTS)
     ]
+    # k-means would rather halve a large cluster than spend a centre on a small one far away.
+    if count_distinct(points) >= _PIECES * k:
+        middles, pieces = k_means(points, _PIECES * k, 1, draw_seed(random))
+        starts.append(cut_tree(linkage(middles, "average"), k)[pieces, 0])
     # The same clusters, however they are numbered, are tried once.
     distinct = {(each == np.c_[:k]).argmax(axis=1)[each].tobytes(): each for each in starts}
     least = _FAITHFUL * _variance_between(points, own)

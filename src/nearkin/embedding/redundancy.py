@@ -13,7 +13,8 @@ from nearkin.table.rows import group_equal_rows, row_hashes
 _RARE = 0.08  # a value's share of its column
 _UNLIKELY = 0.1  # the share of a row's repeats that chance would give
 _SAME = 0.995  # a rank correlation; ten clusters in a line reach 0.99
-_LEAST_ROWS = 20
+_LEAST_ROWS, _MOST_ROWS = 20, 1000
+_ROWS_A_LEVEL = 10  # with fewer, one column may seem to fix another by chance
 
 
 def original_rows(values: Floats, continuous: Sequence[int]) -> Ints:
@@ -41,7 +42,8 @@ def original_rows(values: Floats, continuous: Sequence[int]) -> Ints:
 def column_groups(fields: Sequence[Field], values: Floats) -> Ints:
     """A number for each column, shared by those that say the same or are one category's dummies."""
     is_linked = _say_the_same(fields, values)
-    is_one, dummies = values.T == 1, []
+    is_one = values.T == 1
+    dummies: list[int] = []
     is_flag = ((values == 0) | is_one.T | np.isnan(values)).all(axis=0) & is_one.any(axis=1)
     # Commonest first, each flag joins the first set of flags with which it shares no row.
     for j in np.lexsort((row_hashes(np.ascontiguousarray(values.T)), -is_one.sum(axis=1))):
@@ -52,6 +54,25 @@ def column_groups(fields: Sequence[Field], values: Floats) -> Ints:
             is_linked[first, j] = True
     groups: Ints = connected_components(is_linked, directed=False)[1]
     return groups
+
+
+def are_derived(fields: Sequence[Field], values: Floats) -> Bools:
+    """Whether one of each two columns is fixed by the other: a city's region, or an age's band."""
+    values = values[:_MOST_ROWS]
+    n_levels = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) + 1
+    is_coarse = _ROWS_A_LEVEL * n_levels <= (~np.isnan(values)).sum(axis=0)
+    coarse, fixes = values[:, is_coarse].T.copy(), np.zeros((len(fields), len(fields)), bool)
+    for j, column in enumerate(values.T):
+        order = np.argsort(column)[: np.count_nonzero(~np.isnan(column))]
+        steps = np.abs(np.diff(coarse[:, order]))
+        changes, is_tie = steps > 0, np.diff(column[order]) == 0
+        are_bands = fields[j].is_quantity & (changes.sum(axis=1) < n_levels[is_coarse])
+        fixes[j, is_coarse] = (
+            (is_coarse[j] | are_bands)
+            & ~(changes & is_tie).any(axis=1)
+            & ((steps == 0).sum(axis=1) >= _LEAST_ROWS)
+        )
+    return fixes | fixes.T
 
 
 def _say_the_same(fields: Sequence[Field], values: Floats) -> Bools:

@@ -13,7 +13,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import chdtri, xlogy
 from scipy.stats import rankdata
 
-from nearkin.embedding.redundancy import column_groups, original_rows
+from nearkin.embedding.redundancy import are_derived, column_groups, original_rows
 from nearkin.metrics.base import Metric, inverse_weights, own_metric, resolve_weights
 from nearkin.metrics.gower import Gower
 from nearkin.metrics.scales import LogScale, without_wild_values
@@ -152,7 +152,7 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
 
     The evidence I, in nats, is its largest mutual information with another column, or how far it
     is from having one peak. Linfoot's `sqrt(1 - exp(-2 I))` turns that into a correlation.
-    Redundant columns are no evidence for each other, and share one column's relevance.
+    A column is no evidence for one that is made from it, and equal ones share one relevance.
     """
     fields = metric._schema.used
     n_bins = int(np.clip(np.sqrt(len(rows) / 10), 2, _MOST_BINS))
@@ -163,8 +163,9 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
     for j, scale in continuous_columns(metric).items():
         evidence[j] = _multimodality(metric._summaries[j], scale)
     kept = _screen(codes, evidence)
-    groups = column_groups([fields[j] for j in kept], rows.values[:, kept])
-    shared = mutual_information(codes[kept]) * (groups[:, None] != groups)
+    columns = [fields[j] for j in kept], rows.values[:, kept]
+    groups = column_groups(*columns)
+    shared = mutual_information(codes[kept]) * (groups[:, None] != groups) * ~are_derived(*columns)
     evidence = np.maximum(evidence[kept], shared.max(axis=1))
     found = np.zeros(len(fields))
     # Few rows cannot show that a column is unrelated, and a pair may look related by luck.

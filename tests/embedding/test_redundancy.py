@@ -1,0 +1,75 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+import nearkin as nk
+from nearkin.embedding.redundancy import are_derived, original_rows
+from nearkin.table.frames import as_table
+
+TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
+N_ROWS = 400
+AGES = np.random.default_rng(5).uniform(18, 80, N_ROWS)
+CITIES = np.random.default_rng(6).integers(12, size=N_ROWS)
+
+# What a raw table holds besides its segments.
+EXTRAS = {
+    "dummies": lambda t: pd.get_dummies(t, dtype=int),
+    "a column twice": lambda t: t.assign(sex=t["gender"].map({"f": "w", "m": "k"})),
+    "two units": lambda t: t.assign(age=AGES, months=(12 * AGES).round()),
+    "bands": lambda t: t.assign(age=AGES, band=pd.cut(AGES, [0, 30, 45, 60, 99]).astype(str)),
+    "regions": lambda t: t.assign(
+        city=[f"c{c}" for c in CITIES], region=[f"r{c % 4}" for c in CITIES]
+    ),
+    "refunds": lambda t: t.assign(spend=t["spend"].mask(t.index % 100 == 0, -5.0)),
+}
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_the_segments_are_found_beside(extra):
+    table, labels = TABLES["flawed"](1, "lognormal columns", N_ROWS)
+    fitted = nk.EmbeddedKMeans(max_clusters=6).fit(EXTRAS[extra](table))
+    assert fitted.has_clusters_
+    assert adjusted_rand_score(labels, fitted.labels_) >= 0.9
+
+
+def test_copies_of_rows_make_no_clusters_and_get_their_originals():
+    table = np.random.default_rng(0).normal(size=(40, 3))
+    fitted = nk.EmbeddedKMeans().fit(np.tile(table, (10, 1)))
+    assert not fitted.has_clusters_
+    assert (fitted.labels_.reshape(10, 40) == fitted.labels_[:40]).all()
+    assert sum(profile["size"] for profile in fitted.profiles_) == 400
+
+
+def test_ties_that_chance_gives_are_not_copies():
+    values = np.random.default_rng(0).normal(size=(100, 2))
+    values[:30], values[98:] = 0.0, values[50]
+    assert original_rows(values, [0, 1]).tolist() == list(range(98))
+    assert original_rows(values, []).tolist() == list(range(100))
+
+
+def test_a_column_of_mostly_zeros_makes_no_clusters():
+    random = np.random.default_rng(0)
+    table = random.lognormal(3, size=(N_ROWS, 3))
+    table[random.random(N_ROWS) < 0.6, 0] = 0
+    assert not nk.EmbeddedKMeans(max_clusters=6).fit(table).has_clusters_
+
+
+def test_only_a_column_and_its_source_are_derived():
+    table = pd.DataFrame(
+        {
+            "city": [f"c{c}" for c in CITIES],
+            "region": [f"r{c % 4}" for c in CITIES],
+            "coast": CITIES < 5,
+            "age": AGES,
+            "adult": AGES > 30,
+            "nearly": (AGES > 30) ^ (np.arange(N_ROWS) % 20 == 0),
+        }
+    )
+    metric = nk.Gower()
+    rows = metric._fit_rows(as_table(table))
+    found = np.triu(are_derived(metric._schema.used, rows.values), 1)
+    assert np.argwhere(found).tolist() == [[0, 1], [0, 2], [3, 4]]
