@@ -22,3 +22,8 @@ settings.load_profile("nearkin")
 def frame(request):
     """`frame({name: cells})` makes a table. The test is repeated for each frame library."""
     return partial(make_table, library=request.param)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Packed bytes hold the time, and parallel workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None
