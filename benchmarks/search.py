@@ -23,6 +23,7 @@ import nearkin as nk
 
 SECONDS_A_PEER = 3
 TOLERANCE = 1e-5  # two of the peers work in float32
+PUBLISHED = nk.Gower(scale="range", missing="skip")  # as the peers have it
 
 
 def microseconds(index, queries):
@@ -57,12 +58,14 @@ def peers():
     header("Table", "Build, ms", "nearkin, µs", *(f"{name}, µs (ratio)" for name in PEERS))
     for name, make in (TABLES | FRESH_TABLES).items():
         reference, queries = split(make())
-        queries, metric = familiar(queries, reference), nk.Gower(missing="skip")
-        index = fitted(reference, metric)
-        build, own = fastest(fitted, reference, metric, repeats=3), microseconds(index, queries)
-        expected, cells = index.kneighbors(queries)[0], []
-        for peer in PEERS.values():
-            time, right = measure(peer(reference), queries, expected)
+        queries, index = familiar(queries, reference), fitted(reference, PUBLISHED)
+        build = fastest(fitted, reference, PUBLISHED, repeats=3)
+        expected, own_times, results = index.kneighbors(queries)[0], [], []
+        for peer in PEERS.values():  # in turns, since the machine has slow spells
+            own_times.append(microseconds(index, queries))
+            results.append(measure(peer(reference), queries, expected))
+        own, cells = np.median(own_times), []
+        for time, right in results:
             note = f", inexact for {1 - right:.0%}" if right < 1 else ""
             cells.append(f"{time:,.0f} ({time / own:,.1f}x){note}")
         size = f"{len(reference):,} x {reference.shape[1]}"
@@ -72,7 +75,7 @@ def peers():
 def own_time(name):
     warnings.simplefilter("ignore")
     reference, queries = split((TABLES | FRESH_TABLES)[name]())
-    return microseconds(fitted(reference, nk.Gower(missing="skip")), familiar(queries, reference))
+    return microseconds(fitted(reference, PUBLISHED), familiar(queries, reference))
 
 
 def processors():
@@ -85,7 +88,8 @@ def processors():
         with mock.patch.dict(os.environ, avx2):
             pool.submit(int).result()  # which starts the process
         for name in TABLES | FRESH_TABLES:
-            wide, narrow = own_time(name), pool.submit(own_time, name).result()
+            turns = [(own_time(name), pool.submit(own_time, name).result()) for _ in range(3)]
+            wide, narrow = np.min(turns, axis=0)
             row(name, f"{wide:.1f}", f"{narrow:.1f}", f"{narrow / wide:.2f}")
 
 
