@@ -23,7 +23,6 @@ import nearkin as nk
 
 SECONDS_A_PEER = 3
 TOLERANCE = 1e-5  # two of the peers work in float32
-PUBLISHED = nk.Gower(scale="range", missing="skip")  # as the peers have it
 
 
 def microseconds(index, queries):
@@ -32,6 +31,12 @@ def microseconds(index, queries):
 
 def fitted(reference, metric, n_jobs=1):
     return nk.NearestNeighbors(K, metric, n_jobs).fit(reference)
+
+
+def published(table):
+    """The distance as the peers have it, for which no text is a date."""
+    labels = dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "categorical")
+    return nk.Gower(labels, scale="range", missing="skip")
 
 
 def familiar(queries, reference):
@@ -58,8 +63,8 @@ def peers():
     header("Table", "Build, ms", "nearkin, µs", *(f"{name}, µs (ratio)" for name in PEERS))
     for name, make in (TABLES | FRESH_TABLES).items():
         reference, queries = split(make())
-        queries, index = familiar(queries, reference), fitted(reference, PUBLISHED)
-        build = fastest(fitted, reference, PUBLISHED, repeats=3)
+        queries, metric = familiar(queries, reference), published(reference)
+        index, build = fitted(reference, metric), fastest(fitted, reference, metric, repeats=3)
         expected, own_times, results = index.kneighbors(queries)[0], [], []
         for peer in PEERS.values():  # in turns, since the machine has slow spells
             own_times.append(microseconds(index, queries))
@@ -75,7 +80,7 @@ def peers():
 def own_time(name):
     warnings.simplefilter("ignore")
     reference, queries = split((TABLES | FRESH_TABLES)[name]())
-    return microseconds(fitted(reference, PUBLISHED), familiar(queries, reference))
+    return microseconds(fitted(reference, published(reference)), familiar(queries, reference))
 
 
 def processors():

@@ -31,6 +31,7 @@ COMPARISON_COST = 8  # of an exact distance, in entries of a whole matrix
 _PROBE_SIZE = 8  # queries; four times as many if there are many
 _SHORT = 512  # rows. Any way is quick for so few, and that by bins takes the least to compile.
 _REPAY_BINS = 1000  # queries, before which bins cost more than they save
+_CLEAR_GAIN = 0.8  # the costs are rough, and flatter bins where values are missing
 _MOST_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
 _KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
 MATRIX_CELLS = 2**20
@@ -117,7 +118,7 @@ class Level:
             and self._n_asked >= _REPAY_BINS
             and cost > _LOOKUP_COST * self._ease * scan_cost
         )
-        if is_hopeful and self._cost(self.look_up, batch, probe) < cost:
+        if is_hopeful and self._cost(self.look_up, batch, probe) < _CLEAR_GAIN * cost:
             stages.insert(0, self.look_up)
         return stages
 
