@@ -252,8 +252,9 @@ def cliffs():
 def start():
     Path("cars.csv").write_bytes(EXAMPLE.read_bytes())
     line = "features cars.csv --target mpg --out out.csv"
-    first, *later = (command(line, NUMBA_CACHE_DIR="cache")[0] for _ in range(4))
-    show_cases([("The first `nearkin features` of Auto MPG", first, "a later one", min(later), 4)])
+    turns = [[command(line, NUMBA_CACHE_DIR=new)[0] for _ in range(2)] for new in "abc"]
+    first, later = np.min(turns, axis=0)
+    show_cases([("The first `nearkin features` of Auto MPG", first, "a later one", later, 4)])
 
 
 def read_and_cast(dialect):
