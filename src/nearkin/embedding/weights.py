@@ -17,7 +17,7 @@ from nearkin.embedding.redundancy import are_derived, column_groups, original_ro
 from nearkin.metrics.base import Metric, inverse_weights, own_metric, resolve_weights
 from nearkin.metrics.gower import Gower
 from nearkin.metrics.scales import LogScale, without_wild_values
-from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, require_column
 from nearkin.table.rows import Rows, SetPool
@@ -113,13 +113,9 @@ def _is_skewed(summary: Summary) -> bool:
     is_usual = tame.values >= 0  # a few refunds, or codes such as -1, do not decide
     if is_usual.sum() <= _FEW_VALUES or tame.shares[~is_usual].sum() > _MOST_NEGATIVE:
         return False
-    tame = _part(tame, is_usual)
+    tame = tame.take(is_usual)
     logs = replace(tame, values=LogScale.of(tame)(tame.values))
     return _skewness(tame) > max(_SKEWED, 2 * abs(_skewness(logs)))
-
-
-def _part(summary: Summary, is_kept: Bools) -> Summary:
-    return replace(summary, values=summary.values[is_kept], counts=summary.counts[is_kept])
 
 
 def spike(summary: Summary) -> float:
@@ -252,7 +248,7 @@ def _beyond_chance(half_g: Floats, freedom: Floats, n_tests: int) -> Floats:
 def _multimodality(summary: Summary, scale: LogScale) -> float:
     """The Kullback-Leibler divergence of a histogram from its best fit with one peak, in nats."""
     tame = without_wild_values(summary)
-    tame = _part(tame, tame.values != spike(tame))
+    tame = tame.take(tame.values != spike(tame))
     n = int(tame.counts.sum())
     # Each value is spread over the step to which it was rounded, or bins would alternate.
     ends = (tame.values[:, None] + np.diff(tame.values).min() * np.array([-0.5, 0.5])).ravel()

@@ -1,6 +1,5 @@
 """Gower's scales: where a value lies in its column, and what it costs against a missing one."""
 
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -83,8 +82,7 @@ def without_wild_values(summary: Summary) -> Summary:
             np.append(w, True).argmax() for w in (is_wide_below[::-1], is_wide_above)
         )
         if not n_below + n_above:
-            kept = slice(low, high + 1)
-            return replace(summary, values=values[kept], counts=summary.counts[kept])
+            return summary.take(slice(low, high + 1))
         low, high = low - n_below, high + n_above
     return summary
 

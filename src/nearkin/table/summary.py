@@ -1,12 +1,12 @@
 """What a metric needs to know of each training column. A metric is fitted from these alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.state import LARGEST_COUNT, Node
 from nearkin.table.fields import Field
 from nearkin.table.rows import Rows, SetPool, read_sets
@@ -33,6 +33,10 @@ class Summary:
     def shares(self) -> Floats:
         shares: Floats = self.counts / self.counts.sum()
         return shares
+
+    def take(self, kept: Bools | slice) -> Self:
+        """A quantity's summary with only some of its distinct values."""
+        return replace(self, values=self.values[kept], counts=self.counts[kept])
 
     def quantiles(self, fractions: Floats) -> Floats:
         """As `np.quantile` of the column's values."""
