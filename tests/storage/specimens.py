@@ -18,6 +18,8 @@ import nearkin as nk
 from nearkin.storage.archive import FORMAT
 
 HERE = Path(__file__).parent
+# By format, a digest of the files that its release wrote.
+RELEASED_FORMATS = {1: "ca4650338f854398", 2: "009d27e6be7f62c6"}
 KINDS = {
     "size": ["S", "M", "L"],
     "stars": "ordinal",
@@ -137,6 +139,8 @@ def outputs(estimator, query=QUERY):
 
 def main():
     folder = HERE / f"format-{FORMAT}"
+    if FORMAT in RELEASED_FORMATS:
+        raise SystemExit(f"Format {FORMAT} is released, so its files must not change.")
     folder.mkdir(exist_ok=True)
     lines = []
     for name in SPECIMENS:

@@ -1,10 +1,11 @@
 """Files that earlier releases wrote. A failure here is mended in the code, never in the files."""
 
+import hashlib
 import json
 
 import numpy as np
 import pytest
-from storage.specimens import HERE, outputs
+from storage.specimens import HERE, RELEASED_FORMATS, outputs
 from storage.tampering import opened
 
 from nearkin.storage import load_with_extras
@@ -24,6 +25,14 @@ def test_gives_the_outputs_of_its_day(path):
             np.testing.assert_allclose(found[name], expected, rtol=1e-8, atol=1e-9, err_msg=name)
         else:
             assert found[name].tolist() == expected
+
+
+@pytest.mark.parametrize("number", RELEASED_FORMATS)
+def test_released_files_are_unchanged(number):
+    digest = hashlib.sha256()
+    for path in sorted(HERE.glob(f"*format-{number}/*")):
+        digest.update(path.read_bytes())
+    assert digest.hexdigest()[:16] == RELEASED_FORMATS[number]
 
 
 def test_every_format_and_type_is_kept():
