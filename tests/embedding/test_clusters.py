@@ -11,7 +11,6 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 import nearkin as nk
 from nearkin.embedding import clusters, mixture
 from nearkin.embedding.null_model import null_table
-from nearkin.table.frames import as_table
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
 ANY_ORDER, IN_LINE, TOGETHER = TABLES["LAYOUTS"]
@@ -114,7 +113,7 @@ def test_chance_tables_keep_everything_but_the_clusters():
         }
     )
     metric = nk.Gower()
-    rows = metric._fit_rows(as_table(table))
+    rows = metric.fit(table).space_.encode(table)
     old, new = rows.values, null_table(rows, metric, np.random.RandomState(0)).values
     np.testing.assert_array_equal(np.sort(new[:, 2:], axis=0), np.sort(old[:, 2:], axis=0))
     quantiles = [np.quantile(each[:, 1], [0.25, 0.5, 0.9]) for each in (old, new)]

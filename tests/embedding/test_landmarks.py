@@ -30,7 +30,7 @@ def test_equals_naive_landmark_mds(case, metric_and_power):
     train, query = make_table(case.train), make_table(case.query)
     fitted = nk.LandmarkEmbedding(8, metric(case.kinds, case.weights), stretch=False).fit(train)
     _, first = np.unique(
-        np.nan_to_num(fitted.metric_._schema.encode(as_table(train), "").values, nan=1e99),
+        np.nan_to_num(fitted.metric_.space_.schema.encode(as_table(train), "").values, nan=1e99),
         axis=0,
         return_index=True,
     )

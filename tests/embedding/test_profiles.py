@@ -7,7 +7,7 @@ import pytest
 
 import nearkin as nk
 from nearkin.embedding.profiles import make_profiles
-from nearkin.metrics.base import fit_own_metric
+from nearkin.metrics.estimator import fit_own_metric
 from nearkin.table.frames import as_table
 from tables import SIZES, make_table, random_case
 

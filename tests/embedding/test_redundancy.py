@@ -8,7 +8,6 @@ from sklearn.metrics import adjusted_rand_score
 
 import nearkin as nk
 from nearkin.embedding.redundancy import are_derived, original_rows
-from nearkin.table.frames import as_table
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
 N_ROWS = 400
@@ -70,6 +69,6 @@ def test_only_a_column_and_its_source_are_derived():
         }
     )
     metric = nk.Gower()
-    rows = metric._fit_rows(as_table(table))
-    found = np.triu(are_derived(metric._schema.used, rows.values), 1)
+    rows = metric.fit(table).space_.encode(table)
+    found = np.triu(are_derived(metric.space_.schema.used, rows.values), 1)
     assert np.argwhere(found).tolist() == [[0, 1], [0, 2], [3, 4]]

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from nearkin import CosineJaccard, Gower, NearestNeighbors
+from nearkin.metrics.estimator import with_space
 from tables import make_table, random_case
 
 TRAIN = make_table({"age": [20, 30, 60], "town": ["Ash", "Elm", "Ash"]})
@@ -123,5 +124,6 @@ def test_auto_means_skip_alone_and_expected_inside_an_estimator():
 def test_reweighted_equals_a_fresh_fit(metric_class):
     metric = metric_class().fit(TRAIN)
     fresh = metric_class(weights={"age": 3}).fit(TRAIN)
-    assert_array_equal(metric._reweighted({"age": 3}).pairwise(TRAIN), fresh.pairwise(TRAIN))
+    reweighted = with_space(metric, metric.space_.with_weights({"age": 3}))
+    assert_array_equal(reweighted.pairwise(TRAIN), fresh.pairwise(TRAIN))
     assert metric.weights_["age"] == 1

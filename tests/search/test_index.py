@@ -39,9 +39,9 @@ def check_nearest(metric, train, query, ks=(1, 10), n_jobs=1):
     metric.fit(train)
     distances, positions = stable_sort(metric.pairwise(query, train), max(ks))
     for strategy in STRATEGIES:
-        index = Index(metric._geometry, metric._points(train), strategy=strategy)
+        index = Index(metric.space_.geometry, metric.space_.points(train), strategy=strategy)
         for k in ks:
-            found = index.nearest(metric._points(query), k, n_jobs=n_jobs)
+            found = index.nearest(metric.space_.points(query), k, n_jobs=n_jobs)
             assert_array_equal(found[0], distances[:, :k], f"{strategy}, k={k}")
             assert_array_equal(found[1], positions[:, :k], f"{strategy}, k={k}")
     return index
@@ -69,9 +69,9 @@ def pairs_within(index, points, radius, **options):
 def test_small_tables_match_the_twin(case, name, strategy, k):
     train = make_table(case.train)
     metric = METRICS[name](case.kinds, case.weights).fit(train)
-    index = Index(metric._geometry, metric._points(train), strategy=strategy)
+    index = Index(metric.space_.geometry, metric.space_.points(train), strategy=strategy)
     for table, skipped in ((make_table(case.query), None), (train, np.arange(len(train)))):
-        matrix, points = metric.pairwise(table, train).tolist(), metric._points(table)
+        matrix, points = metric.pairwise(table, train).tolist(), metric.space_.points(table)
         found = index.nearest(points, k, skipped=skipped)
         assert_array_equal(found, naive.nearest(matrix, k, skipped is not None))
         radius = np.nan_to_num(matrix[0][-1])
@@ -139,7 +139,10 @@ def test_many_queries_on_a_large_index_come_back_in_their_own_order():
     random = np.random.default_rng(0)
     train, query = random.random((40_000, 14)) ** 8, random.random((1500, 14)) ** 8
     metric = Gower().fit(train)
-    index, points = Index(metric._geometry, metric._points(train)), metric._points(query)
+    index, points = (
+        Index(metric.space_.geometry, metric.space_.points(train)),
+        metric.space_.points(query),
+    )
     order = index.visit_order(points)
     assert_array_equal(np.sort(order), np.arange(1500))
     assert (np.diff(order) < 0).any()
@@ -175,8 +178,8 @@ def test_awkward_numbers_and_queries_far_beyond_them(make_metric, change):
 @each_metric
 def test_rows_that_are_all_equal_are_within_a_radius_of_zero(make_metric):
     metric = make_metric().fit(table := np.ones((2, 2)))
-    points = metric._points(table)
-    assert pairs_within(Index(metric._geometry, points), points, 0) == [[(0, 0), (0, 1)]] * 2
+    points = metric.space_.points(table)
+    assert pairs_within(Index(metric.space_.geometry, points), points, 0) == [[(0, 0), (0, 1)]] * 2
 
 
 @each_metric
@@ -247,7 +250,9 @@ def test_such_tables_need_no_brute_force(name, monkeypatch):
         return np.ones(len(queries), bool), 0
 
     monkeypatch.setattr("nearkin.search.index.brute_force", count)
-    Index(metric._geometry, metric._points(train)).nearest(metric._points(query), 10)
+    Index(metric.space_.geometry, metric.space_.points(train)).nearest(
+        metric.space_.points(query), 10
+    )
     assert len(forced) <= 0.05 * len(query)
 
 
@@ -273,8 +278,8 @@ def test_bins_leave_few_rows_for_exact_distances(shape, missing, monkeypatch):
         return counts[-1][1]
 
     monkeypatch.setattr(stages, "scan", counting)
-    index = Index(metric._geometry, metric._points(table[40:]), "bins")
-    found = index.nearest(metric._points(table[:40]), 10)
+    index = Index(metric.space_.geometry, metric.space_.points(table[40:]), "bins")
+    found = index.nearest(metric.space_.points(table[:40]), 10)
     assert_array_equal(found, stable_sort(metric.pairwise(table[:40], table[40:]), 10))
     assert counts[0][0]
     assert sum(n for _, n in counts) < 0.05 * 40 * 8000
@@ -309,11 +314,11 @@ def test_a_restriction_equals_filtering_the_matrix(name, strategy, table, n_valu
 
     metric = METRICS[name]({0: "categorical"}).fit(train)
     matrix = np.where(allowed, metric.pairwise(query, train), np.nan)
-    index = Index(metric._geometry, metric._points(train), strategy, restriction)
+    index = Index(metric.space_.geometry, metric.space_.points(train), strategy, restriction)
     assert_array_equal(
-        index.nearest(metric._points(query), k, ranges=ranges), stable_sort(matrix, k)
+        index.nearest(metric.space_.points(query), k, ranges=ranges), stable_sort(matrix, k)
     )
-    found = pairs_within(index, metric._points(query[:6]), 0.3, ranges=ranges[:6])
+    found = pairs_within(index, metric.space_.points(query[:6]), 0.3, ranges=ranges[:6])
     assert found == naive.within(matrix[:6].tolist(), 0.3)
 
 
@@ -321,9 +326,9 @@ def test_a_restriction_with_more_ranks_than_sixteen_bits_hold():
     random = np.random.default_rng(0)
     table, keys = random.random((140_000, 2)), random.integers([30_000, 9], size=(140_000, 2)) * 1.0
     metric, restriction = Gower().fit(table), Restriction(keys[:, :1], keys[:, 1])
-    index = Index(metric._geometry, metric._points(table), restriction=restriction)
+    index = Index(metric.space_.geometry, metric.space_.points(table), restriction=restriction)
     ranges = restriction.ranges(keys[:20, :1], keys[:20, 1])
-    positions = index.nearest(metric._points(table[:20]), 20, ranges=ranges)[1]
+    positions = index.nearest(metric.space_.points(table[:20]), 20, ranges=ranges)[1]
     for found, (group, time) in zip(positions, keys, strict=False):
         wanted = np.flatnonzero((keys[:, 0] == group) & (keys[:, 1] < time))
         assert sorted(found[found < len(table)]) == wanted.tolist()
@@ -341,8 +346,8 @@ def test_sets_with_more_members_than_a_code_can_count():
     sets = [list(range(size)) for size in (90_000, 60_000, 3)]
     table = pl.DataFrame({"tags": sets}).gather([1] * 3 + [2] * 70 + [0])
     metric = Gower(missing="skip").fit(table)
-    index = Index(metric._geometry, metric._points(table), "scan")
-    assert index.nearest(metric._points(table[-1:]), 1, radius=0.1)[1].tolist() == [[73]]
+    index = Index(metric.space_.geometry, metric.space_.points(table), "scan")
+    assert index.nearest(metric.space_.points(table[-1:]), 1, radius=0.1)[1].tolist() == [[73]]
 
 
 @each_metric
@@ -351,9 +356,9 @@ def test_radius_search(make_metric, strategy):
     case = random_case(n_train=600, n_query=8, levels=3)
     train, query = make_table(case.train), make_table(case.query)
     metric = make_metric(case.kinds).fit(train)
-    index = Index(metric._geometry, metric._points(train), strategy=strategy)
+    index = Index(metric.space_.geometry, metric.space_.points(train), strategy=strategy)
     matrix = metric.pairwise(query, train)
     on_the_edge = np.sort(matrix[0])[[0, 31, 32, 127, 128, 400]]
     for radius in (0, *on_the_edge, 1, np.inf):
-        found = pairs_within(index, metric._points(query), radius, n_jobs=2)
+        found = pairs_within(index, metric.space_.points(query), radius, n_jobs=2)
         assert found == naive.within(matrix.tolist(), radius)

@@ -175,7 +175,7 @@ def test_labels_and_times_of_any_type(reloaded):
     kinds = {"mixed": "categorical", "large": "categorical", "days": days}
     original = nk.Gower({**kinds, "bands": bands.categories}).fit(table)
     loaded = reloaded(original)
-    assert repr(loaded._schema) == repr(original._schema)
+    assert repr(loaded.space_.schema) == repr(original.space_.schema)
     for metric in (loaded, clone(loaded).fit(table)):
         assert_same_bits(outputs(metric, table), outputs(original, table))
 

@@ -19,7 +19,6 @@ from nearkin.supervised.learning import LearningRows, WeightLearner, starting_ke
 from nearkin.supervised.ridge import fit_ridge
 from nearkin.supervised.trend import fit_trend
 from nearkin.supervised.warping import DistanceLearner
-from nearkin.table.frames import Table
 from tables import KINDS, make_table, random_case
 
 # Kriging takes a pair of false flags as a match, so its distance is no multiple of Gower's there.
@@ -34,8 +33,8 @@ def neighborhoods(metric, size):
     """Any rows will do as neighbours. The last slot is empty unless all 64 are used."""
     random = np.random.default_rng(size)
     positions = np.array([[*random.permutation(90)[:size], 90][:64] for _ in range(6)])
-    points = metric._points(TRAIN), metric._points(QUERY)
-    return Neighborhoods(metric._geometry, *points, positions, SAMPLE_WEIGHTS)
+    points = metric.space_.points(TRAIN), metric.space_.points(QUERY)
+    return Neighborhoods(metric.space_.geometry, *points, positions, SAMPLE_WEIGHTS)
 
 
 @pytest.mark.parametrize("size", [1, 5, 32, 33, 64])
@@ -47,7 +46,7 @@ def test_weights_solve_the_kriging_system(metric, size):
     near = neighborhoods(metric.fit(TRAIN), size)
     shares = np.zeros(near.positions.shape)
     fill_weights(near, Covariance(0.8, 0.05, 2.0), shares)
-    rate = 0.8 * (metric._geometry.total if isinstance(metric, nk.Gower) else 1)
+    rate = 0.8 * (metric.space_.geometry.total if isinstance(metric, nk.Gower) else 1)
     among, to_query = metric.pairwise(TRAIN), metric.pairwise(QUERY, TRAIN)
     for q, rows in enumerate(near.positions[:, :size]):
         matrix = (
@@ -65,8 +64,8 @@ def test_an_indefinite_system_gets_a_larger_nugget():
     kernel = np.exp(-0.2 * metric.pairwise(X))
     lacking = -np.linalg.eigvalsh(kernel[:64, :64])[0]
     assert lacking > 1e-3
-    points = metric._points(X[:64]), metric._points(X[64:])
-    near = Neighborhoods(metric._geometry, *points, np.arange(64)[None], np.ones(64))
+    points = metric.space_.points(X[:64]), metric.space_.points(X[64:])
+    near = Neighborhoods(metric.space_.geometry, *points, np.arange(64)[None], np.ones(64))
     shares = np.zeros((1, 64))
     fill_weights(near, Covariance(0.2, lacking / 8, 0.0), shares)
     raised = kernel[:64, :64] + 2 * lacking * np.eye(64)
@@ -82,7 +81,8 @@ def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
     rows = np.append(near.positions[0, :size], 90)
     pairs = both[np.repeat(rows, size + 1)], both[np.tile(rows, size + 1)]
     parts = (
-        metric.explain(*pairs).to_numpy().reshape(size + 1, size + 1, -1) * metric._geometry.total
+        metric.explain(*pairs).to_numpy().reshape(size + 1, size + 1, -1)
+        * metric.space_.geometry.total
     )
     r = 1.7 * np.linalg.norm(parts, axis=2)
     kernel = 0.7 * np.exp(-0.8 * parts.sum(axis=2)) + 0.3 * (1 + r) * np.exp(-r) + 2.0
@@ -94,14 +94,14 @@ def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
 
 def weight_learner(missing, free):
     metric = nk.Gower(CASE.kinds, scale="rank", missing=missing).fit(TRAIN)
-    start = starting_kernel(metric._geometry.weights, metric._mean_differences, free)
-    return WeightLearner(metric._geometry, metric._points(TRAIN), start, free)
+    start = starting_kernel(metric.space_.geometry.weights, metric.space_.mean_differences, free)
+    return WeightLearner(metric.space_.geometry, metric.space_.points(TRAIN), start, free)
 
 
 def distance_learner():
     metric = nk.Gower(CASE.kinds, scale="rank", missing="expected")
-    rows = metric._fit_rows(Table(TRAIN))
-    return DistanceLearner(metric, metric._geometry.weights, rows, np.random.default_rng(0))
+    rows = metric.fit(TRAIN).space_.encode(TRAIN)
+    return DistanceLearner(metric, metric.space_.geometry.weights, rows, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("size", [7, 32])
@@ -184,15 +184,14 @@ def test_rare_levels_give_the_same_trend_when_held_sparse(logistic, monkeypatch)
     x, levels = random.random(700), np.minimum(random.integers(150, size=700), 100)
     tags = [list(map(str, random.integers(300, size=i % 4))) for i in range(700)]
     metric = nk.Gower()
-    rows = metric._fit_rows(
-        Table(pl.DataFrame({"x": x, "c": [f"c{i}" for i in levels], "t": tags}))
-    )
+    table = pl.DataFrame({"x": x, "c": [f"c{i}" for i in levels], "t": tags})
+    rows = metric.fit(table).space_.encode(table)
     y = (x + np.sin(levels) * x + random.normal(size=700) / 5)[:, None]
     found = []
     for least in (1, 10**9):
         monkeypatch.setattr("nearkin.supervised.trend._LEAST_SPARSE_CELLS", least)
         trend, left_out = fit_trend(
-            metric._schema,
+            metric.space_.schema,
             np.arange(3),
             rows,
             (y > 0.5) * 1.0 if logistic else y,

@@ -24,7 +24,7 @@ def test_equal_rows_are_grouped_in_order_of_position(values):
 
 def test_a_set_has_one_identity_in_every_table():
     train = make_table({"tags": [["a", "b"], ["c"], [], None]})
-    schema = Gower().fit(train)._schema
+    schema = Gower().fit(train).space_.schema
     forwards, backwards = (
         schema.encode(Table(table), "test").identity([0]) for table in (train, train.reverse())
     )
@@ -34,7 +34,7 @@ def test_a_set_has_one_identity_in_every_table():
 
 @given(st.lists(st.integers(-5, 5), min_size=1, max_size=20))
 def test_a_summary_has_the_quantiles_of_its_column(cells):
-    (summary,) = Gower().fit(make_table({"x": [*cells, None]}))._summaries
+    (summary,) = Gower().fit(make_table({"x": [*cells, None]})).space_.summaries
     fractions = np.linspace(0, 1, 9)
     assert_allclose(summary.quantiles(fractions), np.quantile(cells, fractions), atol=1e-12)
     assert summary.n_missing == 1

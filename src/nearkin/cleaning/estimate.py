@@ -64,9 +64,9 @@ class ColumnEstimate:
     def learn(cls, known: Known, j: int, random: np.random.Generator) -> "ColumnEstimate":
         """Learn each kriging's weights, starting from the metric's."""
         blank = cls(known, _related(known, j))
-        given, others = known.metric._geometry.weights, blank.columns[1:]
+        given, others = known.metric.space_.geometry.weights, blank.columns[1:]
         geometry = blank._geometry(np.append(given[given > 0].mean(), given[others]))
-        differences = np.append(1 / _GUESS_SPAN, known.metric._mean_differences[others])
+        differences = np.append(1 / _GUESS_SPAN, known.metric.space_.mean_differences[others])
         start, kernels = learning.starting_kernel(geometry.weights, differences, free=True), []
         sample = known.rows.take(known.having(j)[: learning.MOST_ROWS])
         variables = blank._estimated_variables(sample)
@@ -86,8 +86,8 @@ class ColumnEstimate:
         krigings = list(
             map(self._kriging, self.kernels, self._designs(donors), self._designs(rows))
         )
-        alone = subspace(known.metric._geometry, self.columns[:1], np.ones(1))
-        held = known.metric._project_part(
+        alone = subspace(known.metric.space_.geometry, self.columns[:1], np.ones(1))
+        held = known.metric.space_.project_columns(
             Rows(cells[:, None].copy(), donors.sets), self.columns[:1]
         )
         observed, variables = np.unique(cells), self._estimated_variables(donors)
@@ -110,7 +110,7 @@ class ColumnEstimate:
 
     @property
     def _is_label(self) -> bool:
-        return self.known.metric._schema.used[int(self.columns[0])].is_label
+        return self.known.metric.space_.schema.used[int(self.columns[0])].is_label
 
     def _estimated_variables(self, rows: Rows) -> Floats:
         """The column's own variables; of a number's, only its z-score."""
@@ -143,7 +143,7 @@ class ColumnEstimate:
 
     def _geometry(self, weights: Floats) -> Geometry:
         """The distance over the related columns. The normal model's guess stands for the first."""
-        whole = self.known.metric._geometry
+        whole = self.known.metric.space_.geometry
         form, comparisons, lows, spans = subspace(whole, self.columns, weights)[:4]
         comparisons[0], lows[0], spans[0] = NUMBER, -_GUESS_SPAN / 2, _GUESS_SPAN
         return make_geometry(form, comparisons, lows, spans, weights)
@@ -166,7 +166,7 @@ class ColumnEstimate:
                 filled[:, at] = np.where(np.isnan(filled[:, at]), guess, filled[:, at])
 
         def design(values: Floats, trend: Floats) -> _Design:
-            points = metric._project_part(Rows(values, rows.sets), columns)
+            points = metric.space_.project_columns(Rows(values, rows.sets), columns)
             points.coords[:, 0] = completed[:, 0].clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
             points.missing_costs[:, :1] = 0
             return _Design(points, trend[:, is_own])
@@ -180,7 +180,7 @@ class ColumnEstimate:
 
     @classmethod
     def load(cls, node: Node, known: Known, j: int) -> "ColumnEstimate":
-        columns = node["columns"].integers(None, below=len(known.metric._schema.used))
+        columns = node["columns"].integers(None, below=len(known.metric.space_.schema.used))
         are_distinct = len(set(columns.tolist())) == len(columns) > 0
         node["columns"].require(are_distinct and columns[0] == j, "be its own, and then others")
         kernels = []
@@ -199,7 +199,7 @@ def _related(known: Known, j: int) -> Ints:
     deviations, is_own = np.sqrt(covariance.diagonal()), owners == j
     correlations = covariance[is_own] / deviations / deviations[is_own, None]
     strengths = np.bincount(owners, np.sum(correlations**2, axis=0))
-    others = np.setdiff1d(known.metric._geometry.active, j)
+    others = np.setdiff1d(known.metric.space_.geometry.active, j)
     return np.append(j, others[np.argsort(-strengths[others], kind="stable")[:_CONTEXT_COLUMNS]])
 
 

@@ -63,7 +63,7 @@ class Basis:
     """
 
     def __init__(self, metric: Metric, rows: Rows) -> None:
-        self._fields, self._summaries = metric._schema.used, metric._summaries
+        self._fields, self._summaries = metric.space_.schema.used, metric.space_.summaries
         self.numbers: dict[int, Standardised] = {}
         self._codes: dict[int, Ints] = {}
         most = int(np.clip(_INDICATOR_BUDGET // len(self._fields), 2, _MOST_INDICATORS))

@@ -76,8 +76,8 @@ class NeighborImputer(TransformerMixin, Cleaner):
     0
     """
 
-    _saved_as = "imputer"
-    _fills_cells = True
+    saved_as = "imputer"
+    fills_cells = True
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         """
         table, random = as_table(X), check_random_state(self.random_state)
         kept = self._keep_rows(table, _MOST_ROWS, random)
-        fields, self._seed = self.metric_._schema.used, int(random.randint(2**31))
+        fields, self._seed = self.metric_.space_.schema.used, int(random.randint(2**31))
         if len(fields) > MOST_COLUMNS:
             raise InputError(
                 f"The table has {len(fields):,} columns to fill, and the limit is {MOST_COLUMNS}. "
@@ -126,7 +126,9 @@ class NeighborImputer(TransformerMixin, Cleaner):
             values, donors = self._donors(j)
             self._cells.append(_cells_as_held(field, table[field.name], kept[donors], values))
         self._estimates: dict[int, ColumnEstimate] = {}
-        self._learn(j for j, summary in enumerate(self.metric_._summaries) if summary.n_missing)
+        self._learn(
+            j for j, summary in enumerate(self.metric_.space_.summaries) if summary.n_missing
+        )
         return self
 
     @serial_blas()
@@ -176,7 +178,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         ndarray of str
         """
         check_is_fitted(self)
-        return np.array(self._input_names(input_features) + [FILLED] * bool(self.mark), object)
+        return np.array(self.input_names(input_features) + [FILLED] * bool(self.mark), object)
 
     def new_columns(self, X: Any, method: str | None = None) -> Any:
         """As `transform`, whatever `set_output` says: the new columns are the table's own, filled.
@@ -190,11 +192,11 @@ class NeighborImputer(TransformerMixin, Cleaner):
         -------
         DataFrame or ndarray
         """
-        self._check_method(method)
+        self.check_method(method)
         return self._filled_table(as_table(X))
 
     def _filled_table(self, table: Table) -> Any:
-        rows, schema = self._encode(table), self.metric_._schema
+        rows, schema = self.encode_rows(table), self.metric_.space_.schema
         columns = schema.columns_of(table, [each.name for each in schema.used], type(self).__name__)
         cells, marks = {}, [list[str]() for _ in range(table.n_rows * bool(self.mark))]
         for j, (positions, values) in sorted(self._fill(rows).items()):
@@ -231,7 +233,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
 
     def _cells_for(self, j: int, values: Floats, column: Column) -> list[Any]:
         """Encoded values as cells that suit this column, which may be text where fit's was not."""
-        field, held = self.metric_._schema.used[j], self._cells[j]
+        field, held = self.metric_.space_.schema.used[j], self._cells[j]
         wants_text = column.holds_text and column.families <= {"text"}
         may_hold_text = column.holds_text or column.is_empty or field.family == "text"
         cells = []
@@ -244,21 +246,21 @@ class NeighborImputer(TransformerMixin, Cleaner):
             cells.append(_as_text(field, cell) if wants_text else cell)
         return cells
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         self._learn(range(len(self._cells)))
         estimates = [
             {**self._estimates[j].save(), "cells": write_value(cells)}
             for j, cells in enumerate(self._cells)
         ]
-        return {**super()._save(), **self._known.gaussian._asdict(), "estimates": estimates}
+        return {**super().save_state(), **self._known.gaussian._asdict(), "estimates": estimates}
 
-    def _load(self, node: Node) -> None:
-        super()._load(node)
+    def load_state(self, node: Node) -> None:
+        super().load_state(node)
         basis = Basis(self.metric_, self._rows)
         gaussian = Gaussian.load(node, len(basis.owners))
         self._known = Known(self.metric_, self._rows, basis, gaussian)
         self._estimates, self._cells = {}, []
-        for j, each in enumerate(node["estimates"].entries(len(self.metric_._schema.used))):
+        for j, each in enumerate(node["estimates"].entries(len(self.metric_.space_.schema.used))):
             self._estimates[j] = ColumnEstimate.load(each, self._known, j)
             cells = None if each["cells"].data is None else read_value(each["cells"])
             if cells is not None:

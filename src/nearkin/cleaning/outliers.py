@@ -81,7 +81,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
     7
     """
 
-    _saved_as = "outliers"
+    saved_as = "outliers"
 
     def __init__(
         self,
@@ -134,7 +134,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         -------
         ndarray of shape (n_rows,)
         """
-        scores: Floats = -self._parts(self._encode(X)).sum(axis=1)
+        scores: Floats = -self._parts(self.encode_rows(X)).sum(axis=1)
         return scores
 
     def decision_function(self, X: Any) -> Floats:
@@ -177,16 +177,16 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
             minus its `score_samples`. A missing cell's part is 0.
         """
         table = as_table(X)
-        parts = self._parts(self._encode(table))
-        names = (field.name for field in self.metric_._schema.used)
+        parts = self._parts(self.encode_rows(table))
+        names = (field.name for field in self.metric_.space_.schema.used)
         return table.indexed_like(table.new_frame(dict(zip(names, parts.T, strict=True))))
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default the oddness, and the columns that add most to it."""
         if method is not None:
-            return super()._new_columns(table, method)
-        parts = self._parts(self._encode(table))
-        names = np.array([*(str(field.name) for field in self.metric_._schema.used), None])
+            return super().compute_columns(table, method)
+        parts = self._parts(self.encode_rows(table))
+        names = np.array([*(str(field.name) for field in self.metric_.space_.schema.used), None])
         order = np.argsort(-parts, axis=1, kind="stable")[:, :_N_REASONS]
         order[np.take_along_axis(parts, order, 1) < _LEAST_REASON] = -1
         reasons = {
@@ -198,9 +198,9 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
     def _parts(self, rows: Rows) -> Floats:
         """For each cell, the log of its likelihood with errors allowed over that without."""
         metric, parts = self.metric_, np.zeros(rows.values.shape)
-        geometry = metric._geometry
-        queries, known = metric._project(rows), metric._project(self._rows)
-        own = _equal_rows(rows, self._rows, metric._schema.set_columns)
+        geometry = metric.space_.geometry
+        queries, known = metric.space_.project(rows), metric.space_.project(self._rows)
+        own = _equal_rows(rows, self._rows, metric.space_.schema.set_columns)
         is_new = np.ones(len(rows), bool)
         if self._kept_parts is not None:  # fit has scored the kept rows
             is_new = own < 0
@@ -211,7 +211,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         def score(start: int, stop: int) -> None:
             for j in geometry.active[start:stop].tolist():
                 present = np.flatnonzero(is_new & ~np.isnan(rows.values[:, j]))
-                rarity = _rarity(rows.values[present, j], metric._summaries[j], geometry, j)
+                rarity = _rarity(rows.values[present, j], metric.space_.summaries[j], geometry, j)
                 context = self._contexts[j], self._weights[j]
                 misfit = _misfit(geometry, j, *context, known, queries, present, own[present])
                 parts[present, j] = weights[j] * np.log1p(_ERROR_ODDS * (1 + rarity) / 2 * misfit)
@@ -220,17 +220,17 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         run_blocks(score, len(geometry.active), self.n_jobs, smallest=1, largest=1)
         return parts
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         return {
-            **super()._save(),
+            **super().save_state(),
             "context_columns": self._contexts,
             "context_weights": self._weights,
             "offset": self.offset_,
         }
 
-    def _load(self, node: Node) -> None:
-        super()._load(node)
-        width = len(self.metric_._schema.used)
+    def load_state(self, node: Node) -> None:
+        super().load_state(node)
+        width = len(self.metric_.space_.schema.used)
         shape = width, min(width, _CONTEXT_COLUMNS)
         self._contexts = node["context_columns"].integers(*shape, below=width)
         self._weights = node["context_weights"].floats(*shape, low=0)
@@ -246,7 +246,7 @@ def _learn_contexts(metric: Metric, rows: Rows, random: Any) -> tuple[Ints, Floa
 
     This is a regression on distance matrices, over random pairs and with no negative weight.
     """
-    geometry, points = metric._geometry, metric._project(rows)
+    geometry, points = metric.space_.geometry, metric.space_.project(rows)
     width = len(geometry.weights)
     every = subspace(geometry, np.arange(width), np.sign(geometry.weights))
     pairs = random.randint(len(rows), size=(2, min(_PAIRS, max(2000, _PAIR_CELLS // width))))

@@ -5,10 +5,14 @@ from typing import Any, cast
 import numpy as np
 from numpy.random import RandomState
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
-from nearkin.embedding.base import detached
-from nearkin.metrics.base import Metric, fit_own_metric, read_table, write_table
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import (
+    MetricEstimator,
+    fit_own_metric,
+    load_metric_and_rows,
+    save_metric_and_rows,
+)
 from nearkin.metrics.geometry import FLAG, LABEL, Geometry, Points, make_geometry
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
@@ -16,11 +20,11 @@ from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import check_jobs
 from nearkin.table.estimator import ColumnMaker
-from nearkin.table.frames import Table, as_table
+from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 
 
-class Cleaner(ColumnMaker):
+class Cleaner(MetricEstimator, ColumnMaker):
     """An estimator that judges each column by the training rows that are nearest in the others."""
 
     metric: Metric | None
@@ -35,7 +39,7 @@ class Cleaner(ColumnMaker):
         """
         check_jobs(self.n_jobs)
         metric = Gower() if self.metric is None else self.metric
-        if isinstance(metric, Metric) and not metric._is_additive:
+        if isinstance(metric, Metric) and not isinstance(metric, Gower):
             raise InputError(
                 f"{type(self).__name__} works column by column, which only Gower's distance "
                 "allows. Leave out ",
@@ -46,23 +50,19 @@ class Cleaner(ColumnMaker):
             metric = clone(metric).set_params(scale="rank")
         fitted, rows = fit_own_metric(metric, table)
         self.metric_ = cast(Gower, fitted)
-        self.metric_._schema.describe_input(self)
+        self.metric_.space_.schema.describe_input(self)
         positions: Ints = random.permutation(len(rows))[:most]
-        self._rows = detached(rows, positions, self.metric_._schema)
+        self._rows = rows.detached(positions, self.metric_.space_.schema.set_columns)
         return positions
 
-    def _encode(self, X: Any) -> Rows:
-        check_is_fitted(self)
-        return self.metric_._schema.encode(as_table(X), type(self).__name__)
+    def save_state(self) -> dict[str, Any]:
+        return save_metric_and_rows(self.metric_, self._rows)
 
-    def _save(self) -> dict[str, Any]:
-        return write_table(self.metric_, self._rows)
-
-    def _load(self, node: Node) -> None:
-        metric, self._rows = read_table(node)
-        node["metric"].require(metric._is_additive, "be Gower's")
+    def load_state(self, node: Node) -> None:
+        metric, self._rows = load_metric_and_rows(node)
+        node["metric"].require(metric.space_.is_additive, "be Gower's")
         self.metric_ = cast(Gower, metric)
-        self.metric_._schema.describe_input(self)
+        self.metric_.space_.schema.describe_input(self)
 
 
 def subspace(geometry: Geometry, columns: Ints, weights: Floats) -> Geometry:

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from nearkin.cli.options import DistanceOptions, MetricOptions, given
 from nearkin.cli.terminal import Bar, progress
 from nearkin.files.reading import FileTable
-from nearkin.metrics.base import Metric, own_metric
+from nearkin.metrics.base import Metric
 from nearkin.metrics.cosine_jaccard import CosineJaccard
+from nearkin.metrics.estimator import fit_own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.compiler import on_first_compile
 from nearkin.runtime.messages import option, quoted
 from nearkin.runtime.progress import listening
 from nearkin.table.fields import Kind
+from nearkin.table.frames import as_table
 
 _COMPILING = "Compiling for this machine. The first run of each job takes some seconds longer."
 
@@ -38,7 +40,7 @@ def metric_of(options: DistanceOptions, table: FileTable, *, supervised: bool = 
         return metric
     metric.weights = "balanced"
     if factors:
-        base = own_metric(metric, supervised=supervised).fit(table.inputs).weights_
+        base = fit_own_metric(metric, as_table(table.inputs), supervised=supervised)[0].weights_
         metric.weights = {name: w * factors.get(name, 1) for name, w in base.items()}
     return metric
 

@@ -18,8 +18,8 @@ from nearkin.distributed.tasks import (
     partition_offsets,
     require_repeated,
 )
-from nearkin.metrics.base import Metric, own_metric
-from nearkin.metrics.gower import Gower
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import own_metric
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count
 from nearkin.search.index import Index
@@ -70,7 +70,7 @@ def kneighbors(
     k = check_count("n_neighbors", n_neighbors)
     if max_distinct is not None:
         check_count("max_distinct", max_distinct, least=100)
-    metric = own_metric(Gower() if metric is None else metric)
+    metric = own_metric(metric)
     parts = reference.to_delayed()
     found = survey(parts, metric)
     schema, starts = found.schema, partition_offsets(found.lengths)
@@ -116,15 +116,15 @@ def _batches(
 def _index(parcel: Parcel[Metric], frame: Any, length: int) -> bytes:
     require_repeated(len(frame) == length)
     metric = parcel.open()
-    return pickle.dumps(Index(metric._geometry, metric._points(frame)), protocol=5)
+    return pickle.dumps(Index(metric.space_.geometry, metric.space_.points(frame)), protocol=5)
 
 
 def _points(parcel: Parcel[Metric], length: int, *frames: Any) -> bytes:
     metric = parcel.open()
-    parts = [metric._schema.encode(Table(frame), "kneighbors") for frame in frames]
-    rows = _stacked(parts, metric._schema.set_columns)
+    parts = [metric.space_.schema.encode(Table(frame), "kneighbors") for frame in frames]
+    rows = _stacked(parts, metric.space_.schema.set_columns)
     require_repeated(len(rows) == length)
-    return pickle.dumps(metric._project(rows), protocol=5)
+    return pickle.dumps(metric.space_.project(rows), protocol=5)
 
 
 def _search(packed: bytes, points: bytes, k: int, start: int, own_first: int | None) -> Found:

@@ -8,7 +8,8 @@ import dask
 import numpy as np
 
 from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, send, stack
-from nearkin.metrics.base import Metric
+from nearkin.metrics.base import Metric, fit_space, metric_schema
+from nearkin.metrics.estimator import with_space
 from nearkin.metrics.scales import without_wild_values
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.frames import Table
@@ -38,7 +39,7 @@ def survey(parts: Sequence[Delayed], metric: Metric) -> Survey:
     """Read the table twice: for a sample, which the metric types, and for every column's levels."""
     samples = [dask.delayed(_sample_part)(part, seed) for seed, part in enumerate(parts)]
     sample, _ = merged(_merge_samples, samples).compute()
-    schema = send(metric._learn_schema(Table(sample)))
+    schema = send(metric_schema(metric, Table(sample), roles={}))
     surveys = [dask.delayed(_survey_part)(part, schema) for part in parts]
     whole: Survey = merged(_merge_surveys, surveys).compute()
     return whole
@@ -166,4 +167,5 @@ def _merge(
 def _fit(
     metric: Parcel[Metric], schema: Parcel[Schema], summaries: list[Summary]
 ) -> Parcel[Metric]:
-    return Parcel(metric.open()._fit_summaries(schema.open(), summaries))
+    given = metric.open()
+    return Parcel(with_space(given, fit_space(given, schema.open(), summaries)))

@@ -13,17 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric, fit_own_metric
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import MetricEstimator, fit_own_metric
 from nearkin.metrics.geometry import SKIP, Points
-from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Floats, Ints, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs, run_blocks
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
-from nearkin.table.rows import Rows, SetPool, group_equal_rows
-from nearkin.table.schema import Schema
+from nearkin.table.rows import Rows, group_equal_rows
 
 Seed: TypeAlias = int | RandomState | None
 
@@ -51,25 +50,15 @@ def sample_distinct(rows: Rows, size: int, random: RandomState) -> Ints:
     return np.sort(order[np.sort(positions[starts[:-1]])[:size]]).astype(np.int64)
 
 
-def detached(rows: Rows, positions: Ints, schema: Schema) -> Rows:
-    """Those rows with their own sets only, so that a model does not keep the whole table's."""
-    values = rows.values[positions]
-    cells = values[:, schema.set_columns]
-    present = ~np.isnan(cells)
-    kept, cells[present] = np.unique(cells[present], return_inverse=True)
-    values[:, schema.set_columns] = cells
-    return Rows(values, SetPool.of([rows.sets.get(int(cell)).tolist() for cell in kept]))
-
-
 def defined_distances(metric: Metric, a: Points, b: Points) -> Floats:
     """From `a` to `b`. Rows with no column to compare get Gower's largest distance, 1."""
-    found = distances.matrix(metric._geometry, a, b)
-    if metric._geometry.form == SKIP or "asymmetric" in metric.kinds_.values():
+    found = distances.matrix(metric.space_.geometry, a, b)
+    if metric.space_.geometry.form == SKIP or "asymmetric" in metric.kinds_.values():
         found[np.isnan(found)] = 1.0
     return found
 
 
-class VectorEstimator(TransformerMixin, ColumnMaker):
+class VectorEstimator(TransformerMixin, MetricEstimator, ColumnMaker):
     """A transformer whose columns are `_prefix` followed by 0, 1, 2, ..."""
 
     _prefix: str
@@ -89,19 +78,15 @@ class VectorEstimator(TransformerMixin, ColumnMaker):
         ndarray of str
         """
         check_is_fitted(self)
-        self._input_names(input_features)
+        self.input_names(input_features)
         return np.array([f"{self._prefix}{j}" for j in range(self.n_features_out_)], dtype=object)
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         values = np.asarray(self.transform(table))
         return dict(zip(self.get_feature_names_out(), values.T, strict=True))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_out_")
-
-    def _encode(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self.metric_._schema.encode(as_table(X), type(self).__name__)
 
     def _new_output(self, n_rows: int) -> Floats:
         require_memory(
@@ -110,11 +95,6 @@ class VectorEstimator(TransformerMixin, ColumnMaker):
             "Transform the table in parts.",
         )
         return np.empty((n_rows, self.n_features_out_))
-
-    def _forget(self) -> None:
-        """Drop an earlier fit, so that one that fails cannot leave a mixture of the two."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
 
 
 class Embedding(VectorEstimator, ABC):
@@ -176,11 +156,11 @@ class Embedding(VectorEstimator, ABC):
         -------
         ndarray of shape (n_rows, n_features_out_)
         """
-        return self._embed(self._encode(X))
+        return self._embed(self.encode_rows(X))
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default without the padding of zeros."""
-        columns = list(super()._new_columns(table, method).items())
+        columns = list(super().compute_columns(table, method).items())
         return dict(columns if method else columns[: max(1, self.n_components_)])
 
     def faithfulness(
@@ -206,7 +186,7 @@ class Embedding(VectorEstimator, ABC):
             `n_neighbors` and `n_rows`.
         """
         k, size = check_count("n_neighbors", n_neighbors), check_count("max_rows", max_rows, 2)
-        rows = self._encode(X)
+        rows = self.encode_rows(X)
         if len(rows) < 2:
             raise ValueError(f"Faithfulness compares pairs, so needs 2 rows; got {len(rows)}.")
         rows = rows.take(sample_positions(len(rows), size, check_random_state(random_state)))
@@ -224,8 +204,8 @@ class Embedding(VectorEstimator, ABC):
 
     def _restore(self) -> Self:
         """Rebuild all that follows from the learned attributes."""
-        self._anchor_points = self.metric_._project(self.anchors_)
-        self.metric_._schema.describe_input(self)
+        self._anchor_points = self.metric_.space_.project(self.anchors_)
+        self.metric_.space_.schema.describe_input(self)
         return self
 
     def _embed(self, rows: Rows) -> Floats:
@@ -236,7 +216,7 @@ class Embedding(VectorEstimator, ABC):
 
     def _visit(self, rows: Rows, use: Callable[[slice, Floats], None], n_jobs: int | None) -> None:
         """Call `use(block, coordinates)` for blocks of the rows, from several threads."""
-        points = self.metric_._project(rows)
+        points = self.metric_.space_.project(rows)
         advance = stage("Embedding rows", len(rows))
 
         def work(start: int, stop: int) -> None:
@@ -253,18 +233,18 @@ class Embedding(VectorEstimator, ABC):
 
     def _fit(self, X: Any) -> Any:
         """Fit, and return `X` encoded."""
-        self._forget()
+        self.forget_fit()
         self._check_parameters()
         check_jobs(self.n_jobs)
         return self._fit_checked(X)
 
     def _fit_checked(self, X: Any) -> Any:
-        metric, rows = fit_own_metric(Gower() if self.metric is None else self.metric, as_table(X))
+        metric, rows = fit_own_metric(self.metric, as_table(X))
         self._fit_encoded(metric, rows)
         return rows
 
     def _pair_distances(self, rows: Rows) -> Floats:
-        points = self.metric_._project(rows)
+        points = self.metric_.space_.project(rows)
         pairs: Floats = squareform(defined_distances(self.metric_, points, points), checks=False)
         return pairs
 

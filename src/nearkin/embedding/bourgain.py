@@ -13,9 +13,10 @@ from scipy.sparse import issparse
 from scipy.spatial.distance import squareform
 from sklearn.utils import check_random_state
 
-from nearkin.embedding.base import Embedding, Seed, detached, sample_positions
+from nearkin.embedding.base import Embedding, Seed, sample_positions
 from nearkin.embedding.kernels import fill_minima
-from nearkin.metrics.base import Metric, read_table, write_table
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.progress import stage
@@ -169,7 +170,7 @@ class BourgainEmbedding(Embedding):
 
     _prefix = "kin_bourgain_"
 
-    _saved_as = "bourgain"
+    saved_as = "bourgain"
 
     def __init__(
         self,
@@ -207,15 +208,15 @@ class BourgainEmbedding(Embedding):
             advance(len(found))
         return out[rows.codes]
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         return {
-            **write_table(self.metric_, self.anchors_),
+            **save_metric_and_rows(self.metric_, self.anchors_),
             "positions": self.anchor_positions_,
             "subsets": {"starts": self.set_starts_, "members": self.set_members_},
         }
 
-    def _load(self, node: Node) -> None:
-        self.metric_, self.anchors_ = read_table(node)
+    def load_state(self, node: Node) -> None:
+        self.metric_, self.anchors_ = load_metric_and_rows(node)
         n_anchors, positions = len(self.anchors_), node["positions"]
         self.anchor_positions_ = positions.ascending(positions.integers(n_anchors))
         starts, members = read_sets(node["subsets"], below=n_anchors)
@@ -246,7 +247,9 @@ class BourgainEmbedding(Embedding):
         return objects
 
     def _learn(self, rows: Rows) -> None:
-        self.anchors_ = detached(rows, self._draw_sets(len(rows)), self.metric_._schema)
+        self.anchors_ = rows.detached(
+            self._draw_sets(len(rows)), self.metric_.space_.schema.set_columns
+        )
 
     def _draw_sets(self, n_rows: int) -> Ints:
         """Draw the sets, and return the positions of the rows that they use."""

@@ -28,8 +28,8 @@ class CellEncoder:
     """
 
     def __init__(self, metric: Gower) -> None:
-        self._metric, fields = metric, metric._schema.used
-        shares = metric._geometry.weights * metric._mean_differences
+        self._metric, fields = metric, metric.space_.schema.used
+        shares = metric.space_.geometry.weights * metric.space_.mean_differences
         self.importances = shares / (shares.max() or 1.0)
         counted = np.flatnonzero(shares).tolist()
         self._lines = [j for j in counted if fields[j].is_quantity and not fields[j].period]
@@ -43,7 +43,10 @@ class CellEncoder:
         """Each code's level. Two more are for unseen codes, which share 0 with rare ones, and for
         the empty set.
         """
-        summary, n_codes = self._metric._summaries[j], self._metric._schema.used[j].n_codes
+        summary, n_codes = (
+            self._metric.space_.summaries[j],
+            self._metric.space_.schema.used[j].n_codes,
+        )
         counts = summary.counts
         if summary.sample is not None:
             counts = np.bincount(summary.sample.members, minlength=n_codes)
@@ -52,7 +55,7 @@ class CellEncoder:
         return slots
 
     def encode(self, rows: Rows) -> Cells:
-        scales, coords = self._metric._scales, self._metric._project(rows).coords
+        scales, coords = self._metric.space_.scales, self._metric.space_.project(rows).coords
         with np.errstate(over="ignore"):
             lines, circles = (
                 (coords[:, js] - scales.lows[js]) / scales.spans[js]
@@ -72,7 +75,7 @@ class CellEncoder:
             owners = np.flatnonzero(~np.isnan(rows.values[:, j]))
             codes = rows.values[owners, j].astype(np.int64)
             amounts: Floats = np.ones(len(owners))
-            if self._metric._schema.used[j].is_set:
+            if self._metric.space_.schema.used[j].is_set:
                 places, codes = rows.sets.flatten(codes)
                 n_members = np.bincount(places, minlength=len(owners))
                 empty = owners[n_members == 0]

@@ -15,7 +15,6 @@ from nearkin.embedding.base import (
     Embedding,
     Seed,
     VectorEstimator,
-    detached,
     sample_distinct,
     sample_positions,
 )
@@ -128,7 +127,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
 
     _prefix = "kin_center_"
 
-    _saved_as = "clusters"
+    saved_as = "clusters"
     labels_: Ints
 
     def __init__(
@@ -162,7 +161,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         -------
         self
         """
-        self._forget()
+        self.forget_fit()
         given = self._check_parameters()
         random, table = check_random_state(self.random_state), as_table(X)
         with serial_libraries():
@@ -173,7 +172,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         rows = every if len(kept) == len(every) else every.take(kept)
         self.embedding_ = self._new_embedding(draw_seed(random))._fit_encoded(metric, rows)
         sampled = sample_positions(len(rows), _SILHOUETTE_ROWS, random)
-        sample = detached(rows, sampled, metric._schema)
+        sample = rows.detached(sampled, metric.space_.schema.set_columns)
         with listening(None):
             points = self.embedding_._embed(sample)
         most = min(self.max_clusters, len(sample) // 2, silhouettes.count_distinct(points))
@@ -212,7 +211,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         self.n_clusters_ = self.n_features_out_ = len(self.cluster_centers_)
         self.typical_rows_ = np.array([profile["typical_row"] for profile in self.profiles_])
         self.names_ = [self._names.get(c, f"Cluster {c}") for c in range(self.n_clusters_)]
-        self.metric_._schema.describe_input(self)
+        self.metric_.space_.schema.describe_input(self)
         return self
 
     def predict(self, X: Any) -> Ints:
@@ -226,7 +225,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         -------
         ndarray of shape (n_rows,)
         """
-        return self._nearest(self._encode(X))
+        return self._nearest(self.encode_rows(X))
 
     def transform(self, X: Any) -> Any:
         """Each row's distance to each cluster: the least is its own.
@@ -242,7 +241,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         -------
         ndarray of shape (n_rows, n_clusters_)
         """
-        rows = self._encode(X)
+        rows = self.encode_rows(X)
         out = self._new_output(len(rows))
         self._visit(rows, out.__setitem__)
         return out
@@ -259,7 +258,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         ndarray of bool, of shape (n_rows,)
             Hardly ever true for more than 1% of the training rows.
         """
-        rows = self._encode(X)
+        rows = self.encode_rows(X)
         if self._reach is None:
             raise ValueError("A model of format 1 cannot tell misfits. Fit it again.")
         return self._reach.excludes(self.metric_, rows)
@@ -366,10 +365,10 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         columns = map(list, zip(*records, strict=True))
         return make_frame(dict(zip(names, columns, strict=True)), self._library)
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         if method == "transform":
-            return super()._new_columns(table, method)
-        rows = self._encode(table)
+            return super().compute_columns(table, method)
+        rows = self.encode_rows(table)
         columns: dict[str, Array] = {CLUSTER: self._nearest(rows)}
         if method is None and self._names:
             columns[CLUSTER_NAME] = np.array(self.names_)[columns[CLUSTER]]
@@ -377,7 +376,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             columns[MISFIT] = self._reach.excludes(self.metric_, rows)
         return columns
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         return {
             "embedding": write_fitted(self.embedding_),
             "centers": self.cluster_centers_,
@@ -394,7 +393,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             "traits": [_write_records(profile["traits"], _TRAIT) for profile in self.profiles_],
         }
 
-    def _load(self, node: Node) -> None:
+    def load_state(self, node: Node) -> None:
         embedding = self.embedding_ = read_fitted(node["embedding"], Embedding)  # type: ignore[type-abstract]
         self.cluster_centers_ = node["centers"].floats(None, embedding.n_features_out_)
         k, reach = len(self.cluster_centers_), node.optional("reach")

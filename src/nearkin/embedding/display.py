@@ -87,7 +87,7 @@ class MapDisplay:
         if not isinstance(estimator, Embedding | EmbeddedKMeans):
             raise TypeError(f"Pass a fitted embedding or EmbeddedKMeans; got {estimator!r:.80}.")
         check_layout(layout)
-        rows, random = estimator._encode(X), check_random_state(random_state)
+        rows, random = estimator.encode_rows(X), check_random_state(random_state)
         if len(rows) < 2:
             raise ValueError(f"A map compares rows, so it needs two; got {len(rows)}.")
         positions = sample_positions(len(rows), check_count("max_rows", max_rows, 2), random)

@@ -5,9 +5,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nearkin.embedding.base import Embedding, Seed, defined_distances, detached, sample_distinct
+from nearkin.embedding.base import Embedding, Seed, defined_distances, sample_distinct
 from nearkin.embedding.kernels import fill_product, stretch_rows
-from nearkin.metrics.base import Metric, read_table, write_table
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.arrays import Floats, require_memory
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.state import Node
@@ -80,7 +81,7 @@ class LandmarkEmbedding(Embedding):
 
     _prefix = "kin_landmark_"
 
-    _saved_as = "landmarks"
+    saved_as = "landmarks"
     projection_: Floats
 
     def __init__(
@@ -106,9 +107,9 @@ class LandmarkEmbedding(Embedding):
         self.n_components_ = self.projection_.shape[1]
         return super()._restore()
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         return {
-            **write_table(self.metric_, self.anchors_),
+            **save_metric_and_rows(self.metric_, self.anchors_),
             "squared": self.squared_,
             "stretch": self.stretch_,
             "width": self.n_features_out_,
@@ -117,8 +118,8 @@ class LandmarkEmbedding(Embedding):
             "projection": self.projection_,
         }
 
-    def _load(self, node: Node) -> None:
-        self.metric_, self.anchors_ = read_table(node)
+    def load_state(self, node: Node) -> None:
+        self.metric_, self.anchors_ = load_metric_and_rows(node)
         self.squared_, self.stretch_ = node["squared"].of(bool), node["stretch"].of(bool)
         self.eigenvalues_ = node["eigenvalues"].floats(None, low=0)
         n_anchors, n_axes = len(self.anchors_), len(self.eigenvalues_)
@@ -137,13 +138,13 @@ class LandmarkEmbedding(Embedding):
     def _learn(self, rows: Rows) -> None:
         chosen = sample_distinct(rows, self.n_landmarks, check_random_state(self.random_state))
         require_memory(40 * len(chosen) ** 2, f"Using {len(chosen):,} landmarks", "Use fewer.")
-        self.anchors_ = detached(rows, chosen, self.metric_._schema)
+        self.anchors_ = rows.detached(chosen, self.metric_.space_.schema.set_columns)
         is_map = self.n_components <= _MAP_DIMENSIONS
         # Gower's distance is a sum over columns, and so already behaves like a squared length.
-        self.squared_ = _resolve(self.squared, is_map or not self.metric_._is_additive)
+        self.squared_ = _resolve(self.squared, is_map or not self.metric_.space_.is_additive)
         self.stretch_ = _resolve(self.stretch, not is_map)
         # A landmark with missing values keeps its distance to itself, as it will in `transform`.
-        points = self.metric_._project(self.anchors_)
+        points = self.metric_.space_.project(self.anchors_)
         squares = defined_distances(self.metric_, points, points) ** (1 + self.squared_)
         self.means_ = squares.mean(axis=0)
         self.eigenvalues_, axes = _principal_axes(squares, self.means_, self.n_components)

@@ -50,7 +50,7 @@ def map_rows(metric: Metric, rows: Rows, n_sampled: int, layout: str, seed: int)
     with listening(None):
         embedding = LandmarkEmbedding(2, random_state=seed, n_jobs=1)
         flat = embedding._fit_encoded(metric, rows.take(slice(n_sampled)))._embed(rows)
-    points = metric._project(rows)
+    points = metric.space_.project(rows)
 
     def between(a: Ints, b: Ints) -> Floats:
         return defined_distances(metric, points.take(a), points.take(b))

@@ -89,7 +89,7 @@ class Mixture(NamedTuple):
 
 
 def suits(metric: Metric, k: int) -> TypeGuard[Gower]:
-    n_columns = len(metric._geometry.active)
+    n_columns = len(metric.space_.geometry.active)
     return isinstance(metric, Gower) and 1 < k <= _MOST_CLUSTERS and n_columns <= _MOST_COLUMNS
 
 

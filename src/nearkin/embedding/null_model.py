@@ -23,9 +23,9 @@ def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
     the metric's scale, and the numbers move together only as a Gaussian copula's do. Redundant
     columns move as one, and whether a number is at its spike is taken as a category.
     """
-    fields, values = metric._schema.used, rows.values.copy()
+    fields, values = metric.space_.schema.used, rows.values.copy()
     # Columns draw their random numbers in an order that does not depend on the table's.
-    hashes = row_hashes(np.ascontiguousarray(rows.identity(metric._schema.set_columns).T))
+    hashes = row_hashes(np.ascontiguousarray(rows.identity(metric.space_.schema.set_columns).T))
     order = [j for j in np.argsort(hashes).tolist() if metric.weights_[fields[j].name]]
     groups = np.arange(len(order))
     if len(order) <= MOST_COLUMNS:
@@ -43,11 +43,11 @@ def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
     for j, column in zip(numbers, copula.T, strict=True):
         present = ~np.isnan(values[:, j])
         if j in scales:
-            present &= values[:, j] != spike(metric._summaries[j])
+            present &= values[:, j] != spike(metric.space_.summaries[j])
         fractions = column[present]
         cells = np.sort(values[present, j])[fractions.argsort().argsort()]
         if j in scales:
-            low, high = without_wild_values(metric._summaries[j]).values[[0, -1]]
+            low, high = without_wild_values(metric.space_.summaries[j]).values[[0, -1]]
             tame = (low <= cells) & (cells <= high)
             cells[tame] = _redraw(cells[tame], fractions[tame], scales[j], random)
         values[present, j] = cells

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import numpy as np
 from numpy.random import RandomState
 
-from nearkin.embedding.base import defined_distances, detached, sample_positions
+from nearkin.embedding.base import defined_distances, sample_positions
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import figure
@@ -233,7 +233,7 @@ def make_profiles(metric: Metric, rows: Rows, labels: Ints, random: RandomState)
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     by_column = [
         _column_traits(field, column, members, rows) if len(members) > 1 else [None]
-        for field, column in zip(metric._schema.used, rows.values.T, strict=True)
+        for field, column in zip(metric.space_.schema.used, rows.values.T, strict=True)
     ]
     return [
         Profile(
@@ -284,8 +284,8 @@ def _typical_row(metric: Metric, rows: Rows, members: Ints, random: RandomState)
     Not the one nearest the centre: that is where the embedding puts rows that are mostly missing.
     """
     members = members[sample_positions(len(members), _TYPICAL_SAMPLE, random)]
-    own = detached(rows, members, metric._schema)
-    points = metric._project(own)
+    own = rows.detached(members, metric.space_.schema.set_columns)
+    points = metric.space_.project(own)
     n_missing = np.isnan(own.values).sum(axis=1)
     candidates = np.flatnonzero(n_missing <= np.median(n_missing))
     means = defined_distances(metric, points.take(candidates), points).mean(axis=1)

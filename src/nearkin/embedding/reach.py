@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.embedding.base import defined_distances, detached
+from nearkin.embedding.base import defined_distances
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import SKIP, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints
@@ -27,10 +27,13 @@ class Reach(NamedTuple):
     @classmethod
     def learn(cls, metric: Metric, rows: Rows, labels: Ints, medoids: Ints) -> Self:
         """A radius is a Tukey fence on the members' distances, wide enough for 99% of them."""
-        own, radii = detached(rows, medoids, metric._schema), np.empty(len(medoids))
-        centres = metric._project(own)
+        own, radii = (
+            rows.detached(medoids, metric.space_.schema.set_columns),
+            np.empty(len(medoids)),
+        )
+        centres = metric.space_.project(own)
         for c in range(len(medoids)):
-            members = metric._project(rows.take(np.flatnonzero(labels == c)))
+            members = metric.space_.project(rows.take(np.flatnonzero(labels == c)))
             found = _known_distances(metric, members, centres.take(slice(c, c + 1)))
             lower, upper = np.quantile(found, [0.25, 0.75])
             most = np.quantile(found, _COVERED, method="lower")
@@ -38,8 +41,8 @@ class Reach(NamedTuple):
         return cls(own, radii)
 
     def excludes(self, metric: Metric, rows: Rows) -> Bools:
-        centres, out = metric._project(self.medoids), np.empty(len(rows), bool)
-        points, step = metric._project(rows), _BLOCK_CELLS // len(self.radii) + 1
+        centres, out = metric.space_.project(self.medoids), np.empty(len(rows), bool)
+        points, step = metric.space_.project(rows), _BLOCK_CELLS // len(self.radii) + 1
         for block in (slice(start, start + step) for start in range(0, len(rows), step)):
             found = _known_distances(metric, points.take(block), centres)
             out[block] = (found > self.radii).all(axis=1)
@@ -50,7 +53,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def load(cls, node: Node, metric: Metric, n_clusters: int) -> Self:
-        medoids = metric._schema.load_rows(node["medoids"])
+        medoids = metric.space_.schema.load_rows(node["medoids"])
         node["medoids"].require(len(medoids) == n_clusters, "have a row for each cluster")
         return cls(medoids, node["radii"].floats(n_clusters, low=0))
 
@@ -58,7 +61,7 @@ class Reach(NamedTuple):
 def _known_distances(metric: Metric, points: Points, medoids: Points) -> Floats:
     """The distances if a point's missing values cost nothing."""
     free = medoids._replace(missing_costs=np.zeros_like(medoids.missing_costs))
-    found, geometry = defined_distances(metric, points, free), metric._geometry
+    found, geometry = defined_distances(metric, points, free), metric.space_.geometry
     if geometry.form == SKIP:  # the other columns must not stand in for a missing one
         found *= (~np.isnan(points.coords) * geometry.weights).sum(axis=1)[:, None] / geometry.total
     return found

@@ -14,9 +14,11 @@ from scipy.special import chdtri, xlogy
 from scipy.stats import rankdata
 
 from nearkin.embedding.redundancy import are_derived, column_groups, original_rows
-from nearkin.metrics.base import Metric, inverse_weights, own_metric, resolve_weights
+from nearkin.metrics.base import Metric, fit_space
+from nearkin.metrics.estimator import fit_own_metric, with_space
 from nearkin.metrics.gower import Gower
 from nearkin.metrics.scales import LogScale, without_wild_values
+from nearkin.metrics.weights import inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, require_column
@@ -44,10 +46,13 @@ class ColumnUse(NamedTuple):
 
 def column_uses(metric: Metric) -> list[ColumnUse]:
     """How a fitted metric uses each column, the largest share of the average distance first."""
-    shares, logs = metric.shares() if metric._is_additive else {}, getattr(metric, "_logs", {})
-    is_ranked = metric._scales.is_ranked if isinstance(metric, Gower) else None
+    shares, logs = (
+        metric.shares() if metric.space_.is_additive else {},
+        getattr(metric.space_, "logs", {}),
+    )
+    is_ranked = metric.space_.scales.is_ranked if isinstance(metric, Gower) else None
     uses = []
-    for j, field in enumerate(metric._schema.used):
+    for j, field in enumerate(metric.space_.schema.used):
         scale = "log" if j in logs else "linear" if field.is_quantity else None
         scale = "rank" if is_ranked is not None and is_ranked[j] else scale
         weight, share = metric.weights_[field.name], shares.get(field.name)
@@ -62,21 +67,22 @@ def fit_cluster_metric(
 
     What `given` leaves open is chosen by evidence.
     """
-    metric = own_metric(given)
-    rows = every = metric._fit_rows(table)
-    schema, summaries = metric._schema, metric._summaries
-    originals = original_rows(rows.identity(schema.set_columns), list(continuous_columns(metric)))
+    metric, every = fit_own_metric(given, table)
+    metric.weights = given.weights
+    schema, summaries = metric.space_.schema, metric.space_.summaries
+    originals = original_rows(every.identity(schema.set_columns), list(continuous_columns(metric)))
+    rows = every
     if len(originals) < len(rows):
         rows = rows.take(originals)
-        metric._fit_summaries(schema, summaries := summarise(schema, rows))
+        summaries = summarise(schema, rows)
     if given.get_params().get("scale") == "auto":
         columns = zip(schema.used, summaries, strict=True)
         skewed = [f.name for f, summary in columns if f.is_amount and _is_skewed(summary)]
         metric.set_params(log=list(dict.fromkeys([*metric.log, *skewed])))
-        metric._fit_summaries(schema, summaries)
     if isinstance(metric, Gower):
         # Were two missing values alike, columns that are missing together would make a cluster.
-        metric._scales.both_missing_costs[:] = metric._mean_differences
+        metric.both_missing = "expected"
+    metric = with_space(metric, fit_space(metric, schema, summaries))
     names = [field.name for field in schema.used]
     if given.weights is None or given.weights == "balanced":
         weights = _balanced(metric)
@@ -95,15 +101,14 @@ def fit_cluster_metric(
         own = dict(zip(names, factors.tolist(), strict=True))
         factors = resolve_weights(own | dict(emphasis), schema, lambda: factors)
     chosen = dict(zip(names, (weights * factors).tolist(), strict=True))
-    return metric._reweighted(chosen), every, originals
+    return with_space(metric, metric.space_.with_weights(chosen)), every, originals
 
 
 def _balanced(metric: Metric) -> Floats:
     """Capped, or the few rows with a rare flag would lie so far away that they take a cluster."""
-    if not metric._is_additive:
-        weights = metric._reweighted("balanced").weights_
-        return np.array([weights[field.name] for field in metric._schema.used])
-    means = metric._mean_differences
+    if not metric.space_.is_additive:
+        return metric.space_.with_weights("balanced").weights
+    means = metric.space_.mean_differences
     return inverse_weights(np.where(means > 0, np.maximum(means, _LEAST_MEAN_DIFFERENCE), 0))
 
 
@@ -133,13 +138,13 @@ def _skewness(summary: Summary) -> float:
 
 def continuous_columns(metric: Metric) -> dict[int, LogScale]:
     """The scale of each used column whose values are many, and lie on a line."""
-    logs = getattr(metric, "_logs", {})
+    logs = getattr(metric.space_, "logs", {})
     return {
         j: logs.get(j, LogScale())
-        for j, field in enumerate(metric._schema.used)
+        for j, field in enumerate(metric.space_.schema.used)
         if field.is_quantity
         and not field.period
-        and len(without_wild_values(metric._summaries[j]).values) > _FEW_VALUES
+        and len(without_wild_values(metric.space_.summaries[j]).values) > _FEW_VALUES
     }
 
 
@@ -150,14 +155,14 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
     is from having one peak. Linfoot's `sqrt(1 - exp(-2 I))` turns that into a correlation.
     A column is no evidence for one that is made from it, and equal ones share one relevance.
     """
-    fields = metric._schema.used
+    fields = metric.space_.schema.used
     n_bins = int(np.clip(np.sqrt(len(rows) / 10), 2, _MOST_BINS))
     codes = np.array(
         [_codes(*each, rows.sets, n_bins) for each in zip(fields, rows.values.T, strict=True)]
     )
     evidence = np.zeros(len(fields))
     for j, scale in continuous_columns(metric).items():
-        evidence[j] = _multimodality(metric._summaries[j], scale)
+        evidence[j] = _multimodality(metric.space_.summaries[j], scale)
     kept = _screen(codes, evidence)
     columns = [fields[j] for j in kept], rows.values[:, kept]
     groups = column_groups(*columns)

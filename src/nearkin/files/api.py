@@ -113,13 +113,15 @@ def describe_columns(table: Any, metric: "Metric | None" = None, **options: Any)
     table = as_table(table)
     if metric is None:
         schema = Schema(learn_fields(table, None, roles={}))
-    elif hasattr(metric, "_schema"):
-        schema = metric._schema
+    elif hasattr(metric, "space_"):
+        schema = metric.space_.schema
     else:
-        from nearkin.metrics.base import own_metric  # only this route waits for Numba
+        # Only this route waits for Numba.
+        from nearkin.metrics.base import metric_schema
+        from nearkin.metrics.estimator import own_metric
 
         with warnings.catch_warnings(action="ignore", category=TableWarning):
-            schema = own_metric(metric)._learn_schema(table)
+            schema = metric_schema(own_metric(metric), table, roles={})
     return table.new_frame(schema.describe(table))
 
 

@@ -27,7 +27,7 @@ def open_model(path: Path) -> ColumnMaker:
             f"{path} holds a {type(estimator).__name__}, which adds no columns to a row. Open "
             "it in Python with nearkin.load, or match two files with nearkin similar --query."
         )
-    if not all(isinstance(name, str) for name in estimator._input_schema.names):
+    if not all(isinstance(name, str) for name in estimator.input_schema().names):
         raise FileError(
             f"{path} was fitted on columns without names, which cannot be matched with a "
             "file's. Fit it on a frame with named columns, or use it from Python."
@@ -37,7 +37,7 @@ def open_model(path: Path) -> ColumnMaker:
 
 def model_blocks(estimator: ColumnMaker, path: Path, options: ReadOptions) -> Iterator[FileTable]:
     """Yield a file's rows in blocks, whose `inputs` are ready for the estimator."""
-    return read_blocks(path, estimator._input_schema, options)
+    return read_blocks(path, estimator.input_schema(), options)
 
 
 def block_columns(
@@ -51,7 +51,7 @@ def block_columns(
         # The new columns may far outnumber the file's.
         for part in block.parts(block_rows(new_columns(block.inputs.clear()).width)):
             new = new_columns(part.inputs)
-            yield with_filled_cells(part, new) if estimator._fills_cells else (part, new)
+            yield with_filled_cells(part, new) if estimator.fills_cells else (part, new)
 
 
 def with_filled_cells(table: FileTable, imputed: pl.DataFrame) -> tuple[FileTable, pl.DataFrame]:

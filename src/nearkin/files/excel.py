@@ -19,7 +19,7 @@ from nearkin.runtime.messages import FileError, Setting, listed, quoted
 
 def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
     """Yield the sheet's rows as one block, since a column's type depends on all its cells."""
-    rows, styles, merges = _load(source, options.layout)
+    rows, styles, merges = load_state(source, options.layout)
     width = max((len(row.cells) for row in rows), default=0)
     wanted = SAMPLE_ROWS + (options.layout.header_line or 0)
     sample = [FileRow(line, cells + [""] * (width - len(cells))) for line, cells in rows[:wanted]]
@@ -51,7 +51,7 @@ def read_sheet(source: Source, options: ReadOptions) -> Iterator[Block]:
         yield Block(pl.DataFrame(list(native)), block.lines, block.styles)
 
 
-def _load(
+def load_state(
     source: Source, layout: Layout
 ) -> tuple[list[FileRow], list[list[str | None]], list[Merge]]:
     rows: list[FileRow] = []

@@ -1,12 +1,13 @@
 """Cosine distance for the numbers, mismatches for categories and Jaccard distance for sets."""
 
 from collections.abc import Hashable
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
+from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import (
     COMPARISONS,
     COSINE,
@@ -16,18 +17,153 @@ from nearkin.metrics.geometry import (
     LABEL,
     NUMBER,
     SET,
+    Geometry,
     Points,
     make_geometry,
 )
-from nearkin.runtime.arrays import Floats
+from nearkin.metrics.space import MetricSpace, periods_of
+from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.state import Node
 from nearkin.table.fields import Kinds
 from nearkin.table.rows import Rows, SetPool
+from nearkin.table.schema import Schema
 from nearkin.table.summary import Summary
 
+_NUMERIC = ("cosine", "chord", "euclidean")
 _MISSING = -1  # the category, and the only set member, of a missing cell
 _BALANCE_SAMPLE = 2000
 _FARTHEST = 1e100  # in standard deviations; keeps sums of squares finite
+
+
+class Standardiser(NamedTuple):
+    """The numeric columns, by their positions among the used ones, and what standardises them."""
+
+    columns: Ints
+    medians: Floats
+    means: Floats
+    deviations: Floats
+
+    def factors(self, weights: Floats) -> Floats:
+        """What each standardised number is multiplied by: its weight, or 0 if it never varies."""
+        return np.where(self.deviations > 0, weights[self.columns], 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class CosineJaccardSpace(MetricSpace):
+    """A fitted `CosineJaccard`.
+
+    Its points have one more axis than there are columns. That axis marks a row whose numbers are
+    all at their means, since such a row has no direction of its own.
+    """
+
+    title = "Cosine-Jaccard"
+    is_additive = False
+
+    numeric: str
+    numbers: Standardiser
+
+    @property
+    def has_angle(self) -> bool:
+        """Whether the numbers are compared as unit vectors."""
+        return bool(self.geometry.weights[-1])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"numeric": self.numeric if self.has_angle else "euclidean"}
+
+    @property
+    def description(self) -> str:
+        return (
+            f"The numbers are standardised and compared together ({self.numeric} distance), so "
+            "they share one part. Parts are shares of the squared distance."
+        )
+
+    @property
+    def _comparisons(self) -> Ints:
+        return self.geometry.comparisons[:-1]
+
+    def with_weights(self, weights: Weights) -> Self:
+        resolved = resolve_weights(weights, self.schema, self._balanced_weights)
+        for name, weight in self.by_name(resolved).items():
+            if weight and not 1e-50 <= weight <= 1e50:  # beyond, squares vanish or overflow
+                raise ValueError(
+                    f"The weight of column {name!r} is {weight:g}. "
+                    "Use 0, or a number from 1e-50 to 1e50."
+                )
+        geometry = _geometry(self.schema, self.numbers, self.numeric, resolved)
+        return replace(self, weights=resolved, geometry=geometry)
+
+    def _balanced_weights(self) -> Floats:
+        """Measured under equal weights, between rows drawn from the summaries column by column."""
+        equal = self.with_weights(None)
+        drawn = [equal.project(_drawn_rows(self.summaries, seed)) for seed in (0, 1)]
+        mean_parts = distances.parts(equal.geometry, *drawn).mean(axis=0)
+        n_numbers = np.count_nonzero(self.numbers.factors(equal.weights))
+        per_number = mean_parts[-1] / max(1, n_numbers)
+        means = mean_parts[:-2]  # without the extra axis and the numbers' joint part
+        for j in np.flatnonzero(self._comparisons == LABEL):  # known exactly, however rare
+            counts = np.append(self.summaries[j].counts, self.summaries[j].n_missing)
+            means[j] = 1 - np.sum((counts / counts.sum()) ** 2)
+        if per_number == 0:
+            return inverse_weights(means)
+        weights = np.ones(len(means))
+        np.divide(per_number, means, out=weights, where=means > 0)
+        return weights
+
+    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+        coords = np.zeros((len(rows), rows.values.shape[1] + 1))
+        coords[:, :-1] = np.where(np.isnan(rows.values), self._fills(rows), rows.values)
+
+        numbers = self.numbers
+        factors = numbers.factors(self.weights)
+        squares = np.zeros(len(rows))
+        for at, j in enumerate(numbers.columns):
+            if not factors[at]:
+                coords[:, j] = 0.0
+                continue
+            with np.errstate(over="ignore"):
+                standard = (coords[:, j] - numbers.means[at]) / numbers.deviations[at]
+            coords[:, j] = np.clip(standard, -_FARTHEST, _FARTHEST) * factors[at]
+            squares += coords[:, j] ** 2
+        if self.has_angle:
+            # Rounding leaves a row at the means a hair away from them, in a meaningless direction.
+            is_zero = squares <= (1e-12 * factors.max()) ** 2
+            coords[:, numbers.columns] /= np.where(is_zero, np.inf, np.sqrt(squares))[:, None]
+            coords[:, -1] = is_zero
+
+        # The pool gains one last set, which stands for a missing one.
+        starts = np.append(rows.sets.starts, rows.sets.starts[-1] + 1)
+        members = np.append(rows.sets.members, _MISSING)
+        return Points(coords, np.empty((0, coords.shape[1])), starts, members)
+
+    def _fills(self, rows: Rows) -> Floats:
+        """What stands for a missing cell in each used column."""
+        missing_set = len(rows.sets.starts) - 1
+        fills = np.where(self._comparisons == SET, float(missing_set), _MISSING)
+        fills[self.numbers.columns] = self.numbers.medians
+        # More than half a period from every value, whichever way round.
+        return np.where(self._comparisons == CYCLE, -2 * periods_of(self.schema), fills)
+
+    def parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], Floats | None]:
+        parts = distances.parts(self.geometry, a, b)
+        others = {
+            name: parts[:, j]
+            for j, name in enumerate(self.used_names)
+            if self._comparisons[j] != NUMBER
+        }
+        joint = parts[:, -1] if len(self.numbers.columns) else None
+        return others, joint
+
+    def column_parts(self, a: Points, b: Points) -> Floats:
+        """The numbers' joint part is divided among them by their squared differences."""
+        parts = distances.parts(self.geometry, a, b)
+        columns = self.numbers.columns
+        squares = (a.coords[:, columns] - b.coords[:, columns]) ** 2
+        totals = squares.sum(axis=1, keepdims=True)
+        parts[:, columns] = squares * (parts[:, -1:] / np.where(totals > 0, totals, 1))
+        return parts[:, :-2]
 
 
 class CosineJaccard(Metric):
@@ -59,10 +195,7 @@ class CosineJaccard(Metric):
         The weight of each column that is not ignored; 0 for a column that was empty.
     """
 
-    _saved_as = "cosine-jaccard"
-    _rules: ClassVar = {"numeric": ("cosine", "chord", "euclidean")}
-    _title = "Cosine-Jaccard"
-    _is_additive = False
+    saved_as = "cosine-jaccard"
 
     def __init__(
         self,
@@ -77,118 +210,45 @@ class CosineJaccard(Metric):
         self.numeric = numeric
         self.remainder = remainder
 
-    def _learn(self) -> None:
-        check_option("numeric", self.numeric, ("cosine", "chord", "euclidean"))
-        comparisons = np.array([COMPARISONS[field.comparison] for field in self._schema.used])
-        self._comparisons = np.where(comparisons == FLAG, LABEL, comparisons)
-        self._numbers = np.flatnonzero(comparisons == NUMBER)
-        moments = [_median_mean_deviation(self._summaries[j]) for j in self._numbers]
-        self._medians, self._means, self._deviations = np.reshape(moments, (-1, 3)).T
+    def _make_space(self, schema: Schema, summaries: list[Summary]) -> CosineJaccardSpace:
+        check_option("numeric", self.numeric, _NUMERIC)
+        columns = np.flatnonzero([field.comparison == "number" for field in schema.used])
+        moments = [_median_mean_deviation(summaries[j]) for j in columns]
+        numbers = Standardiser(columns, *np.reshape(moments, (-1, 3)).T)
+        equal = np.ones(len(summaries))
+        geometry = _geometry(schema, numbers, self.numeric, equal)
+        space = CosineJaccardSpace(schema, summaries, equal, geometry, self.numeric, numbers)
+        return space.with_weights(self.weights)
 
-    def _weigh(self) -> Floats:
-        weights = resolve_weights(self.weights, self._schema, self._balanced_weights)
-        for field, weight in zip(self._schema.used, weights, strict=True):
-            if weight and not 1e-50 <= weight <= 1e50:  # beyond, squares vanish or overflow
-                raise ValueError(
-                    f"The weight of column {field.name!r} is {weight:g}. "
-                    "Use 0, or a number from 1e-50 to 1e50."
-                )
-        self._set_weights(weights)
-        return weights
+    def _read_settings(self, node: Node) -> dict[str, Any]:
+        return {"numeric": node["numeric"].choice(_NUMERIC)}
 
-    def _fitted_rules(self) -> dict[str, str]:
-        if self._geometry.form == COSINE:
-            return {"numeric": "cosine"}
-        has_zero_axis = self._geometry.weights[-1]
-        return {"numeric": "chord" if has_zero_axis else "euclidean"}
 
-    def _rules_text(self) -> str:
-        return (
-            f"The numbers are standardised and compared together ({self.numeric} distance), so "
-            "they share one part. Parts are shares of the squared distance."
-        )
+def _geometry(schema: Schema, numbers: Standardiser, numeric: str, weights: Floats) -> Geometry:
+    """Each array has an entry for each used column, and one for the extra axis."""
+    comparisons = np.array([*(COMPARISONS[field.comparison] for field in schema.used), NUMBER])
+    comparisons[comparisons == FLAG] = LABEL
+    has_angle = numeric != "euclidean" and np.count_nonzero(numbers.factors(weights)) > 1
+    form = COSINE if has_angle and numeric == "cosine" else EUCLIDEAN
+    spans = np.where(comparisons == CYCLE, np.append(periods_of(schema), 0.0) / 2, 1.0)
+    part_weights = np.append(weights, 1.0 if has_angle else 0.0)
+    # A number's weight is already in its coordinate.
+    part_weights[numbers.columns] = np.where(weights[numbers.columns] > 0, 1.0, 0.0)
+    return make_geometry(form, comparisons, np.zeros(len(spans)), spans, part_weights)
 
-    def _set_weights(self, weights: Floats) -> None:
-        varies = self._deviations > 0
-        self._factors = np.where(varies, weights[self._numbers], 0.0)
-        self._has_angle = self.numeric != "euclidean" and np.count_nonzero(self._factors) > 1
-        # One more numeric axis holds the zero vector, which has no direction of its own.
-        part_weights = np.append(weights, float(self._has_angle))
-        part_weights[self._numbers] = weights[self._numbers] > 0
-        self._geometry = make_geometry(
-            COSINE if self._has_angle and self.numeric == "cosine" else EUCLIDEAN,
-            np.append(self._comparisons, NUMBER),
-            np.zeros(len(part_weights)),
-            np.append(np.where(self._comparisons == CYCLE, self._periods / 2, 1.0), 1.0),
-            part_weights,
-        )
 
-    def _balanced_weights(self) -> Floats:
-        """Measured between rows drawn from the summaries, column by column."""
-        weights = np.ones(len(self._summaries))
-        self._set_weights(weights)
-        means = distances.parts(self._geometry, *map(self._drawn_points, (0, 1))).mean(axis=0)
-        per_number = means[-1] / max(1, np.count_nonzero(self._factors))
-        for j in np.flatnonzero(self._comparisons == LABEL):  # known exactly, however rare
-            counts = np.append(self._summaries[j].counts, self._summaries[j].n_missing)
-            means[j] = 1 - np.sum((counts / counts.sum()) ** 2)
-        if per_number == 0:
-            return inverse_weights(means[:-2])
-        np.divide(per_number, means[:-2], out=weights, where=means[:-2] > 0)
-        return weights
-
-    def _drawn_points(self, seed: int) -> Points:
-        random = np.random.default_rng(seed)
-        columns, sets = [], list[list[int]]()
-        for summary in self._summaries:
-            drawn = random.choice(summary.values, _BALANCE_SAMPLE, p=summary.shares)
-            if summary.sample is not None:
-                drawn += len(sets)
-                sets += [summary.sample.get(i).tolist() for i in range(len(summary.values))]
-            columns.append(drawn)
-        return self._project(Rows(np.column_stack(columns), SetPool.of(sets)))
-
-    def _project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
-        coords = np.zeros((len(rows), rows.values.shape[1] + 1))
-        missing_set = len(rows.sets.starts) - 1
-        fill = np.where(self._comparisons == SET, float(missing_set), _MISSING)
-        fill[self._numbers] = self._medians
-        # More than half a period from every value, whichever way round.
-        fill = np.where(self._comparisons == CYCLE, -2 * self._periods, fill)
-        coords[:, :-1] = np.where(np.isnan(rows.values), fill, rows.values)
-        squares = np.zeros(len(rows))
-        for j, mean, deviation, factor in zip(
-            self._numbers, self._means, self._deviations, self._factors, strict=True
-        ):
-            with np.errstate(over="ignore"):
-                standard = (coords[:, j] - mean) / deviation if factor else 0.0
-            coords[:, j] = np.clip(standard, -_FARTHEST, _FARTHEST) * factor
-            squares += coords[:, j] ** 2
-        if self._has_angle:
-            # Rounding leaves a row at the means a hair away from them, in a meaningless direction.
-            is_zero = squares <= (1e-12 * self._factors.max()) ** 2
-            coords[:, self._numbers] /= np.where(is_zero, np.inf, np.sqrt(squares))[:, None]
-            coords[:, -1] = is_zero
-        starts, members = rows.sets
-        pool = np.append(starts, starts[-1] + 1), np.append(members, _MISSING)
-        return Points(coords, np.empty((0, coords.shape[1])), *pool)
-
-    def _parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], Floats | None]:
-        parts = distances.parts(self._geometry, a, b)
-        others = {
-            field.name: parts[:, j]
-            for j, field in enumerate(self._schema.used)
-            if self._comparisons[j] != NUMBER
-        }
-        return others, parts[:, -1] if len(self._numbers) else None
-
-    def _column_parts(self, a: Points, b: Points) -> Floats:
-        """The numbers' joint part is divided among them by their squared differences."""
-        parts = distances.parts(self._geometry, a, b)
-        squares = (a.coords[:, self._numbers] - b.coords[:, self._numbers]) ** 2
-        totals = squares.sum(axis=1, keepdims=True)
-        parts[:, self._numbers] = squares * (parts[:, -1:] / np.where(totals > 0, totals, 1))
-        return parts[:, :-2]
+def _drawn_rows(summaries: list[Summary], seed: int) -> Rows:
+    """Rows whose cells are drawn from each column's training values, independently."""
+    random = np.random.default_rng(seed)
+    columns = []
+    sets: list[list[int]] = []
+    for summary in summaries:
+        drawn = random.choice(summary.values, _BALANCE_SAMPLE, p=summary.shares)
+        if summary.sample is not None:
+            drawn += len(sets)
+            sets += [summary.sample.get(i).tolist() for i in range(len(summary.values))]
+        columns.append(drawn)
+    return Rows(np.column_stack(columns), SetPool.of(sets))
 
 
 def _median_mean_deviation(summary: Summary) -> tuple[float, float, float]:

@@ -1,21 +1,32 @@
 """Gower's distance: the weighted mean of column differences."""
 
 from collections.abc import Collection, Hashable
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from nearkin.metrics import distances
-from nearkin.metrics.base import Metric, Weights, inverse_weights, resolve_weights
-from nearkin.metrics.geometry import COMPARISONS, EXPECTED, FLAG, SKIP, Points, make_geometry
+from nearkin.metrics.base import Metric
+from nearkin.metrics.geometry import (
+    COMPARISONS,
+    EXPECTED,
+    FLAG,
+    SKIP,
+    Geometry,
+    Points,
+    make_geometry,
+)
 from nearkin.metrics.scales import (
     LogScale,
+    Scales,
     fill_points,
     learn_scales,
     set_missing_costs,
     without_wild_values,
 )
+from nearkin.metrics.space import MetricSpace, periods_of
+from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.state import Node
@@ -25,6 +36,112 @@ from nearkin.table.frames import require_column
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 from nearkin.table.summary import Summary
+
+# Each choice, with its words in a report.
+_SCALES = {
+    "range": "over their range",
+    "robust": "over their range, less any values that lie far from all the rest",
+    "rank": "by rank",
+}
+_MISSING = {
+    "skip": "A column is left out of any pair in which it has a missing cell.",
+    "expected": "A missing cell costs the average difference to its column\u2019s values.",
+}
+_BOTH_MISSING = ("equal", "expected")  # a model file holds the position
+
+
+@dataclass(frozen=True, eq=False)
+class GowerSpace(MetricSpace):
+    """A fitted `Gower`.
+
+    Attributes
+    ----------
+    scale, missing, both_missing : str
+        As for `Gower`, but never "auto".
+    scales : Scales
+        Where each training value lies in its column.
+    logs : dict
+        The log scale of each column that has one, by its position among the used columns.
+    """
+
+    title = "Gower"
+    is_additive = True
+
+    scale: str
+    missing: str
+    both_missing: str
+    scales: Scales
+    logs: dict[int, LogScale]
+
+    @property
+    def mean_differences(self) -> Floats:
+        return self.scales.mean_differences
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        both_missing = _BOTH_MISSING.index(self.both_missing)
+        return {"scale": self.scale, "missing": self.missing, "both_missing": both_missing}
+
+    @property
+    def description(self) -> str:
+        return (
+            f"Distances run from 0 to 1. Numbers and dates are compared {_SCALES[self.scale]}. "
+            f"{_MISSING[self.missing]}"
+        )
+
+    def with_weights(self, weights: Weights) -> Self:
+        resolved, geometry = _weigh(weights, self.schema, self.summaries, self.scales, self.missing)
+        return replace(self, weights=resolved, geometry=geometry)
+
+    def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
+        return self.project_columns(rows, np.arange(rows.values.shape[1]), n_jobs)
+
+    def project_columns(self, rows: Rows, columns: Ints, n_jobs: int | None = 1) -> Points:
+        """As `project`, for rows that hold only these of the used columns."""
+        if self.logs:
+            rows = replace(rows, values=rows.values.copy())
+            for at, j in enumerate(columns.tolist()):
+                if j in self.logs:
+                    rows.values[:, at] = self.logs[j](rows.values[:, at])
+        with_costs = self.missing == "expected"
+        costs = np.empty((len(rows) if with_costs else 0, rows.values.shape[1]))
+        if not with_costs and not self.scales.is_ranked.any():
+            return Points(rows.values, costs, *rows.sets)
+        points = Points(np.empty_like(rows.values), costs, *rows.sets)
+
+        def fill(start: int, stop: int) -> None:
+            block = slice(start, stop)
+            fill_points(self.scales, columns, rows.values[block], points.take(block))
+
+        run_blocks(fill, len(rows), n_jobs, smallest=2048, largest=2**16)
+        for at, j in enumerate(columns.tolist()):
+            sample = self.summaries[j].sample
+            if with_costs and sample is not None:
+                present = ~np.isnan(rows.values[:, at])
+                chosen, inverse = np.unique(rows.values[present, at], return_inverse=True)
+                by_set = set_missing_costs(rows.sets, chosen.astype(np.int64), sample)
+                costs[present, at] = by_set[inverse]
+        return points
+
+    def parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], None]:
+        return dict(zip(self.used_names, self.column_parts(a, b).T, strict=True)), None
+
+    def column_parts(self, a: Points, b: Points) -> Floats:
+        return distances.parts(self.geometry, a, b)[:, :-1]
+
+
+def _weigh(
+    weights: Weights, schema: Schema, summaries: list[Summary], scales: Scales, missing: str
+) -> tuple[Floats, Geometry]:
+    """The weight of each used column, and the geometry under those weights."""
+    resolved = resolve_weights(weights, schema, lambda: inverse_weights(scales.mean_differences))
+    form = EXPECTED if missing == "expected" else SKIP
+    first_shares = [summary.shares[0] for summary in summaries]
+    false_shares = np.where(scales.comparisons == FLAG, first_shares, 0.0)
+    geometry = make_geometry(
+        form, scales.comparisons, scales.lows, scales.spans, resolved, false_shares
+    )
+    return resolved, geometry
 
 
 class Gower(Metric):
@@ -54,6 +171,10 @@ class Gower(Metric):
         Whether the columns that `kinds` does not name are compared.
     log : list of column names, default=()
         Numbers to compare by ratio rather than by difference. Ranks are the same either way.
+    both_missing : {"equal", "expected"}, default="equal"
+        Under `missing="expected"`, whether two missing values count as equal, or differ by the
+        mean difference between their column's training values. Clusters use "expected", or
+        columns that are missing together would make a cluster.
 
     Attributes
     ----------
@@ -71,10 +192,8 @@ class Gower(Metric):
     array([0.  , 0.75, 0.5 ])
     """
 
-    _saved_as = "gower"
-    _rules: ClassVar = {"scale": ("range", "robust", "rank"), "missing": ("skip", "expected")}
-    _title = "Gower"
-    _is_additive = True
+    saved_as = "gower"
+    space_: GowerSpace
 
     def __init__(
         self,
@@ -85,6 +204,7 @@ class Gower(Metric):
         *,
         remainder: str = "infer",
         log: Collection[Hashable] = (),
+        both_missing: str = "equal",
     ) -> None:
         self.kinds = kinds
         self.weights = weights
@@ -92,6 +212,7 @@ class Gower(Metric):
         self.missing = missing
         self.remainder = remainder
         self.log = log
+        self.both_missing = both_missing
 
     def _resolve_auto(self, *, supervised: bool) -> Self:
         if self.scale == "auto":
@@ -100,115 +221,54 @@ class Gower(Metric):
             self.missing = "expected"
         return self
 
-    def _learn(self) -> None:
-        for name, options in self._rules.items():
-            check_option(name, getattr(self, name), ("auto", *options))
-        self._scale = "range" if self.scale == "auto" else self.scale
-        fields = self._schema.used
-        comparisons = np.array([COMPARISONS[field.comparison] for field in fields])
-        is_scaled = np.array([field.is_rankable for field in fields])
-        summaries = [
-            without_wild_values(summary) if scaled and self.scale == "robust" else summary
-            for summary, scaled in zip(self._summaries, is_scaled, strict=True)
-        ]
-        is_ranked = is_scaled & (self.scale == "rank")
-        self._logs = self._learn_logs(summaries)
-        for j, log in self._logs.items():
-            summaries[j] = replace(summaries[j], values=log(summaries[j].values))
-        self._scales = learn_scales(comparisons, summaries, is_ranked, self._periods)
+    def _make_space(self, schema: Schema, summaries: list[Summary]) -> GowerSpace:
+        check_option("scale", self.scale, ("auto", *_SCALES))
+        check_option("missing", self.missing, ("auto", *_MISSING))
+        check_option("both_missing", self.both_missing, _BOTH_MISSING)
+        scale = "range" if self.scale == "auto" else self.scale
+        missing = "skip" if self.missing == "auto" else self.missing
 
-    def _learn_logs(self, summaries: list[Summary]) -> dict[int, LogScale]:
+        is_rankable = np.array([field.is_rankable for field in schema.used])
+        scaled = list(summaries)
+        if scale == "robust":
+            for j in np.flatnonzero(is_rankable).tolist():
+                scaled[j] = without_wild_values(scaled[j])
+        logs = self._learn_logs(schema, scaled)
+        for j, log in logs.items():
+            scaled[j] = replace(scaled[j], values=log(scaled[j].values))
+
+        comparisons = np.array([COMPARISONS[field.comparison] for field in schema.used])
+        wants_rank = is_rankable & (scale == "rank")
+        scales = learn_scales(comparisons, scaled, wants_rank, periods_of(schema))
+        if self.both_missing == "expected":
+            scales = scales._replace(both_missing_costs=scales.mean_differences)
+        weights, geometry = _weigh(self.weights, schema, summaries, scales, missing)
+        return GowerSpace(
+            schema, summaries, weights, geometry, scale, missing, self.both_missing, scales, logs
+        )
+
+    def _learn_logs(self, schema: Schema, summaries: list[Summary]) -> dict[int, LogScale]:
         """By position among the used columns."""
         if isinstance(self.log, str) or not isinstance(self.log, Collection):
             raise ValueError(f"log must be a list of column names; got {self.log!r}.")
         for name in self.log:
-            require_column(name, self._schema.names, "log")
+            require_column(name, schema.names, "log")
         logs = {}
-        for j, field in enumerate(self._schema.used):
+        for j, field in enumerate(schema.used):
             if field.name in list(self.log):
                 if not field.is_amount:
                     raise ValueError(f"Column {field.name!r} is not numeric. Take it out of log.")
                 logs[j] = LogScale.of(summaries[j])
         return {} if self.scale == "rank" else logs
 
-    @property
-    def _mean_differences(self) -> Floats:
-        return self._scales.mean_differences
-
-    def _weigh(self) -> Floats:
-        scales, comparisons = self._scales, self._scales.comparisons
-        weights = resolve_weights(
-            self.weights, self._schema, lambda: inverse_weights(scales.mean_differences)
-        )
-        form = EXPECTED if self.missing == "expected" else SKIP
-        false_shares = np.where(
-            comparisons == FLAG, [each.shares[0] for each in self._summaries], 0.0
-        )
-        self._geometry = make_geometry(
-            form, comparisons, scales.lows, scales.spans, weights, false_shares
-        )
-        return weights
-
-    def _fitted_rules(self) -> dict[str, str]:
+    def _read_settings(self, node: Node) -> dict[str, Any]:
         return {
-            "scale": self._scale,
-            "missing": "expected" if self._geometry.form == EXPECTED else "skip",
+            "scale": node["scale"].choice(_SCALES),
+            "missing": node["missing"].choice(_MISSING),
+            "both_missing": _BOTH_MISSING[node["both_missing"].integer(0, 1)],
         }
 
-    def _rules_text(self) -> str:
-        rules = self._fitted_rules()
-        scale = {
-            "range": "over their range",
-            "robust": "over their range, less any values that lie far from all the rest",
-            "rank": "by rank",
-        }[rules["scale"]]
-        missing = {
-            "expected": "A missing cell costs the average difference to its column\u2019s values.",
-            "skip": "A column is left out of any pair in which it has a missing cell.",
-        }[rules["missing"]]
-        return f"Distances run from 0 to 1. Numbers and dates are compared {scale}. {missing}"
-
-    def _save(self, rows: Rows | None = None) -> dict[str, Any]:
-        return {**super()._save(rows), "both_missing": int(self._scales.both_missing_costs.any())}
-
-    def _load_with(self, node: Node, schema: Schema, rows: Rows | None) -> None:
-        """`both_missing` is what two missing values cost, in their column's mean differences."""
-        super()._load_with(node, schema, rows)
-        self._scales.both_missing_costs[:] = (
-            node["both_missing"].integer(0, 1) * self._mean_differences
-        )
-
-    def _project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
-        return self._project_part(rows, np.arange(rows.values.shape[1]), n_jobs)
-
-    def _project_part(self, rows: Rows, columns: Ints, n_jobs: int | None = 1) -> Points:
-        """Of rows that hold only these columns."""
-        if self._logs:
-            rows = replace(rows, values=rows.values.copy())
-            for at, j in enumerate(columns.tolist()):
-                rows.values[:, at] = self._logs.get(j, LogScale())(rows.values[:, at])
-        with_costs = self._geometry.form == EXPECTED
-        costs = np.empty((len(rows) if with_costs else 0, rows.values.shape[1]))
-        if not with_costs and not self._scales.is_ranked.any():
-            return Points(rows.values, costs, *rows.sets)
-        points = Points(np.empty_like(rows.values), costs, *rows.sets)
-
-        def fill(start: int, stop: int) -> None:
-            block = slice(start, stop)
-            fill_points(self._scales, columns, rows.values[block], points.take(block))
-
-        run_blocks(fill, len(rows), n_jobs, smallest=2048, largest=2**16)
-        for at, j in enumerate(columns.tolist()):
-            if with_costs and (sample := self._summaries[j].sample) is not None:
-                present = ~np.isnan(rows.values[:, at])
-                chosen, inverse = np.unique(rows.values[present, at], return_inverse=True)
-                by_set = set_missing_costs(rows.sets, chosen.astype(np.int64), sample)
-                costs[present, at] = by_set[inverse]
-        return points
-
-    def _parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], None]:
-        parts = self._column_parts(a, b)
-        return {field.name: parts[:, j] for j, field in enumerate(self._schema.used)}, None
-
-    def _column_parts(self, a: Points, b: Points) -> Floats:
-        return distances.parts(self._geometry, a, b)[:, :-1]
+    def _load_space(self, node: Node, schema: Schema, rows: Rows | None) -> None:
+        super()._load_space(node, schema, rows)
+        # Every file has it among what was learned, but not every file among the parameters.
+        self.both_missing = self.space_.both_missing

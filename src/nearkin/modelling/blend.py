@@ -126,7 +126,7 @@ class _Blend(ColumnMaker):
         self.loss_, self.features_ = loss(tested, predicted), features
         if not target.n_classes:
             self._calibrate(stack.tested, predicted)
-        problem.metric._schema.describe_input(self)
+        problem.metric.space_.schema.describe_input(self)
         if target.classes is not None:
             self.classes_ = target.classes
         return self
@@ -143,8 +143,8 @@ class _Blend(ColumnMaker):
         rows, times = features._encode(table)
         if not len(rows):
             return np.empty((0, len(self.classes_)) if is_classifier(self) else 0)
-        fitted = features.metric_._schema.names
-        if table.names != fitted and features.metric_._schema.matches_by_name(table):
+        fitted = features.metric_.space_.schema.names
+        if table.names != fitted and features.metric_.space_.schema.matches_by_name(table):
             # The user's model expects the columns of fit, in their order.
             table = Table(table.without([name for name in table.names if name not in fitted]))
             table = Table(table.with_columns({}, first=fitted))

@@ -34,7 +34,7 @@ class Encoder:
         self._one_hot = one_hot
 
     def fit_transform(self, problem: Problem, seed: int) -> Floats:
-        schema, rows = problem.metric._schema, problem.rows
+        schema, rows = problem.metric.space_.schema, problem.rows
         errors, folds = _errors(problem), stratified_folds(problem, _N_FOLDS, seed)
         self._steps: list[_Step] = []
         blocks = []

@@ -313,7 +313,7 @@ def evaluate(
     splits = read_splits(cv if isinstance(cv, int) else None, X, _grouped(problem, j), rows, seed)
     return replace(
         result,
-        entity_column=problem.metric._schema.used[j].name,
+        entity_column=problem.metric.space_.schema.used[j].name,
         new_entities=judge(splits, "Cross-validating on new entities"),
     )
 

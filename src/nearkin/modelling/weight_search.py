@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import with_space
 from nearkin.modelling.evaluation import match_target_type
 from nearkin.modelling.models import fit_copy, given_weights
 from nearkin.modelling.splits import Split, read_splits
@@ -129,9 +130,8 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
             if key not in tried:
                 if len(tried) == n_trials:
                     return 1e300  # the optimiser may ask for a few more
-                metric = problem.metric._reweighted(
-                    problem.metric.weights_ | dict(zip(given, key, strict=True))
-                )
+                trial = problem.metric.weights_ | dict(zip(given, key, strict=True))
+                metric = with_space(problem.metric, problem.metric.space_.with_weights(trial))
                 with listening(None):
                     tried[key] = clone(metric), score(metric)
                 advance(1)
@@ -166,7 +166,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         target = problem.target.take(rows)
         model = fit_copy(self.estimator, richer.take(rows), target.labels(), given_weights(target))
         self.best_estimator_ = Pipeline([("features", features), ("model", model)])
-        problem.metric._schema.describe_input(self)
+        problem.metric.space_.schema.describe_input(self)
         return self
 
     def _fixed_features(self, random: np.random.RandomState) -> NeighborFeatures:

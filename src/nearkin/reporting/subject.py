@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from nearkin.metrics.base import Metric, fit_own_metric
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import fit_own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import LONGEST_NAME, Cells, read_cells, short
 from nearkin.runtime.arrays import Ints
@@ -114,7 +115,7 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
         for role, given in roles.items()
         if given is not None and role not in named
     ]
-    for each in fitted._schema.fields:
+    for each in fitted.space_.schema.fields:
         own_roles = [role for role, name in named.items() if name == each.name]
         column, declared = table[each.name], (metric.kinds or {}).get(each.name)
         # The distance ignores a target, but its declared levels still order its colours.

@@ -135,7 +135,7 @@ def _address(
     return builder.bitcast(builder.gep(fields.data, [start]), pointer)
 
 
-def _load(typing: Any, array: Any, start: Any) -> Any:
+def load_state(typing: Any, array: Any, start: Any) -> Any:
     """The vector at a flat position of a C-ordered array."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -343,7 +343,7 @@ def _where_equal(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any
     return builder.select(_equal(builder, a, b), then, otherwise)
 
 
-load = intrinsic(_load)
+load = intrinsic(load_state)
 load_like = intrinsic(_load_like)
 store = intrinsic(_store)
 filled = intrinsic(_filled)

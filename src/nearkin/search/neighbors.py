@@ -9,8 +9,13 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.metrics.base import Metric, fit_own_metric, read_table, write_table
-from nearkin.metrics.gower import Gower
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import (
+    MetricEstimator,
+    fit_own_metric,
+    load_metric_and_rows,
+    save_metric_and_rows,
+)
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.progress import Advance, stage
@@ -18,7 +23,6 @@ from nearkin.runtime.state import Node
 from nearkin.runtime.threads import check_jobs
 from nearkin.search.index import Index
 from nearkin.search.restrictions import RestrictingColumns
-from nearkin.table.estimator import TableEstimator
 from nearkin.table.frames import as_table
 from nearkin.table.rows import Rows
 
@@ -35,7 +39,7 @@ class Queries(NamedTuple):
         return Queries(self.rows.take(positions), *limits)
 
 
-class NearestNeighbors(TableEstimator):
+class NearestNeighbors(MetricEstimator):
     """The exact nearest rows of a mixed table.
 
     Results equal a stable sort of `metric_.pairwise`, so ties go to the lower row position, but
@@ -64,7 +68,7 @@ class NearestNeighbors(TableEstimator):
         The number of training rows.
     """
 
-    _saved_as = "neighbors"
+    saved_as = "neighbors"
 
     def __init__(
         self,
@@ -98,7 +102,7 @@ class NearestNeighbors(TableEstimator):
         check_count("n_neighbors", self.n_neighbors)
         check_jobs(self.n_jobs)
         table = as_table(X)
-        metric, rows = fit_own_metric(Gower() if self.metric is None else self.metric, table)
+        metric, rows = fit_own_metric(self.metric, table)
         limits = RestrictingColumns.fit(table, self.same, self.before, metric.kinds)
         return self._index_rows(metric, rows, limits)
 
@@ -106,17 +110,19 @@ class NearestNeighbors(TableEstimator):
         self.metric_, self.n_samples_fit_ = metric, len(rows)
         self._rows, self._limits = rows, limits
         restriction = limits.restriction if limits else None
-        self._index = Index(metric._geometry, metric._project(rows), restriction=restriction)
-        metric._schema.describe_input(self)
+        self._index = Index(
+            metric.space_.geometry, metric.space_.project(rows), restriction=restriction
+        )
+        metric.space_.schema.describe_input(self)
         return self
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         limits = self._limits.save() if self._limits else None
-        return {**write_table(self.metric_, self._rows), "restriction": limits}
+        return {**save_metric_and_rows(self.metric_, self._rows), "restriction": limits}
 
-    def _load(self, node: Node) -> None:
-        (metric, rows), saved = read_table(node), node.optional("restriction")
-        limits = RestrictingColumns.load(saved, metric._schema, len(rows)) if saved else None
+    def load_state(self, node: Node) -> None:
+        (metric, rows), saved = load_metric_and_rows(node), node.optional("restriction")
+        limits = RestrictingColumns.load(saved, metric.space_.schema, len(rows)) if saved else None
         self._index_rows(metric, rows, limits)
 
     def kneighbors(
@@ -222,7 +228,7 @@ class NearestNeighbors(TableEstimator):
 
     def _queries(self, X: Any) -> Queries:
         check_is_fitted(self)
-        schema, owner = self.metric_._schema, type(self).__name__
+        schema, owner = self.metric_.space_.schema, type(self).__name__
         table = None if X is None else as_table(X)
         ranges = self._limits.ranges(table, schema, owner) if self._limits else None
         if table is None:
@@ -231,7 +237,7 @@ class NearestNeighbors(TableEstimator):
 
     def _nearest(self, queries: Queries, k: int, advance: Advance) -> tuple[Floats, Ints]:
         rows, skipped, ranges = queries
-        points = self.metric_._project(rows, self.n_jobs)
+        points = self.metric_.space_.project(rows, self.n_jobs)
         return self._index.nearest(
             points, k, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs, advance=advance
         )
@@ -241,7 +247,7 @@ class NearestNeighbors(TableEstimator):
         if not isinstance(radius, Real) or not radius >= 0:
             raise ValueError(f"radius must be a number, 0 or more; got {radius!r}.")
         rows, skipped, ranges = self._queries(X)
-        points = self.metric_._project(rows, self.n_jobs)
+        points = self.metric_.space_.project(rows, self.n_jobs)
         return self._index.within(
             points, radius, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs
         )

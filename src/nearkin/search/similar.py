@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from nearkin.metrics.base import Metric, ignores, own_metric
-from nearkin.metrics.gower import Gower
+from nearkin.metrics.base import Metric, declared_kinds, is_ignored
+from nearkin.metrics.estimator import own_metric
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.messages import InputError, Setting, listed, warn
@@ -47,7 +47,7 @@ class RowSearch:
     """The nearest rows within one table, under a metric that is already fitted."""
 
     def __init__(self, metric: Metric, table: Table, n_jobs: int | None) -> None:
-        self.metric, self.rows = metric, metric._schema.encode(table, type(self).__name__)
+        self.metric, self.rows = metric, metric.space_.schema.encode(table, type(self).__name__)
         self._search = NearestNeighbors(n_jobs=n_jobs)._index_rows(metric, self.rows, None)
 
     def nearest(self, positions: Ints, k: int) -> tuple[Floats, Ints]:
@@ -57,7 +57,9 @@ class RowSearch:
 
     def parts(self, a: Ints, b: Ints) -> tuple[dict[Hashable, Floats], Floats | None]:
         """Each column's part of the distance from row `a[i]` to `b[i]`, and the numbers' joint."""
-        return self.metric._parts(*(self.metric._project(self.rows.take(each)) for each in (a, b)))
+        return self.metric.space_.parts(
+            *(self.metric.space_.project(self.rows.take(each)) for each in (a, b))
+        )
 
 
 def similar(
@@ -143,14 +145,14 @@ def find_matches(
     if query is not None:
         search.metric = _without_absent_columns(search, table, query, absent)
     metric, queries = search.fit(table).metric_, search._queries(query)
-    sets = metric._schema.set_columns
+    sets = metric.space_.schema.set_columns
     if namesakes is not None:
         cells = search._rows.take(namesakes).identity(sets)
         is_query = rows_equal(cells, queries.rows.identity(sets))
         queries = queries._replace(skipped=np.append(namesakes[is_query], -1)[:1])
     positions = np.arange(len(queries.rows)) if positions is None else positions
     advance = stage("Finding similar rows", len(positions))
-    step = max(1, _BLOCK_CELLS // (k * len(metric._schema.used)))
+    step = max(1, _BLOCK_CELLS // (k * len(metric.space_.schema.used)))
     for start in range(0, len(positions) or 1, step):
         block = queries.take(chosen := positions[start : start + step])
         distances, found = search._nearest(block, k, advance)
@@ -163,8 +165,8 @@ def find_matches(
 
 def largest_differences(metric: Metric, a: Rows, b: Rows) -> Ints:
     """`Matches.differences`, for row i of `a` and row i of `b`."""
-    schema = metric._schema
-    parts = metric._column_parts(metric._project(a), metric._project(b))
+    schema = metric.space_.schema
+    parts = metric.space_.column_parts(metric.space_.project(a), metric.space_.project(b))
     # CosineJaccard gives equal numbers a part, where the rows' vectors differ in length.
     cells = (rows.identity(schema.set_columns).reshape(-1, 1) for rows in (a, b))
     parts[rows_equal(*cells).reshape(parts.shape)] = 0
@@ -201,7 +203,7 @@ def beside_cells(columns: dict[Any, Any], cells: dict[Any, Any]) -> dict[Any, An
 def _without_absent_columns(
     search: NearestNeighbors, table: Table, query: Table, absent: list[Hashable] | None
 ) -> Metric:
-    metric = own_metric(Gower() if search.metric is None else search.metric)
+    metric = own_metric(search.metric)
     is_noted = absent is None
     if absent is None:  # without names, columns are matched by position
         present = set(query.names if query.has_names and table.has_names else table.names)
@@ -217,8 +219,8 @@ def _without_absent_columns(
                 ".",
                 column=lacking[0],
             )
-    kinds = metric._declared_kinds(table.names) or {}
-    compared = {name for name in table.names if not ignores(kinds.get(name))}
+    kinds = declared_kinds(metric, table.names) or {}
+    compared = {name for name in table.names if not is_ignored(kinds.get(name))}
     lacking = [name for name in absent if name in compared]
     if lacking and len(lacking) == len(compared):
         raise InputError(

@@ -51,12 +51,12 @@ def save(
     """
     if isinstance(estimator, str | PathLike):
         raise TypeError("The estimator comes first, and then the path: save(estimator, path).")
-    _import_until(vars(type(estimator)).get("_saved_as"))
+    _import_until(vars(type(estimator)).get("saved_as"))
     model = write_unfitted(estimator)
     check_is_fitted(estimator, msg="This %(name)s is not fitted. Call fit, and then save it.")
     extras = _plain_json({} if extras is None else extras)
     try:
-        model["learned"] = estimator._save()
+        model["learned"] = estimator.save_state()
         members = archive.pack({"model": model, "extras": extras})
         # Better to fail now, while the estimator exists, than in a year's time.
         _build(members, archive.FORMAT)

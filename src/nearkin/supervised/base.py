@@ -11,8 +11,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from nearkin.metrics.base import Metric, own_metric
-from nearkin.metrics.gower import Gower
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import MetricEstimator, fit_own_metric, own_metric
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import Setting, warn
@@ -64,13 +64,13 @@ class Problem:
         """The used column that names repeated entities, unless groups already keep those apart."""
         if self.structure.groups is not None:
             return None
-        schema = self.metric._schema
-        columns = self.metric._weighted_columns
+        schema = self.metric.space_.schema
+        columns = self.metric.space_.weighted_columns
         with serial_blas():
             return entity_column(schema, columns, self.rows, self.target, self.structure.units)
 
 
-class NeighborEstimator(ColumnMaker):
+class NeighborEstimator(MetricEstimator, ColumnMaker):
     """An estimator that learns from its training rows' targets. Its state is `_model`."""
 
     metric: Metric | None
@@ -98,15 +98,13 @@ class NeighborEstimator(ColumnMaker):
         check_option("target_scale", self._target_scale, TARGET_SCALES)
         check_jobs(self.n_jobs)
         ignored = [] if self.group_column is None else [self.group_column]
-        metric = Gower() if self.metric is None else self.metric
-        metric = own_metric(metric, supervised=True, ignore=ignored, time_column=self.time_column)
+        metric = own_metric(self.metric, supervised=True, ignore=ignored)
         kinds = getattr(self.metric, "kinds", None)
         structure = read_structure(table, groups, self.group_column, self.time_column, kinds)
         column = read_target_text(target_column(table, y), table, target_type)
-        rows = metric._fit_rows(table)
-        metric._freeze()
+        metric, rows = fit_own_metric(metric, table, time_column=self.time_column)
         target = read_target(column, target_type, recipe.features, rows)
-        refuse_copies(metric._schema, rows, column, target)
+        refuse_copies(metric.space_.schema, rows, column, target)
         if structure.groups is None:
             structure = replace(structure, units=number_copies(metric, rows))
         return Problem(metric, rows, weigh_target(target, sample_weight), structure, recipe)
@@ -130,7 +128,7 @@ class NeighborEstimator(ColumnMaker):
         seed = int(check_random_state(self.random_state).randint(2**31))
         metric, target, structure = problem.metric, problem.target, problem.structure
         folds = make_folds(~np.isnan(target.values), structure, self.cv, seed)
-        learns_weights = self.weights == "learn" and metric._is_additive
+        learns_weights = self.weights == "learn" and metric.space_.is_additive
         training = Training(metric, problem.rows, target, problem.recipe, learns_weights)
         tuner = Tuner.of(
             training, structure, self._target_scale, seed, {} if trends is None else trends
@@ -146,7 +144,7 @@ class NeighborEstimator(ColumnMaker):
         """Make a learned model this estimator's own."""
         self._model, self.metric_ = model, model.metric
         self.entity_column_: Hashable | None = None
-        model.metric._schema.describe_input(self)
+        model.metric.space_.schema.describe_input(self)
         for name in ("classes_", "target_scale_"):
             self.__dict__.pop(name, None)
         if model.target.classes is not None:
@@ -158,7 +156,7 @@ class NeighborEstimator(ColumnMaker):
     def _name_entities(self, problem: Problem) -> None:
         """We cannot know whether new rows will be of known entities, so the user must say."""
         j = problem.entity_column
-        self.entity_column_ = None if j is None else problem.metric._schema.used[j].name
+        self.entity_column_ = None if j is None else problem.metric.space_.schema.used[j].name
         if j is not None:
             warn(
                 f"Rows with the same {self.entity_column_!r} have similar targets, so the gain "
@@ -169,11 +167,11 @@ class NeighborEstimator(ColumnMaker):
             )
 
     def _check_entities(self, rows: Rows) -> None:
-        name, names = self.entity_column_, [field.name for field in self.metric_._schema.used]
+        name, names = self.entity_column_, [field.name for field in self.metric_.space_.schema.used]
         if name is None or len(rows) < _LEAST_CHECKED_ROWS:
             return
         cells = rows.values[:, names.index(name)]
-        known = self.metric_._summaries[names.index(name)].values
+        known = self.metric_.space_.summaries[names.index(name)].values
         if np.mean(known.take(np.searchsorted(known, cells), mode="clip") != cells) > 0.5:
             warn(
                 f"Most values of {name!r} are new, but the model learned to rely on known ones, "
@@ -183,10 +181,11 @@ class NeighborEstimator(ColumnMaker):
                 column=name,
             )
 
-    @property
-    def _input_schema(self) -> Schema:
+    def input_schema(self) -> Schema:
         roles = {role: pair for role, pair in self._roles.items() if None not in pair}
-        fields = {field.name: field for field in self.metric_._schema.used} | dict(roles.values())
+        fields = {field.name: field for field in self.metric_.space_.schema.used} | dict(
+            roles.values()
+        )
         return Schema(tuple(fields.values()), {role: name for role, (name, _) in roles.items()})
 
     @property
@@ -194,19 +193,19 @@ class NeighborEstimator(ColumnMaker):
         """The name and the field of each column that decides what a new row may see."""
         return {"time": (self.time_column, self._model.folds.time_field)}
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         return {**write_model(self._model), "entity_column": write_value(self.entity_column_)}
 
-    def _load(self, node: Node) -> None:
+    def load_state(self, node: Node) -> None:
         self._adopt(read_model(node, self.time_column))
         self.entity_column_ = read_name(node["entity_column"])
-        names = [None, *(field.name for field in self.metric_._schema.used)]
+        names = [None, *(field.name for field in self.metric_.space_.schema.used)]
         node["entity_column"].require(self.entity_column_ in names, "be a used column")
 
     def _encode(self, table: Table) -> tuple[Rows, Floats | None]:
         """A table's rows, and their times if the model has any."""
         check_is_fitted(self)
-        rows = self.metric_._schema.encode(table, type(self).__name__)
+        rows = self.metric_.space_.schema.encode(table, type(self).__name__)
         field = self._model.folds.time_field
         self._check_entities(rows)
         if field is None:
@@ -219,7 +218,7 @@ class NeighborEstimator(ColumnMaker):
         return rows, self._model.folds.new_views(len(rows), times)
 
     def _column(self, table: Table, name: Hashable) -> Column:
-        return self.metric_._schema.columns_of(table, [name], type(self).__name__)[0]
+        return self.metric_.space_.schema.columns_of(table, [name], type(self).__name__)[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,6 +12,7 @@ import narwhals as nw
 import numpy as np
 
 from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import with_space
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.state import Node, read_labels
@@ -92,23 +93,23 @@ class _Search:
                 self.metric = self._reweighted(trend.scores(sample).var(axis=0).mean())
         self._restriction = None
         if limits != UNLIMITED and len(self.visible):
-            cells = limits.cells(self.metric._schema, model.rows.take(self.visible))
+            cells = limits.cells(self.metric.space_.schema, model.rows.take(self.visible))
             self._restriction = Restriction(*cells)
 
     def _reweighted(self, explained: float) -> Metric:
         """A column's share of the distance is its share of the kernel plus that of the trend."""
-        differences = np.maximum(self.metric._mean_differences, LEAST_MEAN_DIFFERENCE)
+        differences = np.maximum(self.metric.space_.mean_differences, LEAST_MEAN_DIFFERENCE)
         kernel = self._learned.kernel.weights * differences
         # A trend that explains little has little say, and none has more than the kernel.
         trend = min(explained, 1) * self.strengths / (self.strengths.sum() or 1)
         weights = (kernel / kernel.sum() + trend) / differences
-        names = (field.name for field in self.metric._schema.used)
-        return self.metric._reweighted(dict(zip(names, weights.tolist(), strict=True)))
+        space = self.metric.space_
+        return with_space(self.metric, space.with_weights(space.by_name(weights)))
 
     @cached_property
     def _index(self) -> Index:
         points = self._model.training.points.take(self.visible)
-        return Index(self.metric._geometry, points, restriction=self._restriction)
+        return Index(self.metric.space_.geometry, points, restriction=self._restriction)
 
     @cached_property
     def _link(self) -> Link:
@@ -117,8 +118,8 @@ class _Search:
     def nearest(self, rows: Rows, k: int, n_jobs: int | None) -> Found:
         ranges = None
         if self._restriction:
-            ranges = self._restriction.ranges(*self._limits.cells(self.metric._schema, rows))
-        points = self.metric._project(rows, n_jobs)
+            ranges = self._restriction.ranges(*self._limits.cells(self.metric.space_.schema, rows))
+        points = self.metric.space_.project(rows, n_jobs)
         distances, places = self._index.nearest(points, k, ranges=ranges, n_jobs=n_jobs)
         found = self.visible.take(places, mode="clip")
         adjusted = np.nan if self._model.target.n_classes else self._adjusted(rows, found)
@@ -181,7 +182,7 @@ class Comparables:
         labels: Array,
     ) -> Any:
         """The result of `comparables`."""
-        model, schema, target = self.model, self.model.metric._schema, self.model.target
+        model, schema, target = self.model, self.model.metric.space_.schema, self.model.target
         found = self.find(rows, views, min(k, len(model.rows)), n_jobs, limits)
         queries, slots = np.nonzero(is_match := np.isfinite(found.distances))
         matched = found.rows[is_match]

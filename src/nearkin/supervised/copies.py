@@ -23,8 +23,8 @@ _MISSING_CODE = 2.0**52
 
 def _compared(metric: Metric, rows: Rows) -> tuple[Floats, Bools]:
     """The cells of the columns with weight, sets as hashes, and which columns are quantities."""
-    used, columns = metric._schema.used, metric._weighted_columns
-    cells = rows.identity(metric._schema.set_columns)
+    used, columns = metric.space_.schema.used, metric.space_.weighted_columns
+    cells = rows.identity(metric.space_.schema.set_columns)
     is_quantity = np.array([used[j].is_quantity for j in columns])
     return cells if len(columns) == len(used) else cells.take(columns, axis=1), is_quantity
 

@@ -25,7 +25,11 @@ def explained(model: NeighborModel, rows: Rows, views: Ints, most: int | None) -
 def _explained(
     model: NeighborModel, view: View, rows: Rows, positions: Ints, most: int | None
 ) -> dict[str, Array]:
-    points, every, n_training = model.metric._project(rows), np.arange(len(rows)), len(model.rows)
+    points, every, n_training = (
+        model.metric.space_.project(rows),
+        np.arange(len(rows)),
+        len(model.rows),
+    )
     estimate, trend, kriged, parts = view.contributions(rows, points)
     outputs = predicted = estimate.argmax(axis=1)
     signs = np.ones(len(rows))
@@ -48,7 +52,7 @@ def _explained(
     columns = {
         "query": positions[queries],
         "neighbor": neighbors,
-        "distance": distances.paired(model.metric._geometry, *near),
+        "distance": distances.paired(model.metric.space_.geometry, *near),
         "target": model.target.values[neighbors],
         "weight": weights[order],
         "contribution": contributions[order],

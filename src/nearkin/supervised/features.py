@@ -97,7 +97,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     (398, 1)
     """
 
-    _saved_as = "features"
+    saved_as = "features"
 
     def __init__(
         self,
@@ -266,10 +266,10 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of str
         """
         check_is_fitted(self)
-        inputs = self._input_names(input_features)
+        inputs = self.input_names(input_features)
         return np.array((inputs if self.keep_columns else []) + self._model.column_names, object)
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         folds = self._model.folds
         if method is None and folds.group_field and self.group_column is None:
             warn(
@@ -292,14 +292,16 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
                 columns[name] = class_labels(self.classes_)[columns[name].astype(np.int64)]
         return columns
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         stored = {"out_of_fold": self._out_of_fold, "leeway": self._leeway._asdict()}
-        return {**super()._save(), **stored}
+        return {**super().save_state(), **stored}
 
-    def _load(self, node: Node) -> None:
-        super()._load(node)
+    def load_state(self, node: Node) -> None:
+        super().load_state(node)
         model = self._model
-        node.require(self.group_column in [None, *model.metric._schema.names], "have its groups")
+        node.require(
+            self.group_column in [None, *model.metric.space_.schema.names], "have its groups"
+        )
         stored, leeway = None, node["leeway"]
         if values := node.optional("out_of_fold"):
             values.require(model.folds.is_plain, "be null with groups or times")
@@ -383,7 +385,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         """The features, in the form that `keep_columns` asks for."""
         if not self.keep_columns:
             return values
-        fitted = self.metric_._schema.names
+        fitted = self.metric_.space_.schema.names
         is_swapped = len(table.names) == len(fitted) and set(table.names) != set(fitted)
         if is_swapped and table.has_names and hasattr(self, "feature_names_in_"):
             # set_output names columns by position, and would silently give these the wrong names.

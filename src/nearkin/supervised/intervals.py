@@ -162,7 +162,9 @@ def _conformal_quantile(values: Floats, level: float) -> Floats:
 def _unfamiliar_cells(metric: Metric, rows: Rows) -> Bools:
     """Missing values and new labels, in columns where held-out rows had hardly any."""
     are_odd = np.zeros(rows.values.shape, bool)
-    for j, (field, summary) in enumerate(zip(metric._schema.used, metric._summaries, strict=True)):
+    for j, (field, summary) in enumerate(
+        zip(metric.space_.schema.used, metric.space_.summaries, strict=True)
+    ):
         few = _RARE * summary.counts.sum() if metric.weights_[field.name] else -1
         if summary.n_missing <= few:
             are_odd[:, j] |= np.isnan(rows.values[:, j])

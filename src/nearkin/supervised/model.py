@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import with_space
 from nearkin.metrics.geometry import Points
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
@@ -152,9 +153,9 @@ class NeighborModel:
         """With the metric's learned weights, and only the views that later rows can fall in."""
         metric, learned = self.metric, {view: self.learned[view] for view in self.folds.reachable}
         if self.training.learns_weights:
-            names = (each.name for each in metric._schema.used)
-            weights = learned[self.folds.full_view].kernel.weights.tolist()
-            metric = metric._reweighted(dict(zip(names, weights, strict=True)))
+            space = metric.space_
+            weights = space.by_name(learned[self.folds.full_view].kernel.weights)
+            metric = with_space(metric, space.with_weights(weights))
         return NeighborModel(replace(self.training, metric=metric), self.folds, learned)
 
     def known_rows(self, leeway: Leeway) -> KnownRows:
@@ -191,7 +192,7 @@ class NeighborModel:
         out = self._new_output(len(rows))
         for view, members in self.views_of(views):
             own = rows.take(members)
-            out[members] = self._fill(view, own, self.metric._project(own), n_jobs, advance)
+            out[members] = self._fill(view, own, self.metric.space_.project(own), n_jobs, advance)
         return out
 
     def out_of_fold(

@@ -113,7 +113,7 @@ class _Predictor(NeighborEstimator):
         """
         table, k = as_table(X), check_count("n_neighbors", n_neighbors)
         rows, views = self._views(table)
-        limits = Limits.of(self.metric_._schema, column_list(same, table), before)
+        limits = Limits.of(self.metric_.space_.schema, column_list(same, table), before)
         return self._comparables.frame(table, rows, views, k, self.n_jobs, limits, self._labels)
 
     @property
@@ -148,16 +148,16 @@ class _Predictor(NeighborEstimator):
                 columns[name] = classes[columns[name].astype(np.int64)].tolist()
         return table.new_frame(columns)
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         return {
-            **super()._save(),
+            **super().save_state(),
             "labels": write_labels(self._labels),
             "cv_scores": self.cv_scores_,
             "intervals": self._intervals and self._intervals._asdict(),
         }
 
-    def _load(self, node: Node) -> None:
-        super()._load(node)
+    def load_state(self, node: Node) -> None:
+        super().load_state(node)
         model = self._model
         self._check_parameters()
         self._labels = load_labels(node.optional("labels"), len(model.rows))
@@ -237,7 +237,7 @@ class NeighborRegressor(Regressor, _Predictor):
         )
         + 'target_scale_ : {"linear", "log"}\n        The scale that was chosen.\n    '
     )
-    _saved_as = "regressor"
+    saved_as = "regressor"
 
     def __init__(
         self,
@@ -328,9 +328,9 @@ class NeighborRegressor(Regressor, _Predictor):
         super()._check_parameters()
         check_coverage(self.coverage)
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         if method is not None:
-            return super()._new_columns(table, method)
+            return super().compute_columns(table, method)
         self._check_parameters()
         rows, views = self._views(table)
         columns = {PREDICTION: self._estimates(rows, views)[:, 0]}
@@ -353,7 +353,7 @@ class NeighborClassifier(ProbabilisticClassifier, _Predictor):
         + _PARAMETERS
         + "classes_ : ndarray\n        The classes, sorted.\n    "
     )
-    _saved_as = "classifier"
+    saved_as = "classifier"
 
     def fit(
         self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, labels: Any = None
@@ -387,9 +387,9 @@ class NeighborClassifier(ProbabilisticClassifier, _Predictor):
         """
         return _probabilities(self._estimates(*self._views(as_table(X))))
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         self._check_parameters()
-        columns = super()._new_columns(table, method)
+        columns = super().compute_columns(table, method)
         if method is None and self.n_comparables:
             found = self._comparables.find(*self._views(table), self.n_comparables, self.n_jobs)
             columns |= self._comparable_columns(table, found)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.metrics.base import Metric, read_table, write_table
+from nearkin.metrics.base import Metric
+from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.kriging import Covariance
@@ -36,7 +37,7 @@ _CLASS_TYPES: dict[str, tuple[type, ...]] = {
 def write_model(model: NeighborModel) -> dict[str, Any]:
     classes, weights = model.target.classes, model.target.sample_weights
     return {
-        **write_table(model.metric, model.rows),
+        **save_metric_and_rows(model.metric, model.rows),
         "targets": model.target.values,
         "sample_weights": None if (weights == 1).all() else weights,
         "classes": None
@@ -51,10 +52,12 @@ def write_model(model: NeighborModel) -> dict[str, Any]:
 
 
 def read_model(node: Node, time_column: Hashable) -> NeighborModel:
-    metric, rows = read_table(node)
+    metric, rows = load_metric_and_rows(node)
     target = _read_target(node, len(rows))
     folds = _read_folds(node["folds"], target)
-    node.require(folds.time_field is None or time_column in metric._schema.names, "have its time")
+    node.require(
+        folds.time_field is None or time_column in metric.space_.schema.names, "have its time"
+    )
     unsuited = REGRESSION_FEATURES if target.n_classes else CLASS_FEATURES
     suited = [name for name in FEATURES if name not in unsuited]
     recipe = Recipe.of(
@@ -62,7 +65,7 @@ def read_model(node: Node, time_column: Hashable) -> NeighborModel:
         [count.integer(1, 2**63 - 1) for count in node["neighbor_counts"].entries()],
     )
     learns_weights = node["learned_weights"].of(bool)
-    node.require(metric._is_additive or not learns_weights, "learn weights for Gower only")
+    node.require(metric.space_.is_additive or not learns_weights, "learn weights for Gower only")
     training = Training(metric, rows, target, recipe, learns_weights)
     views, witnesses = folds.reachable, _earliest(folds)
     learned = {
@@ -150,7 +153,7 @@ def _write_view(learned: Learned) -> dict[str, Any]:
 
 def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
     metric, target = training.metric, training.target
-    weights = node["weights"].floats(len(metric._geometry.weights), low=0)
+    weights = node["weights"].floats(len(metric.space_.geometry.weights), low=0)
     node["weights"].require(weights.any(), "not be all zero")
     kernel = KernelParameters(weights, node["nugget"].number(0), node["level"].number(0))
     if is_blind or "estimate" not in training.recipe.features:
@@ -160,7 +163,7 @@ def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
         rows = node["prior_rows"].integers(None, below=len(target.values))
         node["prior_rows"].require(not np.isnan(target.values[rows]).any(), "have targets")
         return Learned(kernel, prior_rows=rows)
-    trend, origin = _read_trend(node["trend"], metric._schema, target.n_outputs), None
+    trend, origin = _read_trend(node["trend"], metric.space_.schema, target.n_outputs), None
     if entry := node.optional("origin"):
         entry.require(not target.n_classes, "be null for classes")
         origin = entry.number()
@@ -178,7 +181,7 @@ def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
 
 def _read_distance(node: Node, metric: Metric) -> LearnedDistance:
     columns = node["columns"].ascending(
-        node["columns"].integers(None, below=len(metric._schema.used))
+        node["columns"].integers(None, below=len(metric.space_.schema.used))
     )
     preparation = Preparation(metric, columns)
     heights = node["heights"].floats(len(preparation.numbers), N_SEGMENTS, low=0)

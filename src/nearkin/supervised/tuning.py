@@ -63,11 +63,11 @@ class Tuner:
         return cls(training, units, parts, has_groups, target_scale, seed, cache)
 
     def start(self, weights: Floats | None = None) -> KernelParameters:
-        metric, geometry = self.training.metric, self.training.metric._geometry
+        metric, geometry = self.training.metric, self.training.metric.space_.geometry
         differences = np.full(len(geometry.weights), 1 / len(geometry.active))
         return learning.starting_kernel(
             geometry.weights if weights is None else weights,
-            metric._mean_differences if metric._is_additive else differences,
+            metric.space_.mean_differences if metric.space_.is_additive else differences,
             self.training.learns_weights,
         )
 
@@ -170,8 +170,8 @@ class Tuner:
             metric, target, rows = self.training.metric, self.training.target, visible[:TREND_ROWS]
             outputs = target.outputs(rows)
             self.cache[key] = fit_trend(
-                metric._schema,
-                metric._weighted_columns,
+                metric.space_.schema,
+                metric.space_.weighted_columns,
                 self.training.rows.take(rows),
                 outputs if link.is_classes else link.standardised(outputs),
                 target.sample_weights[rows],
@@ -181,7 +181,7 @@ class Tuner:
         return self.cache[key]
 
     def _screened(self, trend: Trend, rows: Ints) -> Floats:
-        weights = self.training.metric._geometry.weights
+        weights = self.training.metric.space_.geometry.weights
         if np.count_nonzero(weights) <= _MOST_COLUMNS or not self.training.learns_weights:
             return weights
         strengths = column_strengths(trend, self.training.rows.take(rows[:2000])) - (weights == 0)
@@ -195,7 +195,7 @@ class Tuner:
     ) -> KernelParameters:
         training = self.training
         sample = LearningRows(values, training.target.sample_weights[rows], self.units[rows])
-        geometry, points = training.metric._geometry, training.points.take(rows)
+        geometry, points = training.metric.space_.geometry, training.points.take(rows)
         return learning.learn_kernel(
             geometry, points, sample, start, training.learns_weights, random
         )

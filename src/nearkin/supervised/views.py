@@ -50,7 +50,7 @@ class Training:
 
     @cached_property
     def points(self) -> Points:
-        return self.metric._project(self.rows)
+        return self.metric.space_.project(self.rows)
 
     @cached_property
     def frequencies(self) -> Frequencies:
@@ -145,7 +145,7 @@ class View:
         self.n_cells = self.n_rows * training.rows.values.shape[1] * (1 + len(learned.distances))
         if not len(visible):
             return
-        tuned = weighted(training.metric._geometry, learned.kernel, training.learns_weights)
+        tuned = weighted(training.metric.space_.geometry, learned.kernel, training.learns_weights)
         self.space = Space(*tuned, training.points, visible, target, is_whole=True)
         if learned.trend is None:
             return

@@ -50,7 +50,7 @@ class Preparation:
     """How some columns of a fitted Gower metric become `Unwarped`. No target plays a part."""
 
     def __init__(self, metric: Metric, columns: Ints) -> None:
-        geometry, summaries = metric._geometry, metric._summaries
+        geometry, summaries = metric.space_.geometry, metric.space_.summaries
         comparisons = geometry.comparisons[columns]
         self.numbers, self._kept = columns[comparisons == NUMBER], columns[comparisons != NUMBER]
         self._cycles = columns[comparisons == CYCLE]

@@ -27,23 +27,33 @@ SAVED_TYPES: dict[str, type["TableEstimator"]] = {}
 class TableEstimator(BaseEstimator):
     """An estimator whose input is a mixed table.
 
-    One that can be saved has a `_saved_as` of its own, `_save` and `_load`.
+    One that can be saved has a `saved_as` of its own, `save_state` and `load_state`.
     """
 
-    _saved_as: ClassVar[str]
+    saved_as: ClassVar[str]
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "_saved_as" in vars(cls):
-            SAVED_TYPES[cls._saved_as] = cls
+        if "saved_as" in vars(cls):
+            SAVED_TYPES[cls.saved_as] = cls
 
-    def _save(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         """All that `fit` learned, as JSON values and arrays."""
         raise NotImplementedError
 
-    def _load(self, node: Node) -> None:
-        """Become fitted from what `_save` gave. Kernels trust it, so all of it is checked."""
+    def load_state(self, node: Node) -> None:
+        """Become fitted from what `save_state` gave. Kernels trust it, so all of it is checked."""
         raise NotImplementedError
+
+    def input_schema(self) -> Schema:
+        """The columns that the fitted estimator reads, by which a file is typed for it."""
+        raise NotImplementedError
+
+    def forget_fit(self) -> None:
+        """Drop an earlier fit, so that one that fails cannot leave a mixture of the two."""
+        for name in list(vars(self)):
+            if name.endswith("_"):
+                delattr(self, name)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -51,7 +61,7 @@ class TableEstimator(BaseEstimator):
         tags.input_tags.categorical = True
         return tags
 
-    def _input_names(self, input_features: Any) -> list[str]:
+    def input_names(self, input_features: Any) -> list[str]:
         """The fitted columns' names, checked against those given to `get_feature_names_out`."""
         known = getattr(self, "feature_names_in_", None)
         if input_features is None:
@@ -76,7 +86,7 @@ class ColumnMaker(TableEstimator):
     """An estimator that says something of each row, which `nearkin apply` and Dask write down."""
 
     # Whether `new_columns` starts with the table's own columns, which replace those of a file.
-    _fills_cells: ClassVar[bool] = False
+    fills_cells: ClassVar[bool] = False
 
     def new_columns(self, X: Any, method: str | None = None) -> Any:
         """The columns that this model adds to a table, under their names.
@@ -94,21 +104,16 @@ class ColumnMaker(TableEstimator):
             Of the same library as `X` and with its index, or Polars for an array. A row's values
             do not depend on the other rows.
         """
-        self._check_method(method)
+        self.check_method(method)
         table = as_table(X)
-        return table.indexed_like(table.new_frame(self._new_columns(table, method)))
+        return table.indexed_like(table.new_frame(self.compute_columns(table, method)))
 
-    @property
-    def _input_schema(self) -> Schema:
-        """The columns that `new_columns` reads, by which a file is typed for it."""
-        return Schema(tuple(self.metric_._schema.used))
-
-    def _check_method(self, method: str | None) -> None:
+    def check_method(self, method: str | None) -> None:
         check_is_fitted(self)
         if method is not None:
             check_option("method", method, tuple(each for each in METHODS if hasattr(self, each)))
 
-    def _new_columns(self, table: Table, method: str | None) -> dict[str, Array]:
+    def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default, a predictor's. It must also serve a table without rows."""
         # Another library's model inside this one would refuse a table without rows.
         is_asked = table.n_rows > 0 or not isinstance(self, MetaEstimatorMixin)

@@ -16,7 +16,7 @@ Estimator = TypeVar("Estimator", bound=TableEstimator)
 
 
 def write_unfitted(estimator: Any) -> dict[str, Any]:
-    name = getattr(estimator, "_saved_as", "")
+    name = getattr(estimator, "saved_as", "")
     if SAVED_TYPES.get(name) is not type(estimator):
         savable = ", ".join(cls.__name__ for cls in SAVED_TYPES.values())
         raise TypeError(
@@ -44,12 +44,12 @@ def read_unfitted(node: Node, base: type[Estimator]) -> Estimator:
 
 
 def write_fitted(estimator: TableEstimator) -> dict[str, Any]:
-    return {**write_unfitted(estimator), "learned": estimator._save()}
+    return {**write_unfitted(estimator), "learned": estimator.save_state()}
 
 
 def read_fitted(node: Node, base: type[Estimator]) -> Estimator:
     estimator = read_unfitted(node, base)
-    estimator._load(node["learned"])
+    estimator.load_state(node["learned"])
     return estimator
 
 

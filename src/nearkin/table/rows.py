@@ -52,6 +52,15 @@ class Rows:
     def take(self, positions: Array | slice) -> Self:
         return replace(self, values=take_rows(self.values, positions))
 
+    def detached(self, positions: Ints, set_columns: Sequence[int]) -> "Rows":
+        """As `take`, with their own sets only, so that a model does not keep the whole table's."""
+        values = self.values[positions]
+        cells = values[:, set_columns]
+        present = ~np.isnan(cells)
+        kept, cells[present] = np.unique(cells[present], return_inverse=True)
+        values[:, set_columns] = cells
+        return Rows(values, SetPool.of([self.sets.get(int(cell)).tolist() for cell in kept]))
+
     def save(self) -> dict[str, Any]:
         return {"cells": self.values, "sets": self.sets.save()}
 
