@@ -13,8 +13,15 @@ import nearkin.distributed
 SOURCE = Path(nk.__file__).parent
 # A package may import those of earlier layers.
 LAYERS = [
-    *({name} for name in ("runtime", "table", "metrics", "search", "supervised", "embedding")),
-    *({name} for name in ("modelling", "cleaning", "storage", "datasets", "files")),
+    {"runtime"},
+    {"table"},
+    {"metrics"},
+    {"search"},
+    {"gp", "embedding"},
+    {"supervised", "cluster", "cleaning"},
+    {"modelling"},
+    {"storage", "datasets"},
+    {"files"},
     {"distributed", "reporting"},
     {"cli"},
 ]

@@ -9,9 +9,8 @@ if TYPE_CHECKING:
     from nearkin import datasets as datasets
     from nearkin.cleaning.imputation import NeighborImputer as NeighborImputer
     from nearkin.cleaning.outliers import NeighborOutlierDetector as NeighborOutlierDetector
+    from nearkin.cluster.kmeans import EmbeddedKMeans as EmbeddedKMeans
     from nearkin.embedding.bourgain import BourgainEmbedding as BourgainEmbedding
-    from nearkin.embedding.clusters import EmbeddedKMeans as EmbeddedKMeans
-    from nearkin.embedding.display import MapDisplay as MapDisplay
     from nearkin.embedding.landmarks import LandmarkEmbedding as LandmarkEmbedding
     from nearkin.files.api import describe_columns as describe_columns
     from nearkin.files.api import read_table as read_table
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from nearkin.modelling.evaluation import evaluate as evaluate
     from nearkin.modelling.weight_search import WeightSearch as WeightSearch
     from nearkin.reporting.api import report as report
+    from nearkin.reporting.display import MapDisplay as MapDisplay
     from nearkin.runtime.messages import InputError as InputError
     from nearkin.runtime.messages import TableWarning as TableWarning
     from nearkin.search.neighbors import NearestNeighbors as NearestNeighbors
@@ -46,8 +46,7 @@ _HOMES = {
     "NeighborRegressor": "supervised.predictors",
     "BourgainEmbedding": "embedding.bourgain",
     "LandmarkEmbedding": "embedding.landmarks",
-    "EmbeddedKMeans": "embedding.clusters",
-    "MapDisplay": "embedding.display",
+    "EmbeddedKMeans": "cluster.kmeans",
     "NeighborImputer": "cleaning.imputation",
     "NeighborOutlierDetector": "cleaning.outliers",
     "BlendClassifier": "modelling.blend",
@@ -58,6 +57,7 @@ _HOMES = {
     "save": "storage",
     "describe_columns": "files.api",
     "read_table": "files.api",
+    "MapDisplay": "reporting.display",
     "report": "reporting.api",
 }
 

@@ -159,7 +159,7 @@ def test_too_many_columns_are_refused():
 @pytest.fixture
 def no_learning(monkeypatch):
     """These checks are about the interface, so the weights may stay as they start."""
-    monkeypatch.setattr("nearkin.supervised.learning.learn_kernel", lambda *given: given[3])
+    monkeypatch.setattr("nearkin.gp.learning.learn_kernel", lambda *given: given[3])
 
 
 @estimator_checks.parametrize_with_checks([nk.NeighborImputer()])

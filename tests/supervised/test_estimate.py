@@ -7,18 +7,18 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import nearkin as nk
-from nearkin.supervised.design import Design
-from nearkin.supervised.kriging import (
+from nearkin.gp.kriging import (
     Covariance,
     Gradients,
     Neighborhoods,
     fill_gradients,
     fill_weights,
 )
-from nearkin.supervised.learning import LearningRows, WeightLearner, starting_kernel
+from nearkin.gp.learning import LearningRows, WeightLearner, starting_kernel
+from nearkin.gp.warping import DistanceLearner
+from nearkin.supervised.design import Design
 from nearkin.supervised.ridge import fit_ridge
 from nearkin.supervised.trend import fit_trend
-from nearkin.supervised.warping import DistanceLearner
 from tables import KINDS, make_table, random_case
 
 # Kriging takes a pair of false flags as a match, so its distance is no multiple of Gower's there.

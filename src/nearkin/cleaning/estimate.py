@@ -13,15 +13,15 @@ import numpy as np
 
 from nearkin.cleaning.gaussian import INDICATOR, Basis, Gaussian, Standardised
 from nearkin.cleaning.reference import subspace
+from nearkin.gp import learning
+from nearkin.gp.kriging import N_NEIGHBORS, Neighborhoods, fill_weights
+from nearkin.gp.learning import KernelParameters, LearningRows
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import NUMBER, Geometry, Points, make_geometry
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.search.index import Index
-from nearkin.supervised import learning
-from nearkin.supervised.kriging import N_NEIGHBORS, Neighborhoods, fill_weights
-from nearkin.supervised.learning import KernelParameters, LearningRows
 from nearkin.table.rows import Rows
 
 _CONTEXT_COLUMNS = 24

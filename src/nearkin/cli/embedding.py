@@ -12,10 +12,10 @@ from nearkin.cli.options import given
 from nearkin.cli.reading import read_first, row_text, row_title
 from nearkin.cli.terminal import NAMES_SHOWN, plain, show, show_notices, show_status
 from nearkin.cli.writing import Results
+from nearkin.cluster.kmeans import CLUSTER_NAME, MISFIT, EmbeddedKMeans
+from nearkin.cluster.profiles import summarise_target
 from nearkin.embedding.bourgain import BourgainEmbedding
-from nearkin.embedding.clusters import CLUSTER_NAME, MISFIT, EmbeddedKMeans
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.embedding.profiles import summarise_target
 from nearkin.files.applying import block_columns
 from nearkin.files.reading import FileTable
 from nearkin.runtime.messages import counted, first_few

@@ -1,1 +1,1 @@
-"""Rows as vectors that keep their distances, and clusters of those vectors."""
+"""Rows as vectors that keep their distances, and maps of them."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
+from nearkin.cluster.kmeans import EmbeddedKMeans
 from nearkin.embedding.base import Seed
-from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.maps import check_layout
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower

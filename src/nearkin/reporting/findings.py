@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 
-from nearkin.embedding.clusters import EmbeddedKMeans
+from nearkin.cluster.kmeans import EmbeddedKMeans
+from nearkin.cluster.silhouettes import silhouette
 from nearkin.embedding.maps import RowMap, map_rows
-from nearkin.embedding.silhouettes import silhouette
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.modelling.evaluation import Evaluation, evaluate

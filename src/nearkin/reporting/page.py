@@ -14,11 +14,11 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nearkin import __version__
-from nearkin.embedding.clusters import EmbeddedKMeans
+from nearkin.cluster.kmeans import EmbeddedKMeans
+from nearkin.cluster.profiles import Profile, summarise_target
+from nearkin.cluster.weights import ColumnUse, column_uses
 from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.maps import LAYOUT_NAMES, RowMap
-from nearkin.embedding.profiles import Profile, summarise_target
-from nearkin.embedding.weights import ColumnUse, column_uses
 from nearkin.files.outputs import Outputs
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
+from nearkin.gp.learning import LEAST_MEAN_DIFFERENCE
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import with_space
 from nearkin.runtime.arrays import Array, Floats, Ints
@@ -19,7 +20,6 @@ from nearkin.runtime.state import Node, read_labels
 from nearkin.search.index import Index
 from nearkin.search.restrictions import Restriction
 from nearkin.search.similar import N_DIFFERENCES, Matches, beside_cells, largest_differences
-from nearkin.supervised.learning import LEAST_MEAN_DIFFERENCE
 from nearkin.supervised.links import Link
 from nearkin.supervised.model import NeighborModel, within_budget
 from nearkin.supervised.trend import column_strengths

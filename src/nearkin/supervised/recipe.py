@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.gp.kriging import N_NEIGHBORS
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.supervised.kriging import N_NEIGHBORS
 from nearkin.supervised.targets import Target
 from nearkin.table.columns import as_label
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.gp.kriging import Covariance
+from nearkin.gp.learning import KernelParameters
+from nearkin.gp.warping import N_SEGMENTS, LearnedDistance, Preparation
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.supervised.folds import Folds
-from nearkin.supervised.kriging import Covariance
-from nearkin.supervised.learning import KernelParameters
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.recipe import FEATURES, Recipe
 from nearkin.supervised.stacking import Stack
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
 from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
 from nearkin.supervised.views import Learned, Training
-from nearkin.supervised.warping import N_SEGMENTS, LearnedDistance, Preparation
 from nearkin.table.fields import Field
 from nearkin.table.rows import read_codes
 from nearkin.table.schema import Schema

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.gp import learning
+from nearkin.gp.learning import MOST_ROWS, KernelParameters, LearningRows
+from nearkin.gp.warping import learn_distance
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.threads import serial_blas
-from nearkin.supervised import learning, links
+from nearkin.supervised import links
 from nearkin.supervised.folds import Structure, deal
-from nearkin.supervised.learning import MOST_ROWS, KernelParameters, LearningRows
 from nearkin.supervised.links import Link
 from nearkin.supervised.stacking import HeldOut, fit_stack
 from nearkin.supervised.trend import TREND_ROWS, Trend, column_strengths, fit_trend
 from nearkin.supervised.views import Learned, Training, View
-from nearkin.supervised.warping import learn_distance
 
 _HELD_PARTS = 5
 _LEAST_UNITS = 20  # to hold any out

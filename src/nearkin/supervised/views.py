@@ -12,12 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from nearkin.metrics.base import Metric
-from nearkin.metrics.geometry import NUMBER, Geometry, Points
-from nearkin.runtime.arrays import Floats, Ints
-from nearkin.search.index import Index
-from nearkin.supervised.copies import Frequencies
-from nearkin.supervised.kriging import (
+from nearkin.gp.kriging import (
     N_LEARNING_NEIGHBORS,
     N_NEIGHBORS,
     Covariance,
@@ -25,13 +20,18 @@ from nearkin.supervised.kriging import (
     add_weighted,
     fill_weights,
 )
-from nearkin.supervised.learning import KernelParameters, weighted
+from nearkin.gp.learning import KernelParameters, weighted
+from nearkin.gp.warping import LearnedDistance, Preparation, learned_points
+from nearkin.metrics.base import Metric
+from nearkin.metrics.geometry import NUMBER, Geometry, Points
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.search.index import Index
+from nearkin.supervised.copies import Frequencies
 from nearkin.supervised.links import Link
 from nearkin.supervised.recipe import Recipe, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
 from nearkin.supervised.targets import Target
 from nearkin.supervised.trend import Trend
-from nearkin.supervised.warping import LearnedDistance, Preparation, learned_points
 from nearkin.table.rows import Rows
 
 _MARGIN = 0.02  # of a number's range

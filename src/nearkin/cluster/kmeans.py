@@ -10,7 +10,12 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.embedding import silhouettes
+from nearkin.cluster import silhouettes
+from nearkin.cluster.mixture import Mixture, cluster_means, find_elbow, refine, refit, suits
+from nearkin.cluster.profiles import Relation, make_profiles, summarise_target
+from nearkin.cluster.reach import Reach
+from nearkin.cluster.silhouettes import draw_seed
+from nearkin.cluster.weights import ColumnUse, column_uses, fit_cluster_metric
 from nearkin.embedding.base import (
     Embedding,
     Seed,
@@ -20,11 +25,6 @@ from nearkin.embedding.base import (
 )
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.embedding.mixture import Mixture, cluster_means, find_elbow, refine, refit, suits
-from nearkin.embedding.profiles import Relation, make_profiles, summarise_target
-from nearkin.embedding.reach import Reach
-from nearkin.embedding.silhouettes import draw_seed
-from nearkin.embedding.weights import ColumnUse, column_uses, fit_cluster_metric
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints

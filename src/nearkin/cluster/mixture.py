@@ -12,9 +12,9 @@ from numpy.random import RandomState
 from scipy.cluster.hierarchy import cut_tree, linkage
 from scipy.spatial.distance import cdist
 
-from nearkin.embedding.cells import CellEncoder, Cells
+from nearkin.cluster.cells import CellEncoder, Cells
+from nearkin.cluster.silhouettes import count_distinct, draw_seed, k_means
 from nearkin.embedding.kernels import fill_product
-from nearkin.embedding.silhouettes import count_distinct, draw_seed, k_means
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints

@@ -9,8 +9,8 @@ from scipy.stats import spearmanr
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import nearkin as nk
-from nearkin.embedding import clusters, mixture
-from nearkin.embedding.null_model import null_table
+from nearkin.cluster import kmeans, mixture
+from nearkin.cluster.null_model import null_table
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
 ANY_ORDER, IN_LINE, TOGETHER = TABLES["LAYOUTS"]
@@ -64,8 +64,8 @@ def test_binary_categories_do_not_outweigh_numbers_that_only_separate_together()
 
 
 def test_a_table_longer_than_the_samples(monkeypatch):
-    monkeypatch.setattr(clusters, "_SILHOUETTE_ROWS", 200)
-    monkeypatch.setattr(clusters, "_CENTRE_ROWS", 400)
+    monkeypatch.setattr(kmeans, "_SILHOUETTE_ROWS", 200)
+    monkeypatch.setattr(kmeans, "_CENTRE_ROWS", 400)
     table, labels = planted(1, ANY_ORDER, n_rows=3000)
     order = np.argsort(labels)
     fitted = nk.EmbeddedKMeans(max_clusters=6).fit(table.iloc[order])

@@ -11,8 +11,8 @@ from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
+from nearkin.cluster.null_model import null_table
 from nearkin.embedding.base import Embedding
-from nearkin.embedding.null_model import null_table
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import listening, stage
 from nearkin.table.rows import Rows, group_equal_rows

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import nearkin as nk
-from nearkin.embedding.redundancy import are_derived, original_rows
+from nearkin.cluster.redundancy import are_derived, original_rows
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
 N_ROWS = 400

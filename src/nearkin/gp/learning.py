@@ -7,10 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from nearkin.metrics.geometry import Geometry, Points, make_geometry
-from nearkin.runtime.arrays import Floats, Ints
-from nearkin.search.index import Index
-from nearkin.supervised.kriging import (
+from nearkin.gp.kriging import (
     N_LEARNING_NEIGHBORS,
     N_PARAMETERS,
     Covariance,
@@ -18,6 +15,9 @@ from nearkin.supervised.kriging import (
     Neighborhoods,
     fill_gradients,
 )
+from nearkin.metrics.geometry import Geometry, Points, make_geometry
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.search.index import Index
 
 MOST_ROWS = 8000  # a longer table gives a sample
 LEAST_MEAN_DIFFERENCE = 0.05  # so that a rare flag does not start with a huge weight

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from sklearn.utils import check_random_state
 
+from nearkin.cluster.kmeans import EmbeddedKMeans
 from nearkin.embedding.base import Embedding, Seed, sample_positions
-from nearkin.embedding.clusters import EmbeddedKMeans
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.embedding.maps import LAYOUT_NAMES, RowMap, check_layout, lay_out, map_rows
 from nearkin.runtime.arrays import Floats, Ints

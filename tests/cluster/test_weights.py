@@ -5,8 +5,8 @@ from scipy.stats import chi2
 from sklearn.metrics import mutual_info_score
 
 import nearkin as nk
-from nearkin.embedding import weights
-from nearkin.embedding.weights import column_uses, fit_cluster_metric, mutual_information
+from nearkin.cluster import weights
+from nearkin.cluster.weights import column_uses, fit_cluster_metric, mutual_information
 from nearkin.table.frames import as_table
 
 RANDOM = np.random.default_rng(0)

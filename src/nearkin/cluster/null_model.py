@@ -6,8 +6,8 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
-from nearkin.embedding.redundancy import column_groups
-from nearkin.embedding.weights import MOST_COLUMNS, continuous_columns, spike
+from nearkin.cluster.redundancy import column_groups
+from nearkin.cluster.weights import MOST_COLUMNS, continuous_columns, spike
 from nearkin.metrics.base import Metric
 from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.runtime.arrays import Floats

@@ -13,7 +13,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import chdtri, xlogy
 from scipy.stats import rankdata
 
-from nearkin.embedding.redundancy import are_derived, column_groups, original_rows
+from nearkin.cluster.redundancy import are_derived, column_groups, original_rows
 from nearkin.metrics.base import Metric, fit_space
 from nearkin.metrics.estimator import fit_own_metric, with_space
 from nearkin.metrics.gower import Gower

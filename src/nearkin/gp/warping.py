@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.gp.kriging import Covariance, Gradients, Neighborhoods
+from nearkin.gp.learning import LEAST_MEAN_DIFFERENCE, Learner, LearningRows
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import (
     CYCLE,
@@ -24,8 +26,6 @@ from nearkin.metrics.geometry import (
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import kernel, natural
 from nearkin.runtime.vectors import DOUBLE_LANES, filled, lane, load, multiply_add
-from nearkin.supervised.kriging import Covariance, Gradients, Neighborhoods
-from nearkin.supervised.learning import LEAST_MEAN_DIFFERENCE, Learner, LearningRows
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nearkin as nk
-from nearkin.embedding.profiles import make_profiles
+from nearkin.cluster.profiles import make_profiles
 from nearkin.metrics.estimator import fit_own_metric
 from nearkin.table.frames import as_table
 from tables import SIZES, make_table, random_case

@@ -1,0 +1,1 @@
+"""Local Gaussian processes: kriging among the nearest rows, and learning its distance."""
