@@ -23,7 +23,7 @@ from timing import header, row
 
 import nearkin as nk
 
-MOST_COLUMNS = 40
+MAX_COLUMNS = 40
 PLANTED = 0.01  # of the rows, of each sort
 HIDDEN = 0.2  # of the cells
 IMPUTED_TABLES = 8
@@ -33,7 +33,7 @@ def mixed_tables(arguments):
     """Each table that has both numbers and categories."""
     for name in arguments.only or table_names(arguments.tables):
         table, y, n_classes = load(name, arguments.tables)
-        is_mixed = 0 < table.select_dtypes("number").shape[1] < table.shape[1] <= MOST_COLUMNS
+        is_mixed = 0 < table.select_dtypes("number").shape[1] < table.shape[1] <= MAX_COLUMNS
         table["target"] = pd.Categorical(y.astype(str)) if n_classes else y
         if is_mixed or arguments.only:
             table = table.sample(frac=1, random_state=0)[: arguments.rows].reset_index(drop=True)

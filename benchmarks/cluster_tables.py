@@ -200,12 +200,12 @@ HELD_OUT = {
     "sem/HS.data": "school paperrev id",
     "dplyr/storms": "status name year",
 }
-MOST_ROWS, MOST_CLASSES = 1000, 10
+MAX_ROWS, MAX_CLASSES = 1000, 10
 
 
 def _classified(table, target, *dropped):
     table = table.dropna(subset=target)
-    table = table.sample(min(len(table), MOST_ROWS), random_state=0).reset_index(drop=True)
+    table = table.sample(min(len(table), MAX_ROWS), random_state=0).reset_index(drop=True)
     return table.drop(columns=[target, *dropped]), pd.factorize(table[target])[0]
 
 
@@ -226,5 +226,5 @@ def classified_tables(folder=None, *, held_out):
             table, classes = _classified(
                 pd.read_parquet(folder / f"{name}.parquet"), entry["target"]
             )
-            if classes.max() < MOST_CLASSES:
+            if classes.max() < MAX_CLASSES:
                 yield name, table, classes

@@ -70,7 +70,7 @@ def test_a_column_of_weight_zero_has_no_part(people):
 
 
 def test_a_long_table_is_sampled(people, monkeypatch):
-    monkeypatch.setattr("nearkin.cleaning.outliers._MOST_ROWS", 250)
+    monkeypatch.setattr("nearkin.cleaning.outliers._MAX_ROWS", 250)
     scores = nk.NeighborOutlierDetector().fit(people).score_samples(people)
     assert set(np.argsort(scores)[:4]) == {0, 1, 2, 3}
 

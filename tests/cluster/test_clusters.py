@@ -135,7 +135,7 @@ def test_a_few_odd_rows_do_not_take_a_cluster(odd):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_clusters_start_from_those_that_were_judged(seed, monkeypatch):
-    monkeypatch.setattr(mixture, "_MOST_CLUSTERS", 0)
+    monkeypatch.setattr(mixture, "_MAX_CLUSTERS", 0)
     table = np.random.default_rng(seed).lognormal(size=(200, 4))
     fitted = nk.EmbeddedKMeans(5, random_state=seed).fit(table)
     assert fitted.silhouette_ == pytest.approx(fitted.trials_[0]["silhouette"])
@@ -162,7 +162,7 @@ def test_the_mixture_follows_clusters_of_unequal_size(monkeypatch):
     labels = np.arange(500) < 40
     table = np.random.default_rng(0).normal(size=(500, 3)) + 2.5 * labels[:, None]
     refined = adjusted_rand_score(labels, nk.EmbeddedKMeans(2).fit_predict(table))
-    monkeypatch.setattr(mixture, "_MOST_CLUSTERS", 0)
+    monkeypatch.setattr(mixture, "_MAX_CLUSTERS", 0)
     assert refined > 0.05 + adjusted_rand_score(labels, nk.EmbeddedKMeans(2).fit_predict(table))
 
 

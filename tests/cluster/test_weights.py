@@ -72,7 +72,7 @@ def test_what_the_user_gives_is_obeyed():
 
 
 def test_a_wide_table_is_screened(monkeypatch):
-    monkeypatch.setattr(weights, "MOST_COLUMNS", 5)
+    monkeypatch.setattr(weights, "MAX_COLUMNS", 5)
     noise = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 30))).add_prefix("noise")
     found = uses(table=noise.join(TABLE))
     assert np.count_nonzero(found["weight"]) == 5

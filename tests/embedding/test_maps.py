@@ -23,7 +23,7 @@ def clusters():
 
 
 def test_tsne_takes_over_where_mds_loses_neighbours_and_places_further_rows(clusters, monkeypatch):
-    monkeypatch.setattr(maps, "_MOST_ROWS", 120)
+    monkeypatch.setattr(maps, "_MAX_ROWS", 120)
     table = pd.concat([ISLANDS, ISLANDS[:20]])
     shown, flat = draw(clusters, table), draw(clusters, table, layout="mds")
     assert shown.caption.startswith("t-SNE")

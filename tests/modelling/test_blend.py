@@ -246,8 +246,8 @@ _UNLIKE_REPEATS = "repeated rows are copies, which share a fold and are neighbou
 )
 def test_estimator_checks(estimator, check, monkeypatch):
     # Many checks use a column of X as y, which is refused as a leak.
-    monkeypatch.setattr("nearkin.supervised.base.refuse_copies", lambda *_: None)
-    monkeypatch.setattr("nearkin.modelling.baselines._MOST_ROUNDS", 5)
+    monkeypatch.setattr("nearkin.supervised.base.check_target_leak", lambda *_: None)
+    monkeypatch.setattr("nearkin.modelling.baselines._MAX_ROUNDS", 5)
     check(estimator)
 
 

@@ -286,7 +286,7 @@ def test_bins_leave_few_rows_for_exact_distances(shape, missing, monkeypatch):
 
 
 def test_a_scan_of_bins_that_refines_several_times(monkeypatch):
-    monkeypatch.setitem(stages._MOST_KEPT, np.uint8, 600)
+    monkeypatch.setitem(stages._MAX_KEPT, np.uint8, 600)
     case = random_case(KINDS[:4], n_train=3000, n_query=40, levels=40, holes=0.3)
     for name in ("skip", "expected"):
         check_case(METRICS[name], case, ks=(1, 20))

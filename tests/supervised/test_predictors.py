@@ -43,7 +43,7 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 @pytest.mark.parametrize("name", COPYING_CHECKS)
 def test_the_expected_failures_pass_without_the_guard(estimator, name, monkeypatch):
-    monkeypatch.setattr("nearkin.supervised.base.refuse_copies", lambda *_: None)
+    monkeypatch.setattr("nearkin.supervised.base.check_target_leak", lambda *_: None)
     getattr(estimator_checks, name)(type(estimator).__name__, estimator)
 
 

@@ -25,7 +25,7 @@ from nearkin.search.index import Index
 from nearkin.table.rows import Rows
 
 _CONTEXT_COLUMNS = 24
-_MOST_OUTPUTS = 10  # of a column's variables, that its weights are learned for
+_MAX_OUTPUTS = 10  # of a column's variables, that its weights are learned for
 _GUESS_SPAN = 8.0  # in standard deviations
 _CANDIDATES = 16  # for a vote
 _AGREEMENT = 0.95
@@ -68,10 +68,10 @@ class ColumnEstimate:
         geometry = blank._geometry(np.append(given[given > 0].mean(), given[others]))
         differences = np.append(1 / _GUESS_SPAN, known.metric.space_.mean_differences[others])
         start, kernels = learning.starting_kernel(geometry.weights, differences, free=True), []
-        sample = known.rows.take(known.having(j)[: learning.MOST_ROWS])
+        sample = known.rows.take(known.having(j)[: learning.MAX_ROWS])
         variables = blank._estimated_variables(sample)
         for points, trend in blank._designs(sample):
-            residuals = (variables - trend[:, : variables.shape[1]])[:, :_MOST_OUTPUTS]
+            residuals = (variables - trend[:, : variables.shape[1]])[:, :_MAX_OUTPUTS]
             spread = float(residuals.std()) if len(sample) else 0.0
             scaled = np.ascontiguousarray(residuals / (spread or 1))
             rows = LearningRows(scaled, np.ones(len(sample)), np.arange(len(sample)))

@@ -20,7 +20,7 @@ _STEPS = 8
 _SAMPLE_CELLS = 500_000
 _PRIOR_ROWS = 3  # of unit variance and no correlation, which keep the covariance invertible
 _BLOCK_CELLS = 2**21
-_INDICATOR_BUDGET, _MOST_INDICATORS = 600, 50  # for all columns, and for one
+_INDICATOR_BUDGET, _MAX_INDICATORS = 600, 50  # for all columns, and for one
 INDICATOR = 1.5  # so that a common level varies about as much as a standardised number
 
 
@@ -66,7 +66,7 @@ class Basis:
         self._fields, self._summaries = metric.space_.schema.used, metric.space_.summaries
         self.numbers: dict[int, Standardised] = {}
         self._codes: dict[int, Ints] = {}
-        most = int(np.clip(_INDICATOR_BUDGET // len(self._fields), 2, _MOST_INDICATORS))
+        most = int(np.clip(_INDICATOR_BUDGET // len(self._fields), 2, _MAX_INDICATORS))
         for j, (field, summary) in enumerate(zip(self._fields, self._summaries, strict=True)):
             if field.comparison == "number":
                 self.numbers[j] = Standardised.of(summary)

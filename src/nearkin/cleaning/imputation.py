@@ -37,8 +37,8 @@ from nearkin.table.rows import Rows
 
 FILLED = "kin_filled"
 
-MOST_COLUMNS = 500
-_MOST_ROWS = 100_000  # that are kept to fill from
+MAX_COLUMNS = 500
+_MAX_ROWS = 100_000  # that are kept to fill from
 _CELL_TYPES = (str, int, float, list, dt.datetime, dt.timedelta, dt.time)
 
 
@@ -110,11 +110,11 @@ class NeighborImputer(TransformerMixin, Cleaner):
         self
         """
         table, random = as_table(X), check_random_state(self.random_state)
-        kept = self._keep_rows(table, _MOST_ROWS, random)
+        kept = self._keep_rows(table, _MAX_ROWS, random)
         fields, self._seed = self.metric_.space_.schema.used, int(random.randint(2**31))
-        if len(fields) > MOST_COLUMNS:
+        if len(fields) > MAX_COLUMNS:
             raise InputError(
-                f"The table has {len(fields):,} columns to fill, and the limit is {MOST_COLUMNS}. "
+                f"The table has {len(fields):,} columns to fill, and the limit is {MAX_COLUMNS}. "
                 "Fill it in parts, or leave some out, as with ",
                 Setting("kinds", "ignore", fields[-1].name),
                 ".",

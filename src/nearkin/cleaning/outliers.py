@@ -29,7 +29,7 @@ from nearkin.table.summary import Summary
 
 ODDNESS = "kin_oddness"
 
-_MOST_ROWS = 20_000  # that are kept to compare with
+_MAX_ROWS = 20_000  # that are kept to compare with
 _CONTEXT_COLUMNS = 12
 _PAIRS = 20_000  # on which the columns' dependence is measured
 _PAIR_CELLS = 2**22
@@ -40,9 +40,9 @@ _NEIGHBORS = (16, 64)
 _BANDWIDTHS = (0.02, 0.1)
 _PSEUDOCOUNT = 0.1
 _ERROR_ODDS = 0.05
-_MOST_RATIO = 1e9
+_MAX_RATIO = 1e9
 _N_REASONS = 3
-_LEAST_REASON = 0.3
+_MIN_REASON = 0.3
 
 
 class NeighborOutlierDetector(OutlierMixin, Cleaner):
@@ -116,7 +116,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
                 Setting("contamination"), f" must be above 0 and at most 0.5; got {share!r}."
             )
         random = check_random_state(self.random_state)
-        self._keep_rows(as_table(X), _MOST_ROWS, random)
+        self._keep_rows(as_table(X), _MAX_ROWS, random)
         self._contexts, self._weights = _learn_contexts(self.metric_, self._rows, random)
         self._kept_parts: Floats | None = None
         self._kept_parts = self._parts(self._rows)
@@ -188,7 +188,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         parts = self._parts(self.encode_rows(table))
         names = np.array([*(str(field.name) for field in self.metric_.space_.schema.used), None])
         order = np.argsort(-parts, axis=1, kind="stable")[:, :_N_REASONS]
-        order[np.take_along_axis(parts, order, 1) < _LEAST_REASON] = -1
+        order[np.take_along_axis(parts, order, 1) < _MIN_REASON] = -1
         reasons = {
             f"kin_odd_column_{n}": table.text_column(names[each].tolist())
             for n, each in enumerate(order.T, start=1)
@@ -344,5 +344,5 @@ def _rarity(values: Floats, summary: Summary, geometry: Geometry, j: int) -> Flo
             below = np.maximum(
                 below, shrunk / max(np.log(middle / low), np.log(high / low) / 10, 1e-300)
             )
-        beyond = np.maximum(above, below).clip(0, _MOST_RATIO**0.5)
+        beyond = np.maximum(above, below).clip(0, _MAX_RATIO**0.5)
     return np.asarray(1 + beyond**2)

@@ -21,21 +21,21 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.table.rows import Rows
 
-_MOST_CLUSTERS, _MOST_COLUMNS = 30, 300
+_MAX_CLUSTERS, _MAX_COLUMNS = 30, 300
 _FREEDOM = 10  # of the t distribution; saved models depend on it
 _SPARE_AXES = 14  # principal axes of the numbers, beyond one for each cluster
 # Friedman's regularised discriminant analysis: how much of a cluster's covariance is its own
 # rather than the pooled one, and how far the result is drawn towards a sphere. The sphere keeps
 # axes of little spread small, so that the metric's weights still hold.
 _OWN, _SPHERICAL = 0.4, 0.15
-_LEAST_VARIANCE = 1e-4  # where the weightiest column has 1
+_MIN_VARIANCE = 1e-4  # where the weightiest column has 1
 _SMOOTHING = 0.02  # how far a cluster's shares of the levels are drawn towards the table's
 _FAITHFUL = 0.7  # the least share of k-means' variance between clusters that a mixture must keep
 _SURE = 0.9  # the least probability of a row's own cluster, as a geometric mean
 _N_STARTS = 2  # in each view of the rows
 _PIECES = 4  # for each cluster, in the start that merges them
-_LEAST_GAIN, _SHARP = 0.2, 5  # at an elbow: in cost for each row, and in times any later gain
-_MOST_STEPS, _ELBOW_STEPS, _LAST_STEPS = 50, 15, 10
+_MIN_GAIN, _SHARP = 0.2, 5  # at an elbow: in cost for each row, and in times any later gain
+_MAX_STEPS, _ELBOW_STEPS, _LAST_STEPS = 50, 15, 10
 _SETTLED = 1e-3  # the share of the rows that a last step moves
 
 
@@ -90,7 +90,7 @@ class Mixture(NamedTuple):
 
 def suits(metric: Metric, k: int) -> TypeGuard[Gower]:
     n_columns = len(metric.space_.geometry.active)
-    return isinstance(metric, Gower) and 1 < k <= _MOST_CLUSTERS and n_columns <= _MOST_COLUMNS
+    return isinstance(metric, Gower) and 1 < k <= _MAX_CLUSTERS and n_columns <= _MAX_COLUMNS
 
 
 def find_elbow(metric: Gower, rows: Rows, points: Floats, centres: list[Floats]) -> int | None:
@@ -106,7 +106,7 @@ def find_elbow(metric: Gower, rows: Rows, points: Floats, centres: list[Floats])
     )
     later: list[float] = []
     for more, fewer in pairwise(costs):
-        if (gain := (fewer - more) / len(rows)) > _LEAST_GAIN:
+        if (gain := (fewer - more) / len(rows)) > _MIN_GAIN:
             is_sharp = len(later) > 1 and gain > _SHARP * max(later)
             return len(centres) - 1 - len(later) if is_sharp else None
         later.append(gain)
@@ -138,7 +138,7 @@ def refine(
     # The same clusters, however they are numbered, are tried once.
     distinct = {(each == np.c_[:k]).argmax(axis=1)[each].tobytes(): each for each in starts}
     least = _FAITHFUL * _variance_between(points, own)
-    fits = (sample.fit(labels, k, _MOST_STEPS) for labels in distinct.values())
+    fits = (sample.fit(labels, k, _MAX_STEPS) for labels in distinct.values())
     for fit in sorted(fits, key=lambda fit: fit.cost):
         if len(np.unique(fit.labels)) == k and _variance_between(points, fit.labels) >= least:
             # Clusters that overlap much drift to any sizes, where k-means cuts even slices.
@@ -230,7 +230,7 @@ class _Sample:
         pooled = scatters.sum(axis=0) / counts.sum()
         # A cluster with few rows for its axes keeps closer to the pooled covariance.
         own = _OWN / (counts + n_axes)
-        sphere = (_SPHERICAL * np.trace(pooled) / max(n_axes, 1) + _LEAST_VARIANCE) * np.eye(n_axes)
+        sphere = (_SPHERICAL * np.trace(pooled) / max(n_axes, 1) + _MIN_VARIANCE) * np.eye(n_axes)
         covariances = (1 - _SPHERICAL) * (own * scatters + (1 - own * counts) * pooled)
         precisions = np.linalg.inv(covariances + sphere + self._hidden)
         roots = np.linalg.cholesky(precisions)

@@ -7,13 +7,13 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
 from nearkin.cluster.redundancy import column_groups
-from nearkin.cluster.weights import MOST_COLUMNS, continuous_columns, spike
+from nearkin.cluster.weights import MAX_COLUMNS, continuous_columns, spike
 from nearkin.metrics.base import Metric
 from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.runtime.arrays import Floats
 from nearkin.table.rows import Rows, row_hashes
 
-_MOST_KNOTS = 50
+_MAX_KNOTS = 50
 
 
 def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
@@ -28,7 +28,7 @@ def null_table(rows: Rows, metric: Metric, random: RandomState) -> Rows:
     hashes = row_hashes(np.ascontiguousarray(rows.identity(metric.space_.schema.set_columns).T))
     order = [j for j in np.argsort(hashes).tolist() if metric.weights_[fields[j].name]]
     groups = np.arange(len(order))
-    if len(order) <= MOST_COLUMNS:
+    if len(order) <= MAX_COLUMNS:
         groups = column_groups([fields[j] for j in order], values[:, order])
     for group in np.unique(groups):
         columns = np.compress(groups == group, order)
@@ -93,7 +93,7 @@ def _redraw(values: Floats, fractions: Floats, scale: LogScale, random: RandomSt
     low = distinct[0]
     step = max(np.diff(distinct).min(), 1e-12 * (distinct[-1] - low))
     spread = scale(values + step * random.uniform(-0.5, 0.5, len(values)))
-    knots = np.linspace(0, 1, min(_MOST_KNOTS, len(values) // 4) + 1)
+    knots = np.linspace(0, 1, min(_MAX_KNOTS, len(values) // 4) + 1)
     drawn = scale.inverse(np.interp(fractions, knots, _single_peaked(np.quantile(spread, knots))))
     redrawn: Floats = low + np.round((drawn - low) / step) * step
     return redrawn

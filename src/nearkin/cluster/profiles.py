@@ -22,7 +22,7 @@ Relation = Literal[
 
 _CUTS = np.linspace(0, 1, 41)
 _WORTH_WORDS = 0.05  # how much better a longer condition must be
-_MOST_LEVELS = 3
+_MAX_LEVELS = 3
 _TIME_STEPS = (86400e6, 3600e6, 60e6, 1e6, 1.0)  # in microseconds, from a day down
 
 _TYPICAL_SAMPLE = 1000
@@ -101,7 +101,7 @@ def _count(field: Field, cells: Floats, sets: SetPool) -> Ints:
 def _level_condition(field: Field, shares: Floats, elsewhere: Floats) -> Condition:
     gains = shares - elsewhere
     ranked = np.argsort(-gains, kind="stable")
-    codes = ranked[: 1 + np.count_nonzero(gains[ranked[1:_MOST_LEVELS]] > 2 * _WORTH_WORDS)]
+    codes = ranked[: 1 + np.count_nonzero(gains[ranked[1:_MAX_LEVELS]] > 2 * _WORTH_WORDS)]
     rarest = ranked[-1]
     if -gains[rarest] > gains[codes].sum() + _WORTH_WORDS:
         levels = [in_own_units(field, rarest)]

@@ -13,7 +13,7 @@ from nearkin.table.rows import group_equal_rows, row_hashes
 _RARE = 0.08  # a value's share of its column
 _UNLIKELY = 0.1  # the share of a row's repeats that chance would give
 _SAME = 0.995  # a rank correlation; ten clusters in a line reach 0.99
-_LEAST_ROWS, _MOST_ROWS = 20, 1000
+_MIN_ROWS, _MAX_ROWS = 20, 1000
 _ROWS_A_LEVEL = 10  # with fewer, one column may seem to fix another by chance
 
 
@@ -58,7 +58,7 @@ def column_groups(fields: Sequence[Field], values: Floats) -> Ints:
 
 def are_derived(fields: Sequence[Field], values: Floats) -> Bools:
     """Whether one of each two columns is fixed by the other: a city's region, or an age's band."""
-    values = values[:_MOST_ROWS]
+    values = values[:_MAX_ROWS]
     n_levels = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) + 1
     is_coarse = _ROWS_A_LEVEL * n_levels <= (~np.isnan(values)).sum(axis=0)
     coarse, fixes = values[:, is_coarse].T.copy(), np.zeros((len(fields), len(fields)), bool)
@@ -70,7 +70,7 @@ def are_derived(fields: Sequence[Field], values: Floats) -> Bools:
         fixes[j, is_coarse] = (
             (is_coarse[j] | are_bands)
             & ~(changes & is_tie).any(axis=1)
-            & ((steps == 0).sum(axis=1) >= _LEAST_ROWS)
+            & ((steps == 0).sum(axis=1) >= _MIN_ROWS)
         )
     return fixes | fixes.T
 
@@ -87,5 +87,5 @@ def _say_the_same(fields: Sequence[Field], values: Floats) -> Bools:
     n, sums = has.T @ has, ranks.T @ has
     spreads = n * ((ranks**2).T @ has) - sums**2
     covariances = n * (ranks.T @ ranks) - sums * sums.T
-    are_same: Bools = (n >= _LEAST_ROWS) & (covariances**2 > _SAME**2 * spreads * spreads.T)
+    are_same: Bools = (n >= _MIN_ROWS) & (covariances**2 > _SAME**2 * spreads * spreads.T)
     return are_same

@@ -26,13 +26,13 @@ from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary, summarise
 
 _FEW_VALUES = 12  # up to here a number's values are levels, and the gaps between them mean nothing
-_LEAST_MEAN_DIFFERENCE = 0.1
-_LEAST_RELEVANCE, _DOUBT = 0.05, 1.2
+_MIN_MEAN_DIFFERENCE = 0.1
+_MIN_RELEVANCE, _DOUBT = 0.05, 1.2
 _SIGNIFICANCE = 0.05  # for each column
 _EVIDENCE_ROWS = 5000
-_MOST_BINS = 6
-MOST_COLUMNS = 300
-_SKEWED, _MOST_NEGATIVE = 1.0, 0.05
+_MAX_BINS = 6
+MAX_COLUMNS = 300
+_SKEWED, _MAX_NEGATIVE = 1.0, 0.05
 _SPIKE, _SPIKE_RATIO = 0.1, 5  # a share of the rows, and times the count of any other value
 
 
@@ -109,14 +109,14 @@ def _balanced(metric: Metric) -> Floats:
     if not metric.space_.is_additive:
         return metric.space_.with_weights("balanced").weights
     means = metric.space_.mean_differences
-    return inverse_weights(np.where(means > 0, np.maximum(means, _LEAST_MEAN_DIFFERENCE), 0))
+    return inverse_weights(np.where(means > 0, np.maximum(means, _MIN_MEAN_DIFFERENCE), 0))
 
 
 def _is_skewed(summary: Summary) -> bool:
     """Whether an amount has a long right tail, at least half of whose skewness logs remove."""
     tame = without_wild_values(summary)
     is_usual = tame.values >= 0  # a few refunds, or codes such as -1, do not decide
-    if is_usual.sum() <= _FEW_VALUES or tame.shares[~is_usual].sum() > _MOST_NEGATIVE:
+    if is_usual.sum() <= _FEW_VALUES or tame.shares[~is_usual].sum() > _MAX_NEGATIVE:
         return False
     tame = tame.take(is_usual)
     logs = replace(tame, values=LogScale.of(tame)(tame.values))
@@ -156,7 +156,7 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
     A column is no evidence for one that is made from it, and equal ones share one relevance.
     """
     fields = metric.space_.schema.used
-    n_bins = int(np.clip(np.sqrt(len(rows) / 10), 2, _MOST_BINS))
+    n_bins = int(np.clip(np.sqrt(len(rows) / 10), 2, _MAX_BINS))
     codes = np.array(
         [_codes(*each, rows.sets, n_bins) for each in zip(fields, rows.values.T, strict=True)]
     )
@@ -170,7 +170,7 @@ def relevances(metric: Metric, rows: Rows) -> Floats:
     evidence = np.maximum(evidence[kept], shared.max(axis=1))
     found = np.zeros(len(fields))
     # Few rows cannot show that a column is unrelated, and a pair may look related by luck.
-    doubt = max(_LEAST_RELEVANCE, _DOUBT / np.sqrt(len(rows)))
+    doubt = max(_MIN_RELEVANCE, _DOUBT / np.sqrt(len(rows)))
     found[kept] = np.sqrt(-np.expm1(-2 * evidence)) + doubt
     found[kept] /= found.max() * np.bincount(groups)[groups]
     return found
@@ -201,7 +201,7 @@ def _member_patterns(cells: Ints, sets: SetPool) -> Floats:
 
 def _screen(codes: Ints, evidence: Floats) -> Ints:
     """The columns worth a closer look: of a wide table, those best correlated with another."""
-    if len(codes) <= MOST_COLUMNS:
+    if len(codes) <= MAX_COLUMNS:
         return np.arange(len(codes))
     is_present = codes >= 0
     means = np.sum(codes * is_present, axis=1) / is_present.sum(axis=1).clip(1)
@@ -210,11 +210,11 @@ def _screen(codes: Ints, evidence: Floats) -> Ints:
     strongest = np.concatenate(
         [  # a column's own correlation is its largest
             np.partition(np.abs(block @ scores.T), -2, axis=1)[:, -2]
-            for block in np.array_split(scores, len(codes) // MOST_COLUMNS)
+            for block in np.array_split(scores, len(codes) // MAX_COLUMNS)
         ]
     )
     strongest = np.maximum(strongest, np.sqrt(-np.expm1(-2 * evidence)))
-    return np.sort(np.argsort(-strongest, kind="stable")[:MOST_COLUMNS])
+    return np.sort(np.argsort(-strongest, kind="stable")[:MAX_COLUMNS])
 
 
 def mutual_information(codes: Ints) -> Floats:

@@ -8,8 +8,8 @@ from typing import Any
 import dask
 
 from nearkin.distributed.tasks import (
+    Broadcast,
     DaskExecutor,
-    Parcel,
     check_frame,
     joined,
     partition_offsets,
@@ -86,7 +86,7 @@ def with_kept_columns(estimator: Any, frame: Any, new: Any) -> Any:
     return Table(frame).beside(list(new.columns), new.to_numpy(), first=fitted)
 
 
-def _apply(frame: Any, parcel: Parcel[WorkerCopy], method: str, dtypes: dict[str, Any]) -> Any:
+def _apply(frame: Any, parcel: Broadcast[WorkerCopy], method: str, dtypes: dict[str, Any]) -> Any:
     copy = parcel.open()
     return with_kept_columns(copy.estimator, frame, copy.new_columns(frame, method).astype(dtypes))
 
@@ -127,5 +127,5 @@ def fit_transform(features: NeighborFeatures, ddf: Any, target: Hashable) -> Any
     )
     result = with_kept_columns(features, whole, new)
     parts = [send(result.iloc[start:stop]) for start, stop in pairwise(starts)]
-    opened = [dask.delayed(Parcel.open)(part) for part in parts]
+    opened = [dask.delayed(Broadcast.open)(part) for part in parts]
     return joined(opened, result.iloc[:0], ddf.optimize().divisions)

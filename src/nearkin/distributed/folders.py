@@ -14,7 +14,7 @@ from nearkin.files.outputs import TABLE_SUFFIXES
 from nearkin.files.parquet import scanned
 from nearkin.files.reading import FileTable, first_table
 from nearkin.files.source import Block, Source
-from nearkin.runtime.drafts import Drafts
+from nearkin.runtime.atomic import AtomicWriter
 from nearkin.runtime.messages import FileError, listed, quoted
 
 _TABLE_LOGS = {
@@ -89,7 +89,7 @@ class Folder:
         `others` are the command's other files and folders.
         """
         _check_destination(out, flag, [self.path, *filter(None, others)])
-        with Drafts() as drafts:
+        with AtomicWriter() as drafts:
             draft = drafts.add(out, folder=True)
             for parent in {name.parent for name in self.lengths}:
                 (draft / parent).mkdir(parents=True, exist_ok=True)

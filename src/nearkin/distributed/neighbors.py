@@ -10,8 +10,8 @@ import pandas as pd
 
 from nearkin.distributed.summaries import fit_metric, survey
 from nearkin.distributed.tasks import (
+    Broadcast,
     Delayed,
-    Parcel,
     check_frame,
     joined,
     merged,
@@ -29,7 +29,7 @@ from nearkin.table.rows import Rows, SetPool
 Found = tuple[Floats, Ints]
 
 _BATCH_SLOTS = 2**20  # neighbours that a search returns, at 16 bytes each
-_LEAST_SEARCHES = 16
+_MIN_SEARCHES = 16
 
 
 def kneighbors(
@@ -104,7 +104,7 @@ def _batches(
     Every batch visits every index, which may have to come from disk, so batches are few.
     """
     starts = partition_offsets(lengths)
-    size = max(1, min(_BATCH_SLOTS // k, -(-int(starts[-1]) * n_indexes // _LEAST_SEARCHES)))
+    size = max(1, min(_BATCH_SLOTS // k, -(-int(starts[-1]) * n_indexes // _MIN_SEARCHES)))
     firsts = np.unique(starts[:-1] // size, return_index=True)[1].tolist()
     return [
         (int(starts[i]), int(starts[stop] - starts[i]), list(parts[i:stop]))
@@ -113,13 +113,13 @@ def _batches(
 
 
 # Indexes and points are passed as bytes, whose size Dask knows when it decides what to spill.
-def _index(parcel: Parcel[Metric], frame: Any, length: int) -> bytes:
+def _index(parcel: Broadcast[Metric], frame: Any, length: int) -> bytes:
     require_repeated(len(frame) == length)
     metric = parcel.open()
     return pickle.dumps(Index(metric.space_.geometry, metric.space_.points(frame)), protocol=5)
 
 
-def _points(parcel: Parcel[Metric], length: int, *frames: Any) -> bytes:
+def _points(parcel: Broadcast[Metric], length: int, *frames: Any) -> bytes:
     metric = parcel.open()
     parts = [metric.space_.schema.encode(Table(frame), "kneighbors") for frame in frames]
     rows = _stacked(parts, metric.space_.schema.set_columns)

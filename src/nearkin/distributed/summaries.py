@@ -7,7 +7,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from nearkin.distributed.tasks import Delayed, Parcel, merged, partition_offsets, send, stack
+from nearkin.distributed.tasks import Broadcast, Delayed, merged, partition_offsets, send, stack
 from nearkin.metrics.base import Metric, fit_space, metric_schema
 from nearkin.metrics.estimator import with_space
 from nearkin.metrics.scales import without_wild_values
@@ -59,7 +59,7 @@ def _merge_samples(*samples: tuple[Any, Floats]) -> tuple[Any, Floats]:
     return stack([frame for frame, _ in samples]).iloc[kept], keys[kept]
 
 
-def _survey_part(frame: Any, parcel: Parcel[Schema]) -> Survey:
+def _survey_part(frame: Any, parcel: Broadcast[Schema]) -> Survey:
     """The sample's schema, with the levels that only this partition has."""
     schema, table = parcel.open(), Table(frame)
     fields, set_counts = {field.name: field for field in schema.fields}, []
@@ -150,7 +150,7 @@ def _bounded(summaries: list[Summary], schema: Schema, max_distinct: int | None)
 
 
 def _summarise_part(
-    frame: Any, parcel: Parcel[Schema], sampled: Mapping[int, Ints], max_distinct: int | None
+    frame: Any, parcel: Broadcast[Schema], sampled: Mapping[int, Ints], max_distinct: int | None
 ) -> list[Summary]:
     schema = parcel.open()
     rows = schema.encode(Table(frame), "kneighbors")
@@ -158,14 +158,14 @@ def _summarise_part(
 
 
 def _merge(
-    schema: Parcel[Schema], max_distinct: int | None, *parts: list[Summary]
+    schema: Broadcast[Schema], max_distinct: int | None, *parts: list[Summary]
 ) -> list[Summary]:
     summaries = [merge_summaries(column) for column in zip(*parts, strict=True)]
     return _bounded(summaries, schema.open(), max_distinct)
 
 
 def _fit(
-    metric: Parcel[Metric], schema: Parcel[Schema], summaries: list[Summary]
-) -> Parcel[Metric]:
+    metric: Broadcast[Metric], schema: Broadcast[Schema], summaries: list[Summary]
+) -> Broadcast[Metric]:
     given = metric.open()
-    return Parcel(with_space(given, fit_space(given, schema.open(), summaries)))
+    return Broadcast(with_space(given, fit_space(given, schema.open(), summaries)))

@@ -28,7 +28,7 @@ _FAN_IN = 4  # results that a merge holds at once
 _PEAK_FACTOR = 4  # a worker's peak, with a model's points and one index, over the pickled model
 
 
-class Parcel(Generic[Content]):
+class Broadcast(Generic[Content]):
     """A snapshot of an object, which each worker unpacks once and its threads then share.
 
     Only the snapshot travels or is spilled, never the indexes that a worker has built on it.
@@ -64,10 +64,10 @@ def send(content: object) -> Delayed:
 
     Unlike scattered data, the scheduler can restore it when the workers that hold it die.
     """
-    return _as_task(Parcel(content))
+    return _as_task(Broadcast(content))
 
 
-def _as_task(parcel: Parcel[Any]) -> Delayed:
+def _as_task(parcel: Broadcast[Any]) -> Delayed:
     return dask.delayed(parcel, name=f"parcel-{uuid4().hex}", traverse=False)
 
 
@@ -86,7 +86,7 @@ class DaskExecutor(Executor):
     """
 
     def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **_: Any) -> Iterator[Any]:
-        parcel = Parcel(fn)
+        parcel = Broadcast(fn)
         _require_room(_PEAK_FACTOR * parcel.size)
         function = _as_task(parcel)
         tasks = [
@@ -98,7 +98,7 @@ class DaskExecutor(Executor):
             yield started.pop().compute()
 
 
-def _call(function: Parcel[Callable[..., Any]], arguments: Parcel[tuple[Any, ...]]) -> Any:
+def _call(function: Broadcast[Callable[..., Any]], arguments: Broadcast[tuple[Any, ...]]) -> Any:
     return function.open()(*arguments.open())
 
 

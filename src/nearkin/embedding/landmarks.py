@@ -17,7 +17,7 @@ from nearkin.table.rows import Rows
 
 _SMALLEST_EIGENVALUE = 1e-6  # as a share of the largest
 _ROUNDING = 1e-13  # the most that centring leaves of equal distances, as a share of them
-_MOST_STRETCH = 2.0  # of a squared length; near the centre a row's direction means little
+_MAX_STRETCH = 2.0  # of a squared length; near the centre a row's direction means little
 _MAP_DIMENSIONS = 3
 
 _WIDEST = 2**20  # columns of padding cost a file nothing, and its reader memory
@@ -157,7 +157,7 @@ class LandmarkEmbedding(Embedding):
         to_anchors -= self.means_
         fill_product(to_anchors, self.projection_, out)
         if self.stretch_:  # a row's squared distance to the centre is mean(q) - mean(means_) / 2
-            stretch_rows(to_anchors, self.means_.mean() / 2, _MOST_STRETCH, out)
+            stretch_rows(to_anchors, self.means_.mean() / 2, _MAX_STRETCH, out)
 
     def _estimate_distances(self, euclidean: Floats) -> Floats:
         return euclidean if self.squared_ else euclidean**2

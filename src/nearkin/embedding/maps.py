@@ -24,7 +24,7 @@ Between: TypeAlias = Callable[[Ints, Ints], Floats]
 
 LAYOUT_NAMES = {"mds": "landmark MDS", "tsne": "t-SNE", "umap": "UMAP"}
 
-_FEWEST_ROWS, _MOST_ROWS = 10, 2000  # that t-SNE and UMAP arrange
+_FEWEST_ROWS, _MAX_ROWS = 10, 2000  # that t-SNE and UMAP arrange
 _JUDGED_ROWS, _N_NEIGHBORS = 1000, 10
 _GOOD_RECALL, _WORTHWHILE_RECALL = 0.7, 0.1
 _N_GUIDES, _MEDIAN_STEPS = 8, 10
@@ -66,7 +66,7 @@ def lay_out(flat: Floats, between: Between, n_sampled: int, layout: str, seed: i
     """
     random = np.random.default_rng(seed)
     # Drawn apart, so that rows which were only placed afterwards are judged in their share.
-    judged, arranged = (random.permutation(n_sampled)[:n] for n in (_JUDGED_ROWS, _MOST_ROWS))
+    judged, arranged = (random.permutation(n_sampled)[:n] for n in (_JUDGED_ROWS, _MAX_ROWS))
     true = squareform(between(judged, judged), checks=False)
 
     def judge(name: str, places: Floats) -> RowMap:

@@ -23,9 +23,9 @@ from nearkin.files.totals import TOTAL_NAME, count_totals, first_subtotals, labe
 from nearkin.runtime.messages import FileError, Setting, quoted
 from nearkin.table.text import MISSING_WORDS, folded
 
-MOST_NOTES = 50
-_MOST_HEADINGS = 3
-_MOST_FULL_NOTES = 10
+MAX_NOTES = 50
+_MAX_HEADINGS = 3
+_MAX_FULL_NOTES = 10
 _PAGE_NUMBER = (
     r"(?i)^\W*(p[aá]g(e|ina|\.)|seite|blatt|sid[ae]|strona|sivu|стр(аница|\.))"
     r"\W*\d+(\W*(\pL{1,3}\s+)?\d+)?\W*$"
@@ -213,7 +213,7 @@ def _without_top(
     declared = set(map(folded, [*options.coerce, *options.kinds]))
     for position, name in enumerate(source.names):
         is_explained = folded(name) in declared and ColumnPattern(rows, position).has_figures
-        for row in rows[:_MOST_HEADINGS]:
+        for row in rows[:_MAX_HEADINGS]:
             cell = row.cells[position].strip()
             if cell in options.holes or (is_explained and not is_figure(cell)):
                 row.cells[position] = ""
@@ -221,7 +221,7 @@ def _without_top(
         block.part(0, 1), "rule", "notes", source, options, sure=True
     ):
         block, rows = block.part(1, block.cells.height), rows[1:]
-    for count in range(min(_MOST_HEADINGS, len(rows) - 2), 0, -1):
+    for count in range(min(_MAX_HEADINGS, len(rows) - 2), 0, -1):
         below = rows[count:]
         fits = (
             column.fits(cell)
@@ -282,9 +282,7 @@ def _without_bottom(
     offset = max(0, block.cells.height - SAMPLE_ROWS)
     rows = _rows(block.part(offset, SAMPLE_ROWS))
     end, few = len(rows), _few(rows)
-    while end > max(1, len(rows) - MOST_NOTES) and _may_be_note(
-        rows[end - 1], rows[: end - 1], few
-    ):
+    while end > max(1, len(rows) - MAX_NOTES) and _may_be_note(rows[end - 1], rows[: end - 1], few):
         end -= 1
     n_totals = count_totals(block.part(0, offset + end), again, top=False)
     totals = block.part(offset + end - n_totals, n_totals)
@@ -316,7 +314,7 @@ def _first_note(
     all three it is a note, with two the user is asked, and with fewer it is data.
     """
     steps = [_step(above, row, source) for above, row in pairwise(rows)]
-    for at in range(end if n_totals else max(1, end - _MOST_FULL_NOTES), len(rows)):
+    for at in range(end if n_totals else max(1, end - _MAX_FULL_NOTES), len(rows)):
         above = rows[: min(at, end - n_totals)]
         cell, column = next(column_patterns(rows[at], above))
         is_set_off = bool(n_totals) or steps[at - 1] > max(steps[: len(above) - 1], default=1)

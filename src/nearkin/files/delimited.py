@@ -10,7 +10,7 @@ from typing import IO
 
 import polars as pl
 
-from nearkin.files.data_rows import MOST_NOTES
+from nearkin.files.data_rows import MAX_NOTES
 from nearkin.files.layout import (
     SAMPLE_ROWS,
     FileRow,
@@ -263,7 +263,7 @@ class _Body:
             if ragged is None or spills:
                 waiting = self._source.short_rows
                 waiting[row.line] = self._ragged(row)
-                if len(cells) > width or len(waiting) > MOST_NOTES:
+                if len(cells) > width or len(waiting) > MAX_NOTES:
                     raise waiting[min(waiting)]
             else:
                 notice = "evened out rows with too few cells or spare empty ones"

@@ -16,7 +16,7 @@ from nearkin.table.text import SPACES, is_missing_word
 SAMPLE_ROWS = 200
 # Where files were joined, a byte-order mark may stand before a repeated name and its quotes.
 AROUND_NAMES = SPACES + '"'
-_MOST_TITLE_ROWS = 30
+_MAX_TITLE_ROWS = 30
 _FIGURE = re.compile(r"[-+($€£ ]*\d[-+\d.,:/' eET]*[%)$€£]?")
 _MARKS_OF_PROSE = set(":?*#=()[]{}©†‡")
 
@@ -84,7 +84,7 @@ def _likeliest(rows: Sequence[FileRow]) -> int:
     usual = usual_length(rows)
     counts = [len(row.filled) for row in rows]
     width = max(n for n, row in zip(counts, rows, strict=True) if len(row.cells) <= usual)
-    for position in range(1, min(len(rows), _MOST_TITLE_ROWS)):
+    for position in range(1, min(len(rows), _MAX_TITLE_ROWS)):
         row = rows[position]
         if (
             counts[position] > max(width // 2, *counts[:position])

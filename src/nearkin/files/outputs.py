@@ -10,7 +10,7 @@ import polars as pl
 from nearkin.files.reading import FileTable
 from nearkin.files.source import Notices
 from nearkin.files.writers import CsvWriter, OutputRows, ParquetWriter, Writer
-from nearkin.runtime.drafts import Drafts
+from nearkin.runtime.atomic import AtomicWriter
 from nearkin.runtime.messages import FileError, listed, quoted
 from nearkin.table.text import folded
 
@@ -100,7 +100,7 @@ class Outputs(ExitStack):
         self.tables: list[TableOutput] = []
         self._keep_formulas = keep_formulas
         self._claims = [(path, "an input") for path in inputs if path is not None]
-        self._drafts = self.enter_context(Drafts())
+        self._drafts = self.enter_context(AtomicWriter())
 
     def file(self, path: Path, flag: str, suffixes: Iterable[str] = ()) -> Path:
         """Claim `path`, given to the option `flag`, and return where to write it meanwhile."""

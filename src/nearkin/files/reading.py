@@ -25,7 +25,7 @@ from nearkin.table.reader import Typed
 from nearkin.table.schema import Schema
 from nearkin.table.text import differ_when_folded, folded
 
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileT
     Each problem is set aside, by the remedy that it names, so that the next can show itself.
     """
     problems: list[FileError] = []
-    while len(problems) < _MOST_PROBLEMS:
+    while len(problems) < _MAX_PROBLEMS:
         try:
             table = read_file(path, options, keep=(), **roles)
         except FileError as error:

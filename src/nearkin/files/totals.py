@@ -19,8 +19,8 @@ TOTAL_NAME = re.compile(
 )
 _AMOUNT = r"^[^\pL\d]*\d[^\pL]*(\pL{1,3}\.?\s*)?$"
 _ROWS, _COLUMNS = 200, 100  # how many are looked at before anything is added up
-_MOST_TOTALS = 3  # at the bottom, a sum may have an average or a count below it
-_MOST_MIXED_CELLS = 100_000  # in a longer table, a balance is nearly always larger than any part
+_MAX_TOTALS = 3  # at the bottom, a sum may have an average or a count below it
+_MAX_MIXED_CELLS = 100_000  # in a longer table, a balance is nearly always larger than any part
 _ROUNDING = 0.005
 # The odds against a chance match that make a total of a row with a label or a gap, or with neither.
 _ODDS = {True: 30, False: 10_000}
@@ -36,7 +36,7 @@ def count_totals(block: Block, again: Callable[[], Iterable[Block]] | None, *, t
     cells, lines = end.cells[:, :_COLUMNS], end.lines
     if not top:  # From here on, the rows in doubt come first.
         cells, lines = cells.reverse(), lines.reverse()
-    most = min(1 if top else _MOST_TOTALS, height - 1)
+    most = min(1 if top else _MAX_TOTALS, height - 1)
     amounts = _amounts(cells)
     for count in range(most, 0, -1):
         row, line = count - 1, lines[count - 1]
@@ -81,7 +81,7 @@ def _is_balance(cells: pl.DataFrame, amounts: Floats) -> bool:
     """
     is_amount = ~np.isnan(amounts[:, 0]).all(axis=0)
     is_mixed = is_amount & _has_both_signs(amounts[:, 1:]).any(axis=0)
-    if not 0 < is_mixed.sum() * cells.height <= _MOST_MIXED_CELLS:
+    if not 0 < is_mixed.sum() * cells.height <= _MAX_MIXED_CELLS:
         return False
     labels = (cells[:_ROWS, at] for at in np.flatnonzero(~is_amount).tolist())
     if not any(_is_own(label_forms(each), 0) for each in labels):

@@ -19,8 +19,8 @@ from nearkin.metrics.geometry import Geometry, Points, make_geometry
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
 
-MOST_ROWS = 8000  # a longer table gives a sample
-LEAST_MEAN_DIFFERENCE = 0.05  # so that a rare flag does not start with a huge weight
+MAX_ROWS = 8000  # a longer table gives a sample
+MIN_MEAN_DIFFERENCE = 0.05  # so that a rare flag does not start with a huge weight
 _STEPS_PER_SEARCH = 20
 _MOMENTUM = 0.8
 _LARGE_ERROR = 2.0  # times the usual; a row with a larger one pulls no harder
@@ -189,7 +189,7 @@ def starting_kernel(weights: Floats, mean_differences: Floats, free: bool) -> Ke
 
     If they are `free`, each column's part in that follows its given weight alone.
     """
-    differences = np.maximum(mean_differences, LEAST_MEAN_DIFFERENCE)
+    differences = np.maximum(mean_differences, MIN_MEAN_DIFFERENCE)
     divisor = weights.sum() * differences if free else np.sum(weights * differences)
     return KernelParameters(weights / divisor, *np.exp(_START[1:3]).tolist())
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.gp.kriging import Covariance, Gradients, Neighborhoods
-from nearkin.gp.learning import LEAST_MEAN_DIFFERENCE, Learner, LearningRows
+from nearkin.gp.learning import MIN_MEAN_DIFFERENCE, Learner, LearningRows
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import (
     CYCLE,
@@ -31,8 +31,8 @@ from nearkin.table.summary import Summary
 
 N_SEGMENTS = 8  # of a warp
 N_MIXTURES = 8
-_MOST_KNOTS = 256
-_LEAST_LEVEL_SHARE = 0.02
+_MAX_KNOTS = 256
+_MIN_LEVEL_SHARE = 0.02
 _BLOCK = 8192
 _UNCAPPED = 2.0**20
 
@@ -72,7 +72,7 @@ class Preparation:
             (j, code, share)
             for j in self._kept[kept == LABEL]
             for code, share in enumerate(summaries[j].shares)
-            if _LEAST_LEVEL_SHARE < share < 1
+            if _MIN_LEVEL_SHARE < share < 1
         ]
         owners, self._codes, self._shares = np.array(levels).reshape(-1, 3).T
         self._owners = owners.astype(np.int64)
@@ -110,7 +110,7 @@ def _tempered_ranks(summary: Summary) -> tuple[Floats, Floats]:
     counts = np.sqrt(summary.counts)
     ranks = np.cumsum(counts) - counts / 2 - counts[0] / 2
     ranks *= N_SEGMENTS / (ranks[-1] or 1)
-    knots = np.unique(np.searchsorted(ranks[:-1], np.linspace(0, N_SEGMENTS, _MOST_KNOTS)))
+    knots = np.unique(np.searchsorted(ranks[:-1], np.linspace(0, N_SEGMENTS, _MAX_KNOTS)))
     return summary.values[knots], ranks[knots]
 
 
@@ -241,7 +241,7 @@ class DistanceLearner(Learner):
             (np.diff(cells.kept, axis=0) != 0).mean(axis=0),
         )
         shares = weights[preparation.sources] / weights.sum()
-        self._start = shares / np.maximum(differences, LEAST_MEAN_DIFFERENCE)
+        self._start = shares / np.maximum(differences, MIN_MEAN_DIFFERENCE)
         root = np.sqrt(max(preparation.n_ingredients, 1))
         mixing = (
             random.normal(size=(preparation.n_ingredients, preparation.n_mixtures))

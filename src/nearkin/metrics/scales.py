@@ -17,7 +17,7 @@ from nearkin.table.summary import Summary
 COORD, OWN_SHARE, SHARE, MOMENT = range(4)
 
 _BLOCK = 256
-_MOST_WILD = 0.1  # of the rows, at each end
+_MAX_WILD = 0.1  # of the rows, at each end
 _MANY_VALUES = 10
 _WILD_GAP = 2  # in ranges of the other values
 
@@ -67,7 +67,7 @@ def without_wild_values(summary: Summary) -> Summary:
     range so far. So a long tail stays, and a code such as 999999 or a slipped decimal mark goes.
     """
     values, running = summary.values, np.cumsum(summary.counts)
-    n_outer = int(_MOST_WILD * running[-1])
+    n_outer = int(_MAX_WILD * running[-1])
     low, high = np.searchsorted(running, [n_outer, running[-1] - 1 - n_outer], "right")
     if len(values) >= _MANY_VALUES:  # a code such as 999 may fill up to half the rows
         median = np.searchsorted(running, (running[-1] - 1) // 2, "right")

@@ -20,12 +20,12 @@ from nearkin.supervised.base import Problem
 from nearkin.supervised.links import is_skewed
 from nearkin.supervised.targets import Target, loss
 
-_MOST_BOOSTED_CLASSES = 10
-_MOST_ROUNDS = 500
+_MAX_BOOSTED_CLASSES = 10
+_MAX_ROUNDS = 500
 _N_BINS = 255
 _FOREST_CELLS = 4_000_000  # leaves times classes, which is what a forest's memory grows with
 _LARGEST = 1e30  # a forest refuses a number that overflows float32
-_LEAST_SHARE = 0.02
+_MIN_SHARE = 0.02
 
 
 class Booster(Model):
@@ -63,7 +63,7 @@ class Booster(Model):
         self._model = kind(
             objective,
             learning_rate=float(np.clip(0.1 * (n_rows / 1000) ** 0.2, 0.1, 0.3)),
-            max_iter=_MOST_ROUNDS if stopping else self._rounds,
+            max_iter=_MAX_ROUNDS if stopping else self._rounds,
             max_leaf_nodes=int(np.clip(np.sqrt(n_rows) / 2.5, 4, 31)),
             min_samples_leaf=5,
             max_features=0.4,
@@ -123,7 +123,7 @@ class Forest(Model):
     def _clipped(self, matrix: Floats, inputs: Inputs) -> Floats:
         """The logs of negligible shares span most of their range, and would draw most splits."""
         lows = np.full(matrix.shape[1], -_LARGEST)
-        lows[len(lows) - len(inputs.features) :] = np.log(min(_LEAST_SHARE, 2 / self._n_classes))
+        lows[len(lows) - len(inputs.features) :] = np.log(min(_MIN_SHARE, 2 / self._n_classes))
         return matrix.clip(lows, _LARGEST)
 
     def _predict(self, inputs: Inputs) -> Any:
@@ -136,7 +136,7 @@ def _tempered(shares: Floats, logs: Floats) -> Any:
 
 def default_model(target: Target, seed: int) -> Model:
     """Boosting grows a tree for each class in every round, so many classes get a forest."""
-    if target.n_classes > _MOST_BOOSTED_CLASSES:
+    if target.n_classes > _MAX_BOOSTED_CLASSES:
         return Forest(seed)
     y = target.values[~np.isnan(target.values)]
     return Booster(seed, not target.n_classes and y.min() >= 0 and is_skewed(y))

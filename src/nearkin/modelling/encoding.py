@@ -15,8 +15,8 @@ FEW_LEVELS = 16
 
 _N_FOLDS = 10
 _PRIOR_ROWS = 3  # a level's mean is shrunk as if it had this many more rows of the overall mean
-_MOST_OUTPUTS = 10
-_MOST_MEMBERS = 300  # of all set columns together
+_MAX_OUTPUTS = 10
+_MAX_MEMBERS = 300  # of all set columns together
 _MICROSECONDS_A_DAY = 86_400e6
 
 # From a table's rows and the position of a column to the columns that stand for it.
@@ -43,7 +43,7 @@ class Encoder:
             block = None
             if field.is_set:
                 members = rows.sets.flatten(_present(rows.values[:, j]))[1]
-                most = max(FEW_LEVELS, _MOST_MEMBERS // len(schema.set_columns))
+                most = max(FEW_LEVELS, _MAX_MEMBERS // len(schema.set_columns))
                 step = partial(_members, _commonest(members, most))
             elif field.is_label:
                 levels, block = self._levels(rows.values[:, j], field.n_codes, errors, folds)
@@ -88,7 +88,7 @@ def _errors(problem: Problem) -> Floats:
     """Each row's weight, followed by its weighted outputs less their means."""
     target = problem.target
     outputs, weights = target.outputs(np.arange(len(target.values))), target.sample_weights
-    outputs = outputs[:, np.argsort(-outputs.sum(axis=0), kind="stable")[:_MOST_OUTPUTS]]
+    outputs = outputs[:, np.argsort(-outputs.sum(axis=0), kind="stable")[:_MAX_OUTPUTS]]
     centred = outputs - np.average(outputs, axis=0, weights=weights)
     return np.column_stack([weights, weights[:, None] * centred])
 

@@ -34,8 +34,8 @@ VARIANTS = {
 GAIN, HARM, NO_GAIN, UNSURE = "gain", "harm", "no measurable gain", "too few rows to tell"
 _BRIEFLY = {NO_GAIN: "no gain", UNSURE: "too few rows"}  # so that a table fits 80 columns
 
-_LEAST_CHANGE = 0.005  # smaller than the effect of another random seed
-_LEAST_ROWS = 100  # on fewer, a model may learn too little to differ from fold to fold
+_MIN_CHANGE = 0.005  # smaller than the effect of another random seed
+_MIN_ROWS = 100  # on fewer, a model may learn too little to differ from fold to fold
 _USEFUL_GAIN = 0.03  # there is no gain only where one of this size is ruled out
 
 
@@ -144,9 +144,9 @@ class Evaluation:
 
     def _outcome(self, model: str, variant: str) -> str:
         gain, noise = self._gain(model, variant)
-        if abs(gain) > max(noise, _LEAST_CHANGE):
+        if abs(gain) > max(noise, _MIN_CHANGE):
             return GAIN if gain > 0 else HARM
-        is_ruled_out = gain + noise < _USEFUL_GAIN and self.n_rows >= _LEAST_ROWS
+        is_ruled_out = gain + noise < _USEFUL_GAIN and self.n_rows >= _MIN_ROWS
         return NO_GAIN if is_ruled_out else UNSURE
 
     def _change(self, model: str, variant: str, ending: str = "") -> str:

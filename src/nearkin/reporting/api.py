@@ -19,7 +19,7 @@ from nearkin.runtime.threads import check_jobs
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.frames import as_table
 
-_MOST_NEIGHBORS, _MOST_CLUSTERS = 20, 50
+_MAX_NEIGHBORS, _MAX_CLUSTERS = 20, 50
 
 
 def report(
@@ -94,8 +94,8 @@ def report(
     check_layout(layout)
     check_count("max_rows", max_rows, 2)
     check_jobs(n_jobs)
-    if check_count("n_neighbors", n_neighbors) > _MOST_NEIGHBORS:
-        raise ValueError(f"A report shows at most {_MOST_NEIGHBORS} neighbours. Ask for fewer.")
+    if check_count("n_neighbors", n_neighbors) > _MAX_NEIGHBORS:
+        raise ValueError(f"A report shows at most {_MAX_NEIGHBORS} neighbours. Ask for fewer.")
     # A number is passed on as it is, so that the estimators give what they give alone.
     drawn = check_random_state(random_state).randint(2**31)
     seed = int(random_state if isinstance(random_state, Integral) else drawn)
@@ -105,8 +105,8 @@ def report(
     elif not isinstance(clusters, EmbeddedKMeans) or n_clusters != "auto":
         raise ValueError("Give an EmbeddedKMeans as clusters, or else a number as n_clusters.")
     most = clusters.max_clusters if clusters.n_clusters == "auto" else clusters.n_clusters
-    if check_count("n_clusters", most) > _MOST_CLUSTERS:
-        raise ValueError(f"A report shows at most {_MOST_CLUSTERS} clusters. Ask for fewer.")
+    if check_count("n_clusters", most) > _MAX_CLUSTERS:
+        raise ValueError(f"A report shows at most {_MAX_CLUSTERS} clusters. Ask for fewer.")
 
     roles = {"label": label, "target": target, "group": group_column, "time": time_column}
     subject = read_subject(as_table(X), metric, roles, origin or Origin())

@@ -15,7 +15,7 @@ from nearkin.table.schema import learn_field
 LONGEST_CELL = 200
 LONGEST_NAME = 80
 
-_MOST_GROUPS = 8
+_MAX_GROUPS = 8
 _N_BANDS = 6
 
 
@@ -121,17 +121,17 @@ def colouring(cells: Cells, positions: Ints) -> Colouring:
         names, codes[is_present] = _bands(cells, values[is_present])
     else:
         levels, ranks = by_frequency(values[is_present])
-        names = [short(cells.write(level), LONGEST_NAME) for level in levels[:_MOST_GROUPS]]
-        codes[is_present] = np.minimum(ranks, _MOST_GROUPS - 1)
-        if pooled := len(levels) > _MOST_GROUPS:
-            names[-1] = counted(len(levels) - _MOST_GROUPS + 1, "other")
+        names = [short(cells.write(level), LONGEST_NAME) for level in levels[:_MAX_GROUPS]]
+        codes[is_present] = np.minimum(ranks, _MAX_GROUPS - 1)
+        if pooled := len(levels) > _MAX_GROUPS:
+            names[-1] = counted(len(levels) - _MAX_GROUPS + 1, "other")
     return Colouring(names=names, codes=codes.tolist(), ordered=cells.is_ordered, pooled=pooled)
 
 
 def _bands(cells: Cells, present: Floats) -> tuple[list[str], Ints]:
     levels, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
     bands = np.arange(len(levels))
-    if len(levels) > _MOST_GROUPS:
+    if len(levels) > _MAX_GROUPS:
         # By mid-rank, so that a value which fills most rows has a band to itself.
         middles = (np.cumsum(counts) - counts / 2) / len(present)
         bands = np.unique((middles * _N_BANDS).astype(np.int64), return_inverse=True)[1]

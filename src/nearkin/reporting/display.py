@@ -16,7 +16,7 @@ from nearkin.runtime.messages import counted
 from nearkin.table.fields import written
 from nearkin.table.frames import as_column
 
-_MOST_LEVELS = 10  # the colours of Matplotlib's cycle
+_MAX_LEVELS = 10  # the colours of Matplotlib's cycle
 _GREY = "0.75"
 
 
@@ -150,9 +150,9 @@ class MapDisplay:
 
     def _scatter_levels(self, codes: Ints, levels: list[Any], style: dict[str, Any]) -> None:
         order = np.argsort(-np.bincount(codes[codes >= 0], minlength=len(levels)), kind="stable")
-        shown = sorted(order[:_MOST_LEVELS].tolist(), key=lambda code: written(levels[code]))
+        shown = sorted(order[:_MAX_LEVELS].tolist(), key=lambda code: written(levels[code]))
         groups = [(written(levels[c]), codes == c, f"C{i}") for i, c in enumerate(shown)]
-        rest = order[_MOST_LEVELS:]
+        rest = order[_MAX_LEVELS:]
         groups += [(counted(len(rest), "other"), np.isin(codes, rest), _GREY)]
         groups += [("missing", codes < 0, "0.3")]
         drawn = {

@@ -15,7 +15,7 @@ from nearkin.metrics.gower import Gower
 from nearkin.modelling.evaluation import Evaluation, evaluate
 from nearkin.reporting.cells import LONGEST_NAME, short
 from nearkin.reporting.sample import PageRows, choose_sample
-from nearkin.reporting.subject import Subject
+from nearkin.reporting.subject import ReportData
 from nearkin.runtime.progress import stage
 from nearkin.search.similar import RowSearch
 from nearkin.supervised.features import NeighborFeatures
@@ -57,14 +57,14 @@ class TargetFindings:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Results:
     """The results from which a page is made.
 
     A view is a map and the nearest rows under one set of weights: the "own" ones of the report's
     metric, those of the "clusters", or the "learned" ones. The page opens on `opening`.
     """
 
-    subject: Subject
+    subject: ReportData
     clusters: EmbeddedKMeans
     target: TargetFindings | None
     sample: PageRows
@@ -72,7 +72,7 @@ class Findings:
     opening: str
 
 
-def study_target(subject: Subject, features: NeighborFeatures) -> TargetFindings:
+def study_target(subject: ReportData, features: NeighborFeatures) -> TargetFindings:
     """Raise for a target that is wrong in itself, but not for one that has too few rows."""
     table, y = subject.table, subject.target
     n_classes = len(getattr(features.fit(table, y), "classes_", ()))
@@ -84,7 +84,7 @@ def study_target(subject: Subject, features: NeighborFeatures) -> TargetFindings
     return TargetFindings(n_classes, features.metric_, evaluation)
 
 
-def find_clusters(subject: Subject, given: EmbeddedKMeans) -> EmbeddedKMeans:
+def find_clusters(subject: ReportData, given: EmbeddedKMeans) -> EmbeddedKMeans:
     """Fit a copy on the subject's columns, or check that fitted clusters are this table's."""
     if not hasattr(given, "labels_"):
         clusters: EmbeddedKMeans = clone(given).set_params(metric=subject.adapted(given.metric))
@@ -99,7 +99,7 @@ def find_clusters(subject: Subject, given: EmbeddedKMeans) -> EmbeddedKMeans:
 
 
 def study(
-    subject: Subject,
+    subject: ReportData,
     clusters: EmbeddedKMeans,
     target: TargetFindings | None,
     *,
@@ -108,7 +108,7 @@ def study(
     max_rows: int,
     seed: int,
     n_jobs: int | None,
-) -> Findings:
+) -> Results:
     """Choose the page's rows, and find their neighbours and their maps."""
     metrics = {"own": subject.metric}
     if clusters.has_clusters_:
@@ -140,4 +140,4 @@ def study(
             for name in ("own", "clusters")
         )
         opening = "clusters" if on_own < on_theirs / 2 else "own"
-    return Findings(subject, clusters, target, sample, maps, opening)
+    return Results(subject, clusters, target, sample, maps, opening)

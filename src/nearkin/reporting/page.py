@@ -24,9 +24,9 @@ from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.modelling.evaluation import VARIANTS, Evaluation
 from nearkin.reporting.cells import LONGEST_NAME, short
-from nearkin.reporting.findings import WEAK_SILHOUETTE, Findings
+from nearkin.reporting.findings import WEAK_SILHOUETTE, Results
 from nearkin.reporting.sample import pack
-from nearkin.reporting.subject import ShownColumn, Subject
+from nearkin.reporting.subject import ReportData, ShownColumn
 from nearkin.runtime.messages import counted, figure
 
 SUFFIXES = (".html", ".htm")
@@ -34,7 +34,7 @@ SUFFIXES = (".html", ".htm")
 _STYLES = ("page", "explorer", "sections")
 # They are joined into one module, in which each sees what the earlier ones declare.
 _SCRIPTS = ("dom", "rows", "marks", "map", "gestures", "legend", "comparison", "search", "main")
-_MOST_NOTICES = 50
+_MAX_NOTICES = 50
 _TRAITS_SHOWN = 5
 _TYPICAL_CELLS = 4
 _GRID = 100_000  # steps across a map
@@ -85,7 +85,7 @@ class ReportPage:
         )
 
 
-def render(findings: Findings, title: str) -> ReportPage:
+def render(findings: Results, title: str) -> ReportPage:
     """Fill the templates."""
     environment = Environment(
         loader=PackageLoader("nearkin.reporting", "assets"),
@@ -119,11 +119,11 @@ def _joined(names: tuple[str, ...], suffix: str) -> str:
     return "\n".join((assets / f"{name}.{suffix}").read_text(encoding="utf-8") for name in names)
 
 
-def _group_noun(findings: Findings) -> str:
+def _group_noun(findings: Results) -> str:
     return "Cluster" if findings.clusters.has_clusters_ else "Slice"
 
 
-def _cluster_names(findings: Findings) -> list[str]:
+def _cluster_names(findings: Results) -> list[str]:
     noun, names = _group_noun(findings), enumerate(findings.clusters.names_)
     return [
         f"{noun} {c}" if name == f"Cluster {c}" else short(name, LONGEST_NAME) for c, name in names
@@ -137,7 +137,7 @@ def _places(row_map: RowMap) -> dict[str, list[float]]:
     return {"x": x, "y": y}
 
 
-def _script_data(findings: Findings) -> dict[str, Any]:
+def _script_data(findings: Results) -> dict[str, Any]:
     sample, clusters = findings.sample, findings.clusters
     views = zip(sample.data["views"], findings.maps.values(), strict=True)
     return sample.data | {
@@ -151,7 +151,7 @@ def _script_data(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _template_values(findings: Findings) -> dict[str, Any]:
+def _template_values(findings: Results) -> dict[str, Any]:
     subject, given, clusters = findings.subject, findings.subject.given, findings.clusters
     target = subject.column_with("target")
     weightings = {
@@ -193,8 +193,8 @@ def _template_values(findings: Findings) -> dict[str, Any]:
         "clusters_overlap": findings.clusters.silhouette_ < WEAK_SILHOUETTE,
         "cards": [cluster_card(subject, each) for each in findings.clusters.profiles_],
         "columns": [column_row(subject, column, uses) for column in subject.columns],
-        "notices": [short(notice, 500) for notice in notices[:_MOST_NOTICES]],
-        "n_more_notices": len(notices[_MOST_NOTICES:]),
+        "notices": [short(notice, 500) for notice in notices[:_MAX_NOTICES]],
+        "n_more_notices": len(notices[_MAX_NOTICES:]),
     }
 
 
@@ -213,7 +213,7 @@ def trust(faithfulness: Faithfulness) -> str:
     return "Faithful only at close range" if faithfulness.recall >= 0.5 else "Only a rough guide"
 
 
-def _outcomes(subject: Subject, clusters: EmbeddedKMeans) -> list[str]:
+def _outcomes(subject: ReportData, clusters: EmbeddedKMeans) -> list[str]:
     if (column := subject.column_with("target")) is None:
         return []
     kind = (subject.given.kinds or {}).get(column.field.name)
@@ -239,7 +239,7 @@ def cluster_weighting(clusters: EmbeddedKMeans) -> str:
     return f"{words}, multiplied by those given" if clusters.emphasis else words
 
 
-def cluster_card(subject: Subject, profile: Profile) -> dict[str, Any]:
+def cluster_card(subject: ReportData, profile: Profile) -> dict[str, Any]:
     """A profile with its clearest traits, and its typical row's name and first cells."""
     position = np.array([profile["typical_row"]])
     traits = profile["traits"][:_TRAITS_SHOWN]
@@ -258,7 +258,9 @@ def cluster_card(subject: Subject, profile: Profile) -> dict[str, Any]:
     }
 
 
-def column_row(subject: Subject, column: ShownColumn, uses: dict[str, ColumnUse]) -> dict[str, Any]:
+def column_row(
+    subject: ReportData, column: ShownColumn, uses: dict[str, ColumnUse]
+) -> dict[str, Any]:
     """How a column was read, and how the clusters use it."""
     field = column.field
     kind = "empty" if field.is_empty else field.kind.replace("ignore", "ignored")

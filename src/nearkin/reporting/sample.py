@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.reporting.cells import colouring
-from nearkin.reporting.subject import ShownColumn, Subject
+from nearkin.reporting.subject import ReportData, ShownColumn
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.similar import RowSearch
 
@@ -34,7 +34,7 @@ def pack(data: Any) -> str:
     return base64.b64encode(zlib.compress(_as_json(data))).decode()
 
 
-def choose_sample(subject: Subject, views: list[RowSearch], wanted: Ints, k: int) -> PageRows:
+def choose_sample(subject: ReportData, views: list[RowSearch], wanted: Ints, k: int) -> PageRows:
     """As many of the wanted rows as fit, from the first on, with their `k` nearest in each view."""
     size = max(2, _TRIAL_CELLS // (len(subject.columns) * (k + 1)))
     has_overshot = False
@@ -63,7 +63,7 @@ def _room(sample: PageRows) -> float:
     return min(_PACKED_BYTES / packed, _UNPACKED_BYTES / len(_as_json(sample.data)))
 
 
-def _gather(subject: Subject, views: list[RowSearch], mapped: Ints, k: int) -> PageRows:
+def _gather(subject: ReportData, views: list[RowSearch], mapped: Ints, k: int) -> PageRows:
     n_rows = subject.table.n_rows
     searches = [view.nearest(mapped, k) for view in views]
     others = np.setdiff1d([found for _, found in searches], np.append(mapped, n_rows))
@@ -87,7 +87,7 @@ def _gather(subject: Subject, views: list[RowSearch], mapped: Ints, k: int) -> P
     return PageRows(positions, len(mapped), data)
 
 
-def _parts(subject: Subject, view: RowSearch, mapped: Ints, found: Ints) -> dict[str, Any]:
+def _parts(subject: ReportData, view: RowSearch, mapped: Ints, found: Ints) -> dict[str, Any]:
     """Whether each column of the page is used, and its part in each neighbour's distance."""
     ranks = [view.parts(mapped, of_rank) for of_rank in found.T]
     parts = [[*own.values(), *([] if joint is None else [joint])] for own, joint in ranks]
@@ -115,7 +115,7 @@ def _shares(parts: Floats) -> Ints:
 
 
 def _column(
-    subject: Subject, column: ShownColumn, positions: Ints, n_mapped: int
+    subject: ReportData, column: ShownColumn, positions: Ints, n_mapped: int
 ) -> dict[str, Any]:
     known: dict[str | None, int] = {}
     codes = [known.setdefault(text, len(known)) for text in subject.texts(column, positions)]

@@ -20,7 +20,7 @@ from nearkin.table.frames import Table, as_column, require_column
 from nearkin.table.kinds import Ignored
 from nearkin.table.schema import learn_field, read_target_text
 
-_MOST_COLUMNS = 2000
+_MAX_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class ShownColumn:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ReportData:
     """A table with its fitted `metric`, a copy of the one `given`.
 
     `outside` names the columns kept out of every distance. `target` is a value for each row.
@@ -93,13 +93,15 @@ class Subject:
         return [None if gap else short(text) for text, gap in zip(written, missing, strict=True)]
 
 
-def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin: Origin) -> Subject:
+def read_subject(
+    table: Table, metric: Metric, roles: Mapping[str, Any], origin: Origin
+) -> ReportData:
     """Fit the metric. Each role is None, a column's name, or a value for each row."""
     if table.n_rows < 2:
         raise ValueError(f"A report compares rows, so it needs two; the table has {table.n_rows}.")
-    if len(table.names) > _MOST_COLUMNS:
+    if len(table.names) > _MAX_COLUMNS:
         raise ValueError(
-            f"A report holds at most {_MOST_COLUMNS:,} columns; the table has "
+            f"A report holds at most {_MAX_COLUMNS:,} columns; the table has "
             f"{len(table.names):,}. Make it from a table with fewer."
         )
     named = {role: given for role, given in roles.items() if _is_name(given)}
@@ -125,7 +127,7 @@ def read_subject(table: Table, metric: Metric, roles: Mapping[str, Any], origin:
     target = roles["target"]
     if "target" in named:
         target = table.without([name for name in table.names if name != target])
-    return Subject(table, metric, fitted, target, columns, outside, origin)
+    return ReportData(table, metric, fitted, target, columns, outside, origin)
 
 
 def _is_name(given: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Array types, and the guard against results that cannot fit in memory."""
+"""Array types, blocks of rows, and the guard against results that cannot fit in memory."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,6 +27,15 @@ def take_rows(matrix: Floats, rows: Array | slice) -> Floats:
     """`matrix[rows]`, which for positions is a few times slower than `take`."""
     is_positions = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
     return np.take(matrix, np.asarray(rows), axis=0) if is_positions else matrix[rows]
+
+
+def blocks(n_items: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` items that cover them all.
+
+    No items give one empty block, so that a caller which joins its blocks' results has one.
+    """
+    starts = range(0, max(n_items, 1), size)
+    return [slice(start, min(start + size, n_items)) for start in starts]
 
 
 def require_memory(n_bytes: int, what: str, remedy: str) -> None:

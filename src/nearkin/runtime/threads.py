@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 # Blocks grow towards this duration: long enough to hide Python, short enough for Ctrl-C.
 _BLOCK_SECONDS = 0.02
-_MOST_THREADS_AHEAD = 8  # each holds two items in memory
+_MAX_THREADS_AHEAD = 8  # each holds two items in memory
 
 
 def check_jobs(n_jobs: int | None) -> None:
@@ -80,7 +80,7 @@ def run_blocks(
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
     """Yield `work(item)` in order, while threads work on the next few items."""
-    n_threads = min(n_threads, _MOST_THREADS_AHEAD)
+    n_threads = min(n_threads, _MAX_THREADS_AHEAD)
     started: deque[Future[R]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
         for item in items:

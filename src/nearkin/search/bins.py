@@ -38,7 +38,7 @@ _N_CUTS = TABLE_SIZE - 2
 _SAMPLE_ROWS = 512
 _GROUP = 12  # the most columns that are summed in bytes, before the sum is widened
 _TYPICAL = 200  # what a group adds between two random rows. Near rows stay well below saturation.
-_MOST_COLUMNS = 128
+_MAX_COLUMNS = 128
 _CEILING = 254  # one below the bound of an empty lane
 
 
@@ -60,7 +60,7 @@ def can_look_up(reference: Reference) -> bool:
     return bool(
         CAN_LOOK_UP
         and geometry.form <= EXPECTED
-        and len(geometry.active) <= _MOST_COLUMNS
+        and len(geometry.active) <= _MAX_COLUMNS
         and geometry.comparisons[geometry.active].max() < SET
         and not len(reference.ranks)
     )

@@ -32,7 +32,7 @@ _CHUNK_COLUMNS = 128  # more columns than this would each get too few of one sum
 
 _SAMPLE_ROWS = 256
 _SHARP = 50  # quanta a number between typical rows, beside the one that rounding may cost
-_LEAST_ZOOM = 8
+_MIN_ZOOM = 8
 _COVERED = (0.99, 0.9, 0.5)  # the shares of the rows that finer grids may hold unclipped
 
 
@@ -95,7 +95,7 @@ def _zooms(deviations: Floats, shift: int) -> list[float]:
     typical, zooms = np.sort(sums)[len(sums) // 2] / deviations.shape[1], [1.0]
     for share in _COVERED:
         zoom = min(_NUMBER_SCALE / float(sizes[int(share * len(sizes))]), 1e30)
-        if typical * zooms[-1] < _SHARP and zoom >= _LEAST_ZOOM * zooms[-1]:
+        if typical * zooms[-1] < _SHARP and zoom >= _MIN_ZOOM * zooms[-1]:
             zooms.append(zoom)
     return zooms[1:]
 

@@ -32,7 +32,7 @@ _PROBE_SIZE = 8  # queries; four times as many if there are many
 _SHORT = 512  # rows. Any way is quick for so few, and that by bins takes the least to compile.
 _REPAY_BINS = 1000  # queries, before which bins cost more than they save
 _CLEAR_GAIN = 0.8  # the costs are rough, and flatter bins where values are missing
-_MOST_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
+_MAX_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
 _KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
 MATRIX_CELLS = 2**20
 
@@ -153,7 +153,7 @@ class Level:
         cost = 1 if SET in geometry.comparisons[geometry.active] else COMPARISON_COST
         n_spare = n_rows / (LANES * _EXACT_COST if dtype is np.uint8 else cost)
         most_compared = 4 * (batch.positions.shape[1] + LANES) + int(n_spare)
-        n_kept = n_kept or min(_MOST_KEPT[dtype], n_rows)
+        n_kept = n_kept or min(_MAX_KEPT[dtype], n_rows)
         n_queries = min(n_queries, 128, _KEPT_BYTES // (n_kept * np.dtype(dtype).itemsize))
         return make_work(n_queries, dtype, n_kept, most_compared)
 

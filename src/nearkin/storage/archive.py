@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin import __version__
 from nearkin.runtime.arrays import Array, require_memory
-from nearkin.runtime.drafts import Drafts
+from nearkin.runtime.atomic import AtomicWriter
 from nearkin.runtime.state import ModelFileError, Node, Numbers
 
 SIGNATURE = "nearkin model"
@@ -73,7 +73,7 @@ def write(members: Members, path: Path) -> None:
         "sha256": _digests(members),
     }
     members = {_MANIFEST: json.dumps(manifest, indent=1).encode(), **members}
-    with Drafts() as drafts, drafts.add(path).open("wb") as file:
+    with AtomicWriter() as drafts, drafts.add(path).open("wb") as file:
         _zip(members, file, zipfile.ZIP_DEFLATED)
         if sum(map(len, members.values())) > _unpacked_limit(file.tell()):
             _zip(members, file, zipfile.ZIP_STORED)  # or `read` would refuse it

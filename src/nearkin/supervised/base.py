@@ -24,12 +24,12 @@ from nearkin.supervised.entities import entity_column
 from nearkin.supervised.folds import Structure, make_folds, read_complete, read_structure
 from nearkin.supervised.links import TARGET_SCALES
 from nearkin.supervised.model import NeighborModel, Runner, learn_views
-from nearkin.supervised.recipe import Recipe
 from nearkin.supervised.saved import read_model, write_model
+from nearkin.supervised.spec import FeatureSpec
 from nearkin.supervised.targets import (
     Target,
+    check_target_leak,
     read_target,
-    refuse_copies,
     scored_target,
     target_column,
     weigh_target,
@@ -42,7 +42,7 @@ from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema, read_target_text
 
-_LEAST_CHECKED_ROWS = 10
+_MIN_CHECKED_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Problem:
     rows: Rows
     target: Target
     structure: Structure
-    recipe: Recipe
+    recipe: FeatureSpec
 
     def take(self, rows: Ints) -> "Problem":
         parts = self.rows.take(rows), self.target.take(rows), self.structure.take(rows)
@@ -89,7 +89,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         y: Any,
         groups: Any,
         sample_weight: Any,
-        recipe: Recipe,
+        recipe: FeatureSpec,
         target_type: str,
     ) -> Problem:
         """Check the parameters and the input, and fit the metric, which needs no target."""
@@ -104,7 +104,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         column = read_target_text(target_column(table, y), table, target_type)
         metric, rows = fit_own_metric(metric, table, time_column=self.time_column)
         target = read_target(column, target_type, recipe.features, rows)
-        refuse_copies(metric.space_.schema, rows, column, target)
+        check_target_leak(metric.space_.schema, rows, column, target)
         if structure.groups is None:
             structure = replace(structure, units=number_copies(metric, rows))
         return Problem(metric, rows, weigh_target(target, sample_weight), structure, recipe)
@@ -115,7 +115,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         """For a predictor, which by scikit-learn's rules needs a target in every row."""
         if isinstance(y, np.ndarray) and y.ndim == 2:
             y = column_or_1d(y, warn=True)
-        problem = self._read_as(table, y, groups, None, Recipe.of("estimate", 1), target_type)
+        problem = self._read_as(table, y, groups, None, FeatureSpec.of("estimate", 1), target_type)
         if (is_missing := np.isnan(problem.target.values)).any():
             raise ValueError(f"Input y contains NaN, in row {is_missing.argmax()}. Drop such rows.")
         if problem.target.classes is not None and problem.target.classes.dtype.kind == "f":
@@ -168,7 +168,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
 
     def _check_entities(self, rows: Rows) -> None:
         name, names = self.entity_column_, [field.name for field in self.metric_.space_.schema.used]
-        if name is None or len(rows) < _LEAST_CHECKED_ROWS:
+        if name is None or len(rows) < _MIN_CHECKED_ROWS:
             return
         cells = rows.values[:, names.index(name)]
         known = self.metric_.space_.summaries[names.index(name)].values

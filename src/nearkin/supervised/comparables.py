@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from nearkin.gp.learning import LEAST_MEAN_DIFFERENCE
+from nearkin.gp.learning import MIN_MEAN_DIFFERENCE
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import with_space
 from nearkin.runtime.arrays import Array, Floats, Ints
@@ -98,7 +98,7 @@ class _Search:
 
     def _reweighted(self, explained: float) -> Metric:
         """A column's share of the distance is its share of the kernel plus that of the trend."""
-        differences = np.maximum(self.metric.space_.mean_differences, LEAST_MEAN_DIFFERENCE)
+        differences = np.maximum(self.metric.space_.mean_differences, MIN_MEAN_DIFFERENCE)
         kernel = self._learned.kernel.weights * differences
         # A trend that explains little has little say, and none has more than the kernel.
         trend = min(explained, 1) * self.strengths / (self.strengths.sum() or 1)

@@ -14,9 +14,9 @@ from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.table.rows import Rows, SetPool, group_equal_rows
 
-LEAST_CELL = 10  # fewer equal rows than this always count as copies
+MIN_CELL = 10  # fewer equal rows than this always count as copies
 _DEPENDENCE = 2  # how many times fuller than under independence a natural cell may be
-_MOST_STEPS = 32  # a number with more values is a measurement, which rows do not share by chance
+_MAX_STEPS = 32  # a number with more values is a measurement, which rows do not share by chance
 _SPACING_ROWS = 200
 _MISSING_CODE = 2.0**52
 
@@ -56,7 +56,7 @@ class Frequencies:
         Its `n_own` copies do not count in a measurement, which rows do not share by chance.
         """
         is_measured = _compared(self._metric, rows)[1] & [
-            len(values) > _MOST_STEPS for values, _ in self._tallies
+            len(values) > _MAX_STEPS for values, _ in self._tallies
         ]
         counts = self.counts(rows) - np.outer(n_own, is_measured)
         expected: Floats = len(self._rows) * np.prod(counts / len(self._rows), axis=1)
@@ -72,20 +72,20 @@ def number_copies(metric: Metric, rows: Rows) -> Ints:
     cells = _compared(metric, rows)[0]
     starts, positions = group_equal_rows(cells)
     sizes, firsts = np.diff(starts), positions[starts[:-1]]
-    is_natural = sizes >= LEAST_CELL
+    is_natural = sizes >= MIN_CELL
     if is_natural.any():
         expected = Frequencies(metric, rows).expected(rows.take(firsts), sizes)
         # Oversampled rows swell every column's counts, which shows in the usual cell being emptier.
         is_expected = expected >= 1
         expected *= min(1, np.median(np.append(sizes[is_expected] / expected[is_expected], 1)))
-        is_natural &= expected >= 0.8 * LEAST_CELL
+        is_natural &= expected >= 0.8 * MIN_CELL
         is_natural &= sizes <= _DEPENDENCE * expected + 2 * np.sqrt(expected)
     numbers = np.empty(len(cells), np.int64)
     numbers[positions] = np.where(np.repeat(is_natural, sizes), positions, np.repeat(firsts, sizes))
     return numbers
 
 
-class Leeway(NamedTuple):
+class Tolerance(NamedTuple):
     """What still counts as a training row."""
 
     # Its distance, over that between usual nearest rows, and over that to the second nearest.
@@ -96,7 +96,7 @@ class Leeway(NamedTuple):
 class KnownRows:
     """Recognises training rows, also after rounding, by a distance that no target has shaped."""
 
-    def __init__(self, metric: Metric, rows: Rows, folds: Ints, leeway: Leeway) -> None:
+    def __init__(self, metric: Metric, rows: Rows, folds: Ints, leeway: Tolerance) -> None:
         self._metric, self._ratio = metric, leeway.ratio
         cells, self._is_quantity = _compared(metric, rows)
         self._cells, self._frequencies = cells, Frequencies(metric, rows)

@@ -12,9 +12,9 @@ from nearkin.supervised.trend import fit_trend
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 
-_LEAST_ENTITIES = 50
-_MOST_ROWS_EACH = 50
-_LEAST_CORRELATION = 0.15
+_MIN_ENTITIES = 50
+_MAX_ROWS_EACH = 50
+_MIN_CORRELATION = 0.15
 _SAMPLE_ROWS = 3000
 
 
@@ -65,7 +65,7 @@ def _repeats(cells: Floats, is_label: bool, is_number: bool) -> bool:
     if not is_label and (not is_number or (cells[:_SAMPLE_ROWS] % 1 > 0).any()):
         return False
     n_values = len(np.unique(cells))
-    return n_values >= _LEAST_ENTITIES and 1.1 * n_values < len(cells) < _MOST_ROWS_EACH * n_values
+    return n_values >= _MIN_ENTITIES and 1.1 * n_values < len(cells) < _MAX_ROWS_EACH * n_values
 
 
 def _correlation(cells: Floats, values: Floats, is_label: bool) -> float:
@@ -82,5 +82,5 @@ def _correlation(cells: Floats, values: Floats, is_label: bool) -> float:
         return 0.0
     excess = products[is_same].mean() - (0 if is_label else max(products[~is_same].mean(), 0))
     n_pairs = is_same.sum() if is_label else 1 / (1 / is_same.sum() + 1 / np.sum(~is_same))
-    least = max(_LEAST_CORRELATION, 4 * products.std() / np.sqrt(n_pairs))
+    least = max(_MIN_CORRELATION, 4 * products.std() / np.sqrt(n_pairs))
     return float(excess) if excess > least else 0.0

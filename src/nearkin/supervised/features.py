@@ -15,10 +15,10 @@ from nearkin.runtime.messages import warn
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator, Problem
-from nearkin.supervised.copies import Leeway
+from nearkin.supervised.copies import Tolerance
 from nearkin.supervised.folds import groups_column, read_complete
 from nearkin.supervised.model import Runner
-from nearkin.supervised.recipe import Recipe
+from nearkin.supervised.spec import FeatureSpec
 from nearkin.supervised.tuning import TrendCache
 from nearkin.table.estimator import class_labels
 from nearkin.table.frames import Table, as_table
@@ -306,12 +306,12 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         if values := node.optional("out_of_fold"):
             values.require(model.folds.is_plain, "be null with groups or times")
             stored = values.floats(len(model.rows), len(model.column_names))
-        self._keep(stored, Leeway(leeway["ratio"].number(0, 1), leeway["most_copies"].integer()))
+        self._keep(stored, Tolerance(leeway["ratio"].number(0, 1), leeway["most_copies"].integer()))
 
     def _read(self, table: Table, y: Any, groups: Any, sample_weight: Any = None) -> Problem:
         """The checked and encoded input, before anything is learned from it."""
         check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
-        recipe = Recipe.of(self.features, self.n_neighbors)
+        recipe = FeatureSpec.of(self.features, self.n_neighbors)
         problem = self._read_as(table, y, groups, sample_weight, recipe, self.target_type)
         if self.keep_columns:
             table.refuse_taken(recipe.column_names(problem.target))
@@ -336,10 +336,10 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         # With groups or times a training row finds its own view again, so nothing is stored.
         is_stored = self.known_rows == "out_of_fold" and model.folds.is_plain
         self._adopt(model.finished())
-        self._keep(values.copy() if is_stored else None, Leeway())
+        self._keep(values.copy() if is_stored else None, Tolerance())
         return values
 
-    def _keep(self, out_of_fold: Floats | None, leeway: Leeway) -> None:
+    def _keep(self, out_of_fold: Floats | None, leeway: Tolerance) -> None:
         self._out_of_fold, self._leeway = out_of_fold, leeway
 
     def _held_out(self, problem: Problem) -> Floats:

@@ -6,7 +6,7 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.targets import Target, loss
 
-_MOST_ROWS = 4000  # the coverage of a 90% range then has a standard error of 0.5%
+_MAX_ROWS = 4000  # the coverage of a 90% range then has a standard error of 0.5%
 
 
 def held_out_rows(model: NeighborModel) -> Ints:
@@ -18,7 +18,7 @@ def held_out_rows(model: NeighborModel) -> Ints:
         rows = rows[times >= np.quantile(times, 2 / 3, method="lower")]
     elif folds.is_plain:  # each fold costs an index, and any fold is a random sample
         rows = rows[np.argsort(folds.folds[rows], kind="stable")]
-    rows = rows[:_MOST_ROWS]
+    rows = rows[:_MAX_ROWS]
     views = model.own_views[rows]
     return rows[np.isin(views, [view for view in np.unique(views) if len(folds.visible(view))])]
 

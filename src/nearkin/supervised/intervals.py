@@ -23,15 +23,15 @@ from nearkin.supervised.model import NeighborModel
 from nearkin.table.rows import Rows
 
 N_COMPARABLES = 16
-LEAST_ROWS = 10
+MIN_ROWS = 10
 _N_NEAREST = 3
 _N_SEGMENTS = 5  # of the linear spline in the prediction
 _N_SIGNS = 5  # of difficulty
 _FLOOR = 0.03  # of a mean, added before any log, since errors and distances may be 0
 _LARGE_ERROR = 10.0  # times the expected one; a row with a larger one pulls no harder
-_MOST_MISSES = 1.3  # in a quarter of the predictions, about so many times those allowed
-_LEAST_QUARTER = 100  # rows
-_LEAST_FOLDS = 5
+_MAX_MISSES = 1.3  # in a quarter of the predictions, about so many times those allowed
+_MIN_QUARTER = 100  # rows
+_MIN_FOLDS = 5
 _RARE = 0.01  # of a column's cells
 _PENALTY = 30.0  # in rows, so that a short table's intervals stay near a constant width
 
@@ -59,7 +59,7 @@ class Intervals(NamedTuple):
         cls, model: NeighborModel, held: Ints, predicted: Floats, n_jobs: int | None
     ) -> "Intervals | None":
         """From training rows and their out-of-fold predictions; None if they are too few."""
-        if len(held) < LEAST_ROWS:
+        if len(held) < MIN_ROWS:
             return None
         signs = _difficulty(model, _held_out_comparables(model, held, n_jobs), predicted)
         units = np.where(signs.any(axis=0), signs.mean(axis=0), 1)
@@ -110,8 +110,8 @@ class Intervals(NamedTuple):
         multiples = np.full(len(predicted), _conformal_quantile(self.multiples, coverage))
         edges = np.quantile(self.predicted, [0.25, 0.5, 0.75])
         held, asked = np.searchsorted(edges, self.predicted), np.searchsorted(edges, predicted)
-        for quarter in np.flatnonzero(np.bincount(held) >= _LEAST_QUARTER):
-            own = _conformal_quantile(self.multiples[held == quarter], coverage**_MOST_MISSES)
+        for quarter in np.flatnonzero(np.bincount(held) >= _MIN_QUARTER):
+            own = _conformal_quantile(self.multiples[held == quarter], coverage**_MAX_MISSES)
             multiples[asked == quarter] = np.maximum(multiples[asked == quarter], own)
         return multiples
 
@@ -133,7 +133,7 @@ def require_intervals(intervals: Intervals | None) -> Intervals:
     if intervals is None:
         raise InputError(
             "This model has no out-of-fold errors to make an interval from. It was saved by "
-            f"release 0.1.0, or could hold out fewer than {LEAST_ROWS} rows. Fit it again, with "
+            f"release 0.1.0, or could hold out fewer than {MIN_ROWS} rows. Fit it again, with "
             "enough rows."
         )
     return intervals
@@ -146,7 +146,7 @@ def _held_out_comparables(model: NeighborModel, held: Ints, n_jobs: int | None) 
     itself, which errs on the wide side.
     """
     comparables, rows, folds = Comparables(model), model.rows.take(held), model.folds
-    if folds.n_folds >= _LEAST_FOLDS or not folds.is_plain:
+    if folds.n_folds >= _MIN_FOLDS or not folds.is_plain:
         return comparables.find(rows, model.own_views[held], N_COMPARABLES, n_jobs)
     found = comparables.find(rows, np.full(len(held), folds.full_view), N_COMPARABLES + 1, n_jobs)
     return Found(found.distances[:, 1:], found.rows[:, 1:], found.adjusted[:, 1:])

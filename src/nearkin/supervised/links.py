@@ -14,7 +14,7 @@ from nearkin.supervised.targets import Target
 TARGET_SCALES = ("auto", "linear", "log")
 _VARIANCE_FLOOR = 0.01  # keeps one surprise among near-certain rows from dominating
 _PRIOR_MIX = 0.002
-_MOST_CERTAIN = 1 - 1e-6
+_MAX_CERTAIN = 1 - 1e-6
 _SKEW = 1.5  # the upper tail over the lower one, from which a target counts as skewed
 _WILD = 4  # the same for the two extremes
 _TIED_AT_BOUND = 0.02
@@ -84,7 +84,7 @@ class Link(NamedTuple):
 
 
 def _probabilities(scores: Floats) -> Floats:
-    shares: Floats = np.clip(expit(scores), 1 - _MOST_CERTAIN, _MOST_CERTAIN)
+    shares: Floats = np.clip(expit(scores), 1 - _MAX_CERTAIN, _MAX_CERTAIN)
     return shares if shares.shape[1] == 1 else shares / np.cumsum(shares, axis=1)[:, -1:]
 
 

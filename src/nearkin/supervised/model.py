@@ -15,7 +15,7 @@ from nearkin.metrics.geometry import Points
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
-from nearkin.supervised.copies import KnownRows, Leeway
+from nearkin.supervised.copies import KnownRows, Tolerance
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.targets import Target
 from nearkin.supervised.tuning import Tuned, Tuner
@@ -158,7 +158,7 @@ class NeighborModel:
             metric = with_space(metric, space.with_weights(weights))
         return NeighborModel(replace(self.training, metric=metric), self.folds, learned)
 
-    def known_rows(self, leeway: Leeway) -> KnownRows:
+    def known_rows(self, leeway: Tolerance) -> KnownRows:
         """Built on first use."""
         self._known = self._known or KnownRows(self.metric, self.rows, self.folds.folds, leeway)
         return self._known

@@ -34,7 +34,7 @@ from nearkin.table.estimator import INTERVAL, PREDICTION
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
 
-_MOST_COMPARABLES = 100
+_MAX_COMPARABLES = 100
 _PARAMETERS = """
 
     Parameters
@@ -170,10 +170,10 @@ class _Predictor(NeighborEstimator):
         node["classes"].require(is_classifier(self) == has_classes, "be null for a regressor only")
 
     def _check_parameters(self) -> None:
-        if check_count("n_comparables", self.n_comparables, least=0) > _MOST_COMPARABLES:
+        if check_count("n_comparables", self.n_comparables, least=0) > _MAX_COMPARABLES:
             raise InputError(
                 Setting("n_comparables"),
-                f" adds a column for each, so the limit is {_MOST_COMPARABLES}. Ask for fewer.",
+                f" adds a column for each, so the limit is {_MAX_COMPARABLES}. Ask for fewer.",
             )
 
     def _adopt(self, model: NeighborModel) -> None:

@@ -17,8 +17,8 @@ from nearkin.supervised.design import Design
 _ROUNDS = 5, 7
 _FAMILY_PULLS = 0.5, 0.05  # the family's variance counts as this many coefficients of each group
 _NEWTON_WARM_UP = 2
-_MOST_HALVINGS = 6
-_LEAST_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
+_MAX_HALVINGS = 6
+_MIN_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def fit_ridge(
         variances = (sizes + pull * shared[families]) / (determined + pull)
         if not logistic:
             residual = squares - coefficients @ (2 * moments - gram @ coefficients)
-            noise = max(residual / max(n_rows - determined.sum() - 1, 1), _LEAST_NOISE)
+            noise = max(residual / max(n_rows - determined.sum() - 1, 1), _MIN_NOISE)
     first = slice(n_left_out)
     leverage = weights[first] * (X.squared_lengths(means, root, n_left_out) / noise + 1 / total)
     leverage = np.minimum(leverage, 0.99)
@@ -100,7 +100,7 @@ def _damped(earlier: Floats, scores: Floats, y: Floats, weights: Floats | float)
         )
 
     best = deviance(scores)
-    for _ in range(_MOST_HALVINGS):
+    for _ in range(_MAX_HALVINGS):
         if (halved := deviance((earlier + scores) / 2)) > best * 0.95:
             break
         scores, best = (earlier + scores) / 2, halved

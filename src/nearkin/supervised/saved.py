@@ -15,7 +15,7 @@ from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.model import NeighborModel
-from nearkin.supervised.recipe import FEATURES, Recipe
+from nearkin.supervised.spec import FEATURES, FeatureSpec
 from nearkin.supervised.stacking import Stack
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
 from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
@@ -60,7 +60,7 @@ def read_model(node: Node, time_column: Hashable) -> NeighborModel:
     )
     unsuited = REGRESSION_FEATURES if target.n_classes else CLASS_FEATURES
     suited = [name for name in FEATURES if name not in unsuited]
-    recipe = Recipe.of(
+    recipe = FeatureSpec.of(
         [name.choice(suited) for name in node["features"].entries()],
         [count.integer(1, 2**63 - 1) for count in node["neighbor_counts"].entries()],
     )

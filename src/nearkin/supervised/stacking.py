@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.supervised.copies import LEAST_CELL
+from nearkin.supervised.copies import MIN_CELL
 from nearkin.supervised.links import Link
 
 # What the weights are drawn towards while few rows are held out, by the number of outputs.
@@ -57,7 +57,7 @@ class Stack(NamedTuple):
         """Bühlmann's credibility of the mean target of so many copies, against a prediction."""
         worth = self.agreement / (1 - self.agreement)
         # Many equal rows may be different cases, however well true copies agree.
-        odds: Floats = np.where(n_copies < LEAST_CELL, worth, min(worth, 1.0)) * (1.0 * n_copies)
+        odds: Floats = np.where(n_copies < MIN_CELL, worth, min(worth, 1.0)) * (1.0 * n_copies)
         return odds / (odds + 1)
 
     def estimate(self, predicted: Floats) -> Floats:

@@ -21,11 +21,11 @@ from nearkin.table.schema import Schema, read_target_text
 MAX_CLASSES = 1000
 REGRESSION_FEATURES = ("mean", "median")
 CLASS_FEATURES = ("mode", "shares")
-_MOST_CODES = 30  # whole numbers with more values are amounts, unless they leave no gap
+_MAX_CODES = 30  # whole numbers with more values are amounts, unless they leave no gap
 _EVIDENCE_ROWS = 2000
-_LEAST_PROBABILITY = 1e-6  # also that of a class which training lacked
-_LEAST_WEIGHT = 1e-9
-_LEAST_COINCIDENCE = 30  # rows in which a column's labels must follow the classes to be a copy
+_MIN_PROBABILITY = 1e-6  # also that of a class which training lacked
+_MIN_WEIGHT = 1e-9
+_MIN_COINCIDENCE = 30  # rows in which a column's labels must follow the classes to be a copy
 _LARGEST_VALUE = 1e150  # its square is finite
 
 
@@ -65,7 +65,7 @@ def loss(target: Target, predicted: Floats) -> float:
     if not target.n_classes:
         return float(np.sqrt(np.average((y - predicted) ** 2, weights=weights)))
     own = predicted[np.arange(len(y)), y.astype(np.int64)]
-    return float(np.average(-np.log(np.maximum(own, _LEAST_PROBABILITY)), weights=weights))
+    return float(np.average(-np.log(np.maximum(own, _MIN_PROBABILITY)), weights=weights))
 
 
 def target_column(table: Table, y: Any) -> Column:
@@ -151,11 +151,11 @@ def weigh_target(target: Target, sample_weight: Any) -> Target:
     if np.isnan(values).all():
         raise InputError(Setting("sample_weight"), " is zero for all rows. Give one a weight.")
     weights = weights / weights.max()
-    weights = np.maximum(weights / weights[~np.isnan(values)].mean(), _LEAST_WEIGHT)
+    weights = np.maximum(weights / weights[~np.isnan(values)].mean(), _MIN_WEIGHT)
     return Target(values, target.classes, weights)
 
 
-def refuse_copies(schema: Schema, rows: Rows, y: Column, target: Target) -> None:
+def check_target_leak(schema: Schema, rows: Rows, y: Column, target: Target) -> None:
     """Raise if a column of the distance is the target, perhaps rounded, relabelled or with gaps."""
     known = np.flatnonzero(~np.isnan(target.values))
     numbers = y.numbers() if y.families <= {"number", "boolean"} else None
@@ -194,7 +194,7 @@ def _is_copy(
     # Renamed classes are no coincidence if many rows lie outside the commonest.
     n_telling = len(values) - np.unique(values, return_counts=True)[1].max()
     return bool(
-        target.n_classes and is_one_to_one and n_telling >= max(_LEAST_COINCIDENCE, 2 * n_pairs)
+        target.n_classes and is_one_to_one and n_telling >= max(_MIN_COINCIDENCE, 2 * n_pairs)
     )
 
 
@@ -217,9 +217,9 @@ def _holds_classes(column: Column, numbers: Floats, features: Collection[str], r
     is_run = np.ptp(distinct) == len(distinct) - 1 and len(distinct) <= MAX_CLASSES
     if (distinct % 1).any() or len(known) < 2 * len(distinct):
         return False
-    if len(distinct) > _MOST_CODES and not is_run:
+    if len(distinct) > _MAX_CODES and not is_run:
         return False
-    is_common = np.isin(codes, np.argsort(-counts, kind="stable")[:_MOST_CODES])
+    is_common = np.isin(codes, np.argsort(-counts, kind="stable")[:_MAX_CODES])
     sample = np.random.default_rng(0).permutation(np.flatnonzero(is_common))[:_EVIDENCE_ROWS]
     return _lacks_order(rows.values[known[sample]], codes[sample])
 

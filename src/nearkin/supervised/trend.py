@@ -20,12 +20,12 @@ from nearkin.table.schema import Schema
 # more. The others are 1 where the cell is the level `low`, holds the member `low`, or is missing.
 RAMP, LINE, LEVEL, MEMBER, MISSING = range(5)
 
-_MOST_RAMPS = 5  # for one column
+_MAX_RAMPS = 5  # for one column
 _RAMP_BUDGET = 400  # for all columns together
 _LEVEL_BUDGET = 300
-_LEAST_COUNT = 2
+_MIN_COUNT = 2
 _RARE = 0.01  # of the rows. A rarer level is held sparse, and has too few rows for a corner.
-_LEAST_SPARSE_CELLS = 200_000  # that repay SciPy's overhead
+_MIN_SPARSE_CELLS = 200_000  # that repay SciPy's overhead
 _SPARSE_BLOCK = 2048
 
 
@@ -45,7 +45,7 @@ class Terms(NamedTuple):
 def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
     """Terms for these columns, chosen without any target."""
     n_numbers = sum(schema.used[j].is_quantity for j in columns)
-    n_ramps = int(np.clip(_RAMP_BUDGET // max(n_numbers, 1), 1, _MOST_RAMPS))
+    n_ramps = int(np.clip(_RAMP_BUDGET // max(n_numbers, 1), 1, _MAX_RAMPS))
     terms: list[tuple[float, ...]] = []
     levels: list[tuple[int, int, int, float]] = []
     for j in columns:
@@ -62,7 +62,7 @@ def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
             present = rows.sets.flatten(present.astype(np.int64))[1].astype(np.float64)
         shape = MEMBER if field.is_set else LEVEL
         codes, counts = np.unique(present, return_counts=True)
-        varies = (counts >= _LEAST_COUNT) & (counts < len(cells))
+        varies = (counts >= _MIN_COUNT) & (counts < len(cells))
         levels += [
             (-n, shape, j, code) for code, n in zip(codes[varies], counts[varies], strict=True)
         ]
@@ -124,7 +124,7 @@ def _design(terms: Terms, rows: Rows) -> tuple[Terms, Design]:
     """The terms, with any sparse ones first, and their values."""
     shares = term_matrix(terms, rows.take(slice(_SPARSE_BLOCK))).mean(axis=0)
     is_rare = (terms.shapes > LINE) & (shares < _RARE)
-    if is_rare.sum() * len(rows) < _LEAST_SPARSE_CELLS:
+    if is_rare.sum() * len(rows) < _MIN_SPARSE_CELLS:
         return terms, Design(term_matrix(terms, rows))
     rare, common = np.flatnonzero(is_rare), np.flatnonzero(~is_rare)
     blocks = [
@@ -141,10 +141,10 @@ def _design(terms: Terms, rows: Rows) -> tuple[Terms, Design]:
 _CURVES, _WITH_TOTAL, _CORNER = range(3)
 _STARTING_VARIANCES = np.array([1e-4, 1e-4, 1e-3])
 
-_MOST_OUTPUTS = 10
+_MAX_OUTPUTS = 10
 _SPREAD_ROWS = 5000
 _N_CURVES = 8
-_MOST_CORNERS = 100
+_MAX_CORNERS = 100
 _CORNERS_A_COLUMN_PAIR = 5
 # The largest of m squared standard normal values is about 2 log m.
 _CORNER_THRESHOLD = 2.2
@@ -219,15 +219,15 @@ def _corners(terms: Terms, T: Floats, Y: Floats, scores: Floats, logistic: bool)
         taken[columns] += 1
         if taken[columns] <= _CORNERS_A_COLUMN_PAIR:
             chosen.append(place)
-        if len(chosen) == _MOST_CORNERS:
+        if len(chosen) == _MAX_CORNERS:
             break
     return steps[pairs[chosen]]
 
 
 TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use every row
-_MOST_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
-_LEAST_ROWS = 5000
-_MOST_TERMS = 768
+_MAX_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
+_MIN_ROWS = 5000
+_MAX_TERMS = 768
 _SMOOTHING = 0.05
 _BLOCK_ROWS = 256
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
@@ -304,10 +304,10 @@ def fit_trend(
     Also returns the leave-one-out scores of the first rows, at most `n_left_out` of them.
     """
     terms = choose_terms(schema, rows, columns)
-    if len(terms.shapes) > _MOST_TERMS:
-        terms = _strongest_terms(terms, rows.take(slice(_LEAST_ROWS)), Y[:_LEAST_ROWS])
-    affordable = _MOST_WORK / (Y.shape[1] * (len(terms.shapes) + 50) ** 2)
-    sample = slice(int(np.clip(affordable, _LEAST_ROWS, TREND_ROWS)))
+    if len(terms.shapes) > _MAX_TERMS:
+        terms = _strongest_terms(terms, rows.take(slice(_MIN_ROWS)), Y[:_MIN_ROWS])
+    affordable = _MAX_WORK / (Y.shape[1] * (len(terms.shapes) + 50) ** 2)
+    sample = slice(int(np.clip(affordable, _MIN_ROWS, TREND_ROWS)))
     (terms, T), Y = _design(terms, rows.take(sample)), Y[sample]
     weights = sample_weights[sample] / sample_weights[sample].mean()
     fit = partial(fit_ridge, logistic=logistic, sample_weights=weights)
@@ -318,7 +318,7 @@ def fit_trend(
     T.dense[:] -= means[T.n_sparse :]
     X, mixing, groups, families = _inputs(terms, T)
     is_multinomial = logistic and Y.shape[1] > 1
-    has_products = Y.shape[1] <= _MOST_OUTPUTS and len(means) > 0
+    has_products = Y.shape[1] <= _MAX_OUTPUTS and len(means) > 0
     additive = partial(fit, X, groups=groups, families=families)
     variances = np.full(len(families), 0.1 if logistic else 0.02)
     fits = _fit_outputs(
@@ -403,7 +403,7 @@ def _strongest_terms(terms: Terms, rows: Rows, Y: Floats) -> Terms:
     """Those most correlated with the target, since the fit is cubic in their number."""
     T = term_matrix(terms, rows)
     strength = np.sum((T.T @ (Y - Y.mean(axis=0))) ** 2, axis=1) / (T.var(axis=0) + 1e-12)
-    return terms.take(np.sort(np.argsort(-strength, kind="stable")[:_MOST_TERMS]))
+    return terms.take(np.sort(np.argsort(-strength, kind="stable")[:_MAX_TERMS]))
 
 
 def _inputs(terms: Terms, T: Design) -> tuple[Design, Floats, Ints, Ints]:

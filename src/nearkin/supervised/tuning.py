@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.gp import learning
-from nearkin.gp.learning import MOST_ROWS, KernelParameters, LearningRows
+from nearkin.gp.learning import MAX_ROWS, KernelParameters, LearningRows
 from nearkin.gp.warping import learn_distance
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.threads import serial_blas
@@ -18,12 +18,12 @@ from nearkin.supervised.trend import TREND_ROWS, Trend, column_strengths, fit_tr
 from nearkin.supervised.views import Learned, Training, View
 
 _HELD_PARTS = 5
-_LEAST_UNITS = 20  # to hold any out
-_MOST_HELD = 1200
-_LEAST_ROWS = 40  # for the second member, and to choose logs
+_MIN_UNITS = 20  # to hold any out
+_MAX_HELD = 1200
+_MIN_ROWS = 40  # for the second member, and to choose logs
 _SCALE_ROWS = 3000
 _AMPLE_TREND_ROWS = 1500  # from here on, a fold's trend is not fitted again with the held-out rows
-_MOST_COLUMNS = 100  # of a wider table, those that the trend finds strongest are compared
+_MAX_COLUMNS = 100  # of a wider table, those that the trend finds strongest are compared
 _ENSEMBLE_ROWS = 250_000  # rows times distances, since each distance has an index
 
 # By view, number of rows and origin: the trend, and its first rows' leave-one-out scores.
@@ -76,7 +76,7 @@ class Tuner:
     def tune(self, view: int, visible: Ints) -> Tuned:
         """Learn the distances, the slow part, without some rows on which they are then judged."""
         training, random = self.training, np.random.default_rng([self.seed, view])
-        target, rows = training.target, visible[:MOST_ROWS]
+        target, rows = training.target, visible[:MAX_ROWS]
         if "estimate" not in training.recipe.features:
             if not training.learns_weights:
                 return Tuned(Learned(self.start()))
@@ -92,7 +92,7 @@ class Tuner:
         learned = Learned(
             self._learn_kernel(rows, residuals, self.start(weights), random), trend, origin
         )
-        if training.learns_weights and len(rows) >= _LEAST_ROWS and len(held):
+        if training.learns_weights and len(rows) >= _MIN_ROWS and len(held):
             sample = LearningRows(
                 link.standardised(outputs), target.sample_weights[rows], self.units[rows]
             )
@@ -137,11 +137,11 @@ class Tuner:
 
     def _split(self, view: int, visible: Ints) -> tuple[Ints, Ints]:
         is_held = self.parts[visible] == view % _HELD_PARTS
-        if len(np.unique(self.units[visible[:MOST_ROWS]])) < _LEAST_UNITS and not self.has_groups:
+        if len(np.unique(self.units[visible[:MAX_ROWS]])) < _MIN_UNITS and not self.has_groups:
             is_held[:] = False
         if is_held.mean() > 0.5:  # a few large groups
             is_held[:] = False
-        return visible[~is_held], visible[is_held][:_MOST_HELD]
+        return visible[~is_held], visible[is_held][:_MAX_HELD]
 
     def _origin(self, visible: Ints, is_log: bool) -> float | None:
         values = self.training.target.values[visible]
@@ -152,7 +152,7 @@ class Tuner:
         target, rows = self.training.target, visible[:_SCALE_ROWS]
         if target.n_classes or self.target_scale != "auto":
             return not target.n_classes and self.target_scale == "log"
-        if len(rows) < _LEAST_ROWS or not links.is_skewed(target.values[visible]):
+        if len(rows) < _MIN_ROWS or not links.is_skewed(target.values[visible]):
             return False
         values, weights, errors = target.outputs(rows), target.sample_weights[rows], []
         for origin in (None, self._origin(visible, is_log=True)):
@@ -165,7 +165,7 @@ class Tuner:
         return bool(errors[1] < errors[0])
 
     def _fit_trend(
-        self, view: int, visible: Ints, link: Link, n_left_out: int = MOST_ROWS
+        self, view: int, visible: Ints, link: Link, n_left_out: int = MAX_ROWS
     ) -> tuple[Trend, Floats]:
         if (key := (view, len(visible), link.origin)) not in self.cache:
             metric, target, rows = self.training.metric, self.training.target, visible[:TREND_ROWS]
@@ -183,11 +183,11 @@ class Tuner:
 
     def _screened(self, trend: Trend, rows: Ints) -> Floats:
         weights = self.training.metric.space_.geometry.weights
-        if np.count_nonzero(weights) <= _MOST_COLUMNS or not self.training.learns_weights:
+        if np.count_nonzero(weights) <= _MAX_COLUMNS or not self.training.learns_weights:
             return weights
         strengths = column_strengths(trend, self.training.rows.take(rows[:2000])) - (weights == 0)
         screened: Floats = weights * (
-            np.argsort(np.argsort(-strengths, kind="stable")) < _MOST_COLUMNS
+            np.argsort(np.argsort(-strengths, kind="stable")) < _MAX_COLUMNS
         )
         return screened
 

@@ -28,7 +28,7 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.copies import Frequencies
 from nearkin.supervised.links import Link
-from nearkin.supervised.recipe import Recipe, prior_of, summarise_neighbors
+from nearkin.supervised.spec import FeatureSpec, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
 from nearkin.supervised.targets import Target
 from nearkin.supervised.trend import Trend
@@ -45,7 +45,7 @@ class Training:
     metric: Metric
     rows: Rows
     target: Target
-    recipe: Recipe
+    recipe: FeatureSpec
     learns_weights: bool
 
     @cached_property

@@ -19,7 +19,7 @@ from nearkin.table.parsing import NOUNS
 from nearkin.table.reader import Parts, Reader
 from nearkin.table.rows import Rows, SetPool, read_codes, read_sets
 
-_MOST_NOTES = 8
+_MAX_NOTES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -263,9 +263,9 @@ def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -
         f.name for f in fields if f.reason is Reason.DECLARED and f.family in NOUNS
     }
     notes = [parts for name, parts, _ in reader.notes if name not in told]
-    for first, *rest in notes[:_MOST_NOTES]:
+    for first, *rest in notes[:_MAX_NOTES]:
         sentences.append((f"{str(first)[0].upper()}{str(first)[1:]}", *rest, "."))
-    if len(notes) > _MOST_NOTES:
+    if len(notes) > _MAX_NOTES:
         sentences.append(("nearkin.describe_columns shows how the other columns were read.",))
     if sentences:
         parts = [part for sentence in sentences for part in (" ", *sentence)]

@@ -13,7 +13,7 @@ from nearkin.table.rows import Rows, SetPool, read_sets
 from nearkin.table.schema import Schema
 
 SET_SAMPLE_SIZE = 128
-_MOST_SAMPLED_SETS = 1024  # in a file; each is compared with every other
+_MAX_SAMPLED_SETS = 1024  # in a file; each is compared with every other
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def read_summary(node: Node, field: Field, column: Floats | None) -> Summary:
         if field.is_set:
             sample = read_sets(node["sample"], below=len(field.levels))
             counts = np.ones(len(sample.starts) - 1, np.int64)
-            node.require(len(counts) <= _MOST_SAMPLED_SETS, f"hold {_MOST_SAMPLED_SETS} at most")
+            node.require(len(counts) <= _MAX_SAMPLED_SETS, f"hold {_MAX_SAMPLED_SETS} at most")
         else:
             sample, counts = None, node["counts"].integers(field.n_codes)
         summary = Summary(np.arange(float(len(counts))), counts, node["holes"].integer(), sample)

@@ -2,7 +2,7 @@
 
 const INK = "#1b2430";
 const MARGIN = 32;
-const MOST_ZOOM = 256;
+const MAX_ZOOM = 256;
 const BADGE_RADIUS = 8;
 
 class RowMap {
@@ -53,7 +53,7 @@ class RowMap {
   /** Zoom about a place on the canvas; by default the selected row, or the middle once moved. */
   zoomBy(factor, place) {
     place ??= this.wasMoved ? this.size.map((side) => side / 2) : this.projection()(this.selected);
-    const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
+    const zoom = clamp(this.zoom * factor, 1, MAX_ZOOM);
     if (zoom === 1) return this.fit();
     const shift = place.map((pixel, i) => (pixel - this.size[i] / 2) * (1 - zoom / this.zoom));
     this.zoom = zoom;

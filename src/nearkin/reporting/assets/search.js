@@ -1,7 +1,7 @@
 // Finding a mapped row by its label or number.
 
-const MOST_MATCHES = 30;
-const MOST_HINTS = 2;
+const MAX_MATCHES = 30;
+const MAX_HINTS = 2;
 // What Unicode does not take apart into a plain letter and its marks.
 const PLAIN = {
   ł: "l", ø: "o", đ: "d", ð: "d", ħ: "h", ı: "i", ß: "ss", æ: "ae", œ: "oe", þ: "th",
@@ -35,7 +35,7 @@ function hintFor(row, matches) {
   const telling = data.columns.filter((column) => variety(column) > 1);
   return telling
     .sort((a, b) => variety(b) - variety(a))
-    .slice(0, MOST_HINTS)
+    .slice(0, MAX_HINTS)
     .map((column) => `${column.name} ${cellOf(column, row) ?? "missing"}`)
     .join(", ");
 }
@@ -43,7 +43,7 @@ function hintFor(row, matches) {
 function searchNote(nFound) {
   const notes = [];
   if (!nFound) notes.push("No row matches.");
-  if (nFound > MOST_MATCHES) notes.push(`The first ${MOST_MATCHES} of ${grouped(nFound)}.`);
+  if (nFound > MAX_MATCHES) notes.push(`The first ${MAX_MATCHES} of ${grouped(nFound)}.`);
   if (data.nMapped < data.nRows) {
     notes.push(`Only the ${grouped(data.nMapped)} rows on the map are searched.`);
   }
@@ -83,7 +83,7 @@ function setUpSearch(choose) {
   function search() {
     const query = folded(input.value);
     const found = query ? findRows(query) : [];
-    matches = found.slice(0, MOST_MATCHES);
+    matches = found.slice(0, MAX_MATCHES);
     list.replaceChildren(...matches.map(option));
     setOpen(query !== "");
     byId("search-note").textContent = searchNote(found.length);

@@ -18,12 +18,12 @@ _FIXED_COUNTS = {"estimate": N_NEIGHBORS, "nearest": 1}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FeatureSpec:
     features: tuple[str, ...]
     counts: tuple[int, ...]
 
     @classmethod
-    def of(cls, features: Any, n_neighbors: Any) -> "Recipe":
+    def of(cls, features: Any, n_neighbors: Any) -> "FeatureSpec":
         names, counts = _several(features), _several(n_neighbors)
         for parameter, values in (("features", names), ("n_neighbors", counts)):
             if not values or len(set(values)) < len(values):

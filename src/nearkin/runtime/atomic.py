@@ -13,7 +13,7 @@ _PREFIX = ".nearkin-"
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
-class Drafts:
+class AtomicWriter:
     """A context that puts its drafts in place on success, and otherwise changes nothing.
 
     An `OSError` that arises in it names the destination, not the draft.

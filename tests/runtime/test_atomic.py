@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nearkin.runtime.drafts import Drafts
+from nearkin.runtime.atomic import AtomicWriter
 
 
 def contents(folder):
@@ -17,7 +17,7 @@ def contents(folder):
 
 
 def write(*paths):
-    with Drafts() as drafts:
+    with AtomicWriter() as drafts:
         for path in paths:
             draft = drafts.add(path, folder=not path.suffix)
             (draft if path.suffix else draft / "part").write_text("new")
@@ -76,7 +76,7 @@ def test_an_output_has_the_rights_of_a_new_file(tmp_path, monkeypatch):
 
 def test_a_full_disk_names_the_destination(tmp_path):
     def fill():
-        with Drafts() as outer, Drafts() as inner:
+        with AtomicWriter() as outer, AtomicWriter() as inner:
             inner.add(outer.add(tmp_path / "model.kin"))
             raise OSError(errno.ENOSPC, "No space left on device")
 
