@@ -267,8 +267,8 @@ class BourgainEmbedding(Embedding):
     def _fill(self, to_anchors: Floats, out: Floats) -> None:
         fill_minima(to_anchors, self.set_starts_, self.set_members_, out)
 
-    def _encode(self, X: Any) -> Any:
-        return Objects.of(X) if callable(getattr(self, "metric_", None)) else super()._encode(X)
+    def encode_rows(self, X: Any) -> Any:
+        return Objects.of(X) if callable(getattr(self, "metric_", None)) else super().encode_rows(X)
 
     def _pair_distances(self, rows: Rows | Objects) -> Floats:
         if isinstance(rows, Rows):
