@@ -12,7 +12,7 @@ import numpy as np
 from nearkin import __version__
 from nearkin.runtime.arrays import Array, require_memory
 from nearkin.runtime.atomic import AtomicWriter
-from nearkin.runtime.state import ModelFileError, Node, Numbers
+from nearkin.runtime.state import Node, Numbers
 
 SIGNATURE = "nearkin model"
 FORMAT = 2
@@ -29,6 +29,10 @@ _MEMORY_PER_BYTE = (30, 3, 3)  # of each, at worst, while it is read
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError)
 
 Members = dict[str, bytes]
+
+
+class ModelFileError(ValueError):
+    """A file that is not a whole model of a format that this release knows."""
 
 
 def pack(document: dict[str, Any]) -> Members:

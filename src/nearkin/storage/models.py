@@ -8,8 +8,8 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.runtime.state import ModelFileError
 from nearkin.storage import archive
+from nearkin.storage.archive import ModelFileError
 from nearkin.storage.migration import upgrade
 from nearkin.table.estimator import SAVED_TYPES, TableEstimator
 from nearkin.table.parameters import read_fitted, write_unfitted
