@@ -15,24 +15,50 @@ from nearkin.runtime.atomic import AtomicWriter
 from nearkin.runtime.state import Node, Numbers
 
 SIGNATURE = "nearkin model"
-FORMAT = 2
+FORMAT = 2  # A new format needs a step in `migration.STEPS`.
 
-# Later releases may raise these limits, and never lower them.
+# These limits stop a zip bomb. Later releases may raise them, and never lower them.
 ALWAYS_UNPACKED_BYTES = 64 << 20
 MAX_PACKING_RATIO = 100
-_MANIFEST_BYTES = 1 << 16
+_MAX_MANIFEST_BYTES = 1 << 16
 
-_MANIFEST, _DOCUMENT = "manifest.json", "model.json"
-_DTYPES = {"floats": np.dtype("<f8"), "integers": np.dtype("<i8")}
+_MANIFEST = "manifest.json"
+_DOCUMENT = "model.json"
 _CONTENTS = (_DOCUMENT, "floats.npy", "integers.npy")
-_MEMORY_PER_BYTE = (30, 3, 3)  # of each, at worst, while it is read
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError)
+_DTYPES = {"floats": np.dtype("<f8"), "integers": np.dtype("<i8")}
+# The most memory that reading a member takes, for each of its bytes.
+_MEMORY_PER_BYTE = {_DOCUMENT: 30, "floats.npy": 3, "integers.npy": 3}
+# zipfile raises any of these for a damaged file.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError)
 
 Members = dict[str, bytes]
 
 
 class ModelFileError(ValueError):
-    """A file that is not a whole model of a format that this release knows."""
+    """A file that is not a whole model of a format that this release knows.
+
+    It is a `ValueError`. Its message names the file, and says whether that is damaged, is no model
+    at all, is too large when unpacked, or needs a newer release of nearkin.
+
+    See Also
+    --------
+    nearkin.load : Read a saved model, or raise this error.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> import nearkin as nk
+    >>> from nearkin.storage import ModelFileError
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "empty.kin")
+    ...     path.touch()
+    ...     try:
+    ...         nk.load(path)
+    ...     except ModelFileError:
+    ...         print("This is not a model.")
+    This is not a model.
+    """
 
 
 def pack(document: dict[str, Any]) -> Members:
@@ -42,9 +68,10 @@ def pack(document: dict[str, Any]) -> Members:
 
     def refer(array: Array) -> dict[str, Any]:
         source = {"f": "floats", "i": "integers"}[array.dtype.kind]
+        start = lengths[source]
         pieces[source].append(array.ravel())
         lengths[source] += array.size
-        return {source: lengths[source] - array.size, "shape": array.shape}
+        return {source: start, "shape": array.shape}
 
     text = json.dumps(document, default=refer, allow_nan=False, separators=(",", ":"))
     members = {_DOCUMENT: text.encode()}
@@ -77,25 +104,26 @@ def write(members: Members, path: Path) -> None:
         "sha256": _digests(members),
     }
     members = {_MANIFEST: json.dumps(manifest, indent=1).encode(), **members}
-    with AtomicWriter() as drafts, drafts.add(path).open("wb") as file:
+    unpacked_size = sum(len(data) for data in members.values())
+    with AtomicWriter() as writer, writer.add(path).open("wb") as file:
         _zip(members, file, zipfile.ZIP_DEFLATED)
-        if sum(map(len, members.values())) > _unpacked_limit(file.tell()):
-            _zip(members, file, zipfile.ZIP_STORED)  # or `read` would refuse it
+        if unpacked_size > _unpacked_limit(file.tell()):
+            # `read` would take a file that packs this well for a zip bomb.
+            _zip(members, file, zipfile.ZIP_STORED)
 
 
 def read(path: Path) -> tuple[Members, int]:
     """The members and their format, once the file has proved to be an unaltered model."""
     with path.open("rb") as file:
         if file.read(2) != b"PK":
-            raise _foreign(path)
+            raise _not_a_model(path)
         try:
             with zipfile.ZipFile(file) as archive:
                 manifest = _read_manifest(archive, path)
-                if sorted(archive.namelist()) != sorted([_MANIFEST, *_CONTENTS]):
-                    raise ValueError(f"it must hold {_MANIFEST}, {', '.join(_CONTENTS)} only")
-                _check_size([archive.getinfo(name).file_size for name in _CONTENTS], path)
+                _check_names(archive)
+                _check_sizes(archive, path)
                 members = {name: _read_member(archive, name) for name in _CONTENTS}
-        except _ZIP_FAULTS as error:
+        except _ZIP_ERRORS as error:
             raise ValueError(f"its zip is cut short or unreadable ({error!s:.100})") from error
     for name, digest in _digests(members).items():
         if manifest["sha256"][name].data != digest:
@@ -105,14 +133,15 @@ def read(path: Path) -> tuple[Members, int]:
 
 def _read_manifest(archive: zipfile.ZipFile, path: Path) -> Node:
     if _MANIFEST not in archive.namelist():
-        raise _foreign(path)
-    if archive.getinfo(_MANIFEST).file_size > _MANIFEST_BYTES:
-        raise _foreign(path)
+        raise _not_a_model(path)
+    if archive.getinfo(_MANIFEST).file_size > _MAX_MANIFEST_BYTES:
+        raise _not_a_model(path)
     data = json.loads(_read_member(archive, _MANIFEST))
     if not isinstance(data, dict) or data.get("type") != SIGNATURE:
-        raise _foreign(path)
+        raise _not_a_model(path)
     manifest = Node(data, Numbers({}), "manifest")
-    if (found := manifest["format"].integer(1)) > FORMAT:
+    found = manifest["format"].integer(1)
+    if found > FORMAT:
         raise ModelFileError(
             f"{path} is a model of format {found}, saved by nearkin {data.get('written_by')!r:.40}."
             f" This is nearkin {__version__}, which reads up to format {FORMAT}. Upgrade nearkin."
@@ -129,13 +158,23 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
         return member.read(info.file_size)
 
 
-def _check_size(sizes: list[int], path: Path) -> None:
-    if sum(sizes) > (limit := _unpacked_limit(path.stat().st_size)):
+def _check_names(archive: zipfile.ZipFile) -> None:
+    expected = [_MANIFEST, *_CONTENTS]
+    if sorted(archive.namelist()) != sorted(expected):
+        raise ValueError(f"it must hold {', '.join(expected)} only")
+
+
+def _check_sizes(archive: zipfile.ZipFile, path: Path) -> None:
+    """Refuse a zip bomb, or a model too large for the memory, before anything is unpacked."""
+    sizes = {name: archive.getinfo(name).file_size for name in _CONTENTS}
+    total = sum(sizes.values())
+    limit = _unpacked_limit(path.stat().st_size)
+    if total > limit:
         raise ModelFileError(
-            f"{path} unpacks to {sum(sizes) >> 20:,} MiB, and the limit for a file of its size is "
+            f"{path} unpacks to {total >> 20:,} MiB, and the limit for a file of its size is "
             f"{limit >> 20:,} MiB. nearkin saves no such file: use the model as it was saved."
         )
-    needed = sum(size * factor for size, factor in zip(sizes, _MEMORY_PER_BYTE, strict=True))
+    needed = sum(size * _MEMORY_PER_BYTE[name] for name, size in sizes.items())
     require_memory(needed, f"Loading {path}", "Load it where there is more memory.")
 
 
@@ -147,13 +186,15 @@ def _zip(members: Members, file: IO[bytes], method: int) -> None:
     file.seek(0)
     file.truncate()
     with zipfile.ZipFile(file, "w") as archive:
-        for name, data in members.items():  # undated, so that a model always gives the same bytes
+        for name, data in members.items():
+            # A bare ZipInfo has a fixed date, so a model always gives the same bytes.
             archive.writestr(zipfile.ZipInfo(name), data, method, compresslevel=1)
 
 
 def _npy_header(dtype: np.dtype[Any], length: int) -> bytes:
-    """Spelt out here, since NumPy's own padding has changed between its releases."""
+    """The 128 bytes that start a .npy file. NumPy's own padding has changed between releases."""
     fields = f"{{'descr': '{dtype.str}', 'fortran_order': False, 'shape': ({length},), }}"
+    # The magic string and version 1.0 come first, and then the length of the rest, which is 0x76.
     return b"\x93NUMPY\x01\x00\x76\x00" + fields.ljust(0x75).encode() + b"\n"
 
 
@@ -161,7 +202,7 @@ def _digests(members: Members) -> dict[str, str]:
     return {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
 
 
-def _foreign(path: Path) -> ModelFileError:
+def _not_a_model(path: Path) -> ModelFileError:
     return ModelFileError(
         f"{path} is not a nearkin model. Give a file that nearkin.save or --save wrote."
     )
