@@ -7,6 +7,7 @@ Once a release has written a format, its files and the tables here must never ch
 
 import datetime as dt
 import json
+from inspect import signature
 from pathlib import Path
 
 import narwhals as nw
@@ -110,6 +111,13 @@ SPECIMENS = {
     "outliers": (nk.NeighborOutlierDetector(_gower(weights=WEIGHTS), contamination=0.2), None),
     "imputer": (nk.NeighborImputer(_gower(weights=WEIGHTS), mark=True), None),
 }
+
+
+def savable_classes():
+    """Every public estimator that holds no estimator of the user's."""
+    public = [getattr(nk, name) for name in nk.__all__]
+    estimators = [cls for cls in public if isinstance(cls, type) and hasattr(cls, "fit")]
+    return {cls for cls in estimators if "estimator" not in signature(cls).parameters}
 
 
 def fitted(name):

@@ -5,12 +5,11 @@ import json
 
 import numpy as np
 import pytest
-from storage.specimens import HERE, RELEASED_FORMATS, outputs
-from storage.tampering import opened
+from storage.specimens import HERE, RELEASED_FORMATS, outputs, savable_classes
 
-from nearkin.storage import load_with_extras
+import nearkin as nk
+from nearkin.storage import archive, load_with_extras, migration
 from nearkin.storage.archive import FORMAT
-from nearkin.table.estimator import SAVED_TYPES
 
 FILES = sorted(HERE.glob("format-*/*.kin"))
 
@@ -20,7 +19,8 @@ def test_gives_the_outputs_of_its_day(path):
     estimator, extras = load_with_extras(path)
     assert extras == {"specimen": path.stem}
     found = outputs(estimator)
-    for name, expected in json.loads((path.parent / "outputs.json").read_text())[path.stem].items():
+    recorded = json.loads((path.parent / "outputs.json").read_text())
+    for name, expected in recorded[path.stem].items():
         if found[name].dtype.kind == "f":  # exp, log and fused products vary with the processor
             np.testing.assert_allclose(found[name], expected, rtol=1e-8, atol=1e-9, err_msg=name)
         else:
@@ -37,5 +37,20 @@ def test_released_files_are_unchanged(number):
 
 def test_every_format_and_type_is_kept():
     assert {path.parent.name for path in FILES} == {f"format-{n + 1}" for n in range(FORMAT)}
-    newest = (path for path in FILES if path.parent.name == f"format-{FORMAT}")
-    assert {opened(path)["model"]["type"] for path in newest} == set(SAVED_TYPES)
+    newest = HERE.glob(f"format-{FORMAT}/*.kin")
+    assert {type(nk.load(path)) for path in newest} == savable_classes()
+
+
+@pytest.mark.parametrize("format_", RELEASED_FORMATS)
+def test_a_file_passes_through_every_later_format_in_order(format_, monkeypatch):
+    def first(document):
+        document["extras"]["steps"] = ["first"]
+
+    def second(document):
+        document["extras"]["steps"].data.append("second")
+
+    monkeypatch.setattr(archive, "FORMAT", FORMAT + 2)
+    monkeypatch.setitem(migration.STEPS, FORMAT + 1, second)
+    monkeypatch.setitem(migration.STEPS, FORMAT, first)
+    _, extras = load_with_extras(HERE / f"format-{format_}" / "classifier.kin")
+    assert extras["steps"] == ["first", "second"]

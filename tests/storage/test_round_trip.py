@@ -4,7 +4,6 @@ import subprocess
 import sys
 from decimal import Decimal
 from functools import cache
-from inspect import signature
 
 import numpy as np
 import pandas as pd
@@ -94,12 +93,7 @@ def test_same_bits_in_a_new_process(tmp_path):
 
 
 def test_the_format_names_every_estimator_that_holds_no_other():
-    public = {getattr(nk, name) for name in nk.__all__ if name[0].isupper()}
-    assert set(SAVED_TYPES.values()) == {
-        cls
-        for cls in public
-        if hasattr(cls, "fit") and "estimator" not in signature(cls).parameters
-    }
+    assert set(SAVED_TYPES.values()) == specimens.savable_classes()
 
 
 METRICS = st.builds(

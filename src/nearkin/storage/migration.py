@@ -1,107 +1,175 @@
-"""From format 1 to format 2: what differs is filled in as data, so there is one code path."""
+"""Upgrade the document of an old file, so that the estimators read the newest format only.
 
-from collections.abc import Iterator
+A step changes a document of format n, in place, into one of format n + 1. It fills in what the new
+format adds with the values that give the old output. The result is checked like any other document.
+
+To add a format, raise `archive.FORMAT` and add a step to `STEPS`. The earlier steps stay unchanged.
+An array of the file can be read only once, so a step that reads one and keeps it must assign it
+back to its entry.
+"""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from nearkin.runtime.state import Node
+from nearkin.storage import archive
 
-_TYPING = "nearkin.columns"
-_FIELD = {"name", "kind", "levels", "form", "empty"}
+# In format 1, a command kept how its file's text was written under this key of the extras.
+_TYPING_KEY = "nearkin.columns"
+_FORMAT_1_FIELD_KEYS = {"name", "kind", "levels", "form", "empty"}
 
 
-def upgrade(document: Node) -> None:
-    """Change a document of format 1 in place. It is checked afterwards, like any other."""
-    model = fitted = document["model"]
+def upgrade(document: Node, format_: int) -> None:
+    """Bring a document of this format up to the newest, in place, one format at a time."""
+    for old_format in range(format_, archive.FORMAT):
+        STEPS[old_format](document)
+
+
+def _format_1_to_2(document: Node) -> None:
+    model = document["model"]
     if model["type"].data == "clusters":
-        _upgrade_clusters(model)
-        fitted = model["learned"]["embedding"]
+        _upgrade_clusters(model["learned"])
+        model = model["learned"]["embedding"]
     elif model["type"].data in ("features", "regressor", "classifier"):
         _upgrade_supervised(model)
     elif model["type"].data == "neighbors":
         model["learned"]["restriction"] = None
-    is_metric = fitted["type"].data in ("gower", "cosine-jaccard")
-    metric = fitted if is_metric else fitted["learned"]["metric"]
-    _upgrade_metric(metric, is_inner=not is_metric)
-    _upgrade_columns(document, metric)
+    _upgrade_metric(model)
+    _upgrade_columns(document)
 
 
-def _upgrade_metric(metric: Node, *, is_inner: bool) -> None:
-    """Two missing values cost their column's mean difference. An inner metric gains `remainder`."""
-    if metric["type"].data == "gower":
-        metric["learned"]["both_missing"] = 1
-    if is_inner:
+# Each step stands under the format that it reads.
+STEPS: dict[int, Callable[[Node], None]] = {1: _format_1_to_2}
+
+
+def _upgrade_metric(model: Node) -> None:
+    """Upgrade the model if it is a metric, and otherwise the metric that it holds."""
+    if model["type"].data in ("gower", "cosine-jaccard"):
+        metric = model
+    else:
+        metric = model["learned"]["metric"]
         metric["parameters"]["remainder"] = "ignore"
+    if metric["type"].data == "gower":
+        # Two missing values cost their column's mean difference.
+        metric["learned"]["both_missing"] = 1
 
 
 def _upgrade_supervised(model: Node) -> None:
     learned = model["learned"]
-    folds = learned["folds"]
-    if model["type"].data != "features":  # its predictions used every row, of any group or time
-        folds["groups"] = folds["times"] = None
-        learned["labels"] = learned["intervals"] = None
-        learned["cv_scores"], model["parameters"]["n_comparables"] = {}, 0
-    # Only a row without copies was recognised, all but exactly, and not beside its own group.
-    has_group_column = model["parameters"]["group_column"].data is not None
-    is_recognised = not has_group_column and (folds["groups"].data or not folds["times"].data)
-    learned["leeway"] = {"ratio": 1e-5, "most_copies": 1 if is_recognised else 0}
-    learned["sample_weights"] = learned["entity_column"] = None
-    # The estimate had its first member only, and only the classifier calibrated it.
-    classes = learned.optional("classes")
-    calibration = np.append(1.0, np.zeros(len(classes["labels"].entries()) if classes else 1))
-    if model["type"].data == "classifier":
-        calibration = learned["calibration"].floats(len(calibration))
-    stack = {"weights": calibration[:1], "intercepts": calibration[1:], "agreement": 0.0}
+    if model["type"].data != "features":
+        _upgrade_predictor(model)
+    learned["leeway"] = _copy_tolerance(model)
+    learned["sample_weights"] = None
+    learned["entity_column"] = None
+    stack = _stack(model)
     for view in learned["views"].entries():
-        view["prior_rows"] = np.empty(0, np.int64)  # a view without rows gave a constant
-        view["origin"], view["distances"] = None, []
+        # A fold model without training rows gave a constant, so it needs no rows for a prior.
+        view["prior_rows"] = np.empty(0, np.int64)
+        view["origin"] = None
+        view["distances"] = []
+        view["stack"] = deepcopy(stack)
         if trend := view.optional("trend"):
             trend["multinomial"] = False
-        view["stack"] = {**stack, "low": None, "high": None}
 
 
-def _upgrade_clusters(model: Node) -> None:
-    """They are those of plain k-means, with no names and no reach."""
+def _upgrade_predictor(model: Node) -> None:
+    """Predictions used every row, of any group or time, and had no intervals or comparables."""
     learned = model["learned"]
-    traits = learned["traits"].entries()
-    k = len(traits)
+    learned["folds"]["groups"] = None
+    learned["folds"]["times"] = None
+    learned["labels"] = None
+    learned["intervals"] = None
+    learned["cv_scores"] = {}
+    model["parameters"]["n_comparables"] = 0
+
+
+def _copy_tolerance(model: Node) -> dict[str, Any]:
+    """A training row was recognised only if it had no copies, and matched almost exactly.
+
+    None was recognised if there was a group column, or if there were times but no groups.
+    """
+    folds = model["learned"]["folds"]
+    has_group_column = model["parameters"]["group_column"].data is not None
+    has_times_only = not folds["groups"].data and bool(folds["times"].data)
+    most_copies = 0 if has_group_column or has_times_only else 1
+    return {"ratio": 1e-5, "most_copies": most_copies}
+
+
+def _stack(model: Node) -> dict[str, Any]:
+    """The estimate was regression kriging alone, and only the classifier calibrated it."""
+    learned = model["learned"]
+    classes = learned.optional("classes")
+    n_intercepts = len(classes["labels"].entries()) if classes else 1
+    # A calibration is one weight, followed by the intercepts.
+    if model["type"].data == "classifier":
+        calibration = learned["calibration"].floats(1 + n_intercepts)
+    else:
+        calibration = np.append(1.0, np.zeros(n_intercepts))
+    return {
+        "weights": calibration[:1],
+        "intercepts": calibration[1:],
+        "agreement": 0.0,
+        "low": None,
+        "high": None,
+    }
+
+
+def _upgrade_clusters(learned: Node) -> None:
+    """The clusters were those of plain k-means, with no names and no reach."""
+    traits_by_cluster = learned["traits"].entries()
     learned["mixture"] = None
-    learned["reach"], learned["names"], learned["library"] = None, [None] * k, "polars"
-    for of_cluster in traits:
-        for trait in of_cluster.entries():
+    learned["reach"] = None
+    learned["names"] = [None] * len(traits_by_cluster)
+    learned["library"] = "polars"
+    for traits in traits_by_cluster:
+        for trait in traits.entries():
             trait["n_counted"] = None
 
 
-def _upgrade_columns(document: Node, metric: Node) -> None:
+def _upgrade_columns(document: Node) -> None:
     """Give each field its notation, which a command used to keep among the extras."""
-    notations = {}
-    if _TYPING in document["extras"].of(dict):
-        typing = document["extras"][_TYPING]
-        notations = {
-            column["name"].of(str): _notation(column, typing)
-            for column in typing["columns"].entries()
-        }
-        del document["extras"].data[_TYPING]
+    notations = _pop_notations(document["extras"])
     for field in _fields(document["model"].data):
-        own = notations.get(field["name"]) if isinstance(field["name"], str) else None
-        field.update(period=None, notation=own or {"spellings": "files"}, reason="declared")
+        name = field["name"]
+        if isinstance(name, str) and name in notations:
+            # Two fields can have one name, and a later step must be able to change each alone.
+            field["notation"] = deepcopy(notations[name])
+        else:
+            field["notation"] = {"spellings": "files"}
+        field["period"] = None
+        field["reason"] = "declared"
 
 
 def _fields(data: Any) -> Iterator[dict[str, Any]]:
-    """Those of the metric, and of the group and the time."""
-    if isinstance(data, dict) and data.keys() == _FIELD:
-        yield data
-    elif isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
+    """The fields at any depth: those of the metric, and those of the group and the time."""
+    if isinstance(data, list):
+        for item in data:
             yield from _fields(item)
+    elif isinstance(data, dict):
+        if data.keys() == _FORMAT_1_FIELD_KEYS:
+            yield data
+        else:
+            for item in data.values():
+                yield from _fields(item)
+
+
+def _pop_notations(extras: Node) -> dict[str, dict[str, Any]]:
+    """Remove a command's typing from the extras, and return each column's notation by name."""
+    if _TYPING_KEY not in extras.of(dict):
+        return {}
+    typing = extras[_TYPING_KEY]
+    del extras.data[_TYPING_KEY]
+    columns = typing["columns"].entries()
+    return {column["name"].of(str): _notation(column, typing) for column in columns}
 
 
 def _notation(column: Node, typing: Node) -> dict[str, Any]:
-    def texts(node: Node) -> list[str]:
-        return [entry.of(str) for entry in node.entries()]
-
-    form, holes, not_holes = column["form"].of(str), texts(typing["holes"]), typing["not_holes"]
+    form = column["form"].of(str)
+    holes = _texts(typing["holes"])
+    not_holes = typing["not_holes"]
     notation: dict[str, Any] = {
         "unit": column["unit"].data,
         "set_separator": column["separator"].data,
@@ -109,11 +177,17 @@ def _notation(column: Node, typing: Node) -> dict[str, Any]:
         "spellings": "files" if typing["merge_labels"].of(bool) else "exact",
     }
     if form == "number":
-        notation.update(decimal=column["convention"].data, separator=typing["separator"].data or "")
+        notation["decimal"] = column["convention"].data
+        notation["separator"] = typing["separator"].data or ""
     elif form == "date":
-        notation.update(date_order=column["convention"].data)
+        notation["date_order"] = column["convention"].data
     elif form in ("label", "code", "prose", "set"):
-        kept = {*texts(not_holes), *texts(column["labels"])}
-        holes += [word for word in texts(typing["text_holes"]) if word not in kept]
-        notation.update(not_holes=texts(not_holes))
-    return {**notation, "holes": holes}
+        notation["not_holes"] = _texts(not_holes)
+        labels = set(notation["not_holes"] + _texts(column["labels"]))
+        holes += [word for word in _texts(typing["text_holes"]) if word not in labels]
+    notation["holes"] = holes
+    return notation
+
+
+def _texts(node: Node) -> list[str]:
+    return [entry.of(str) for entry in node.entries()]

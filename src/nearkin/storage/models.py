@@ -168,8 +168,7 @@ def load_with_extras(path: str | PathLike[str]) -> tuple[Any, dict[str, Any]]:
 
 def _build(members: archive.Members, format_: int) -> tuple[Any, dict[str, Any]]:
     document = archive.unpack(members)
-    if format_ == 1:
-        upgrade(document)
+    upgrade(document, format_)
     _import_until(document["model"]["type"].of(str))
     estimator = read_fitted(document["model"], TableEstimator)
     return estimator, document["extras"].of(dict)
