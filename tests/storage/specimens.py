@@ -57,12 +57,14 @@ def _table(rows):
     )
 
 
-TRAIN, QUERY = _table(range(24)), _table([2, 7, 11, *range(24, 31)])
+TRAIN = _table(range(24))
+QUERY = _table([2, 7, 11, *range(24, 31)])
 NUMBERS = np.array([(i * 37 % 23) / 2 + 3 * (i % 4) + i % 3 for i in range(24)])
 CLASSES = np.array(["low", "mid", "top"])[np.digitize(NUMBERS, [9, 13])]
-# Long enough for the estimate's second member, and with copies of some rows.
+# Long enough for the learned-metric Gaussian process, and with copies of some rows.
 LONG_ROWS = np.array([*range(31, 171), *range(31, 51)])
-LONG, PRICES = _table(LONG_ROWS.tolist()), 2 ** (LONG_ROWS * 37 % 23 / 6 + LONG_ROWS % 3)
+LONG = _table(LONG_ROWS.tolist())
+PRICES = 2 ** (LONG_ROWS * 37 % 23 / 6 + LONG_ROWS % 3)
 
 
 def _gower(**parameters):
@@ -140,7 +142,8 @@ def outputs(estimator, query=QUERY):
     if hasattr(estimator, "get_feature_names_out"):
         found["names"] = estimator.get_feature_names_out()
     if hasattr(estimator, "describe"):
-        found["describe"], found["labels"] = estimator.describe(), estimator.labels_
+        found["describe"] = estimator.describe()
+        found["labels"] = estimator.labels_
     found["weights"] = list(getattr(estimator, "metric_", estimator).weights_.values())
     return {name: np.asarray(values) for name, values in found.items()}
 

@@ -15,6 +15,7 @@ import nearkin as nk
 
 
 def kept(name):
+    """The path of a specimen of format 1."""
     return HERE / "format-1" / f"{name}.kin"
 
 
@@ -22,7 +23,8 @@ def kept(name):
 def fresh(name):
     """The bytes of a specimen that is fitted and saved now."""
     with tempfile.TemporaryDirectory() as folder:
-        nk.save(fitted(name), path := Path(folder, "model.kin"))
+        path = Path(folder, "model.kin")
+        nk.save(fitted(name), path)
         return path.read_bytes()
 
 

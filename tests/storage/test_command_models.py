@@ -20,14 +20,16 @@ KEPT = Path(__file__).parent / "command-format-1"
 
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_apply_writes_what_it_wrote(tmp_path, saved_again):
-    model, out = KEPT / "features.kin", tmp_path / "out.csv"
+    model = KEPT / "features.kin"
+    out = tmp_path / "out.csv"
     if saved_again:
-        nk.save(nk.load(model), model := tmp_path / "again.kin")
+        features = nk.load(model)
+        model = tmp_path / "again.kin"
+        nk.save(features, model)
     result = CliRunner().invoke(app, ["apply", str(model), str(KEPT / "new.csv"), f"--out={out}"])
     assert result.exit_code == 0, result.output
-    written, kept = (
-        pl.read_csv(path, separator=";", decimal_comma=True) for path in (out, KEPT / "applied.csv")
-    )
+    written = pl.read_csv(out, separator=";", decimal_comma=True)
+    kept = pl.read_csv(KEPT / "applied.csv", separator=";", decimal_comma=True)
     assert_frame_equal(written, kept, rel_tol=1e-12)
 
 

@@ -31,12 +31,14 @@ def test_cut_short_anywhere(path):
 
 
 def test_a_changed_byte_is_refused_or_changes_nothing(path, tmp_path):
-    whole, random, n_refused = kept("gower").read_bytes(), np.random.default_rng(0), 0
+    whole = kept("gower").read_bytes()
+    random = np.random.default_rng(0)
+    n_refused = 0
     nk.save(nk.load(kept("gower")), tmp_path / "expected")
     for at in range(len(whole)):
-        path.write_bytes(
-            whole[:at] + bytes([whole[at] ^ random.integers(1, 256)]) + whole[at + 1 :]
-        )
+        changed = bytearray(whole)
+        changed[at] ^= int(random.integers(1, 256))
+        path.write_bytes(changed)
         try:
             loaded = nk.load(path)
         except ModelFileError:

@@ -106,7 +106,8 @@ METRICS = st.builds(
 @given(case=cases(), metric=METRICS, balanced=st.booleans())
 def test_any_small_table(reloaded, case, metric, balanced):
     metric.set_params(kinds=case.kinds, weights="balanced" if balanced else case.weights)
-    train, query = make_table(case.train), make_table(case.query)
+    train = make_table(case.train)
+    query = make_table(case.query)
     target = np.arange(len(train)) ** 2 + 0.01
     for estimator in (
         clone(metric),
@@ -241,4 +242,5 @@ def test_set_output_is_kept_apart_from_the_global_setting(output, expected, relo
 def test_summaries_that_the_rows_give_are_not_stored(tmp_path):
     nk.save(fitted("neighbors"), tmp_path / "model")
     summaries = opened(tmp_path / "model")["model"]["learned"]["metric"]["learned"]["summaries"]
-    assert [each and set(each) for each in summaries] == [None] * 7 + [{"sample", "holes"}] * 2
+    assert summaries[:7] == [None] * 7
+    assert [set(each) for each in summaries[7:]] == [{"sample", "holes"}] * 2

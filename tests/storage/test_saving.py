@@ -69,13 +69,14 @@ def test_what_would_not_load_is_not_saved(tmp_path):
 
 
 def test_extras(tmp_path):
-    metric, path = nk.Gower().fit(X), str(tmp_path / "model")
+    metric = nk.Gower().fit(X)
+    path = str(tmp_path / "model")
     nk.save(metric, path)
     assert load_with_extras(path)[1] == {}
     extras = {"command": "é", "columns": [{"floats": 0, "shape": [1]}, {"tuple": None}, 0.1]}
     nk.save(metric, path, extras=extras)
-    for bad in ([], {"a": X}, {"a": np.nan}):
-        with pytest.raises((TypeError, ValueError), match="extras must"):
+    for bad, error in [([], TypeError), ({"a": X}, TypeError), ({"a": np.nan}, ValueError)]:
+        with pytest.raises(error, match="extras must"):
             nk.save(metric, path, extras=bad)
     assert load_with_extras(path)[1] == extras
 
@@ -105,7 +106,8 @@ def test_a_path_that_cannot_be_a_file(tmp_path):
 
 @posix_only
 def test_a_link_stays_a_link_and_a_private_file_private(tmp_path):
-    real, link = tmp_path / "real", tmp_path / "link"
+    real = tmp_path / "real"
+    link = tmp_path / "link"
     real.touch(0o600)
     link.symlink_to(real)
     nk.save(nk.Gower().fit(X), link)

@@ -58,7 +58,8 @@ def reversed_order(entry):
     return entry[::-1]
 
 
-METRIC, TREND = "metric.learned", "views.0.trend"
+METRIC = "metric.learned"
+TREND = "views.0.trend"
 # Used columns: price, day, shop, size, stars, open, rare, tags, note. `columns` starts with id.
 FAULTS = [
     ("gower", "columns.1.name", "day", "distinct names"),
@@ -168,6 +169,17 @@ def test_parameters(parameter, value, path):
         nk.load(sealed(document, path))
 
 
+def invalid_versions(array, key):
+    """The array with an extra axis, of the wrong type, out of range, and cut short."""
+    is_float = array.dtype.kind == "f"
+    yield array[None]
+    yield np.zeros(array.shape, int if is_float else float)
+    if array.size:
+        yield np.full_like(array, np.inf if is_float else -1)
+    if array.size and key not in ("labels", "prior_rows"):  # nothing else gives their number
+        yield array[1:] if key == "starts" else array[..., :-1]
+
+
 @pytest.mark.parametrize("format_", [1, FORMAT])
 def test_every_array_is_checked(format_, path):
     # Views, summaries and specimens repeat each other, so one array stands for all that have its
@@ -175,7 +187,7 @@ def test_every_array_is_checked(format_, path):
     roles = {}
     names = [name for name in SPECIMENS if format_ == FORMAT or kept(name).exists()]
     for name in sorted(names, key=lambda name: -len(fresh(name))):
-        document = specimen(name, format_)[0]
+        document, _ = specimen(name, format_)
         if (name, format_) == ("regressor", 1):  # its predictions never used the times
             document["model"]["learned"]["folds"]["times"] = None
         nk.load(sealed(document, path, format_))
@@ -186,13 +198,8 @@ def test_every_array_is_checked(format_, path):
                 roles[role] = document, entry, key
     for document, entry, key in roles.values():
         array = entry[key]
-        is_float = array.dtype.kind == "f"
-        damaged = [array[None], np.zeros(array.shape, int if is_float else float)]
-        if array.size:
-            damaged.append(np.full_like(array, np.inf if is_float else -1))
-        if array.size and key not in ("labels", "prior_rows"):  # nothing else gives their number
-            damaged.append(array[1:] if key == "starts" else array[..., :-1])
-        for entry[key] in damaged:
+        for damaged in invalid_versions(array, key):
+            entry[key] = damaged
             with pytest.raises(ModelFileError):
                 nk.load(sealed(document, path, format_))
         entry[key] = array
@@ -202,16 +209,19 @@ def damage(document, random):
     everything = list(places(document["model"]))
     arrays = [(entry, key) for entry, key in everything if isinstance(entry[key], np.ndarray)]
     entry, key = random.choice(random.choice([arrays, everything]))
-    value, way = entry[key], random.randrange(4)
+    value = entry[key]
+    way = random.randrange(4)
     if isinstance(value, np.ndarray) and value.size:
-        value = entry[key] = value.copy()
+        value = value.copy()
+        entry[key] = value
         new = random.choice(FLOATS if value.dtype.kind == "f" else INTEGERS)
         if way == 0:
-            entry[key] = value[
-                random.choices(range(len(value)), k=random.randint(0, len(value) + 1))
-            ]
+            n_rows = random.randint(0, len(value) + 1)
+            entry[key] = value[random.choices(range(len(value)), k=n_rows)]
+        elif way == 1:
+            value.flat[:] = new
         else:
-            value.flat[slice(None) if way == 1 else random.randrange(value.size)] = new
+            value.flat[random.randrange(value.size)] = new
     elif way == 0:
         del entry[key]
     elif way == 1:  # something that is valid elsewhere
@@ -224,7 +234,8 @@ def damage(document, random):
 @pytest.mark.parametrize("name", SPECIMENS)
 @given(seed=st.integers(0, 2**32), format_=st.sampled_from([FORMAT, 1]))
 def test_random_damage_is_refused_or_leaves_a_model_that_runs(name, path, seed, format_):
-    (document, format_), random = specimen(name, format_), Random(seed)
+    document, format_ = specimen(name, format_)
+    random = Random(seed)
     for _ in range(random.randint(1, 2)):
         damage(document, random)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # huge values overflow
