@@ -9,10 +9,10 @@ import joblib
 import numpy as np
 import pytest
 from numba import none
-from numba.core.dispatcher import Dispatcher
 from numpy.testing import assert_array_equal
 
 from nearkin import CosineJaccard, Gower, NearestNeighbors
+from nearkin.metrics.distances import fill_matrix
 from nearkin.runtime.progress import listening
 from tables import make_table, random_case
 
@@ -28,7 +28,7 @@ def fitted(metric_class=Gower):
 def kernels_compiled_twice():
     modules = [module for name, module in sys.modules.items() if name.startswith("nearkin.")]
     values = [value for module in modules for value in vars(module).values()]
-    kernels = [v for v in values if isinstance(v, Dispatcher) and v.targetoptions.get("nogil")]
+    kernels = [value.dispatcher for value in values if isinstance(value, type(fill_matrix))]
     assert any(kernel.signatures for kernel in kernels)
     return {
         kernel.__name__

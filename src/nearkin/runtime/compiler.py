@@ -1,119 +1,71 @@
-"""The decorators that compile kernels and cache them safely."""
+"""The decorators that compile kernels and cache them safely.
+
+On a tested version of Numba they take the shortcuts of `numba_internals.py`. On any other, or with
+the environment variable NEARKIN_PUBLIC_NUMBA=1, they use `numba_public.py`, which is slower to
+compile. The results are the same.
+"""
 
 import hashlib
+import os
+import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
+import numba
 from numba import config, njit
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+
+from nearkin.runtime import numba_public
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Passes for `with`, closures, array expressions and loops over mixed tuples.
-_NEEDLESS = {
-    "WithLifting",
-    "InlineClosureLikes",
-    "MakeFunctionToJitFunction",
-    "InlineInlinables",
-    "FindLiterallyCalls",
-    "LiteralUnroll",
-    "LiteralPropagationSubPipelinePass",
-    "NopythonRewrites",
-}
+# Add a version only after the kernels' tests have passed on it.
+_TESTED_NUMBA = ("0.61", "0.68")
 
 
-@cache
-def _source_digest(module: str) -> str:
-    """Digest of a module, and of the compiled code, constants and named tuples that it imports."""
-    parts = [Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8")]
-    for value in list(vars(sys.modules[module]).values()):
-        home = getattr(value, "__module__", None) or ""
-        is_compiled_in = type(value).__module__.startswith("numba.") or hasattr(value, "_fields")
-        if isinstance(value, int | float):
-            parts.append(repr(value))
-        elif is_compiled_in and home.startswith("nearkin.") and home != module:
-            parts.append(_source_digest(home))
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:10]
+def _may_use_internals() -> bool:
+    if os.environ.get("NEARKIN_PUBLIC_NUMBA") == "1":
+        return False
+    release = re.fullmatch(r"(\d+\.\d+)\.\d+", numba.__version__)
+    return release is not None and release[1] in _TESTED_NUMBA
 
 
-class _OptionalCache(FunctionCache):
-    """Numba's cache, except that a damaged or unwritable file only costs a compilation."""
-
-    has_served = False  # any kernel, in this process
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            loaded = super().load_overload(sig, target_context)
-        except Exception:  # a broken pickle can raise anything
-            with suppress(OSError):
-                self.flush()  # or saving would read the same index again
-            return None
-        _OptionalCache.has_served |= loaded is not None
-        return loaded
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(sig, data)
-
-
-class _UnfinishedLibrary(JITCodeLibrary):
-    """A function's LLVM code, to be optimised and made machine code only within its callers.
-
-    Numba would do both again at every level of calls, which takes a quarter of all its time.
-    """
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    @property
-    def codegen(self) -> Any:
-        return SimpleNamespace(set_env=lambda *_: None)  # it would write into the machine code
-
-
-class _Compiler(Compiler):
-    """Numba's pipeline, less what kernels have no use for."""
-
-    def define_pipelines(self) -> Any:
-        (pipeline,) = super().define_pipelines()
-        pipeline.passes = [each for each in pipeline.passes if each[0].__name__ not in _NEEDLESS]
-        return [pipeline]
-
-    def compile_extra(self, func: Any) -> Any:
-        if self.state.flags.forceinline:
-            self.state.library = _UnfinishedLibrary(self.state.targetctx.codegen(), func.__name__)
-        return super().compile_extra(func)
-
-
-_compile = partial(njit, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler)
+USES_INTERNALS = _may_use_internals()
+if USES_INTERNALS:
+    from nearkin.runtime import numba_internals
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It is serial and releases the GIL."""
-    # Numba names a cache file after its function and watches that function's file alone, so an
-    # edited callee, or a change of bounds checking, would be served stale code.
-    checked = "_checked" if config.BOUNDSCHECK else ""
-    function.__qualname__ += f"_{_source_digest(function.__module__)}{checked}"
-    compiled: Any = _compile(nogil=True)(function)
-    with suppress(RuntimeError):  # no cache folder is writable
-        compiled._cache = _OptionalCache(function)  # what `cache=True` does, with our class
-    return cast(Function, compiled)
+    """Compile a function that only Python calls. It is serial and releases the GIL.
+
+    It takes its arguments by position, and must not return any of their arrays.
+    """
+    # Numba names a cache file after its function and watches that function's file alone. Whatever
+    # else shapes the machine code must be in the name, or stale code would be served.
+    function.__qualname__ += f"_{_source_digest(function.__module__)}"
+    if config.BOUNDSCHECK:
+        function.__qualname__ += "_checked"
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    if USES_INTERNALS:
+        return cast(Function, _OptionalCache(function, options | numba_internals.OPTIONS))
+    function.__qualname__ += "_public"
+    entry = numba_public.with_borrowed_arguments(inline(function))
+    return cast(Function, _OptionalCache(entry, options))
 
 
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call. It must not allocate or return arrays."""
-    # Without Numba's runtime there is no reference counting, which would dominate inner loops.
-    return cast(Function, _compile(forceinline=True, no_cpython_wrapper=True, _nrt=False)(function))
+    if USES_INTERNALS:
+        compiled = numba_internals.compile_inline(function, error_model="numpy")
+    else:
+        compiled = numba_public.compile_inline(function, error_model="numpy")
+    compiled.is_inline = True  # This tells `_source_digest` that kernels hold its code.
+    return cast(Function, compiled)
 
 
 @inline
@@ -122,16 +74,88 @@ def natural(index: int) -> int:
     return index & 0x7FFF_FFFF_FFFF_FFFF
 
 
+@cache
+def _source_digest(module: str) -> str:
+    """Digest of a module, and of the compiled code, constants and named tuples that it imports."""
+    # The compiler's own files hold the options under which everything is compiled.
+    compiler = ("compiler.py", "numba_internals.py", "numba_public.py")
+    files = [Path(__file__).with_name(name) for name in compiler]
+    files.append(Path(str(sys.modules[module].__file__)))
+    parts = [file.read_text(encoding="utf-8") for file in files]
+    for value in list(vars(sys.modules[module]).values()):
+        home = getattr(value, "__module__", None) or ""
+        if isinstance(value, int | float):
+            parts.append(repr(value))
+        elif home.startswith("nearkin.") and home != module and _is_compiled_in(value):
+            parts.append(_source_digest(home))
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:10]
+
+
+def _is_compiled_in(value: Any) -> bool:
+    """Whether a kernel that uses this value holds a copy of its code or its layout."""
+    is_intrinsic = type(value).__module__.startswith("numba.")
+    is_named_tuple = hasattr(value, "_fields")
+    return is_intrinsic or is_named_tuple or hasattr(value, "is_inline")
+
+
+class _OptionalCache:
+    """A kernel for which a damaged or unwritable cache costs only a compilation."""
+
+    has_served = False  # Whether any kernel of this process has been read from the cache.
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._function = function
+        self._options = options
+        try:
+            self.dispatcher = self._new_dispatcher(cached=True)
+        except RuntimeError:  # No cache folder is writable.
+            self.dispatcher = self._new_dispatcher(cached=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        for remedy in (self._empty_cache, self._drop_cache):
+            try:
+                result = self.dispatcher(*arguments)
+            except Exception as error:  # A broken pickle can raise anything.
+                if not _arose_before_running(error):
+                    raise
+                remedy()
+            else:
+                if not _OptionalCache.has_served and self.dispatcher.stats.cache_hits:
+                    _OptionalCache.has_served = True
+                return result
+        return self.dispatcher(*arguments)
+
+    def _new_dispatcher(self, *, cached: bool) -> Any:
+        return njit(cache=cached, **self._options)(self._function)
+
+    def _empty_cache(self) -> None:
+        # `recompile` empties the cache, and a new dispatcher has nothing to compile again.
+        with suppress(OSError, RuntimeError):
+            self._new_dispatcher(cached=True).recompile()
+
+    def _drop_cache(self) -> None:
+        self.dispatcher = self._new_dispatcher(cached=False)
+
+
+def _arose_before_running(error: Exception) -> bool:
+    """Whether it came from Numba's own Python code, so that the call can safely be repeated."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
+    return any(module.startswith("numba.") for module in modules)
+
+
 @contextmanager
 def on_first_compile(callback: Callable[[], None]) -> Iterator[None]:
     """Call `callback` once if a kernel is compiled before any has been read from the cache."""
-    pending = [callback]
 
     class Listener(event.Listener):
+        has_called = False
+
         def on_start(self, started: Any) -> None:
             is_ours = started.data["dispatcher"].py_func.__module__.startswith("nearkin.")
-            if pending and is_ours and not _OptionalCache.has_served:
-                pending.pop()()
+            if is_ours and not self.has_called and not _OptionalCache.has_served:
+                self.has_called = True
+                callback()
 
         def on_end(self, ended: Any) -> None:
             pass
