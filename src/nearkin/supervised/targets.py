@@ -1,4 +1,8 @@
-"""The target: numbers or classes."""
+"""The target: reading it as numbers or classes, its sample weights, and its loss.
+
+Whole numbers may be either, and the table decides: amounts have an order that similar rows follow,
+and class codes have none. A column that merely repeats the target is refused as a target leak.
+"""
 
 import warnings
 from collections.abc import Collection
@@ -22,11 +26,11 @@ MAX_CLASSES = 1000
 REGRESSION_FEATURES = ("mean", "median")
 CLASS_FEATURES = ("mode", "shares")
 _MAX_CODES = 30  # whole numbers with more values are amounts, unless they leave no gap
-_EVIDENCE_ROWS = 2000
+_EVIDENCE_ROWS = 2000  # the sample on which a column or the target is judged
 _MIN_PROBABILITY = 1e-6  # also that of a class which training lacked
-_MIN_WEIGHT = 1e-9
+_MIN_WEIGHT = 1e-9  # a nugget is divided by it
 _MIN_COINCIDENCE = 30  # rows in which a column's labels must follow the classes to be a copy
-_LARGEST_VALUE = 1e150  # its square is finite
+_MAX_VALUE = 1e150  # its square is finite
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,10 @@ class Target:
     def outputs(self, rows: Ints) -> Floats:
         """The rows' numbers; an indicator of the second of two classes; or one for each class."""
         column = self.values[rows, None]
-        return column if self.n_classes <= 2 else (column == np.arange(self.n_classes)) * 1.0
+        if self.n_classes <= 2:
+            return column
+        indicators: Floats = (column == np.arange(self.n_classes)).astype(np.float64)
+        return indicators
 
     def labels(self) -> Array:
         """The target as the user gave it. No row may lack one."""
@@ -61,7 +68,8 @@ class Target:
 
 def loss(target: Target, predicted: Floats) -> float:
     """The root mean squared error, or the log-loss."""
-    y, weights = target.values, target.sample_weights
+    y = target.values
+    weights = target.sample_weights
     if not target.n_classes:
         return float(np.sqrt(np.average((y - predicted) ** 2, weights=weights)))
     own = predicted[np.arange(len(y)), y.astype(np.int64)]
@@ -69,11 +77,12 @@ def loss(target: Target, predicted: Floats) -> float:
 
 
 def target_column(table: Table, y: Any) -> Column:
+    """`y` as a column, whose rows are matched with the table's by position."""
     if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
     column = as_column(y, "y")
     if len(column) != table.n_rows:
-        raise ValueError(
+        raise InputError(
             f"X has {table.n_rows} rows but y has {len(column)}. Give one target a row."
         )
     if nw.dependencies.is_pandas_like_series(y) or nw.dependencies.is_pandas_like_dataframe(y):
@@ -94,39 +103,31 @@ def scored_target(X: Any, y: Any, classes: Array | None) -> Any:
         return y
     if classes is None:
         return read_target_text(column, as_table(X), "regression").numbers()
-    levels, (codes, cells) = Levels(classes.tolist()), column.coded
-    found = [levels.find(as_label(cell), loosely=True) for cell in cells]
-    labels = [cell if at is None else classes[at] for cell, at in zip(cells, found, strict=True)]
-    return np.array([*labels, None], object)[codes].tolist()
+    levels = Levels(classes.tolist())
+    codes, cells = column.coded
+    labels = []
+    for cell in cells:
+        position = levels.find(as_label(cell), loosely=True)
+        labels.append(cell if position is None else classes[position])
+    labels.append(None)  # for the code of a missing cell
+    return np.array(labels, object)[codes].tolist()
+
+
+def _is_numeric(column: Column) -> bool:
+    return column.families <= {"number", "boolean"}
 
 
 def read_target(column: Column, target_type: str, features: Collection[str], rows: Rows) -> Target:
     """`rows` are the evidence on whether whole numbers are amounts or class codes."""
     check_option("target_type", target_type, ("auto", "regression", "classification"))
-    if unusable := column.families & {"set", *TIME_FAMILIES}:
-        raise InputError(f"The target holds a {min(unusable)}. Convert it to numbers or classes.")
-    is_numeric = column.families <= {"number", "boolean"}
-    if not is_numeric and len(column.families) > 1:
-        raise InputError("The target mixes text with numbers. Clean it, with None where unknown.")
-    numbers = column.numbers() if is_numeric else np.zeros(1)
-    if np.isnan(numbers).all():
-        raise InputError("The target is missing (NaN) in every row. At least one row needs one.")
-    if np.nanmax(np.abs(numbers)) > _LARGEST_VALUE:
-        raise InputError("The target holds infinity or a value too large. Replace or rescale it.")
+    numbers = _checked_numbers(column)
     if target_type == "auto":
         is_classes = _holds_classes(column, numbers, features, rows)
         target_type = "classification" if is_classes else "regression"
-    wrong = REGRESSION_FEATURES if target_type == "classification" else CLASS_FEATURES
-    if asked := [name for name in features if name in wrong]:
-        raise InputError(
-            f"The feature {asked[0]!r} does not suit {target_type}. Use 'mean' and 'median' for "
-            "numbers and 'mode' and 'shares' for classes, or set ",
-            Setting("target_type"),
-            ".",
-        )
+    _check_features(features, target_type)
     if target_type == "classification":
         return _read_classes(column)
-    if not is_numeric:
+    if not _is_numeric(column):
         raise InputError(
             f"Regression needs a numeric target, but it holds {column.coded.cells[0]!r}. "
             "Convert it to numbers, or use ",
@@ -136,12 +137,42 @@ def read_target(column: Column, target_type: str, features: Collection[str], row
     return Target(numbers.copy(), None, np.ones(len(numbers)))
 
 
+def _checked_numbers(column: Column) -> Floats:
+    """The target's numbers, of which text has none. Raises if no model could use the column."""
+    if unusable := column.families & {"set", *TIME_FAMILIES}:
+        raise InputError(f"The target holds a {min(unusable)}. Convert it to numbers or classes.")
+    if not _is_numeric(column):
+        if len(column.families) > 1:
+            raise InputError(
+                "The target mixes text with numbers. Clean it, with None where unknown."
+            )
+        return np.zeros(0)
+    numbers = column.numbers()
+    if np.isnan(numbers).all():
+        raise InputError("The target is missing (NaN) in every row. At least one row needs one.")
+    if np.nanmax(np.abs(numbers)) > _MAX_VALUE:
+        raise InputError("The target holds infinity or a value too large. Replace or rescale it.")
+    return numbers
+
+
+def _check_features(features: Collection[str], target_type: str) -> None:
+    unsuited = REGRESSION_FEATURES if target_type == "classification" else CLASS_FEATURES
+    for name in features:
+        if name in unsuited:
+            raise InputError(
+                f"The feature {name!r} does not suit {target_type}. Use 'mean' and 'median' for "
+                "numbers and 'mode' and 'shares' for classes, or set ",
+                Setting("target_type"),
+                ".",
+            )
+
+
 def weigh_target(target: Target, sample_weight: Any) -> Target:
     """A row of weight 0 counts as one without a target."""
     if sample_weight is None:
         return target
     column = as_column(sample_weight, "sample_weight")
-    weights = column.numbers() if column.families <= {"number", "boolean"} else np.zeros(0)
+    weights = column.numbers() if _is_numeric(column) else np.zeros(0)
     if len(weights) != len(target.values) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise InputError(
             Setting("sample_weight"),
@@ -158,11 +189,12 @@ def weigh_target(target: Target, sample_weight: Any) -> Target:
 def check_target_leak(schema: Schema, rows: Rows, y: Column, target: Target) -> None:
     """Raise if a column of the distance is the target, perhaps rounded, relabelled or with gaps."""
     known = np.flatnonzero(~np.isnan(target.values))
-    numbers = y.numbers() if y.families <= {"number", "boolean"} else None
-    # A sample clears almost every column.
-    samples = known[:: max(1, len(known) // _EVIDENCE_ROWS)], known
+    numbers = y.numbers() if _is_numeric(y) else None
+    sample = known[:: max(1, len(known) // _EVIDENCE_ROWS)]
     for field, cells in zip(schema.used, rows.values.T, strict=True):
-        if all(_is_copy(field, cells, target, numbers, sample) for sample in samples):
+        if not _is_copy(field, cells, target, numbers, sample):
+            continue  # the sample clears almost every column
+        if _is_copy(field, cells, target, numbers, known):
             raise InputError(
                 f"Column {field.name!r} equals the target, so each row would be handed its own "
                 "answer. Drop that column, or leave it out with ",
@@ -175,49 +207,64 @@ def check_target_leak(schema: Schema, rows: Rows, y: Column, target: Target) -> 
 def _is_copy(
     field: Field, cells: Floats, target: Target, numbers: Floats | None, known: Ints
 ) -> bool:
-    both = known[~np.isnan(cells[known])]
-    cells, values = cells[both], target.values[both]
-    is_whole = len(both) == len(known)
-    if field.is_set or not (is_whole or (len(both) >= max(3, len(known) / 2) and np.ptp(values))):
+    """Whether the cells repeat the target in the rows `known`. `numbers` are its own, if any."""
+    if field.is_set:
         return False
-    if numbers is not None and not field.levels:
-        slack = max(1e-4 * np.ptp(values), _rounding(cells)) * (len(both) > 9)
-        if np.allclose(cells, numbers[both], rtol=1e-6, atol=slack):
-            return True
-    elif field.levels:
+    both = known[~np.isnan(cells[known])]
+    cells = cells[both]
+    values = target.values[both]
+    has_gaps = len(both) < len(known)
+    if has_gaps and (len(both) < max(3, len(known) / 2) or np.ptp(values) == 0):
+        return False  # too little is left to tell
+    if field.levels:
         labels = values if target.classes is None else target.classes[values.astype(np.int64)]
         pairs = zip(cells.astype(np.int64).tolist(), labels, strict=True)
         if all(field.levels[code] == as_label(label) for code, label in pairs):
             return True
-    n_pairs = len(np.unique(cells + 1j * values))
-    is_one_to_one = n_pairs == len(np.unique(cells)) == len(np.unique(values)) > 1
-    # Renamed classes are no coincidence if many rows lie outside the commonest.
-    n_telling = len(values) - np.unique(values, return_counts=True)[1].max()
-    return bool(
-        target.n_classes and is_one_to_one and n_telling >= max(_MIN_COINCIDENCE, 2 * n_pairs)
-    )
+    elif numbers is not None:
+        # A few rows may come close by chance.
+        tolerance = max(1e-4 * np.ptp(values), _rounding(cells)) if len(both) > 9 else 0.0
+        if np.allclose(cells, numbers[both], rtol=1e-6, atol=tolerance):
+            return True
+    return target.n_classes > 0 and _renames_classes(cells, values)
+
+
+def _renames_classes(cells: Floats, codes: Floats) -> bool:
+    """Whether cells and classes match one to one, in too many rows for a coincidence."""
+    n_pairs = len(np.unique(cells + 1j * codes))  # a complex number holds a pair
+    classes, counts = np.unique(codes, return_counts=True)
+    is_one_to_one = n_pairs > 1 and n_pairs == len(np.unique(cells)) == len(classes)
+    n_outside_commonest = len(codes) - counts.max()
+    return bool(is_one_to_one and n_outside_commonest >= max(_MIN_COINCIDENCE, 2 * n_pairs))
 
 
 def _rounding(cells: Floats) -> float:
     """Half a unit of the cells' last decimal. Whole numbers get 0: a count may be a fair cause."""
-    with np.errstate(over="ignore"):
-        decimals = next((n for n in range(7) if (cells == cells.round(n)).all()), 0)
-    return 0.5 / 10.0**decimals if decimals and len(np.unique(cells)) > 9 else 0.0
+    for decimals in range(7):
+        with np.errstate(over="ignore"):
+            is_rounded = (cells == cells.round(decimals)).all()
+        if is_rounded:
+            return 0.5 / 10.0**decimals if decimals and len(np.unique(cells)) > 9 else 0.0
+    return 0.0
 
 
 def _holds_classes(column: Column, numbers: Floats, features: Collection[str], rows: Rows) -> bool:
+    """What `target_type="auto"` decides, by the column's type, the features, and its values."""
     if column.families != {"number"} or column.is_categorical:
         return True
-    if any(name in features for name in (*REGRESSION_FEATURES, *CLASS_FEATURES)):
-        return not any(name in features for name in REGRESSION_FEATURES)
+    if any(name in features for name in REGRESSION_FEATURES):
+        return False
+    if any(name in features for name in CLASS_FEATURES):
+        return True
     known = np.flatnonzero(~np.isnan(numbers))
     distinct, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
     if len(distinct) <= 2:
         return len(distinct) == 2
-    is_run = np.ptp(distinct) == len(distinct) - 1 and len(distinct) <= MAX_CLASSES
-    if (distinct % 1).any() or len(known) < 2 * len(distinct):
+    has_fractions = (distinct % 1 != 0).any()
+    if has_fractions or len(known) < 2 * len(distinct):
         return False
-    if len(distinct) > _MAX_CODES and not is_run:
+    is_consecutive = np.ptp(distinct) == len(distinct) - 1
+    if len(distinct) > (MAX_CLASSES if is_consecutive else _MAX_CODES):
         return False
     is_common = np.isin(codes, np.argsort(-counts, kind="stable")[:_MAX_CODES])
     sample = np.random.default_rng(0).permutation(np.flatnonzero(is_common))[:_EVIDENCE_ROWS]
@@ -227,10 +274,26 @@ def _holds_classes(column: Column, numbers: Floats, features: Collection[str], r
 def _lacks_order(cells: Floats, codes: Ints) -> bool:
     """Whether similar rows share their value more often than its place in the order explains.
 
-    Similar rows are those in the same leaves of a small random forest, out of bag. Where the target
-    is ordered and its ranks correlate by r among them, its other contrasts do so by r cubed or
-    less. Among class codes the ranks are a contrast like any other.
+    Where the target is ordered and its ranks correlate by r among similar rows, its other
+    contrasts do so by r cubed or less. Among class codes the ranks are a contrast like any other.
     """
+    joint = _joint_distribution(cells, codes)
+    n_contrasts = len(joint) - 1
+    if n_contrasts < 2:
+        return False
+    marginal = joint.sum(axis=0)
+    ranks = np.cumsum(marginal) - marginal / 2 - 0.5  # centred mid-ranks
+    rank_correlation = ranks @ joint @ ranks / (marginal @ ranks**2)
+    # This trace is the sum of the correlations of any full set of orthogonal contrasts.
+    total_correlation = np.sum(np.diag(joint) / marginal) - 1
+    other_correlation = (total_correlation - rank_correlation) / (n_contrasts - 1)
+    rank_correlation = min(max(rank_correlation, 0.0), 1.0)
+    noise = 1.5 * (1 - rank_correlation) / np.sqrt(len(codes) * (n_contrasts - 1))
+    return bool(other_correlation >= rank_correlation**2.5 + noise - 1e-9)
+
+
+def _joint_distribution(cells: Floats, codes: Ints) -> Floats:
+    """That of the codes of two rows in the same leaves of a small random forest, out of bag."""
     from sklearn.ensemble import RandomForestClassifier  # slow to import, and seldom needed
 
     # As ranks, numbers of any size fit the forest's float32.
@@ -238,25 +301,18 @@ def _lacks_order(cells: Floats, codes: Ints) -> bool:
     forest = RandomForestClassifier(24, min_samples_leaf=3, oob_score=True, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # a row of a tiny table may never be out of bag
         shares = np.nan_to_num(forest.fit(ranks, codes).oob_decision_function_)
-    pairs = (codes == forest.classes_[:, None]) @ shares
-    pairs = (pairs + pairs.T) / (2 * pairs.sum())
-    prior, n_contrasts = pairs.sum(axis=0), len(pairs) - 1
-    if n_contrasts < 2:
-        return False
-    scores = np.cumsum(prior) - prior / 2 - 0.5
-    by_order = scores @ pairs @ scores / (prior @ scores**2)
-    by_others = (np.sum(np.diag(pairs) / prior) - 1 - by_order) / (n_contrasts - 1)
-    by_order = min(max(by_order, 0.0), 1.0)
-    noise = 1.5 * (1 - by_order) / np.sqrt(len(codes) * (n_contrasts - 1))
-    return bool(by_others >= by_order**2.5 + noise - 1e-9)
+    indicators = (codes == forest.classes_[:, None]).astype(np.float64)
+    counts = indicators @ shares
+    joint: Floats = (counts + counts.T) / (2 * counts.sum())
+    return joint
 
 
 def _read_classes(column: Column) -> Target:
     cells = column.coded.cells
     if len(cells) == 1:
-        raise ValueError(f"The target has only 1 class, {cells[0]!r}. At least two are needed.")
+        raise InputError(f"The target has only 1 class, {cells[0]!r}. At least two are needed.")
     if len(cells) > MAX_CLASSES:
-        raise ValueError(
+        raise InputError(
             f"The target has {len(cells):,} classes, and the limit is {MAX_CLASSES:,}. If it is a "
             "quantity, convert it to numbers and use regression; if not, merge the rare classes."
         )
