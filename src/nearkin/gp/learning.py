@@ -1,4 +1,15 @@
-"""Metric learning: Adam on the log of the leave-one-out kriging error, with analytic gradients."""
+"""Metric learning: stochastic gradient descent on the leave-one-out error of local kriging.
+
+With e_i the error of row i when it is kriged from its neighbours, the n rows' objective is
+
+    log(mean of e_i^2) / 2 + (the negative log of the prior) / n,
+
+in which large errors are damped as in Huber's loss. `Learner` minimises it with Adam (Kingma and
+Ba, 2015, Adam: a method for stochastic optimization), and searches for the neighbours anew every
+few steps. `WeightLearner` gives each column a weight, which for a Gaussian process is known as
+automatic relevance determination (Rasmussen and Williams, 2006, Gaussian Processes for Machine
+Learning, chapter 5).
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,54 +23,91 @@ from nearkin.gp.kriging import (
     N_PARAMETERS,
     Covariance,
     Gradients,
-    Neighborhoods,
     fill_gradients,
 )
+from nearkin.gp.neighborhoods import Neighborhoods
 from nearkin.metrics.geometry import Geometry, Points, make_geometry
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.search.index import Index
 
 MAX_ROWS = 8000  # a longer table gives a sample
 MIN_MEAN_DIFFERENCE = 0.05  # so that a rare flag does not start with a huge weight
 _STEPS_PER_SEARCH = 20
-_MOMENTUM = 0.8
-_LARGE_ERROR = 2.0  # times the usual; a row with a larger one pulls no harder
-_LARGE_UNIT = 4
-# The logs of `Covariance`, but the logit of its smoothness: at the start, and at their bounds.
-_START, _LOWEST, _HIGHEST = np.log(
-    [[1.0, 0.3, 1.0, 1.0, 1.0], [1e-9, 1e-3, 1e-3, 1e-3, 1e-3], [1e9, 1e4, 1e3, 1e3, 1e3]]
-)
+_MOMENTUM = 0.8  # Adam's beta 1
+_HUBER_THRESHOLD = 2.0  # times the root mean squared error
+_LARGE_GROUP = 4  # rows, from which a row's own CV group would crowd its neighbourhood
+
+# The logs of `Covariance`, but the logit of its mixing weight: at the start, and at their bounds.
+_START = np.log([1.0, 0.3, 1.0, 1.0, 1.0])
+_LOWEST = np.log([1e-9, 1e-3, 1e-3, 1e-3, 1e-3])
+_HIGHEST = np.log([1e9, 1e4, 1e3, 1e3, 1e3])
 
 
 class LearningRows(NamedTuple):
-    """The rows to learn from. None is a neighbour of a row of its own unit."""
+    """The rows to learn from. None is a neighbour of a row of its own CV group."""
 
     values: Floats  # what is kriged
     sample_weights: Floats
-    units: Ints
+    units: Ints  # each row's CV group
+
+
+class ParameterGroup(NamedTuple):
+    """Parameters of one kind."""
+
+    start: Floats
+    learning_rate: float
+
+
+class _Adam:
+    """Adam, with learning rates that fall linearly to 0 over the second half of the steps."""
+
+    def __init__(self, learning_rates: Floats, n_steps: int) -> None:
+        self._learning_rates = learning_rates
+        self._n_steps = n_steps
+        self._first_moment = np.zeros(len(learning_rates))
+        self._second_moment = np.zeros(len(learning_rates))
+
+    def update(self, gradient: Floats, step: int) -> Floats:
+        """What to subtract from the parameters. Steps count from 0."""
+        self._first_moment += (1 - _MOMENTUM) * (gradient - self._first_moment)
+        self._second_moment += 0.01 * (gradient**2 - self._second_moment)
+        schedule = min(1.0, 2 * (1 - step / self._n_steps))
+        # Both moments start at 0, and are corrected for that bias.
+        rates = schedule / (1 - _MOMENTUM ** (step + 1)) * self._learning_rates
+        second_moment = self._second_moment / (1 - 0.99 ** (step + 1))
+        change: Floats = rates * self._first_moment / (np.sqrt(second_moment) + 1e-12)
+        return change
 
 
 class Learner(ABC):
-    """A distance and its kernel as one vector of parameters, which begins with the kernel's."""
+    """A covariance and its distance as one vector of `parameters`, in that order.
+
+    `parts` are views of that vector, one for each of the distance's parameter groups.
+    """
 
     def __init__(
-        self, blocks: Sequence[tuple[Floats, float]], n_moving: int, n_weights: int
+        self, groups: Sequence[ParameterGroup], n_coordinates: int, n_weights: int
     ) -> None:
-        """`blocks` are each kind of parameter at its start, with its learning rate."""
-        blocks = [(_START, blocks[0][1]), *blocks]
-        self.parameters = np.concatenate([start.ravel() for start, _ in blocks])
-        self._rates = np.concatenate([np.full(start.size, rate) for start, rate in blocks])
-        self._rates[0] *= not n_moving + n_weights  # the columns' own weights cover the bandwidth
-        edges = np.cumsum([start.size for start, _ in blocks])
-        # Views, which follow the parameters.
-        self.parts = [
-            part.reshape(start.shape)
-            for part, (start, _) in zip(np.split(self.parameters, edges[:-1]), blocks, strict=True)
-        ][1:]
-        self._shapes = n_moving, n_weights
+        """The distance has `n_coordinates` learned columns, and then `n_weights` weighted ones."""
+        self._n_coordinates = n_coordinates
+        self._n_weights = n_weights
+        every_group = [ParameterGroup(_START, groups[0].learning_rate), *groups]
+        self.parameters = np.concatenate([group.start.ravel() for group in every_group])
+        self._learning_rates = np.concatenate(
+            [np.full(group.start.size, group.learning_rate) for group in every_group]
+        )
+        if n_coordinates or n_weights:
+            # The columns' own scales can do all that the bandwidth does, so it stays fixed.
+            self._learning_rates[0] = 0.0
+        self.parts: list[Floats] = []
+        offset = N_PARAMETERS
+        for group in groups:
+            part = self.parameters[offset : offset + group.start.size]
+            self.parts.append(part.reshape(group.start.shape))
+            offset += group.start.size
 
     @abstractmethod
-    def space(self) -> tuple[Geometry, Points]:
+    def current_points(self) -> tuple[Geometry, Points]:
         """Where the sample's rows now lie."""
 
     @abstractmethod
@@ -69,60 +117,74 @@ class Learner(ABC):
         """Some rows' neighbourhoods, and the values at their points."""
 
     @abstractmethod
-    def chain(self, by_row: Gradients, pulls: Floats, rows: Ints, neighbors: Ints) -> Floats:
-        """The gradient of the sum of `pulls` times errors, by the parameters after the kernel's."""
+    def backpropagate(
+        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
+    ) -> Floats:
+        """The gradient of the weighted sum of squared errors, by the distance's parameters."""
 
     @abstractmethod
-    def penalty(self) -> Floats:
-        """The gradient of the prior's negative log, by the same parameters."""
+    def prior_gradient(self) -> Floats:
+        """The gradient of the prior's negative log, by the distance's parameters."""
 
     @property
     def covariance(self) -> Covariance:
-        bandwidth, nugget, level, _, reach = np.exp(self.parameters[:N_PARAMETERS]).tolist()
-        return Covariance(bandwidth, nugget, level, float(expit(self.parameters[3])), reach)
+        bandwidth, nugget, constant, _, scale = np.exp(self.parameters[:N_PARAMETERS]).tolist()
+        mixing_weight = float(expit(self.parameters[3]))
+        return Covariance(bandwidth, nugget, constant, mixing_weight, scale)
 
     def errors(self, rows: Ints, neighbors: Ints, sample: LearningRows) -> Gradients:
-        (n_moving, n_weights), n = self._shapes, len(rows)
-        shapes = (n,), (n, N_PARAMETERS), (n, n_weights), (n, n_moving, N_LEARNING_NEIGHBORS)
-        by_row = Gradients(*(np.zeros(shape) for shape in shapes))
-        fill_gradients(*self.batch(rows, neighbors, sample), sample.values[rows], by_row)
+        """Each row's squared error when it is kriged from its `neighbors`, with derivatives."""
+        by_row = Gradients(
+            errors=np.zeros(len(rows)),
+            by_parameter=np.zeros((len(rows), N_PARAMETERS)),
+            by_weight=np.zeros((len(rows), self._n_weights)),
+            by_coordinate=np.zeros((len(rows), self._n_coordinates, N_LEARNING_NEIGHBORS)),
+        )
+        near, covariance, values = self.batch(rows, neighbors, sample)
+        fill_gradients(near, covariance, values, sample.values[rows], by_row)
         return by_row
 
-    def gradient(self, by_row: Gradients, pulls: Floats, rows: Ints, neighbors: Ints) -> Floats:
-        return np.append(pulls @ by_row.by_parameter, self.chain(by_row, pulls, rows, neighbors))
+    def gradient(
+        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
+    ) -> Floats:
+        """The gradient of the weighted sum of squared errors, by all parameters."""
+        by_covariance = loss_weights @ by_row.by_parameter
+        return np.append(by_covariance, self.backpropagate(by_row, loss_weights, rows, neighbors))
 
     def learn(
-        self,
-        sample: LearningRows,
-        n_steps: int,
-        size: int,
-        random: np.random.Generator,
+        self, sample: LearningRows, n_steps: int, batch_size: int, random: np.random.Generator
     ) -> None:
-        """Take `n_steps` of `size` rows each, drawn by their sample weights."""
-        n_rows, spread = len(sample.values), np.abs(sample.values).max(initial=0)
-        if n_rows < 3 or not spread:
+        """Take `n_steps`, each on a batch of rows that are drawn by their sample weights."""
+        n_rows = len(sample.values)
+        largest = np.abs(sample.values).max(initial=0)
+        if n_rows < 3 or not largest:
             return
         # Learning magnifies rounding, such as that of a target in other units, so it sees none.
-        sample = sample._replace(values=np.round(sample.values / spread * 2**20) / 2**20)
-        momentum, energy = np.zeros((2, len(self.parameters)))
-        usual = 0.0
+        sample = sample._replace(values=np.round(sample.values / largest * 2**20) / 2**20)
+        optimizer = _Adam(self._learning_rates, n_steps)
+        n_drawn = _STEPS_PER_SEARCH * batch_size
+        batches = blocks(n_drawn, batch_size)
+        running_error = 0.0
         for step in range(n_steps):
-            if not (turn := step % _STEPS_PER_SEARCH):
-                drawn = _draw(*self.space(), sample, _STEPS_PER_SEARCH * size, random)
-            rows, neighbors = (each[turn * size : (turn + 1) * size] for each in drawn)
+            turn = step % _STEPS_PER_SEARCH
+            if turn == 0:
+                geometry, points = self.current_points()
+                drawn_rows, drawn_neighbors = _draw(geometry, points, sample, n_drawn, random)
+            rows = drawn_rows[batches[turn]]
+            neighbors = drawn_neighbors[batches[turn]]
             by_row = self.errors(rows, neighbors, sample)
+
             error = by_row.errors.mean()
-            usual = (0.9 * usual + 0.1 * error if step else error) + 1e-300
-            damping = np.maximum(1, np.sqrt(by_row.errors / usual) / _LARGE_ERROR)
-            gradient = self.gradient(by_row, 1 / (damping * 2 * usual * size), rows, neighbors)
-            gradient[N_PARAMETERS:] += self.penalty() / n_rows
-            momentum += (1 - _MOMENTUM) * (gradient - momentum)
-            energy += 0.01 * (gradient**2 - energy)
-            paces = energy / (1 - 0.99 ** (step + 1))
-            rate = min(1.0, 2 * (1 - step / n_steps)) / (1 - _MOMENTUM ** (step + 1))
-            self.parameters -= rate * self._rates * momentum / (np.sqrt(paces) + 1e-12)
-            kernel = self.parameters[:N_PARAMETERS]
-            np.clip(kernel, _LOWEST, _HIGHEST, out=kernel)
+            running_error = 0.9 * running_error + 0.1 * error if step else error
+            running_error += 1e-300
+            damping = np.maximum(1, np.sqrt(by_row.errors / running_error) / _HUBER_THRESHOLD)
+            loss_weights = 1 / (damping * 2 * running_error * batch_size)
+
+            gradient = self.gradient(by_row, loss_weights, rows, neighbors)
+            gradient[N_PARAMETERS:] += self.prior_gradient() / n_rows
+            self.parameters -= optimizer.update(gradient, step)
+            bounded = self.parameters[:N_PARAMETERS]
+            np.clip(bounded, _LOWEST, _HIGHEST, out=bounded)
 
 
 def _draw(
@@ -132,31 +194,47 @@ def _draw(
     size: int,
     random: np.random.Generator,
 ) -> tuple[Ints, Ints]:
-    """Rows for the next steps, by systematic sampling, and their neighbours from other units."""
-    units, chances = sample.units, sample.sample_weights
-    distinct, members, sizes = np.unique(units, return_inverse=True, return_counts=True)
-    others = np.arange(points.n_rows)
-    if is_split := len(distinct) > 1 and sizes[members].mean() > _LARGE_UNIT:
-        # A row's own unit would fill its neighbourhood, so a fifth of the units ask the rest.
-        is_held = random.permutation(len(distinct))[members] * 5 < len(distinct)
-        chances, others = chances * is_held, np.flatnonzero(~is_held)
-    running = np.cumsum(chances)
-    marks = (np.arange(size) + random.random()) * (running[-1] / size)
-    rows, places = np.unique(np.searchsorted(running[:-1], marks, "right"), return_inverse=True)
-    index = Index(geometry, points.take(others) if is_split else points)
-    found = index.nearest(
-        points.take(rows), N_LEARNING_NEIGHBORS, skipped=None if is_split else rows
-    )[1]
-    found = np.append(others, points.n_rows)[found]
-    if 1 < len(distinct) < len(units):
-        is_own = units.take(found, mode="clip") == units[rows, None]
-        found = np.sort(np.where(is_own, points.n_rows, found), axis=1)
-    places = random.permutation(places)
-    return rows[places], found[places]
+    """Rows for the next steps in a random order, and their neighbours from other CV groups."""
+    cv_groups = sample.units
+    _, codes, group_sizes = np.unique(cv_groups, return_inverse=True, return_counts=True)
+    n_groups = len(group_sizes)
+    empty_slot = points.n_rows
+    if n_groups > 1 and group_sizes[codes].mean() > _LARGE_GROUP:
+        # A row's own group would fill its neighbourhood, so a fifth of the groups query the rest.
+        is_held = random.permutation(n_groups)[codes] * 5 < n_groups
+        chances = np.where(is_held, sample.sample_weights, 0.0)
+        rows, draws = _systematic_sample(chances, size, random)
+        others = np.flatnonzero(~is_held)
+        index = Index(geometry, points.take(others))
+        _, found = index.nearest(points.take(rows), N_LEARNING_NEIGHBORS)
+    else:
+        rows, draws = _systematic_sample(sample.sample_weights, size, random)
+        others = np.arange(points.n_rows)
+        index = Index(geometry, points)
+        _, found = index.nearest(points.take(rows), N_LEARNING_NEIGHBORS, skipped=rows)
+    neighbors = np.append(others, empty_slot)[found]
+    if 1 < n_groups < len(cv_groups):
+        is_own_group = cv_groups.take(neighbors, mode="clip") == cv_groups[rows, None]
+        neighbors = np.sort(np.where(is_own_group, empty_slot, neighbors), axis=1)
+    draws = random.permutation(draws)
+    return rows[draws], neighbors[draws]
+
+
+def _systematic_sample(
+    chances: Floats, size: int, random: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """The distinct rows of a systematic sample, and which of those each of its draws is."""
+    cumulative = np.cumsum(chances)
+    marks = (np.arange(size) + random.random()) * (cumulative[-1] / size)
+    return np.unique(np.searchsorted(cumulative[:-1], marks, "right"), return_inverse=True)
 
 
 class KernelParameters(NamedTuple):
-    """The kernel is exp(-sum(weights * differences)); see `weighted` for CosineJaccard."""
+    """The kernel exp(-sum(weights * differences)), with two variances as in `Covariance`.
+
+    The weights are `free` if each is learned on its own. Otherwise the metric keeps its weights,
+    and these give only the bandwidth. That is always so where the distance is no sum over columns.
+    """
 
     weights: Floats
     nugget: float
@@ -168,20 +246,28 @@ def weighted(
 ) -> tuple[Geometry, Covariance]:
     """The geometry and covariance of a kernel. Unless `free`, only its overall size counts."""
     if free:
-        form, comparisons, lows, spans = geometry[:4]
-        shares = geometry.false_shares
-        geometry = make_geometry(form, comparisons, lows, spans, kernel.weights, shares)
+        geometry = make_geometry(
+            geometry.form,
+            geometry.comparisons,
+            geometry.lows,
+            geometry.spans,
+            kernel.weights,
+            geometry.false_shares,
+        )
+    # A geometry rescales its weights, and the bandwidth undoes that.
     bandwidth = float(kernel.weights.max() / geometry.weights.max())
     return geometry, Covariance(bandwidth, float(kernel.nugget), float(kernel.level))
 
 
 def average(kernels: list[KernelParameters]) -> KernelParameters:
     """The geometric mean, since they are learned in logs. A column that some lack counts less."""
-    weights, nuggets, levels = (np.array(part) for part in zip(*kernels, strict=True))
-    n_having = (weights > 0).sum(axis=0)
-    logs = np.log(np.where(weights > 0, weights, 1)).sum(axis=0) / np.maximum(n_having, 1)
-    nugget, level = np.exp(np.log([nuggets, levels]).mean(axis=1)).tolist()
-    return KernelParameters(np.exp(logs) * n_having / len(kernels), nugget, level)
+    weights = np.array([kernel.weights for kernel in kernels])
+    n_having = np.count_nonzero(weights > 0, axis=0)
+    mean_logs = np.log(np.where(weights > 0, weights, 1)).sum(axis=0) / np.maximum(n_having, 1)
+    nuggets = [kernel.nugget for kernel in kernels]
+    constants = [kernel.level for kernel in kernels]
+    nugget, constant = np.exp(np.log([nuggets, constants]).mean(axis=1)).tolist()
+    return KernelParameters(np.exp(mean_logs) * n_having / len(kernels), nugget, constant)
 
 
 def starting_kernel(weights: Floats, mean_differences: Floats, free: bool) -> KernelParameters:
@@ -191,28 +277,35 @@ def starting_kernel(weights: Floats, mean_differences: Floats, free: bool) -> Ke
     """
     differences = np.maximum(mean_differences, MIN_MEAN_DIFFERENCE)
     divisor = weights.sum() * differences if free else np.sum(weights * differences)
-    return KernelParameters(weights / divisor, *np.exp(_START[1:3]).tolist())
+    nugget, constant = np.exp(_START[1:3]).tolist()
+    return KernelParameters(weights / divisor, nugget, constant)
 
 
 class WeightLearner(Learner):
-    """A factor for each column of a metric if `free`, and else one for all."""
+    """Learns the log of a factor for each column of a metric if `free`, and else one for all."""
 
     def __init__(
         self, geometry: Geometry, points: Points, start: KernelParameters, free: bool
     ) -> None:
-        self._geometry, self._points, self._start, self._free = geometry, points, start, free
-        self._active = np.flatnonzero(start.weights * free)
-        super().__init__([(np.zeros(len(self._active)), 0.25)], 0, len(start.weights) * free)
+        self._geometry = geometry
+        self._points = points
+        self._start = start
+        self._free = free
+        n_weights = len(start.weights) if free else 0
+        self._learned_columns = np.flatnonzero(start.weights[:n_weights])
+        log_factors = ParameterGroup(np.zeros(len(self._learned_columns)), 0.25)
+        super().__init__([log_factors], n_coordinates=0, n_weights=n_weights)
 
     @property
     def kernel(self) -> KernelParameters:
-        bandwidth, nugget, level, *_ = self.covariance
-        weights = self._start.weights * bandwidth
-        weights[self._active] *= np.exp(self.parts[0])
-        return KernelParameters(weights, nugget, level)
+        covariance = self.covariance
+        weights = self._start.weights * covariance.bandwidth
+        weights[self._learned_columns] *= np.exp(self.parts[0])
+        return KernelParameters(weights, covariance.nugget, covariance.level)
 
-    def space(self) -> tuple[Geometry, Points]:
-        return weighted(self._geometry, self.kernel, self._free)[0], self._points
+    def current_points(self) -> tuple[Geometry, Points]:
+        geometry, _ = weighted(self._geometry, self.kernel, self._free)
+        return geometry, self._points
 
     def batch(
         self, rows: Ints, neighbors: Ints, sample: LearningRows
@@ -222,14 +315,16 @@ class WeightLearner(Learner):
         near = Neighborhoods(geometry, self._points, queries, neighbors, sample.sample_weights)
         return near, covariance, sample.values
 
-    def chain(self, by_row: Gradients, pulls: Floats, rows: Ints, neighbors: Ints) -> Floats:
-        gradient: Floats = (pulls @ by_row.by_weight)[self._active]
+    def backpropagate(
+        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
+    ) -> Floats:
+        gradient: Floats = (loss_weights @ by_row.by_weight)[self._learned_columns]
         return gradient
 
-    def penalty(self) -> Floats:
-        """On the spread of the weights' logs, which keeps a small table from overfitting."""
-        logs: Floats = self.parts[0]
-        return logs - logs.mean() if len(logs) else logs
+    def prior_gradient(self) -> Floats:
+        """The log factors are normal about their mean, so that a small table does not overfit."""
+        log_factors = self.parts[0]
+        return log_factors - log_factors.mean() if len(log_factors) else log_factors
 
 
 def learn_kernel(
@@ -240,6 +335,7 @@ def learn_kernel(
     free: bool,
     random: np.random.Generator,
 ) -> KernelParameters:
+    """The kernel under which the neighbours of `points` best predict the sample's values."""
     learner = WeightLearner(geometry, points, start, free)
-    learner.learn(sample, 60 if free else 40, 40, random)
+    learner.learn(sample, n_steps=60 if free else 40, batch_size=40, random=random)
     return learner.kernel

@@ -1,17 +1,27 @@
-"""The second member's distance: a Gower sum over learned columns, so the exact search serves it.
+"""The distance of the learned-metric GP: input warping and a linear projection.
 
-Each number goes through a monotone warp of its rank. Further columns are linear mixtures of the
-numbers and the common levels. Labels, sets and cycles keep a weight each.
+A row x gets learned coordinates of two sorts, and keeps its other columns:
+
+    f_j(rank of x_j)    for each number, where the warp f_j is increasing and piecewise linear;
+    z(x)' P             where z(x) holds the standardised numbers, the cycles' sines and cosines
+                        and the common levels' indicators, and P is the projection;
+    x_j                 for each label, set and cycle, and for the flags of missing numbers.
+
+The distance is the sum of the coordinates' absolute differences and the kept columns' weighted
+ones. That is again a Gower sum, so the exact search serves it. `learning` fits it to the target.
+
+See Snoek, Swersky, Zemel and Adams (2014), Input warping for Bayesian optimization of
+non-stationary functions; and Weinberger and Tesauro (2007), Metric learning for kernel regression.
 """
 
 from collections.abc import Sequence
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.gp.kriging import Covariance, Gradients, Neighborhoods
-from nearkin.gp.learning import MIN_MEAN_DIFFERENCE, Learner, LearningRows
+from nearkin.gp.kriging import Covariance, Gradients
+from nearkin.gp.learning import MIN_MEAN_DIFFERENCE, Learner, LearningRows, ParameterGroup
+from nearkin.gp.neighborhoods import Neighborhoods
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import (
     CYCLE,
@@ -23,90 +33,127 @@ from nearkin.metrics.geometry import (
     Points,
     make_geometry,
 )
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import kernel, natural
 from nearkin.runtime.vectors import DOUBLE_LANES, filled, lane, load, multiply_add
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 
 N_SEGMENTS = 8  # of a warp
-N_MIXTURES = 8
-_MAX_KNOTS = 256
-_MIN_LEVEL_SHARE = 0.02
-_BLOCK = 8192
-_UNCAPPED = 2.0**20
+N_PROJECTED = 8  # coordinates that the projection gives
+_MAX_KNOTS = 256  # between which a number's rank is interpolated
+_MIN_LEVEL_SHARE = 0.02  # of the rows, for a level to enter the projection
+_BLOCK_ROWS = 8192
+_UNCAPPED = 2.0**20  # a span that no difference reaches
 
 
-class Unwarped(NamedTuple):
-    """Rows before anything is learned of them."""
+class WarpingInputs(NamedTuple):
+    """Rows as the warps and the projection take them."""
 
-    ranks: Floats  # from 0 to N_SEGMENTS
-    ingredients: Floats  # of the mixtures
-    kept: Floats
+    ranks: Floats  # of the numbers, from 0 to N_SEGMENTS
+    projection_inputs: Floats
+    kept: Floats  # the kept columns, none of them missing
     sets: SetPool
 
 
 class Preparation:
-    """How some columns of a fitted Gower metric become `Unwarped`. No target plays a part."""
+    """Turns some columns of a Gower metric into `WarpingInputs`. No target plays a part.
+
+    Attributes
+    ----------
+    numbers : ndarray
+        The columns that are warped.
+    sources : ndarray
+        The table's column behind each warp, and then behind each kept column.
+    comparisons, spans : ndarray
+        Those of the kept columns, as in a `Geometry`.
+    n_ingredients, n_mixtures : int
+        The shape of the projection.
+    """
 
     def __init__(self, metric: Metric, columns: Ints) -> None:
-        geometry, summaries = metric.space_.geometry, metric.space_.summaries
+        geometry = metric.space_.geometry
+        summaries = metric.space_.summaries
         comparisons = geometry.comparisons[columns]
-        self.numbers, self._kept = columns[comparisons == NUMBER], columns[comparisons != NUMBER]
+        self.numbers = columns[comparisons == NUMBER]
+        self._kept = columns[comparisons != NUMBER]
         self._cycles = columns[comparisons == CYCLE]
-        self._turns = np.pi / geometry.spans[self._cycles]
-        gaps = [j for j in (*self.numbers, *self._cycles) if summaries[j].n_missing]
-        self._flagged = np.array(gaps, np.int64)
-        # For each column with a weight of its own: the numbers, then the kept ones.
+        self._radians_per_unit = np.pi / geometry.spans[self._cycles]
+        flagged = [j for j in (*self.numbers, *self._cycles) if summaries[j].n_missing]
+        self._flagged = np.array(flagged, np.int64)
         self.sources = np.concatenate([self.numbers, self._kept, self._flagged])
+
+        # Whatever is kept and is no set or cycle is compared as a label.
         kept = geometry.comparisons[self._kept]
         kept = np.where((kept == SET) | (kept == CYCLE), kept, LABEL)
-        self.comparisons = np.append(kept, np.full(len(gaps), LABEL))
-        self.spans = np.append(
-            np.where(kept == CYCLE, geometry.spans[self._kept], 1), np.ones(len(gaps))
-        )
-        self._knots = [_tempered_ranks(summaries[j]) for j in self.numbers]
-        centres = np.array([_centre_and_scale(summaries[j]) for j in self.numbers])
-        self._medians, self._scales = centres.reshape(-1, 2).T
-        levels = [
-            (j, code, share)
-            for j in self._kept[kept == LABEL]
-            for code, share in enumerate(summaries[j].shares)
-            if _MIN_LEVEL_SHARE < share < 1
-        ]
-        owners, self._codes, self._shares = np.array(levels).reshape(-1, 3).T
-        self._owners = owners.astype(np.int64)
-        self.n_ingredients = len(self.numbers) + 2 * len(self._cycles) + len(levels)
-        self.n_mixtures = N_MIXTURES if self.n_ingredients > 1 else 0
+        kept_spans = np.where(kept == CYCLE, geometry.spans[self._kept], 1)
+        self.comparisons = np.append(kept, np.full(len(flagged), LABEL))
+        self.spans = np.append(kept_spans, np.ones(len(flagged)))
 
-    def cells(self, rows: Rows) -> Unwarped:
+        self._knots = [_tempered_ranks(summaries[j]) for j in self.numbers]
+        centres_and_scales = np.array([_centre_and_scale(summaries[j]) for j in self.numbers])
+        self._medians, self._scales = centres_and_scales.reshape(-1, 2).T
+        self._levels = _common_levels(summaries, self._kept[kept == LABEL])
+        self.n_ingredients = len(self.numbers) + 2 * len(self._cycles) + len(self._levels.codes)
+        self.n_mixtures = N_PROJECTED if self.n_ingredients > 1 else 0
+
+    def encode(self, rows: Rows) -> WarpingInputs:
         """If missing, a number is the median and sets a flag, a label is 0 and a set is empty."""
-        values, sets = rows.values, rows.sets
-        numbers = values.take(self.numbers, axis=1)
+        numbers = rows.values.take(self.numbers, axis=1)
         numbers = np.where(np.isnan(numbers), self._medians, numbers)
         ranks = np.empty(numbers.shape)
-        for j, (knots, own) in enumerate(self._knots):
-            ranks[:, j] = np.interp(numbers[:, j], knots, own)
+        for j, (knots, knot_ranks) in enumerate(self._knots):
+            ranks[:, j] = np.interp(numbers[:, j], knots, knot_ranks)
+        kept, sets = self._kept_cells(rows)
+        return WarpingInputs(ranks, self._projection_inputs(rows.values, numbers), kept, sets)
+
+    def _projection_inputs(self, values: Floats, numbers: Floats) -> Floats:
         with np.errstate(over="ignore"):
             scores = np.clip((numbers - self._medians) / self._scales, -1e6, 1e6)
-        angles = values.take(self._cycles, axis=1) * self._turns
-        ingredients = [
-            scores / np.sqrt(1 + (scores / 4) ** 2),
-            np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)])),
-            (values.take(self._owners, axis=1) == self._codes) - self._shares,
-        ]
-        kept = np.hstack(
-            [values.take(self._kept, axis=1), np.isnan(values.take(self._flagged, axis=1))]
-        )
-        kept += self.comparisons == LABEL
-        kept = np.where(np.isnan(kept), (len(sets.starts) - 1) * (self.comparisons == SET), kept)
-        if (self.comparisons == SET).any():
+        soft_clipped = scores / np.sqrt(1 + (scores / 4) ** 2)
+        angles = values.take(self._cycles, axis=1) * self._radians_per_unit
+        circles = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
+        levels = self._levels
+        indicators = (values.take(levels.columns, axis=1) == levels.codes).astype(np.float64)
+        indicators -= levels.shares
+        return np.hstack([soft_clipped, circles, indicators])
+
+    def _kept_cells(self, rows: Rows) -> tuple[Floats, SetPool]:
+        flags = np.isnan(rows.values.take(self._flagged, axis=1))
+        kept = np.hstack([rows.values.take(self._kept, axis=1), flags])
+        kept += np.where(self.comparisons == LABEL, 1.0, 0.0)  # frees 0 for a missing label
+        sets = rows.sets
+        is_set = self.comparisons == SET
+        empty_set = len(sets.starts) - 1
+        if is_set.any():
             sets = SetPool(np.append(sets.starts, sets.starts[-1]), sets.members)
-        return Unwarped(ranks, np.hstack(ingredients), kept, sets)
+        fills = np.where(is_set, empty_set, 0)
+        return np.where(np.isnan(kept), fills, kept), sets
+
+
+class _Levels(NamedTuple):
+    """Arrays with an entry for each level."""
+
+    columns: Ints
+    codes: Floats
+    shares: Floats  # of the training rows
+
+
+def _common_levels(summaries: list[Summary], label_columns: Ints) -> _Levels:
+    levels = []
+    for j in label_columns:
+        for code, share in enumerate(summaries[j].shares):
+            if _MIN_LEVEL_SHARE < share < 1:
+                levels.append((j, code, share))
+    columns, codes, shares = np.array(levels).reshape(-1, 3).T
+    return _Levels(columns.astype(np.int64), codes, shares)
 
 
 def _tempered_ranks(summary: Summary) -> tuple[Floats, Floats]:
-    """Knots and their ranks. A value counts as the root of its rows, or zeros would fill it."""
+    """Knots and their mid-ranks.
+
+    A value counts as the square root of its rows, or a common one such as 0 would fill the range.
+    """
     counts = np.sqrt(summary.counts)
     ranks = np.cumsum(counts) - counts / 2 - counts[0] / 2
     ranks *= N_SEGMENTS / (ranks[-1] or 1)
@@ -117,192 +164,232 @@ def _tempered_ranks(summary: Summary) -> tuple[Floats, Floats]:
 def _centre_and_scale(summary: Summary) -> tuple[float, float]:
     """The median, and the deviation that a normal column with the same middle 90% has."""
     low, median, high = summary.quantiles(np.array([0.05, 0.5, 0.95]))
-    mean_deviation = summary.shares @ np.abs(summary.values - median)
-    rarity = np.sqrt(summary.shares @ (summary.values != median))
-    return median, (high - low) / 3.3 or mean_deviation / (rarity or 1) or 1.0
+    scale = (high - low) / 3.3
+    if not scale:
+        # Nearly all values are the median, so the few others set the scale.
+        mean_deviation = summary.shares @ np.abs(summary.values - median)
+        other_share = summary.shares @ (summary.values != median).astype(np.float64)
+        scale = mean_deviation / (np.sqrt(other_share) or 1)
+    return median, scale or 1.0
 
 
 class LearnedDistance(NamedTuple):
-    """What turns the `Unwarped` of some `columns` into points, and the kernel between them."""
+    """What turns the `WarpingInputs` of some `columns` into points, and their covariance."""
 
     columns: Ints
     heights: Floats  # by which each warp rises in each segment
-    mixing: Floats
+    mixing: Floats  # P, by input and then by coordinate
     weights: Floats  # of the kept columns
     covariance: Covariance
 
-    def place(self, cells: Unwarped, rows: Ints) -> Points:
+    def transform(self, inputs: WarpingInputs, rows: Ints) -> Points:
+        """Some rows' learned coordinates, and then their kept columns."""
         warps = np.zeros((len(self.heights), N_SEGMENTS + 1))
         np.cumsum(self.heights, axis=1, out=warps[:, 1:])
-        mixing = np.zeros((len(self.mixing), DOUBLE_LANES))
-        mixing[:, : self.mixing.shape[1]] = self.mixing
-        coords = np.empty((len(rows), self._n_moving + len(self.weights)))
-        _fill_coords(cells, rows, warps, mixing, coords)
-        return Points(coords, np.empty((0, coords.shape[1])), *cells.sets)
+        n_inputs, n_projected = self.mixing.shape
+        padded_projection = np.zeros((n_inputs, DOUBLE_LANES))
+        padded_projection[:, :n_projected] = self.mixing
+        coords = np.empty((len(rows), self._n_coordinates + len(self.weights)))
+        _fill_coords(inputs, rows, warps, padded_projection, coords)
+        no_missing_costs = np.empty((0, coords.shape[1]))
+        return Points(coords, no_missing_costs, inputs.sets.starts, inputs.sets.members)
 
-    def geometry(
-        self, preparation: Preparation, points: Points | None
-    ) -> tuple[Geometry, Covariance]:
-        """A learned column counts as it is, up to the span of `points`, which a search wants."""
-        spans = np.full(self._n_moving, _UNCAPPED)
-        if points is not None:
-            spans = np.maximum(np.ptp(points.coords[:, : self._n_moving], axis=0), 1e-100)
+    def geometry(self, encoder: Preparation, points: Points | None) -> tuple[Geometry, Covariance]:
+        """A coordinate's difference counts as it is, since its weight equals its span.
+
+        The span is that of `points`, as a search needs it. Without them nothing is capped.
+        """
+        if points is None:
+            spans = np.full(self._n_coordinates, _UNCAPPED)
+        else:
+            spans = np.maximum(np.ptp(points.coords[:, : self._n_coordinates], axis=0), 1e-100)
         weights = np.append(spans, self.weights)
-        comparisons = np.append(np.full(len(spans), NUMBER), preparation.comparisons)
-        geometry = make_geometry(
-            SKIP, comparisons, 0 * weights, np.append(spans, preparation.spans), weights
+        comparisons = np.append(np.full(len(spans), NUMBER), encoder.comparisons)
+        lows = np.zeros(len(weights))
+        geometry = make_geometry(SKIP, comparisons, lows, np.append(spans, encoder.spans), weights)
+        # A geometry rescales its weights, and the covariance undoes that.
+        factor = float(weights.max() / geometry.weights.max())
+        covariance = self.covariance._replace(
+            bandwidth=self.covariance.bandwidth * factor, reach=self.covariance.reach * factor
         )
-        unit, own = float(weights.max() / geometry.weights.max()), self.covariance
-        return geometry, own._replace(bandwidth=own.bandwidth * unit, reach=own.reach * unit)
+        return geometry, covariance
 
     @property
-    def _n_moving(self) -> int:
+    def _n_coordinates(self) -> int:
         return len(self.heights) + int(self.mixing.shape[1])
 
 
 def learned_points(
     distances: Sequence[tuple[LearnedDistance, Preparation]], rows: Rows
 ) -> list[Points]:
-    """Under each distance. In blocks, since the ingredients may be far wider than the table."""
+    """The rows under each distance. Their inputs, which may be very wide, are made in blocks."""
     found: list[Points] = []
-    for start in range(0, max(len(rows), 1), _BLOCK):
-        block = rows.take(slice(start, start + _BLOCK))
-        cells = cache(partial(Preparation.cells, rows=block))
-        for i, (distance, preparation) in enumerate(distances):
-            points = distance.place(cells(preparation), np.arange(len(block)))
-            if not start:
-                found.append(points._replace(coords=np.empty((len(rows), points.coords.shape[1]))))
-            found[i].coords[start : start + _BLOCK] = points.coords
+    for block in blocks(len(rows), _BLOCK_ROWS):
+        block_rows = rows.take(block)
+        inputs: dict[Preparation, WarpingInputs] = {}  # distances often share their encoder
+        for i, (distance, encoder) in enumerate(distances):
+            if encoder not in inputs:
+                inputs[encoder] = encoder.encode(block_rows)
+            points = distance.transform(inputs[encoder], np.arange(len(block_rows)))
+            if block.start == 0:
+                coords = np.empty((len(rows), points.coords.shape[1]))
+                found.append(points._replace(coords=coords))
+            found[i].coords[block] = points.coords
     return found
 
 
 @kernel
-def _fill_coords(cells: Unwarped, rows: Ints, warps: Floats, mixing: Floats, out: Floats) -> None:
+def _fill_coords(
+    inputs: WarpingInputs, rows: Ints, warps: Floats, projection: Floats, out: Floats
+) -> None:
     """Row by row, because a matrix product's rounding depends on the batch."""
-    n_numbers, first_kept = len(warps), out.shape[1] - cells.kept.shape[1]
+    n_numbers = len(warps)
+    first_kept = out.shape[1] - inputs.kept.shape[1]
     for i in range(len(rows)):
-        row, mixtures = rows[i], filled(0.0)
+        row = rows[i]
         for j in range(n_numbers):
-            rank = cells.ranks[row, j]
+            rank = inputs.ranks[row, j]
             at = natural(min(int(rank), N_SEGMENTS - 1))
             out[i, j] = warps[j, at] + (rank - at) * (warps[j, at + 1] - warps[j, at])
-        for f in range(len(mixing)):
-            mixtures = multiply_add(
-                load(mixing, f * DOUBLE_LANES), cells.ingredients[row, f], mixtures
-            )
+        projected = filled(0.0)
+        for f in range(len(projection)):
+            loadings = load(projection, f * DOUBLE_LANES)
+            projected = multiply_add(loadings, inputs.projection_inputs[row, f], projected)
         for j in range(n_numbers, first_kept):
-            out[i, j] = lane(mixtures, j - n_numbers)
+            out[i, j] = lane(projected, j - n_numbers)
         for j in range(first_kept, out.shape[1]):
-            out[i, j] = cells.kept[row, j - first_kept]
+            out[i, j] = inputs.kept[row, j - first_kept]
 
 
 @kernel
 def _add_gradients(
     ranks: Floats,
     members: Ints,
-    by_cell: Floats,
-    pulls: Floats,
+    by_coordinate: Floats,
+    loss_weights: Floats,
     by_warp: Floats,
-    by_mixture: Floats,
+    by_projected: Floats,
 ) -> None:
     """Carry the gradient back through `_fill_coords`. `members` are neighbours, then the query."""
-    n_numbers, n_moving = len(by_warp), by_cell.shape[1]
-    own, totals = np.empty(n_moving), np.empty(n_moving)
+    n_numbers = len(by_warp)
+    n_coordinates = by_coordinate.shape[1]
+    own = np.empty(n_coordinates)
+    totals = np.empty(n_coordinates)
     for q in range(len(members)):
-        for j in range(n_moving):
+        for j in range(n_coordinates):
             totals[j] = 0.0
         for a in range(members.shape[1]):
             row = members[q, a]
-            for j in range(n_moving):
-                own[j] = pulls[q] * by_cell[q, j, a] if a < by_cell.shape[2] else -totals[j]
+            is_query = a >= by_coordinate.shape[2]
+            for j in range(n_coordinates):
+                own[j] = -totals[j] if is_query else loss_weights[q] * by_coordinate[q, j, a]
                 totals[j] += own[j]
             for j in range(n_numbers):
                 rank = ranks[row, j]
                 at = natural(min(int(rank), N_SEGMENTS - 1))
                 by_warp[j, at] += own[j] * (at + 1 - rank)
                 by_warp[j, at + 1] += own[j] * (rank - at)
-            for j in range(n_numbers, n_moving):
-                by_mixture[q, a, j - n_numbers] = own[j]
+            for j in range(n_numbers, n_coordinates):
+                by_projected[q, a, j - n_numbers] = own[j]
 
 
 class DistanceLearner(Learner):
-    """The logs of the columns' weights and of the warps' slopes, and the mixing matrix."""
+    """Learns the logs of the columns' weights and of the warps' slopes, and the projection."""
 
     def __init__(
         self, metric: Metric, weights: Floats, rows: Rows, random: np.random.Generator
     ) -> None:
-        """`weights` are the columns' parts at the start."""
+        """`weights` are the columns' parts at the start, and `rows` are shuffled."""
         self._columns = np.flatnonzero(weights)
-        preparation = self._preparation = Preparation(metric, self._columns)
-        cells = self._cells = preparation.cells(rows)
-        # Between each row and the next, which is a random one.
-        differences = np.append(
-            np.abs(np.diff(cells.ranks, axis=0)).mean(axis=0) / N_SEGMENTS,
-            (np.diff(cells.kept, axis=0) != 0).mean(axis=0),
+        encoder = Preparation(metric, self._columns)
+        self._encoder = encoder
+        self._inputs = encoder.encode(rows)
+
+        # Each row is compared with the next, which is a random one.
+        rank_differences = np.abs(np.diff(self._inputs.ranks, axis=0)).mean(axis=0) / N_SEGMENTS
+        kept_differences = (np.diff(self._inputs.kept, axis=0) != 0).mean(axis=0)
+        differences = np.append(rank_differences, kept_differences)
+        shares = weights[encoder.sources] / weights.sum()
+        self._start_weights = shares / np.maximum(differences, MIN_MEAN_DIFFERENCE)
+
+        root_width = np.sqrt(max(encoder.n_ingredients, 1))
+        noise = random.normal(size=(encoder.n_ingredients, encoder.n_mixtures))
+        log_weights = ParameterGroup(np.zeros(len(shares)), 0.15)
+        log_slopes = ParameterGroup(np.zeros((len(encoder.numbers), N_SEGMENTS)), 0.15)
+        projection = ParameterGroup(noise * 0.3 / (8 * root_width), 0.03 / root_width)
+        super().__init__(
+            [log_weights, log_slopes, projection],
+            n_coordinates=len(encoder.numbers) + encoder.n_mixtures,
+            n_weights=len(encoder.comparisons),
         )
-        shares = weights[preparation.sources] / weights.sum()
-        self._start = shares / np.maximum(differences, MIN_MEAN_DIFFERENCE)
-        root = np.sqrt(max(preparation.n_ingredients, 1))
-        mixing = (
-            random.normal(size=(preparation.n_ingredients, preparation.n_mixtures))
-            * 0.3
-            / (8 * root)
-        )
-        slopes = np.zeros((len(preparation.numbers), N_SEGMENTS))
-        blocks = [(np.zeros(len(shares)), 0.15), (slopes, 0.15), (mixing, 0.03 / root)]
-        super().__init__(blocks, len(slopes) + preparation.n_mixtures, len(preparation.comparisons))
 
     @property
     def distance(self) -> LearnedDistance:
-        (logs, slopes, mixing), covariance = self.parts, self.covariance
-        weights, n_numbers = self._start * np.exp(logs), len(slopes)
-        heights = weights[:n_numbers, None] * np.exp(slopes) / N_SEGMENTS
-        # A Euclidean length is about that many times smaller than the sum.
+        log_weights, log_slopes, projection = self.parts
+        n_numbers = len(log_slopes)
+        weights = self._start_weights * np.exp(log_weights)
+        heights = weights[:n_numbers, None] * np.exp(log_slopes) / N_SEGMENTS
+        # L2 is smaller than L1 by about the square root of the number of columns.
+        covariance = self.covariance
         covariance = covariance._replace(reach=covariance.reach * len(self._columns) ** 0.5)
         return LearnedDistance(
-            self._columns, heights, mixing.copy(), weights[n_numbers:], covariance
+            self._columns, heights, projection.copy(), weights[n_numbers:], covariance
         )
 
-    def space(self) -> tuple[Geometry, Points]:
+    def current_points(self) -> tuple[Geometry, Points]:
         distance = self.distance
-        points = distance.place(self._cells, np.arange(len(self._cells.ranks)))
-        return distance.geometry(self._preparation, points)[0], points
+        points = distance.transform(self._inputs, np.arange(len(self._inputs.ranks)))
+        geometry, _ = distance.geometry(self._encoder, points)
+        return geometry, points
 
     def batch(
         self, rows: Ints, neighbors: Ints, sample: LearningRows
     ) -> tuple[Neighborhoods, Covariance, Floats]:
-        """Only the rows in these neighbourhoods are placed."""
-        distance, is_used = self.distance, np.zeros(len(sample.values) + 1, bool)
-        is_used[neighbors] = is_used[-1] = True
-        used, positions = np.flatnonzero(is_used[:-1]), (np.cumsum(is_used) - 1)[neighbors]
-        geometry, covariance = distance.geometry(self._preparation, None)
-        self._heights = distance.heights
-        points, queries = (distance.place(self._cells, each) for each in (used, rows))
+        """Only the rows in these neighbourhoods are transformed."""
+        is_used = np.zeros(len(sample.values) + 1, bool)
+        is_used[neighbors] = True
+        is_used[-1] = True  # the empty slot, which so stays after all rows
+        used = np.flatnonzero(is_used[:-1])
+        positions = (np.cumsum(is_used) - 1)[neighbors]
+
+        distance = self.distance
+        self._heights = distance.heights  # for `backpropagate`
+        geometry, covariance = distance.geometry(self._encoder, None)
+        points = distance.transform(self._inputs, used)
+        queries = distance.transform(self._inputs, rows)
         near = Neighborhoods(geometry, points, queries, positions, sample.sample_weights[used])
         return near, covariance, sample.values.take(used, axis=0)
 
-    def chain(self, by_row: Gradients, pulls: Floats, rows: Ints, neighbors: Ints) -> Floats:
-        _, slopes, mixing = self.parts
+    def backpropagate(
+        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
+    ) -> Floats:
+        _, log_slopes, projection = self.parts
+        ranks = self._inputs.ranks
         # An empty slot has no gradient, so any row may stand in it.
-        members = np.minimum(np.column_stack([neighbors, rows]), len(self._cells.ranks) - 1)
-        by_warp = np.zeros((len(slopes), N_SEGMENTS + 1))
-        by_mixture = np.empty((*members.shape, mixing.shape[1]))
-        _add_gradients(self._cells.ranks, members, by_row.by_cell, pulls, by_warp, by_mixture)
-        by_slope = np.cumsum(by_warp[:, :0:-1], axis=1)[:, ::-1] * self._heights
-        by_mixing = np.tensordot(
-            self._cells.ingredients.take(members, axis=0), by_mixture, ((0, 1), (0, 1))
-        )
-        parts = by_slope.sum(axis=1), pulls @ by_row.by_weight, by_slope.ravel(), by_mixing.ravel()
-        return np.concatenate(parts)
+        members = np.minimum(np.column_stack([neighbors, rows]), len(ranks) - 1)
+        by_warp = np.zeros((len(log_slopes), N_SEGMENTS + 1))
+        by_projected = np.empty((*members.shape, projection.shape[1]))
+        _add_gradients(ranks, members, by_row.by_coordinate, loss_weights, by_warp, by_projected)
 
-    def penalty(self) -> Floats:
-        """Towards equal weights, straight warps, and mixtures that are short at any width."""
-        logs, slopes, mixing = self.parts
-        bends = np.diff(slopes, axis=1, prepend=slopes[:, :1], append=slopes[:, -1:])
-        by_slope = slopes - 2 * np.diff(bends, axis=1)
+        # A segment's height lifts the warp at every later knot.
+        by_height = np.cumsum(by_warp[:, :0:-1], axis=1)[:, ::-1]
+        by_log_slope = by_height * self._heights
+        by_number_weight = by_log_slope.sum(axis=1)
+        by_kept_weight = loss_weights @ by_row.by_weight
+        member_inputs = self._inputs.projection_inputs.take(members, axis=0)
+        by_projection = np.tensordot(member_inputs, by_projected, ((0, 1), (0, 1)))
         return np.concatenate(
-            [logs - logs.mean(), by_slope.ravel(), 16 * len(mixing) * mixing.ravel()]
+            [by_number_weight, by_kept_weight, by_log_slope.ravel(), by_projection.ravel()]
         )
+
+    def prior_gradient(self) -> Floats:
+        """The prior favours equal weights, straight warps, and a small projection at any width."""
+        log_weights, log_slopes, projection = self.parts
+        bends = np.diff(log_slopes, axis=1, prepend=log_slopes[:, :1], append=log_slopes[:, -1:])
+        by_log_weight = log_weights - log_weights.mean()
+        by_log_slope = log_slopes - 2 * np.diff(bends, axis=1)
+        by_projection = 16 * len(projection) * projection
+        return np.concatenate([by_log_weight, by_log_slope.ravel(), by_projection.ravel()])
 
 
 def learn_distance(
@@ -312,8 +399,9 @@ def learn_distance(
     sample: LearningRows,
     random: np.random.Generator,
 ) -> LearnedDistance:
-    """Few rows say less of a distance, and more steps would only fit their noise."""
+    """The distance under which the neighbours of `rows` best predict the sample's values."""
+    # Few rows say less of a distance, and more steps would only fit their noise.
     n_steps = 20 * int(np.clip(np.sqrt(len(rows)) / 9, 2, 6))
     learner = DistanceLearner(metric, weights, rows, random)
-    learner.learn(sample, n_steps, 64, random)
+    learner.learn(sample, n_steps, batch_size=64, random=random)
     return learner.distance

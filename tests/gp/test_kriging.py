@@ -1,0 +1,96 @@
+"""Kriging weights against plain linear algebra."""
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import nearkin as nk
+from nearkin.gp.kriging import (
+    Covariance,
+    Gradients,
+    Neighborhoods,
+    fill_gradients,
+    fill_weights,
+)
+from tables import KINDS, make_table, random_case
+
+# Kriging takes a pair of false flags as a match, so its distance is no multiple of Gower's there.
+CASE = random_case([kind for kind in KINDS if kind != "asymmetric"], n_train=90, n_query=6)
+TRAIN = make_table(CASE.train)
+QUERY = make_table(CASE.query)
+SAMPLE_WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, 90)
+
+
+def neighborhoods(metric, size):
+    """Any rows will do as neighbours. The last slot is empty unless all 64 are used."""
+    random = np.random.default_rng(size)
+    positions = np.array([[*random.permutation(90)[:size], 90][:64] for _ in range(6)])
+    points = metric.space_.points(TRAIN), metric.space_.points(QUERY)
+    return Neighborhoods(metric.space_.geometry, *points, positions, SAMPLE_WEIGHTS)
+
+
+@pytest.mark.parametrize("size", [1, 5, 32, 33, 64])
+@pytest.mark.parametrize(
+    "metric",
+    [nk.Gower(CASE.kinds, missing="expected"), nk.CosineJaccard(CASE.kinds, None, "chord")],
+)
+def test_weights_solve_the_kriging_system(metric, size):
+    near = neighborhoods(metric.fit(TRAIN), size)
+    shares = np.zeros(near.positions.shape)
+    fill_weights(near, Covariance(0.8, 0.05, 2.0), shares)
+    rate = 0.8 * (metric.space_.geometry.total if isinstance(metric, nk.Gower) else 1)
+    among, to_query = metric.pairwise(TRAIN), metric.pairwise(QUERY, TRAIN)
+    for q, rows in enumerate(near.positions[:, :size]):
+        matrix = (
+            np.exp(-rate * among[np.ix_(rows, rows)]) + 2.0 + np.diag(0.05 / SAMPLE_WEIGHTS[rows])
+        )
+        expected = np.linalg.solve(matrix, np.exp(-rate * to_query[q, rows]) + 2.0)
+        assert_allclose(shares[q, :size], expected, atol=1e-9)
+    assert not shares[:, size:].any()
+
+
+def test_an_indefinite_system_gets_a_larger_nugget():
+    random = np.random.default_rng(0)
+    X = pl.DataFrame(random.normal(size=(65, 2))).with_columns(c=random.choice(list("abc"), 65))
+    metric = nk.CosineJaccard().fit(X)
+    kernel = np.exp(-0.2 * metric.pairwise(X))
+    lacking = -np.linalg.eigvalsh(kernel[:64, :64])[0]
+    assert lacking > 1e-3
+    points = metric.space_.points(X[:64]), metric.space_.points(X[64:])
+    near = Neighborhoods(metric.space_.geometry, *points, np.arange(64)[None], np.ones(64))
+    shares = np.zeros((1, 64))
+    fill_weights(near, Covariance(0.2, lacking / 8, 0.0), shares)
+    raised = kernel[:64, :64] + 2 * lacking * np.eye(64)
+    assert_allclose(raised @ shares[0], kernel[64, :64], atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [5, 33, 64])
+def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
+    metric = nk.Gower(CASE.kinds, missing="expected").fit(TRAIN)
+    near, both = neighborhoods(metric, size), pl.concat([TRAIN, QUERY], how="vertical_relaxed")
+    weights = np.zeros(near.positions.shape)
+    fill_weights(near, Covariance(0.8, 0.5, 2.0, smoothness=0.3, reach=1.7), weights)
+    rows = np.append(near.positions[0, :size], 90)
+    pairs = both[np.repeat(rows, size + 1)], both[np.tile(rows, size + 1)]
+    parts = (
+        metric.explain(*pairs).to_numpy().reshape(size + 1, size + 1, -1)
+        * metric.space_.geometry.total
+    )
+    r = 1.7 * np.linalg.norm(parts, axis=2)
+    kernel = 0.7 * np.exp(-0.8 * parts.sum(axis=2)) + 0.3 * (1 + r) * np.exp(-r) + 2.0
+    noise = np.diag(0.5 / SAMPLE_WEIGHTS[rows[:-1]])
+    assert_allclose(
+        weights[0, :size], np.linalg.solve(kernel[:-1, :-1] + noise, kernel[-1, :-1]), atol=1e-9
+    )
+
+
+def test_a_query_without_neighbours_has_an_error_and_no_gradient():
+    near = neighborhoods(nk.Gower(CASE.kinds, missing="expected").fit(TRAIN), 32)
+    near.positions[1::2] = 90
+    shapes = (6,), (6, 5), (6, len(near.geometry.weights)), (6, 0, 32)
+    out, values = Gradients(*map(np.zeros, shapes)), np.random.default_rng(0).normal(size=(90, 1))
+    fill_gradients(near, Covariance(1.0, 0.1, 0.3, 0.5, 20.0), 1e3 * values, values[:6], out)
+    assert out.errors[1::2].tolist() == (values[1:6:2, 0] ** 2).tolist()
+    assert out.by_parameter[::2].all()
+    assert not out.by_parameter[1::2].any()
