@@ -47,7 +47,7 @@ def test_rare_levels_give_the_same_trend_when_held_sparse(logistic, monkeypatch)
     y = (x + np.sin(levels) * x + random.normal(size=700) / 5)[:, None]
     found = []
     for least in (1, 10**9):
-        monkeypatch.setattr("nearkin.supervised.trend._MIN_SPARSE_CELLS", least)
+        monkeypatch.setattr("nearkin.supervised.basis._MIN_SPARSE_CELLS", least)
         trend, left_out = fit_trend(
             metric.space_.schema,
             np.arange(3),

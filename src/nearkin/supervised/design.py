@@ -1,4 +1,7 @@
-"""A regression's design matrix, in which many rare levels cost little more than their rows."""
+"""A regression's design matrix X = [sparse, dense], with the products that least squares needs.
+
+The indicators of rare levels are the sparse part, so many of them cost little more than their rows.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from nearkin.runtime.arrays import Array, Floats
+from nearkin.runtime.arrays import Array, Floats, blocks
 
 _BLOCK_ROWS = 512  # whose temporaries stay in the cache
 
@@ -26,6 +29,7 @@ class Design:
         return Design(self.dense[block], None if self.sparse is None else self.sparse[block])
 
     def beside(self, columns: Floats) -> "Design":
+        """With more dense columns at the end."""
         return Design(np.hstack([self.dense, columns]), self.sparse)
 
     def __matmul__(self, right: Floats) -> Floats:
@@ -33,22 +37,25 @@ class Design:
         return product if self.sparse is None else product + self.sparse @ right[: self.n_sparse]
 
     def sums(self, weights: Floats) -> Floats:
-        """weights' X"""
+        """Each column's weighted sum, weights' X."""
         sums = weights @ self.dense
         return sums if self.sparse is None else np.append(weights @ self.sparse, sums)
 
     @cached_property
-    def _single(self) -> Array:
+    def _dense_float32(self) -> Array:
         return self.dense.astype(np.float32)
 
-    def gram(self, weights: Floats, *, is_rough: bool) -> Floats:
-        """X' diag(weights) X, if `is_rough` in float32. The diagonal outweighs the rounding."""
-        dense = self._single if is_rough else self.dense
-        gram, roots = np.zeros((dense.shape[1],) * 2), np.sqrt(weights).astype(dense.dtype)[:, None]
-        for start in range(0, len(dense), _BLOCK_ROWS):
-            scaled = dense[start : start + _BLOCK_ROWS] * roots[start : start + _BLOCK_ROWS]
+    def gram(self, weights: Floats, *, in_float32: bool) -> Floats:
+        """The Gram matrix X' diag(weights) X."""
+        dense = self._dense_float32 if in_float32 else self.dense
+        n_dense = dense.shape[1]
+        root_weights = np.sqrt(weights).astype(dense.dtype)[:, None]
+        gram = np.zeros((n_dense, n_dense))
+        for block in blocks(len(dense), _BLOCK_ROWS):
+            scaled = dense[block] * root_weights[block]
             gram += scaled.T @ scaled
-        gram.flat[:: len(gram) + 1] *= 1 + 256 * np.finfo(dense.dtype).eps
+        # A slightly larger diagonal keeps rounding from making the matrix indefinite.
+        gram.flat[:: n_dense + 1] *= 1 + 256 * np.finfo(dense.dtype).eps
         if self.sparse is None:
             return gram
         weighted = (self.sparse * weights[:, None]).T
@@ -56,16 +63,21 @@ class Design:
         return np.block([[(weighted @ self.sparse).toarray(), across], [across.T, gram]])
 
     def squared_lengths(self, means: Floats, triangle: Floats, n_rows: int) -> Floats:
-        """Of the first rows of (X - means) @ triangle, which is an upper one."""
-        k, shift = self.n_sparse, means @ triangle
-        upper, lower = np.ascontiguousarray(triangle[:k]), np.ascontiguousarray(triangle[k:, k:])
+        """Those of the first rows of (X - means) @ triangle, for an upper triangle."""
         lengths = np.empty(min(n_rows, len(self.dense)))
-        for start in range(0, len(lengths), _BLOCK_ROWS):
-            block = slice(start, min(start + _BLOCK_ROWS, len(lengths)))
-            spread = self.dense[block] @ lower
-            if self.sparse is not None:
-                spread, right = self.sparse[block] @ upper, spread
-                spread[:, k:] += right
-            spread -= shift
-            lengths[block] = np.einsum("ij,ij->i", spread, spread)
+        if not len(lengths):
+            return lengths
+        n_sparse = self.n_sparse
+        shift = means @ triangle
+        for_sparse = np.ascontiguousarray(triangle[:n_sparse])
+        for_dense = np.ascontiguousarray(triangle[n_sparse:, n_sparse:])  # zeros lie to its left
+        for block in blocks(len(lengths), _BLOCK_ROWS):
+            dense_product = self.dense[block] @ for_dense
+            if self.sparse is None:
+                product = dense_product
+            else:
+                product = self.sparse[block] @ for_sparse
+                product[:, n_sparse:] += dense_product
+            product -= shift
+            lengths[block] = np.einsum("ij,ij->i", product, product)
         return lengths

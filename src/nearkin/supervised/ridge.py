@@ -1,10 +1,19 @@
-"""Linear and logistic regression in which each group of inputs learns its own penalty.
+"""Bayesian ridge regression, linear or logistic, in which each group of inputs learns its penalty.
 
-A group's coefficients are taken as draws with one variance, which is set by MacKay's updates of
-the evidence and drawn towards that of the group's family. Useless columns so fade away.
+The coefficients b of a group are normal with mean 0 and one variance v. MacKay's fixed point for
+the largest evidence, here shrunk towards the variance of the group's family, is
+
+    v = (sum of b^2 + shrinkage * the family's v) / (effective number of b + shrinkage).
+
+Useless columns so fade away, which is automatic relevance determination. A logistic model takes
+one step of iteratively reweighted least squares (IRLS) between two such updates.
+
+See MacKay (1992), Bayesian interpolation; and Bishop (2006), Pattern Recognition and Machine
+Learning, sections 3.5 and 4.3.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,10 +22,7 @@ from scipy.special import expit, logit
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.design import Design
 
-# For numbers and for classes. Where few columns tell classes apart, the others must fade fully.
-_ROUNDS = 5, 7
-_FAMILY_PULLS = 0.5, 0.05  # the family's variance counts as this many coefficients of each group
-_NEWTON_WARM_UP = 2
+_NEWTON_WARM_UP = 2  # more rounds, for a logistic fit that has no start
 _MAX_HALVINGS = 6
 _MIN_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
 
@@ -28,6 +34,65 @@ class RidgeFit:
     variances: Floats  # of each group
     scores: Floats  # of the training rows
     left_out: Floats  # each training row's score, had it been left out
+
+
+class _Prior(NamedTuple):
+    groups: Ints  # of each coefficient
+    families: Ints  # of each group
+    variances: Floats  # of each group
+
+
+class _Posterior(NamedTuple):
+    """The normal distribution of the coefficients, given the prior and the noise's variance."""
+
+    coefficients: Floats
+    intercept: float
+    root: Floats  # an upper triangle R, of which R R' is the covariance
+    noise: float
+
+
+class _LeastSquares:
+    """A weighted least-squares problem, centred so that its intercept has no penalty."""
+
+    def __init__(self, X: Design, response: Floats, weights: Floats, *, in_float32: bool) -> None:
+        self._X = X
+        self._response = response
+        self._weights = weights
+        self._total_weight = weights.sum()
+        self._means = X.sums(weights) / self._total_weight
+        self._response_mean = weights @ response / self._total_weight
+        centring = self._total_weight * np.outer(self._means, self._means)
+        self._gram = X.gram(weights, in_float32=in_float32) - centring
+        centred = response - self._response_mean
+        self._moments = X.sums(weights * centred)
+        self._total_squares = weights @ centred**2
+
+    def solve(self, prior: _Prior, noise: float) -> _Posterior:
+        precision = self._gram / noise + np.diag(1 / prior.variances[prior.groups])
+        root = _inverse_root(precision)
+        coefficients = root @ (root.T @ self._moments) / noise
+        intercept = self._response_mean - self._means @ coefficients
+        return _Posterior(coefficients, intercept, root, noise)
+
+    def scores(self, posterior: _Posterior) -> Floats:
+        return self._X @ posterior.coefficients + posterior.intercept
+
+    def residual_squares(self, coefficients: Floats) -> float:
+        explained = coefficients @ (2 * self._moments - self._gram @ coefficients)
+        return float(self._total_squares - explained)
+
+    def result(self, posterior: _Posterior, prior: _Prior, n_left_out: int) -> RidgeFit:
+        """Leaving out a row of leverage h moves its score by h / (1 - h) times its residual."""
+        scores = self.scores(posterior)
+        first = slice(n_left_out)
+        variances = self._X.squared_lengths(self._means, posterior.root, n_left_out)
+        leverages = self._weights[first] * (variances / posterior.noise + 1 / self._total_weight)
+        leverages = np.minimum(leverages, 0.99)
+        residuals = self._response[first] - scores[first]
+        left_out = scores[first] - leverages / (1 - leverages) * residuals
+        return RidgeFit(
+            posterior.coefficients, float(posterior.intercept), prior.variances, scores, left_out
+        )
 
 
 def fit_ridge(
@@ -46,68 +111,101 @@ def fit_ridge(
     """Fit roughly centred `X` to a standardised `y`, or to probabilities.
 
     `groups` has an entry for each column of `X`; `families` and the starting `variances` have one
-    for each group. `start` holds earlier scores. Only the first `n_left_out` rows get `left_out`.
-    `offsets` are added to a logistic model's scores.
+    for each group. Only the first `n_left_out` rows get `left_out`. A logistic model goes on from
+    the scores in `start`, and `offsets` are added to its scores.
     """
-    n_rows = len(y)
-    scores = np.full(n_rows, logit(y.mean()) if logistic else 0.0) if start is None else start
-    noise, weights, response = 1.0 if logistic else 0.3, np.ones(n_rows) * sample_weights, y
-    pull = _FAMILY_PULLS[logistic]
-    n_rounds = _ROUNDS[logistic] + _NEWTON_WARM_UP * (logistic and start is None)
-    for round_ in range(n_rounds):
-        if logistic:
-            fitted = expit(scores + offsets)
-            curvatures = np.maximum(fitted * (1 - fitted), 1e-4)
-            weights, response = curvatures * sample_weights, scores + (y - fitted) / curvatures
-        if logistic or round_ == 0:
-            total = weights.sum()
-            means, mean = X.sums(weights) / total, weights @ response / total
-            # A logistic model needs its Hessian anew in each round, and only roughly.
-            gram = X.gram(weights, is_rough=logistic) - total * np.outer(means, means)
-            moments = X.sums(weights * (response - mean))
-            squares = weights @ (response - mean) ** 2
-        root = _inverse_root(gram / noise + np.diag(1 / variances[groups]))
-        coefficients = root @ (root.T @ moments) / noise
-        if logistic or round_ == n_rounds - 1:
-            intercept = mean - means @ coefficients
-            earlier, scores = scores, X @ coefficients + intercept
-        if round_ == n_rounds - 1:
-            break
-        if logistic:
-            scores = _damped(earlier + offsets, scores + offsets, y, sample_weights) - offsets
-        # How many coefficients of each group the data determine, and their sum of squares.
-        uncertain = np.einsum("ij,ij->i", root, root) / variances[groups]
-        determined = np.bincount(groups, np.maximum(1 - uncertain, 0))
-        sizes = np.bincount(groups, coefficients**2)
-        shared = (np.bincount(families, sizes) + 1e-4) / (np.bincount(families, determined) + 1e-2)
-        variances = (sizes + pull * shared[families]) / (determined + pull)
-        if not logistic:
-            residual = squares - coefficients @ (2 * moments - gram @ coefficients)
-            noise = max(residual / max(n_rows - determined.sum() - 1, 1), _MIN_NOISE)
-    first = slice(n_left_out)
-    leverage = weights[first] * (X.squared_lengths(means, root, n_left_out) / noise + 1 / total)
-    leverage = np.minimum(leverage, 0.99)
-    left_out = scores[first] - leverage / (1 - leverage) * (response - scores)[first]
-    return RidgeFit(coefficients, float(intercept), variances, scores, left_out)
+    prior = _Prior(groups, families, variances)
+    weights = np.ones(len(y)) * sample_weights
+    if logistic:
+        return _fit_logistic(X, y, weights, prior, start, offsets, n_left_out)
+    return _fit_linear(X, y, weights, prior, n_left_out)
 
 
-def _damped(earlier: Floats, scores: Floats, y: Floats, weights: Floats | float) -> Floats:
+def _fit_linear(X: Design, y: Floats, weights: Floats, prior: _Prior, n_left_out: int) -> RidgeFit:
+    problem = _LeastSquares(X, y, weights, in_float32=False)
+    posterior = problem.solve(prior, noise=0.3)
+    for _ in range(4):
+        prior, n_effective = _updated_prior(prior, posterior, shrinkage=0.5)
+        degrees_of_freedom = max(len(y) - n_effective - 1, 1)
+        noise = problem.residual_squares(posterior.coefficients) / degrees_of_freedom
+        posterior = problem.solve(prior, max(noise, _MIN_NOISE))
+    return problem.result(posterior, prior, n_left_out)
+
+
+def _fit_logistic(
+    X: Design,
+    y: Floats,
+    weights: Floats,
+    prior: _Prior,
+    start: Floats | None,
+    offsets: Floats | float,
+    n_left_out: int,
+) -> RidgeFit:
+    # Where few columns tell classes apart, the others must fade fully. That takes more updates
+    # than a linear fit has, and less shrinkage.
+    n_updates = 6
+    scores = start
+    if scores is None:
+        scores = np.full(len(y), logit(y.mean()))
+        n_updates += _NEWTON_WARM_UP
+    problem = _irls_problem(X, y, weights, scores, offsets)
+    posterior = problem.solve(prior, noise=1.0)
+    for _ in range(n_updates):
+        proposed = problem.scores(posterior)
+        scores = _halve_step(scores + offsets, proposed + offsets, y, weights) - offsets
+        prior, _ = _updated_prior(prior, posterior, shrinkage=0.05)
+        problem = _irls_problem(X, y, weights, scores, offsets)
+        posterior = problem.solve(prior, noise=1.0)
+    return problem.result(posterior, prior, n_left_out)
+
+
+def _irls_problem(
+    X: Design, y: Floats, weights: Floats, scores: Floats, offsets: Floats | float
+) -> _LeastSquares:
+    """The problem whose solution is Newton's step from these scores."""
+    fitted = expit(scores + offsets)
+    curvatures = np.maximum(fitted * (1 - fitted), 1e-4)
+    working_response = scores + (y - fitted) / curvatures
+    # The Hessian is needed anew in each round, and only roughly.
+    return _LeastSquares(X, working_response, curvatures * weights, in_float32=True)
+
+
+def _updated_prior(prior: _Prior, posterior: _Posterior, shrinkage: float) -> tuple[_Prior, float]:
+    """MacKay's update, and the effective number of all coefficients: those that the data determine.
+
+    The family's variance counts as `shrinkage` coefficients of each group.
+    """
+    groups, families, variances = prior
+    posterior_variances = np.einsum("ij,ij->i", posterior.root, posterior.root)
+    n_effective = np.bincount(groups, np.maximum(1 - posterior_variances / variances[groups], 0))
+    squares = np.bincount(groups, posterior.coefficients**2)
+    family_squares = np.bincount(families, squares) + 1e-4
+    family_variances = family_squares / (np.bincount(families, n_effective) + 1e-2)
+    variances = (squares + shrinkage * family_variances[families]) / (n_effective + shrinkage)
+    return _Prior(groups, families, variances), float(n_effective.sum())
+
+
+def _halve_step(earlier: Floats, scores: Floats, y: Floats, weights: Floats) -> Floats:
     """Halve Newton's step while that fits much better, since for a rare class it overshoots."""
-
-    def deviance(each: Floats) -> float:
-        return float(
-            np.sum(weights * (np.maximum(each, 0) + np.log1p(np.exp(-abs(each))) - y * each))
-        )
-
-    best = deviance(scores)
+    loss = _log_loss(scores, y, weights)
     for _ in range(_MAX_HALVINGS):
-        if (halved := deviance((earlier + scores) / 2)) > best * 0.95:
+        halved = (earlier + scores) / 2
+        halved_loss = _log_loss(halved, y, weights)
+        if halved_loss > loss * 0.95:
             break
-        scores, best = (earlier + scores) / 2, halved
+        scores = halved
+        loss = halved_loss
     return scores
 
 
+def _log_loss(scores: Floats, y: Floats, weights: Floats) -> float:
+    softplus = np.maximum(scores, 0) + np.log1p(np.exp(-abs(scores)))
+    return float(np.sum(weights * (softplus - y * scores)))
+
+
 def _inverse_root(matrix: Floats) -> Floats:
-    """R with R R' the inverse of a positive definite matrix."""
-    root: Floats = lapack.dtrtri(np.linalg.cholesky(matrix).T)[0] if len(matrix) else matrix
+    """The upper triangle R with R R' the inverse of a positive definite matrix."""
+    if not len(matrix):
+        return matrix
+    root: Floats = lapack.dtrtri(np.linalg.cholesky(matrix).T)[0]
     return root

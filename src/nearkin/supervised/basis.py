@@ -1,0 +1,173 @@
+"""The trend's basis functions, or terms: linear splines of numbers, and indicators of the rest.
+
+A number x gets a term for each interval [low, high] between two knots at its quantiles,
+
+    clip((x - low) / (high - low), 0, 1).
+
+Together they span the linear splines on those knots that are constant beyond them. A term's
+coefficient is the curve's rise over its interval, so a ridge penalty is one on first differences,
+as in Eilers and Marx (1996), Flexible smoothing with B-splines and penalties.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nearkin.runtime.arrays import Floats, Ints, blocks
+from nearkin.runtime.compiler import kernel
+from nearkin.supervised.design import Design
+from nearkin.table.rows import Rows, SetPool
+from nearkin.table.schema import Schema
+
+# The shapes of terms. Those after LINE are indicators.
+RAMP = 0  # a spline basis function, which rises from 0 at `low` to 1 at `high`
+LINE = 1  # the same, but across the whole column and more
+LEVEL = 2  # the cell is the level `low`
+MEMBER = 3  # the cell's set holds the member `low`
+MISSING = 4  # the cell is missing
+
+RARE_SHARE = 0.01  # of the rows. A rarer level is held sparse, and is in no pair of terms.
+_MAX_SPLINES = 5  # for one column
+_SPLINE_BUDGET = 400  # for all columns together
+_LEVEL_BUDGET = 300
+_MIN_COUNT = 2  # rows, for a level to get a term
+_MIN_SPARSE_CELLS = 200_000  # that repay SciPy's overhead
+_SPARSE_BLOCK = 2048
+
+
+class Terms(NamedTuple):
+    """Arrays with an entry for each term. A missing number counts as `fills`."""
+
+    shapes: Ints
+    columns: Ints
+    lows: Floats
+    highs: Floats
+    fills: Floats
+
+    def take(self, chosen: Ints) -> "Terms":
+        return Terms(
+            self.shapes[chosen],
+            self.columns[chosen],
+            self.lows[chosen],
+            self.highs[chosen],
+            self.fills[chosen],
+        )
+
+
+class _Term(NamedTuple):
+    """One entry of `Terms`."""
+
+    shape: int
+    column: int
+    low: float = 0.0
+    high: float = 0.0
+    fill: float = 0.0
+
+
+def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
+    """Terms for these columns, chosen without any target."""
+    numbers = [j for j in columns if schema.used[j].is_quantity]
+    n_splines = int(np.clip(_SPLINE_BUDGET // max(len(numbers), 1), 1, _MAX_SPLINES))
+    terms: list[_Term] = []
+    levels: list[tuple[int, _Term]] = []  # under minus their counts, so the commonest sort first
+    for j in columns:
+        field = schema.used[j]
+        cells = rows.values[:, j]
+        present = cells[~np.isnan(cells)]
+        if not len(present):
+            continue
+        if len(present) < len(cells):
+            terms.append(_Term(MISSING, j))
+        if field.is_quantity:
+            terms += _number_terms(j, np.sort(present), n_splines)
+            continue
+        if field.is_set:
+            _, members = rows.sets.flatten(present.astype(np.int64))
+            present = members.astype(np.float64)
+        shape = MEMBER if field.is_set else LEVEL
+        codes, counts = np.unique(present, return_counts=True)
+        varies = (counts >= _MIN_COUNT) & (counts < len(cells))
+        for code, count in zip(codes[varies], counts[varies], strict=True):
+            levels.append((-count, _Term(shape, j, code)))
+    commonest = sorted(levels)[:_LEVEL_BUDGET]
+    terms += sorted(term for _, term in commonest)
+    shapes, owners, lows, highs, fills = np.array(terms, dtype=float).reshape(-1, 5).T.copy()
+    return Terms(shapes.astype(np.int64), owners.astype(np.int64), lows, highs, fills)
+
+
+def _number_terms(j: int, ascending: Floats, n_splines: int) -> list[_Term]:
+    """Splines between quantiles, and a line that carries a drift on beyond the training range.
+
+    Both end as far from the bulk of the values as that is wide, so that a wild value can neither
+    flatten a term nor run away with the estimate.
+    """
+    last = len(ascending) - 1
+    low, median, high = ascending[[last // 20, last // 2, last - last // 20]]
+    if low < high:
+        lower_fence = low - (high - low)
+        upper_fence = high + (high - low)
+    else:
+        lower_fence = ascending[0]
+        upper_fence = ascending[-1]
+    quantiles = ascending[np.arange(n_splines + 1) * last // n_splines]
+    knots = np.unique(quantiles.clip(lower_fence, upper_fence))
+    splines = [_Term(RAMP, j, knots[i], knots[i + 1], median) for i in range(len(knots) - 1)]
+    has_inner_values = ((ascending > knots[0]) & (ascending < knots[-1])).any()
+    if not has_inner_values:
+        return splines
+    line = _Term(LINE, j, lower_fence, upper_fence, median)
+    return [*splines, line] if n_splines > 1 else [line]
+
+
+@kernel
+def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
+    shapes, columns, lows, highs, fills = terms
+    for i in range(len(values)):
+        at = end = 0
+        for t in range(len(shapes)):
+            x = values[i, columns[t]]
+            shape = shapes[t]
+            low = lows[t]
+            if shape <= LINE:
+                number = fills[t] if x != x else x
+                out[i, t] = max(0.0, min(1.0, (number - low) / (highs[t] - low)))
+            elif shape == LEVEL:
+                out[i, t] = 1.0 if x == low else 0.0
+            elif shape == MISSING:
+                out[i, t] = 1.0 if x != x else 0.0
+            elif x != x:  # a missing set holds no member
+                out[i, t] = 0.0
+            else:
+                # A column's terms ascend as its members do, so one pass over the set serves all.
+                is_same_set = t > 0 and shapes[t - 1] == MEMBER and columns[t - 1] == columns[t]
+                if not is_same_set or lows[t - 1] > low:
+                    at = sets.starts[int(x)]
+                    end = sets.starts[int(x) + 1]
+                while at < end and sets.members[at] < low:
+                    at += 1
+                out[i, t] = 1.0 if at < end and sets.members[at] == low else 0.0
+
+
+def term_matrix(terms: Terms, rows: Rows) -> Floats:
+    """The value of each term in each row."""
+    out = np.empty((len(rows), len(terms.shapes)))
+    _fill_terms(terms, rows.values, rows.sets, out)
+    return out
+
+
+def term_design(terms: Terms, rows: Rows) -> tuple[Terms, Design]:
+    """The terms, with any sparse ones first, and their values."""
+    shares = term_matrix(terms, rows.take(slice(_SPARSE_BLOCK))).mean(axis=0)
+    is_rare = (terms.shapes > LINE) & (shares < RARE_SHARE)
+    rare = np.flatnonzero(is_rare)
+    if len(rare) * len(rows) < _MIN_SPARSE_CELLS:
+        return terms, Design(term_matrix(terms, rows))
+    common = np.flatnonzero(~is_rare)
+    rare_terms = terms.take(rare)
+    parts = [
+        sparse.csr_array(term_matrix(rare_terms, rows.take(block)) > 0)
+        for block in blocks(len(rows), _SPARSE_BLOCK)
+    ]
+    design = Design(term_matrix(terms.take(common), rows), sparse.vstack(parts, "csr", float))
+    return terms.take(np.append(rare, common)), design
