@@ -1,6 +1,6 @@
 """Users' files, in and out. Start at `nearkin.files.reading` and `nearkin.files.outputs`.
 
 `formats` picks a reader (`delimited`, `json_lines`, `excel`, `parquet`), which yields blocks of
-untyped cells. In text or a sheet, `layout` finds the header and `data_rows` the data. `reader`
-types the cells.
+untyped cells. In text or a sheet, `layout` finds the header and `data_rows` the data. `reading`
+types the cells, with the reader of `nearkin.table` under the policy of `reader`.
 """

@@ -16,6 +16,7 @@ from nearkin.runtime.messages import TableWarning, warn
 from nearkin.table.fields import Field, written
 from nearkin.table.frames import as_table, make_frame
 from nearkin.table.notation import Reason
+from nearkin.table.policy import joined_sentences
 from nearkin.table.schema import Schema, learn_fields
 
 if TYPE_CHECKING:
@@ -35,12 +36,16 @@ def read_table(
     Parameters
     ----------
     path : str or path
+        The file. Its format is told from its content, and text may be gzipped.
     library : {"auto", "pandas", "polars", "arrow"}, default="auto"
         The kind of frame. "auto" is pandas if it and PyArrow are installed, and Polars otherwise.
-    options
-        The commands' reading options, as keywords: `sheet`, `separator`, `encoding`,
-        `header_line`, `skip_lines`, `ragged`, `totals`, `notes`, `decimal`, `date_order`, `holes`,
-        `not_holes`, `coerce`, `kinds`, `ignore`, `set_separator`, `exact_labels` and `settings`.
+    **options
+        The commands' reading options, as keywords. `sheet`, `separator`, `encoding`,
+        `header_line`, `skip_lines`, `ragged`, `totals` and `notes` say where the table is.
+        `decimal`, `date_order`, `holes`, `not_holes`, `coerce`, `set_separator` and
+        `exact_labels` say how its cells are read, and `kinds` and `ignore` what its columns are.
+        `settings` is the path of a TOML file that holds any of these. A file that needs an option
+        is refused with its name.
 
     Returns
     -------
@@ -53,6 +58,11 @@ def read_table(
     ------
     nearkin.InputError
         If the file cannot be read, or could be read in two ways.
+
+    See Also
+    --------
+    describe_columns : Shows how each column is read, and why.
+    Gower : Takes the kinds that no dtype can carry, such as "words".
 
     Examples
     --------
@@ -67,17 +77,28 @@ def read_table(
     check_option("library", library, ("auto", "pandas", "polars", "arrow"))
     table = read_file(Path(path).expanduser(), ReadOptions.of(**options), keep=None)
     _warn_of(table)
-    kept = (f for f in table.schema.fields if f.name in table.found or f.reason is Reason.EMPTY)
-    frame = pl.DataFrame([_with_dtype(field, table.shown(str(field.name))) for field in kept])
+    columns = []
+    for field in table.schema.fields:
+        if field.name in table.found or field.reason is Reason.EMPTY:
+            columns.append(_with_dtype(field, table.shown(str(field.name))))
+    frame = pl.DataFrame(columns)
     if library == "pandas" or (library == "auto" and _has_pandas()):
-        index = [str(f.name) for f in table.schema.fields if f.reason is Reason.ROW_LABELS]
-        whole = frame.with_columns(unwrapped(table.cells[name]) for name in index).to_pandas()
-        return whole.set_index(index) if index else whole
+        return _with_index(frame, table)
     return frame.to_arrow() if library == "arrow" else frame
+
+
+def _with_index(frame: pl.DataFrame, table: FileTable) -> Any:
+    """Return a pandas frame, with the index that the file stored if there is one."""
+    index = [str(field.name) for field in table.schema.fields if field.reason is Reason.ROW_LABELS]
+    whole = frame.with_columns(unwrapped(table.cells[name]) for name in index).to_pandas()
+    return whole.set_index(index) if index else whole
 
 
 def describe_columns(table: Any, metric: "Metric | None" = None, **options: Any) -> Any:
     """Show how estimators and commands read each column of a table, and why.
+
+    This is what `nearkin columns` prints. Look at it before a first fit, to see which columns are
+    left out and which need their kind declared.
 
     Parameters
     ----------
@@ -86,14 +107,25 @@ def describe_columns(table: Any, metric: "Metric | None" = None, **options: Any)
     metric : Gower or CosineJaccard, optional
         Its `kinds` and `weights` count as they would in an estimator. A fitted one, such as an
         estimator's `metric_`, is described as it was fitted.
-    options
+    **options
         For a file, those of `read_table`.
 
     Returns
     -------
     DataFrame
         A row for each column, with its name in "column", its "kind", the number of "missing"
-        cells, its range or commonest levels in "values", and the "reason" for the kind.
+        cells, its range or commonest levels in "values", and the "reason" for the kind. It is of
+        the table's library, Polars for an array, and as `read_table` would choose for a file.
+
+    Raises
+    ------
+    nearkin.InputError
+        If a column could be read in two ways. For a file, it lists up to 20 problems at once.
+
+    See Also
+    --------
+    read_table : Reads a file into a frame of these kinds.
+    Gower : Takes `kinds`, which overrules them.
 
     Examples
     --------
@@ -130,18 +162,19 @@ def _has_pandas() -> bool:
 
 
 def _warn_of(table: FileTable) -> None:
-    if parts := [part for notice in table.notices for part in ("\n", *notice.args)]:
-        warn(*parts[1:])
+    if table.notices:
+        warn(*joined_sentences((notice.args for notice in table.notices), "\n"))
 
 
 def _with_dtype(field: Field, values: pl.Series) -> pl.Series:
     """A category dtype says that labels are to be taken as they are, and in what order."""
-    is_told = field.reason in (Reason.DECLARED, Reason.CATEGORIES)
-    is_told |= field.notation.spellings == "exact"
+    is_declared = field.reason in (Reason.DECLARED, Reason.CATEGORIES)
+    is_told = is_declared or field.notation.spellings == "exact"
     if field.family != "text" or field.is_set or not field.is_used or not is_told:
         return values
     if values.dtype.is_numeric():
-        values = pl.Series(values.name, [None if x is None else written(x) for x in values])
+        texts = [None if value is None else written(value) for value in values]
+        values = pl.Series(values.name, texts)
     if not field.is_quantity:
         return values.cast(pl.Categorical)
     return values.cast(pl.String).cast(pl.Enum(map(str, field.levels)))

@@ -49,9 +49,13 @@ def block_columns(
     new_columns = new_columns or estimator.new_columns
     for block in blocks:
         # The new columns may far outnumber the file's.
-        for part in block.parts(block_rows(new_columns(block.inputs.clear()).width)):
+        n_added = new_columns(block.inputs.clear()).width
+        for part in block.parts(block_rows(n_added)):
             new = new_columns(part.inputs)
-            yield with_filled_cells(part, new) if estimator.fills_cells else (part, new)
+            if estimator.fills_cells:
+                yield with_filled_cells(part, new)
+            else:
+                yield part, new
 
 
 def with_filled_cells(table: FileTable, imputed: pl.DataFrame) -> tuple[FileTable, pl.DataFrame]:
@@ -59,30 +63,40 @@ def with_filled_cells(table: FileTable, imputed: pl.DataFrame) -> tuple[FileTabl
 
     Each value is written as the file writes it elsewhere. No other cell changes.
     """
-    columns, n_inputs = imputed.get_columns(), table.inputs.width
-    values, marks = pl.DataFrame(columns[:n_inputs]), pl.DataFrame(columns[n_inputs:])
-    cells, styles = table.cells, table.block.styles
+    columns = imputed.get_columns()
+    n_inputs = table.inputs.width
+    values = pl.DataFrame(columns[:n_inputs])
+    marks = pl.DataFrame(columns[n_inputs:])
     notations = {field.name: field.notation for field in table.schema.fields}
     for new in values.iter_columns():
-        old, name = table.typed.get_column(new.name), table.found[new.name]
-        positions = (old.is_null() & new.is_not_null()).arg_true()
-        if positions.is_empty():
-            continue
-        wanted, own = new.gather(positions), cells.get_column(name)
-        donors = _rows_holding(wanted, new, old.is_not_null())
-        usual_style = None
-        if styles is not None:
-            looks = styles.get_column(name)
-            usual_style = looks.filter(old.is_not_null()).drop_nulls().mode().sort().first()
-            chosen = looks.gather(donors).scatter(donors.is_null().arg_true(), usual_style)
-            styles = styles.with_columns(looks.clone().scatter(positions, chosen))
-        if own.dtype == pl.String:
-            # A sheet's styled cell is held as plain text, which its style turns back into a value.
-            plain = as_text(wanted) if usual_style else _written(wanted, notations[new.name], table)
-            wanted = own.gather(donors).fill_null(plain)
-        cells = cells.with_columns(with_cells(own, positions.to_numpy(), wanted.to_list()))
-    block = replace(table.block, cells=cells, styles=styles)
-    return replace(table, block=block, typed=table.typed.with_columns(values)), marks
+        table = _with_filled_column(table, new, notations[new.name])
+    return replace(table, typed=table.typed.with_columns(values)), marks
+
+
+def _with_filled_column(table: FileTable, new: pl.Series, notation: Notation) -> FileTable:
+    """Return the table with one column's new values among its cells as they were written."""
+    is_given = table.typed.get_column(new.name).is_not_null()
+    positions = (~is_given & new.is_not_null()).arg_true()
+    if positions.is_empty():
+        return table
+    name = table.found[new.name]
+    wanted = new.gather(positions)
+    # A row that came with the same value shows how to write it.
+    donors = _rows_holding(wanted, new, is_given)
+    styles = table.block.styles
+    usual_style = None
+    if styles is not None:
+        own_styles = styles.get_column(name)
+        usual_style = own_styles.filter(is_given).drop_nulls().mode().sort().first()
+        chosen = own_styles.gather(donors).scatter(donors.is_null().arg_true(), usual_style)
+        styles = styles.with_columns(own_styles.clone().scatter(positions, chosen))
+    own = table.cells.get_column(name)
+    if own.dtype == pl.String:
+        # A sheet's styled cell is held as plain text, which its style turns back into a value.
+        plain = as_text(wanted) if usual_style else _written(wanted, notation, table)
+        wanted = own.gather(donors).fill_null(plain)
+    cells = table.cells.with_columns(with_cells(own, positions.to_numpy(), wanted.to_list()))
+    return replace(table, block=replace(table.block, cells=cells, styles=styles))
 
 
 def _rows_holding(wanted: pl.Series, values: pl.Series, is_given: pl.Series) -> pl.Series:
@@ -97,7 +111,9 @@ def _written(values: pl.Series, notation: Notation, table: FileTable) -> pl.Seri
         return values.cast(pl.List(pl.String)).list.join(notation.set_separator or ";")
     if not values.dtype.is_numeric():
         return as_text(values)
-    is_percent = notation.unit == "%"
-    text = as_text((100.0 * values).round_sig_figs(14)) + "%" if is_percent else as_text(values)
+    if notation.unit == "%":
+        text = as_text((100.0 * values).round_sig_figs(14)) + "%"
+    else:
+        text = as_text(values)
     is_inherited = notation.decimal == "comma" and notation.separator == table.source.separator
     return text.str.replace(".", ",", literal=True) if table.decimal_comma or is_inherited else text

@@ -12,20 +12,23 @@ import polars as pl
 from nearkin.files.cells import as_series, as_text, stored_family, strip, unguarded, unwrapped
 from nearkin.files.formats import identify, read_cells
 from nearkin.files.options import ReadOptions
-from nearkin.files.reader import FileReader, column_of
-from nearkin.files.source import Block, Names, Notices, Source
+from nearkin.files.reader import column_of, file_policy
+from nearkin.files.source import Block, Names, Source
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
 from nearkin.table.columns import Column
-from nearkin.table.fields import Field, Kind
-from nearkin.table.frames import Table
+from nearkin.table.fields import Field, Kind, Typed, read_columns
+from nearkin.table.frames import Table, TypedTable
 from nearkin.table.inference import learn_columns
 from nearkin.table.kinds import Ignored
 from nearkin.table.notation import Reason
-from nearkin.table.reader import Typed
+from nearkin.table.policy import joined_sentences
+from nearkin.table.reader import Evidence, Reader
 from nearkin.table.schema import Schema
 from nearkin.table.text import differ_when_folded, folded
 
 _MAX_PROBLEMS = 20
+# Fewer rows may well all lack a value in one column.
+_FEW_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,11 @@ class FileTable:
     def kinds(self) -> dict[str, Kind]:
         """For `Gower(kinds=...)`: how each column of `inputs` was read, which a model keeps."""
         compared = set(self.compared)
-        return {
-            str(field.name): (
-                field if field.name in compared else Ignored(field.name, notation=field.notation)
-            ).declaration
-            for field in _inputs(self.schema)
-        }
+        kinds = {}
+        for field in _inputs(self.schema):
+            own = field if field.name in compared else Ignored(field.name, notation=field.notation)
+            kinds[str(field.name)] = own.declaration
+        return kinds
 
     @property
     def inputs(self) -> pl.DataFrame:
@@ -95,6 +97,22 @@ class FileTable:
                 ".",
             )
         return pl.DataFrame([self.typed.get_column(name) for name in self.kinds])
+
+    @cached_property
+    def training_table(self) -> TypedTable:
+        """A first file's `inputs` with their fields, so that a fit need not type them again."""
+        return self.with_fields(self.inputs)
+
+    def with_fields(self, frame: pl.DataFrame) -> TypedTable:
+        """Return a frame that has a first file's `inputs`, or some of their rows, for a fit."""
+        plain = Table(frame)
+        fields = []
+        for field in _inputs(self.schema):
+            # Other rows have other levels, and so may a column without its stand-ins, like -999.0.
+            if frame.height < len(self) or field.notation.holes:
+                field = field.unlearned().learned(field.typed(plain[field.name]))
+            fields.append(field)
+        return TypedTable(frame, fields, group=self.roles.get("group"))
 
     @property
     def notices(self) -> list[TableWarning]:
@@ -109,8 +127,8 @@ class FileTable:
     def parts(self, n_rows: int) -> Iterator["FileTable"]:
         """Yield the table in parts of at most `n_rows` rows."""
         for start in range(0, len(self), n_rows):
-            block, typed = self.block.part(start, n_rows), self.typed.slice(start, n_rows)
-            yield replace(self, block=block, typed=typed)
+            block = self.block.part(start, n_rows)
+            yield replace(self, block=block, typed=self.typed.slice(start, n_rows))
 
     def shown(self, name: str) -> pl.Series:
         """Return a first file's column. One that is left out is typed if that needs no settling."""
@@ -121,12 +139,13 @@ class FileTable:
             if is_label and not differ_when_folded(values.drop_nulls().unique().to_list()):
                 return values.cast(pl.Categorical)
             return values
-        cells, silent = unwrapped(self.cells[name]), replace(self.source, notices=Notices())
+        cells = unwrapped(self.cells[name])
         if stored_family(cells.dtype):
-            reader = FileReader(silent, ReadOptions(exact_labels=True), {}, learning=True)
-            reader.block = self.block
+            policy = file_policy(self.source, self.block, ReadOptions(exact_labels=True))
+            reader = Reader(policy, learning=True, cleans=True)
             with suppress(FileError):
-                return as_series(*learn_columns([_column(cells, silent)], {}, reader, [name])[0])
+                field, column = learn_columns([_column(cells, self.source)], {}, reader, [name])[0]
+                return as_series(field, column)
         return strip(as_text(cells)).alias(name)
 
     def describe(self) -> dict[str, list[Any]]:
@@ -135,11 +154,12 @@ class FileTable:
 
 
 def _is_compared(schema: Schema, field: Field) -> bool:
-    is_ignored = isinstance(field, Ignored) or field.reason is Reason.ROLE_ONLY
+    is_ignored = field.is_ignored or field.reason is Reason.ROLE_ONLY
     return not is_ignored and set(schema.roles_of(field.name)) <= {"time"}
 
 
 def _inputs(schema: Schema) -> list[Field]:
+    """Return the fields that an estimator needs: those compared, the group and the time."""
     return [
         field
         for field in schema.fields
@@ -172,9 +192,8 @@ def read_file(
     """
     options = options or ReadOptions()
     source = identify(path)
-    return first_table(
-        source, Block.joined(list(read_cells(source, options))), options, roles, keep
-    )
+    block = Block.joined(list(read_cells(source, options)))
+    return first_table(source, block, options, roles, keep)
 
 
 class FileProblems(FileError):
@@ -196,19 +215,22 @@ def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileT
             if problems and error.args == problems[-1].args:
                 break
             problems.append(error)
-            if options == (options := _set_aside(error, options)):
+            lenient = _set_aside(error, options)
+            if lenient == options:
                 break
+            options = lenient
         else:
             if not problems:
                 return table
             break
-    lines = [part for problem in problems for part in ("\n", *problem.args)]
-    refusal = FileProblems(*lines[1:], column=problems[0].column)
+    lines = joined_sentences((problem.args for problem in problems), "\n")
+    refusal = FileProblems(*lines, column=problems[0].column)
     refusal.problems = problems
     raise refusal
 
 
 def _set_aside(error: FileError, options: ReadOptions) -> ReadOptions:
+    """Return options under which a problem does not arise, or the same if there are none."""
     if error.column is not None:
         return replace(options, kinds={**options.kinds, str(error.column): "words"})
     for part in reversed(error.args):
@@ -229,58 +251,73 @@ def first_table(
     held = {role: names.find(name, f"--{role}") for role, name in roles.items() if name is not None}
     if "target" in held and held["target"] in (held.get("group"), held.get("time")):
         raise FileError("The target cannot be the group or the time as well. Name another column.")
-    kinds: dict[Any, Any] = {}
+    kinds: dict[Any, Kind | None] = {}
     for name, kind in options.kinds.items():
         kinds[names.find(name, Setting("ignore" if kind == "ignore" else "kinds"))] = kind
     _note_made_up_names(source, options)
-    reader = FileReader(source, options, held, learning=True)
-    reader.block = block
-    columns, reasons = [], {}
-    for cells in block.cells.iter_columns():
-        own_roles = {role for role, name in held.items() if name == cells.name}
-        declared = kinds.get(cells.name)
-        columns.append(column := _column(cells, source))
-        kinds[cells.name], reasons[cells.name] = _declared(column, declared, own_roles, reader)
-    kept = source.names if keep is None else {names.get(name) for name in keep}
+    coerced = {names.find(name, Setting("coerce")) for name in options.coerce}
+    policy = file_policy(source, block, options, coerced)
+    reader = Reader(policy, learning=True, cleans=True, roles=held)
+
+    columns = [_column(cells, source) for cells in block.cells.iter_columns()]
+    reasons = {}
+    for column in columns:
+        kind, reason = _declared(column, kinds.get(column.name), reader, source, options)
+        kinds[column.name] = kind
+        reasons[column.name] = reason
+    kept = set(source.names) if keep is None else {names.get(name) for name in keep}
     typed = [
-        (replace(field, reason=reasons[str(field.name)] or field.reason), column)
-        for field, column in learn_columns(columns, kinds, reader, set(kept))
+        (replace(field, reason=reasons[field.name] or field.reason), column)
+        for field, column in learn_columns(columns, kinds, reader, kept)
     ]
-    return _table(source, reader, Schema(tuple(field for field, _ in typed), held), typed)
+    schema = Schema(tuple(field for field, _ in typed), held)
+    return _table(source, block, schema, typed, reader)
 
 
 def _declared(
-    column: Column, kind: Kind | None, roles: set[str], reader: FileReader
+    column: Column, kind: Kind | None, reader: Reader, source: Source, options: ReadOptions
 ) -> tuple[Kind | None, Reason | None]:
-    """The kind that a column gets without inference, and why, if the user did not ask for it."""
+    """The kind that a column gets without inference, and why, if the user did not ask for it.
+
+    A column with a role is typed for that role, even if the user's `kind` is "ignore".
+    """
+    roles = {role for role in reader.roles if reader.has_role(column.name, role)}
     if roles == {"label"}:
         return "ignore", Reason.TEXT
     if kind is not None and not (kind == "ignore" and roles):
         return kind, None
     if roles and not roles & {"target", "time"}:
-        return "categorical", Reason.TEXT  # a group is only matched, so no cell of it is ambiguous
+        # A group is only matched, so no cell of it is ambiguous.
+        return "categorical", Reason.TEXT
     cells: pl.Series = column.native
-    stored: Any = reader.source.kinds.get(cells.name)
+    stored: Any = source.kinds.get(cells.name)
     if stored == "ordinal" and cells.dtype.is_numeric():  # Parquet keeps no list of such levels.
         stored = cells.drop_nulls().unique().sort().to_list()
     if stored not in (None, "ignore") and "time" not in roles:
         return stored, Reason.ROLE_ONLY if kind else Reason.CATEGORIES
-    reason = None if stored_family(cells.dtype) else Reason.NESTED
-    if stored == "ignore" and not roles:
-        reason = Reason.ROW_LABELS
-    if cells.null_count() == len(cells) or (
-        cells.dtype == pl.String and not reader.sample(column, reader.holes)
-    ):
+    if _is_blank(column, reader, options):
         reason = Reason.EMPTY
-    if reason is None:
+    elif stored == "ignore" and not roles:
+        reason = Reason.ROW_LABELS
+    elif stored_family(cells.dtype) is None:
+        reason = Reason.NESTED
+    else:
         return None, Reason.ROLE_ONLY if kind else None
     if roles:
         raise FileError(
-            f"{reader.source.path}, column {column.name!r} has no values that can serve as the "
+            f"{source.path}, column {column.name!r} has no values that can serve as the "
             f"{min(roles)} ({reason.value}). Name another column."
         )
     reader.note(column, f"left {quoted(column.name)} out of the distance ({reason.value})")
     return "ignore", reason
+
+
+def _is_blank(column: Column, reader: Reader, options: ReadOptions) -> bool:
+    """Return whether every cell is empty, or is a word for a missing value."""
+    cells: pl.Series = column.native
+    if cells.null_count() == len(cells):
+        return True
+    return cells.dtype == pl.String and not reader.sample(column, options.holes)
 
 
 def _note_made_up_names(source: Source, options: ReadOptions) -> None:
@@ -325,17 +362,32 @@ def _later_tables(
     options: ReadOptions,
     partial: bool = False,
 ) -> Iterator[FileTable]:
-    reader = None
+    evidence = Evidence()
+    found = None
     for block in blocks:
-        if reader is None:  # the names are known only now
-            reader = FileReader(source, options, schema.roles, learning=False)
+        if found is None:  # The file's names are known only now.
+            coerced = {source.columns.get(name) for name in options.coerce}
             found = _matched(schema, source, partial)
             # A later file's target is only shown.
-            reader.coerced.add(found.get(schema.roles.get("target")))
-        reader.block = block
-        fields = (field for field in schema.fields if field.name in found)
-        typed = reader.read([(f, _column(block.cells[found[f.name]], source)) for f in fields])
-        yield _table(source, reader, schema, typed)
+            coerced.add(found.get(schema.roles.get("target")))
+        policy = file_policy(source, block, options, coerced)
+        reader = Reader(policy, cleans=True, roles=schema.roles, evidence=evidence)
+        columns = [
+            (field, _column(block.cells[found[field.name]], source))
+            for field in schema.fields
+            if field.name in found
+        ]
+        typed = read_columns(reader, columns)
+        _note_empty_columns(typed, reader)
+        yield _table(source, block, schema, typed, reader)
+
+
+def _note_empty_columns(typed: list[Typed], reader: Reader) -> None:
+    for field, column in typed:
+        is_compared = field.is_used and field.name not in reader.roles.values()
+        if is_compared and len(column) >= _FEW_ROWS and column.is_empty:
+            notice = f"found only missing values in {quoted(column.name)}"
+            reader.note(column, notice, n_cells=len(column))
 
 
 def _matched(schema: Schema, source: Source, partial: bool) -> dict[Hashable, str]:
@@ -344,7 +396,9 @@ def _matched(schema: Schema, source: Source, partial: bool) -> dict[Hashable, st
     # A column that is spelt exactly as one of the schema's cannot stand in for another as well.
     spare = Names((name for name in source.names if name not in exact), str(source.path))
     found = {}
-    for field in filter(lambda field: _is_typed(schema, field), schema.fields):
+    for field in schema.fields:
+        if not _is_typed(schema, field):
+            continue
         name = str(field.name) if field.name in exact else spare.get(str(field.name))
         if name is not None:
             found[field.name] = name
@@ -352,33 +406,55 @@ def _matched(schema: Schema, source: Source, partial: bool) -> dict[Hashable, st
     if absent and not partial:
         raise FileError(
             f"{source.title} lacks {counted(len(absent), 'column')} of the first file: "
-            f"{listed(absent)}. It has {listed(source.names, 8)}. Add or rename what is missing."
+            f"{listed(absent)}. It has {listed(source.names, 8)}. Add or rename what is missing.",
+            column=absent[0],
         )
     return found
 
 
 def _is_typed(schema: Schema, field: Field) -> bool:
-    return not isinstance(field, Ignored) or field.name in schema.roles.values()
+    return not field.is_ignored or field.name in schema.roles.values()
 
 
 def _column(cells: pl.Series, source: Source) -> Column:
+    """Return a file's cells in a type that the reader takes."""
     cells = unguarded(cells) if source.format == "text" else unwrapped(cells)
     if cells.dtype.is_decimal() and (cells.cast(pl.Float64).abs() < 2**53).all():
         cells = cells.cast(pl.Float64)
     return column_of(cells.cast(pl.String) if cells.dtype == pl.Null else cells)
 
 
-def _table(source: Source, reader: FileReader, schema: Schema, typed: list[Typed]) -> FileTable:
+def _table(
+    source: Source, block: Block, schema: Schema, typed: list[Typed], reader: Reader
+) -> FileTable:
+    """Return a block that has been read, and pass the reader's notes on to the file's notices."""
+    for note in reader.notes:
+        source.note(note.parts, note.n_cells, "cell" if note.n_cells else "")
     typed = [(field, column) for field, column in typed if _is_typed(schema, field)]
     frame = pl.DataFrame([as_series(field, column) for field, column in typed])
     found = {str(field.name): str(column.name) for field, column in typed}
-    table = FileTable(source, reader.block, frame, schema, found, reader.decimal_comma)
-    for role in ("group", "time"):
-        if (values := table.role(role)) is not None and values.has_nulls():
-            line = table.block.lines[values.is_null().arg_true()[0]]
-            raise FileError(
-                f"{source.at(line, found[values.name])}: the {role} is missing "
-                f"({counted(values.null_count(), 'such row')}). Without it the row could see "
-                "what it must not. Fill it in, or remove the row."
-            )
+    table = FileTable(source, block, frame, schema, found, _has_decimal_comma(reader))
+    _require_values(table, "group")
+    _require_values(table, "time")
     return table
+
+
+def _has_decimal_comma(reader: Reader) -> bool:
+    marks = {"point", "comma"} & set(reader.evidence.conventions.values())
+    if marks:
+        return marks == {"comma"}
+    given = reader.policy.given
+    return given is not None and given.decimal == "comma"
+
+
+def _require_values(table: FileTable, role: str) -> None:
+    values = table.role(role)
+    if values is not None and values.has_nulls():
+        name = table.found[values.name]
+        line = table.block.lines[values.is_null().arg_true()[0]]
+        raise FileError(
+            f"{table.source.at(line, name)}: the {role} is missing "
+            f"({counted(values.null_count(), 'such row')}). Without it the row could see "
+            "what it must not. Fill it in, or remove the row.",
+            column=name,
+        )

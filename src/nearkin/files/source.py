@@ -4,36 +4,47 @@ import difflib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import polars as pl
 
 from nearkin.files.cells import unguarded
 from nearkin.files.options import Kind
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
+from nearkin.table.policy import Parts
 from nearkin.table.text import folded
 
 BLOCK_CELLS = 2_000_000
 
-
-Sentence: TypeAlias = str | tuple[str | Setting, ...]
+Sentence: TypeAlias = str | Parts
 """A text, or its parts where it names options."""
+
+
+class _Notice(NamedTuple):
+    parts: Parts
+    total: int
+    noun: str
 
 
 class Notices:
     """What was done to a file that its owner should know, each thing said once."""
 
     def __init__(self) -> None:
-        self._notices: dict[str, tuple[tuple[str | Setting, ...], int, str]] = {}
+        self._notices: dict[str, _Notice] = {}
 
     def add(self, text: Sentence, count: int = 0, noun: str = "") -> None:
         """Note `text`. With a `noun`, the counts of all blocks are summed and put after it."""
-        if count or not noun:
-            parts, key = _parts(text), repr((text, noun))
-            self._notices[key] = parts, count + self._notices.get(key, (parts, 0))[1], noun
+        if noun and not count:
+            return
+        # A setting may hold a list, which cannot be a key.
+        key = repr((text, noun))
+        earlier = self._notices.get(key)
+        total = count if earlier is None else count + earlier.total
+        self._notices[key] = _Notice(_parts(text), total, noun)
 
     def warnings(self) -> list[TableWarning]:
         """Return the notices so far."""
@@ -43,7 +54,7 @@ class Notices:
         ]
 
 
-def _parts(text: Sentence) -> tuple[str | Setting, ...]:
+def _parts(text: Sentence) -> Parts:
     return (text,) if isinstance(text, str) else text
 
 
@@ -55,8 +66,8 @@ def _column_names(header: Sequence[str]) -> list[str]:
     for position, cell in enumerate(tidy, start=1):
         name = cell or f"column {position}"
         # Polars would take these for patterns that select columns.
-        is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
-        name = f"{name} ({position})" if is_pattern else name
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            name = f"{name} ({position})"
         while name in names or (name != cell and name in given):
             name = f"{name} ({position})"
         names[name] = None
@@ -94,15 +105,14 @@ class Names:
 
     def find(self, wanted: str, asker: str | Setting) -> str:
         """Return the table's name for the column that `asker`, such as an option, needs."""
-        if (name := self.get(wanted)) is not None:
+        name = self.get(wanted)
+        if name is not None:
             return name
         close = difflib.get_close_matches(folded(wanted), self._spellings, n=1)
-        every = (name for names in self._spellings.values() for name in names)
-        hint = (
-            f"Did you mean {quoted(self._spellings[close[0]][0])}?"
-            if close
-            else f"Its columns are {listed(every, 12)}."
-        )
+        if close:
+            hint = f"Did you mean {quoted(self._spellings[close[0]][0])}?"
+        else:
+            hint = f"Its columns are {listed(chain.from_iterable(self._spellings.values()), 12)}."
         raise FileError(f"{self._owner} has no column {quoted(wanted)} for ", asker, f". {hint}")
 
 
@@ -112,6 +122,10 @@ class Source:
 
     Attributes
     ----------
+    header : list of str
+        The column names as they were written.
+    sheet_advice : str
+        For a workbook of several sheets, which one was read and how to choose another.
     kinds : dict of str to Kind
         What the file's own metadata says of some columns. The user's word overrules it.
     pandas : str or None
@@ -137,7 +151,9 @@ class Source:
     def names(self) -> list[str]:
         """The names by which the columns are known; `header` has them as they were written."""
         header = pl.Series(self.header, dtype=pl.String)
-        return _column_names((unguarded(header) if self.format == "text" else header).to_list())
+        if self.format == "text":
+            header = unguarded(header)
+        return _column_names(header.to_list())
 
     @cached_property
     def columns(self) -> Names:
@@ -151,7 +167,8 @@ class Source:
 
     def at(self, line: int, column: str | None = None) -> str:
         """Return a place in the file, for the start of a message."""
-        place = f"{self.path}, {'line' if self.format in ('text', 'jsonl') else 'row'} {line}"
+        noun = "line" if self.format in ("text", "jsonl") else "row"
+        place = f"{self.path}, {noun} {line}"
         return place if column is None else f"{place}, column {column!r}"
 
     def note(self, text: Sentence, count: int = 0, noun: str = "") -> None:
@@ -195,8 +212,7 @@ class Block:
     def part(self, start: int, length: int) -> "Block":
         """Return `length` rows from `start` on."""
         styles = None if self.styles is None else self.styles.slice(start, length)
-        part = Block(self.cells.slice(start, length), self.lines.slice(start, length))
-        return replace(part, styles=styles)
+        return Block(self.cells.slice(start, length), self.lines.slice(start, length), styles)
 
 
 def block_rows(width: int) -> int:

@@ -4,7 +4,7 @@ import datetime as dt
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -133,6 +133,15 @@ class Coded(NamedTuple):
     def counts(self) -> Ints:
         """How many rows hold each cell."""
         return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
+
+    def text_counts(self) -> dict[str, int]:
+        """How many rows hold each cell that is text."""
+        pairs = zip(self.cells, self.counts().tolist(), strict=True)
+        return {cell: count for cell, count in pairs if isinstance(cell, str)}
+
+    def renamed(self, changes: Mapping[Any, Any]) -> "Coded":
+        """As `replaced`, for the cells in `changes` only."""
+        return self.replaced(map(changes.get, self.cells, self.cells))
 
     def replaced(self, cells: Iterable[Any]) -> "Coded":
         """With another value for each distinct cell. Equal ones are joined, and None is missing."""

@@ -1,4 +1,4 @@
-"""What every column kind can do. The kinds themselves are in `kinds`."""
+"""`Field`: what is known of one column, and how it is read. The kinds are in `kinds`."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,19 +10,27 @@ from nearkin.runtime.arrays import Floats
 from nearkin.runtime.messages import InputError, Setting, counted, shortened
 from nearkin.runtime.state import Node, read_labels, read_name, write_value
 from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, time_value
+from nearkin.table.conventions import observe_convention
+from nearkin.table.labels import without_missing
 from nearkin.table.notation import CONVENTIONS, Notation, Reason
+from nearkin.table.parsing import NOUNS, Parsed
 from nearkin.table.reader import Reader
+from nearkin.table.values import read_values
 
 # A kind's name; ordinal levels; ("cyclic", period); or a dict of "kind" and parts of a notation.
 Kind: TypeAlias = str | Sequence[Any] | Mapping[str, Any]
 Kinds: TypeAlias = Mapping[Any, Kind | None]
+# The codes that were given to labels which the training table lacks.
 Unseen: TypeAlias = dict[Label, int]
+# A column with its field.
+Typed: TypeAlias = tuple["Field", Column]
 
 KINDS: dict[str, type["Field"]] = {}
 DEFAULT_KINDS: dict[str, type["Field"]] = {}
 
 _PLAIN = Notation()
-_LEVELS_SHOWN, _LONGEST_LEVEL = 3, 33
+_LEVELS_SHOWN = 3
+_MAX_LEVEL_LENGTH = 33
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,8 @@ class Field:
         Whether `scale="rank"` applies.
     takes_number : bool
         Whether it is declared as a pair of its name and a number.
+    name : hashable
+        The column's name in the training table.
     levels : tuple
         Categories, ordinal levels or set members, in the order of their codes.
     form : str
@@ -52,6 +62,10 @@ class Field:
         Whether every training cell was missing, which leaves the column out.
     period : float or None
         The length of the circle on which a cyclic quantity lies.
+    notation : Notation
+        How its text is read.
+    reason : Reason
+        Why it has this kind.
     """
 
     kind: ClassVar[str]
@@ -76,8 +90,14 @@ class Field:
             DEFAULT_KINDS.update(dict.fromkeys(vars(cls).get("default_for", ()), cls))
 
     @property
+    def is_ignored(self) -> bool:
+        """Whether its kind leaves the column out."""
+        return self.kind == "ignore"
+
+    @property
     def is_used(self) -> bool:
-        return not self.is_empty
+        """Whether the column is encoded, being neither ignored nor empty."""
+        return not (self.is_empty or self.is_ignored)
 
     @property
     def is_quantity(self) -> bool:
@@ -113,9 +133,14 @@ class Field:
         """
         return self
 
-    def read_text(self, column: Column, reader: Reader) -> tuple["Field", Column]:
+    def with_notation(self, notation: Notation) -> Self:
+        # A copy would have to index its levels again.
+        return self if notation == self.notation else replace(self, notation=notation)
+
+    def read_text(self, column: Column, reader: Reader) -> Typed:
         """Read a column whose text is not parsed as numbers, times or booleans."""
-        return reader.without_missing(self, column)
+        notation, column = without_missing(reader, self, column)
+        return self.with_notation(notation), column
 
     def learned(self, column: Column) -> Self:
         """The field with the levels of its training column, which has been read."""
@@ -123,6 +148,10 @@ class Field:
 
     def _with_levels(self, column: Column) -> Self:
         return self
+
+    def unlearned(self) -> Self:
+        """The field as it was before `learned`, to learn the levels of other rows."""
+        return replace(self, levels=(), is_empty=False)
 
     def joined(self, others: Sequence["Field"]) -> Self:
         """The field of a whole column, from those of its first and its further parts."""
@@ -134,10 +163,11 @@ class Field:
         notation = {} if self.notation == _PLAIN else self.notation.as_dict()
         if notation.get("spellings") == "files":
             del notation["spellings"]
-        return {"kind": self._declared, **notation} if notation else self._declared
+        return {"kind": self.declared_kind, **notation} if notation else self.declared_kind
 
     @property
-    def _declared(self) -> Kind:
+    def declared_kind(self) -> Kind:
+        """The `declaration` without the notation."""
         return self.kind
 
     # Encoding
@@ -148,14 +178,16 @@ class Field:
 
     def typed(self, column: Column) -> Column:
         """The column with its text read as in `fit`."""
-        is_read = self.notation.holes or (self.family != "text" and column.holds_text)
-        return Reader().read([(self, column)])[0][1] if is_read else column
+        if self.notation.holes or (self.family != "text" and column.holds_text):
+            _, column = read_columns(Reader(), [(self, column)])[0]
+        return column
 
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         raise NotImplementedError
 
     def _require(self, column: Column, needed: str, *families: str) -> None:
-        if (cell := column.example_outside(*families)) is not None:
+        cell = column.example_outside(*families)
+        if cell is not None:
             raise InputError(
                 f"Column {self.name!r} is {self.kind} and needs {needed}, but holds the "
                 f"{family_of(cell)} {short(cell)}. Convert the column, or declare another kind, "
@@ -180,10 +212,14 @@ class Field:
     @property
     def explanation(self) -> str:
         """Why the column has its kind, and how its text is read."""
-        notation, reasons = self.notation, [self.reason.value]
-        if unit := notation.unit:
-            reasons.append("percentages as fractions" if unit == "%" else f"in {unit}")
-        if (convention := notation.convention(self.family)) and convention != "point":
+        notation = self.notation
+        reasons = [self.reason.value]
+        if notation.unit == "%":
+            reasons.append("percentages as fractions")
+        elif notation.unit:
+            reasons.append(f"in {notation.unit}")
+        convention = notation.convention(self.family)
+        if convention and convention != "point":
             reasons.append(f"with {CONVENTIONS[convention]}")
         if notation.set_separator and self.family == "set":
             reasons.append(f"split at {notation.set_separator!r}")
@@ -194,7 +230,7 @@ class Field:
         column = self.typed(column)
         try:
             return column.n_missing, self.extent(column)
-        except TypeError:  # only an ignored column gets this far with nested cells
+        except TypeError:  # Only an ignored column gets this far with nested cells.
             return 0, ""
 
     def extent(self, column: Column) -> str:
@@ -217,18 +253,21 @@ class Field:
 
     @staticmethod
     def load(node: Node) -> "Field":
-        kind, is_empty = KINDS[node["kind"].choice(KINDS)], node["empty"].of(bool)
+        kind = KINDS[node["kind"].choice(KINDS)]
+        is_empty = node["empty"].of(bool)
         levels = read_labels(node["levels"])
         node["levels"].require(len(set(levels)) == len(levels), "be distinct")
         period = node.optional("period")
+        forms = [*kind._forms, ""] if is_empty else list(kind._forms)
+        reasons = [reason.name.lower() for reason in Reason]
         field = kind(
-            read_name(node["name"]),
-            tuple(levels),
-            node["form"].choice([*kind._forms, *[""] * is_empty]),
-            is_empty,
-            None if period is None else period.number(1e-300, 1e300),
-            node["notation"].of(Notation),
-            Reason[node["reason"].choice([each.name.lower() for each in Reason]).upper()],
+            name=read_name(node["name"]),
+            levels=tuple(levels),
+            form=node["form"].choice(forms),
+            is_empty=is_empty,
+            period=None if period is None else period.number(1e-300, 1e300),
+            notation=node["notation"].of(Notation),
+            reason=Reason[node["reason"].choice(reasons).upper()],
         )
         node["period"].require(bool(period) == (kind.comparison == "circle"), "suit the kind")
         field._check_levels(node["levels"])
@@ -236,6 +275,52 @@ class Field:
 
     def _check_levels(self, node: Node) -> None:
         node.require(not self.levels, "be empty for this kind")
+
+
+class TypedColumn(Column):
+    """A column that has been read, with the field that was learned from it.
+
+    A fit that is told that field's `declaration` takes the field, and does not read the column
+    again. `is_group` says whether its spellings were merged as those of a group column are.
+    """
+
+    def __init__(self, data: Any, field: Field, *, is_group: bool) -> None:
+        super().__init__(field.name, data)
+        self.field = field
+        self.is_group = is_group
+
+
+def read_columns(reader: Reader, columns: Sequence[Typed]) -> list[Typed]:
+    """Give the text of a table or a block its meaning. The fields come back with their notation."""
+    policy = reader.policy
+    pairs = []
+    for field, column in columns:
+        informed = field.with_notation(policy.notation(column, field.notation))
+        pairs.append((informed, policy.parser.adapt(informed, column, reader.notes)))
+
+    def parse(pair: Typed) -> Parsed | None:
+        field, column = pair
+        if field.family not in NOUNS or not column.holds_text:
+            return None
+        return reader.parse(column, field.family, field.notation.holes, expected=True)
+
+    results = policy.parser.map(parse, pairs)
+    parsed = {j: result for j, result in enumerate(results) if result is not None}
+    for j, result in parsed.items():
+        field, column = pairs[j]
+        observe_convention(reader, field, column, result)
+    for j, result in parsed.items():
+        field, column = pairs[j]
+        notation, values = read_values(reader, field, column, result)
+        pairs[j] = (field.with_notation(notation), values)
+    # Text comes last, because the other columns show which words stand for missing values.
+    for j, (field, column) in enumerate(pairs):
+        if j not in parsed:
+            pairs[j] = field.read_text(column, reader)
+    return pairs
+
+
+# Cells and columns in words
 
 
 def written(cell: Any) -> str:
@@ -259,12 +344,13 @@ def extent_of(column: Column) -> str:
     if others or family not in ("number", *TIME_FAMILIES):
         return level_counts(column, "level")
     values = column.numbers()
-    if not len(values := values[~np.isnan(values)]):
+    values = values[~np.isnan(values)]
+    if not len(values):
         return ""
     ends = sorted({float(values.min()), float(values.max())})
-    return " to ".join(
-        number_text(end) if family == "number" else written(time_value(end, family)) for end in ends
-    )
+    if family == "number":
+        return " to ".join(map(number_text, ends))
+    return " to ".join(written(time_value(end, family)) for end in ends)
 
 
 def level_counts(column: Column, noun: str, counts: Mapping[Any, int] | None = None) -> str:
@@ -272,11 +358,15 @@ def level_counts(column: Column, noun: str, counts: Mapping[Any, int] | None = N
     if counts is None:
         labels = column.labels()
         counts = dict(zip(labels.cells, labels.counts().tolist(), strict=True))
+    if not counts:
+        return ""
     levels = sorted(counts, key=counts.__getitem__, reverse=True)
-    shown = [shortened(written(level), _LONGEST_LEVEL) for level in levels[:_LEVELS_SHOWN]]
-    more = ["..."] * (len(levels) > len(shown))
-    return f"{counted(len(levels), noun)}: {', '.join(shown + more)}" if levels else ""
+    shown = [shortened(written(level), _MAX_LEVEL_LENGTH) for level in levels[:_LEVELS_SHOWN]]
+    if len(levels) > len(shown):
+        shown.append("...")
+    return f"{counted(len(levels), noun)}: {', '.join(shown)}"
 
 
 def short(value: Any) -> str:
+    """A cell or a parameter as Python writes it, cut to fit in a message."""
     return shortened(repr(set(value) if isinstance(value, frozenset) else value), 80)

@@ -1,7 +1,7 @@
 """Whole tables in, and frames of the same kind out."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -12,8 +12,9 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from nearkin.runtime.arrays import Array, Ints
-from nearkin.runtime.messages import counted
+from nearkin.runtime.messages import InputError, Setting, counted
 from nearkin.table.columns import Column
+from nearkin.table.fields import Field, TypedColumn
 from nearkin.table.filling import with_cells
 
 
@@ -146,6 +147,20 @@ class Table:
         return frame
 
 
+class TypedTable(Table):
+    """A frame that has been read, as a file hands it to an estimator.
+
+    Its columns carry the `fields` that were learned from them, so that a fit does not choose
+    their kinds or parse their text again. `group` is the column that was read as the group.
+    """
+
+    def __init__(self, frame: Any, fields: Iterable[Field], group: Hashable | None) -> None:
+        super().__init__(frame)
+        for field in fields:
+            cells = self._cells(field.name)
+            self._columns[field.name] = TypedColumn(cells, field, is_group=field.name == group)
+
+
 class Row(Table):
     """One row of Python values, which no frame library has converted."""
 
@@ -209,13 +224,18 @@ def _from_dict(columns: Mapping[Any, Any], backend: Any) -> "nw.DataFrame[Any]":
     return nw.from_dict(columns, backend=backend)
 
 
-def require_column(name: Hashable, names: Sequence[Hashable], wanted_by: str) -> None:
+def require_column(name: Hashable, names: Sequence[Hashable], wanted_by: str | Setting) -> None:
+    """Refuse a column that is not among `names`, with a guess at the one that was meant."""
     if name in names:
         return
     close = get_close_matches(str(name), [str(other) for other in names], n=1)
-    shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+    shown = ", ".join(map(repr, names[:12]))
+    if len(names) > 12:
+        shown += ", ..."
     hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {shown}."
-    raise ValueError(f"{wanted_by} names the column {name!r}, which the table lacks. {hint}")
+    raise InputError(
+        wanted_by, f" names the column {name!r}, which the table lacks. {hint}", column=name
+    )
 
 
 def _backing_array(series: Any) -> Array | None:

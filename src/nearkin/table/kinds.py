@@ -1,7 +1,7 @@
 """The column kinds. Each says how it is inferred, read, encoded, described and checked."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
@@ -16,14 +16,20 @@ from nearkin.runtime.state import Node
 from nearkin.table import text
 from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_missing
 from nearkin.table.dates import HOUR
-from nearkin.table.fields import Field, Kind, Unseen, level_counts, short, written
+from nearkin.table.fields import Field, Kind, Typed, Unseen, level_counts, short, written
+from nearkin.table.labels import Changes, matched_spellings, merged_spellings, without_missing
 from nearkin.table.levels import Levels
+from nearkin.table.policy import Wording
 from nearkin.table.reader import Reader
 
 
 class Numeric(Field):
-    kind, comparison = "numeric", "number"
-    is_amount = is_rankable = True
+    """Amounts, which differ by their gap."""
+
+    kind = "numeric"
+    comparison = "number"
+    is_amount = True
+    is_rankable = True
     default_for = ("number",)
 
     @property
@@ -35,8 +41,13 @@ class Numeric(Field):
 
 
 class Datetime(Field):
-    kind, comparison, is_rankable = "datetime", "number", True
-    default_for, _forms = ("date", "duration"), TIME_FAMILIES
+    """Dates, durations or times of day on a line, encoded as microseconds."""
+
+    kind = "datetime"
+    comparison = "number"
+    is_rankable = True
+    default_for = ("date", "duration")
+    _forms = TIME_FAMILIES
 
     @property
     def family(self) -> str:
@@ -54,8 +65,11 @@ class Datetime(Field):
 class Cyclic(Field):
     """A quantity on a circle, encoded from 0 to its period. Users give that of times in hours."""
 
-    kind, comparison, takes_number = "cyclic", "circle", True
-    default_for, _forms = ("time of day",), ("", *TIME_FAMILIES)
+    kind = "cyclic"
+    comparison = "circle"
+    takes_number = True
+    default_for = ("time of day",)
+    _forms = ("", *TIME_FAMILIES)
 
     @property
     def family(self) -> str:
@@ -64,9 +78,8 @@ class Cyclic(Field):
     def chosen(self, column: Column, reader: Reader, family: str | None, argument: Any) -> Self:
         family = family or reader.likeliest_family(column, self.notation.holes)
         period = 24 if argument is None and family == "time of day" else argument
-        if isinstance(period, bool) or not (
-            isinstance(period, Real) and 1e-9 < float(period) < 1e18
-        ):
+        is_number = isinstance(period, Real) and not isinstance(period, bool)
+        if not (is_number and 1e-9 < float(period) < 1e18):
             raise InputError(
                 f"Column {self.name!r} is cyclic and needs a positive period, as in ",
                 Setting("kinds", ("cyclic", 24), self.name),
@@ -78,7 +91,7 @@ class Cyclic(Field):
         return replace(self, period=float(period))
 
     @property
-    def _declared(self) -> Kind:
+    def declared_kind(self) -> Kind:
         assert self.period
         return self.kind, self.period / (HOUR if self.form else 1)
 
@@ -86,12 +99,19 @@ class Cyclic(Field):
         assert self.period
         if self.form:
             self._require(column, f"{self.form} values", self.form)
-        values = np.mod(column.numbers() if self.form else _numbers(self, column), self.period)
-        return np.where(values == self.period, 0.0, values)  # a tiny negative number rounds to it
+            values = column.numbers()
+        else:
+            values = _numbers(self, column)
+        values = np.mod(values, self.period)
+        # A tiny negative number is rounded to the period itself.
+        return np.where(values == self.period, 0.0, values)
 
 
 class Boolean(Field):
-    kind, comparison = "boolean", "label"
+    """True and false, encoded as 1 and 0."""
+
+    kind = "boolean"
+    comparison = "label"
     default_for = ("boolean",)
 
     @property
@@ -108,7 +128,8 @@ class Boolean(Field):
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         self._require(column, "true and false, or 1 and 0", "number", "boolean")
         values = column.numbers()
-        if len(others := values[(values != 0) & (values != 1) & ~np.isnan(values)]):
+        others = values[(values != 0) & (values != 1) & ~np.isnan(values)]
+        if len(others):
             raise InputError(
                 f"Column {self.name!r} is {self.kind} and needs true and false, or 1 and 0, but "
                 f"holds {others[0]:g}. Convert the column, or declare ",
@@ -120,7 +141,10 @@ class Boolean(Field):
 
 
 class Asymmetric(Boolean):
-    kind, comparison = "asymmetric", "flag"
+    """A rare flag, which does not count where both rows lack it."""
+
+    kind = "asymmetric"
+    comparison = "flag"
 
 
 class WithLevels(Field):
@@ -134,32 +158,40 @@ class WithLevels(Field):
         """A label's code, or None if it is new."""
         return self.index.find(label, loosely=self.notation.spellings in ("new", "merged"))
 
-    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
-        field, column = reader.without_missing(self, column)
+    def read_text(self, column: Column, reader: Reader) -> Typed:
+        notation, column = without_missing(reader, self, column)
+        field = self.with_notation(notation)
         if not column.holds_text:
             return field, column
         coded = column.coded_by_appearance
-
-        def counts() -> dict[str, int]:
-            pairs = zip(coded.cells, coded.counts().tolist(), strict=True)
-            return {cell: count for cell, count in pairs if isinstance(cell, str)}
-
-        field, changes = reader.respellings(field, column, counts)
+        field, changes = field._respelt(column, reader, coded.text_counts)
         if changes:
-            column = Column(column.name, coded.replaced(map(changes.get, coded.cells, coded.cells)))
+            column = Column(column.name, coded.renamed(changes))
         return field, column
+
+    def _respelt(
+        self, column: Column, reader: Reader, count: Callable[[], dict[str, int]]
+    ) -> tuple[Self, Changes]:
+        """Which of the texts that `count` gives are to be spelt otherwise, and the field then."""
+        has_levels = self.levels or not reader.learning
+        # A frame's cells stay as they are, and `find` matches them when they are encoded.
+        if has_levels and not reader.policy.text_is_deliberate:
+            return self, matched_spellings(reader, self, self.index, column, count())
+        notation, changes = merged_spellings(reader, self, column, count)
+        return self.with_notation(notation), changes
 
     def _codes(self, labels: Collection[Label], unseen: Unseen) -> list[int]:
         codes = list(map(self.index.codes.get, labels))
-        if None in codes:
-            codes = [
-                self._code(label, unseen) if code is None else code
-                for label, code in zip(labels, codes, strict=True)
-            ]
-        return codes  # type: ignore[return-value]
+        if None not in codes:
+            return cast(list[int], codes)
+        return [
+            self._code(label, unseen) if code is None else code
+            for label, code in zip(labels, codes, strict=True)
+        ]
 
     def _code(self, label: Label, unseen: Unseen) -> int:
-        if (code := self.find(label)) is not None:
+        code = self.find(label)
+        if code is not None:
             return code
         return unseen.setdefault(str(label), len(self.levels) + len(unseen))
 
@@ -181,7 +213,10 @@ class WithLevels(Field):
 
 
 class Categorical(WithLevels):
-    kind, comparison = "categorical", "label"
+    """Labels without an order, which are equal or not."""
+
+    kind = "categorical"
+    comparison = "label"
     default_for = ("text",)
 
     def _with_levels(self, column: Column) -> Self:
@@ -193,9 +228,11 @@ class Categorical(WithLevels):
         return replace(self, levels=Levels.distinct([*self.levels, *new]))
 
     def extent(self, column: Column) -> str:
-        labels, counts = column.labels(), Counter[Label]()
+        labels = column.labels()
+        counts: Counter[Label] = Counter()
         for label, count in zip(labels.cells, labels.counts().tolist(), strict=True):
-            counts[label if (code := self.find(label)) is None else self.levels[code]] += count
+            code = self.find(label)
+            counts[label if code is None else self.levels[code]] += count
         return level_counts(column, "level", counts)
 
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
@@ -205,7 +242,10 @@ class Categorical(WithLevels):
 
 
 class Ordinal(WithLevels):
-    kind, comparison = "ordinal", "number"
+    """Levels in an order, encoded by their positions. They are listed, or they are numbers."""
+
+    kind = "ordinal"
+    comparison = "number"
     _forms = ("", "numbers")
 
     @property
@@ -213,7 +253,7 @@ class Ordinal(WithLevels):
         return "number" if self.form else "text"
 
     @property
-    def _declared(self) -> Kind:
+    def declared_kind(self) -> Kind:
         return list(self.levels) if self.levels and not self.form else self.kind
 
     def chosen(self, column: Column, reader: Reader, family: str | None, argument: Any) -> Self:
@@ -239,12 +279,16 @@ class Ordinal(WithLevels):
             column=self.name,
         )
 
-    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
+    def read_text(self, column: Column, reader: Reader) -> Typed:
         if self.form:
-            return reader.without_missing(self, column)
+            return Field.read_text(self, column, reader)
         field, column = super().read_text(column, reader)
-        self._level_codes(column, reader)
+        self._level_codes(column, reader.policy.wording)
         return field, column
+
+    def unlearned(self) -> Self:
+        # Levels that were listed do not come from the rows.
+        return super().unlearned() if self.form else replace(self, is_empty=False)
 
     def _with_levels(self, column: Column) -> Self:
         if self.form and column.families <= {"number", "boolean"}:
@@ -267,18 +311,19 @@ class Ordinal(WithLevels):
 
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         if not self.form:
-            return column.coded.spread(self._level_codes(column, None))
-        values, levels = _numbers(self, column), np.array(self.levels, dtype=np.float64)
+            return column.coded.spread(self._level_codes(column, Wording()))
+        values = _numbers(self, column)
+        levels = np.array(self.levels, dtype=np.float64)
+        # A new number gets the position halfway between those of the levels around it.
         between = np.searchsorted(levels, values) + np.searchsorted(levels, values, "right")
         return np.where(np.isnan(values), np.nan, (between - 1) / 2)
 
-    def _level_codes(self, column: Column, reader: Reader | None) -> list[Any]:
+    def _level_codes(self, column: Column, wording: Wording) -> list[Any]:
         codes = [self.find(as_label(cell)) for cell in column.coded.cells]
         if None in codes:
-            reader = reader or Reader()
             cells = column.coded_by_appearance.cells
             cell = next(each for each in cells if self.find(as_label(each)) is None)
-            raise reader.error(
+            raise wording.error(
                 column,
                 cell,
                 f"is not one of the levels {listed(self.levels, 8)}.",
@@ -322,14 +367,16 @@ class Members(WithLevels):
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         self._require(column, "text" if self.family == "text" else "lists", self.family)
         positions: dict[tuple[int, ...], int] = {}
-        cells = column.coded.cells
-        keys = (sorted(set(self._codes(set(self.members(cell)), unseen))) for cell in cells)
-        found = [positions.setdefault(tuple(key), len(sets) + len(positions)) for key in keys]
+        found = []
+        for cell in column.coded.cells:
+            codes = set(self._codes(set(self.members(cell)), unseen))
+            found.append(positions.setdefault(tuple(sorted(codes)), len(sets) + len(positions)))
         sets.extend(map(list, positions))
         return column.coded.spread(found)
 
     def _member_counts(self, column: Column) -> Counter[Any]:
-        coded, counts = column.coded_by_appearance, Counter[Any]()
+        coded = column.coded_by_appearance
+        counts: Counter[Any] = Counter()
         for cell, count in zip(coded.cells, coded.counts().tolist(), strict=True):
             counts.update(dict.fromkeys(sorted(self.members(cell), key=repr), count))
         return counts
@@ -339,7 +386,10 @@ class Members(WithLevels):
 
 
 class Sets(Members):
-    kind, _noun = "set", "member"
+    """Lists of labels, or text that a separator splits into them."""
+
+    kind = "set"
+    _noun = "member"
     default_for = ("set",)
 
     @property
@@ -351,19 +401,14 @@ class Sets(Members):
             return cast(Iterable[Label], cell)
         return (as_label(member) for member in cell if not is_missing(member))
 
-    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
-        field, column = reader.without_missing(self, column)
+    def read_text(self, column: Column, reader: Reader) -> Typed:
+        notation, column = without_missing(reader, self, column)
         if column.holds_text:
             coded = column.coded_by_appearance
             marks = self._separators(coded.cells, reader)
             if reader.learning:
-                field = replace(field, notation=field.notation.but(set_separator=marks[0]))
-            cells = (
-                frozenset(text.split_members(cell.strip(), marks))
-                if isinstance(cell, str)
-                else cell
-                for cell in coded.cells
-            )
+                notation = notation.but(set_separator=marks[0])
+            cells = (_as_set(cell, marks) for cell in coded.cells)
             column = Column(column.name, coded.replaced(cells))
         self._require(column, "lists", "set")
 
@@ -371,7 +416,7 @@ class Sets(Members):
             pairs = self._member_counts(column).items()
             return {member: count for member, count in pairs if isinstance(member, str)}
 
-        field, changes = reader.respellings(field, column, counts)
+        field, changes = self.with_notation(notation)._respelt(column, reader, counts)
         if changes:
             cells = (frozenset(map(changes.get, cell, cell)) for cell in column.coded.cells)
             column = Column(column.name, column.coded.replaced(cells))
@@ -393,14 +438,24 @@ class Sets(Members):
         return super()._encode(column, unseen, sets)
 
 
+def _as_set(cell: Any, separators: list[str]) -> Any:
+    if isinstance(cell, str):
+        return frozenset(text.split_members(cell.strip(), separators))
+    return cell
+
+
 class Words(Members):
-    kind, _noun = "words", "word"
+    """Text as the set of its words."""
+
+    kind = "words"
+    _noun = "word"
 
     def members(self, cell: Any) -> Iterable[Label]:
         return text.words(str(cell))
 
-    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
-        return reader.without_missing(self, column)  # their case never counts
+    def read_text(self, column: Column, reader: Reader) -> Typed:
+        # The case of a word never counts, so there are no spellings to merge.
+        return Field.read_text(self, column, reader)
 
     def find(self, label: Label) -> int | None:
         return self.index.codes.get(label)
@@ -417,20 +472,21 @@ class Spelling(Words):
     def cell(self, value: float) -> Any:
         """A triple as the part of a word that it is, such as "jo..." at its start."""
         triple = str(self.levels[int(value)])
-        return "..." * (triple[0] != " ") + triple.strip() + "..." * (triple[-1] != " ")
+        before = "" if triple.startswith(" ") else "..."
+        after = "" if triple.endswith(" ") else "..."
+        return before + triple.strip() + after
 
     def extent(self, column: Column) -> str:
         return level_counts(column, "text")
 
 
 class Ignored(Field):
-    kind, comparison = "ignore", ""
+    """A column that is left out."""
 
-    @property
-    def is_used(self) -> bool:
-        return False
+    kind = "ignore"
+    comparison = ""
 
-    def read_text(self, column: Column, reader: Reader) -> tuple[Field, Column]:
+    def read_text(self, column: Column, reader: Reader) -> Typed:
         return self, column
 
     def learned(self, column: Column) -> Self:

@@ -93,6 +93,15 @@ def parse_numbers(texts: Sequence[str], counts: Ints) -> tuple[dict[str, Floats]
     return readings, unit
 
 
+def is_word_unit(unit: str | None) -> bool:
+    """Whether a unit is a word, such as kg or stars, and not a currency or a percent sign."""
+    return unit is not None and unit != "%" and not _is_currency(unit)
+
+
+def _is_currency(unit: str | None) -> bool:
+    return unit is not None and re.match(CURRENCY, f"{unit} ") is not None
+
+
 def _format(shape: str) -> _Format | None:
     match = _DECORATED.fullmatch(shape) if len(shape) <= _LONGEST else None
     if match is None or (match["before"] and match["after"]):
@@ -116,7 +125,7 @@ def _in_one_unit(
             rows[form.unit] += int(count)
     unit = max(sorted(filter(None, rows)), key=rows.__getitem__, default=None)
     # A currency may be left off. Beside 5% or 5 million, though, a bare 5 is another quantity.
-    is_currency = bool(re.match(CURRENCY, f"{unit} "))
+    is_currency = _is_currency(unit)
     if not is_currency and rows[None] >= rows[unit]:
         unit = None
     return unit, [

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ NOUNS = {
     "duration": "a time or a duration",
     "boolean": "true or false",
 }
+_SAMPLE_SIZE = 32
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Parsed:
     readings : dict
         Their values under each convention, such as day first and month first; NaN for none.
     unit : str or None
+        The currency, percent sign or unit that most rows have.
     column : callable
         Makes the whole column from one of the readings.
     """
@@ -58,6 +61,25 @@ class Parsed:
         failures = self._failures
         return min(failures, key=failures.__getitem__) if len(set(failures.values())) > 1 else None
 
+    @cached_property
+    def is_read(self) -> Bools:
+        """Which cells have a value in the best reading."""
+        return ~np.isnan(self.best)
+
+    @property
+    def n_values(self) -> int:
+        """How many distinct cells were read."""
+        return int(self.is_read.sum())
+
+    @property
+    def n_rows_read(self) -> int:
+        return int(self.counts[self.is_read].sum())
+
+    @property
+    def values_repeat(self) -> bool:
+        """Whether the cells that were read have two rows each, on average."""
+        return 2 * self.n_values <= self.n_rows_read
+
     def where(self, mask: Bools) -> dict[Any, int]:
         """Those cells, with their counts."""
         found: dict[Any, int] = {}
@@ -67,7 +89,7 @@ class Parsed:
 
     def unread(self, holes: Sequence[str]) -> dict[Any, int]:
         """The cells that gave no value and do not stand for a missing one, with their counts."""
-        cells = self.where(np.isnan(self.best))
+        cells = self.where(~self.is_read)
         return {cell: count for cell, count in cells.items() if not is_absent(cell, holes)}
 
 
@@ -76,7 +98,8 @@ def parse(column: Column, family: str, holes: Sequence[str], *, expected: bool) 
     coded = column.coded_by_appearance
     cells = list(map(trimmed, coded.cells))
     texts = [cell if isinstance(cell, str) and cell not in holes else "" for cell in cells]
-    counts, unit = coded.counts(), None
+    counts = coded.counts()
+    unit = None
     if family == "number":
         readings, unit = parse_numbers(texts, counts)
     elif family == "date":
@@ -86,9 +109,10 @@ def parse(column: Column, family: str, holes: Sequence[str], *, expected: bool) 
         readings = {"": np.array([truths.get(each.lower(), np.nan) for each in texts], np.float64)}
     else:
         clock = np.fromiter(map(dates.parse_clock, texts), np.float64)
-        is_outside = (family == "time of day") & ((clock < 0) | (clock >= dates.DAY))
-        readings = {"": np.where(is_outside, np.nan, clock)}
-    if column.families != {"text"}:  # some cells are values already
+        if family == "time of day":
+            clock[(clock < 0) | (clock >= dates.DAY)] = np.nan
+        readings = {"": clock}
+    if column.families != {"text"}:  # Some cells are values already.
         for i, cell in enumerate(cells):
             if family_of(cell) == family:
                 for values in readings.values():
@@ -102,9 +126,18 @@ def _typed(name: Hashable, coded: Coded, family: str, values: Floats) -> Column:
     if family in ("date", "duration"):
         times = values.astype("M8[us]" if family == "date" else "m8[us]")
         return Column(name, np.append(times, times.dtype.type("NaT", "us"))[coded.codes])
-    cell = bool if family == "boolean" else lambda value: time_value(value, family)
-    cells = (None if value != value else cell(value) for value in values.tolist())
+    cell_of: Callable[[float], Any] = partial(time_value, family=family)
+    if family == "boolean":
+        cell_of = bool
+    cells = (None if isnan(value) else cell_of(value) for value in values.tolist())
     return Column(name, coded.replaced(cells))
+
+
+def sample_cells(column: Column, holes: Sequence[str]) -> list[Any]:
+    """A few distinct cells from all over the column, less those that stand for none."""
+    cells = column.coded_by_appearance.cells
+    spread = cells[:: 1 + len(cells) // _SAMPLE_SIZE]
+    return [cell for cell in map(trimmed, spread) if not is_absent(cell, holes)]
 
 
 def is_absent(cell: Any, holes: Sequence[str]) -> bool:

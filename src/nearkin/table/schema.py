@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.messages import InputError, Setting, listed, warn
+from nearkin.runtime.messages import InputError, Setting, listed, quoted, warn
 from nearkin.runtime.state import Node
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind, Kinds, Unseen
 from nearkin.table.frames import Table, require_column
 from nearkin.table.inference import learn_columns, read_declaration
 from nearkin.table.kinds import Categorical
+from nearkin.table.labels import merged_spellings
 from nearkin.table.notation import Reason
-from nearkin.table.parsing import NOUNS
-from nearkin.table.reader import Parts, Reader
+from nearkin.table.parsing import NOUNS, first_row
+from nearkin.table.policy import Parts, Policy, Wording, joined_sentences
+from nearkin.table.reader import Reader
 from nearkin.table.rows import Rows, SetPool, read_codes, read_sets
 
 _MAX_NOTES = 8
@@ -56,15 +58,17 @@ class Schema:
         """The table's columns for these fitted names: by name, or by position without names."""
         if self.matches_by_name(table):
             present = set(table.names)
-            if absent := [name for name in names if name not in present]:
-                raise ValueError(
-                    f"The table lacks the column {absent[0]!r}, which was used in fit"
-                    + (f", and {len(absent) - 1} more" if len(absent) > 1 else "")
-                    + ". Add it, filled with missing values if it is unknown."
+            absent = [name for name in names if name not in present]
+            if absent:
+                others = f", and {len(absent) - 1} more" if len(absent) > 1 else ""
+                raise InputError(
+                    f"The table lacks the column {absent[0]!r}, which was used in fit{others}. "
+                    "Add it, filled with missing values if it is unknown.",
+                    column=absent[0],
                 )
             return [table[name] for name in names]
         if len(table.names) != len(self.names):
-            raise ValueError(
+            raise InputError(
                 f"X has {len(table.names)} features, but {owner} is expecting {len(self.names)} "
                 "features as input. Without names, columns are matched by position."
             )
@@ -90,22 +94,23 @@ class Schema:
             vars(estimator).pop("feature_names_in_", None)
 
     def explanation(self, field: Field) -> str:
-        return ", ".join(
-            [field.explanation, *(f"the {role}" for role in self.roles_of(field.name))]
-        )
+        """Why a column has its kind, how its text is read, and its roles."""
+        roles = [f"the {role}" for role in self.roles_of(field.name)]
+        return ", ".join([field.explanation, *roles])
 
     def describe(self, table: Table) -> dict[str, list[Any]]:
         """For each column, its name, kind, missing cells, range or levels, and reason."""
         absent = set(self.names) - set(table.names) if table.has_names else set()
         fields = [field for field in self.fields if field.is_used or field.name not in absent]
         columns = self.columns_of(table, [field.name for field in fields], "describe_columns")
-        rows = []
-        for field, column in zip(fields, columns, strict=True):
-            rows.append(
-                (str(field.name), field.kind, *field.overview(column), self.explanation(field))
-            )
-        heads = ("column", "kind", "missing", "values", "reason")
-        return {head: [row[j] for row in rows] for j, head in enumerate(heads)}
+        overviews = [field.overview(column) for field, column in zip(fields, columns, strict=True)]
+        return {
+            "column": [str(field.name) for field in fields],
+            "kind": [field.kind for field in fields],
+            "missing": [n_missing for n_missing, _ in overviews],
+            "values": [extent for _, extent in overviews],
+            "reason": [self.explanation(field) for field in fields],
+        }
 
     def save(self) -> list[dict[str, Any]]:
         return [field.save() for field in self.fields]
@@ -120,7 +125,8 @@ class Schema:
     def load_rows(self, node: Node) -> Rows:
         """What `Rows.save` gave, checked against these columns."""
         cells = node["cells"]
-        values, sets = cells.floats(None, len(self.used), nan=True), read_sets(node["sets"])
+        values = cells.floats(None, len(self.used), nan=True)
+        sets = read_sets(node["sets"])
         cells.require(len(values), "have a row")
         last_members = np.append(-1, sets.members)[sets.starts[1:]]
         highest = np.where(np.diff(sets.starts) > 0, last_members, -1)
@@ -144,12 +150,12 @@ def learn_schema(
     With `roles`, which may be empty, the table is read for an estimator: the spellings of a label
     are merged, and columns such as identifiers are left out, except those in `roles` and `keep`.
     """
-    reader = Reader(learning=True, cleans=roles is not None, roles=roles)
+    reader = Reader(learning=True, cleans=roles is not None, roles=roles or {})
     schema = Schema(_fields(table, kinds, reader, keep))
     if table.n_rows == 0:
-        raise ValueError("The table has no rows (0 samples). Fit on at least one row.")
+        raise InputError("The table has no rows (0 samples). Fit on at least one row.")
     if not schema.used:
-        raise ValueError("Every column is ignored or empty. Give at least one column with values.")
+        raise InputError("Every column is ignored or empty. Give at least one column with values.")
     _warn(table, schema.fields, kinds or {}, reader)
     return schema
 
@@ -165,11 +171,13 @@ def _fields(
     table: Table, kinds: Kinds | None, reader: Reader, keep: Collection[Hashable]
 ) -> tuple[Field, ...]:
     if kinds is not None and not isinstance(kinds, Mapping):
-        raise ValueError(f"kinds must be a dict from column name to kind; got {kinds!r}.")
+        raise InputError(
+            Setting("kinds"), f" must be a dict from column name to kind; got {kinds!r}."
+        )
     names = set(table.names)
     for name in kinds or {}:
         if name not in names:
-            require_column(name, table.names, "kinds")
+            require_column(name, table.names, Setting("kinds"))
     columns = [table[name] for name in table.names]
     return tuple(field for field, _ in learn_columns(columns, kinds or {}, reader, keep))
 
@@ -185,7 +193,52 @@ def learn_field(column: Column, declared: Kind | None = None, role: str | None =
         declared = {"kind": own, **notation.as_dict()}
     roles = {} if role is None else {role: column.name}
     reader = Reader(learning=True, cleans=role == "group", roles=roles)
-    return learn_columns([column], {column.name: declared}, reader)[0][0]
+    field, _ = learn_columns([column], {column.name: declared}, reader)[0]
+    return field
+
+
+def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -> None:
+    """Issue the one warning of a fit, about all that was decided without the user's word."""
+    sentences: list[Parts] = [(note,) for note in table.notes]
+    table.notes.clear()
+    sentences += _sentences_on_parsing(table, fields, kinds)
+    sentences += _sentences_on_notes(fields, kinds, reader)
+    if sentences:
+        warn(*joined_sentences(sentences, " "))
+
+
+def _sentences_on_parsing(table: Table, fields: Sequence[Field], kinds: Kinds) -> list[Parts]:
+    parsed: dict[Reason, list[Hashable]] = {}
+    for field in fields:
+        is_guess = kinds.get(field.name) is None and field.family in NOUNS and field.is_used
+        if is_guess and table[field.name].holds_text:
+            parsed.setdefault(field.reason, []).append(field.name)
+    if not parsed:
+        return []
+    what = ", and in ".join(f"{listed(names)} as {why.value}" for why, names in parsed.items())
+    first_names = next(iter(parsed.values()))
+    as_text = Setting("kinds", "categorical", first_names[0])
+    return [(f"Read the text in {what}; ", as_text, " keeps it as text.")]
+
+
+def _sentences_on_notes(fields: Sequence[Field], kinds: Kinds, reader: Reader) -> list[Parts]:
+    # A declared notation, such as that of a fitted metric, has been heard of before.
+    told = set()
+    for field in fields:
+        has_notation = isinstance(kinds.get(field.name), Mapping)
+        if has_notation or (field.reason is Reason.DECLARED and field.family in NOUNS):
+            told.add(field.name)
+    notes = [note for note in reader.notes if note.column not in told]
+    sentences: list[Parts] = []
+    for note in notes[:_MAX_NOTES]:
+        start = str(note.parts[0])
+        sentences.append((start[0].upper() + start[1:], *note.parts[1:], "."))
+    if len(notes) > _MAX_NOTES:
+        sentences.append(("nearkin.describe_columns shows how the other columns were read.",))
+    return sentences
+
+
+# A target
 
 
 def read_target_text(
@@ -195,78 +248,55 @@ def read_target_text(
 
     The warning of a later fit on `table` tells what was done.
     """
-    reader, insist = _TargetReader(table), target_type == "regression"
     if not column.holds_text:
         return column
+    reader = Reader(Policy(wording=_TargetWording()), learning=True)
     if target_type == "classification" or reader.likeliest_family(column, ()) != "number":
         return _one_spelling_each(column, table)
-    ((field, typed),) = learn_columns(
-        [column], {column.name: "numeric" if insist else None}, reader
-    )
+    if table is not None and reader.parse(column, "number", (), expected=False).proof is None:
+        _observe_decimal_marks(reader, table)
+    declared = "numeric" if target_type == "regression" else None
+    field, typed = learn_columns([column], {column.name: declared}, reader)[0]
     if field.family != "number":
         return _one_spelling_each(column, table)
-    if table is not None and not insist:
+    if table is not None and declared is None:
         table.notes.append("Read the target's text as numbers.")
     return typed
 
 
+def _observe_decimal_marks(reader: Reader, table: Table) -> None:
+    """The table's columns show the decimal mark, as they do for a target in a file."""
+    for name in table.names:
+        column = table[name]
+        if column.holds_text and reader.likeliest_family(column, ()) == "number":
+            proof = reader.parse(column, "number", (), expected=False).proof
+            if proof is not None:
+                reader.evidence.proven["number"].add(proof)
+
+
 def _one_spelling_each(column: Column, table: Table | None) -> Column:
-    coded, reader = column.coded_by_appearance, Reader(learning=True, cleans=True)
-    pairs = zip(coded.cells, coded.counts().tolist(), strict=True)
-    counts = {cell: count for cell, count in pairs if isinstance(cell, str)}
-    changes = reader.respellings(Categorical(column.name), column, lambda: counts)[1]
+    coded = column.coded_by_appearance
+    reader = Reader(learning=True, cleans=True)
+    _, changes = merged_spellings(reader, Categorical(column.name), column, coded.text_counts)
     if not changes:
         return column
     if table is not None:
+        old, new = next(iter(changes.items()))
         table.notes.append(
-            "Merged the spellings of classes, such as {!r} with {!r}; a category dtype keeps them "
-            "apart.".format(*next(iter(changes.items())))
+            f"Merged the spellings of classes, such as {old!r} with {new!r}; a category dtype "
+            "keeps them apart."
         )
-    return Column(column.name, coded.replaced(map(changes.get, coded.cells, coded.cells)))
+    return Column(column.name, coded.renamed(changes))
 
 
-class _TargetReader(Reader):
-    def __init__(self, table: Table | None) -> None:
-        super().__init__(learning=True)
-        self._table = table
-
-    def _unanimous(self, family: str) -> str | None:
-        """The table's columns show the decimal mark, as they do for a target in a file."""
-        for column in [self._table[name] for name in self._table.names] if self._table else ():
-            if column.holds_text and self.likeliest_family(column, ()) == family:
-                proof = self.parse(column, family, (), expected=False).proof
-                self._shown[family].update(filter(None, [proof]))
-        return super()._unanimous(family)
-
-    def _title(self, column: Column) -> str:
-        return "The target"
+class _TargetWording(Wording):
+    """A target has no place in `kinds`, so its errors name another remedy."""
 
     def error(self, column: Column, cell: Any, problem: str, *remedy: str | Setting) -> InputError:
-        classes = Setting("target_type", "classification")
-        return super().error(column, cell, problem, "Convert the target, or use ", classes, ".")
-
-
-def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -> None:
-    parsed: dict[Reason, list[Hashable]] = {}
-    for field in fields:
-        is_guess = kinds.get(field.name) is None and field.family in NOUNS and field.is_used
-        if is_guess and table[field.name].holds_text:
-            parsed.setdefault(field.reason, []).append(field.name)
-    sentences: list[Parts] = [(note,) for note in table.notes]
-    table.notes.clear()
-    if parsed:
-        what = ", and in ".join(f"{listed(names)} as {why.value}" for why, names in parsed.items())
-        as_text = Setting("kinds", "categorical", next(iter(parsed.values()))[0])
-        sentences.append((f"Read the text in {what}; ", as_text, " keeps it as text."))
-    # A declared notation, such as that of a fitted metric, has been heard of before.
-    told = {f.name for f in fields if isinstance(kinds.get(f.name), Mapping)} | {
-        f.name for f in fields if f.reason is Reason.DECLARED and f.family in NOUNS
-    }
-    notes = [parts for name, parts, _ in reader.notes if name not in told]
-    for first, *rest in notes[:_MAX_NOTES]:
-        sentences.append((f"{str(first)[0].upper()}{str(first)[1:]}", *rest, "."))
-    if len(notes) > _MAX_NOTES:
-        sentences.append(("nearkin.describe_columns shows how the other columns were read.",))
-    if sentences:
-        parts = [part for sentence in sentences for part in (" ", *sentence)]
-        warn(*parts[1:])
+        return InputError(
+            f"The target, row {first_row(column, cell)}: {quoted(cell)} {problem} ",
+            "Convert the target, or use ",
+            Setting("target_type", "classification"),
+            ".",
+            column=column.name,
+        )

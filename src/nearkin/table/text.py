@@ -31,11 +31,12 @@ EXPECTED_TRUTHS = {
 is_missing_word = MISSING_WORDS.__contains__
 has_digit = re.compile(r"\d").search
 # pandas writes 4 as 4.0 in any column that has a missing value.
-WHOLE_NUMBER = r"(-?[0-9]+)(?:[.,]0{1,2})?"
-whole_number = re.compile(WHOLE_NUMBER).fullmatch
+whole_number = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2})?").fullmatch
 
 # Letters and digits, and the combining marks of Latin, Hebrew, Arabic, Indic and Thai script.
 _WORD = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0e4e]+")
+# A hyphen between two letters, or an underscore between two words that stand apart anyway.
+_JOINER = re.compile(r"-(?<=\w-)(?=\w)|_(?<!\w_)(?!\w)")
 _PRINTED_MEMBER = re.compile(r""""[^"]*"|'[^']*'|[^,\s][^,]*""")
 
 
@@ -49,6 +50,17 @@ def folded(text: str) -> str:
 def differ_when_folded(texts: Collection[str]) -> bool:
     """Whether no two are spellings of one label. One long text is folded sooner than many."""
     return len(set(map(str.strip, folded("\0".join(texts)).split("\0")))) == len(texts)
+
+
+def without_punctuation(texts: Collection[str]) -> list[str]:
+    """Each text in lower case, without spaces, points, commas, apostrophes and inner hyphens."""
+    whole = "\0".join(texts)
+    if whole.count("\0") >= len(texts):  # The mark between the texts must not be in one.
+        whole = "\0".join(each.replace("\0", "\1") for each in texts)
+    whole = _JOINER.sub("", whole.lower())
+    for mark in ".,' ":
+        whole = whole.replace(mark, "")
+    return "".join(whole.split()).split("\0") if texts else []
 
 
 def tidied(text: str) -> str:
