@@ -82,19 +82,19 @@ def test_a_setting_is_spelled_as_its_option(setting, option):
     ],
 )
 def test_errors_have_no_traceback(refused, monkeypatch, error, message):
-    def command(options):
+    def command(self):
         raise error
 
-    monkeypatch.setattr("nearkin.cli.reading.columns", command)
+    monkeypatch.setattr("nearkin.cli.columns.ColumnsCommand.run", command)
     assert refused("columns a.csv").startswith(f"Error: {message}")
 
 
 def test_a_warning_is_one_notice(nearkin, monkeypatch):
-    def command(options):
+    def command(self):
         for _ in range(2):
             warn("Try ", Setting("group_column", "who"), ".")
 
-    monkeypatch.setattr("nearkin.cli.reading.columns", command)
+    monkeypatch.setattr("nearkin.cli.columns.ColumnsCommand.run", command)
     assert nearkin("columns a.csv").stderr == "Note: Try --group who.\n"
 
 

@@ -2,7 +2,8 @@
 
 `commands` and `options` declare what can be typed, and import no library that takes long to load.
 `_run` is the one lazy boundary: it imports the module that does a command's work, so that `--help`
-waits for neither Polars, Numba nor scikit-learn.
+waits for neither Polars, Numba nor scikit-learn. That work is a `Command`, whose steps are in
+`skeleton`.
 """
 
 import atexit
@@ -22,14 +23,15 @@ from nearkin.cli.terminal import show_error, showing_warnings
 
 
 def _run(options: Options, **_: object) -> None:
-    """Call the function of the command's name, and make one line of any error."""
+    """Run the `Command` that these options belong to, and make one line of any error."""
     try:
         options.check()
         has_cluster = isinstance(options, DaskOptions) and options.has_cluster
         name = "distributed" if has_cluster else COMMANDS[type(options)]
         module = import_module(f"nearkin.cli.{name}")
+        command = getattr(module, f"{type(options).__name__}Command")
         with showing_warnings():
-            getattr(module, type(options).__name__.lower())(options)
+            command(options).run()
     except BrokenPipeError:
         raise
     except Exception as error:

@@ -161,15 +161,18 @@ class Cluster(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     @property
     def names(self) -> dict[int, str]:
         """Each N=NAME given to --name."""
-        pairs = [text.partition("=") for text in self.name or ()]
-        names = {int(n): name for n, _, name in pairs if n.isdecimal() and len(n) < 10 and name}
-        if len(names) < len(pairs):
-            raise ValueError("--name needs N=NAME, as in 0=Regulars, and each number once.")
+        names: dict[int, str] = {}
+        for text in self.name or ():
+            number, _, name = text.partition("=")
+            is_number = number.isdecimal() and len(number) < 10
+            if not is_number or not name or int(number) in names:
+                raise ValueError("--name needs N=NAME, as in 0=Regulars, and each number once.")
+            names[int(number)] = name
         return names
 
     def check(self) -> None:
         super().check()
-        _ = self.names
+        _ = self.names  # Reading them checks them.
 
 
 class Report(RunOptions, ColumnOptions, MetricOptions, TargetOptions, ShownOptions):
@@ -210,9 +213,8 @@ class Report(RunOptions, ColumnOptions, MetricOptions, TargetOptions, ShownOptio
 
     def check(self) -> None:
         super().check()
-        if (self.target_type or self.group or self.time) and (
-            self.target is None or self.no_evaluate
-        ):
+        evaluates = self.target is not None and not self.no_evaluate
+        if (self.target_type or self.group or self.time) and not evaluates:
             raise ValueError(
                 "--target-type, --group and --time apply to the evaluation of a target. "
                 "Give --target without --no-evaluate, or leave them out."
@@ -263,7 +265,7 @@ class Columns(ColumnOptions):
     target: Annotated[str | None, flag("COL", "Read this column as a target.")] = None
 
 
-# With the module that does each one's work, in a function of the command's name.
+# Each with the module that does its work, in a class such as `FeaturesCommand`.
 COMMANDS: dict[type, str] = {
     Features: "supervised",
     Evaluate: "evaluate",
@@ -274,6 +276,6 @@ COMMANDS: dict[type, str] = {
     Report: "report",
     Impute: "cleaning",
     Outliers: "cleaning",
-    Apply: "writing",
-    Columns: "reading",
+    Apply: "applying",
+    Columns: "columns",
 }

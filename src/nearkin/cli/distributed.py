@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import polars as pl
 
 from nearkin.cli.commands import Apply, Features
-from nearkin.cli.estimators import working
+from nearkin.cli.estimators import EstimatorCommand, working
 from nearkin.cli.options import DaskOptions, worded
 from nearkin.cli.reading import read_options, show_reading
+from nearkin.cli.skeleton import show_written
 from nearkin.cli.supervised import features_of, show_learning
-from nearkin.cli.terminal import show_notices, show_status
-from nearkin.cli.writing import Results, show_written
+from nearkin.cli.terminal import Bar, progress, show_notices, show_status
 from nearkin.distributed.cluster import joined_cluster, large_models, local_cluster
 from nearkin.distributed.estimators import WorkerCopy
 from nearkin.distributed.folders import Folder
@@ -41,57 +41,92 @@ class _Written(NamedTuple):
     notices: list[str]
 
 
-def apply(options: Apply) -> None:
-    folder = Folder.open(options.file)
-    with folder.mirrored(options.out, "--out", options.model) as draft:
-        with working(f"Reading {options.model.name}"):
-            estimator = open_model(options.model)
-        with _cluster(options), working(f"Reading {options.file.name}"):
-            written = _write_folder(estimator, folder, read_options(options), draft)
-    show_notices([*folder.notices, *written.notices])
-    show_written(options.out, written.rows, written.added)
+class ApplyCommand(EstimatorCommand[Apply]):
+    """The workers read, work on and write one file each."""
+
+    def open(self) -> None:
+        options = self.options
+        self.folder = Folder.open(options.file)
+        mirror = self.folder.mirrored(options.out, "--out", options.model)
+        self.draft = self.claims.enter_context(mirror)
+        self.open_outputs()
+        self.task = f"Reading {options.file.name}"
+
+    def read(self) -> None:
+        with working(f"Reading {self.options.model.name}"):
+            self.model = open_model(self.options.model)
+
+    def progress(self) -> AbstractContextManager[Bar]:
+        return _working_on_cluster(self.options, self.task)
+
+    def write(self) -> None:
+        reading = read_options(self.options)
+        self.written = _write_folder(self.model, self.folder, reading, self.draft)
+
+    def show(self) -> None:
+        show_notices([*self.folder.notices, *self.written.notices])
+        show_written(self.options.out, self.written.rows, self.written.added)
 
 
-def features(options: Features) -> None:
-    path, test, out, test_out = options.file, options.test, options.out, options.test_out
-    reading = read_options(options)
-    folder, test_folder = Folder.open(path), Folder.open(test) if test else None
-    with ExitStack() as claims:
-        draft = claims.enter_context(folder.mirrored(out, "--out", test, test_out, options.save))
-        if test_folder and test_out:
-            claim = test_folder.mirrored(test_out, "--test-out", path, options.save)
-            test_draft = claims.enter_context(claim)
-        inputs = (
-            each.path / name for each in (folder, test_folder) if each for name in each.lengths
-        )
-        outputs = claims.enter_context(Results(*inputs))
-        save = outputs.model(options.save)
-        with working(f"Reading {path.name}"):
+class FeaturesCommand(EstimatorCommand[Features]):
+    task = "Learning from the target"
+
+    def open(self) -> None:
+        options = self.options
+        self.reading = read_options(options)
+        self.folder = Folder.open(options.file)
+        self.test = Folder.open(options.test) if options.test else None
+        others = (options.test, options.test_out, options.save)
+        self.draft = self.claims.enter_context(self.folder.mirrored(options.out, "--out", *others))
+        inputs = _paths(self.folder)
+        if self.test and options.test_out:
+            mirror = self.test.mirrored(options.test_out, "--test-out", options.file, options.save)
+            self.test_draft = self.claims.enter_context(mirror)
+            inputs += _paths(self.test)
+        self.open_outputs(*inputs)
+        self.open_model_file(options.save)
+
+    def read(self) -> None:
+        options = self.options
+        with progress(f"Reading {options.file.name}"):
             # A column's type and spellings are chosen from all of its cells, so all are read here.
-            table, files = folder.read(reading, options.roles)
-        show_reading(table)
-        show_notices(folder.notices)
-        estimator = features_of(options, table)
-        names = estimator.new_column_names(table.inputs, table.role("target"))
-        refuse_taken(table, names, out)
-        if test_folder and test_out:  # a slip in the test files should not cost the training
-            first = test_folder.path / next(iter(test_folder.lengths))
-            refuse_taken(next(read_blocks(first, table.schema, reading)), names, test_out)
-        with _cluster(options), working("Learning from the target"):
-            target = table.role("target")
-            new = estimator.fit_new_columns(table.inputs, target, executor=DaskExecutor())
-            _write_files(table, files, new, [draft / name for name in folder.lengths])
-            written = [(out, _Written(len(table), names, []))]
-            if test_folder and test_out:
-                written.append(
-                    (test_out, _write_folder(estimator, test_folder, reading, test_draft))
-                )
-        save(estimator)
-    show_notices([*written[-1][1].notices, *(test_folder.notices if test_folder else [])])
-    show_learning(estimator, table)
-    for place, each in written:
-        show_written(place, each.rows, each.added)
-    outputs.show()
+            self.table, self.files = self.folder.read(self.reading, options.roles)
+        show_reading(self.table)
+        show_notices(self.folder.notices)
+        self.model = features_of(options, self.table)
+        names = self.model.new_column_names(self.table.training_table, self.table.role("target"))
+        refuse_taken(self.table, names, options.out)
+        # A slip in the test files should not cost the training.
+        if self.test and options.test_out:
+            blocks = read_blocks(_paths(self.test)[0], self.table.schema, self.reading)
+            refuse_taken(next(blocks), names, options.test_out)
+
+    def progress(self) -> AbstractContextManager[Bar]:
+        return _working_on_cluster(self.options, self.task)
+
+    def work(self) -> None:
+        self.new = self.model.fit_new_columns(
+            self.table.training_table, self.table.role("target"), executor=DaskExecutor()
+        )
+
+    def write(self) -> None:
+        drafts = [self.draft / name for name in self.folder.lengths]
+        _write_files(self.table, self.files, self.new, drafts)
+        if self.test:
+            self.test_written = _write_folder(self.model, self.test, self.reading, self.test_draft)
+        self.write_model(self.model)
+
+    def show(self) -> None:
+        if self.test:
+            show_notices([*self.test_written.notices, *self.test.notices])
+        show_learning(self.model, self.table)
+        show_written(self.options.out, len(self.table), self.new.columns)
+        if self.options.test_out:
+            show_written(self.options.test_out, self.test_written.rows, self.test_written.added)
+
+
+def _paths(folder: Folder) -> list[Path]:
+    return [folder.path / name for name in folder.lengths]
 
 
 def _write_files(
@@ -106,8 +141,8 @@ def _write_files(
 
 
 @contextmanager
-def _cluster(options: DaskOptions) -> Iterator[None]:
-    """Send Dask's work to the cluster meanwhile."""
+def _working_on_cluster(options: DaskOptions, task: str) -> Iterator[Bar]:
+    """Send Dask's work to the cluster meanwhile, and show its progress."""
     if options.workers is None:
         cluster = joined_cluster(str(options.scheduler))
     else:
@@ -117,16 +152,18 @@ def _cluster(options: DaskOptions) -> Iterator[None]:
             show_notices(["the cluster has no workers yet; waiting for them."])
         if options.dashboard:
             show_status(f"Dashboard: {client.dashboard_link}")
-        yield
+        with working(task) as bar:
+            yield bar
 
 
 def _write_folder(
     estimator: ColumnMaker, folder: Folder, reading: ReadOptions, draft: Path
 ) -> _Written:
     """Write each of the folder's files to `draft`. A worker reads and writes whole files."""
-    paths = [(folder.path / name).absolute() for name in folder.lengths]
+    paths = [path.absolute() for path in _paths(folder)]
     write = partial(_write, WorkerCopy(estimator), reading)
-    advance, files = stage(f"Writing {draft.name}", len(paths)), []
+    advance = stage(f"Writing {draft.name}", len(paths))
+    files = []
     for file in DaskExecutor().map(write, paths, [draft / name for name in folder.lengths]):
         files.append(file)
         advance(1)
@@ -136,7 +173,8 @@ def _write_folder(
 def _write(copy: WorkerCopy, reading: ReadOptions, path: Path, draft: Path) -> _Written:
     """The file appears in one step, so a second attempt replaces the first."""
     with Outputs() as outputs, collecting_warnings() as heard:
-        output, blocks = outputs.table(draft), model_blocks(copy.estimator, path, reading)
+        output = outputs.table(draft)
+        blocks = model_blocks(copy.estimator, path, reading)
         for block, new in block_columns(copy.estimator, blocks, copy.new_columns):
             output.write(block, new)
     notices = dict.fromkeys(map(worded, [*block.notices, *heard]))
@@ -149,12 +187,11 @@ def _notices(paths: list[Path], files: list[_Written]) -> list[str]:
     for path, file in zip(paths, files, strict=True):
         for notice in file.notices:
             givers[notice.removeprefix(f"{path.name}: ")].append(path.name)
-    notices = [
-        f"{first} and {counted(len(others), 'other file')}: {text}"
-        if others
-        else f"{first}: {text}"
-        for text, (first, *others) in givers.items()
-    ]
-    if (n_more := len(notices) - _NOTICES_SHOWN) > 0:
+    notices = []
+    for text, names in givers.items():
+        others = f" and {counted(len(names) - 1, 'other file')}" if len(names) > 1 else ""
+        notices.append(f"{names[0]}{others}: {text}")
+    n_more = len(notices) - _NOTICES_SHOWN
+    if n_more > 0:
         notices[_NOTICES_SHOWN:] = [f"and {counted(n_more, 'more note')} on these files."]
     return notices

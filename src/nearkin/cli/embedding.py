@@ -1,22 +1,22 @@
 """`nearkin embed` and `cluster`."""
 
+import polars as pl
+
 from nearkin.cli.commands import Cluster, Embed, Report
 from nearkin.cli.estimators import (
+    EstimatorCommand,
     declared_target,
     metric_of,
     unweighted_metric,
     weight_factors,
-    working,
 )
 from nearkin.cli.options import given
 from nearkin.cli.reading import read_first, row_text, row_title
 from nearkin.cli.terminal import NAMES_SHOWN, plain, show, show_notices, show_status
-from nearkin.cli.writing import Results
 from nearkin.cluster.kmeans import CLUSTER_NAME, MISFIT, EmbeddedKMeans
 from nearkin.cluster.profiles import summarise_target
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.files.applying import block_columns
 from nearkin.files.reading import FileTable
 from nearkin.runtime.messages import counted, first_few
 from nearkin.table.estimator import CLUSTER
@@ -24,56 +24,84 @@ from nearkin.table.estimator import CLUSTER
 _TRAITS_SHOWN = 4
 
 
-def embed(options: Embed) -> None:
-    with Results(options.file, keep_formulas=options.keep_formulas) as outputs:
-        output = outputs.table(options.out)
-        save = outputs.model(options.save)
-        table = read_first(options.file, options)
-        output.check(table, [])
-        with working("Choosing the axes", stages=False) as bar:
-            method = BourgainEmbedding if options.method == "bourgain" else LandmarkEmbedding
-            embedding = method(
-                metric=metric_of(options, table),
-                **given(n_components=options.components),
-                **options.running,
-            ).fit(table.inputs)
-            advance = bar.stage("Embedding rows", len(table))
-            for block, new in block_columns(embedding, [table]):
-                output.write(block, new)
-                advance(len(block))
-            kept = None
-            if len(table) > 2:
-                kept = embedding.faithfulness(table.inputs, **given(random_state=options.seed))
-            save(embedding)
-    if kept:
+class EmbedCommand(EstimatorCommand[Embed]):
+    task = "Choosing the axes"
+    shows_stages = False
+
+    def open(self) -> None:
+        self.open_outputs(self.options.file, keep_formulas=self.options.keep_formulas)
+        self.output = self.outputs.table(self.options.out)
+        self.open_model_file(self.options.save)
+
+    def read(self) -> None:
+        self.table = read_first(self.options.file, self.options)
+        self.output.check(self.table, [])
+
+    def work(self) -> None:
+        options = self.options
+        method = BourgainEmbedding if options.method == "bourgain" else LandmarkEmbedding
+        self.model = method(
+            metric=metric_of(options, self.table),
+            **given(n_components=options.components),
+            **options.running,
+        )
+        rows = self.table.training_table
+        self.model.fit(rows)
+        self.kept = None
+        if rows.n_rows > 2:
+            self.kept = self.model.faithfulness(rows, **given(random_state=options.seed))
+
+    def write(self) -> None:
+        self.write_rows(self.output, self.model, self.table, "Embedding rows")
+        self.write_model(self.model)
+
+    def show(self) -> None:
+        kept = self.kept
+        if kept is None:
+            return
         show_status(f"How well distances are kept, among {kept.n_rows:,} of these rows:")
         show_status(f"  rank correlation {kept.spearman:.3f}")
         show_status(f"  {kept.recall:.0%} of each row's {kept.n_neighbors} nearest are the same")
-    outputs.show()
 
 
-def cluster(options: Cluster) -> None:
-    with Results(options.file, keep_formulas=options.keep_formulas) as outputs:
-        output = outputs.table(options.out)
-        save = outputs.model(options.save)
-        table = read_first(options.file, options)
-        output.check(table, [CLUSTER, MISFIT, *([CLUSTER_NAME] if options.names else [])])
-        with working("Finding clusters"):
-            model = clusters_of(options, table).fit(table.inputs).rename(options.names)
-        n_misfits = 0
-        with working("Writing the rows", stages=False):
-            for block, new in block_columns(model, [table]):
-                output.write(block, new)
-                n_misfits += int(new[MISFIT].sum())
-            save(model)
-    _show_clusters(model, table)
-    if n_misfits:
-        show_notices([f"{MISFIT} marks {counted(n_misfits, 'row')} far from every cluster."])
-    if not options.clusters and model.has_clusters_ and model.n_clusters_ == model.max_clusters:
-        show_notices(
-            [f"{model.n_clusters_} is the most that was tried; --max-clusters tries more."]
-        )
-    outputs.show()
+class ClusterCommand(EstimatorCommand[Cluster]):
+    task = "Finding clusters"
+    n_misfits = 0
+
+    def open(self) -> None:
+        self.open_outputs(self.options.file, keep_formulas=self.options.keep_formulas)
+        self.output = self.outputs.table(self.options.out)
+        self.open_model_file(self.options.save)
+
+    def read(self) -> None:
+        self.table = read_first(self.options.file, self.options)
+        names = [CLUSTER, MISFIT]
+        if self.options.names:
+            names.append(CLUSTER_NAME)
+        self.output.check(self.table, names)
+
+    def work(self) -> None:
+        model = clusters_of(self.options, self.table)
+        self.model = model.fit(self.table.training_table).rename(self.options.names)
+
+    def write(self) -> None:
+        self.write_rows(self.output, self.model, self.table, "Writing the rows")
+        self.write_model(self.model)
+
+    def observe(self, new: pl.DataFrame) -> None:
+        self.n_misfits += int(new[MISFIT].sum())
+
+    def show(self) -> None:
+        model = self.model
+        _show_clusters(model, self.table)
+        if self.n_misfits:
+            rows = counted(self.n_misfits, "row")
+            show_notices([f"{MISFIT} marks {rows} far from every cluster."])
+        is_at_limit = model.has_clusters_ and model.n_clusters_ == model.max_clusters
+        if is_at_limit and not self.options.clusters:
+            show_notices(
+                [f"{model.n_clusters_} is the most that was tried; --max-clusters tries more."]
+            )
 
 
 def clusters_of(options: Cluster | Report, table: FileTable) -> EmbeddedKMeans:
@@ -95,8 +123,9 @@ def _show_clusters(model: EmbeddedKMeans, table: FileTable) -> None:
     kind = declared_target(table).get(table.roles.get("target"))
     outcomes = [] if target is None else summarise_target(target, model.labels_, kind)
     for number, profile in enumerate(model.profiles_):
-        title, name = f"Cluster {number}", model.names_[number]
-        title += "" if name == title else f", {plain(name, 60)}"
+        title = f"Cluster {number}"
+        if model.names_[number] != title:
+            title += f", {plain(model.names_[number], 60)}"
         show()
         show(f"{title}: {counted(profile['size'], 'row')} ({profile['share']:.0%})")
         for trait in profile["traits"][:_TRAITS_SHOWN]:
@@ -110,11 +139,14 @@ def _show_clusters(model: EmbeddedKMeans, table: FileTable) -> None:
 
 def _columns_text(model: EmbeddedKMeans) -> str:
     """The first columns, each with its share of the distance and any scale but the usual."""
-    texts = [
-        plain(use["column"], 30)
-        + (f" {use['share']:.0%}" if use["share"] is not None else "")
-        + (f" ({use['scale']} scale)" if use["scale"] in ("log", "rank") else "")
-        for use in model.column_table().iter_rows(named=True)
-        if use["weight"]
-    ]
+    texts = []
+    for use in model.column_table().iter_rows(named=True):
+        if not use["weight"]:
+            continue
+        text = plain(use["column"], 30)
+        if use["share"] is not None:
+            text += f" {use['share']:.0%}"
+        if use["scale"] in ("log", "rank"):
+            text += f" ({use['scale']} scale)"
+        texts.append(text)
     return first_few(texts, 2 * NAMES_SHOWN)

@@ -1,10 +1,16 @@
-"""What the commands that fit share: the metric that the options ask for, and a progress bar."""
+"""What the commands that run an estimator share: its metric, its progress and its saved model."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import polars as pl
 
 from nearkin.cli.options import DistanceOptions, MetricOptions, given
-from nearkin.cli.terminal import Bar, progress
+from nearkin.cli.skeleton import Command, OwnOptions
+from nearkin.cli.terminal import Bar, progress, show_status
+from nearkin.files.applying import block_columns
+from nearkin.files.outputs import TableOutput
 from nearkin.files.reading import FileTable
 from nearkin.metrics.base import Metric
 from nearkin.metrics.cosine_jaccard import CosineJaccard
@@ -13,8 +19,9 @@ from nearkin.metrics.gower import Gower
 from nearkin.runtime.compiler import on_first_compile
 from nearkin.runtime.messages import option, quoted
 from nearkin.runtime.progress import listening
+from nearkin.storage import save
+from nearkin.table.estimator import ColumnMaker
 from nearkin.table.fields import Kind
-from nearkin.table.frames import as_table
 
 _COMPILING = "Compiling for this machine. The first run of each job takes some seconds longer."
 
@@ -32,16 +39,70 @@ def working(description: str, *, stages: bool = True) -> Iterator[Bar]:
             yield bar
 
 
+class EstimatorCommand(Command[OwnOptions]):
+    """A command that runs an estimator, and may save it.
+
+    Attributes
+    ----------
+    shows_stages : bool
+        Whether the progress bar follows the library's stages.
+    """
+
+    shows_stages = True
+    _model_path: Path | None = None
+    _model_draft: Path | None = None
+
+    def progress(self) -> AbstractContextManager[Bar]:
+        return working(self.task, stages=self.shows_stages)
+
+    def open_model_file(self, path: Path | None) -> None:
+        """Claim the path of --save, if one was given."""
+        self._model_path = path
+        if path is not None:
+            self._model_draft = self.outputs.file(path, "--save")
+
+    def write_model(self, estimator: ColumnMaker) -> None:
+        """Save the estimator, if --save was given."""
+        if self._model_draft is not None:
+            save(estimator, self._model_draft)
+
+    def write_rows(
+        self, output: TableOutput, estimator: ColumnMaker, table: FileTable, task: str
+    ) -> None:
+        """Write the table with the estimator's columns, a block at a time."""
+        advance = self.bar.stage(task, len(table))
+        # The library's stages would start anew with every block.
+        with listening(None):
+            for block, new in block_columns(estimator, [table]):
+                output.write(block, new)
+                self.observe(new)
+                advance(len(block))
+
+    def observe(self, new: pl.DataFrame) -> None:
+        """Look at the new columns of a block that `write_rows` has written."""
+
+    def show_outputs(self) -> None:
+        super().show_outputs()
+        if self._model_path is not None:
+            show_status(
+                f"Saved the model to {self._model_path}. It holds training rows: share it with "
+                "care."
+            )
+
+
 def metric_of(options: DistanceOptions, table: FileTable, *, supervised: bool = False) -> Metric:
     """An unfitted metric for `table.inputs`; `supervised` if it will serve a target."""
-    metric, factors = unweighted_metric(options, table), weight_factors(options, table)
+    metric = unweighted_metric(options, table)
+    factors = weight_factors(options, table)
     if options.base_weights != "balanced":
         metric.weights = factors or None
         return metric
     metric.weights = "balanced"
     if factors:
-        base = fit_own_metric(metric, as_table(table.inputs), supervised=supervised)[0].weights_
-        metric.weights = {name: w * factors.get(name, 1) for name, w in base.items()}
+        # The factors multiply the balanced weights, which only a fit can give.
+        fitted, _ = fit_own_metric(metric, table.training_table, supervised=supervised)
+        balanced = fitted.weights_
+        metric.weights = {name: weight * factors.get(name, 1) for name, weight in balanced.items()}
     return metric
 
 
@@ -65,11 +126,20 @@ def weight_factors(options: DistanceOptions, table: FileTable) -> dict[Hashable,
         if name in factors:
             raise ValueError(f"Column {quoted(name)} is given two weights. Keep one.")
         if name not in table.compared:
-            roles = table.schema.roles_of(name)
-            bring = f", or bring the column in with {option('--kind', f'{name}=KIND')}"
-            raise ValueError(
-                f"Column {quoted(name)} is {f'the {roles[0]}' if roles else 'ignored'}, so it "
-                f"is not in the distance. Leave out its --weight{'' if roles else bring}."
-            )
+            raise _not_compared(table, name)
         factors[name] = factor
     return factors
+
+
+def _not_compared(table: FileTable, name: str) -> ValueError:
+    roles = table.schema.roles_of(name)
+    if roles:
+        what = f"the {roles[0]}"
+        otherwise = ""
+    else:
+        what = "ignored"
+        otherwise = f", or bring the column in with {option('--kind', f'{name}=KIND')}"
+    return ValueError(
+        f"Column {quoted(name)} is {what}, so it is not in the distance. "
+        f"Leave out its --weight{otherwise}."
+    )

@@ -52,7 +52,9 @@ def worded(message: Exception | str) -> str:
 
 
 def _spelled(setting: Setting) -> str:
-    name, value, column = setting.name, setting.value, setting.column
+    name = setting.name
+    value = setting.value
+    column = setting.column
     flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
     if name == "weights" and (column is not None or value in _WEIGHT_WORDS):
         flag = "--weight"
@@ -125,13 +127,18 @@ class Options:
 
 
 class FileOptions(Options):
-    """For any file, also one whose columns a saved model types."""
+    """For any file, also one whose columns a saved model types.
+
+    A field that has the name of one of `ReadOptions` is passed on as that option.
+    """
 
     sheet: Annotated[Texts, flag("NAME", "A workbook's sheet, by name or number.", _LAYOUT)] = None
     header_line: Annotated[Texts, flag("N", "The line of column names; 0 for none.", _LAYOUT)] = (
         None
     )
-    skip_line: Annotated[Texts, flag("N", "Leave out this line. May be repeated.", _LAYOUT)] = None
+    skip_lines: Annotated[
+        Texts, flag("N", "Leave out this line. May be repeated.", _LAYOUT, "--skip-line")
+    ] = None
     separator: Annotated[Texts, flag("CHAR", "What stands between cells, or 'tab'.", _LAYOUT)] = (
         None
     )
@@ -145,12 +152,12 @@ class FileOptions(Options):
     date_order: Annotated[
         Literal["day", "month"] | None, flag("day|month", "What comes first in 01/02/2024.", _CELLS)
     ] = None
-    hole: Annotated[Texts, flag("TEXT", "A text that means no value. May be repeated.", _CELLS)] = (
-        None
-    )
-    not_hole: Annotated[Texts, flag("TEXT", "Keep a word such as NA in text columns.", _CELLS)] = (
-        None
-    )
+    holes: Annotated[
+        Texts, flag("TEXT", "A text that means no value. May be repeated.", _CELLS, "--hole")
+    ] = None
+    not_holes: Annotated[
+        Texts, flag("TEXT", "Keep a word such as NA in text columns.", _CELLS, "--not-hole")
+    ] = None
     coerce: Annotated[
         Texts, flag("COL", "Take this column's unreadable cells as missing.", _CELLS)
     ] = None
@@ -255,7 +262,7 @@ class DistanceOptions(Options):
         super().check()
         if set(_WEIGHT_WORDS) <= set(self.weight or ()):
             raise ValueError("--weight equal and --weight balanced exclude each other. Keep one.")
-        _ = self.factors
+        _ = self.factors  # Reading them checks them.
 
 
 class MetricOptions(DistanceOptions):
@@ -276,11 +283,8 @@ class MetricOptions(DistanceOptions):
 
     def check(self) -> None:
         super().check()
-        for name, owner in (
-            ("missing", "gower"),
-            ("scale", "gower"),
-            ("numeric", "cosine-jaccard"),
-        ):
+        owners = {"missing": "gower", "scale": "gower", "numeric": "cosine-jaccard"}
+        for name, owner in owners.items():
             if getattr(self, name) is not None and self.metric != owner:
                 raise ValueError(
                     f"--{name} applies to --metric {owner} only. Leave one of them out."
@@ -412,7 +416,7 @@ def _listed(texts: Texts) -> tuple[str, ...]:
 
 
 class DaskOptions(Options):
-    """A cluster to join or to start. With one, the command's function is in `distributed`."""
+    """A cluster to join or to start. With one, the command's work is in `distributed`."""
 
     scheduler: Annotated[
         str | None, flag("ADDRESS", "Use this cluster, as in tcp://HOST:8786.", _DASK)
@@ -440,7 +444,8 @@ class DaskOptions(Options):
             raise ValueError(
                 f"--workers needs a number of processes, 1 or more; not {self.workers}."
             )
-        if self.scheduler is not None and not self.scheduler.strip():  # Dask would start its own
+        # Without an address, Dask would start a cluster of its own.
+        if self.scheduler is not None and not self.scheduler.strip():
             raise ValueError("--scheduler needs an address, as in tcp://HOST:8786.")
 
     def check_inputs(self, *paths: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""Reading a command's files and showing what was read; and `nearkin columns`."""
+"""Reading a command's files and showing their rows and what was read."""
 
 import re
 from collections import defaultdict
@@ -8,20 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from nearkin.cli.commands import Columns
-from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions, Texts, worded
-from nearkin.cli.terminal import (
-    plain,
-    progress,
-    show,
-    show_error,
-    show_notices,
-    show_status,
-    show_table,
-)
+from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions
+from nearkin.cli.terminal import plain, progress, show_notices, show_status
 from nearkin.files.cells import as_text, strip
-from nearkin.files.options import SECOND, ReadOptions
-from nearkin.files.reading import FileProblems, FileTable, inspect_file, read_file, read_second
+from nearkin.files.options import LAYOUT_TYPES, OPTION_TYPES, SECOND, ReadOptions, is_list_option
+from nearkin.files.reading import FileTable, read_file, read_second
 from nearkin.runtime.messages import counted, first_few, quoted
 from nearkin.table.fields import KINDS, Kind
 from nearkin.table.notation import Reason
@@ -32,61 +23,62 @@ _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNO
 
 def read_options(options: FileOptions) -> ReadOptions:
     """The reading options, as the library takes them."""
-    parameters: dict[str, Any] = {}
+    first: dict[str, Any] = {}
+    second: dict[str, Any] = {}
+    for name in OPTION_TYPES:
+        value = getattr(options, name, None)
+        if name in LAYOUT_TYPES:
+            first[name], second[name] = _by_file(name, value or [])
+        elif value is not False:  # A flag that was not typed must not overrule a settings file.
+            first[name] = value
     if isinstance(options, ColumnOptions):
-        kinds: dict[str, Kind] = {}
-        for name, kind in map(_declaration, options.kind or ()):
-            if kinds.setdefault(name, kind) != kind:
-                raise ValueError(f"Column {quoted(name)} is given two kinds. Keep one.")
-        parameters = {
-            "kinds": kinds,
-            "ignore": options.ignore,
-            "set_separator": options.set_separator,
-            "exact_labels": options.exact_labels or None,
-        }
-    return ReadOptions.of(
-        options.settings,
-        second=_layout(options, second=True),
-        decimal=options.decimal,
-        date_order=options.date_order,
-        ragged=options.ragged,
-        totals=options.totals,
-        notes=options.notes,
-        holes=options.hole,
-        not_holes=options.not_hole,
-        coerce=options.coerce,
-        **_layout(options, second=False),
-        **parameters,
-    )
+        first["kinds"] = _kinds(options.kind or [])
+    return ReadOptions.of(options.settings, second=second, **first)
 
 
-def _layout(options: FileOptions, *, second: bool) -> dict[str, Any]:
-    """Where the table is in the first or the second file. Of two values, the last one counts."""
+def _by_file(name: str, texts: list[str]) -> tuple[Any, Any]:
+    """A layout option's value for the first and the second file. Of two, the last one counts."""
+    first = [text for text in texts if not text.startswith(SECOND)]
+    second = [text.removeprefix(SECOND) for text in texts if text.startswith(SECOND)]
+    if is_list_option(name):
+        return first, second
+    return (first[-1] if first else None), (second[-1] if second else None)
 
-    def own(values: Texts) -> list[str]:
-        return [v.removeprefix(SECOND) for v in values or () if v.startswith(SECOND) == second]
 
-    names = ("sheet", "separator", "encoding", "header_line")
-    last = {name: next(reversed(own(getattr(options, name))), None) for name in names}
-    return last | {"skip_lines": own(options.skip_line)}
+def _kinds(texts: list[str]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for name, kind in map(_declaration, texts):
+        if kinds.setdefault(name, kind) != kind:
+            raise ValueError(f"Column {quoted(name)} is given two kinds. Keep one.")
+    return kinds
 
 
 def _declaration(text: str) -> tuple[str, Kind]:
+    """The column and the kind of one COL=KIND."""
     match = _DECLARATION.fullmatch(text)
-    if match and match[2].lower() == "cyclic" and match[3] is not None:
-        with suppress(ValueError):
-            return match[1], ("cyclic", float(match[3]))
-    if match is None or (match[3] is not None and match[2].lower() != "ordinal"):
-        raise ValueError(
-            f"--kind needs COL=KIND, not {quoted(text)}. The kinds are {', '.join(KINDS)}; "
-            "levels go in order, as in size=ordinal:S,M,L, and a period as in hour=cyclic:24."
-        )
-    if match[3] is None:
-        return match[1], match[2].lower()
-    levels = [level.strip() for level in match[3].split("|" if "|" in match[3] else ",")]
+    if match is not None:
+        name = match[1]
+        kind = match[2].lower()
+        argument = match[3]
+        if argument is None:
+            return name, kind
+        if kind == "ordinal":
+            return name, _levels(argument, text)
+        if kind == "cyclic":
+            with suppress(ValueError):
+                return name, (kind, float(argument))
+    raise ValueError(
+        f"--kind needs COL=KIND, not {quoted(text)}. The kinds are {', '.join(KINDS)}; "
+        "levels go in order, as in size=ordinal:S,M,L, and a period as in hour=cyclic:24."
+    )
+
+
+def _levels(argument: str, text: str) -> list[str]:
+    separator = "|" if "|" in argument else ","
+    levels = [level.strip() for level in argument.split(separator)]
     if not all(levels) or len(set(map(folded, levels))) < max(2, len(levels)):
         raise ValueError(f"--kind {quoted(text)} needs two or more levels, all different.")
-    return match[1], levels
+    return levels
 
 
 def read_first(path: Path, options: ColumnOptions) -> FileTable:
@@ -117,7 +109,7 @@ def show_reading(table: FileTable) -> None:
     # The columns that are compared come first.
     compared = set(table.compared)
     for field in sorted(table.schema.fields, key=lambda each: each.name not in compared):
-        kind = "ignored" if field.kind == "ignore" else field.kind
+        kind = "ignored" if field.is_ignored else field.kind
         groups[", ".join(table.schema.roles_of(field.name)) or kind].append(field.name)
     for group, names in groups.items():
         show_status(f"  {group}: {first_few([plain(name, 30) for name in names])}")
@@ -157,35 +149,15 @@ def cell_text(table: FileTable, name: str | None, position: int, most: int = 30)
 def row_title(table: FileTable, position: int) -> str:
     """Return a row's number, from 1, with its label if it has one."""
     label = cell_text(table, label_name(table), position, 60)
-    return f"row {position + 1}" + (f" ({label})" if label else "")
+    return f"row {position + 1} ({label})" if label else f"row {position + 1}"
 
 
 def row_text(table: FileTable, position: int, most: int = 8) -> str:
     """Return a row's target and the first few of the cells that are compared."""
-    names = [*filter(None, [table.roles.get("target")]), *table.kinds]
-    names = [name for name in names if name in table.found]
-    cells = [f"{plain(n, 30)} {cell_text(table, n, position) or 'missing'}" for n in names[:most]]
-    return first_few([*cells, *names[most:]], most)
-
-
-def columns(options: Columns) -> None:
-    try:
-        with progress(f"Reading {options.file.name}"):
-            table = inspect_file(options.file, read_options(options), target=options.target)
-            described = table.describe()
-    except FileProblems as refusal:
-        *others, last = refusal.problems
-        for problem in others:
-            show_error(worded(problem))
-        raise last from None
-    show(f"{counted(len(table), 'row')}, {counted(table.cells.width, 'column')}")
-    rows = zip(*described.values(), strict=True)
-    show_table(
-        ["column", "kind", "missing", "range or levels", "reason"],
-        [
-            [plain(name, 60), kind, f"{missing:,}", plain(values, 80), plain(reason, 120)]
-            for name, kind, missing, values, reason in rows
-        ],
-        right=["missing"],
-    )
-    show_notices(table.notices)
+    names = [name for name in (table.roles.get("target"), *table.kinds) if name in table.found]
+    cells = [
+        f"{plain(name, 30)} {cell_text(table, name, position) or 'missing'}"
+        for name in names[:most]
+    ]
+    # The further names are only counted.
+    return first_few([*cells, *map(str, names[most:])], most)

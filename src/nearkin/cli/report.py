@@ -6,12 +6,11 @@ import polars as pl
 
 from nearkin.cli.commands import Report
 from nearkin.cli.embedding import clusters_of
-from nearkin.cli.estimators import declared_target, metric_of, working
+from nearkin.cli.estimators import EstimatorCommand, declared_target, metric_of
 from nearkin.cli.options import given, worded
 from nearkin.cli.reading import label_name, read_first
 from nearkin.cli.terminal import show_status
 from nearkin.files.cells import as_text, strip
-from nearkin.files.outputs import Outputs
 from nearkin.files.reading import FileTable
 from nearkin.metrics.base import Metric
 from nearkin.reporting.api import report as make_report
@@ -19,41 +18,57 @@ from nearkin.reporting.page import SUFFIXES
 from nearkin.reporting.subject import Origin
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import counted, quoted
-from nearkin.table.frames import Table
 
 
-def report(options: Report) -> None:
-    file, out, hidden = options.file, options.out, options.hide or []
-    with Outputs(file) as outputs:
-        draft = outputs.file(out, "--out", SUFFIXES)
-        table = read_first(file, replace(options, ignore=[*(options.ignore or ()), *hidden]))
-        names, roles = _shown_names(table, hidden), table.roles
-        shown = Table(pl.DataFrame(map(table.shown, names)))
-        with working("Making the report"):
-            page = make_report(
-                shown,
-                roles.get("target"),
-                label if (label := label_name(table)) in names else None,
-                metric=_widened(metric_of(options, table), table, names),
-                clusters=clusters_of(options, table),
-                title=options.title or file.name,
-                evaluate=not options.no_evaluate,
-                origin=_origin(table),
-                **given(
-                    layout=options.layout,
-                    n_neighbors=options.neighbors,
-                    max_rows=options.max_rows,
-                    target_type=options.target_type,
-                    group_column=roles.get("group"),
-                    time_column=roles.get("time"),
-                ),
-                **options.running,
-            )
-            draft.write_bytes(page.html.encode())
-    mapped = counted(page.n_rows, "row")
-    if page.n_mapped < page.n_rows:
-        mapped = f"a sample of {page.n_mapped:,} of the {mapped}"
-    show_status(f"Wrote {out}, with {mapped} on its map. It holds their cells: share it with care.")
+class ReportCommand(EstimatorCommand[Report]):
+    task = "Making the report"
+
+    def open(self) -> None:
+        self.open_outputs(self.options.file)
+        self.draft = self.outputs.file(self.options.out, "--out", SUFFIXES)
+
+    def read(self) -> None:
+        options = self.options
+        hidden = options.hide or []
+        ignored = [*(options.ignore or ()), *hidden]
+        self.table = read_first(options.file, replace(options, ignore=ignored))
+        self.names = _shown_names(self.table, hidden)
+
+    def work(self) -> None:
+        options = self.options
+        table = self.table
+        label = label_name(table)
+        self.page = make_report(
+            table.with_fields(pl.DataFrame(map(table.shown, self.names))),
+            table.roles.get("target"),
+            label if label in self.names else None,
+            metric=_widened(metric_of(options, table), table, self.names),
+            clusters=clusters_of(options, table),
+            title=options.title or options.file.name,
+            evaluate=not options.no_evaluate,
+            origin=_origin(table),
+            **given(
+                layout=options.layout,
+                n_neighbors=options.neighbors,
+                max_rows=options.max_rows,
+                target_type=options.target_type,
+                group_column=table.roles.get("group"),
+                time_column=table.roles.get("time"),
+            ),
+            **options.running,
+        )
+
+    def write(self) -> None:
+        self.draft.write_bytes(self.page.html.encode())
+
+    def show(self) -> None:
+        mapped = counted(self.page.n_rows, "row")
+        if self.page.n_mapped < self.page.n_rows:
+            mapped = f"a sample of {self.page.n_mapped:,} of the {mapped}"
+        show_status(
+            f"Wrote {self.options.out}, with {mapped} on its map. It holds their cells: share it "
+            "with care."
+        )
 
 
 def _shown_names(table: FileTable, hide: list[str]) -> list[str]:

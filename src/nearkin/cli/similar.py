@@ -1,12 +1,13 @@
 """`nearkin similar`: matches as the rows of a file, or as tables in a terminal."""
 
+from collections.abc import Iterator
 from difflib import get_close_matches
 
 import numpy as np
 import polars as pl
 
 from nearkin.cli.commands import Similar
-from nearkin.cli.estimators import metric_of, working
+from nearkin.cli.estimators import EstimatorCommand, metric_of
 from nearkin.cli.options import given
 from nearkin.cli.reading import (
     cell_text,
@@ -18,7 +19,6 @@ from nearkin.cli.reading import (
     row_title,
 )
 from nearkin.cli.terminal import plain, show, show_notices, show_table
-from nearkin.cli.writing import Results
 from nearkin.files.cells import as_text
 from nearkin.files.reading import FileTable
 from nearkin.runtime.arrays import Ints
@@ -31,77 +31,107 @@ from nearkin.table.text import folded
 _ROWS_SHOWN = 5
 
 
-def similar(options: Similar) -> None:
-    file, query, out = options.file, options.query, options.out
-    with Results(file, query, keep_formulas=options.keep_formulas) as outputs:
-        output = outputs.table(out) if out else None
-        table = queries = read_first(file, options)
-        if query:
-            queries = read_like(query, table, options, partial=True)
-        elif len(table) == 1:
-            raise FileError(f"{file} has one row, so none is like it. Give more, or use --query.")
-        chosen = [*_numbered(queries, options.row or []), *_labelled(queries, options.find or [])]
-        every = np.arange(len(queries))[: None if out else _ROWS_SHOWN]
-        positions = np.array(list(dict.fromkeys(chosen))) if chosen else every
-        search, limits = _search(options, table)
-        inputs = _inputs(table, table, limits)
-        asked = _inputs(queries, table, limits) if query else None
-        to_show, n_matched = [], 0
-        with working("Indexing the rows"):
-            for matches in find_matches(search, inputs, asked, positions):
-                n_matched += int((matches.ranks == 1).sum())
-                pairs = _pairs(matches, inputs, queries, table)
-                if output:
-                    output.write_results(pairs, table)
-                else:
-                    to_show.append(pairs)
-    for pairs in to_show:
-        _show(pairs, queries, table)
-    notices = []
-    if (n_offered := len(table) - (query is None)) < search.n_neighbors:
-        notices.append(
-            f"{file.name} offers only {counted(n_offered, 'row')} to match each row with."
-        )
-    if n_unmatched := len(positions) - n_matched:
-        reason = (
-            f"the restriction on {listed(limits)} leaves no other row"
-            if limits
-            else "no other row has a value in the same columns"
-        )
-        notices.append(f"found no match for {counted(n_unmatched, 'row')}: {reason}.")
-    if not chosen and len(positions) < len(queries):
-        notices.append(
-            f"these are the first {len(positions)} of {len(queries):,} rows. "
-            "Choose one with --row N or --find LABEL, or write all with --out FILE."
-        )
-    show_notices(notices)
-    outputs.show()
+class SimilarCommand(EstimatorCommand[Similar]):
+    """There may be far more matches than rows, so they are written while they are found."""
+
+    task = "Indexing the rows"
+
+    def open(self) -> None:
+        options = self.options
+        self.open_outputs(options.file, options.query, keep_formulas=options.keep_formulas)
+        self.output = self.outputs.table(options.out) if options.out else None
+
+    def read(self) -> None:
+        options = self.options
+        self.table = read_first(options.file, options)
+        self.queries = self.table
+        if options.query:
+            self.queries = read_like(options.query, self.table, options, partial=True)
+        elif len(self.table) == 1:
+            raise FileError(
+                f"{options.file} has one row, so none is like it. Give more, or use --query."
+            )
+        self.positions = _positions(options, self.queries)
+
+    def work(self) -> None:
+        table = self.table
+        self.search, self.limits = _search(self.options, table)
+        self.inputs = table.with_fields(_inputs(table, table, self.limits))
+        asked = None
+        if self.options.query:
+            asked = Table(_inputs(self.queries, table, self.limits))
+        self.blocks = find_matches(self.search, self.inputs, asked, self.positions)
+
+    def write(self) -> None:
+        self.to_show = []
+        self.n_matched = 0
+        for matches in self.blocks:
+            self.n_matched += int((matches.ranks == 1).sum())
+            pairs = _pairs(matches, self.inputs, self.queries, self.table)
+            if self.output:
+                self.output.write_results(pairs, self.table)
+            else:
+                self.to_show.append(pairs)
+
+    def show(self) -> None:
+        for pairs in self.to_show:
+            _show(pairs, self.queries, self.table)
+        show_notices(self._notices())
+
+    def _notices(self) -> Iterator[str]:
+        options = self.options
+        # Within one file, a row is not its own match.
+        n_offered = len(self.table) if options.query else len(self.table) - 1
+        if n_offered < self.search.n_neighbors:
+            rows = counted(n_offered, "row")
+            yield f"{options.file.name} offers only {rows} to match each row with."
+        n_unmatched = len(self.positions) - self.n_matched
+        if n_unmatched:
+            reason = "no other row has a value in the same columns"
+            if self.limits:
+                reason = f"the restriction on {listed(self.limits)} leaves no other row"
+            yield f"found no match for {counted(n_unmatched, 'row')}: {reason}."
+        if not (options.row or options.find) and len(self.positions) < len(self.queries):
+            yield (
+                f"these are the first {len(self.positions)} of {len(self.queries):,} rows. "
+                "Choose one with --row N or --find LABEL, or write all with --out FILE."
+            )
+
+
+def _positions(options: Similar, queries: FileTable) -> Ints:
+    """The rows to match: those that the user chose, or else all for a file and a few to show."""
+    chosen = _numbered(queries, options.row or []) + _labelled(queries, options.find or [])
+    if chosen:
+        return np.array(list(dict.fromkeys(chosen)))
+    return np.arange(len(queries) if options.out else min(len(queries), _ROWS_SHOWN))
 
 
 def _search(options: Similar, table: FileTable) -> tuple[NearestNeighbors, list[str]]:
     """The unfitted search, and the columns that restrict it."""
     same = [table.source.columns.find(name, "--same") for name in options.same or ()]
     before = table.source.columns.find(options.before, "--before") if options.before else None
-    limits, metric = [*same, *filter(None, [before])], metric_of(options, table)
+    limits = [*same, before] if before else list(same)
+    metric = metric_of(options, table)
     metric.kinds = dict.fromkeys(limits, "ignore") | table.kinds
     parameters = given(n_neighbors=options.neighbors, n_jobs=options.jobs)
     return NearestNeighbors(metric=metric, same=same, before=before, **parameters), limits
 
 
-def _inputs(own: FileTable, first: FileTable, limits: list[str]) -> Table:
+def _inputs(own: FileTable, first: FileTable, limits: list[str]) -> pl.DataFrame:
     """Those columns that a file has of the ones that are compared or restrict the search."""
     columns = {
         name: own.typed[name] for name in [*first.inputs.columns, *limits] if name in own.found
     }
     for name in limits:
-        if name not in columns and (spelt := own.source.columns.get(name)):
+        spelt = None if name in columns else own.source.columns.get(name)
+        if spelt:
             columns[name] = own.shown(spelt)
     if not columns:
         raise FileError(
             f"{own.source.path} has none of the columns to compare: {listed(first.compared)}. "
             f"It has {listed(own.source.names, 8)}. Add or rename some."
         )
-    return Table(pl.DataFrame(columns))
+    return pl.DataFrame(columns)
 
 
 def _numbered(queries: FileTable, rows: list[int]) -> list[int]:
@@ -117,24 +147,31 @@ def _labelled(queries: FileTable, wanted: list[str]) -> list[int]:
     """The rows with these labels; where none is spelt so, in any letter case and spacing."""
     if not wanted:
         return []
-    path, cells = queries.source.path, cells_of(queries, label_name(queries))
+    path = queries.source.path
+    cells = cells_of(queries, label_name(queries))
     if cells is None:
         raise FileError(f"{path} has no column of labels for --find. Name one with --label.")
     labels = as_text(cells).fill_null("").to_list()
     positions = []
     for label in wanted:
         found = [i for i, each in enumerate(labels) if each == label]
-        keys, key = [] if found else list(map(folded, labels)), folded(label)
-        found += [i for i, each in enumerate(keys) if each == key]
         if not found:
-            spellings = dict(zip(keys, labels, strict=True))
-            close = [each for each in spellings if key in each] or get_close_matches(key, spellings)
-            hint = f"Did you mean {listed(map(spellings.get, close))}?" if close else "Try --row N."
+            key = folded(label)
+            found = [i for i, each in enumerate(labels) if folded(each) == key]
+        if not found:
             raise FileError(
-                f"{path} has no row whose {quoted(cells.name)} is {quoted(label)}. {hint}"
+                f"{path} has no row whose {quoted(cells.name)} is {quoted(label)}. "
+                + _label_hint(label, labels)
             )
         positions += found
     return positions
+
+
+def _label_hint(wanted: str, labels: list[str]) -> str:
+    key = folded(wanted)
+    spellings = {folded(label): label for label in labels}
+    close = [each for each in spellings if key in each] or get_close_matches(key, spellings)
+    return f"Did you mean {listed(map(spellings.get, close))}?" if close else "Try --row N."
 
 
 def _pairs(matches: Matches, inputs: Table, queries: FileTable, table: FileTable) -> pl.DataFrame:
@@ -152,10 +189,8 @@ def _pairs(matches: Matches, inputs: Table, queries: FileTable, table: FileTable
 
 def _side(prefix: str, table: FileTable, positions: Ints) -> dict[str, pl.Series]:
     columns = {f"{prefix}row": pl.Series(positions + 1)}
-    for name, values in (
-        ("label", cells_of(table, label_name(table))),
-        ("target", table.role("target")),
-    ):
+    shown = {"label": cells_of(table, label_name(table)), "target": table.role("target")}
+    for name, values in shown.items():
         if values is not None:
             columns[prefix + name] = values.gather(positions)
     return columns
@@ -166,11 +201,12 @@ def _show(pairs: pl.DataFrame, queries: FileTable, table: FileTable) -> None:
     shown = dict.fromkeys(filter(None, [label_name(table), table.roles.get("target")]))
     source = "" if queries is table else f" of {queries.source.path.name}"
     for own in pairs.partition_by("row"):
-        query, rows = own[0, "row"] - 1, []
+        query = own[0, "row"] - 1
         show()
         show(f"Most like {row_title(queries, query)}{source}:")
         show(f"  {row_text(queries, query)}")
         show()
+        rows = []
         for row, distance, *names in own.select("similar_row", "distance", "^difference_.$").rows():
             differences = [
                 f"{plain(name, 30)} {cell_text(table, name, row - 1) or 'missing'} "

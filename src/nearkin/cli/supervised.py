@@ -6,12 +6,10 @@ from typing import Any
 import polars as pl
 
 from nearkin.cli.commands import Features, Predict
-from nearkin.cli.estimators import metric_of, working
+from nearkin.cli.estimators import EstimatorCommand, metric_of
 from nearkin.cli.options import FeatureOptions, given
 from nearkin.cli.reading import cells_of, label_name, read_first, read_like
 from nearkin.cli.terminal import NAMES_SHOWN, plain, show, show_notices, show_status
-from nearkin.cli.writing import Results
-from nearkin.files.applying import block_columns
 from nearkin.files.reading import FileTable
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.messages import counted, figure, first_few
@@ -22,25 +20,38 @@ from nearkin.table.estimator import INTERVAL, PREDICTION, class_labels
 from nearkin.table.schema import Schema
 
 
-def features(options: Features) -> None:
-    with Results(options.file, options.test, keep_formulas=options.keep_formulas) as outputs:
-        train_output = outputs.table(options.out)
-        test_output = outputs.table(options.test_out, "--test-out") if options.test_out else None
-        save = outputs.model(options.save)
-        table = read_first(options.file, options)
-        new_rows = read_like(options.test, table, options) if options.test else None
-        estimator = features_of(options, table)
-        names = estimator.new_column_names(table.inputs, table.role("target"))
-        train_output.check(table, names)
-        if new_rows and test_output:
-            test_output.check(new_rows, names)
-        with working("Learning from the target"):
-            train_output.write(table, estimator.fit_new_columns(table.inputs, table.role("target")))
-            if new_rows and test_output:
-                test_output.write(new_rows, estimator.new_columns(new_rows.inputs))
-            save(estimator)
-    show_learning(estimator, table)
-    outputs.show()
+class FeaturesCommand(EstimatorCommand[Features]):
+    task = "Learning from the target"
+
+    def open(self) -> None:
+        options = self.options
+        self.open_outputs(options.file, options.test, keep_formulas=options.keep_formulas)
+        self.output = self.outputs.table(options.out)
+        if options.test_out:
+            self.test_output = self.outputs.table(options.test_out, "--test-out")
+        self.open_model_file(options.save)
+
+    def read(self) -> None:
+        options = self.options
+        self.table = read_first(options.file, options)
+        self.test = read_like(options.test, self.table, options) if options.test else None
+        self.model = features_of(options, self.table)
+        names = self.model.new_column_names(self.table.training_table, self.table.role("target"))
+        self.output.check(self.table, names)
+        if self.test is not None:
+            self.test_output.check(self.test, names)
+
+    def work(self) -> None:
+        self.new = self.model.fit_new_columns(self.table.training_table, self.table.role("target"))
+
+    def write(self) -> None:
+        self.output.write(self.table, self.new)
+        if self.test is not None:
+            self.test_output.write(self.test, self.model.new_columns(self.test.inputs))
+        self.write_model(self.model)
+
+    def show(self) -> None:
+        show_learning(self.model, self.table)
 
 
 def features_of(options: FeatureOptions, table: FileTable) -> NeighborFeatures:
@@ -71,7 +82,8 @@ def show_learning(estimator: NeighborFeatures, table: FileTable) -> None:
             f"  {counted(target.null_count(), 'row')} without a target: "
             "given features, but nobody's neighbour."
         )
-    if n_blind := estimator.n_blind_rows_:
+    n_blind = estimator.n_blind_rows_
+    if n_blind:
         show_status(
             f"  {counted(n_blind, 'row')} had no earlier row or other group to see, and got "
             "the prior of the earliest other rows, if there were any."
@@ -98,37 +110,52 @@ def _labels(estimator: NeighborEstimator) -> list[str]:
     return pl.Series(class_labels(estimator.classes_)).cast(str).to_list()
 
 
-def predict(options: Predict) -> None:
-    with Results(options.file, options.new, keep_formulas=options.keep_formulas) as outputs:
-        output = outputs.table(options.out)
-        save = outputs.model(options.save)
-        table = read_first(options.file, options)
-        new_rows = read_like(options.new, _without_group(table), options)
-        output.check(new_rows, [PREDICTION])
-        model, target = _predictor(options, table), table.shown(str(table.roles["target"]))
-        labels, is_known = cells_of(table, label_name(table)), target.is_not_null()
-        labels = pl.Series(range(1, len(table) + 1)) if labels is None else labels
-        with working("Learning from the target"):
-            model.fit(
-                table.inputs.filter(is_known), target.drop_nulls(), labels=labels.filter(is_known)
-            )
-        with working("Predicting", stages=False):
-            for block, new in block_columns(model, [new_rows]):
-                output.write(block, new)
-            save(model)
-    show_status(_target_text(model, target, is_guess=options.target_type is None))
-    if target.has_nulls():
-        show_notices([f"left out {counted(target.null_count(), 'training row')} without a target."])
-    _show_scores(model, options)
-    if isinstance(model, NeighborRegressor) and INTERVAL[0] in output.added:
-        show(f"kin_low to kin_high should hold {100 * model.coverage:g}% of the true values.")
-    elif isinstance(model, NeighborRegressor):
-        show_notices(["there are too few training rows for a range."])
-    if model.n_comparables:
-        name = label_name(table)
-        named = f"their {plain(name, 30)}" if name else "their row numbers"
-        show(f"Comparables are rows of {plain(options.file.name, 60)}, named by {named}.")
-    outputs.show()
+class PredictCommand(EstimatorCommand[Predict]):
+    task = "Learning from the target"
+
+    def open(self) -> None:
+        options = self.options
+        self.open_outputs(options.file, options.new, keep_formulas=options.keep_formulas)
+        self.output = self.outputs.table(options.out)
+        self.open_model_file(options.save)
+
+    def read(self) -> None:
+        self.table = read_first(self.options.file, self.options)
+        self.new_rows = read_like(self.options.new, _without_group(self.table), self.options)
+        self.output.check(self.new_rows, [PREDICTION])
+
+    def work(self) -> None:
+        table = self.table
+        self.model = _predictor(self.options, table)
+        self.target = table.shown(table.roles["target"])
+        labels = cells_of(table, label_name(table))
+        if labels is None:
+            labels = pl.Series(range(1, len(table) + 1))
+        rows = table.training_table
+        is_known = self.target.is_not_null()
+        if not is_known.all():
+            rows = table.with_fields(table.inputs.filter(is_known))
+        self.model.fit(rows, self.target.drop_nulls(), labels=labels.filter(is_known))
+
+    def write(self) -> None:
+        self.write_rows(self.output, self.model, self.new_rows, "Predicting")
+        self.write_model(self.model)
+
+    def show(self) -> None:
+        model = self.model
+        show_status(_target_text(model, self.target, is_guess=self.options.target_type is None))
+        if self.target.has_nulls():
+            rows = counted(self.target.null_count(), "training row")
+            show_notices([f"left out {rows} without a target."])
+        _show_scores(model, self.options)
+        if isinstance(model, NeighborRegressor) and INTERVAL[0] in self.output.added:
+            show(f"kin_low to kin_high should hold {100 * model.coverage:g}% of the true values.")
+        elif isinstance(model, NeighborRegressor):
+            show_notices(["there are too few training rows for a range."])
+        if model.n_comparables:
+            name = label_name(self.table)
+            named = f"their {plain(name, 30)}" if name else "their row numbers"
+            show(f"Comparables are rows of {plain(self.options.file.name, 60)}, named by {named}.")
 
 
 def _without_group(table: FileTable) -> FileTable:
@@ -150,7 +177,7 @@ def _predictor(options: Predict, table: FileTable) -> NeighborRegressor | Neighb
     }
     features = NeighborFeatures(**shared, **given(target_type=options.target_type))
     shared |= given(n_comparables=options.comparables)
-    if features.resolve_target_type(table.inputs, table.role("target")) == "regression":
+    if features.resolve_target_type(table.training_table, table.role("target")) == "regression":
         return NeighborRegressor(**shared, **given(coverage=options.coverage))
     if options.coverage is not None:
         raise ValueError(
@@ -161,15 +188,18 @@ def _predictor(options: Predict, table: FileTable) -> NeighborRegressor | Neighb
 
 
 def _show_scores(model: NeighborRegressor | NeighborClassifier, options: Predict) -> None:
-    if not (scores := model.cv_scores_):
+    scores = model.cv_scores_
+    if not scores:
         show_notices(["no row could be held out, so the error is not known."])
         return
     rows = counted(int(scores["n_rows"]), "later row" if options.time else "row")
-    heading = f"Cross-validated on {rows}{' of unseen groups' if options.group else ''}"
+    heading = f"Cross-validated on {rows}"
+    if options.group:
+        heading += " of unseen groups"
     if isinstance(model, NeighborClassifier):
         show(f"{heading}: {scores['accuracy']:.1%} right, log-loss {scores['log_loss']:.3f}.")
         show(f"Always saying the commonest class is {scores['baseline_accuracy']:.1%} right.")
     else:
-        mae, rmse, baseline = (figure(scores[name], 3) for name in ("mae", "rmse", "baseline_mae"))
-        show(f"{heading}: off by {mae} on average, RMSE {rmse}.")
-        show(f"Always saying the median is off by {baseline}.")
+        mae = figure(scores["mae"], 3)
+        show(f"{heading}: off by {mae} on average, RMSE {figure(scores['rmse'], 3)}.")
+        show(f"Always saying the median is off by {figure(scores['baseline_mae'], 3)}.")

@@ -34,7 +34,8 @@ def _printable(value: object, console: Console) -> str:
 
 def _console(*, stderr: bool) -> Console:
     # In a pipe or a file, a row stays on one line.
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _PIPE_WIDTH
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
@@ -62,12 +63,15 @@ def show_notices(notices: Iterable[str | TableWarning]) -> None:
 @contextmanager
 def showing_warnings() -> Iterator[None]:
     """Print each `TableWarning` as a notice, once, though every block of a file may repeat it."""
-    shown, usual = set(), warnings.showwarning
+    shown = set()
+    usual = warnings.showwarning
 
     def show_warning(message: Warning | str, *details: Any) -> None:
         if not isinstance(message, TableWarning):
             usual(message, *details)
-        elif (text := worded(message)) not in shown:
+            return
+        text = worded(message)
+        if text not in shown:
             shown.add(text)
             show_notices([text])
 
@@ -91,7 +95,8 @@ def show_table(
         title = Text(_printable(name, console))
         table.add_column(title, justify="right" if name in right else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text("" if cell is None else _printable(cell, console)) for cell in row))
+        texts = ["" if cell is None else _printable(cell, console) for cell in row]
+        table.add_row(*map(Text, texts))
     with console.capture() as drawn:
         console.print(table)
     console.file.writelines(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
@@ -101,12 +106,14 @@ class Bar:
     """A progress bar that shows whichever stage moved last. Any thread may use it."""
 
     def __init__(self, display: Progress, description: str) -> None:
-        self._display, self._lock = display, threading.Lock()
+        self._display = display
+        self._lock = threading.Lock()
         self._task = display.add_task(_printable(description, display.console), total=None)
 
     def stage(self, description: str, total: int) -> Callable[[int], None]:
         """Begin a stage of `total` steps, and return what to call with the steps just done."""
-        text, done = _printable(description, self._display.console), 0
+        text = _printable(description, self._display.console)
+        done = 0
 
         def advance(steps: int) -> None:
             nonlocal done
