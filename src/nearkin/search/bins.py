@@ -30,8 +30,8 @@ from nearkin.runtime.vectors import (
     to_uint8,
     zero_bytes,
 )
-from nearkin.search.limits import State, start
 from nearkin.search.results import Reference
+from nearkin.search.thresholds import State, reset_state
 from nearkin.search.tree import aligned_empty
 
 _N_CUTS = TABLE_SIZE - 2
@@ -136,7 +136,7 @@ def _fill_bins(geometry: Geometry, points: Points, cuts: Floats, bins: Bins) -> 
 
 @inline
 def weigh_query(geometry: Geometry, bins: Bins, queries: Points, q: int, state: State) -> None:
-    start(state, _CEILING)
+    reset_state(state, _CEILING)
     for j in geometry.active:
         if geometry.form == EXPECTED or queries.coords[q, j] == queries.coords[q, j]:
             state.weight += geometry.weights[j] * bins.scale / (1 << bins.shift)

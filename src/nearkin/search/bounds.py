@@ -17,7 +17,6 @@ from nearkin.runtime.vectors import (
     where_equal,
 )
 from nearkin.search.grid import FULL_SCALE, Grid, as_code
-from nearkin.search.limits import MISSING, State
 from nearkin.search.plans import (
     CAP,
     CAPPED_GAP,
@@ -36,6 +35,7 @@ from nearkin.search.plans import (
     PLANE,
     Plans,
 )
+from nearkin.search.thresholds import MISSING, State
 from nearkin.search.tree import HIGH, LOW, NONE_MISSING, Tree
 
 
@@ -70,7 +70,7 @@ def _outside(low: Vector, high: Vector, first: int, last: int) -> Vector:
 
 @inline
 def barred(bounds: Vector, barriers: Vector) -> Vector:
-    """MISSING, which no limit admits, wherever there is a barrier."""
+    """MISSING, which no threshold admits, wherever there is a barrier."""
     return where_equal(barriers, 0, bounds, MISSING)
 
 
@@ -207,7 +207,7 @@ def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
 
 @inline
 def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Plans) -> Vector:
-    """By the first plan. Left-out columns are charged nothing, so these outlast any limit."""
+    """By the first plan. Left-out columns are charged nothing, so these outlast any threshold."""
     state, ends, terms = plans.states[0], plans.ends[0], plans.terms[0]
     boxes, lanes = tree.boxes[node - len(tree.leaves)], lane_numbers()
     total = lanes & 0

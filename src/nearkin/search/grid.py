@@ -21,8 +21,8 @@ import numpy as np
 from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, NUMBER, SET, Geometry
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
-from nearkin.search.limits import MISSING
 from nearkin.search.results import Reference
+from nearkin.search.thresholds import MISSING
 
 FULL_SCALE = 65000  # the largest distance on the coarsest grid; rounding may add _CHUNK_COLUMNS
 LAST_NUMBER = 32767  # numbers take the codes up to this, so that differences fit a signed lane

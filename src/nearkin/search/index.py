@@ -12,12 +12,12 @@ from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
 from nearkin.search import ties
 from nearkin.search.grid import make_grids
-from nearkin.search.kernels import fill_homes
-from nearkin.search.limits import STATE
+from nearkin.search.kernels import find_leaves
 from nearkin.search.plans import empty_plans
 from nearkin.search.restrictions import Restriction
 from nearkin.search.results import LONGEST_SORTED, Batch
 from nearkin.search.stages import COMPARISON_COST, MATRIX_CELLS, Level, Stage, Strategy, brute_force
+from nearkin.search.thresholds import STATE
 from nearkin.search.tree import split_rows
 
 _LONG = 2**14  # rows, beyond which a tree is made at once
@@ -198,15 +198,15 @@ class Index:
             return np.argsort(batch.ranges[:, 0])
         if not level.shape or n_codes < _CACHED_CODES or n_queries < level.shape.n_leaves:
             return np.arange(n_queries)
-        homes = np.empty(n_queries, np.int64)
+        leaves = np.empty(n_queries, np.int64)
 
         def find(start: int, stop: int) -> None:
             own = batch.take(slice(start, stop))
             plans = empty_plans(self.geometry, level.grid, np.empty(1, STATE))
-            fill_homes(level.reference, level.grid, level.tree, own, plans, homes[start:stop])
+            find_leaves(level.reference, level.grid, level.tree, own, plans, leaves[start:stop])
 
         run_blocks(find, n_queries, n_jobs, smallest=2048)
-        return np.argsort(homes)
+        return np.argsort(leaves)
 
     @cached_property
     def _for_far_queries(self) -> Self:

@@ -23,13 +23,13 @@ from nearkin.runtime.vectors import (
 from nearkin.search.bins import Bins, fill_tables, tile_bounds, weigh_query
 from nearkin.search.bounds import leaf_bounds, node_bounds
 from nearkin.search.grid import Grid
-from nearkin.search.limits import MISSING, recharge
 from nearkin.search.plans import Plans, make_plan
-from nearkin.search.refining import SPARE, Work, conclude, keep, refine
+from nearkin.search.refining import SPARE, Workspace, finish_query, keep_bounds, refine
 from nearkin.search.results import Batch, Reference, distance_to_beat
+from nearkin.search.thresholds import MISSING, update_threshold
 from nearkin.search.tree import Tree
 
-_KEPT_A_NEIGHBOR = 2  # rows within the limit that the tree keeps before it refines
+_KEPT_A_NEIGHBOR = 2  # rows within the threshold that the tree keeps before it refines
 
 
 @kernel
@@ -40,19 +40,19 @@ def search_tree(
     batch: Batch,
     queries: Ints,
     plans: Plans,
-    work: Work,
+    workspace: Workspace,
     is_final: Bools,
 ) -> int:
     """Branch and bound: depth first, nearest box first. Returns the number of blocks visited."""
-    geometry, state, k = reference.geometry, work.states[0], batch.distances.shape[1]
+    geometry, state, k = reference.geometry, workspace.states[0], batch.distances.shape[1]
     open_bounds = np.empty((tree.height, LANES), np.uint16)
     open_nodes = np.empty(tree.height, np.int64)
     n_visited = 0
     for i, q in enumerate(queries):
         make_plan(geometry, grid, batch, q, plans, 0)
-        recharge(state, distance_to_beat(batch, q))
+        update_threshold(state, distance_to_beat(batch, q))
         block, depth, n_waiting = len(tree.first) - 1, -1, 0
-        while state.limit >= 0:
+        while state.threshold >= 0:
             n_visited += 1
             if block >= len(tree.leaves):
                 depth += 1
@@ -60,22 +60,22 @@ def search_tree(
                 store(open_bounds, depth * LANES, node_bounds(geometry, grid, tree, block, plans))
             elif block >= 0:
                 bounds = leaf_bounds(lane_numbers(), geometry, grid, tree, block, plans, 0)
-                n_within = count_at_most(bounds, state.limit)
+                n_within = count_at_most(bounds, state.threshold)
                 if n_within > 0:
-                    store(work.kept, state.n_kept * LANES, bounds)
-                    work.first_rows[0, state.n_kept] = tree.first[block]
+                    store(workspace.kept, state.n_kept * LANES, bounds)
+                    workspace.first_rows[0, state.n_kept] = tree.first[block]
                     state.n_kept += 1
                     n_waiting += n_within
-            is_full = n_waiting >= _KEPT_A_NEIGHBOR * k or state.n_kept == work.kept.shape[1]
+            is_full = n_waiting >= _KEPT_A_NEIGHBOR * k or state.n_kept == workspace.kept.shape[1]
             if is_full or (block < 0 and n_waiting):
-                refine(reference, batch, q, work, 0)
+                refine(reference, batch, q, workspace, 0)
                 n_waiting = 0
             if block < 0:
                 break
             block = -1
             while depth >= 0 and block < 0:
                 bounds = load(open_bounds, depth * LANES)
-                if smallest(bounds) <= state.limit:
+                if smallest(bounds) <= state.threshold:
                     at = lowest_bit(bits_at_most(bounds, smallest(bounds)))
                     store(
                         open_bounds,
@@ -85,7 +85,7 @@ def search_tree(
                     block = tree.first[open_nodes[depth]] + at
                 else:
                     depth -= 1
-        is_final[i] = conclude(batch, q, state)
+        is_final[i] = finish_query(batch, q, state)
     return n_visited
 
 
@@ -108,37 +108,42 @@ def _scan_group(
     batch: Batch,
     queries: Ints,
     spans: Ints,
-    work: Work,
+    workspace: Workspace,
 ) -> None:
-    geometry, low, high, room = reference.geometry, spans[0, 0], 0, work.kept.shape[1] - SPARE - 1
+    geometry, low, high, room = (
+        reference.geometry,
+        spans[0, 0],
+        0,
+        workspace.kept.shape[1] - SPARE - 1,
+    )
     for i in range(len(queries)):
         low, high = min(low, spans[i, 0]), max(high, spans[i, 1])
         if on_grid is not None:
             make_plan(geometry, on_grid.grid, batch, queries[i], on_grid.plans, i)
         if in_bins is not None:
-            weigh_query(geometry, in_bins.bins, batch.points, queries[i], work.states[i])
-        recharge(work.states[i], distance_to_beat(batch, queries[i]))
+            weigh_query(geometry, in_bins.bins, batch.points, queries[i], workspace.states[i])
+        update_threshold(workspace.states[i], distance_to_beat(batch, queries[i]))
     width = TILE_LANES if in_bins is None else BYTE_LANES
     stride, n_left = -((low - high) // (room * LANES // width)), high - low
     for first in range(low, low + stride):
         for tile in range(first, high, stride):
             n_left -= 1
             for i in range(len(queries)):  # the tile stays in the first-level cache
-                state, q = work.states[i], natural(queries[i])
-                if state.limit >= 0 and spans[i, 0] <= tile < spans[i, 1]:
-                    kept, first_rows = work.kept[i], work.first_rows[i]
+                state, q = workspace.states[i], natural(queries[i])
+                if state.threshold >= 0 and spans[i, 0] <= tile < spans[i, 1]:
+                    kept, first_rows = workspace.kept[i], workspace.first_rows[i]
                     if on_grid is not None:
                         (grid, tiles, plans), lanes = on_grid, tile_lane_numbers()
                         bounds = leaf_bounds(lanes, geometry, grid, tiles, tile, plans, i)
-                        keep(bounds, tile, state, kept, first_rows)
+                        keep_bounds(bounds, tile, state, kept, first_rows)
                     if in_bins is not None:
                         bins, tables = in_bins.bins, in_bins.tables[i]
                         if state.charged != state.tabled:
                             fill_tables(geometry, bins, batch.points, q, state.charged, tables)
                             state.tabled = state.charged
-                        keep(tile_bounds(bins, tile, tables), tile, state, kept, first_rows)
+                        keep_bounds(tile_bounds(bins, tile, tables), tile, state, kept, first_rows)
                 if state.n_kept >= room or (state.n_kept and not n_left):
-                    refine(reference, batch, q, work, i)
+                    refine(reference, batch, q, workspace, i)
 
 
 @kernel
@@ -149,7 +154,7 @@ def scan(
     batch: Batch,
     queries: Ints,
     spans: Ints,
-    work: Work,
+    workspace: Workspace,
     is_final: Bools,
 ) -> int:
     """Bound the tiles from `spans[i, 0]` up to `spans[i, 1]` for each query, several at a time.
@@ -158,18 +163,18 @@ def scan(
     spatial order, in which every one on the way towards a query would improve its list. So
     consecutive tiles are taken from all over the table. Returns the number of exact distances.
     """
-    size, n_compared = len(work.kept), 0
+    size, n_compared = len(workspace.kept), 0
     for start in range(0, len(queries), size):
         group, own = queries[start : start + size], spans[start : start + size]
-        _scan_group(reference, on_grid, in_bins, batch, group, own, work)
+        _scan_group(reference, on_grid, in_bins, batch, group, own, workspace)
         for i in range(len(group)):
-            is_final[start + i] = conclude(batch, group[i], work.states[i])
-            n_compared += work.states[i].n_compared
+            is_final[start + i] = finish_query(batch, group[i], workspace.states[i])
+            n_compared += workspace.states[i].n_compared
     return n_compared
 
 
 @kernel
-def fill_homes(
+def find_leaves(
     reference: Reference, grid: Grid, tree: Tree, batch: Batch, plans: Plans, out: Ints
 ) -> None:
     """The leaf that the search of each query visits first."""

@@ -17,8 +17,8 @@ from nearkin.search.grid import (
     number_scale,
     signature_bit,
 )
-from nearkin.search.limits import MISSING, State, start
 from nearkin.search.results import Batch
+from nearkin.search.thresholds import MISSING, State, reset_state
 
 # The fields of a term. CAP is the most that it can cost.
 OPERATION, COLUMN, PLANE, CODE, CAP, MISSING_COST = range(6)
@@ -147,7 +147,7 @@ def _plan_column(
 def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans, i: int) -> None:
     """Write query q's plan into slot i."""
     state, ends = plans.states[i], plans.ends[i]
-    start(state, MISSING - 1 - grid.is_zoomed)  # a fine grid admits no saturated sum
+    reset_state(state, MISSING - 1 - grid.is_zoomed)  # a fine grid admits no saturated sum
     state.margin, state.is_zoomed = 1.0, grid.is_zoomed
     first = 0
     for chunk, end in enumerate(grid.chunk_ends):

@@ -31,15 +31,22 @@ from nearkin.runtime.vectors import (
     prefetch,
     store,
 )
-from nearkin.search.limits import MISSING, STATE, State, is_in_reach, recharge, tighten
-from nearkin.search.results import Batch, Reference, distance_to_beat, finish, offer
+from nearkin.search.results import Batch, Reference, deheap_sort, distance_to_beat, heap_push
+from nearkin.search.thresholds import (
+    MISSING,
+    STATE,
+    State,
+    is_in_reach,
+    tighten_threshold,
+    update_threshold,
+)
 from nearkin.search.tree import aligned_empty
 
 SPARE = BYTE_LANES // LANES  # blocks, for a tile that arrives when the room is nearly full
 _BATCH = 4  # blocks' worth of candidates that are sorted together
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """Room for the bounds that each of several queries keeps, and for one query's candidates."""
 
     states: Array
@@ -52,15 +59,15 @@ class Work(NamedTuple):
     n_placed: Ints  # in sorting, how many of them share each place
     sorted_rows: Ints
     sorted_bounds: Ints
-    most_compared: int  # exact distances, after which another way would be quicker
+    max_compared: int  # exact distances, after which another way would be quicker
 
 
-def make_work(n_queries: int, dtype: type, n_rows: int, most_compared: int) -> Work:
+def make_workspace(n_queries: int, dtype: type, n_rows: int, max_compared: int) -> Workspace:
     """With room for each query to keep the bounds of `n_rows` rows."""
     # An odd number keeps the queries' bounds from all falling into the same cache sets.
     shape = n_queries, -(-n_rows // BYTE_LANES) * SPARE + SPARE + 1
     size = _BATCH * LANES
-    return Work(
+    return Workspace(
         np.zeros(n_queries, STATE),
         aligned_empty((*shape, LANES), dtype),
         np.empty(shape, np.int64),
@@ -71,14 +78,14 @@ def make_work(n_queries: int, dtype: type, n_rows: int, most_compared: int) -> W
         np.empty(size, np.int64),
         np.empty(size, np.int64),
         np.empty(size, np.int64),
-        most_compared,
+        max_compared,
     )
 
 
 @inline
-def keep(bounds: Vector, tile: int, state: State, kept: Array, first_rows: Ints) -> None:
-    """Those blocks of a tile's bounds that have a row within the limit."""
-    n_kept, limit = natural(state.n_kept), state.limit
+def keep_bounds(bounds: Vector, tile: int, state: State, kept: Array, first_rows: Ints) -> None:
+    """Those blocks of a tile's bounds that have a row within the threshold."""
+    n_kept, limit = natural(state.n_kept), state.threshold
     if not any_at_most(bounds, limit):
         return
     for block in range(n_lanes(bounds) // LANES):
@@ -106,7 +113,7 @@ def _first_cut(kept: Array, state: State, k: int, minima: Array) -> int:
         for later in range(block + _BATCH, state.n_kept, _BATCH):
             least = minimum(least, load(kept, later * LANES))
         store(minima, block * LANES, least)
-    low, cut, high = -1, state.limit, state.limit
+    low, cut, high = -1, state.threshold, state.threshold
     while cut > low:
         count = _count(minima, n_blocks, cut)
         if count <= k:
@@ -121,24 +128,26 @@ def _first_cut(kept: Array, state: State, k: int, minima: Array) -> int:
 
 @inline
 def _compare(
-    reference: Reference, batch: Batch, q: int, work: Work, state: State, size: int
+    reference: Reference, batch: Batch, q: int, workspace: Workspace, state: State, size: int
 ) -> None:
-    """Offer the candidates at their exact distances, lowest bound first, up to the limit."""
-    n_there, ordered, bounds = work.n_placed, work.sorted_rows, work.sorted_bounds
-    store(work.bounds, size, filled(np.uint16(MISSING)))
+    """Offer the candidates at their exact distances, lowest bound first, up to the threshold."""
+    n_there, ordered, bounds = workspace.n_placed, workspace.sorted_rows, workspace.sorted_bounds
+    store(workspace.bounds, size, filled(np.uint16(MISSING)))
     for at in range(size):
         n_there[at] = 0
     for at in range(size):  # a candidate's place is the number of lower bounds
-        bound = int(work.bounds[at])
-        first = natural(_count(work.bounds, (size + LANES - 1) // LANES, bound - 1) if bound else 0)
+        bound = int(workspace.bounds[at])
+        first = natural(
+            _count(workspace.bounds, (size + LANES - 1) // LANES, bound - 1) if bound else 0
+        )
         place = natural(first + n_there[first])
-        ordered[place], bounds[place] = work.found[at], bound
+        ordered[place], bounds[place] = workspace.found[at], bound
         n_there[first] += 1
     n_fetched, width = 0, reference.points.coords.shape[1]
     for first in range(0, size, FEW_LANES):
-        if bounds[first] > state.limit:
+        if bounds[first] > state.threshold:
             break
-        while n_fetched < min(first + 2 * FEW_LANES, size) and bounds[n_fetched] <= state.limit:
+        while n_fetched < min(first + 2 * FEW_LANES, size) and bounds[n_fetched] <= state.threshold:
             row = ordered[n_fetched]
             for at in range(row * width, (row + 1) * width + 7, 8):
                 prefetch(reference.points.coords, at)
@@ -149,23 +158,23 @@ def _compare(
         exact = distances(reference.geometry, batch.points, q, reference.points, rows)
         for at in range(len(rows)):
             row = natural(rows[at])
-            state.n_taken = offer(reference, row, lane(exact, at), batch, q, state.n_taken)
+            state.n_taken = heap_push(reference, row, lane(exact, at), batch, q, state.n_taken)
         state.n_compared += len(rows)
-        tighten(state, distance_to_beat(batch, q))
-    if state.n_compared > work.most_compared:
-        state.is_abandoned, state.limit = True, -1
+        tighten_threshold(state, distance_to_beat(batch, q))
+    if state.n_compared > workspace.max_compared:
+        state.is_abandoned, state.threshold = True, -1
 
 
 @inline
-def refine(reference: Reference, batch: Batch, q: int, work: Work, i: int) -> None:
+def refine(reference: Reference, batch: Batch, q: int, workspace: Workspace, i: int) -> None:
     """Compare query q with the rows that it has kept: about k of the best first, then the rest."""
     q, i = natural(q), natural(i)
-    state, kept, found = work.states[i], work.kept[i], work.found
+    state, kept, found = workspace.states[i], workspace.kept[i], workspace.found
     k = batch.distances.shape[1]
-    done, cut = -1, _first_cut(kept, state, k, work.minima)
-    blocks, lanes = work.marked[0], work.marked[1]
-    while done < state.limit:
-        cut, n_marked, n_found, size = min(cut, state.limit), 0, 0, 0
+    done, cut = -1, _first_cut(kept, state, k, workspace.minima)
+    blocks, lanes = workspace.marked[0], workspace.marked[1]
+    while done < state.threshold:
+        cut, n_marked, n_found, size = min(cut, state.threshold), 0, 0, 0
         for block in range(state.n_kept):  # without a branch, which would often be mispredicted
             bits = bits_between(load(kept, block * LANES), done + 1, cut)
             blocks[natural(n_marked)], lanes[natural(n_marked)] = block, bits
@@ -178,22 +187,25 @@ def refine(reference: Reference, batch: Batch, q: int, work: Work, i: int) -> No
             block, bits = natural(blocks[m]), lanes[m]
             while bits:
                 at, size = lowest_bit(bits) & (LANES - 1), natural(size)
-                work.bounds[size], found[size] = kept[block, at], work.first_rows[i, block] + at
+                workspace.bounds[size], found[size] = (
+                    kept[block, at],
+                    workspace.first_rows[i, block] + at,
+                )
                 size += 1
                 bits &= bits - 1
             if size > (_BATCH - 1) * LANES or m == n_marked - 1:
-                _compare(reference, batch, q, work, state, size)
+                _compare(reference, batch, q, workspace, state, size)
                 size = 0
-                if state.limit <= done:
+                if state.threshold <= done:
                     break
-        done, cut = cut, state.limit
+        done, cut = cut, state.threshold
     state.n_kept = 0
-    recharge(state, distance_to_beat(batch, q))
+    update_threshold(state, distance_to_beat(batch, q))
 
 
 @inline
-def conclude(batch: Batch, q: int, state: State) -> bool:
+def finish_query(batch: Batch, q: int, state: State) -> bool:
     """Whether the query's result is final."""
     to_beat = distance_to_beat(batch, q)
-    finish(batch, q)
+    deheap_sort(batch, q)
     return not state.is_abandoned and is_in_reach(state, to_beat)

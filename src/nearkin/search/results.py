@@ -90,7 +90,9 @@ def replace_sorted(
 
 
 @inline
-def offer(reference: Reference, row: int, exact: float, batch: Batch, q: int, n_taken: int) -> int:
+def heap_push(
+    reference: Reference, row: int, exact: float, batch: Batch, q: int, n_taken: int
+) -> int:
     """Offer query q the copies of a row at that distance. `n_taken` counts what it has taken."""
     distances, positions = batch.distances[q], batch.positions[q]
     k, worst = len(distances), _worst_slot(len(distances))
@@ -115,7 +117,7 @@ def offer(reference: Reference, row: int, exact: float, batch: Batch, q: int, n_
 
 
 @inline
-def finish(batch: Batch, q: int) -> None:
+def deheap_sort(batch: Batch, q: int) -> None:
     """Leave the pairs sorted."""
     distances, positions = batch.distances[q], batch.positions[q]
     if len(distances) > LONGEST_SORTED:
@@ -126,12 +128,12 @@ def finish(batch: Batch, q: int) -> None:
 
 
 @kernel
-def offer_all(reference: Reference, batch: Batch, queries: Ints, matrix: Floats) -> None:
+def heap_push_all(reference: Reference, batch: Batch, queries: Ints, matrix: Floats) -> None:
     """Brute force: `matrix[i, u]` is the distance from `queries[i]` to the distinct row u."""
     for i, q in enumerate(queries):
         n_taken, to_beat = 0, distance_to_beat(batch, q)
         for row in range(matrix.shape[1]):
             if matrix[i, row] <= to_beat:
-                n_taken = offer(reference, row, matrix[i, row], batch, q, n_taken)
+                n_taken = heap_push(reference, row, matrix[i, row], batch, q, n_taken)
                 to_beat = distance_to_beat(batch, q)
-        finish(batch, q)
+        deheap_sort(batch, q)

@@ -14,8 +14,8 @@ from nearkin.search.bins import Bins, can_look_up, make_bins
 from nearkin.search.grid import Grid
 from nearkin.search.kernels import InBins, OnGrid, scan, search_tree
 from nearkin.search.plans import empty_plans
-from nearkin.search.refining import Work, make_work
-from nearkin.search.results import Batch, Reference, offer_all
+from nearkin.search.refining import Workspace, make_workspace
+from nearkin.search.results import Batch, Reference, heap_push_all
 from nearkin.search.tree import Shape, Tree, make_tiles, make_tree
 
 Strategy: TypeAlias = Literal["auto", "tree", "scan", "bins"]
@@ -69,24 +69,37 @@ class Level:
         return float(1 / (1 + 1.5 * self.grid.has_missing[self.reference.geometry.active].mean()))
 
     def descend(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        work, is_final = self._work(batch, 1, np.uint16, 32 * LANES), np.empty(len(queries), bool)
-        plans = empty_plans(self.reference.geometry, self.grid, work.states)
-        n = search_tree(self.reference, self.grid, self.tree, batch, queries, plans, work, is_final)
+        workspace, is_final = (
+            self._workspace(batch, 1, np.uint16, 32 * LANES),
+            np.empty(len(queries), bool),
+        )
+        plans = empty_plans(self.reference.geometry, self.grid, workspace.states)
+        n = search_tree(
+            self.reference, self.grid, self.tree, batch, queries, plans, workspace, is_final
+        )
         return is_final, _TREE_VISIT_COST * n
 
     def scan(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        work, is_final = self._work(batch, len(queries), np.uint16), np.empty(len(queries), bool)
-        plans = empty_plans(self.reference.geometry, self.grid, work.states)
+        workspace, is_final = (
+            self._workspace(batch, len(queries), np.uint16),
+            np.empty(len(queries), bool),
+        )
+        plans = empty_plans(self.reference.geometry, self.grid, workspace.states)
         on_grid, spans = OnGrid(self.grid, self.tiles, plans), self._spans(batch, queries)
-        scan(self.reference, on_grid, None, batch, queries, spans, work, is_final)
+        scan(self.reference, on_grid, None, batch, queries, spans, workspace, is_final)
         return is_final, float(np.diff(spans).sum() * TILE_LANES / LANES)
 
     def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        work, is_final = self._work(batch, len(queries), np.uint8), np.empty(len(queries), bool)
+        workspace, is_final = (
+            self._workspace(batch, len(queries), np.uint8),
+            np.empty(len(queries), bool),
+        )
         bins, n_leaves = self.bins, self.reference.points.n_rows / LANES
-        tables = np.empty((len(work.states), len(bins.lowest), TABLE_SIZE), np.uint8)
+        tables = np.empty((len(workspace.states), len(bins.lowest), TABLE_SIZE), np.uint8)
         spans = np.full((len(queries), 2), [0, len(bins.codes)])
-        n = scan(self.reference, None, InBins(bins, tables), batch, queries, spans, work, is_final)
+        n = scan(
+            self.reference, None, InBins(bins, tables), batch, queries, spans, workspace, is_final
+        )
         n -= len(queries) * (batch.positions.shape[1] + FEW_LANES)  # a grid compares as many
         cost = self._ease * (_EXACT_COST * n + _LOOKUP_COST * n_leaves * len(queries))
         return is_final, cost + n_leaves * np.count_nonzero(~is_final)
@@ -146,23 +159,23 @@ class Level:
         ends = zip(self._tile_ranks, batch.ranges[queries].T, strict=True)
         return np.column_stack([np.searchsorted(ranks, own) for ranks, own in ends])
 
-    def _work(self, batch: Batch, n_queries: int, dtype: type, n_kept: int = 0) -> Work:
+    def _workspace(self, batch: Batch, n_queries: int, dtype: type, n_kept: int = 0) -> Workspace:
         """For bounds of that type. A query gives up once the next stage would have been quicker."""
         geometry, n_rows = self.reference.geometry, self.reference.points.n_rows
         # A matrix compares sets one pair at a time as well.
         cost = 1 if SET in geometry.comparisons[geometry.active] else COMPARISON_COST
         n_spare = n_rows / (LANES * _EXACT_COST if dtype is np.uint8 else cost)
-        most_compared = 4 * (batch.positions.shape[1] + LANES) + int(n_spare)
+        max_compared = 4 * (batch.positions.shape[1] + LANES) + int(n_spare)
         n_kept = n_kept or min(_MAX_KEPT[dtype], n_rows)
         n_queries = min(n_queries, 128, _KEPT_BYTES // (n_kept * np.dtype(dtype).itemsize))
-        return make_work(n_queries, dtype, n_kept, most_compared)
+        return make_workspace(n_queries, dtype, n_kept, max_compared)
 
 
 def brute_force(reference: Reference, batch: Batch, queries: Ints) -> tuple[Bools, float]:
     step = max(32, MATRIX_CELLS // reference.points.n_rows)
     for start in range(0, len(queries), step):
         own = queries[start : start + step]
-        offer_all(
+        heap_push_all(
             reference,
             batch,
             own,

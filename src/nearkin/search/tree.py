@@ -13,8 +13,8 @@ from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import LANES, TILE_LANES
 from nearkin.search.grid import SIGNATURE_PLANES, Grid, fill_codes
-from nearkin.search.limits import MISSING
 from nearkin.search.results import Reference
+from nearkin.search.thresholds import MISSING
 
 # What a box keeps for each plane. For signatures, HIGH is the union of the bits.
 LOW, HIGH, NONE_MISSING = range(3)

@@ -1,9 +1,9 @@
-"""The limit that a query sets for the bounds of rows, in quanta.
+"""The threshold that a query sets for the bounds of rows, in quanta.
 
 Gower's denominator varies where columns are left out of a pair. With N the sum of differences, W
 the weight of the query's columns and L the weight left out, N / (W - L) <= t exactly when
 N + t L <= t W. So a column that is left out is charged t times its weight, t being the distance
-to beat, and every row is held to the same limit.
+to beat, and every row is held to the same threshold.
 """
 
 from typing import Any, TypeAlias
@@ -23,14 +23,14 @@ STATE = np.dtype(
         ("farthest", "f8"),  # of all distances
         ("charged", "f8"),  # t, when the bounds that wait were computed
         ("tabled", "f8"),  # t, when the lookup tables were filled
-        ("ceiling", "i8"),  # the largest bound that a limit admits
-        ("limit", "i8"),  # the largest bound that may still be worth an exact distance
+        ("ceiling", "i8"),  # the largest bound that a threshold admits
+        ("threshold", "i8"),  # the largest bound that may still be worth an exact distance
         ("first_rank", "i8"),  # as codes
         ("last_rank", "i8"),
         ("n_kept", "i8"),  # blocks of bounds that wait
         ("n_taken", "i8"),
         ("n_compared", "i8"),
-        ("is_zoomed", "?"),  # whether the limit may lie beyond what a bound can hold
+        ("is_zoomed", "?"),  # whether the threshold may lie beyond what a bound can hold
         ("is_abandoned", "?"),  # whether these bounds are of no use to the query
     ],
     align=True,
@@ -38,7 +38,7 @@ STATE = np.dtype(
 
 
 @inline
-def start(state: State, ceiling: int) -> None:
+def reset_state(state: State, ceiling: int) -> None:
     state.ceiling = ceiling
     state.weight = state.optional_weight = 0.0
     state.margin, state.farthest, state.tabled = 0.01, 1.0, -1.0
@@ -56,19 +56,19 @@ def _quanta(state: State, to_beat: float, charged: float) -> float:
 
 @inline
 def is_in_reach(state: State, to_beat: float) -> bool:
-    """Whether every row within `to_beat` gets a bound that the limit can admit."""
+    """Whether every row within `to_beat` gets a bound that the threshold can admit."""
     return not state.is_zoomed or _quanta(state, to_beat, 0.0) < state.ceiling
 
 
 @inline
-def tighten(state: State, to_beat: float) -> None:
-    """Set the limit; -1 if no row can be a neighbour."""
+def tighten_threshold(state: State, to_beat: float) -> None:
+    """Set the threshold; -1 if no row can be a neighbour."""
     limit = max(-1.0, min(_quanta(state, to_beat, state.charged), float(state.ceiling)))
-    state.limit = int(limit) if state.weight > 0 and not state.is_abandoned else -1
+    state.threshold = int(limit) if state.weight > 0 and not state.is_abandoned else -1
 
 
 @inline
-def recharge(state: State, to_beat: float) -> None:
+def update_threshold(state: State, to_beat: float) -> None:
     """With no bounds waiting, set the charge for left-out columns too."""
     state.charged = to_beat if to_beat < 1 and is_in_reach(state, to_beat) else 0.0
-    tighten(state, to_beat)
+    tighten_threshold(state, to_beat)
