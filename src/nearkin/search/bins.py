@@ -6,6 +6,7 @@ of rows, so this is twice as fast as a 16-bit grid. Its bounds let a few more ro
 many where a table is wide or very dense.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -67,35 +68,49 @@ def can_look_up(reference: Reference) -> bool:
 
 
 def make_bins(reference: Reference) -> Bins:
-    geometry, points = reference.geometry, reference.points
-    active, n_rows = geometry.active, points.n_rows
-    rows = np.arange(min(n_rows, _SAMPLE_ROWS)) * 2654435761 % n_rows  # a prime, to shuffle them
-    sample = np.ascontiguousarray(points.coords[rows].T[active])
-    slopes, weights = geometry.slopes[active, None], geometry.weights[active, None]
-
-    def differences(values: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return np.minimum(np.fmax(np.abs(np.diff(values)) * slopes, 0), weights)
-
-    sums = np.sort(differences(sample).sum(axis=0))
-    typical = sums[(len(sums) + (sums == 0).sum()) // 2] if sums.any() else geometry.total
-    n_groups = -(-len(active) // _GROUP)
-    sample.sort()
-    shape = len(active), TABLE_SIZE
+    geometry = reference.geometry
+    points = reference.points
+    n_columns = len(geometry.active)
+    # Multiplying by a large prime shuffles the rows.
+    rows = np.arange(min(points.n_rows, _SAMPLE_ROWS)) * 2654435761 % points.n_rows
+    sample = np.ascontiguousarray(points.coords[rows].T[geometry.active])
+    typical = _typical_sum(geometry, sample)
+    n_groups = math.ceil(n_columns / _GROUP)
+    n_tiles = math.ceil(points.n_rows / BYTE_LANES)
+    barriers = np.zeros((2, BYTE_LANES), np.uint8)
+    n_in_last_tile = points.n_rows - (n_tiles - 1) * BYTE_LANES
+    barriers[1, n_in_last_tile:] = 255
+    shape = n_columns, TABLE_SIZE
     bins = Bins(
-        aligned_empty((-(-n_rows // BYTE_LANES), len(active), BYTE_LANES), np.uint8),
-        np.full(shape, np.inf),
-        np.full(shape, -np.inf),
-        np.full(shape, np.inf),
-        np.array([[0], [255]], np.uint8) * (np.arange(BYTE_LANES) > (n_rows - 1) % BYTE_LANES),
-        n_groups,
-        n_groups.bit_length() - 1,
-        _TYPICAL * n_groups / max(float(typical), 1e-100),
+        codes=aligned_empty((n_tiles, n_columns, BYTE_LANES), np.uint8),
+        lowest=np.full(shape, np.inf),
+        highest=np.full(shape, -np.inf),
+        missing_costs=np.full(shape, np.inf),
+        barriers=barriers,
+        n_groups=n_groups,
+        shift=n_groups.bit_length() - 1,
+        scale=_TYPICAL * n_groups / max(typical, 1e-100),
     )
     bins.codes[-1] = 0
-    _fill_bins(geometry, points, _cuts(sample, differences(sample)), bins)
-    bins.lowest[:, -1] = bins.highest[:, -1] = np.nan
+    sample.sort()
+    _fill_bins(geometry, points, _cuts(sample, _differences(geometry, sample)), bins)
+    bins.lowest[:, -1] = bins.highest[:, -1] = np.nan  # The last bin is for missing values.
     return bins
+
+
+def _differences(geometry: Geometry, sample: Floats) -> Floats:
+    """Weighted, between consecutive values. The sample has a row for each active column."""
+    slopes = geometry.slopes[geometry.active, None]
+    weights = geometry.weights[geometry.active, None]
+    with np.errstate(over="ignore"):
+        return np.minimum(np.fmax(np.abs(np.diff(sample)) * slopes, 0), weights)
+
+
+def _typical_sum(geometry: Geometry, sample: Floats) -> float:
+    """The median sum of differences between two random rows that differ at all."""
+    sums = np.sort(_differences(geometry, sample).sum(axis=0))
+    sums = sums[sums > 0]
+    return float(sums[len(sums) // 2]) if len(sums) else geometry.total
 
 
 def _cuts(ordered: Floats, gaps: Floats) -> Floats:
@@ -106,9 +121,11 @@ def _cuts(ordered: Floats, gaps: Floats) -> Floats:
     """
     is_step = np.pad(gaps > 0, ((0, 0), (0, 1)))
     places = np.arange(1, ordered.shape[1] + 1)
-    counts = np.diff(np.maximum.accumulate(is_step * places, axis=1), prepend=0)
+    last_steps = np.maximum.accumulate(np.where(is_step, places, 0), axis=1)
+    counts = np.diff(last_steps, prepend=0)
     shares = np.sqrt(counts[:, :-1] * gaps)
-    shares = np.minimum(shares, shares.sum(axis=1, keepdims=True) / _N_CUTS)  # or cuts would meet
+    # No gap may take more than one cut's share, or several cuts would meet in it.
+    shares = np.minimum(shares, shares.sum(axis=1, keepdims=True) / _N_CUTS)
     is_few = is_step.sum(axis=1, keepdims=True) <= _N_CUTS
     running = np.cumsum(np.where(is_few, gaps > 0, shares), axis=1)
     steps = np.where(is_few, 1, running[:, -1:].sum(axis=1, keepdims=True) / (_N_CUTS + 1))
@@ -122,9 +139,10 @@ def _fill_bins(geometry: Geometry, points: Points, cuts: Floats, bins: Bins) -> 
     for row in range(len(points.coords)):
         for c in range(len(cuts)):
             j = natural(geometry.active[c])
-            x, code = points.coords[row, j], 0
+            x = points.coords[row, j]
+            code = 0
             for at in range(_N_CUTS):
-                code += x > cuts[c, at]
+                code += x > cuts[c, at]  # Adding the boolean avoids a branch.
             code = code if x == x else TABLE_SIZE - 1
             bins.codes[row // BYTE_LANES, c, row % BYTE_LANES] = code
             bins.lowest[c, code] = min(bins.lowest[c, code], x)
@@ -136,6 +154,7 @@ def _fill_bins(geometry: Geometry, points: Points, cuts: Floats, bins: Bins) -> 
 
 @inline
 def weigh_query(geometry: Geometry, bins: Bins, queries: Points, q: int, state: State) -> None:
+    """Begin the query's state, with the weight of its columns in the quanta of the bins."""
     reset_state(state, _CEILING)
     for j in geometry.active:
         if geometry.form == EXPECTED or queries.coords[q, j] == queries.coords[q, j]:
@@ -149,7 +168,8 @@ def fill_tables(
 ) -> None:
     """The difference to each bin's nearest value, plus the charge for any weight left out."""
     for half in range(len(bins.lowest) * TABLE_SIZE // FEW_LANES):
-        j, zeros = natural(geometry.active[half // (TABLE_SIZE // FEW_LANES)]), few_zeros()
+        j = natural(geometry.active[half // (TABLE_SIZE // FEW_LANES)])
+        zeros = few_zeros()
         x = queries.coords[q, j]
         nearest = minimum(broadcast_like(zeros, x), load_like(zeros, bins.highest, half))
         nearest = maximum(nearest, load_like(zeros, bins.lowest, half))
@@ -161,11 +181,15 @@ def fill_tables(
 
 @inline
 def tile_bounds(bins: Bins, tile: int, tables: Array) -> Vector:
-    total, codes = zero_bytes(), bins.codes[tile]
+    """Lower bounds from the query whose tables these are to the rows of a tile."""
+    codes = bins.codes[tile]
+    total = zero_bytes()
     for group in range(bins.n_groups):
-        sums, column = zero_bytes(), group
-        while column < len(codes):  # neighbouring columns are often alike, so groups take turns
+        sums = zero_bytes()
+        column = group
+        while column < len(codes):  # Neighbouring columns are often alike, so groups take turns.
             sums += look_up(load_like(sums, codes, column), tables, column)
             column += bins.n_groups
         total += sums >> bins.shift
-    return minimum(total, _CEILING) | load_like(total, bins.barriers, tile == len(bins.codes) - 1)
+    barrier_row = 1 if tile == len(bins.codes) - 1 else 0
+    return minimum(total, _CEILING) | load_like(total, bins.barriers, barrier_row)

@@ -5,6 +5,7 @@ from nearkin.runtime.arrays import Array
 from nearkin.runtime.compiler import inline
 from nearkin.runtime.vectors import (
     Vector,
+    broadcast_like,
     gap,
     lane_numbers,
     load_like,
@@ -56,16 +57,18 @@ def _root_of_sum(geometry: Geometry, grid: Grid, others: Vector, squares: Vector
 @inline
 def _set_cost(geometry: Geometry, n_absent: Vector, sizes: Vector, size: int, cap: int) -> Vector:
     """The Jaccard distance if sets of these sizes had every member that is not surely absent."""
-    shared = minimum(((sizes & 0) | size) - n_absent, sizes)
+    shared = minimum(broadcast_like(sizes, size) - n_absent, sizes)
     either = sizes - shared + size
-    part = to_float32(either - shared) / (to_float32(either) + 0.001)  # two empty sets give 0
-    return to_uint16((part if geometry.form <= EXPECTED else part * part) * (0.999 * cap))
+    part = to_float32(either - shared) / (to_float32(either) + 0.001)  # Two empty sets give 0.
+    if geometry.form > EXPECTED:
+        part = part * part
+    return to_uint16(part * (0.999 * cap))
 
 
 @inline
 def _outside(low: Vector, high: Vector, first: int, last: int) -> Vector:
     """How far the codes from `first` to `last` lie from those between `low` and `high`."""
-    return (low - last) | (((high & 0) | first) - high)
+    return (low - last) | (broadcast_like(high, first) - high)
 
 
 @inline
@@ -78,21 +81,25 @@ def barred(bounds: Vector, barriers: Vector) -> Vector:
 def _other_costs(
     zeros: Vector, geometry: Geometry, grid: Grid, leaf: Array, terms: Array, state: State
 ) -> Vector:
+    """What the terms among OTHERS add, for the rows of a leaf."""
     total = n_absent = zeros
     for t in range(len(terms)):
-        operation, code, cap = terms[t, OPERATION], terms[t, CODE], terms[t, CAP]
+        operation = terms[t, OPERATION]
+        code = terms[t, CODE]
+        cap = terms[t, CAP]
         codes = load_like(zeros, leaf, terms[t, PLANE])
         if operation <= FALSE_FLAG:
             left_out = as_code(state.charged * geometry.weights[terms[t, COLUMN]] * grid.scale)
-            missing_cost = (
-                left_out if terms[t, MISSING_COST] == LEFT_OUT else terms[t, MISSING_COST]
-            )
+            missing_cost = terms[t, MISSING_COST]
+            if missing_cost == LEFT_OUT:
+                missing_cost = left_out
             if operation == CAPPED_GAP:
                 cost = minimum(gap(codes, code), cap)
             elif operation == CYCLIC_GAP:
-                cost = minimum(gap(codes, code), (zeros | cap) - gap(codes, code))
+                cost = minimum(gap(codes, code), broadcast_like(zeros, cap) - gap(codes, code))
             else:
-                cost = where_equal(codes, code, left_out if operation == FALSE_FLAG else 0, cap)
+                match_cost = left_out if operation == FALSE_FLAG else 0
+                cost = where_equal(codes, code, match_cost, cap)
             total += where_equal(codes, MISSING, missing_cost, cost)
         elif operation == COST_OF_MISSING:
             total += codes
@@ -107,18 +114,20 @@ def _other_costs(
 
 @inline
 def _mismatch_costs(zeros: Vector, grid: Grid, leaf: Array, terms: Array) -> Vector:
-    total, caps = zeros, 0
+    """What the terms among MISMATCHES add, for the rows of a leaf."""
+    total = zeros
     if grid.is_zoomed:
         for t in range(len(terms)):
             codes = load_like(zeros, leaf, terms[t, PLANE])
             total += where_equal(codes, terms[t, CODE], 0, terms[t, CAP])
         return total
     # Summing the matches takes one masked instruction less, but loses all where the caps saturate.
+    caps = 0
     for t in range(len(terms)):
         codes = load_like(zeros, leaf, terms[t, PLANE])
         total = where_equal(codes, terms[t, CODE], total + terms[t, CAP], total)
         caps += terms[t, CAP]
-    return (zeros | min(caps, MISSING)) - total
+    return broadcast_like(zeros, min(caps, MISSING)) - total
 
 
 @inline
@@ -126,9 +135,13 @@ def leaf_bounds(
     lanes: Vector, geometry: Geometry, grid: Grid, tree: Tree, at: int, plans: Plans, i: int
 ) -> Vector:
     """To the rows of a leaf, whose width is that of `lanes`, the lanes' numbers."""
-    state, ends, terms, leaf = plans.states[i], plans.ends[i], plans.terms[i], tree.leaves[at]
-    mismatches, gaps = terms[MISMATCHES], terms[GAPS]
-    total = zeros = lanes & 0
+    state = plans.states[i]
+    ends = plans.ends[i]
+    terms = plans.terms[i]
+    leaf = tree.leaves[at]
+    mismatches = terms[MISMATCHES]
+    gaps = terms[GAPS]
+    total = zeros = broadcast_like(lanes, 0)
     for chunk in range(len(ends) - 1):
         others = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
         part = _other_costs(zeros, geometry, grid, leaf, others, state)
@@ -146,7 +159,8 @@ def leaf_bounds(
             part = _root_of_sum(geometry, grid, part, squares)
         total = part
         if grid.shift:
-            total = (part >> grid.shift) + (load_like(lanes, plans.sums, 0) if chunk else zeros)
+            earlier = load_like(lanes, plans.sums, 0) if chunk else zeros
+            total = (part >> grid.shift) + earlier
             store(plans.sums, 0, total)
     if state.first_rank >= 0:
         ranks = load_like(lanes, leaf, grid.n_planes - 1)
@@ -168,24 +182,22 @@ def _outside_boxes(boxes: Array, plane: int, first: int, last: int) -> Vector:
 
 @inline
 def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
-    total = n_absent = zeros = lane_numbers() & 0
+    """What the terms among OTHERS add at least, for any row in each of a node's boxes."""
+    total = n_absent = zeros = broadcast_like(lane_numbers(), 0)
     for t in range(len(terms)):
-        operation, plane, code, cap = (
-            terms[t, OPERATION],
-            terms[t, PLANE],
-            terms[t, CODE],
-            terms[t, CAP],
-        )
+        operation = terms[t, OPERATION]
+        plane = terms[t, PLANE]
+        code = terms[t, CODE]
+        cap = terms[t, CAP]
         if operation <= FALSE_FLAG:
             cost = _outside_boxes(boxes, plane, code, code)
             if operation == CAPPED_GAP:
                 cost = minimum(cost, cap)
             elif operation == CYCLIC_GAP:
-                up, down = (
-                    _side(boxes, plane, HIGH) - code,
-                    (zeros | code) - _side(boxes, plane, LOW),
-                )
-                cost = minimum(cost, minimum((zeros | cap) - up, (zeros | cap) - down))
+                up = _side(boxes, plane, HIGH) - code
+                down = broadcast_like(zeros, code) - _side(boxes, plane, LOW)
+                period = broadcast_like(zeros, cap)
+                cost = minimum(cost, minimum(period - up, period - down))
             else:
                 cost = where_equal(cost, 0, 0, cap)
             missing_cost = _side(boxes, plane, NONE_MISSING) | max(0, terms[t, MISSING_COST])
@@ -196,8 +208,9 @@ def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
             n_absent += where_equal(_side(boxes, plane, HIGH) & code, 0, 1, 0)
         else:
             # Of the sizes in a box, that nearest to the members left gives the least distance.
-            n_left = (zeros | code) - n_absent
-            low, high = _side(boxes, plane, LOW), _side(boxes, plane, HIGH)
+            n_left = broadcast_like(zeros, code) - n_absent
+            low = _side(boxes, plane, LOW)
+            high = _side(boxes, plane, HIGH)
             sizes = low + (minimum(n_left, high) - low)
             cost = _set_cost(geometry, n_absent, sizes, code, cap)
             total += minimum(cost, _side(boxes, plane, NONE_MISSING) | terms[t, MISSING_COST])
@@ -207,10 +220,16 @@ def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
 
 @inline
 def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Plans) -> Vector:
-    """By the first plan. Left-out columns are charged nothing, so these outlast any threshold."""
-    state, ends, terms = plans.states[0], plans.ends[0], plans.terms[0]
-    boxes, lanes = tree.boxes[node - len(tree.leaves)], lane_numbers()
-    total = lanes & 0
+    """To the boxes of a node, by the first plan.
+
+    Left-out columns are charged nothing, so these bounds outlast any change of the threshold.
+    """
+    state = plans.states[0]
+    ends = plans.ends[0]
+    terms = plans.terms[0]
+    boxes = tree.boxes[node - len(tree.leaves)]
+    lanes = lane_numbers()
+    total = zeros = broadcast_like(lanes, 0)
     for chunk in range(len(ends) - 1):
         own = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
         part = _other_box_costs(geometry, boxes, own)
@@ -223,11 +242,10 @@ def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Pl
             for t in range(len(own)):
                 part += _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
         else:
-            squares = to_float32(lanes & 0)
+            squares = to_float32(zeros)
             for t in range(len(own)):
-                away = to_float32(
-                    _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE]) - 1
-                )
+                apart = _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
+                away = to_float32(apart - 1)
                 squares = multiply_add(away, away, squares)
             part = _root_of_sum(geometry, grid, part, squares)
         total += part >> grid.shift

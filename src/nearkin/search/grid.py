@@ -14,11 +14,12 @@ The coarsest grid spans every possible distance. Where skew or a wild value sque
 a few of its codes, finer grids magnify the middle, and answer the queries that lie there.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, NUMBER, SET, Geometry
+from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, NUMBER, SET, Geometry, Points
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.search.results import Reference
@@ -58,41 +59,50 @@ class Grid(NamedTuple):
 
 def make_grids(reference: Reference) -> list[Grid]:
     """Finest first."""
-    geometry, coords = reference.geometry, reference.points.coords
+    geometry = reference.geometry
+    coords = reference.points.coords
     coarse = _coarse_grid(reference)
     numbers = geometry.active[geometry.comparisons[geometry.active] == NUMBER]
-    sample = coords[:: -(-len(coords) // _SAMPLE_ROWS), numbers]
+    sample = coords[:: math.ceil(len(coords) / _SAMPLE_ROWS), numbers]
     middles = (~np.isnan(sample)).sum(axis=0) // 2
     medians = np.nan_to_num(np.sort(sample, axis=0)[middles, np.arange(len(numbers))])
+    slopes = geometry.slopes[numbers]
     with np.errstate(over="ignore", invalid="ignore"):
-        slopes, extents = geometry.slopes[numbers], (coarse.highest - coarse.lowest)[numbers]
+        extents = (coarse.highest - coarse.lowest)[numbers]
         is_clipped = extents * slopes * coarse.number_scale > LAST_NUMBER
         deviations = np.fmax(np.abs(sample - medians) * slopes * coarse.number_scale, 0)
         zooms = _zooms(deviations, coarse.shift)
     centres = coarse.centres.copy()
     centres[numbers] = medians
     coarse.centres[numbers[is_clipped]] = medians[is_clipped]
-    finer = (
-        coarse._replace(
-            scale=coarse.scale * (zoom if geometry.form <= EXPECTED else 1),
-            number_scale=coarse.number_scale * zoom,
-            distance_scale=coarse.distance_scale * zoom ** (2 if geometry.form == COSINE else 1),
-            is_zoomed=True,
-            centres=centres,
-        )
-        for zoom in reversed(zooms)
-    )
+    finer = [_zoomed(geometry, coarse, zoom, centres) for zoom in reversed(zooms)]
     return [*finer, coarse]
+
+
+def _zoomed(geometry: Geometry, coarse: Grid, zoom: float, centres: Floats) -> Grid:
+    """The grid, magnified about these centres."""
+    weight_zoom = zoom if geometry.form <= EXPECTED else 1
+    distance_zoom = zoom**2 if geometry.form == COSINE else zoom
+    return coarse._replace(
+        scale=coarse.scale * weight_zoom,
+        number_scale=coarse.number_scale * zoom,
+        distance_scale=coarse.distance_scale * distance_zoom,
+        is_zoomed=True,
+        centres=centres,
+    )
 
 
 def _zooms(deviations: Floats, shift: int) -> list[float]:
     """Rising magnifications, from some rows' gaps to the medians in quanta of the coarsest grid."""
     sums = deviations.sum(axis=1)
-    if not len(sums := sums[is_apart := sums > 0]):
+    is_apart = sums > 0
+    if not is_apart.any():
         return []
+    sums = sums[is_apart]
     # One code must hold a row's largest gap, and one sum its distance to a row like it.
     sizes = np.sort(np.maximum(deviations[is_apart].max(axis=1), sums / 2 ** (shift + 1)))
-    typical, zooms = np.sort(sums)[len(sums) // 2] / deviations.shape[1], [1.0]
+    typical = np.sort(sums)[len(sums) // 2] / deviations.shape[1]
+    zooms = [1.0]
     for share in _COVERED:
         zoom = min(_NUMBER_SCALE / float(sizes[int(share * len(sizes))]), 1e30)
         if typical * zooms[-1] < _SHARP and zoom >= _MIN_ZOOM * zooms[-1]:
@@ -102,14 +112,14 @@ def _zooms(deviations: Floats, shift: int) -> list[float]:
 
 def _coarse_grid(reference: Reference) -> Grid:
     geometry = reference.geometry
-    weights, comparisons = geometry.weights, geometry.comparisons
-    lowest, highest = np.full(len(weights), np.inf), np.full(len(weights), -np.inf)
-    has_missing = np.zeros(len(weights), bool)
-    _fill_extents(reference.points.coords, lowest, highest, has_missing)
-    lowest[lowest == np.inf] = highest[highest == -np.inf] = 0.0
+    weights = geometry.weights
+    comparisons = geometry.comparisons
+    lowest, highest, has_missing = _extents(reference.points.coords)
     is_active = weights > 0
     is_number = is_active & (comparisons == NUMBER)
-    shift, chunk_ends = 0, np.array([len(geometry.active)])
+
+    shift = 0
+    chunk_ends = np.array([len(geometry.active)])
     if geometry.form <= EXPECTED:
         shift = ((len(geometry.active) - 1) // _CHUNK_COLUMNS).bit_length()
         heaviest = weights[is_number | (comparisons == CYCLE)].max(initial=1e-30)
@@ -121,28 +131,46 @@ def _coarse_grid(reference: Reference) -> Grid:
     else:
         extents = (highest - lowest)[is_number]
         others = weights[~is_number].sum()
-        farthest = np.sqrt(others + (4.0 if geometry.form == COSINE else np.sum(extents**2)))
+        numbers = 4.0 if geometry.form == COSINE else np.sum(extents**2)
         scale = FULL_SCALE / (others or 1.0)
         number_scale = _NUMBER_SCALE / max(extents.max(initial=0.0), 1e-100)
-        distance_scale = FULL_SCALE / max(farthest, 1e-100)
-    widths = np.where(comparisons == SET, SIGNATURE_PLANES + 1, 1) * is_active
-    n_costs = len(geometry.active) if geometry.form == EXPECTED else 0
+        distance_scale = FULL_SCALE / max(np.sqrt(others + numbers), 1e-100)
+
+    widths = np.where(comparisons == SET, SIGNATURE_PLANES + 1, 1)
+    widths[~is_active] = 0
+    n_planes = int(widths.sum())
+    if geometry.form == EXPECTED:
+        n_planes += len(geometry.active)
+    if len(reference.ranks):
+        n_planes += 1
     return Grid(
-        float(scale),
-        float(number_scale),
-        float(distance_scale),
-        False,
-        chunk_ends,
-        shift,
-        np.cumsum(widths) - widths,
-        widths.sum() + np.cumsum(is_active) - 1,
-        int(widths.sum() + n_costs + (len(reference.ranks) > 0)),
-        (len(reference.ranks) // MISSING).bit_length(),
-        np.where(comparisons == CYCLE, geometry.spans, lowest / 2 + highest / 2),
-        lowest,
-        highest,
-        has_missing,
+        scale=float(scale),
+        number_scale=float(number_scale),
+        distance_scale=float(distance_scale),
+        is_zoomed=False,
+        chunk_ends=chunk_ends,
+        shift=shift,
+        planes=np.cumsum(widths) - widths,
+        cost_planes=widths.sum() + np.cumsum(is_active) - 1,
+        n_planes=n_planes,
+        rank_shift=(len(reference.ranks) // MISSING).bit_length(),
+        centres=np.where(comparisons == CYCLE, geometry.spans, lowest / 2 + highest / 2),
+        lowest=lowest,
+        highest=highest,
+        has_missing=has_missing,
     )
+
+
+def _extents(coords: Floats) -> tuple[Floats, Floats, Bools]:
+    """Each column's lowest and highest value, or 0 if it has none, and whether any is missing."""
+    n_columns = coords.shape[1]
+    lowest = np.full(n_columns, np.inf)
+    highest = np.full(n_columns, -np.inf)
+    has_missing = np.zeros(n_columns, bool)
+    _fill_extents(coords, lowest, highest, has_missing)
+    lowest[lowest == np.inf] = 0.0
+    highest[highest == -np.inf] = 0.0
+    return lowest, highest, has_missing
 
 
 @kernel
@@ -178,42 +206,55 @@ def as_code(quanta: float) -> int:
 @inline
 def signature_bit(member: int) -> tuple[int, int]:
     """A set member's plane, counted from its column's first, and its bit there."""
-    slot = member % (16 * SIGNATURE_PLANES)  # members are numbered in a row, so few never collide
+    # Members are numbered in a row, so a column with few of them has no collisions.
+    slot = member % (16 * SIGNATURE_PLANES)
     return slot >> 4, 1 << (slot & 15)
+
+
+@inline
+def _fill_signature(points: Points, x: float, leaf: Array, plane: int, lane: int) -> None:
+    """Write the Bloom filter and the size of the set x."""
+    if x != x:
+        for offset in range(SIGNATURE_PLANES + 1):
+            leaf[plane + offset, lane] = MISSING
+        return
+    start = points.set_starts[int(x)]
+    stop = points.set_starts[int(x) + 1]
+    leaf[plane + SIGNATURE_PLANES, lane] = min(stop - start, MISSING - 1)
+    for at in range(start, stop):
+        offset, bit = signature_bit(points.set_members[at])
+        leaf[plane + offset, lane] |= bit
 
 
 @inline
 def _fill_column(
     reference: Reference, grid: Grid, j: int, first: int, size: int, leaf: Array
 ) -> None:
-    geometry, points, plane = reference.geometry, reference.points, grid.planes[j]
-    rows, codes = points.coords[first : first + size], leaf[plane]
+    geometry = reference.geometry
+    points = reference.points
+    rows = points.coords[first : first + size]
+    plane = grid.planes[j]
+    codes = leaf[plane]
     if geometry.comparisons[j] == NUMBER or geometry.comparisons[j] == CYCLE:
-        centre, slope, scale = grid.centres[j], geometry.slopes[j], number_scale(geometry, grid, j)
+        centre = grid.centres[j]
+        slope = geometry.slopes[j]
+        scale = number_scale(geometry, grid, j)
         for lane in range(size):
             x = rows[lane, j]
             codes[lane] = MISSING if x != x else number_code(x, centre, slope, scale)
-    elif geometry.comparisons[j] != SET:
+    elif geometry.comparisons[j] == SET:
         for lane in range(size):
-            x = rows[lane, j]
-            codes[lane] = MISSING if x != x else int(x) % MISSING
+            _fill_signature(points, rows[lane, j], leaf, plane, lane)
     else:
         for lane in range(size):
             x = rows[lane, j]
-            if x != x:
-                for offset in range(SIGNATURE_PLANES + 1):
-                    leaf[plane + offset, lane] = MISSING
-                continue
-            start, stop = points.set_starts[int(x)], points.set_starts[int(x) + 1]
-            leaf[plane + SIGNATURE_PLANES, lane] = min(stop - start, MISSING - 1)
-            for at in range(start, stop):
-                offset, bit = signature_bit(points.set_members[at])
-                leaf[plane + offset, lane] |= bit
+            codes[lane] = MISSING if x != x else int(x) % MISSING
     if geometry.form == EXPECTED:
-        rows, codes = points.missing_costs[first : first + size], leaf[grid.cost_planes[j]]
+        costs = points.missing_costs[first : first + size]
+        codes = leaf[grid.cost_planes[j]]
         quanta = geometry.weights[j] * grid.scale
         for lane in range(size):
-            codes[lane] = as_code(rows[lane, j] * quanta)
+            codes[lane] = as_code(costs[lane, j] * quanta)
 
 
 @kernel
@@ -222,8 +263,12 @@ def fill_codes(reference: Reference, grid: Grid, first: Ints, sizes: Ints, leave
     for leaf in range(len(leaves)):
         for j in reference.geometry.active:
             _fill_column(reference, grid, j, first[leaf], sizes[leaf], leaves[leaf])
-        for lane in range(sizes[leaf] if len(reference.ranks) else 0):
-            row, least = first[leaf] + lane, len(reference.ranks)
+        if not len(reference.ranks):
+            continue
+        for lane in range(sizes[leaf]):
+            # A row qualifies as soon as the earliest of its copies does.
+            row = first[leaf] + lane
+            least = len(reference.ranks)
             for at in range(reference.starts[row], reference.starts[row + 1]):
-                least = min(least, reference.ranks[at])  # of all the copies, it qualifies first
+                least = min(least, reference.ranks[at])
             leaves[leaf, grid.n_planes - 1, lane] = least >> grid.rank_shift

@@ -1,13 +1,13 @@
 """An exact index over points."""
 
 from functools import cached_property, partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from nearkin.metrics.distances import matrix
 from nearkin.metrics.geometry import Geometry, Points
-from nearkin.runtime.arrays import Bools, Floats, Ints, require_memory
+from nearkin.runtime.arrays import Floats, Ints, blocks, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
 from nearkin.search import ties
@@ -28,6 +28,14 @@ _MANY_FAR = 32  # queries that repay an index of their own
 _UNRESTRICTED = np.empty((0, 2), np.int64)
 
 
+class _Settled(NamedTuple):
+    """Some queries of a radius search, and all their neighbours, query after query."""
+
+    queries: Ints
+    distances: Floats
+    positions: Ints
+
+
 class Index:
     """The nearest of some fixed points, as a stable sort of their distances would give them.
 
@@ -42,15 +50,19 @@ class Index:
         strategy: Strategy = "auto",
         restriction: Restriction | None = None,
     ) -> None:
-        self.n_rows, self.geometry = points.n_rows, geometry
-        self._strategy, self._restriction = strategy, restriction
-        none = np.empty(0, np.int64)
-        groups, ranks = (restriction.groups, restriction.ranks) if restriction else (none, none)
+        self.n_rows = points.n_rows
+        self.geometry = geometry
+        self._strategy = strategy
+        self._restriction = restriction
+        groups = ranks = np.empty(0, np.int64)
+        if restriction:
+            groups = restriction.groups
+            ranks = restriction.ranks
         points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
         reference = ties.distinct_rows(geometry, points, groups, ranks)
         self._levels = [Level(reference, grid, None) for grid in make_grids(reference)]
         if strategy == "tree" or restriction or reference.points.n_rows > _LONG:
-            self._sorted_levels()[0].tree  # noqa: B018
+            self._sorted_levels()[0].tree  # noqa: B018 (reading it builds it)
 
     def visit_order(self, queries: Points, n_jobs: int | None = 1) -> Ints:
         """The queries with similar ones side by side, so that they find the same rows cached."""
@@ -91,16 +103,20 @@ class Index:
     ) -> tuple[Floats, Ints, Ints]:
         """All rows within the radius, nearest first, as CSR data, indices and row starts."""
         whole = self._batch(queries, 0, skipped, ranges, radius)
-        pieces, sizes = [], np.zeros(queries.n_rows, np.int64)
-        pending, k = np.arange(queries.n_rows), _FIRST_RADIUS_GUESS
-        while len(pending):  # ask again, for more, wherever every slot was filled
+        settled = []
+        sizes = np.zeros(queries.n_rows, np.int64)
+        pending = np.arange(queries.n_rows)
+        k = _FIRST_RADIUS_GUESS
+        while len(pending):  # A query that fills every slot is asked again, with more slots.
             is_sorting = k > max(_FIRST_RADIUS_GUESS, self.n_rows / 32)
-            step, full = max(1, MATRIX_CELLS // (self.n_rows if is_sorting else k)), []
-            for start in range(0, len(pending), step):
-                rows = pending[start : start + step]
+            n_slots = self.n_rows if is_sorting else k
+            unsettled = []
+            for block in blocks(len(pending), max(1, MATRIX_CELLS // n_slots)):
+                rows = pending[block]
                 own = whole.take(rows)
                 if is_sorting:
-                    distances, positions, is_full = self._sorted_rows(own, radius, n_jobs)
+                    distances, positions = self._sorted_rows(own, radius, n_jobs)
+                    is_full = np.zeros(len(rows), bool)
                 else:
                     distances, positions = self.nearest(
                         own.points,
@@ -113,48 +129,50 @@ class Index:
                     is_full = positions[:, -1] < self.n_rows
                 is_kept = (distances < np.inf) & ~is_full[:, None]
                 sizes[rows] = is_kept.sum(axis=1)
-                pieces.append((rows[~is_full], distances[is_kept], positions[is_kept]))
-                full.append(rows[is_full])
-                n_pairs = sizes.sum() + k * sum(map(len, full))
+                settled.append(_Settled(rows[~is_full], distances[is_kept], positions[is_kept]))
+                unsettled.append(rows[is_full])
+                n_pairs = sizes.sum() + k * sum(map(len, unsettled))
                 what = f"Holding all the rows within {radius:g}"
                 require_memory(32 * n_pairs, what, "Use a smaller radius, or kneighbors.")
-            pending, k = np.concatenate(full), 4 * k
-        starts = np.append(0, np.cumsum(sizes))
-        distances, positions = np.empty(starts[-1]), np.empty(starts[-1], np.int64)
-        for rows, *found in pieces:
-            shifts = starts[rows] - (np.cumsum(sizes[rows]) - sizes[rows])
-            places = np.repeat(shifts, sizes[rows]) + np.arange(len(found[0]))
-            distances[places], positions[places] = found
-        return distances, positions, starts
+            pending = np.concatenate(unsettled)
+            k *= 4
+        return _as_csr(settled, sizes)
 
     def _batch(
         self, queries: Points, k: int, skipped: Ints | None, ranges: Ints | None, radius: float
     ) -> Batch:
         shape = (queries.n_rows, k)
         return Batch(
-            queries,
-            np.full(queries.n_rows, -1) if skipped is None else skipped,
-            _UNRESTRICTED if ranges is None else ranges,
-            np.full(shape, float(radius)),
-            np.full(shape, self.n_rows),
+            points=queries,
+            skipped=np.full(queries.n_rows, -1) if skipped is None else skipped,
+            ranges=_UNRESTRICTED if ranges is None else ranges,
+            distances=np.full(shape, float(radius)),
+            positions=np.full(shape, self.n_rows),
         )
 
     def _search(self, batch: Batch, n_jobs: int | None, advance: Advance | None) -> None:
-        levels, k = self._levels, batch.positions.shape[1]
+        """Fill in the results of the batch."""
+        levels = self._levels
+        k = batch.positions.shape[1]
         n_distinct = levels[0].reference.points.n_rows
         if self._strategy == "auto" and n_distinct > _SCANNED_A_NEIGHBOR * k:
             levels = self._sorted_levels()
-        reference = levels[0].reference
         pending = self._visit_order(batch, n_jobs)
-        if len(far := ties.far_queries(self.geometry, levels[0].grid, batch.points)) >= _MANY_FAR:
-            self._for_far_queries._search(own := batch.take(far), n_jobs, advance)
-            batch.distances[far], batch.positions[far] = own.distances, own.positions
+
+        far = ties.far_queries(self.geometry, levels[0].grid, batch.points)
+        if len(far) >= _MANY_FAR:
+            far_batch = batch.take(far)
+            self._for_far_queries._search(far_batch, n_jobs, advance)
+            batch.distances[far] = far_batch.distances
+            batch.positions[far] = far_batch.positions
             pending = pending[~np.isin(pending, far)]
-        if self._strategy != "auto" or k <= max(LONGEST_SORTED, n_distinct / COMPARISON_COST):
+
+        is_worth_pruning = k <= max(LONGEST_SORTED, n_distinct / COMPARISON_COST)
+        if is_worth_pruning or self._strategy != "auto":
             for level in levels:
                 for stage in level.stages(batch, pending, self._strategy, level is levels[0]):
                     pending = self._run(stage, batch, pending, n_jobs, advance)
-        self._run(partial(brute_force, reference), batch, pending, n_jobs, advance)
+        self._run(partial(brute_force, levels[0].reference), batch, pending, n_jobs, advance)
         if self._rare:
             self._rare.correct(self.geometry, batch)
 
@@ -164,7 +182,7 @@ class Index:
         """Returns the queries that are not settled, with what they found as their new radius."""
         if not len(queries):
             return queries
-        is_final, points = np.empty(len(queries), bool), self._levels[0].reference.points
+        is_final = np.empty(len(queries), bool)
 
         def search(start: int, stop: int) -> None:
             is_final[start:stop] = stage(batch, queries[start:stop])[0]
@@ -172,29 +190,35 @@ class Index:
                 advance(int(is_final[start:stop].sum()))
 
         # The first block is as large as is sure to be brief, even if nothing can be pruned.
+        points = self._levels[0].reference.points
         query_work = points.coords.size + 40 * len(points.set_members)
-        run_blocks(search, len(queries), n_jobs, smallest=max(8, min(2 * 10**8 // query_work, 256)))
+        first_size = max(8, min(2 * 10**8 // query_work, 256))
+        run_blocks(search, len(queries), n_jobs, smallest=first_size)
         left = queries[~is_final]
-        batch.distances[left], batch.positions[left] = batch.distances[left, -1:], self.n_rows
+        batch.distances[left] = batch.distances[left, -1:]
+        batch.positions[left] = self.n_rows
         return left
 
     def _sorted_levels(self) -> list[Level]:
         """The levels, once their rows are in the order of a tree."""
         levels = self._levels
         if levels[0].shape is None:
-            reference, finest = levels[0].reference, levels[0]
+            finest = levels[0]
+            reference = finest.reference
             groups = np.zeros(reference.points.n_rows, np.int64)
             if self._restriction:
                 groups = self._restriction.groups[reference.positions[reference.starts[:-1]]]
             shape, order = split_rows(self.geometry, finest.grid, finest.tiles, groups)
             reference = ties.reordered(reference, order)
-            self._levels = levels = [Level(reference, each.grid, shape) for each in levels]
+            levels = [Level(reference, each.grid, shape) for each in levels]
+            self._levels = levels
         return levels
 
     def _visit_order(self, batch: Batch, n_jobs: int | None) -> Ints:
-        level, n_queries = self._levels[0], batch.points.n_rows
+        level = self._levels[0]
+        n_queries = batch.points.n_rows
         n_codes = level.reference.points.n_rows * level.grid.n_planes
-        if len(batch.ranges) and batch.ranges[:, 0].any():  # by group
+        if len(batch.ranges) and batch.ranges[:, 0].any():  # The queries go group by group.
             return np.argsort(batch.ranges[:, 0])
         if not level.shape or n_codes < _CACHED_CODES or n_queries < level.shape.n_leaves:
             return np.arange(n_queries)
@@ -210,14 +234,13 @@ class Index:
 
     @cached_property
     def _for_far_queries(self) -> Self:
+        """An index in which rows that differ only in their numbers are copies."""
         level = self._levels[0]
         flat = ties.without_numbers(self.geometry, level.grid, level.reference.points)
         points = flat.take(ties.rows_by_position(level.reference))
         return type(self)(self.geometry, points, self._strategy, self._restriction)
 
-    def _sorted_rows(
-        self, batch: Batch, radius: float, n_jobs: int | None
-    ) -> tuple[Floats, Ints, Bools]:
+    def _sorted_rows(self, batch: Batch, radius: float, n_jobs: int | None) -> tuple[Floats, Ints]:
         """Every row for each query, nearest first; those that it may not have come last, at inf."""
         if self._rare:
             distances = matrix(self.geometry, batch.points, self._rare.points, n_jobs)
@@ -231,8 +254,19 @@ class Index:
             is_barred |= (ranks < batch.ranges[:, :1]) | (ranks >= batch.ranges[:, 1:])
         distances[is_barred] = np.inf
         positions = np.argsort(distances, axis=1, kind="stable")
-        return (
-            np.take_along_axis(distances, positions, 1),
-            positions,
-            np.zeros(len(distances), bool),
-        )
+        return np.take_along_axis(distances, positions, 1), positions
+
+
+def _as_csr(settled: list[_Settled], sizes: Ints) -> tuple[Floats, Ints, Ints]:
+    """Put the pieces in the order of their queries, each of which has `sizes[q]` neighbours."""
+    starts = np.append(0, np.cumsum(sizes))
+    distances = np.empty(starts[-1])
+    positions = np.empty(starts[-1], np.int64)
+    for piece in settled:
+        own_sizes = sizes[piece.queries]
+        own_starts = np.cumsum(own_sizes) - own_sizes
+        shifts = starts[piece.queries] - own_starts
+        places = np.repeat(shifts, own_sizes) + np.arange(len(piece.distances))
+        distances[places] = piece.distances
+        positions[places] = piece.positions
+    return distances, positions, starts

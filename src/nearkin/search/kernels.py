@@ -44,14 +44,19 @@ def search_tree(
     is_final: Bools,
 ) -> int:
     """Branch and bound: depth first, nearest box first. Returns the number of blocks visited."""
-    geometry, state, k = reference.geometry, workspace.states[0], batch.distances.shape[1]
-    open_bounds = np.empty((tree.height, LANES), np.uint16)
+    geometry = reference.geometry
+    state = workspace.states[0]
+    k = batch.distances.shape[1]
+    # The stack holds the nodes on the way from the root, and the bounds of their children.
     open_nodes = np.empty(tree.height, np.int64)
+    open_bounds = np.empty((tree.height, LANES), np.uint16)
     n_visited = 0
     for i, q in enumerate(queries):
         make_plan(geometry, grid, batch, q, plans, 0)
         update_threshold(state, distance_to_beat(batch, q))
-        block, depth, n_waiting = len(tree.first) - 1, -1, 0
+        block = len(tree.first) - 1  # It starts as the root, and is -1 once none is left.
+        depth = -1
+        n_waiting = 0
         while state.threshold >= 0:
             n_visited += 1
             if block >= len(tree.leaves):
@@ -72,30 +77,41 @@ def search_tree(
                 n_waiting = 0
             if block < 0:
                 break
-            block = -1
-            while depth >= 0 and block < 0:
-                bounds = load(open_bounds, depth * LANES)
-                if smallest(bounds) <= state.threshold:
-                    at = lowest_bit(bits_at_most(bounds, smallest(bounds)))
-                    store(
-                        open_bounds,
-                        depth * LANES,
-                        where_equal(lane_numbers(), at, MISSING, bounds),
-                    )
-                    block = tree.first[open_nodes[depth]] + at
-                else:
-                    depth -= 1
+            block, depth = _next_block(tree, open_nodes, open_bounds, depth, state.threshold)
         is_final[i] = finish_query(batch, q, state)
     return n_visited
 
 
+@inline
+def _next_block(
+    tree: Tree, open_nodes: Ints, open_bounds: Array, depth: int, threshold: int
+) -> tuple[int, int]:
+    """Take the nearest child of the deepest node that has one within the threshold.
+
+    Returns that child, or -1, and the depth of its node.
+    """
+    while depth >= 0:
+        bounds = load(open_bounds, depth * LANES)
+        least = smallest(bounds)
+        if least <= threshold:
+            at = lowest_bit(bits_at_most(bounds, least))
+            store(open_bounds, depth * LANES, where_equal(lane_numbers(), at, MISSING, bounds))
+            return tree.first[open_nodes[depth]] + at, depth
+        depth -= 1
+    return -1, depth
+
+
 class OnGrid(NamedTuple):
+    """What a scan needs in order to take its bounds from a grid."""
+
     grid: Grid
     tiles: Tree
     plans: Plans
 
 
 class InBins(NamedTuple):
+    """What a scan needs in order to take its bounds from bins."""
+
     bins: Bins
     tables: Array  # (n_queries, n_columns, TABLE_SIZE)
 
@@ -110,34 +126,43 @@ def _scan_group(
     spans: Ints,
     workspace: Workspace,
 ) -> None:
-    geometry, low, high, room = (
-        reference.geometry,
-        spans[0, 0],
-        0,
-        workspace.kept.shape[1] - SPARE - 1,
-    )
+    """One pass over the tiles, each of which stays in the first-level cache for all the queries."""
+    geometry = reference.geometry
+    low = spans[0, 0]
+    high = 0
     for i in range(len(queries)):
-        low, high = min(low, spans[i, 0]), max(high, spans[i, 1])
+        low = min(low, spans[i, 0])
+        high = max(high, spans[i, 1])
         if on_grid is not None:
             make_plan(geometry, on_grid.grid, batch, queries[i], on_grid.plans, i)
         if in_bins is not None:
             weigh_query(geometry, in_bins.bins, batch.points, queries[i], workspace.states[i])
         update_threshold(workspace.states[i], distance_to_beat(batch, queries[i]))
+
+    # Tiles may be in spatial order, in which every one on the way towards a query would improve
+    # its list. So the tiles that fill a query's room are taken from all over the table.
+    room = workspace.kept.shape[1] - SPARE - 1
     width = TILE_LANES if in_bins is None else BYTE_LANES
-    stride, n_left = -((low - high) // (room * LANES // width)), high - low
+    tiles_in_room = room * LANES // width
+    n_left = high - low
+    stride = (n_left + tiles_in_room - 1) // tiles_in_room
     for first in range(low, low + stride):
         for tile in range(first, high, stride):
             n_left -= 1
-            for i in range(len(queries)):  # the tile stays in the first-level cache
-                state, q = workspace.states[i], natural(queries[i])
+            for i in range(len(queries)):
+                state = workspace.states[i]
+                q = natural(queries[i])
                 if state.threshold >= 0 and spans[i, 0] <= tile < spans[i, 1]:
-                    kept, first_rows = workspace.kept[i], workspace.first_rows[i]
+                    kept = workspace.kept[i]
+                    first_rows = workspace.first_rows[i]
                     if on_grid is not None:
-                        (grid, tiles, plans), lanes = on_grid, tile_lane_numbers()
+                        grid, tiles, plans = on_grid
+                        lanes = tile_lane_numbers()
                         bounds = leaf_bounds(lanes, geometry, grid, tiles, tile, plans, i)
                         keep_bounds(bounds, tile, state, kept, first_rows)
                     if in_bins is not None:
-                        bins, tables = in_bins.bins, in_bins.tables[i]
+                        bins = in_bins.bins
+                        tables = in_bins.tables[i]
                         if state.charged != state.tabled:
                             fill_tables(geometry, bins, batch.points, q, state.charged, tables)
                             state.tabled = state.charged
@@ -159,14 +184,15 @@ def scan(
 ) -> int:
     """Bound the tiles from `spans[i, 0]` up to `spans[i, 1]` for each query, several at a time.
 
-    Bounds come from either a grid or bins; the way that is None is not compiled. Tiles may be in
-    spatial order, in which every one on the way towards a query would improve its list. So
-    consecutive tiles are taken from all over the table. Returns the number of exact distances.
+    Bounds come from either a grid or bins; the way that is None is not compiled. Returns the number
+    of exact distances.
     """
-    size, n_compared = len(workspace.kept), 0
+    size = len(workspace.kept)
+    n_compared = 0
     for start in range(0, len(queries), size):
-        group, own = queries[start : start + size], spans[start : start + size]
-        _scan_group(reference, on_grid, in_bins, batch, group, own, workspace)
+        group = queries[start : start + size]
+        own_spans = spans[start : start + size]
+        _scan_group(reference, on_grid, in_bins, batch, group, own_spans, workspace)
         for i in range(len(group)):
             is_final[start + i] = finish_query(batch, group[i], workspace.states[i])
             n_compared += workspace.states[i].n_compared

@@ -1,6 +1,6 @@
 """A query as a plan: terms whose sum over a grid's codes bounds its distance to any row."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,8 @@ CAPPED_GAP, CYCLIC_GAP, MISMATCH, FALSE_FLAG, COST_OF_MISSING, MEMBER, END_OF_SE
 LEFT_OUT = -1  # as a MISSING_COST
 _MAX_MEMBERS = 64  # further members of a query's set are left to the exact distance
 
+Term: TypeAlias = tuple[int, int, int, int, int, int]  # with the fields above, in their order
+
 
 class Plans(NamedTuple):
     """Room for the plans of several queries. `ends[i, c + 1]` ends chunk c in each list."""
@@ -49,7 +51,7 @@ def empty_plans(geometry: Geometry, grid: Grid, states: Array) -> Plans:
 
 
 @inline
-def _put(terms: Array, sizes: Ints, into: int, term: tuple[int, int, int, int, int, int]) -> None:
+def _append_term(terms: Array, sizes: Ints, into: int, term: Term) -> None:
     own = terms[into, natural(sizes[into])]
     own[OPERATION], own[COLUMN], own[PLANE], own[CODE], own[CAP], own[MISSING_COST] = term
     sizes[into] += 1
@@ -58,37 +60,45 @@ def _put(terms: Array, sizes: Ints, into: int, term: tuple[int, int, int, int, i
 @inline
 def _plan_number(
     geometry: Geometry, grid: Grid, j: int, x: float, missing_cost: int, state: State
-) -> tuple[int, tuple[int, int, int, int, int, int]]:
+) -> tuple[int, Term]:
     """The list for a number's term, and the term."""
-    weight, slope, lowest, highest = (
-        geometry.weights[j],
-        geometry.slopes[j],
-        grid.lowest[j],
-        grid.highest[j],
-    )
-    into, cap = GAPS, as_code(weight * grid.scale)
+    weight = geometry.weights[j]
+    slope = geometry.slopes[j]
+    lowest = grid.lowest[j]
+    highest = grid.highest[j]
+    into = GAPS
+    cap = as_code(weight * grid.scale)
     if geometry.form <= EXPECTED:
         if grid.has_missing[j] or max(highest - x, x - lowest) > geometry.spans[j]:
             into = OTHERS
         edge = max(lowest, min(x, highest))
         beyond = min(abs(x - edge) * slope, weight)
-        if beyond == 0 and lowest < highest:
-            pass
-        elif not grid.has_missing[j]:  # every row costs the way to the edge, so it needs no codes
+        is_inside = beyond == 0 and lowest < highest
+        if not is_inside and not grid.has_missing[j]:
+            # Every row costs the way to the edge, so that part needs no codes.
             state.margin -= beyond * grid.scale
-            x, cap = edge, as_code((weight - beyond) * grid.scale) * (lowest < highest)
-        elif beyond == weight:
+            x = edge
+            cap = as_code((weight - beyond) * grid.scale) if lowest < highest else 0
+        elif beyond == weight:  # Every value costs the cap, as against a code that none has.
             return OTHERS, (MISMATCH, j, grid.planes[j], LAST_NUMBER + 1, cap, missing_cost)
     code = number_code(x, grid.centres[j], slope, grid.number_scale)
-    state.is_abandoned |= grid.is_zoomed and cap > 0 and (code == 0 or code == LAST_NUMBER)
-    return into, (
-        CAPPED_GAP,
-        j,
-        grid.planes[j],
-        code,
-        cap if geometry.form <= EXPECTED else 1,
-        missing_cost,
-    )
+    is_clipped = code == 0 or code == LAST_NUMBER
+    state.is_abandoned |= grid.is_zoomed and cap > 0 and is_clipped
+    if geometry.form > EXPECTED:
+        cap = 1  # Squared gaps have no cap, but a term whose cap is 0 would be dropped.
+    return into, (CAPPED_GAP, j, grid.planes[j], code, cap, missing_cost)
+
+
+@inline
+def _plan_members(queries: Points, x: float, j: int, plane: int, terms: Array, sizes: Ints) -> int:
+    """Append a term for each member of the set x. Returns the set's size."""
+    first = queries.set_starts[int(x)]
+    size = queries.set_starts[int(x) + 1] - first
+    if size <= LAST_NUMBER:
+        for at in range(first, first + min(size, _MAX_MEMBERS)):
+            offset, bit = signature_bit(queries.set_members[at])
+            _append_term(terms, sizes, OTHERS, (MEMBER, j, plane + offset, bit, 0, 0))
+    return int(size)
 
 
 @inline
@@ -102,12 +112,16 @@ def _plan_column(
     sizes: Ints,
     state: State,
 ) -> None:
-    x, plane, comparison = queries.coords[q, j], grid.planes[j], geometry.comparisons[j]
+    """Append the terms of cell (q, j), and count its weight in the state."""
+    x = queries.coords[q, j]
+    plane = grid.planes[j]
+    comparison = geometry.comparisons[j]
     quanta = geometry.weights[j] * grid.scale
     if x != x and geometry.form != EXPECTED:
         return
     state.weight += quanta
-    cap, missing_cost = as_code(quanta), LEFT_OUT
+    cap = as_code(quanta)
+    missing_cost = LEFT_OUT
     if geometry.form == EXPECTED:
         missing_cost = as_code(queries.missing_costs[q, j] * quanta) if grid.has_missing[j] else 0
     is_false = comparison == FLAG and x == 0
@@ -124,47 +138,55 @@ def _plan_column(
         period = int(2 * geometry.weights[j] * scale) if geometry.form <= EXPECTED else 0
         term = CYCLIC_GAP, j, plane, code, period, missing_cost
     elif comparison == SET:
-        first = queries.set_starts[int(x)]
-        size = queries.set_starts[int(x) + 1] - first
-        cap *= size <= LAST_NUMBER  # a larger size may not fit a code
-        for at in range(first, first + min(size, _MAX_MEMBERS) * (cap > 0)):
-            offset, bit = signature_bit(queries.set_members[at])
-            _put(terms, sizes, OTHERS, (MEMBER, j, plane + offset, bit, 0, 0))
+        if cap == 0:
+            return
+        size = _plan_members(queries, x, j, plane, terms, sizes)
+        if size > LAST_NUMBER:  # Such a size may not fit a code.
+            return
         term = END_OF_SET, j, plane + SIGNATURE_PLANES, size, cap, max(0, missing_cost)
     else:
         if not (is_false or grid.has_missing[j]):
             into = MISMATCHES
             if geometry.form <= EXPECTED and not grid.lowest[j] <= x <= grid.highest[j]:
-                state.margin -= quanta
+                state.margin -= quanta  # No row has this label, so all cost the same.
                 return
-        term = FALSE_FLAG if is_false else MISMATCH, j, plane, int(x) % MISSING, cap, missing_cost
+        operation = FALSE_FLAG if is_false else MISMATCH
+        term = operation, j, plane, int(x) % MISSING, cap, missing_cost
     if term[CAP] > 0:
-        state.margin += term[OPERATION] <= CYCLIC_GAP
-        _put(terms, sizes, into, term)
+        if term[OPERATION] <= CYCLIC_GAP:
+            state.margin += 1  # Rounding can widen a gap by one quantum.
+        _append_term(terms, sizes, into, term)
 
 
 @inline
 def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans, i: int) -> None:
     """Write query q's plan into slot i."""
-    state, ends = plans.states[i], plans.ends[i]
-    reset_state(state, MISSING - 1 - grid.is_zoomed)  # a fine grid admits no saturated sum
-    state.margin, state.is_zoomed = 1.0, grid.is_zoomed
+    state = plans.states[i]
+    ends = plans.ends[i]
+    terms = plans.terms[i]
+    ceiling = MISSING - 2 if grid.is_zoomed else MISSING - 1  # A fine grid admits no saturated sum.
+    reset_state(state, ceiling)
+    state.margin = 1.0
+    state.is_zoomed = grid.is_zoomed
     first = 0
     for chunk, end in enumerate(grid.chunk_ends):
         for each in range(3):
             ends[chunk + 1, each] = ends[chunk, each]
-        terms, sizes = plans.terms[i], ends[chunk + 1]
+        sizes = ends[chunk + 1]
         for j in geometry.active[first:end]:
             _plan_column(geometry, grid, batch.points, q, natural(j), terms, sizes, state)
         first = end
     if geometry.form > EXPECTED:
-        state.weight, state.optional_weight = grid.distance_scale * (state.weight > 0), 0.0
-        state.margin, state.farthest = 2.0, np.inf
+        state.weight = grid.distance_scale if state.weight > 0 else 0.0
+        state.optional_weight = 0.0
+        state.margin = 2.0
+        state.farthest = np.inf
     state.weight /= 1 << grid.shift
     state.optional_weight /= 1 << grid.shift
     state.margin /= 1 << grid.shift
-    state.first_rank, state.last_rank = -1, -1
+    state.first_rank = state.last_rank = -1
     if len(batch.ranges):
         state.first_rank = batch.ranges[q, 0] >> grid.rank_shift
         state.last_rank = (batch.ranges[q, 1] - 1) >> grid.rank_shift
-        state.weight *= batch.ranges[q, 0] < batch.ranges[q, 1]
+        if batch.ranges[q, 0] >= batch.ranges[q, 1]:
+            state.weight = 0.0  # No row qualifies, and this ends the search.

@@ -4,6 +4,7 @@ It keeps them for a while before it refines any, since the lowest of many bounds
 true neighbours than the lowest of a few.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -65,34 +66,37 @@ class Workspace(NamedTuple):
 def make_workspace(n_queries: int, dtype: type, n_rows: int, max_compared: int) -> Workspace:
     """With room for each query to keep the bounds of `n_rows` rows."""
     # An odd number keeps the queries' bounds from all falling into the same cache sets.
-    shape = n_queries, -(-n_rows // BYTE_LANES) * SPARE + SPARE + 1
-    size = _BATCH * LANES
+    n_blocks = math.ceil(n_rows / BYTE_LANES) * SPARE + SPARE + 1
+    n_candidates = _BATCH * LANES
     return Workspace(
-        np.zeros(n_queries, STATE),
-        aligned_empty((*shape, LANES), dtype),
-        np.empty(shape, np.int64),
-        aligned_empty((size,), dtype),
-        np.empty((2, shape[1]), np.int64),
-        aligned_empty((size + LANES,)),
-        np.empty(size, np.int64),
-        np.empty(size, np.int64),
-        np.empty(size, np.int64),
-        np.empty(size, np.int64),
-        max_compared,
+        states=np.zeros(n_queries, STATE),
+        kept=aligned_empty((n_queries, n_blocks, LANES), dtype),
+        first_rows=np.empty((n_queries, n_blocks), np.int64),
+        minima=aligned_empty((n_candidates,), dtype),
+        marked=np.empty((2, n_blocks), np.int64),
+        bounds=aligned_empty((n_candidates + LANES,)),
+        found=np.empty(n_candidates, np.int64),
+        n_placed=np.empty(n_candidates, np.int64),
+        sorted_rows=np.empty(n_candidates, np.int64),
+        sorted_bounds=np.empty(n_candidates, np.int64),
+        max_compared=max_compared,
     )
 
 
 @inline
 def keep_bounds(bounds: Vector, tile: int, state: State, kept: Array, first_rows: Ints) -> None:
-    """Those blocks of a tile's bounds that have a row within the threshold."""
-    n_kept, limit = natural(state.n_kept), state.threshold
-    if not any_at_most(bounds, limit):
+    """Keep those blocks of a tile's bounds that have a row within the threshold."""
+    n_kept = natural(state.n_kept)
+    threshold = state.threshold
+    if not any_at_most(bounds, threshold):
         return
     for block in range(n_lanes(bounds) // LANES):
-        own, bounds = first_block(bounds), next_blocks(bounds)
+        own = first_block(bounds)
+        bounds = next_blocks(bounds)
         store(kept, n_kept * LANES, own)
         first_rows[n_kept] = tile * n_lanes(bounds) + block * LANES
-        n_kept += any_at_most(own, limit)
+        # Adding the boolean avoids a branch: a block that is not counted is overwritten.
+        n_kept += any_at_most(own, threshold)
     state.n_kept = n_kept
 
 
@@ -113,48 +117,64 @@ def _first_cut(kept: Array, state: State, k: int, minima: Array) -> int:
         for later in range(block + _BATCH, state.n_kept, _BATCH):
             least = minimum(least, load(kept, later * LANES))
         store(minima, block * LANES, least)
-    low, cut, high = -1, state.threshold, state.threshold
+    low = -1
+    high = state.threshold
+    cut = high
     while cut > low:
         count = _count(minima, n_blocks, cut)
         if count <= k:
             low = cut
         else:
             high = cut
-            if count <= (k + k // 8) | (FEW_LANES - 1):  # they are compared in whole vectors
+            if count <= (k + k // 8) | (FEW_LANES - 1):  # Rows are compared in whole vectors.
                 break
         cut = (low + high) >> 1
     return int(high)
 
 
 @inline
+def _sort_candidates(workspace: Workspace, size: int) -> None:
+    """Rank sort: a candidate's place is the number of lower bounds, which vectors count quickly."""
+    n_placed = workspace.n_placed
+    n_blocks = (size + LANES - 1) // LANES
+    store(workspace.bounds, size, filled(np.uint16(MISSING)))
+    for at in range(size):
+        n_placed[at] = 0
+    for at in range(size):
+        bound = int(workspace.bounds[at])
+        n_lower = natural(_count(workspace.bounds, n_blocks, bound - 1) if bound else 0)
+        place = natural(n_lower + n_placed[n_lower])
+        workspace.sorted_rows[place] = workspace.found[at]
+        workspace.sorted_bounds[place] = bound
+        n_placed[n_lower] += 1
+
+
+@inline
+def _prefetch_row(reference: Reference, row: int) -> None:
+    width = reference.points.coords.shape[1]
+    for at in range(row * width, (row + 1) * width + 7, 8):  # A cache line holds eight cells.
+        prefetch(reference.points.coords, at)
+    prefetch(reference.starts, row)
+    prefetch(reference.positions, row)  # Its copies are there, unless rows have many.
+
+
+@inline
 def _compare(
     reference: Reference, batch: Batch, q: int, workspace: Workspace, state: State, size: int
 ) -> None:
-    """Offer the candidates at their exact distances, lowest bound first, up to the threshold."""
-    n_there, ordered, bounds = workspace.n_placed, workspace.sorted_rows, workspace.sorted_bounds
-    store(workspace.bounds, size, filled(np.uint16(MISSING)))
-    for at in range(size):
-        n_there[at] = 0
-    for at in range(size):  # a candidate's place is the number of lower bounds
-        bound = int(workspace.bounds[at])
-        first = natural(
-            _count(workspace.bounds, (size + LANES - 1) // LANES, bound - 1) if bound else 0
-        )
-        place = natural(first + n_there[first])
-        ordered[place], bounds[place] = workspace.found[at], bound
-        n_there[first] += 1
-    n_fetched, width = 0, reference.points.coords.shape[1]
+    """Push the candidates at their exact distances, lowest bound first, up to the threshold."""
+    _sort_candidates(workspace, size)
+    candidates = workspace.sorted_rows
+    bounds = workspace.sorted_bounds
+    n_fetched = 0
     for first in range(0, size, FEW_LANES):
         if bounds[first] > state.threshold:
             break
-        while n_fetched < min(first + 2 * FEW_LANES, size) and bounds[n_fetched] <= state.threshold:
-            row = ordered[n_fetched]
-            for at in range(row * width, (row + 1) * width + 7, 8):
-                prefetch(reference.points.coords, at)
-            prefetch(reference.starts, row)
-            prefetch(reference.positions, row)  # where its copies are, unless rows have many
+        n_wanted = min(first + 2 * FEW_LANES, size)
+        while n_fetched < n_wanted and bounds[n_fetched] <= state.threshold:
+            _prefetch_row(reference, candidates[n_fetched])
             n_fetched += 1
-        rows = ordered[first : min(first + FEW_LANES, size)]
+        rows = candidates[first : min(first + FEW_LANES, size)]
         exact = distances(reference.geometry, batch.points, q, reference.points, rows)
         for at in range(len(rows)):
             row = natural(rows[at])
@@ -162,35 +182,54 @@ def _compare(
         state.n_compared += len(rows)
         tighten_threshold(state, distance_to_beat(batch, q))
     if state.n_compared > workspace.max_compared:
-        state.is_abandoned, state.threshold = True, -1
+        state.is_abandoned = True
+        state.threshold = -1
+
+
+@inline
+def _mark_blocks(
+    kept: Array, n_kept: int, low: int, high: int, blocks: Ints, lanes: Ints
+) -> tuple[int, int]:
+    """List the blocks and lanes with a bound from `low` to `high`. Returns how many of each."""
+    n_marked = 0
+    n_found = 0
+    for block in range(n_kept):
+        bits = bits_between(load(kept, block * LANES), low, high)
+        blocks[natural(n_marked)] = block
+        lanes[natural(n_marked)] = bits
+        # Adding the boolean avoids a branch, which would often be mispredicted.
+        n_marked += bits != 0
+        n_found += count_bits(bits)
+    return n_marked, n_found
 
 
 @inline
 def refine(reference: Reference, batch: Batch, q: int, workspace: Workspace, i: int) -> None:
     """Compare query q with the rows that it has kept: about k of the best first, then the rest."""
-    q, i = natural(q), natural(i)
-    state, kept, found = workspace.states[i], workspace.kept[i], workspace.found
+    q = natural(q)
+    i = natural(i)
+    state = workspace.states[i]
+    kept = workspace.kept[i]
+    blocks = workspace.marked[0]
+    lanes = workspace.marked[1]
     k = batch.distances.shape[1]
-    done, cut = -1, _first_cut(kept, state, k, workspace.minima)
-    blocks, lanes = workspace.marked[0], workspace.marked[1]
+    done = -1  # Each round compares the rows whose bounds lie above `done`, up to `cut`.
+    cut = _first_cut(kept, state, k, workspace.minima)
     while done < state.threshold:
-        cut, n_marked, n_found, size = min(cut, state.threshold), 0, 0, 0
-        for block in range(state.n_kept):  # without a branch, which would often be mispredicted
-            bits = bits_between(load(kept, block * LANES), done + 1, cut)
-            blocks[natural(n_marked)], lanes[natural(n_marked)] = block, bits
-            n_marked += bits != 0
-            n_found += count_bits(bits)
-        if n_found > 2 * (k + LANES) and cut > done + 1:  # the better half may rule out the rest
+        cut = min(cut, state.threshold)
+        n_marked, n_found = _mark_blocks(kept, state.n_kept, done + 1, cut, blocks, lanes)
+        if n_found > 2 * (k + LANES) and cut > done + 1:  # The better half may rule out the rest.
             cut = (done + 1 + cut) >> 1
             continue
+        size = 0
         for m in range(n_marked):
-            block, bits = natural(blocks[m]), lanes[m]
+            block = natural(blocks[m])
+            bits = lanes[m]
             while bits:
-                at, size = lowest_bit(bits) & (LANES - 1), natural(size)
-                workspace.bounds[size], found[size] = (
-                    kept[block, at],
-                    workspace.first_rows[i, block] + at,
-                )
+                at = lowest_bit(bits) & (LANES - 1)
+                size = natural(size)
+                workspace.bounds[size] = kept[block, at]
+                workspace.found[size] = workspace.first_rows[i, block] + at
                 size += 1
                 bits &= bits - 1
             if size > (_BATCH - 1) * LANES or m == n_marked - 1:
@@ -198,14 +237,15 @@ def refine(reference: Reference, batch: Batch, q: int, workspace: Workspace, i: 
                 size = 0
                 if state.threshold <= done:
                     break
-        done, cut = cut, state.threshold
+        done = cut
+        cut = state.threshold
     state.n_kept = 0
     update_threshold(state, distance_to_beat(batch, q))
 
 
 @inline
 def finish_query(batch: Batch, q: int, state: State) -> bool:
-    """Whether the query's result is final."""
+    """Sort the query's result, and say whether it is final."""
     to_beat = distance_to_beat(batch, q)
     deheap_sort(batch, q)
     return not state.is_abandoned and is_in_reach(state, to_beat)

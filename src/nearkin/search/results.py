@@ -1,6 +1,7 @@
-"""Each query's k best (distance, position) pairs, and how a row is offered to them.
+"""Each query's k best (distance, position) pairs: a bounded heap, and how a row is pushed onto it.
 
 The pairs are kept in the rows of the result, which start as (radius, a position beyond every row).
+A short heap is kept as a sorted list, which is quicker.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from nearkin.metrics.geometry import Geometry, Points
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
 
-LONGEST_SORTED = 128  # a longer list is a heap, with the worst pair on top
+LONGEST_SORTED = 128  # a longer list is a binary heap, with the worst pair on top
 RUN = 64  # consecutive copies that a restriction can pass over at once
 
 
@@ -39,8 +40,8 @@ class Batch(NamedTuple):
 
     def take(self, rows: Ints | slice) -> "Batch":
         ranges = self.ranges[rows] if len(self.ranges) else self.ranges
-        results = self.distances[rows], self.positions[rows]
-        return Batch(self.points.take(rows), self.skipped[rows], ranges, *results)
+        points = self.points.take(rows)
+        return Batch(points, self.skipped[rows], ranges, self.distances[rows], self.positions[rows])
 
 
 @inline
@@ -55,26 +56,29 @@ def distance_to_beat(batch: Batch, q: int) -> float:
 
 @inline
 def precedes(distance: float, position: int, other_distance: float, other_position: int) -> bool:
-    """False for a distance of NaN."""
-    return (distance < other_distance) | (
-        (distance == other_distance) & (position < other_position)
-    )
+    """Whether the first pair is the better one. False for a distance of NaN."""
+    wins_tie = (distance == other_distance) & (position < other_position)
+    return (distance < other_distance) | wins_tie
 
 
 @inline
 def _sift_down(
     distances: Floats, positions: Ints, size: int, distance: float, position: int
 ) -> None:
+    """Replace the top of a binary heap."""
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1
         right = min(child + 1, size - 1)
+        # Adding the boolean picks the worse child without a branch.
         child += precedes(distances[child], positions[child], distances[right], positions[right])
         if not precedes(distance, position, distances[child], positions[child]):
             break
-        distances[at], positions[at] = distances[child], positions[child]
+        distances[at] = distances[child]
+        positions[at] = positions[child]
         at = child
-    distances[at], positions[at] = distance, position
+    distances[at] = distance
+    positions[at] = position
 
 
 @inline
@@ -84,28 +88,38 @@ def replace_sorted(
     """Replace a pair of a sorted list by a better one."""
     at = natural(at)
     while at > 0 and precedes(distance, position, distances[at - 1], positions[at - 1]):
-        distances[at], positions[at] = distances[at - 1], positions[at - 1]
+        earlier_position = positions[at - 1]
+        distances[at] = distances[at - 1]
+        positions[at] = earlier_position
         at -= 1
-    distances[at], positions[at] = distance, position
+    distances[at] = distance
+    positions[at] = position
 
 
 @inline
 def heap_push(
     reference: Reference, row: int, exact: float, batch: Batch, q: int, n_taken: int
 ) -> int:
-    """Offer query q the copies of a row at that distance. `n_taken` counts what it has taken."""
-    distances, positions = batch.distances[q], batch.positions[q]
-    k, worst = len(distances), _worst_slot(len(distances))
-    if exact > distances[worst]:  # before its copies are fetched from memory
+    """Push those copies of a row, at that distance, that query q may have and that beat its worst.
+
+    `n_taken` counts the pushes so far. Returns the new count.
+    """
+    distances = batch.distances[q]
+    positions = batch.positions[q]
+    k = len(distances)
+    worst = _worst_slot(k)
+    if exact > distances[worst]:  # This spares fetching its copies from memory.
         return n_taken
-    at, end = natural(reference.starts[row]), reference.starts[row + 1]
+    is_restricted = len(reference.ranks) > 0
+    at = natural(reference.starts[row])
+    end = reference.starts[row + 1]
     while at < end and precedes(exact, reference.positions[at], distances[worst], positions[worst]):
         position = reference.positions[at]
-        if len(reference.ranks) and reference.ranks[at] < batch.ranges[q, 0]:
-            break  # copies are of one group, and this is an earlier one
-        if len(reference.ranks) and reference.ranks[at] >= batch.ranges[q, 1]:
+        if is_restricted and reference.ranks[at] < batch.ranges[q, 0]:
+            break  # All copies are of one group, and it is an earlier one than the query's.
+        if is_restricted and reference.ranks[at] >= batch.ranges[q, 1]:
             if reference.least_ranks[at // RUN] >= batch.ranges[q, 1]:
-                at |= RUN - 1
+                at |= RUN - 1  # No copy of this run qualifies, so go to its last.
         elif position != batch.skipped[q]:
             if k > LONGEST_SORTED:
                 _sift_down(distances, positions, k, exact, position)
@@ -118,12 +132,15 @@ def heap_push(
 
 @inline
 def deheap_sort(batch: Batch, q: int) -> None:
-    """Leave the pairs sorted."""
-    distances, positions = batch.distances[q], batch.positions[q]
+    """Leave the pairs of query q sorted."""
+    distances = batch.distances[q]
+    positions = batch.positions[q]
     if len(distances) > LONGEST_SORTED:
         for last in range(len(distances) - 1, 0, -1):
-            distance, position = distances[last], positions[last]
-            distances[last], positions[last] = distances[0], positions[0]
+            distance = distances[last]
+            position = positions[last]
+            distances[last] = distances[0]
+            positions[last] = positions[0]
             _sift_down(distances, positions, last, distance, position)
 
 
@@ -131,7 +148,8 @@ def deheap_sort(batch: Batch, q: int) -> None:
 def heap_push_all(reference: Reference, batch: Batch, queries: Ints, matrix: Floats) -> None:
     """Brute force: `matrix[i, u]` is the distance from `queries[i]` to the distinct row u."""
     for i, q in enumerate(queries):
-        n_taken, to_beat = 0, distance_to_beat(batch, q)
+        n_taken = 0
+        to_beat = distance_to_beat(batch, q)
         for row in range(matrix.shape[1]):
             if matrix[i, row] <= to_beat:
                 n_taken = heap_push(reference, row, matrix[i, row], batch, q, n_taken)

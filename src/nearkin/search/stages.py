@@ -1,5 +1,6 @@
 """The ways to search for a batch of queries, what each costs, and the choice among them."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -8,7 +9,7 @@ import numpy as np
 
 from nearkin.metrics.distances import matrix
 from nearkin.metrics.geometry import SET
-from nearkin.runtime.arrays import Bools, Ints
+from nearkin.runtime.arrays import Bools, Ints, blocks
 from nearkin.runtime.vectors import FEW_LANES, LANES, TABLE_SIZE, TILE_LANES
 from nearkin.search.bins import Bins, can_look_up, make_bins
 from nearkin.search.grid import Grid
@@ -41,13 +42,15 @@ class Level:
     """The rows on one grid, as a tree or as tiles, and in bins. Each is made when first needed."""
 
     def __init__(self, reference: Reference, grid: Grid, shape: Shape | None) -> None:
-        self.reference, self.grid, self.shape = reference, grid, shape
+        self.reference = reference
+        self.grid = grid
+        self.shape = shape
         self._n_asked = 0
         self._costs: dict[tuple[str, int], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is in tiles, whose width depends on the processor."""
-        kept = vars(self).copy()  # another thread may add to it
+        kept = vars(self).copy()  # Another thread may add to it.
         return {name: kept[name] for name in kept.keys() - {"tiles", "bins", "_tile_ranks"}}
 
     @cached_property
@@ -64,44 +67,45 @@ class Level:
         return make_bins(self.reference)
 
     @cached_property
-    def _ease(self) -> float:
-        """Missing values slow a grid, and neither bins nor exact distances."""
-        return float(1 / (1 + 1.5 * self.grid.has_missing[self.reference.geometry.active].mean()))
+    def _discount(self) -> float:
+        """On the cost of bins and exact distances, since missing values slow only a grid."""
+        share_with_missing = self.grid.has_missing[self.reference.geometry.active].mean()
+        return float(1 / (1 + 1.5 * share_with_missing))
 
     def descend(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        workspace, is_final = (
-            self._workspace(batch, 1, np.uint16, 32 * LANES),
-            np.empty(len(queries), bool),
-        )
+        """The stage that searches the tree."""
+        workspace = self._workspace(batch, 1, np.uint16, 32 * LANES)
         plans = empty_plans(self.reference.geometry, self.grid, workspace.states)
-        n = search_tree(
+        is_final = np.empty(len(queries), bool)
+        n_visited = search_tree(
             self.reference, self.grid, self.tree, batch, queries, plans, workspace, is_final
         )
-        return is_final, _TREE_VISIT_COST * n
+        return is_final, _TREE_VISIT_COST * n_visited
 
     def scan(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        workspace, is_final = (
-            self._workspace(batch, len(queries), np.uint16),
-            np.empty(len(queries), bool),
-        )
+        """The stage that scans the grid."""
+        workspace = self._workspace(batch, len(queries), np.uint16)
         plans = empty_plans(self.reference.geometry, self.grid, workspace.states)
-        on_grid, spans = OnGrid(self.grid, self.tiles, plans), self._spans(batch, queries)
+        on_grid = OnGrid(self.grid, self.tiles, plans)
+        spans = self._spans(batch, queries)
+        is_final = np.empty(len(queries), bool)
         scan(self.reference, on_grid, None, batch, queries, spans, workspace, is_final)
         return is_final, float(np.diff(spans).sum() * TILE_LANES / LANES)
 
     def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-        workspace, is_final = (
-            self._workspace(batch, len(queries), np.uint8),
-            np.empty(len(queries), bool),
-        )
-        bins, n_leaves = self.bins, self.reference.points.n_rows / LANES
+        """The stage that scans the bins."""
+        workspace = self._workspace(batch, len(queries), np.uint8)
+        bins = self.bins
         tables = np.empty((len(workspace.states), len(bins.lowest), TABLE_SIZE), np.uint8)
         spans = np.full((len(queries), 2), [0, len(bins.codes)])
-        n = scan(
+        is_final = np.empty(len(queries), bool)
+        n_compared = scan(
             self.reference, None, InBins(bins, tables), batch, queries, spans, workspace, is_final
         )
-        n -= len(queries) * (batch.positions.shape[1] + FEW_LANES)  # a grid compares as many
-        cost = self._ease * (_EXACT_COST * n + _LOOKUP_COST * n_leaves * len(queries))
+        # Only the exact distances beyond those that a grid would need count as a cost.
+        n_extra = n_compared - len(queries) * (batch.positions.shape[1] + FEW_LANES)
+        n_leaves = self.reference.points.n_rows / LANES
+        cost = self._discount * (_EXACT_COST * n_extra + _LOOKUP_COST * n_leaves * len(queries))
         return is_final, cost + n_leaves * np.count_nonzero(~is_final)
 
     def stages(
@@ -109,28 +113,38 @@ class Level:
     ) -> list[Stage]:
         """The quickest way for this k, going by a few queries. After bins, the next quickest."""
         has_bins = is_first and can_look_up(self.reference)
+        if strategy == "tree":
+            return [self.descend]
+        if strategy == "bins" and has_bins:
+            return [self.look_up, self.scan]
         if strategy != "auto":
-            first = [self.look_up] if has_bins and strategy == "bins" else []
-            return [*first, self.descend if strategy == "tree" else self.scan]
+            return [self.scan]
         n_rows = self.reference.points.n_rows
         if has_bins and n_rows <= _SHORT:
             return [self.look_up, self.scan]
         if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
             return [self.descend if self.shape else self.scan]
+        return self._probed_stages(batch, queries, has_bins)
+
+    def _probed_stages(self, batch: Batch, queries: Ints, has_bins: bool) -> list[Stage]:
+        """Choose by what each way costs for a few evenly spaced queries."""
         self._n_asked += len(queries)
-        size = _PROBE_SIZE * (4 if len(queries) > 128 * _PROBE_SIZE else 1)
+        size = 4 * _PROBE_SIZE if len(queries) > 128 * _PROBE_SIZE else _PROBE_SIZE
         probe = queries[np.arange(size) * len(queries) // size]
-        cost = scan_cost = np.diff(self._spans(batch, probe)).mean() * TILE_LANES / LANES
+        scan_cost = np.diff(self._spans(batch, probe)).mean() * TILE_LANES / LANES
+
         stages: list[Stage] = [self.scan]
-        if self.shape and (tree_cost := self._cost(self.descend, batch, probe)) == np.inf:
-            stages = []
-        elif self.shape and tree_cost <= cost:
-            stages, cost = [self.descend], tree_cost
-        is_hopeful = (
-            has_bins
-            and self._n_asked >= _REPAY_BINS
-            and cost > _LOOKUP_COST * self._ease * scan_cost
-        )
+        cost = scan_cost
+        if self.shape:
+            tree_cost = self._cost(self.descend, batch, probe)
+            if tree_cost == np.inf:  # This grid does not suit the queries, however it is read.
+                stages = []
+            elif tree_cost <= scan_cost:
+                stages = [self.descend]
+                cost = tree_cost
+
+        least_bins_cost = _LOOKUP_COST * self._discount * scan_cost
+        is_hopeful = has_bins and self._n_asked >= _REPAY_BINS and cost > least_bins_cost
         if is_hopeful and self._cost(self.look_up, batch, probe) < _CLEAR_GAIN * cost:
             stages.insert(0, self.look_up)
         return stages
@@ -148,23 +162,30 @@ class Level:
     @cached_property
     def _tile_ranks(self) -> tuple[Ints, Ints]:
         """For each tile, the highest rank up to its end and the lowest from its start on."""
-        ranks, firsts = self.reference.ranks, self.reference.starts[:-1:TILE_LANES]
-        highest, lowest = np.maximum.reduceat(ranks, firsts), np.minimum.reduceat(ranks, firsts)
+        firsts = self.reference.starts[:-1:TILE_LANES]
+        highest = np.maximum.reduceat(self.reference.ranks, firsts)
+        lowest = np.minimum.reduceat(self.reference.ranks, firsts)
         return np.maximum.accumulate(highest), np.minimum.accumulate(lowest[::-1])[::-1]
 
     def _spans(self, batch: Batch, queries: Ints) -> Ints:
         """The first tile that can hold a row for each query, and the one after the last."""
         if not len(batch.ranges):
-            return np.tile([0, -(-self.reference.points.n_rows // TILE_LANES)], (len(queries), 1))
-        ends = zip(self._tile_ranks, batch.ranges[queries].T, strict=True)
-        return np.column_stack([np.searchsorted(ranks, own) for ranks, own in ends])
+            n_tiles = math.ceil(self.reference.points.n_rows / TILE_LANES)
+            return np.tile([0, n_tiles], (len(queries), 1))
+        highest, lowest = self._tile_ranks
+        firsts, ends = batch.ranges[queries].T
+        return np.column_stack([np.searchsorted(highest, firsts), np.searchsorted(lowest, ends)])
 
     def _workspace(self, batch: Batch, n_queries: int, dtype: type, n_kept: int = 0) -> Workspace:
         """For bounds of that type. A query gives up once the next stage would have been quicker."""
-        geometry, n_rows = self.reference.geometry, self.reference.points.n_rows
-        # A matrix compares sets one pair at a time as well.
-        cost = 1 if SET in geometry.comparisons[geometry.active] else COMPARISON_COST
-        n_spare = n_rows / (LANES * _EXACT_COST if dtype is np.uint8 else cost)
+        geometry = self.reference.geometry
+        n_rows = self.reference.points.n_rows
+        if dtype is np.uint8:  # After bins comes the scan of a grid.
+            n_spare = n_rows / (LANES * _EXACT_COST)
+        elif SET in geometry.comparisons[geometry.active]:  # A matrix is no quicker for sets.
+            n_spare = n_rows
+        else:
+            n_spare = n_rows / COMPARISON_COST
         max_compared = 4 * (batch.positions.shape[1] + LANES) + int(n_spare)
         n_kept = n_kept or min(_MAX_KEPT[dtype], n_rows)
         n_queries = min(n_queries, 128, _KEPT_BYTES // (n_kept * np.dtype(dtype).itemsize))
@@ -172,13 +193,10 @@ class Level:
 
 
 def brute_force(reference: Reference, batch: Batch, queries: Ints) -> tuple[Bools, float]:
-    step = max(32, MATRIX_CELLS // reference.points.n_rows)
-    for start in range(0, len(queries), step):
-        own = queries[start : start + step]
-        heap_push_all(
-            reference,
-            batch,
-            own,
-            matrix(reference.geometry, batch.points.take(own), reference.points),
-        )
+    """The last stage, which settles any query by its row of the distance matrix."""
+    size = max(32, MATRIX_CELLS // reference.points.n_rows)
+    for block in blocks(len(queries), size):
+        own = queries[block]
+        distances = matrix(reference.geometry, batch.points.take(own), reference.points)
+        heap_push_all(reference, batch, own, distances)
     return np.ones(len(queries), bool), np.inf

@@ -1,4 +1,4 @@
-"""The threshold that a query sets for the bounds of rows, in quanta.
+"""The threshold that a query sets for the lower bounds of rows, in quanta.
 
 Gower's denominator varies where columns are left out of a pair. With N the sum of differences, W
 the weight of the query's columns and L the weight left out, N / (W - L) <= t exactly when
@@ -14,7 +14,7 @@ from nearkin.runtime.compiler import inline
 
 MISSING = 65535  # the bound of a lane that is empty, barred or already taken
 
-State: TypeAlias = Any
+State: TypeAlias = Any  # of one query's search: a record of the type STATE
 STATE = np.dtype(
     [
         ("weight", "f8"),  # W; outside Gower, the quanta in a unit of distance
@@ -23,13 +23,13 @@ STATE = np.dtype(
         ("farthest", "f8"),  # of all distances
         ("charged", "f8"),  # t, when the bounds that wait were computed
         ("tabled", "f8"),  # t, when the lookup tables were filled
-        ("ceiling", "i8"),  # the largest bound that a threshold admits
+        ("ceiling", "i8"),  # the most that the threshold can be
         ("threshold", "i8"),  # the largest bound that may still be worth an exact distance
         ("first_rank", "i8"),  # as codes
         ("last_rank", "i8"),
         ("n_kept", "i8"),  # blocks of bounds that wait
-        ("n_taken", "i8"),
-        ("n_compared", "i8"),
+        ("n_taken", "i8"),  # rows that were pushed onto the heap
+        ("n_compared", "i8"),  # exact distances
         ("is_zoomed", "?"),  # whether the threshold may lie beyond what a bound can hold
         ("is_abandoned", "?"),  # whether these bounds are of no use to the query
     ],
@@ -41,7 +41,9 @@ STATE = np.dtype(
 def reset_state(state: State, ceiling: int) -> None:
     state.ceiling = ceiling
     state.weight = state.optional_weight = 0.0
-    state.margin, state.farthest, state.tabled = 0.01, 1.0, -1.0
+    state.margin = 0.01
+    state.farthest = 1.0
+    state.tabled = -1.0
     state.n_kept = state.n_taken = state.n_compared = 0
     state.is_zoomed = state.is_abandoned = False
 
@@ -49,7 +51,7 @@ def reset_state(state: State, ceiling: int) -> None:
 @inline
 def _quanta(state: State, to_beat: float, charged: float) -> float:
     """The largest bound of a row within `to_beat`, if left-out columns were charged so."""
-    weight = state.weight * (1 + 1e-12)  # on a fine grid, float64's rounding can be many quanta
+    weight = state.weight * (1 + 1e-12)  # On a fine grid, float64's rounding can be many quanta.
     overcharge = max(0.0, charged - to_beat) * state.optional_weight
     return float(min(to_beat, state.farthest) * weight + overcharge + state.margin)
 
@@ -62,13 +64,13 @@ def is_in_reach(state: State, to_beat: float) -> bool:
 
 @inline
 def tighten_threshold(state: State, to_beat: float) -> None:
-    """Set the threshold; -1 if no row can be a neighbour."""
-    limit = max(-1.0, min(_quanta(state, to_beat, state.charged), float(state.ceiling)))
-    state.threshold = int(limit) if state.weight > 0 and not state.is_abandoned else -1
+    """Set the threshold, with the charge as it is. It is -1 if no row can be a neighbour."""
+    threshold = max(-1.0, min(_quanta(state, to_beat, state.charged), float(state.ceiling)))
+    state.threshold = int(threshold) if state.weight > 0 and not state.is_abandoned else -1
 
 
 @inline
 def update_threshold(state: State, to_beat: float) -> None:
-    """With no bounds waiting, set the charge for left-out columns too."""
+    """Set the charge for left-out columns, and then the threshold. No bounds may be waiting."""
     state.charged = to_beat if to_beat < 1 and is_in_reach(state, to_beat) else 0.0
     tighten_threshold(state, to_beat)

@@ -29,27 +29,29 @@ def distinct_rows(geometry: Geometry, points: Points, groups: Ints, ranks: Ints)
         starts, positions = copies
         points = points.take(positions[starts[:-1]])
     else:
-        starts, positions = np.arange(points.n_rows + 1), np.arange(points.n_rows)
-    return _reference(
-        geometry, points, starts, positions, ranks[positions] if len(ranks) else ranks
-    )
+        starts = np.arange(points.n_rows + 1)
+        positions = np.arange(points.n_rows)
+    if len(ranks):
+        ranks = ranks[positions]
+    return _reference(geometry, points, starts, positions, ranks)
 
 
 def reordered(reference: Reference, order: Ints) -> Reference:
+    """The distinct rows in that order, each with its copies."""
     geometry, points, starts, positions, ranks, _ = reference
     sizes = np.diff(starts)[order]
     new_starts = np.append(0, np.cumsum(sizes))
     moved = np.repeat(starts[order] - new_starts[:-1], sizes) + np.arange(len(positions))
-    ranks = ranks[moved] if len(ranks) else ranks
+    if len(ranks):
+        ranks = ranks[moved]
     return _reference(geometry, points.take(order), new_starts, positions[moved], ranks)
 
 
 def rows_by_position(reference: Reference) -> Ints:
     """For each position, the distinct row of which it is a copy."""
     rows = np.empty_like(reference.positions)
-    rows[reference.positions] = np.repeat(
-        np.arange(reference.points.n_rows), np.diff(reference.starts)
-    )
+    n_copies = np.diff(reference.starts)
+    rows[reference.positions] = np.repeat(np.arange(reference.points.n_rows), n_copies)
     return rows
 
 
@@ -65,11 +67,13 @@ def _find_copies(geometry: Geometry, coords: Floats, groups: Ints) -> tuple[Ints
 
     def compared(rows: Ints | slice) -> Floats:
         cells = coords[rows]
-        cells = cells if len(geometry.active) == cells.shape[1] else cells[:, geometry.active]
+        if len(geometry.active) < cells.shape[1]:
+            cells = cells[:, geometry.active]
         return np.column_stack([cells, groups[rows]]) if len(groups) else cells
 
     sample = np.flatnonzero(np.random.default_rng(0).random(len(coords)) < 1 / _SAMPLED)
-    if len(group_equal_rows(compared(sample))[0]) > len(sample):
+    starts, _ = group_equal_rows(compared(sample))
+    if len(starts) - 1 == len(sample):
         return None
     return group_equal_rows(compared(slice(None)))
 
@@ -89,7 +93,8 @@ class RareLabels(NamedTuple):
         """Mend sorted results."""
         for j, labels, rows in self.lists:
             own = batch.points.coords[:, j]
-            firsts, ends = np.searchsorted(labels, own), np.searchsorted(labels, own, "right")
+            firsts = np.searchsorted(labels, own, "left")
+            ends = np.searchsorted(labels, own, "right")
             _merge_rows(geometry, self.points, self.ranks, batch, rows, firsts, ends)
 
 
@@ -98,7 +103,8 @@ def hide_rare_labels(
 ) -> tuple[Points, RareLabels | None]:
     """The points without the rare labels of columns that have many."""
     labels = geometry.active[geometry.comparisons[geometry.active] == LABEL]
-    has_many = (points.coords[:: 1 + points.n_rows // 64, labels] >= _MANY_LABELS).any(axis=0)
+    sample = points.coords[:: 1 + points.n_rows // 64, labels]
+    has_many = (sample >= _MANY_LABELS).any(axis=0)
     coords = points.coords
     lists: list[tuple[int, Floats, Ints]] = []
     for j in labels[has_many]:
@@ -106,11 +112,16 @@ def hide_rare_labels(
         rows = np.flatnonzero((counts[inverse] <= _RARE) & (coords[:, j] >= 0))
         if len(rows) < _RARE_SHARE * points.n_rows:
             continue
-        rows, coords = rows[np.argsort(inverse[rows])], coords if lists else coords.copy()
+        if coords is points.coords:
+            coords = coords.copy()
+        rows = rows[np.argsort(inverse[rows])]
         lists.append((j, coords[rows, j], rows))
-        # Rows that cost a missing value differently must stay apart.
-        coords[rows, j] = -2 - (points.missing_costs[rows, j] if geometry.form == EXPECTED else 0)
-    return points._replace(coords=coords), RareLabels(points, ranks, lists) if lists else None
+        coords[rows, j] = -2  # No query has a code below -1.
+        if geometry.form == EXPECTED:  # Rows that cost a missing value differently stay apart.
+            coords[rows, j] -= points.missing_costs[rows, j]
+    if not lists:
+        return points, None
+    return points._replace(coords=coords), RareLabels(points, ranks, lists)
 
 
 @kernel
@@ -125,17 +136,16 @@ def _merge_rows(
 ) -> None:
     """Give query q `rows[firsts[q]:ends[q]]`, of which it may hold some at too large a distance."""
     for q in range(len(firsts)):
-        found, positions = batch.distances[q], batch.positions[q]
+        found = batch.distances[q]
+        positions = batch.positions[q]
         for place in range(firsts[q], ends[q]):
             row = rows[place]
             is_barred = len(ranks) and not batch.ranges[q, 0] <= ranks[row] < batch.ranges[q, 1]
             if is_barred or row == batch.skipped[q]:
                 continue
-            exact, at = (
-                lane(distances(geometry, batch.points, q, points, rows[place : place + 1]), 0),
-                0,
-            )
+            exact = lane(distances(geometry, batch.points, q, points, rows[place : place + 1]), 0)
             if precedes(exact, row, found[-1], positions[-1]):
+                at = 0  # The row takes its own old place, or else the last.
                 while at < len(positions) - 1 and positions[at] != row:
                     at += 1
                 replace_sorted(found, positions, at, exact, row)

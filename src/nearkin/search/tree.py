@@ -45,7 +45,8 @@ class Tree(NamedTuple):
 def split_rows(geometry: Geometry, grid: Grid, tiles: Tree, groups: Ints) -> tuple[Shape, Ints]:
     """A k-d tree's shape, and the order of the rows in it. Groups are parted first."""
     active = geometry.active
-    planes, comparisons = grid.planes[active], geometry.comparisons[active]
+    planes = grid.planes[active]
+    comparisons = geometry.comparisons[active]
     # What a mismatch costs, in the quanta of the numbers' codes.
     weights = geometry.weights[active]
     caps = (np.sqrt(weights) if geometry.form > EXPECTED else weights) * grid.number_scale
@@ -53,16 +54,23 @@ def split_rows(geometry: Geometry, grid: Grid, tiles: Tree, groups: Ints) -> tup
     order = np.argsort(groups, kind="stable")
     cut_depths = np.zeros(len(order), np.int64)
     _split_rows(tiles.leaves, groups[order], order, planes, is_number, caps, cut_depths)
+    return _shape(cut_depths), order
+
+
+def _shape(cut_depths: Ints) -> Shape:
+    """Gather the leaves between the cuts into nodes, level by level, until one root is left."""
     starts = np.append(0, np.flatnonzero(cut_depths))
-    levels, n_below = [(starts, np.diff(starts, append=len(order)))], 0
+    firsts = [starts]
+    sizes = [np.diff(starts, append=len(cut_depths))]
     depths = cut_depths[starts]
+    n_below = 0
     while len(depths) > 1:
         starts = _group_blocks(depths)
-        levels.append((starts + n_below, np.diff(starts, append=len(depths))))
+        firsts.append(starts + n_below)
+        sizes.append(np.diff(starts, append=len(depths)))
         n_below += len(depths)
         depths = depths[starts]
-    first, sizes = (np.concatenate(part) for part in zip(*levels, strict=True))
-    return Shape(first, sizes, len(levels[0][0]), len(levels)), order
+    return Shape(np.concatenate(firsts), np.concatenate(sizes), len(firsts[0]), len(firsts))
 
 
 def make_tiles(reference: Reference, grid: Grid) -> Tree:
@@ -89,7 +97,7 @@ def make_tree(reference: Reference, grid: Grid, shape: Shape, lanes: int = LANES
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.uint16) -> Array:
-    """A vector load that straddles cache lines costs two."""
+    """An array that starts on a cache line, since a vector load across two costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
@@ -105,7 +113,7 @@ def _group_blocks(depths: Ints) -> Ints:
         if stop - start > LANES:
             cut = start + 1 + int(depths[start + 1 : stop].argmin())
             pending += [(cut, stop), (start, cut)]
-        elif not starts or stop - starts[-1] > _FEW_CHILDREN:  # else join the tiny node before
+        elif not starts or stop - starts[-1] > _FEW_CHILDREN:  # A tiny node joins the last one.
             starts.append(start)
     return np.array(starts)
 
@@ -126,27 +134,31 @@ def _widest_plane(
         a = rows[pair * len(rows) // _SAMPLE_PAIRS]
         b = rows[((pair + rows[0] + 1) * 2654435761 & 0xFFFFFFFF) * len(rows) >> 32]
         for c in range(len(planes)):
-            x, y = _code(tiles, a, planes[c]), _code(tiles, b, planes[c])
+            x = _code(tiles, a, planes[c])
+            y = _code(tiles, b, planes[c])
             if x != y and (x == MISSING or y == MISSING):
                 sums[c] += caps[c] / 2
+            elif is_number[c]:
+                sums[c] += abs(float(x) - float(y))
             else:
-                sums[c] += abs(float(x) - float(y)) if is_number[c] else caps[c] * (x != y)
+                sums[c] += caps[c] * (x != y)  # Multiplying by the boolean avoids a branch.
     best = 0
     for c in range(len(planes)):
-        best = c if sums[c] > sums[best] else best
+        if sums[c] > sums[best]:
+            best = c
     return best
 
 
 @inline
 def _select(keys: Array, size: int, rank: int, counts: Ints) -> tuple[int, int, int]:
-    """The key of that rank, how many are smaller and how many equal it; a byte at a time."""
+    """Radix select: the key of that rank, how many are smaller, and how many equal it."""
     prefix = n_less = 0
     for shift in (8, 0):
         for byte in range(256):
             counts[byte] = 0
         for i in range(size):
             key = int(keys[i]) >> shift
-            counts[key & 255] += key >> 8 == prefix
+            counts[key & 255] += (key >> 8) == prefix  # Adding the boolean avoids a branch.
         byte = 0
         while n_less + counts[byte] <= rank:
             n_less += counts[byte]
@@ -158,12 +170,16 @@ def _select(keys: Array, size: int, rank: int, counts: Ints) -> tuple[int, int, 
 @inline
 def _choose_cut(size: int, target: int, n_less: int, n_equal: int, is_number: bool) -> int:
     """Cut between values where that is affordable, since the two sides' boxes then lie apart."""
-    before, after = n_less, n_less + n_equal
+    before = n_less
+    after = n_less + n_equal
     if before == 0 and after == size:
         return target
-    edge = before if after == size or (before > 0 and target - before <= after - target) else after
     # A cut at the target fills the leaves, and costs little where the run of equals is short.
-    return target if is_number and 8 * n_equal < size else edge
+    if is_number and 8 * n_equal < size:
+        return target
+    if after == size or (before > 0 and target - before <= after - target):
+        return before
+    return after
 
 
 @inline
@@ -171,16 +187,20 @@ def _middle_border(groups: Ints) -> int:
     """Where the group changes nearest to the middle. It must change somewhere."""
     before = after = len(groups) // 2
     while groups[before - 1] == groups[before] and groups[after - 1] == groups[after]:
-        before, after = max(before - 1, 1), min(after + 1, len(groups) - 1)
+        before = max(before - 1, 1)
+        after = min(after + 1, len(groups) - 1)
     return before if groups[before - 1] != groups[before] else after
 
 
 @inline
 def _partition(rows: Ints, keys: Array, pivot: int, n_less: int, n_equal: int, spare: Ints) -> None:
     """Put the rows whose keys are below the pivot first, and those above it last."""
-    less, equal, greater = 0, n_less, n_less + n_equal
-    for i in range(len(rows)):
-        is_less, is_greater = keys[i] < pivot, keys[i] > pivot
+    less = 0
+    equal = n_less
+    greater = n_less + n_equal
+    for i in range(len(rows)):  # Booleans count as numbers here, to avoid unpredictable branches.
+        is_less = keys[i] < pivot
+        is_greater = keys[i] > pivot
         spare[equal + is_less * (less - equal) + is_greater * (greater - equal)] = rows[i]
         less += is_less
         greater += is_greater
@@ -200,12 +220,15 @@ def _split_rows(
     cut_depths: Ints,
 ) -> None:
     """Halve `order` until it fits leaves. `cut_depths[i]` > 0 where a leaf begins at `order[i]`."""
-    keys, spare = np.empty(len(order), np.uint16), np.empty(len(order), np.int64)
-    sums, counts = np.empty(len(planes)), np.empty(256, np.int64)
+    keys = np.empty(len(order), np.uint16)
+    spare = np.empty(len(order), np.int64)
+    sums = np.empty(len(planes))
+    counts = np.empty(256, np.int64)
     pending = [(0, len(order), 1)]
     while pending:
         start, stop, depth = pending.pop()
-        rows, size = order[start:stop], stop - start
+        rows = order[start:stop]
+        size = stop - start
         if size <= LANES:
             continue
         if groups[start] != groups[stop - 1]:
@@ -214,12 +237,14 @@ def _split_rows(
             c = _widest_plane(tiles, rows, planes, is_number, caps, sums)
             for i in range(size):
                 keys[i] = _code(tiles, rows[i], planes[c])
-            target = (size + LANES - 1) // LANES // 2 * LANES if size > 2 * LANES else size // 2
+            target = size // 2
+            if size > 2 * LANES:  # The lower side gets a whole number of full leaves.
+                n_leaves = (size + LANES - 1) // LANES
+                target = n_leaves // 2 * LANES
             pivot, n_less, n_equal = _select(keys, size, target, counts)
             _partition(rows, keys, pivot, n_less, n_equal, spare)
-            cut = start + _choose_cut(
-                size, target, n_less, n_equal, is_number[c] and pivot != MISSING
-            )
+            is_at_number = is_number[c] and pivot != MISSING
+            cut = start + _choose_cut(size, target, n_less, n_equal, is_at_number)
         cut_depths[cut] = depth
         pending.append((cut, stop, depth + 1))
         pending.append((start, cut, depth + 1))
@@ -227,21 +252,27 @@ def _split_rows(
 
 @kernel
 def _fill_boxes(is_signature: Bools, tree: Tree) -> None:
+    """Bound each child of each node, from the leaves upwards."""
     n_leaves = len(tree.leaves)
     for node in range(len(tree.boxes)):
         for lane in range(tree.sizes[n_leaves + node]):
             child = tree.first[n_leaves + node] + lane
             for plane in range(len(is_signature)):
-                low, high, bits, none_missing = MISSING, 0, 0, MISSING
+                low = MISSING
+                high = 0
+                bits = 0
+                none_missing = MISSING  # This is a mask with every bit set.
                 for i in range(tree.sizes[child]):
                     if child < n_leaves:
                         code = tree.leaves[child, plane, i]
-                        low, high = min(low, code), max(high, 0 if code == MISSING else code)
+                        low = min(low, code)
+                        high = max(high, 0 if code == MISSING else code)
                         none_missing = 0 if code == MISSING else none_missing
                     else:
                         box = tree.boxes[child - n_leaves, plane]
                         code = box[HIGH, i]
-                        low, high = min(low, box[LOW, i]), max(high, code)
+                        low = min(low, box[LOW, i])
+                        high = max(high, code)
                         none_missing &= box[NONE_MISSING, i]
                     bits |= code
                 tree.boxes[node, plane, LOW, lane] = low
