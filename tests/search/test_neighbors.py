@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.manifold import TSNE, trustworthiness
 
 import naive
+from errors import refused
 from nearkin import CosineJaccard, Gower, NearestNeighbors, load, save
 from nearkin.datasets import load_auto_mpg
 from tables import make_table, random_case
@@ -107,17 +108,16 @@ def test_tsne_takes_the_neighbour_graph(cars):
 
 
 @pytest.mark.parametrize(
-    ("options", "error", "message"),
-    [
-        ({"n_neighbors": 0}, ValueError, "n_neighbors must be a whole number, 1 or more; got 0"),
-        ({"n_neighbors": 2.5}, ValueError, "n_neighbors must be a whole number"),
-        ({"n_jobs": 0}, ValueError, "n_jobs must be a number of threads"),
-        ({"metric": "gower"}, TypeError, r"metric must be Gower\(...\)"),
-    ],
+    ("name", "value"), [("n_neighbors", 0), ("n_neighbors", 2.5), ("n_jobs", 0)]
 )
-def test_bad_parameters(options, error, message):
-    with pytest.raises(error, match=message):
-        NearestNeighbors(**options).fit([[0], [1]])
+def test_bad_parameters(name, value):
+    with refused(setting=name):
+        NearestNeighbors(**{name: value}).fit([[0], [1]])
+
+
+def test_a_metric_must_be_an_object():
+    with pytest.raises(TypeError, match="Gower"):
+        NearestNeighbors(metric="gower").fit([[0], [1]])
 
 
 def test_bad_calls():
@@ -125,9 +125,9 @@ def test_bad_calls():
         NearestNeighbors().kneighbors()
     index = NearestNeighbors().fit([[0], [1]])
     for radius in (-1, np.nan, "far"):
-        with pytest.raises(ValueError, match="radius must be a number, 0 or more"):
+        with refused(setting="radius"):
             index.radius_neighbors(radius=radius)
-    with pytest.raises(ValueError, match="mode must be one of"):
+    with refused(setting="mode"):
         index.kneighbors_graph(mode="weights")
     with pytest.raises(ValueError, match="2 features, but NearestNeighbors is expecting 1"):
         index.kneighbors([[0, 1]])
@@ -178,19 +178,19 @@ def test_new_rows_are_restricted_by_their_own_cells(frame):
     index = NearestNeighbors(2, BY_SIZE, same="town", before="sold").fit(frame(SALES))
     query = frame({"size": [50] * 3, "sold": ["2024-02-15"] * 3, "town": ["ELM", "Ash", "Oak"]})
     assert index.kneighbors(query)[1].tolist() == [[1, 6], [2, 7], [7, 7]]
-    with pytest.raises(ValueError, match="lacks the column 'town'"):
+    with refused(column="town"):
         index.kneighbors(frame({"size": [50], "sold": ["2024-02-15"]}))
 
 
 @pytest.mark.parametrize(
-    ("limits", "message"),
+    ("limits", "column", "setting", "match"),
     [
-        ({"same": "twon"}, "same names the column 'twon'.*Did you mean 'town'"),
-        ({"before": "town"}, "'town', given as before, has no order"),
-        ({"same": "blank"}, "'blank', given as same, has no values"),
-        ({"same": "size", "before": "size"}, "both equal to another in 'size' and before it"),
+        ({"same": "twon"}, "twon", "same", "Did you mean 'town'"),
+        ({"before": "town"}, "town", "before", "no order"),
+        ({"same": "blank"}, "blank", "same", "no values"),
+        ({"same": "size", "before": "size"}, "size", "before", "both"),
     ],
 )
-def test_restrictions_that_cannot_be_met(limits, message):
-    with pytest.raises(ValueError, match=message):
+def test_restrictions_that_cannot_be_met(limits, column, setting, match):
+    with refused(column=column, setting=setting, match=match):
         NearestNeighbors(metric=BY_SIZE, **limits).fit(make_table({**SALES, "blank": [None] * 7}))

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin as nk
+from errors import refused, warned
 from tables import make_table, random_case
 
 HOMES = {
@@ -67,7 +68,7 @@ def test_a_dict_is_compared_in_its_own_columns_and_a_tuple_in_all(library):
 
 
 def test_a_frame_that_lacks_a_column_is_pointed_out():
-    with pytest.warns(nk.TableWarning, match="without 'town', 'rooms', which the query lacks"):
+    with warned(match="without 'town', 'rooms'"):
         found = nk.similar(LABELLED, pd.DataFrame({"size": [59], "Rooms": [6]}), 1)
     assert found["match"].tolist() == ["w"]
 
@@ -86,15 +87,19 @@ def test_the_tables_columns_give_way_to_the_results(frame):
 
 
 @pytest.mark.parametrize(
-    ("query", "limits", "message"),
+    ("query", "limits", "fields"),
     [
-        ({"szie": 5}, {}, "row names the column 'szie'.*Did you mean 'size'"),
-        ({}, {}, "none of the columns to compare: 'town', 'size', 'rooms'"),
-        (("Ash", 5), {}, "has 2 cells, and the table 3 columns"),
-        ({"size": 5}, {"before": "rooms"}, "lacks the column 'rooms'. Add it, or leave out before"),
-        ({"size": "large"}, {}, "'size'.*'large'"),
+        ({"szie": 5}, {}, {"column": "szie", "match": "Did you mean 'size'"}),
+        ({}, {}, {"match": "none of the columns to compare: 'town', 'size', 'rooms'"}),
+        ({"size": 5}, {"before": "rooms"}, {"column": "rooms", "setting": "before"}),
+        ({"size": "large"}, {}, {"column": "size", "match": "'large'"}),
     ],
 )
-def test_queries_that_cannot_be_compared(query, limits, message):
-    with pytest.raises(ValueError, match=message):
+def test_queries_that_cannot_be_compared(query, limits, fields):
+    with refused(**fields):
         nk.similar(LABELLED, query, **limits)
+
+
+def test_a_tuple_needs_a_cell_for_each_column():
+    with pytest.raises(ValueError, match="has 2 cells, and the table 3 columns"):
+        nk.similar(LABELLED, ("Ash", 5))

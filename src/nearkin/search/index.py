@@ -87,7 +87,7 @@ class Index:
         require_memory(16 * queries.n_rows * k, f"Holding {k:,} neighbours a row", "Ask for fewer.")
         assert (ranges is None) == (self._restriction is None)
         batch = self._batch(queries, k, skipped, ranges, radius)
-        self._search(batch, n_jobs, advance)
+        self._fill_results(batch, n_jobs, advance)
         if radius < np.inf:
             batch.distances[batch.positions == self.n_rows] = np.inf
         return batch.distances, batch.positions
@@ -150,8 +150,7 @@ class Index:
             positions=np.full(shape, self.n_rows),
         )
 
-    def _search(self, batch: Batch, n_jobs: int | None, advance: Advance | None) -> None:
-        """Fill in the results of the batch."""
+    def _fill_results(self, batch: Batch, n_jobs: int | None, advance: Advance | None) -> None:
         levels = self._levels
         k = batch.positions.shape[1]
         n_distinct = levels[0].reference.points.n_rows
@@ -162,7 +161,7 @@ class Index:
         far = ties.far_queries(self.geometry, levels[0].grid, batch.points)
         if len(far) >= _MANY_FAR:
             far_batch = batch.take(far)
-            self._for_far_queries._search(far_batch, n_jobs, advance)
+            self._for_far_queries._fill_results(far_batch, n_jobs, advance)
             batch.distances[far] = far_batch.distances
             batch.positions[far] = far_batch.positions
             pending = pending[~np.isin(pending, far)]

@@ -3,40 +3,23 @@
 from collections.abc import Hashable
 from itertools import pairwise
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
-from nearkin.metrics.estimator import (
-    MetricEstimator,
-    fit_own_metric,
-    load_metric_and_rows,
-    save_metric_and_rows,
-)
+from nearkin.metrics.estimator import MetricEstimator, load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.runtime.progress import Advance, stage
+from nearkin.runtime.messages import InputError, Setting
+from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import check_jobs
-from nearkin.search.index import Index
 from nearkin.search.restrictions import RestrictingColumns
+from nearkin.search.row_index import Queries, RowIndex, index_table
 from nearkin.table.frames import as_table
-from nearkin.table.rows import Rows
-
-
-class Queries(NamedTuple):
-    """Encoded rows, and which training rows each may have: see `Index.nearest`."""
-
-    rows: Rows
-    skipped: Ints | None
-    ranges: Ints | None
-
-    def take(self, positions: Ints) -> "Queries":
-        limits = (None if each is None else each[positions] for each in (self.skipped, self.ranges))
-        return Queries(self.rows.take(positions), *limits)
 
 
 class NearestNeighbors(MetricEstimator):
@@ -48,12 +31,13 @@ class NearestNeighbors(MetricEstimator):
     Parameters
     ----------
     n_neighbors : int, default=5
+        The neighbours of each row, for `kneighbors` and its graph.
     metric : Gower or CosineJaccard, optional
         Copied and fitted on the training table. By default `Gower()`.
     n_jobs : int, default=-1
         Threads; -1 means one for each core. Results do not depend on it.
     radius : float, default=0.1
-        For `radius_neighbors` and its graph.
+        The largest distance of a neighbour, for `radius_neighbors` and its graph.
     same : column name or list of names, default=()
         A row's neighbours must equal it in these columns.
     before : column name, optional
@@ -66,6 +50,45 @@ class NearestNeighbors(MetricEstimator):
         The fitted metric.
     n_samples_fit_ : int
         The number of training rows.
+    n_features_in_ : int
+        The number of columns in the training table.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if all are strings.
+
+    See Also
+    --------
+    similar : The same search, with its result as a frame.
+    Gower : The default distance.
+    sklearn.neighbors.NearestNeighbors : The like for tables of numbers.
+
+    Notes
+    -----
+    The method is filter and refine. Quantised copies of the rows give lower bounds of the
+    distances, and only a row whose bound could beat the k-th best so far gets its exact distance.
+    The bounds come from a k-d tree [1]_ where that prunes well. Elsewhere they come from a scan of
+    a vector-approximation file [2]_, which may use lookup tables as in PQ Fast Scan [3]_.
+
+    References
+    ----------
+    .. [1] J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches
+       in logarithmic expected time", ACM Transactions on Mathematical Software, 1977.
+    .. [2] R. Weber, H.-J. Schek and S. Blott, "A quantitative analysis and performance study for
+       similarity-search methods in high-dimensional spaces", VLDB, 1998.
+    .. [3] F. André, A.-M. Kermarrec and N. Le Scouarnec, "Cache locality is not enough:
+       high-performance nearest neighbor search with product quantization fast scan", Proceedings
+       of the VLDB Endowment, 2015.
+
+    Examples
+    --------
+    >>> import nearkin as nk
+    >>> import polars as pl
+    >>> homes = pl.DataFrame({"town": ["Ash", "Ash", "Elm", "Elm"], "size": [50, 90, 60, 100]})
+    >>> search = nk.NearestNeighbors(n_neighbors=2).fit(homes)
+    >>> distances, positions = search.kneighbors(pl.DataFrame({"town": ["Elm"], "size": [70]}))
+    >>> positions
+    array([[2, 3]])
+    >>> distances
+    array([[0.1, 0.3]])
     """
 
     saved_as = "neighbors"
@@ -93,37 +116,37 @@ class NearestNeighbors(MetricEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
-        y : ignored
+            The training table.
+        y : None
+            Not used. It is there for scikit-learn's pipelines.
 
         Returns
         -------
         self
+            The fitted search.
         """
         check_count("n_neighbors", self.n_neighbors)
         check_jobs(self.n_jobs)
-        table = as_table(X)
-        metric, rows = fit_own_metric(self.metric, table)
-        limits = RestrictingColumns.fit(table, self.same, self.before, metric.kinds)
-        return self._index_rows(metric, rows, limits)
-
-    def _index_rows(self, metric: Metric, rows: Rows, limits: RestrictingColumns | None) -> Self:
-        self.metric_, self.n_samples_fit_ = metric, len(rows)
-        self._rows, self._limits = rows, limits
-        restriction = limits.restriction if limits else None
-        self._index = Index(
-            metric.space_.geometry, metric.space_.project(rows), restriction=restriction
-        )
-        metric.space_.schema.describe_input(self)
+        self._set_index(*index_table(self.metric, as_table(X), self.same, self.before))
         return self
 
+    def _set_index(self, metric: Metric, index: RowIndex) -> None:
+        self.set_metric(metric)
+        self.n_samples_fit_ = len(index.rows)
+        self._row_index = index
+
     def save_state(self) -> dict[str, Any]:
-        limits = self._limits.save() if self._limits else None
-        return {**save_metric_and_rows(self.metric_, self._rows), "restriction": limits}
+        index = self._row_index
+        state = save_metric_and_rows(self.metric_, index.rows)
+        state["restriction"] = index.limits.save() if index.limits else None
+        return state
 
     def load_state(self, node: Node) -> None:
-        (metric, rows), saved = load_metric_and_rows(node), node.optional("restriction")
-        limits = RestrictingColumns.load(saved, metric.space_.schema, len(rows)) if saved else None
-        self._index_rows(metric, rows, limits)
+        metric, rows = load_metric_and_rows(node)
+        limits = None
+        if saved := node.optional("restriction"):
+            limits = RestrictingColumns.load(saved, metric.space_.schema, len(rows))
+        self._set_index(metric, RowIndex(metric.space_, rows, limits))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -133,10 +156,11 @@ class NearestNeighbors(MetricEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_queries, n_columns), optional
-            By default each training row, itself left out.
+            The queries. By default each training row, itself left out.
         n_neighbors : int, optional
-            By default the constructor's.
+            The neighbours of each query. By default the constructor's.
         return_distance : bool, default=True
+            Whether to return the distances as well as the positions.
 
         Returns
         -------
@@ -147,8 +171,9 @@ class NearestNeighbors(MetricEstimator):
         """
         k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
         queries = self._queries(X)
-        found = self._nearest(queries, k, stage("Finding neighbours", len(queries.rows)))
-        return found if return_distance else found[1]
+        advance = stage("Finding neighbours", len(queries.rows))
+        distances, positions = self._row_index.nearest(queries, k, self.n_jobs, advance)
+        return (distances, positions) if return_distance else positions
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True
@@ -158,20 +183,23 @@ class NearestNeighbors(MetricEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_queries, n_columns), optional
-            By default each training row, itself left out.
+            The queries. By default each training row, itself left out.
         radius : float, optional
-            By default the constructor's.
+            The largest distance of a neighbour. By default the constructor's.
         return_distance : bool, default=True
+            Whether to return the distances as well as the positions.
 
         Returns
         -------
         distances : ndarray of shape (n_queries,), holding arrays
-            Only with `return_distance`.
+            The distances to each query's neighbours. Only with `return_distance`.
         positions : ndarray of shape (n_queries,), holding arrays
+            Their row positions in the training table.
         """
         distances, positions, starts = self._within(X, radius)
-        ragged = _ragged(positions, starts)
-        return (_ragged(distances, starts), ragged) if return_distance else ragged
+        if return_distance:
+            return _ragged(distances, starts), _ragged(positions, starts)
+        return _ragged(positions, starts)
 
     def kneighbors_graph(
         self,
@@ -185,17 +213,20 @@ class NearestNeighbors(MetricEstimator):
 
         Parameters
         ----------
-        X, n_neighbors
-            As for `kneighbors`.
+        X : DataFrame or ndarray of shape (n_queries, n_columns), optional
+            The queries. By default each training row, itself left out.
+        n_neighbors : int, optional
+            The neighbours of each query. By default the constructor's.
         mode : {"distance", "connectivity"}, default="distance"
             Whether an edge holds its distance or 1.
         include_self : bool, default=True
             Without `X`, whether each row begins with itself, as an explicit distance of 0,
-            before its `n_neighbors` others.
+            before its neighbours.
 
         Returns
         -------
-        CSR matrix of shape (n_queries, n_samples_fit_), each row sorted by distance
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            An entry for each neighbour. Each row is sorted by distance.
         """
         distances, positions = self.kneighbors(X, n_neighbors)
         found = positions < self.n_samples_fit_
@@ -215,42 +246,37 @@ class NearestNeighbors(MetricEstimator):
 
         Parameters
         ----------
-        X, radius
-            As for `radius_neighbors`.
-        mode, include_self
-            As for `kneighbors_graph`.
+        X : DataFrame or ndarray of shape (n_queries, n_columns), optional
+            The queries. By default each training row, itself left out.
+        radius : float, optional
+            The largest distance of a neighbour. By default the constructor's.
+        mode : {"distance", "connectivity"}, default="distance"
+            Whether an edge holds its distance or 1.
+        include_self : bool, default=True
+            Without `X`, whether each row begins with itself, as an explicit distance of 0,
+            before its neighbours.
 
         Returns
         -------
-        CSR matrix of shape (n_queries, n_samples_fit_), each row sorted by distance
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            An entry for each neighbour. Each row is sorted by distance.
         """
-        return self._graph(*self._within(X, radius), mode, X is None and include_self)
+        distances, positions, starts = self._within(X, radius)
+        with_self = X is None and include_self
+        return self._graph(distances, positions, starts, mode, with_self)
 
     def _queries(self, X: Any) -> Queries:
         check_is_fitted(self)
-        schema, owner = self.metric_.space_.schema, type(self).__name__
-        table = None if X is None else as_table(X)
-        ranges = self._limits.ranges(table, schema, owner) if self._limits else None
-        if table is None:
-            return Queries(self._rows, np.arange(self.n_samples_fit_), ranges)
-        return Queries(schema.encode(table, owner), None, ranges)
-
-    def _nearest(self, queries: Queries, k: int, advance: Advance) -> tuple[Floats, Ints]:
-        rows, skipped, ranges = queries
-        points = self.metric_.space_.project(rows, self.n_jobs)
-        return self._index.nearest(
-            points, k, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs, advance=advance
-        )
+        if X is None:
+            return self._row_index.own_queries()
+        return self._row_index.queries(as_table(X), type(self).__name__)
 
     def _within(self, X: Any, radius: float | None) -> tuple[Floats, Ints, Ints]:
         radius = self.radius if radius is None else radius
         if not isinstance(radius, Real) or not radius >= 0:
-            raise ValueError(f"radius must be a number, 0 or more; got {radius!r}.")
-        rows, skipped, ranges = self._queries(X)
-        points = self.metric_.space_.project(rows, self.n_jobs)
-        return self._index.within(
-            points, radius, skipped=skipped, ranges=ranges, n_jobs=self.n_jobs
-        )
+            raise InputError(Setting("radius"), f" must be a number, 0 or more; got {radius!r}.")
+        queries = self._queries(X)
+        return self._row_index.within(queries, radius, self.n_jobs)
 
     def _graph(
         self, distances: Floats, positions: Ints, starts: Ints, mode: str, with_self: bool

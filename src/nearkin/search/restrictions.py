@@ -1,7 +1,7 @@
 """Which rows a query may have: those that equal it in some columns, and precede it in another."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -36,25 +36,28 @@ class Restriction:
             values, codes = np.unique(column, return_inverse=True)
             pairs, groups = np.unique(groups * len(values) + codes, return_inverse=True)
             self._levels.append((values, pairs))
-        self._times, codes = np.unique(
-            np.zeros(len(same)) if before is None else before, return_inverse=True
-        )
+        times = np.zeros(len(same)) if before is None else before
+        self._times, codes = np.unique(times, return_inverse=True)
         keys = groups * len(self._times) + codes
         order = np.argsort(keys)
-        self.groups, self.ranks, self._keys = groups, np.empty_like(order), keys[order]
+        self._keys = keys[order]
+        self.groups = groups
+        self.ranks = np.empty_like(order)
         self.ranks[order] = np.arange(len(order))
         self._starts = np.append(0, np.cumsum(np.bincount(groups)))
 
     def ranges(self, same: Floats, before: Floats | None = None) -> Ints:
         """For each query, the first rank that qualifies and the one after the last."""
-        groups, is_known = np.zeros(len(same), np.int64), np.ones(len(same), bool)
+        groups = np.zeros(len(same), np.int64)
+        is_known = np.ones(len(same), bool)
         for column, (values, pairs) in zip(same.T, self._levels, strict=True):
             codes = np.searchsorted(values, column).clip(max=len(values) - 1)
             wanted = groups * len(values) + codes
             groups = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
             is_known &= (values[codes] == column) & (pairs[groups] == wanted)
-        first, end = self._starts[groups], self._starts[groups + 1]
-        if before is not None:  # missing times sort last, so none of them is counted
+        first = self._starts[groups]
+        end = self._starts[groups + 1]
+        if before is not None:  # Missing times sort last, so none of them is counted.
             n_times = np.searchsorted(self._times, before)
             end = np.searchsorted(self._keys, groups * len(self._times) + n_times)
             is_known &= ~np.isnan(before)
@@ -65,7 +68,9 @@ class RestrictingColumns:
     """The columns that `same` and then `before` name, whether or not the metric compares them."""
 
     def __init__(self, schema: Schema, rows: Rows, has_before: bool) -> None:
-        self.schema, self.rows, self._has_before = schema, rows, has_before
+        self.schema = schema
+        self.rows = rows
+        self._has_before = has_before
         self.restriction = Restriction(*self._split(rows))
 
     @classmethod
@@ -73,10 +78,8 @@ class RestrictingColumns:
         cls, table: Table, same: Any, before: Hashable | None, kinds: Kinds | None
     ) -> Self | None:
         """None if there are no such columns."""
-        roles = [(name, "same", "group") for name in column_list(same, table)]
-        roles += [] if before is None else [(before, "before", "time")]
         fields = {}
-        for name, parameter, role in roles:
+        for name, parameter in _named_by(column_list(same, table), before):
             require_column(name, table.names, parameter)
             if name in fields:
                 raise InputError(
@@ -85,32 +88,33 @@ class RestrictingColumns:
                     ".",
                     column=name,
                 )
-            fields[name] = field = learn_field(table[name], (kinds or {}).get(name), role)
+            role = "time" if parameter == "before" else "group"
+            field = learn_field(table[name], (kinds or {}).get(name), role)
             if not field.is_used:
-                problem = "has no values. Name another."
-            elif role == "time" and not field.is_quantity:
+                raise _unusable(name, parameter, "has no values. Name another.")
+            if parameter == "before" and not field.is_quantity:
                 problem = "has no order. Name one of numbers or dates, or declare its levels."
-            else:
-                continue
-            raise InputError(
-                f"Column {name!r}, given as ", Setting(parameter), f", {problem}", column=name
-            )
+                raise _unusable(name, parameter, problem)
+            fields[name] = field
         if not fields:
             return None
         schema = Schema(tuple(fields.values()))
-        return cls(schema, _encode(schema, [table[name] for name in fields]), before is not None)
+        rows = _encode(schema, [table[name] for name in fields])
+        return cls(schema, rows, has_before=before is not None)
 
-    def ranges(self, table: Table | None, fitted: Schema, owner: str) -> Ints:
-        """For the rows of a table like the `fitted` one, or else for the training rows."""
-        rows = self.rows
-        if table is not None:
-            rows = _encode(self.schema, fitted.columns_of(table, self.schema.names, owner))
+    def own_ranges(self) -> Ints:
+        """`Restriction.ranges` for the training rows."""
+        return self.restriction.ranges(*self._split(self.rows))
+
+    def ranges(self, table: Table, fitted: Schema, owner: str) -> Ints:
+        """`Restriction.ranges` for the rows of a table like the `fitted` one."""
+        rows = _encode(self.schema, fitted.columns_of(table, self.schema.names, owner))
         return self.restriction.ranges(*self._split(rows))
 
     def _split(self, rows: Rows) -> tuple[Floats, Floats | None]:
-        return (
-            (rows.values[:, :-1], rows.values[:, -1]) if self._has_before else (rows.values, None)
-        )
+        if self._has_before:
+            return rows.values[:, :-1], rows.values[:, -1]
+        return rows.values, None
 
     def save(self) -> dict[str, Any]:
         return {"columns": self.schema.save(), "rows": self.rows.save(), "before": self._has_before}
@@ -125,12 +129,65 @@ class RestrictingColumns:
         return cls(schema, rows, node["before"].of(bool))
 
 
+class Limits(NamedTuple):
+    """The columns of `same` and `before`, as positions among a schema's used ones.
+
+    These restrict a search among rows that are already encoded, after their table is gone.
+    """
+
+    same: tuple[int, ...] = ()
+    before: int | None = None
+
+    @classmethod
+    def of(cls, schema: Schema, same: list[Hashable], before: Hashable | None) -> Self:
+        used = [field.name for field in schema.used]
+        for name, parameter in _named_by(same, before):
+            require_column(name, schema.names, parameter)
+            if name not in used:
+                problem = (
+                    "was left out of fit, so the model lacks its cells. To keep it without "
+                    "comparing it, fit with the metric's "
+                )
+                raise _unusable(name, parameter, problem, Setting("weights", 0, name), ".")
+        positions = tuple(used.index(name) for name in same)
+        if before is None:
+            return cls(positions)
+        if before in same:
+            conflict = ("is in ", Setting("same"), " too. No row can satisfy both.")
+            raise _unusable(before, "before", *conflict)
+        if not schema.used[used.index(before)].is_quantity:
+            raise _unusable(before, "before", "has no order. Name one of numbers or dates.")
+        return cls(positions, used.index(before))
+
+    def cells(self, schema: Schema, rows: Rows) -> tuple[Floats, Floats | None]:
+        """As `Restriction` takes them."""
+        cells = rows.identity(schema.set_columns)
+        times = None if self.before is None else cells[:, self.before]
+        return cells[:, list(self.same)], times
+
+
 def column_list(names: Any, table: Table) -> list[Hashable]:
     """One name or several, as a list."""
+    if names is None:
+        return []
     is_one = isinstance(names, str) or not isinstance(names, Iterable)
     if is_one or (isinstance(names, tuple) and names in set(table.names)):
-        return [] if names is None else [names]
+        return [names]
     return list(dict.fromkeys(names))
+
+
+def _named_by(same: list[Hashable], before: Hashable | None) -> list[tuple[Hashable, str]]:
+    """Each restricting column, and the parameter that names it."""
+    named = [(name, "same") for name in same]
+    if before is not None:
+        named.append((before, "before"))
+    return named
+
+
+def _unusable(name: Hashable, parameter: str, *problem: str | Setting) -> InputError:
+    return InputError(
+        f"Column {name!r}, given as ", Setting(parameter), ", ", *problem, column=name
+    )
 
 
 def _encode(schema: Schema, columns: list[Column]) -> Rows:

@@ -1,19 +1,22 @@
 """`similar`: each row's nearest rows as a frame, with the columns in which they differ most."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import narwhals as nw
 import numpy as np
 
 from nearkin.metrics.base import Metric, declared_kinds, is_ignored
 from nearkin.metrics.estimator import own_metric
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.metrics.space import MetricSpace
+from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.messages import InputError, Setting, listed, warn
 from nearkin.runtime.progress import stage
+from nearkin.runtime.threads import check_jobs
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.search.restrictions import column_list
+from nearkin.search.row_index import Queries, RowIndex, index_table
 from nearkin.table.frames import Row, Table, as_table, cells_of_row
 from nearkin.table.rows import Rows, rows_equal
 
@@ -34,6 +37,11 @@ class Matches(NamedTuple):
     distances: Floats
     differences: Ints
 
+    @classmethod
+    def join(cls, parts: Iterable[Self]) -> Self:
+        fields = zip(*parts, strict=True)
+        return cls._make(np.concatenate(field) for field in fields)
+
     def difference_columns(self, table: Table, fitted: Sequence[Hashable] = ()) -> dict[str, Any]:
         """The differences by name, as series of the table's library; by default its own names."""
         names = table.text_column([*map(str, fitted or table.names), None])
@@ -47,19 +55,20 @@ class RowSearch:
     """The nearest rows within one table, under a metric that is already fitted."""
 
     def __init__(self, metric: Metric, table: Table, n_jobs: int | None) -> None:
-        self.metric, self.rows = metric, metric.space_.schema.encode(table, type(self).__name__)
-        self._search = NearestNeighbors(n_jobs=n_jobs)._index_rows(metric, self.rows, None)
+        self.metric = metric
+        self.rows = metric.space_.encode(table, type(self).__name__)
+        self._row_index = RowIndex(metric.space_, self.rows)
+        self._n_jobs = n_jobs
 
     def nearest(self, positions: Ints, k: int) -> tuple[Floats, Ints]:
         """As `kneighbors()` gives them, for the rows at these positions."""
-        queries = self._search._queries(None).take(positions)
-        return self._search._nearest(queries, k, lambda _: None)
+        queries = self._row_index.own_queries().take(positions)
+        return self._row_index.nearest(queries, k, self._n_jobs)
 
     def parts(self, a: Ints, b: Ints) -> tuple[dict[Hashable, Floats], Floats | None]:
         """Each column's part of the distance from row `a[i]` to `b[i]`, and the numbers' joint."""
-        return self.metric.space_.parts(
-            *(self.metric.space_.project(self.rows.take(each)) for each in (a, b))
-        )
+        space = self._row_index.space
+        return space.parts(space.project(self.rows.take(a)), space.project(self.rows.take(b)))
 
 
 def similar(
@@ -77,6 +86,7 @@ def similar(
     Parameters
     ----------
     table : DataFrame or ndarray of shape (n_rows, n_columns)
+        The rows among which to search.
     query : DataFrame, ndarray, Series, tuple or dict, optional
         Several rows, or one. Columns that it lacks are not compared. By default each row of
         `table`. Those, and a pandas row such as `table.loc[7]`, are not their own matches.
@@ -84,8 +94,12 @@ def similar(
         The matches of each query. There are fewer where too few rows qualify.
     metric : Gower or CosineJaccard, optional
         Copied and fitted on `table`. By default `Gower()`.
-    same, before, n_jobs
-        As for `NearestNeighbors`.
+    same : column name or list of names, default=()
+        A match must equal its query in these columns.
+    before : column name, optional
+        A match must be strictly earlier, or less, than its query in this column.
+    n_jobs : int, default=-1
+        Threads; -1 means one for each core. Results do not depend on it.
 
     Returns
     -------
@@ -94,6 +108,11 @@ def similar(
         `match`, their pandas index labels or else positions; `rank`, from 1; `distance`;
         `difference_1` to `difference_3`, the columns that add most to it; and the match's cells.
         A column of the table that has one of those names is prefixed with `match_`.
+
+    See Also
+    --------
+    NearestNeighbors : The same search as an estimator, to fit once and query many times.
+    NeighborRegressor.comparables : The nearest rows in the columns that matter for a target.
 
     Examples
     --------
@@ -106,19 +125,29 @@ def similar(
     table = as_table(table)
     search = NearestNeighbors(n_neighbors, metric, n_jobs, same=same, before=before)
     if query is None:
-        blocks, labels = find_matches(search, table), table.labels()
+        labels = table.labels()
+        found = find_matches(search, table)
     elif (cells := cells_of_row(query, table.names)) is None:
-        query = as_table(query)
-        blocks, labels = find_matches(search, table, query), query.labels()
+        queries = as_table(query)
+        labels = queries.labels()
+        found = find_matches(search, table, queries)
     else:
         row = Row({name: cells.get(name) for name in table.names})
         absent = [name for name in table.names if name not in cells]
-        labels, namesakes = np.zeros(1, np.int64), None
-        if getattr(query, "name", None) is not None:  # a pandas row, and its label
+        labels = np.zeros(1, np.int64)
+        namesakes = None
+        if getattr(query, "name", None) is not None:  # A pandas row has its label as its name.
             labels = Table(query.to_frame().T).labels()
             namesakes = np.flatnonzero([label == query.name for label in table.labels()])
-        blocks = find_matches(search, table, row, absent=absent, namesakes=namesakes)
-    return match_frame(table, labels, Matches(*map(np.concatenate, zip(*blocks, strict=True))))
+        found = find_matches(search, table, row, absent=absent, namesakes=namesakes)
+    matches = Matches.join(found)
+    return match_frame(
+        table,
+        matches,
+        query_labels=labels[matches.queries],
+        match_labels=table.labels()[matches.rows],
+        cells=table.columns_at(matches.rows),
+    )
 
 
 def find_matches(
@@ -130,10 +159,14 @@ def find_matches(
     absent: list[Hashable] | None = None,
     namesakes: Ints | None = None,
 ) -> Iterator[Matches]:
-    """Fit `search` on the table, and yield the matches of the queries in one block or more.
+    """Index the table, and yield the matches of the queries in one block or more.
 
     Parameters
     ----------
+    search : NearestNeighbors
+        It gives the settings, and is neither fitted nor changed.
+    table, query : Table
+        Without a query, each row of the table is one.
     positions : ndarray, optional
         Of the only queries wanted.
     absent : list, optional
@@ -142,51 +175,80 @@ def find_matches(
         The rows that have a single query's label. One that has its cells too is that query.
     """
     k = min(check_count("n_neighbors", search.n_neighbors), table.n_rows)
+    metric = search.metric
     if query is not None:
-        search.metric = _without_absent_columns(search, table, query, absent)
-    metric, queries = search.fit(table).metric_, search._queries(query)
-    sets = metric.space_.schema.set_columns
+        metric = _without_absent_columns(search, table, query, absent)
+    check_jobs(search.n_jobs)
+    _, index = index_table(metric, table, search.same, search.before)
+    queries = index.own_queries() if query is None else index.queries(query, type(search).__name__)
     if namesakes is not None:
-        cells = search._rows.take(namesakes).identity(sets)
-        is_query = rows_equal(cells, queries.rows.identity(sets))
-        queries = queries._replace(skipped=np.append(namesakes[is_query], -1)[:1])
-    positions = np.arange(len(queries.rows)) if positions is None else positions
+        queries = _skipping_itself(queries, index, namesakes)
+    if positions is None:
+        positions = np.arange(len(queries.rows))
+
     advance = stage("Finding similar rows", len(positions))
-    step = max(1, _BLOCK_CELLS // (k * len(metric.space_.schema.used)))
-    for start in range(0, len(positions) or 1, step):
-        block = queries.take(chosen := positions[start : start + step])
-        distances, found = search._nearest(block, k, advance)
-        own, slots = np.nonzero(is_match := found < table.n_rows)
-        differences = largest_differences(
-            metric, block.rows.take(own), search._rows.take(found[is_match])
-        )
-        yield Matches(chosen[own], found[is_match], slots + 1, distances[is_match], differences)
+    size = max(1, _BLOCK_CELLS // (k * len(index.space.schema.used)))
+    for block in blocks(len(positions), size):
+        chosen = positions[block]
+        asked = queries.take(chosen)
+        distances, found = index.nearest(asked, k, search.n_jobs, advance)
+        is_match = found < table.n_rows
+        own, slots = np.nonzero(is_match)
+        rows = found[is_match]
+        differences = largest_differences(index.space, asked.rows.take(own), index.rows.take(rows))
+        yield Matches(chosen[own], rows, slots + 1, distances[is_match], differences)
 
 
-def largest_differences(metric: Metric, a: Rows, b: Rows) -> Ints:
+def _skipping_itself(query: Queries, index: RowIndex, namesakes: Ints) -> Queries:
+    """A single query, which passes over the first of these rows that has its cells."""
+    sets = index.space.schema.set_columns
+    is_query = rows_equal(index.rows.take(namesakes).identity(sets), query.rows.identity(sets))
+    if not is_query.any():
+        return query
+    return query._replace(skipped=namesakes[is_query][:1])
+
+
+def largest_differences(space: MetricSpace | Metric, a: Rows, b: Rows) -> Ints:
     """`Matches.differences`, for row i of `a` and row i of `b`."""
-    schema = metric.space_.schema
-    parts = metric.space_.column_parts(metric.space_.project(a), metric.space_.project(b))
+    if isinstance(space, Metric):
+        space = space.space_
+    schema = space.schema
+    parts = space.column_parts(space.project(a), space.project(b))
     # CosineJaccard gives equal numbers a part, where the rows' vectors differ in length.
-    cells = (rows.identity(schema.set_columns).reshape(-1, 1) for rows in (a, b))
-    parts[rows_equal(*cells).reshape(parts.shape)] = 0
-    parts = np.pad(parts, ((0, 0), (0, N_DIFFERENCES - 1)))
+    a_cells = a.identity(schema.set_columns).reshape(-1, 1)
+    b_cells = b.identity(schema.set_columns).reshape(-1, 1)
+    parts[rows_equal(a_cells, b_cells).reshape(parts.shape)] = 0
+    parts = np.pad(parts, ((0, 0), (0, N_DIFFERENCES - 1)))  # A table may have fewer columns.
     order = np.argsort(-parts, axis=1, kind="stable")[:, :N_DIFFERENCES]
     columns = np.flatnonzero([field.is_used for field in schema.fields])
     differs = np.take_along_axis(parts, order, 1) > 0
     return np.where(differs, columns.take(order, mode="clip"), len(schema.fields))
 
 
-def match_frame(table: Table, query_labels: Any, matches: Matches) -> Any:
-    """The result of `similar`."""
+def match_frame(
+    table: Table,
+    matches: Matches,
+    *,
+    query_labels: Any,
+    match_labels: Any,
+    cells: dict[Any, Any],
+    extra: Mapping[str, Any] | None = None,
+    fitted: Sequence[Hashable] = (),
+) -> Any:
+    """A frame of the table's library, with a row for each match.
+
+    The labels, the matches' `cells` and the `extra` columns, which follow the distance, have an
+    entry for each match. The differences are among the `fitted` columns, or else the table's own.
+    """
     columns = {
-        "query": query_labels[matches.queries],
-        "match": table.labels()[matches.rows],
+        "query": query_labels,
+        "match": match_labels,
         "rank": matches.ranks,
         "distance": matches.distances,
-        **matches.difference_columns(table),
+        **(extra or {}),
+        **matches.difference_columns(table, fitted),
     }
-    return table.new_frame(beside_cells(columns, table.columns_at(matches.rows)))
+    return table.new_frame(beside_cells(columns, cells))
 
 
 def beside_cells(columns: dict[Any, Any], cells: dict[Any, Any]) -> dict[Any, Any]:
@@ -203,22 +265,20 @@ def beside_cells(columns: dict[Any, Any], cells: dict[Any, Any]) -> dict[Any, An
 def _without_absent_columns(
     search: NearestNeighbors, table: Table, query: Table, absent: list[Hashable] | None
 ) -> Metric:
+    """The search's metric, set to ignore the columns that the query lacks."""
     metric = own_metric(search.metric)
-    is_noted = absent is None
-    if absent is None:  # without names, columns are matched by position
-        present = set(query.names if query.has_names and table.has_names else table.names)
-        absent = [name for name in table.names if name not in present]
-    for parameter, names in (
-        ("same", column_list(search.same, table)),
-        ("before", [search.before]),
-    ):
-        if lacking := [name for name in names if name in absent]:
-            raise InputError(
-                f"The query lacks the column {lacking[0]!r}. Add it, or leave out ",
-                Setting(parameter),
-                ".",
-                column=lacking[0],
-            )
+    should_warn = absent is None
+    if absent is None:
+        absent = []
+        if query.has_names and table.has_names:  # Otherwise columns are matched by position.
+            present = set(query.names)
+            absent = [name for name in table.names if name not in present]
+    restricting = {"same": column_list(search.same, table), "before": [search.before]}
+    for parameter, names in restricting.items():
+        for name in names:
+            if name in absent:
+                problem = f"The query lacks the column {name!r}. Add it, or leave out "
+                raise InputError(problem, Setting(parameter), ".", column=name)
     kinds = declared_kinds(metric, table.names) or {}
     compared = {name for name in table.names if not is_ignored(kinds.get(name))}
     lacking = [name for name in absent if name in compared]
@@ -227,6 +287,6 @@ def _without_absent_columns(
             f"The query has none of the columns to compare: {listed(lacking)}. "
             "Give it at least one, under the same name."
         )
-    if lacking and is_noted:
+    if lacking and should_warn:
         warn(f"Rows are compared without {listed(lacking)}, which the query lacks.")
     return own_metric(metric, ignore=absent)
