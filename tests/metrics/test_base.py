@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+from errors import refused
 from nearkin import CosineJaccard, Gower, NearestNeighbors
 from nearkin.metrics.estimator import with_space
 from tables import make_table, random_case
@@ -18,31 +19,38 @@ each_metric = pytest.mark.parametrize("metric_class", [Gower, CosineJaccard])
 
 @each_metric
 @pytest.mark.parametrize(
-    ("weights", "message"),
+    ("weights", "fields"),
     [
-        ({"age": -1}, "weight of column 'age' is -1. Use a finite number"),
-        ({"age": np.nan}, "weight of column 'age' is nan"),
-        ({"age": np.inf}, "weight of column 'age' is inf"),
-        ({"age": "2"}, "weight of column 'age' is '2'"),
-        ({"age": 0, "town": 0}, "All weights are zero. Give.*'age'"),
-        ({"aeg": 2}, "weights names the column 'aeg'.*Did you mean 'age'"),
-        ({("age", "zip"): 2}, "weights names the column 'zip'.*Use one of 'age', 'town'"),
-        ({("age", "town"): 2, "age": 1}, "'age' is given two weights"),
-        ([1, 2], "weights must be a dict"),
-        (np.ones(2), "weights must be a dict"),
-        ("equal", "weights must be a dict by column name, or 'balanced'"),
+        ({"age": -1}, {"column": "age", "match": "finite"}),
+        ({"age": np.nan}, {"column": "age", "match": "finite"}),
+        ({"age": np.inf}, {"column": "age", "match": "finite"}),
+        ({"age": "2"}, {"column": "age", "match": "finite"}),
+        ({"age": 0, "town": 0}, {"match": "zero.*'age'"}),
+        ({"aeg": 2}, {"column": "aeg", "setting": "weights", "match": "Did you mean 'age'"}),
+        ({("age", "zip"): 2}, {"column": "zip", "setting": "weights", "match": "'age', 'town'"}),
+        ({("age", "town"): 2, "age": 1}, {"column": "age", "match": "two weights"}),
+        ([1, 2], {"setting": "weights"}),
+        (np.ones(2), {"setting": "weights"}),
+        ("equal", {"setting": "weights", "match": "'balanced'"}),
     ],
 )
-def test_bad_weights(metric_class, weights, message):
-    with pytest.raises(ValueError, match=message):
+def test_bad_weights(metric_class, weights, fields):
+    with refused(**fields):
         metric_class(weights=weights).fit(TRAIN)
 
 
 @pytest.mark.parametrize(
-    "metric", [Gower(scale="z"), Gower(missing=None), CosineJaccard(numeric="l1")], ids=repr
+    ("metric", "setting"),
+    [
+        (Gower(scale="z"), "scale"),
+        (Gower(missing=None), "missing"),
+        (Gower(both_missing="skip"), "both_missing"),
+        (CosineJaccard(numeric="l1"), "numeric"),
+    ],
+    ids=repr,
 )
-def test_bad_options(metric):
-    with pytest.raises(ValueError, match=r"(scale|missing|numeric) must be one of"):
+def test_bad_options(metric, setting):
+    with refused(setting=setting):
         metric.fit(TRAIN)
 
 
@@ -56,7 +64,7 @@ def test_an_unfitted_metric_says_so(metric_class, method):
 @each_metric
 def test_a_refit_that_fails_does_not_leave_two_fits_mixed(metric_class):
     metric = metric_class(weights={"age": 2}).fit(TRAIN)
-    with pytest.raises(ValueError, match="'age'"):
+    with refused(column="age"):
         metric.fit(make_table({"height": [1, 2]}))
     with pytest.raises(NotFittedError):
         metric.pairwise(TRAIN)
@@ -64,13 +72,13 @@ def test_a_refit_that_fails_does_not_leave_two_fits_mixed(metric_class):
 
 @pytest.mark.parametrize("metric", [Gower(), Gower(scale="rank"), CosineJaccard()], ids=repr)
 def test_a_range_that_overflows_is_refused(metric):
-    with pytest.raises(ValueError, match=r"'age' overflows\. Scale it down"):
+    with refused(column="age", match="overflows"):
         metric.fit(make_table({"age": [1e308, -1e308]}))
 
 
 @each_metric
 def test_paired_needs_tables_of_one_length(metric_class):
-    with pytest.raises(ValueError, match=r"X has 3 rows and Y has 2.*Use pairwise"):
+    with refused(match=r"X has 3 rows and Y has 2.*pairwise"):
         metric_class().fit(TRAIN).paired(TRAIN, TRAIN[:2])
 
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.preprocessing import scale
 
+from errors import refused
 from nearkin import CosineJaccard, NearestNeighbors
 from nearkin.datasets import load_auto_mpg
 from tables import make_table, random_case
@@ -54,7 +55,7 @@ def test_holes_are_the_median_or_a_category_of_their_own(frame):
 
 @pytest.mark.parametrize("weight", [1e-200, 1e200])
 def test_a_weight_that_cannot_be_squared_is_refused(weight):
-    with pytest.raises(ValueError, match=r"weight of column 1 .* from 1e-50 to 1e50"):
+    with refused(column=1, match="1e-50 to 1e50"):
         CosineJaccard(weights={1: weight}).fit(SQUARE)
 
 

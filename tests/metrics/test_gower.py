@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import naive
+from errors import refused
 from nearkin import Gower, NearestNeighbors
 from tables import make_table, random_case
 
@@ -217,6 +218,6 @@ def test_a_log_column_is_compared_as_its_logarithm_would_be(missing):
     logged, logged_query = (each.assign(x=np.arcsinh(each["x"])) for each in (table, query))
     found = Gower(missing=missing, log=["x"]).fit(table).pairwise(query, table)
     assert_allclose(found, Gower(missing=missing).fit(logged).pairwise(logged_query, logged))
-    for log, message in (("x", "must be a list"), (["s"], "not numeric"), (["y"], "lacks")):
-        with pytest.raises(ValueError, match=message):
+    for log, column in (("x", None), (["s"], "s"), (["y"], "y")):
+        with refused(column=column, setting="log"):
             Gower(log=log).fit(table)

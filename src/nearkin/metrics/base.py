@@ -14,6 +14,7 @@ from nearkin.metrics.space import MetricSpace
 from nearkin.metrics.weights import Weights, weighted_names
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import InputError
 from nearkin.runtime.state import Node
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.fields import Kind, Kinds, Unseen
@@ -51,11 +52,14 @@ class Metric(TableEstimator, ABC):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
-        y : ignored
+            The training table.
+        y : None
+            Not used. It is there for scikit-learn's pipelines.
 
         Returns
         -------
         self
+            The fitted metric.
         """
         self.forget_fit()
         table = as_table(X)
@@ -74,7 +78,13 @@ class Metric(TableEstimator, ABC):
         return self
 
     def shares(self) -> dict[Hashable, float]:
-        """Each compared column's share of the average distance, largest first. For `Gower` only."""
+        """Each compared column's share of the average distance, largest first. For `Gower` only.
+
+        Returns
+        -------
+        dict
+            From column name to share. The shares add up to 1, unless no column varies.
+        """
         return self.space_.shares()
 
     def pairwise(self, X: Any, Y: Any = None, *, n_jobs: int | None = -1) -> Floats:
@@ -83,14 +93,16 @@ class Metric(TableEstimator, ABC):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_x, n_columns)
+            The table that gives the result's rows.
         Y : DataFrame or ndarray of shape (n_y, n_columns), optional
-            By default `X` itself, in which case the diagonal is 0.
+            The table that gives its columns. By default `X`, in which case the diagonal is 0.
         n_jobs : int, default=-1
             Threads; -1 means one for each core.
 
         Returns
         -------
         ndarray of shape (n_x, n_y)
+            The distances.
 
         Raises
         ------
@@ -101,7 +113,8 @@ class Metric(TableEstimator, ABC):
         if Y is None or Y is X:
             points = self.space_.points(X, type(self).__name__)
             return distances.matrix(self.space_.geometry, points, None, n_jobs)
-        return distances.matrix(self.space_.geometry, *self._joint_points(X, Y), n_jobs)
+        a, b = self._joint_points(X, Y)
+        return distances.matrix(self.space_.geometry, a, b, n_jobs)
 
     def paired(self, X: Any, Y: Any) -> Floats:
         """The distance from row i of `X` to row i of `Y`.
@@ -115,6 +128,7 @@ class Metric(TableEstimator, ABC):
         Returns
         -------
         ndarray of shape (n_rows,)
+            The distances.
         """
         a, b = self._paired_points(self._as_table(X), self._as_table(Y))
         return distances.paired(self.space_.geometry, a, b)
@@ -135,14 +149,17 @@ class Metric(TableEstimator, ABC):
             array. For `Gower` a row sums to the distance. For `CosineJaccard` it sums to the
             squared distance, and one column, "numbers", stands for all the numeric ones.
         """
-        left, right = self._as_table(X), self._as_table(Y)
+        left = self._as_table(X)
+        right = self._as_table(Y)
         a, b = self._paired_points(left, right)
         table = left if left.n_rows == a.n_rows and not isinstance(left, Row) else right
-        own, joint = self.space_.parts(a, b)
-        name = "numbers"
-        while name in own:
-            name += "_"
-        return table.indexed_like(table.new_frame(own if joint is None else {name: joint, **own}))
+        parts, joint = self.space_.parts(a, b)
+        if joint is not None:
+            name = "numbers"
+            while name in parts:
+                name += "_"
+            parts = {name: joint, **parts}
+        return table.indexed_like(table.new_frame(parts))
 
     def _joint_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
         """Two tables' points, in which a label that `fit` did not see has the same code."""
@@ -165,7 +182,7 @@ class Metric(TableEstimator, ABC):
         elif b.n_rows == 1:
             b = b.take(np.zeros(a.n_rows, np.int64))
         elif a.n_rows != b.n_rows:
-            raise ValueError(
+            raise InputError(
                 f"X has {a.n_rows} rows and Y has {b.n_rows}, but rows are compared one to one. "
                 "Use pairwise for every pair."
             )
@@ -232,5 +249,6 @@ def fit_space(metric: Metric, schema: Schema, summaries: list[Summary]) -> Metri
     """What the metric learns from a table that has these summaries."""
     for field, summary in zip(schema.used, summaries, strict=True):
         if np.isinf(float(summary.values[-1]) - float(summary.values[0])):
-            raise ValueError(f"The range of column {field.name!r} overflows. Scale it down.")
+            problem = f"The range of column {field.name!r} overflows. Scale it down."
+            raise InputError(problem, column=field.name)
     return metric._make_space(schema, summaries)

@@ -25,6 +25,7 @@ from nearkin.metrics.space import MetricSpace, periods_of
 from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import InputError
 from nearkin.runtime.state import Node
 from nearkin.table.fields import Kinds
 from nearkin.table.rows import Rows, SetPool
@@ -87,10 +88,11 @@ class CosineJaccardSpace(MetricSpace):
     def with_weights(self, weights: Weights) -> Self:
         resolved = resolve_weights(weights, self.schema, self._balanced_weights)
         for name, weight in self.by_name(resolved).items():
-            if weight and not 1e-50 <= weight <= 1e50:  # beyond, squares vanish or overflow
-                raise ValueError(
+            if weight and not 1e-50 <= weight <= 1e50:  # Beyond, squares vanish or overflow.
+                raise InputError(
                     f"The weight of column {name!r} is {weight:g}. "
-                    "Use 0, or a number from 1e-50 to 1e50."
+                    "Use 0, or a number from 1e-50 to 1e50.",
+                    column=name,
                 )
         geometry = _geometry(self.schema, self.numbers, self.numeric, resolved)
         return replace(self, weights=resolved, geometry=geometry)
@@ -175,17 +177,18 @@ class CosineJaccard(Metric):
     Parameters
     ----------
     kinds : dict, optional
-        As for `Gower`. An asymmetric column counts as a category.
+        Column name to kind, as for `Gower`. An asymmetric column counts as a category.
     weights : dict or "balanced", optional
-        As for `Gower`. A numeric column's weight scales its coordinate. With "balanced", each
-        category or set adds about as much to the average squared distance as one number does.
+        Column name to weight; other columns get 1. A numeric column's weight scales its
+        coordinate. With "balanced", each category or set adds about as much to the average
+        squared distance as one number does.
     numeric : {"cosine", "chord", "euclidean"}, default="cosine"
         The numbers' part: 1 - cos, from 0 to 2; the Euclidean distance between unit vectors; or
         that between the standardised values. Only the last two are true metrics. A row whose
         numbers are all at their means is at right angles to every other row. With a single
         number that varies there is no angle, so all three are "euclidean".
     remainder : {"infer", "ignore"}, default="infer"
-        As for `Gower`.
+        Whether the columns that `kinds` does not name are compared.
 
     Attributes
     ----------
@@ -193,6 +196,42 @@ class CosineJaccard(Metric):
         Each column's kind.
     weights_ : dict
         The weight of each column that is not ignored; 0 for a column that was empty.
+    space_ : MetricSpace
+        All that was learned, in the form that nearkin's estimators use.
+    n_features_in_ : int
+        The number of columns in the training table.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if all are strings.
+
+    See Also
+    --------
+    Gower : The default distance, a weighted mean of column differences.
+    NearestNeighbors : The nearest rows under this distance, without the whole matrix.
+
+    Notes
+    -----
+    The distance joins the cosine distance of the vector space model [1]_, simple matching of
+    categories, and the Jaccard distance of sets [2]_, as the sides of a box give its diagonal.
+
+    References
+    ----------
+    .. [1] G. Salton and M. J. McGill, "Introduction to Modern Information Retrieval",
+       McGraw-Hill, 1983.
+    .. [2] P. Jaccard, "The distribution of the flora in the alpine zone", New Phytologist, 1912.
+
+    Examples
+    --------
+    The first two rows have the same numbers and share one of their two words. The numbers of the
+    third point the opposite way.
+
+    >>> import nearkin as nk
+    >>> import polars as pl
+    >>> homes = pl.DataFrame(
+    ...     {"size": [50, 50, 110], "rooms": [2, 2, 5], "note": ["sunny", "sunny flat", "sunny"]}
+    ... )
+    >>> metric = nk.CosineJaccard(kinds={"note": "words"}).fit(homes)
+    >>> metric.pairwise(homes[0], homes)
+    array([[0. , 0.5, 2. ]])
     """
 
     saved_as = "cosine-jaccard"
@@ -214,7 +253,8 @@ class CosineJaccard(Metric):
         check_option("numeric", self.numeric, _NUMERIC)
         columns = np.flatnonzero([field.comparison == "number" for field in schema.used])
         moments = [_median_mean_deviation(summaries[j]) for j in columns]
-        numbers = Standardiser(columns, *np.reshape(moments, (-1, 3)).T)
+        medians, means, deviations = np.reshape(moments, (-1, 3)).T
+        numbers = Standardiser(columns, medians, means, deviations)
         equal = np.ones(len(summaries))
         geometry = _geometry(schema, numbers, self.numeric, equal)
         space = CosineJaccardSpace(schema, summaries, equal, geometry, self.numeric, numbers)
@@ -226,7 +266,8 @@ class CosineJaccard(Metric):
 
 def _geometry(schema: Schema, numbers: Standardiser, numeric: str, weights: Floats) -> Geometry:
     """Each array has an entry for each used column, and one for the extra axis."""
-    comparisons = np.array([*(COMPARISONS[field.comparison] for field in schema.used), NUMBER])
+    of_columns = [COMPARISONS[field.comparison] for field in schema.used]
+    comparisons = np.array([*of_columns, NUMBER])
     comparisons[comparisons == FLAG] = LABEL
     has_angle = numeric != "euclidean" and np.count_nonzero(numbers.factors(weights)) > 1
     form = COSINE if has_angle and numeric == "cosine" else EUCLIDEAN

@@ -48,7 +48,10 @@ def jaccard(
     a_starts: Ints, a_members: Ints, a: int, b_starts: Ints, b_members: Ints, b: int
 ) -> float:
     """The Jaccard distance of two sorted sets."""
-    i, i_end, j, j_end = a_starts[a], a_starts[a + 1], b_starts[b], b_starts[b + 1]
+    i = a_starts[a]
+    i_end = a_starts[a + 1]
+    j = b_starts[b]
+    j_end = b_starts[b + 1]
     sizes = (i_end - i) + (j_end - j)
     shared = 0
     # Each step of a merge waits for the last, so for a small set it is quicker to try every pair.
@@ -58,8 +61,9 @@ def jaccard(
             found |= bits_equal(b_members, j, a_members[natural(at)])
         shared += count_bits(found & ((1 << min(j_end - j, FEW_LANES)) - 1))
         j += FEW_LANES
-    while i < i_end and j < j_end:
-        x, y = a_members[i], b_members[j]
+    while i < i_end and j < j_end:  # Adding booleans makes this a merge without branches.
+        x = a_members[i]
+        y = b_members[j]
         shared += x == y
         i += x <= y
         j += y <= x
@@ -68,10 +72,13 @@ def jaccard(
 
 @inline
 def _set_distances(a: Points, x: float, b: Points, ys: Vector) -> Vector:
-    parts, previous, part = ys, np.nan, 0.0
+    """From the set x of `a` to the sets `ys` of `b`. The lane of a missing set means nothing."""
+    parts = ys
+    previous = np.nan
+    part = 0.0
     for at in range(n_lanes(ys)):
         y = lane(ys, at)
-        if y == y and y != previous:  # spare lanes repeat a row
+        if y == y and y != previous:  # Spare lanes repeat a row.
             part = jaccard(a.set_starts, a.set_members, int(x), b.set_starts, b.set_members, int(y))
             previous = y
         parts = with_lane(parts, part, at)
@@ -87,9 +94,14 @@ def column_sums(
     For Gower these are the differences and the weights. Otherwise they are the squares of the other
     columns and of the numbers. `costs` go with `ys`, and are read only if the cell is missing.
     """
-    x, weight, comparison = a.coords[i, j], geometry.weights[j], geometry.comparisons[j]
-    form, false_share = geometry.form, geometry.false_shares[j]
-    zeros, weights, gaps = broadcast_like(ys, 0.0), broadcast_like(ys, weight), gap(ys, x)
+    x = a.coords[i, j]
+    weight = geometry.weights[j]
+    comparison = geometry.comparisons[j]
+    form = geometry.form
+    false_share = geometry.false_shares[j]
+    zeros = broadcast_like(ys, 0.0)
+    weights = broadcast_like(ys, weight)
+    gaps = gap(ys, x)
     # Against a missing value, a flag counts with the chance that either is true. At full weight,
     # missing rare flags would be matches, and bring a row close to every other.
     if x != x:
@@ -102,7 +114,7 @@ def column_sums(
     if comparison < SET:
         if form > EXPECTED and comparison == NUMBER:
             return zeros, gaps * gaps
-        terms = minimum(weights, gaps * geometry.slopes[j])  # codes have a span of 1
+        terms = minimum(weights, gaps * geometry.slopes[j])  # Codes have a span of 1.
     else:
         if comparison == SET:
             parts = _set_distances(a, x, b, ys)
@@ -114,10 +126,12 @@ def column_sums(
         return terms, zeros
     missing_term = missing_weight = 0.0
     if form == EXPECTED:
-        missing_term, missing_weight = weight * a.missing_costs[i, j], weight
+        missing_term = weight * a.missing_costs[i, j]
+        missing_weight = weight
     if comparison == FLAG and x == 0:
         weights = where_equal(ys, 0.0, 0.0, weight)
         missing_weight *= 1 - false_share
+    # Only a missing value, which is NaN, does not equal itself.
     return where_equal(ys, ys, terms, missing_term), where_equal(ys, ys, weights, missing_weight)
 
 
@@ -141,20 +155,24 @@ def distances(geometry: Geometry, a: Points, i: int, b: Points, rows: Ints) -> V
         if geometry.form == EXPECTED and a.coords[i, j] != a.coords[i, j]:
             costs = gather(b.missing_costs, rows, j)
         first, second = column_sums(geometry, j, a, i, b, ys, costs)
-        firsts, seconds = firsts + first, seconds + second
+        firsts += first
+        seconds += second
     return _combine(geometry.form, firsts, seconds)
 
 
 @kernel
 def fill_matrix(geometry: Geometry, a: Points, b: Points, out: Floats) -> None:
     """`out[i, k]` = distance from row i of `a` to row k of `b`."""
-    n_columns, has_costs = b.coords.shape[1], geometry.form == EXPECTED
+    n_columns = b.coords.shape[1]
+    has_costs = geometry.form == EXPECTED
     tile = np.empty((TILE // DOUBLE_LANES, 2, n_columns, DOUBLE_LANES))  # cells, and their costs
     row = np.empty(TILE)
     for start in range(0, len(b.coords), TILE):
         width = min(TILE, len(b.coords) - start)
-        for k in range(width + -width % DOUBLE_LANES):
-            own, source = tile[k // DOUBLE_LANES], start + min(k, width - 1)
+        n_vectors = (width + DOUBLE_LANES - 1) // DOUBLE_LANES
+        for k in range(n_vectors * DOUBLE_LANES):
+            own = tile[k // DOUBLE_LANES]
+            source = start + min(k, width - 1)  # Spare lanes repeat the last row.
             for j in geometry.active:
                 own[0, j, k % DOUBLE_LANES] = b.coords[source, j]
                 if has_costs:
@@ -165,9 +183,11 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, out: Floats) -> None:
                 for column in geometry.active:
                     j = natural(column)
                     at = 2 * k * n_columns + j * DOUBLE_LANES
-                    ys, costs = load(tile, at), load(tile, at + n_columns * DOUBLE_LANES)
+                    ys = load(tile, at)
+                    costs = load(tile, at + n_columns * DOUBLE_LANES)
                     first, second = column_sums(geometry, j, a, i, b, ys, costs)
-                    firsts, seconds = firsts + first, seconds + second
+                    firsts += first
+                    seconds += second
                 store(row, k, _combine(geometry.form, firsts, seconds))
             for k in range(width):
                 out[i, natural(start + k)] = row[k]
@@ -183,9 +203,11 @@ def fill_paired(geometry: Geometry, a: Points, b: Points, out: Floats, parts: Fl
         firsts = seconds = few_zeros()
         for j in geometry.active:
             cost = b.missing_costs[i, j] if geometry.form == EXPECTED else 0.0
-            ys, costs = broadcast_like(firsts, b.coords[i, j]), broadcast_like(firsts, cost)
+            ys = broadcast_like(firsts, b.coords[i, j])
+            costs = broadcast_like(firsts, cost)
             first, second = column_sums(geometry, j, a, i, b, ys, costs)
-            firsts, seconds = firsts + first, seconds + second
+            firsts += first
+            seconds += second
             if len(parts):
                 parts[i, j] = lane(first, 0)
         out[i] = lane(_combine(geometry.form, firsts, seconds), 0)

@@ -38,9 +38,9 @@ class Points(NamedTuple):
         return len(self.coords)
 
     def take(self, rows: Array | slice) -> Self:
-        costs = (
-            take_rows(self.missing_costs, rows) if len(self.missing_costs) else self.missing_costs
-        )
+        costs = self.missing_costs
+        if len(costs):
+            costs = take_rows(costs, rows)
         return self._replace(coords=take_rows(self.coords, rows), missing_costs=costs)
 
 

@@ -29,6 +29,7 @@ from nearkin.metrics.space import MetricSpace, periods_of
 from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import run_blocks
 from nearkin.table.fields import Kinds
@@ -47,7 +48,7 @@ _MISSING = {
     "skip": "A column is left out of any pair in which it has a missing cell.",
     "expected": "A missing cell costs the average difference to its column\u2019s values.",
 }
-_BOTH_MISSING = ("equal", "expected")  # a model file holds the position
+_BOTH_MISSING = ("equal", "expected")  # A model file holds the position.
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,14 +115,19 @@ class GowerSpace(MetricSpace):
             fill_points(self.scales, columns, rows.values[block], points.take(block))
 
         run_blocks(fill, len(rows), n_jobs, smallest=2048, largest=2**16)
+        if with_costs:
+            self._add_set_costs(rows, columns, costs)
+        return points
+
+    def _add_set_costs(self, rows: Rows, columns: Ints, costs: Floats) -> None:
+        """Write what each set costs against a missing one. Equal cells are measured once."""
         for at, j in enumerate(columns.tolist()):
             sample = self.summaries[j].sample
-            if with_costs and sample is not None:
+            if sample is not None:
                 present = ~np.isnan(rows.values[:, at])
                 chosen, inverse = np.unique(rows.values[present, at], return_inverse=True)
                 by_set = set_missing_costs(rows.sets, chosen.astype(np.int64), sample)
                 costs[present, at] = by_set[inverse]
-        return points
 
     def parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], None]:
         return dict(zip(self.used_names, self.column_parts(a, b).T, strict=True)), None
@@ -146,6 +152,9 @@ def _weigh(
 
 class Gower(Metric):
     """Gower's distance between the rows of a mixed table, from 0 to 1.
+
+    Each column gives a difference from 0 to 1, in a way that suits its kind, and the distance is
+    their weighted mean.
 
     Parameters
     ----------
@@ -182,14 +191,43 @@ class Gower(Metric):
         Each column's kind.
     weights_ : dict
         The weight of each column that is not ignored; 0 for a column that was empty.
+    space_ : MetricSpace
+        All that was learned, in the form that nearkin's estimators use.
+    n_features_in_ : int
+        The number of columns in the training table.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if all are strings.
+
+    See Also
+    --------
+    CosineJaccard : A distance that compares all the numbers together.
+    NearestNeighbors : The nearest rows under this distance, without the whole matrix.
+
+    Notes
+    -----
+    The distance is one minus Gower's general coefficient of similarity [1]_. With `scale="range"`
+    and `missing="skip"` it follows that paper. Comparing ranks is in the spirit of Podani's
+    extension to ordinal columns [2]_.
+
+    References
+    ----------
+    .. [1] J. C. Gower, "A general coefficient of similarity and some of its properties",
+       Biometrics, 1971.
+    .. [2] J. Podani, "Extending Gower's general coefficient of similarity to ordinal characters",
+       Taxon, 1999.
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from nearkin import Gower
-    >>> X = np.array([["a", 0], ["b", 5], ["a", 10]], dtype=object)
-    >>> Gower().fit(X).pairwise(X)[0]
-    array([0.  , 0.75, 0.5 ])
+    >>> import nearkin as nk
+    >>> import polars as pl
+    >>> homes = pl.DataFrame({"town": ["Ash", "Elm", "Ash"], "size": [50, 75, 100]})
+    >>> metric = nk.Gower().fit(homes)
+    >>> metric.pairwise(homes)
+    array([[0.  , 0.75, 0.5 ],
+           [0.75, 0.  , 0.75],
+           [0.5 , 0.75, 0.  ]])
+    >>> metric.explain(homes[0], homes[1]).to_dicts()
+    [{'town': 0.5, 'size': 0.25}]
     """
 
     saved_as = "gower"
@@ -250,14 +288,15 @@ class Gower(Metric):
     def _learn_logs(self, schema: Schema, summaries: list[Summary]) -> dict[int, LogScale]:
         """By position among the used columns."""
         if isinstance(self.log, str) or not isinstance(self.log, Collection):
-            raise ValueError(f"log must be a list of column names; got {self.log!r}.")
+            raise InputError(Setting("log"), f" must be a list of column names; got {self.log!r}.")
         for name in self.log:
             require_column(name, schema.names, "log")
         logs = {}
         for j, field in enumerate(schema.used):
             if field.name in list(self.log):
                 if not field.is_amount:
-                    raise ValueError(f"Column {field.name!r} is not numeric. Take it out of log.")
+                    problem = f"Column {field.name!r} is not numeric. Take it out of "
+                    raise InputError(problem, Setting("log"), ".", column=field.name)
                 logs[j] = LogScale.of(summaries[j])
         return {} if self.scale == "rank" else logs
 
