@@ -15,7 +15,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = NDArray[Any]
 
 _ALWAYS_FITS = 2**27  # below this, asking the system costs more than the work
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 # By controller, for cgroups v2 and v1: the limit, the use, and the file cache within that use.
 _CGROUP_NAMES = {
     "": ("memory.max", "memory.current", "{}_file"),
@@ -40,7 +41,10 @@ def blocks(n_items: int, size: int) -> list[slice]:
 
 def require_memory(n_bytes: int, what: str, remedy: str) -> None:
     """Refuse at once what would otherwise end with the process being killed."""
-    if n_bytes > _ALWAYS_FITS and n_bytes > (free := _free_memory()):
+    if n_bytes <= _ALWAYS_FITS:
+        return
+    free = _free_memory()
+    if n_bytes > free:
         raise MemoryError(
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {remedy}"
         )
@@ -52,7 +56,8 @@ def _free_memory() -> int:
     for folder, (limit, use, cache) in _cgroups():
         with suppress(OSError, ValueError):  # no such group in view, or its limit is "max"
             room = int((folder / limit).read_text()) - int((folder / use).read_text())
-            counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            lines = (folder / "memory.stat").read_text().splitlines()
+            counts = dict(line.split() for line in lines)
             cached = sum(int(counts.get(cache.format(age), 0)) for age in ("active", "inactive"))
             rooms.append(max(0, room + cached))
     return min(rooms)

@@ -4,7 +4,8 @@ import errno
 import os
 import secrets
 import shutil
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -27,7 +28,8 @@ class AtomicWriter:
 
         The draft has the same name, in a hidden folder of its own that may hold scratch files.
         """
-        destination, name = _real(path), str(path)
+        destination = _real(path)
+        name = str(path)
         if not destination.parent.is_dir():
             raise OSError(errno.ENOENT, "its folder does not exist. Create it", name)
         if destination.exists():
@@ -71,16 +73,13 @@ class AtomicWriter:
                 shutil.rmtree(draft.parent, ignore_errors=True)
 
     def _put_in_place(self) -> None:
+        for draft, path in self._paths.items():
+            with _blaming(path):
+                _prepare(draft, _real(path))
         with ExitStack() as undo:
-            for step in (_prepare, lambda draft, destination: _install(draft, destination, undo)):
-                for draft, path in self._paths.items():
-                    try:
-                        step(draft, _real(path))
-                    except OSError as error:
-                        problem = f"{error.strerror or error}, so nothing was written"
-                        if isinstance(error, PermissionError):
-                            problem += ". Close it if a program has it open"
-                        raise OSError(error.errno, problem, str(path)) from error
+            for draft, path in self._paths.items():
+                with _blaming(path):
+                    _install(draft, _real(path), undo)
             undo.pop_all()
 
     def _name_destination(self, error: OSError) -> None:
@@ -89,6 +88,18 @@ class AtomicWriter:
         for draft, path in self._paths.items():
             if str(error.filename).startswith(str(draft.parent)):
                 error.filename = str(path)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Reword an `OSError` so that it names this destination, and says that nothing changed."""
+    try:
+        yield
+    except OSError as error:
+        problem = f"{error.strerror or error}, so nothing was written"
+        if isinstance(error, PermissionError):
+            problem += ". Close it if a program has it open"
+        raise OSError(error.errno, problem, str(path)) from error
 
 
 def _real(path: Path) -> Path:

@@ -47,11 +47,76 @@ class _Message(Exception):
 
 
 class InputError(_Message, ValueError):
-    """A table or a parameter cannot be used. `column` names the column at fault, if one is."""
+    """A table or a parameter cannot be used.
+
+    It is a `ValueError` whose message says what is wrong and how to mend it.
+
+    Parameters
+    ----------
+    *parts : str or Setting
+        The message in pieces, which are kept as `args`. A `Setting` is a parameter that the
+        message names, and has that parameter's `name`.
+    column : column name, optional
+        The column at fault, if there is one.
+
+    Attributes
+    ----------
+    column : column name or None
+        The column at fault, if there is one.
+
+    See Also
+    --------
+    TableWarning : A notice about a table that can still be used.
+
+    Examples
+    --------
+    >>> import nearkin as nk
+    >>> import polars as pl
+    >>> try:
+    ...     nk.Gower(weights={"size": -1}).fit(pl.DataFrame({"size": [50, 75]}))
+    ... except nk.InputError as error:
+    ...     print(error.column)
+    ...     print(error)
+    size
+    The weight of column 'size' is -1. Use a finite number, 0 or more.
+    """
 
 
 class TableWarning(_Message, UserWarning):
-    """What nearkin decided about a table on its own, or found there that may mislead."""
+    """What nearkin decided about a table on its own, or found there that may mislead.
+
+    It is a `UserWarning`, so `warnings.simplefilter("ignore", nk.TableWarning)` silences these
+    notices and no others.
+
+    Parameters
+    ----------
+    *parts : str or Setting
+        The message in pieces, which are kept as `args`. A `Setting` is a parameter that the
+        message names, and has that parameter's `name`.
+    column : column name, optional
+        The column that it is about, if there is one.
+
+    Attributes
+    ----------
+    column : column name or None
+        The column that it is about, if there is one.
+
+    See Also
+    --------
+    InputError : The error for a table or a parameter that cannot be used.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import nearkin as nk
+    >>> import polars as pl
+    >>> homes = pl.DataFrame({"town": ["Ash", "Elm", "Ash"], "size": [50, 75, 100]})
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always", nk.TableWarning)
+    ...     matches = nk.similar(homes, pl.DataFrame({"size": [60]}))
+    >>> print(caught[0].message)
+    Rows are compared without 'town', which the query lacks.
+    """
 
 
 _heard: ContextVar[list[TableWarning] | None] = ContextVar("heard", default=None)
@@ -71,12 +136,18 @@ def collecting_warnings() -> Iterator[list[TableWarning]]:
 def warn(*parts: str | Setting, column: Hashable | None = None) -> None:
     """Issue a `TableWarning` at the user's own line. The commands print these as notices."""
     warning = TableWarning(*parts, column=column)
-    if (heard := _heard.get()) is not None:
+    heard = _heard.get()
+    if heard is not None:
         heard.append(warning)
         return
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("nearkin", "sklearn"):
-        level, frame = level + 1, frame.f_back
+    level = 1
+    frame = inspect.currentframe()
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("nearkin", "sklearn"):
+            break
+        level += 1
+        frame = frame.f_back
     warnings.warn(warning, stacklevel=level)
 
 
@@ -95,7 +166,8 @@ def quoted(text: object, most: int = 43) -> str:
 
 def first_few(texts: Sequence[str], most: int = 6) -> str:
     """Return the first few texts, and how many more there are."""
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
+    shown = ", ".join(texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
 
 
 def listed(texts: Iterable[object], most: int = 5) -> str:
@@ -110,7 +182,8 @@ def counted(number: int, noun: str) -> str:
 
 def option(flag: str, value: str) -> str:
     """Return an option as it can be pasted into a shell."""
-    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+    separator = "=" if value.startswith("-") else " "
+    return f"{flag}{separator}{shlex.quote(value)}"
 
 
 def figure(value: float, digits: int) -> str:

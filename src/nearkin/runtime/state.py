@@ -24,10 +24,6 @@ LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
 _LARGEST_FLOAT = sys.float_info.max
 
 
-class ModelFileError(ValueError):
-    """A file that is not a whole model of a format that this release knows."""
-
-
 class Numbers:
     """A file's two flat arrays, "floats" and "integers", from which all others are cut."""
 
@@ -40,7 +36,9 @@ class Node:
     """A place in the JSON. Each reader returns what was asked for, or names the place and fault."""
 
     def __init__(self, data: Any, numbers: Numbers, place: str = "") -> None:
-        self.data, self._numbers, self._place = data, numbers, place
+        self.data = data
+        self._numbers = numbers
+        self._place = place
 
     def fault(self, needed: str) -> ValueError:
         return ValueError(f"{self._place or 'the model'} must {needed}")
@@ -92,14 +90,14 @@ class Node:
 
     def floats(self, *shape: int | None, low: float = -math.inf, nan: bool = False) -> Floats:
         """A finite array of this shape, in which None is any length. `nan` allows NaN."""
-        array = self._array("floats", shape)
+        array = self._cut_array("floats", shape)
         is_bad = np.isinf(array) if nan else ~np.isfinite(array)
         self.require(not is_bad.any(), "hold finite numbers only")
         self.require(not (array < low).any(), f"hold nothing below {low}")
         return array
 
     def integers(self, *shape: int | None, low: int = 0, below: int = LARGEST_COUNT) -> Ints:
-        array = self._array("integers", shape)
+        array = self._cut_array("integers", shape)
         self.require(((low <= array) & (array < below)).all(), f"hold {low} to {below - 1} only")
         return array
 
@@ -108,12 +106,13 @@ class Node:
         self.require(len(array) and (array[1:] > array[:-1]).all(), "ascend, and not be empty")
         return array
 
-    def _array(self, source: str, wanted: Shape) -> Array:
+    def _cut_array(self, source: str, wanted: Shape) -> Array:
         if isinstance(self.data, np.ndarray):  # from a migration
             reference = {source: 0, "shape": list(self.data.shape)}
             own = Node(reference, Numbers({source: self.data.ravel()}), self._place)
-            return own._array(source, wanted)
-        flat, start = self._numbers.arrays[source], self[source].integer()
+            return own._cut_array(source, wanted)
+        flat = self._numbers.arrays[source]
+        start = self[source].integer()
         shape = [length.integer() for length in self["shape"].entries(len(wanted))]
         expected = [n if want is None else want for n, want in zip(shape, wanted, strict=True)]
         self.require(shape == expected, f"have the shape {expected}, not {shape}")
@@ -166,6 +165,7 @@ def write_value(value: Any) -> Any:
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, np.bool_ | np.datetime64 | np.timedelta64):
+        # A time in nanoseconds becomes a bare integer, which would lose its meaning.
         if isinstance(value, np.bool_) or not isinstance(value.item(), int):
             return write_value(value.item())
     elif isinstance(value, Integral):
@@ -175,7 +175,8 @@ def write_value(value: Any) -> Any:
     elif isinstance(value, list | range | np.ndarray):
         return [write_value(item) for item in value]
     elif tagged := _tag_and_parts(value):
-        return {tagged[0]: [write_value(part) for part in tagged[1]]}
+        tag, parts = tagged
+        return {tag: [write_value(part) for part in parts]}
     raise TypeError(
         f"A model file cannot hold the {type(value).__name__} {value!r:.80}. Use text, numbers, "
         "dates or tuples of these for column names and parameters."
@@ -184,7 +185,8 @@ def write_value(value: Any) -> Any:
 
 def _tag_and_parts(value: Any) -> tuple[str, Iterable[Any]] | None:
     is_pandas = type(value).__module__.partition(".")[0] == "pandas"
-    match value, type(value).__name__ if is_pandas else None:
+    pandas_type = type(value).__name__ if is_pandas else None
+    match value, pandas_type:
         case _, "Period":
             return "period", [value.start_time, value.freqstr]
         case _, "Interval":

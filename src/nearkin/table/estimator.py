@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.runtime.arrays import Array
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.state import Node
 from nearkin.table.columns import as_label
 from nearkin.table.frames import Table, as_table
@@ -65,15 +66,19 @@ class TableEstimator(BaseEstimator):
         """The fitted columns' names, checked against those given to `get_feature_names_out`."""
         known = getattr(self, "feature_names_in_", None)
         if input_features is None:
-            numbered = (f"x{j}" for j in range(getattr(self, "n_features_in_", 0)))
-            return list(numbered if known is None else known)
+            if known is not None:
+                return list(known)
+            return [f"x{j}" for j in range(getattr(self, "n_features_in_", 0))]
         given = list(input_features)
         if known is not None and given != list(known):
-            raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
+            raise InputError(
+                Setting("input_features"), " is not equal to feature_names_in_. Leave it out."
+            )
         if len(given) != getattr(self, "n_features_in_", len(given)):
-            raise ValueError(
-                "input_features should have length equal to number of features "
-                f"({self.n_features_in_}), got {len(given)}."
+            raise InputError(
+                Setting("input_features"),
+                " should have length equal to number of features "
+                f"({self.n_features_in_}), got {len(given)}.",
             )
         return given
 
@@ -94,6 +99,7 @@ class ColumnMaker(TableEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            Rows with the columns that the model was fitted on.
         method : {"transform", "predict", "predict_proba", "predict_interval"}, optional
             Only the columns of this method. By default those that `nearkin apply` writes, in
             which a class is its label.
@@ -101,8 +107,8 @@ class ColumnMaker(TableEstimator):
         Returns
         -------
         DataFrame
-            Of the same library as `X` and with its index, or Polars for an array. A row's values
-            do not depend on the other rows.
+            The new columns, with a row for each row of `X`. It is of the same library as `X` and
+            has its index; for an array it is Polars. A row's values do not depend on the others.
         """
         self.check_method(method)
         table = as_table(X)
@@ -111,19 +117,21 @@ class ColumnMaker(TableEstimator):
     def check_method(self, method: str | None) -> None:
         check_is_fitted(self)
         if method is not None:
-            check_option("method", method, tuple(each for each in METHODS if hasattr(self, each)))
+            offered = tuple(each for each in METHODS if hasattr(self, each))
+            check_option("method", method, offered)
 
     def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default, a predictor's. It must also serve a table without rows."""
-        # Another library's model inside this one would refuse a table without rows.
-        is_asked = table.n_rows > 0 or not isinstance(self, MetaEstimatorMixin)
-        classes = getattr(self, "classes_", None)
         if method == "predict_interval" and hasattr(self, "predict_interval"):
             return dict(zip(INTERVAL, self.predict_interval(table).T, strict=True))
+        # Another library's model inside this one would refuse a table without rows.
+        would_refuse = table.n_rows == 0 and isinstance(self, MetaEstimatorMixin)
         if method == "predict" or not hasattr(self, "predict_proba"):
-            empty = np.empty(0) if classes is None else classes[:0]
-            return {PREDICTION: self.predict(table) if is_asked else empty}
-        shares = self.predict_proba(table) if is_asked else np.empty((0, len(self.classes_)))
+            if not would_refuse:
+                return {PREDICTION: self.predict(table)}
+            classes = getattr(self, "classes_", None)
+            return {PREDICTION: np.empty(0) if classes is None else classes[:0]}
+        shares = np.empty((0, len(self.classes_))) if would_refuse else self.predict_proba(table)
         columns = dict(zip(probability_names(self.classes_), shares.T, strict=True))
         if method is None:
             return {PREDICTION: class_labels(self.classes_)[shares.argmax(axis=1)], **columns}

@@ -24,19 +24,21 @@ def write_unfitted(estimator: Any) -> dict[str, Any]:
             f"no other library's objects. These can: {savable}. Of any other, save the fitted "
             "nearkin step; or use pickle."
         )
-    parameters = {
-        key: _WRITERS.get(key, write_value)(value)
-        for key, value in estimator.get_params(deep=False).items()
-    }
+    parameters = {}
+    for key, value in estimator.get_params(deep=False).items():
+        write = _WRITERS.get(key, write_value)
+        parameters[key] = write(value)
     return {"type": name, "parameters": parameters, "output": _output(estimator)}
 
 
 def read_unfitted(node: Node, base: type[Estimator]) -> Estimator:
     """A parameter that the file lacks is newer than the file, and keeps its default."""
     types = {name: cls for name, cls in SAVED_TYPES.items() if issubclass(cls, base)}
-    estimator, given = types[node["type"].choice(types)](), node["parameters"]
+    estimator = types[node["type"].choice(types)]()
+    given = node["parameters"]
     for key in estimator.get_params(deep=False).keys() & given.of(dict).keys():
-        setattr(estimator, key, _READERS.get(key, read_value)(given[key]))
+        read = _READERS.get(key, read_value)
+        setattr(estimator, key, read(given[key]))
     if output := node.optional("output"):
         output.require(isinstance(estimator, TransformerMixin), "be null for this type")
         estimator.set_output(transform=output.choice(("default", "pandas", "polars")))
@@ -81,12 +83,16 @@ def _plain_kind(kind: Any) -> Any:
         return {**kind, "kind": _plain_kind(kind.get("kind"))}
     if kind is None or isinstance(kind, str):
         return kind
-    return (tuple if isinstance(kind, tuple) else list)(map(as_label, kind))
+    labels = [as_label(level) for level in kind]
+    return tuple(labels) if isinstance(kind, tuple) else labels
 
 
 def _read_jobs(node: Node) -> int | None:
-    node.require(node.data is None or node.integer(-(2**31), 2**31), "not be 0")
-    return None if node.data is None else node.of(int)
+    if node.data is None:
+        return None
+    n_jobs = node.integer(-(2**31), 2**31)
+    node.require(n_jobs != 0, "not be 0")
+    return n_jobs
 
 
 _WRITERS: dict[str, Callable[[Any], Any]] = {
@@ -122,7 +128,10 @@ def _library(estimator: Any) -> str:
 
 def as_output(estimator: Any, table: Any) -> Any:
     """A frame in the library that `set_output` asks for. scikit-learn would lose its types."""
-    if isinstance(table, np.ndarray) or (library := _library(estimator)) == "numpy":
+    if isinstance(table, np.ndarray):
+        return table
+    library = _library(estimator)
+    if library == "numpy":
         return table
     frame = nw.from_native(table, eager_only=True)
     return frame.to_pandas() if library == "pandas" else frame.to_polars()
@@ -136,6 +145,6 @@ def _output(estimator: Any) -> str | None:
     for setting in ("default", "polars"):
         with config_context(transform_output=setting):
             libraries.append(_library(estimator))
-    if libraries[0] != libraries[1]:  # it follows the global setting, so it has none of its own
+    if libraries[0] != libraries[1]:  # It follows the global setting, so it has none of its own.
         return None
     return "default" if libraries[0] == "numpy" else libraries[0]
