@@ -290,7 +290,7 @@ class Gower(Metric):
         if isinstance(self.log, str) or not isinstance(self.log, Collection):
             raise InputError(Setting("log"), f" must be a list of column names; got {self.log!r}.")
         for name in self.log:
-            require_column(name, schema.names, "log")
+            require_column(name, schema.names, Setting("log"))
         logs = {}
         for j, field in enumerate(schema.used):
             if field.name in list(self.log):

@@ -43,7 +43,7 @@ def _by_column(weights: Mapping[Any, float], schema: Schema) -> dict[Hashable, f
         names = key if isinstance(key, tuple) and key not in known else (key,)
         for name in names:
             if name not in known:
-                require_column(name, schema.names, "weights")
+                require_column(name, schema.names, Setting("weights"))
             if name in given:
                 problem = f"Column {name!r} is given two weights. Name it once."
                 raise InputError(problem, column=name)

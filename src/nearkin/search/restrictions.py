@@ -80,7 +80,7 @@ class RestrictingColumns:
         """None if there are no such columns."""
         fields = {}
         for name, parameter in _named_by(column_list(same, table), before):
-            require_column(name, table.names, parameter)
+            require_column(name, table.names, Setting(parameter))
             if name in fields:
                 raise InputError(
                     f"No row can be both equal to another in {name!r} and before it. Leave out ",
@@ -142,7 +142,7 @@ class Limits(NamedTuple):
     def of(cls, schema: Schema, same: list[Hashable], before: Hashable | None) -> Self:
         used = [field.name for field in schema.used]
         for name, parameter in _named_by(same, before):
-            require_column(name, schema.names, parameter)
+            require_column(name, schema.names, Setting(parameter))
             if name not in used:
                 problem = (
                     "was left out of fit, so the model lacks its cells. To keep it without "
