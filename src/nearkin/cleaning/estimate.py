@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.cleaning.base import subspace
 from nearkin.cleaning.gaussian import INDICATOR, Basis, Gaussian, Standardised
-from nearkin.cleaning.reference import subspace
 from nearkin.gp import learning
 from nearkin.gp.kriging import N_NEIGHBORS, Neighborhoods, fill_weights
 from nearkin.gp.learning import KernelParameters, LearningRows

@@ -13,9 +13,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.cleaning.base import Cleaner
 from nearkin.cleaning.estimate import ColumnEstimate, Known
 from nearkin.cleaning.gaussian import Basis, Gaussian, fit_gaussian
-from nearkin.cleaning.reference import Cleaner
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.messages import InputError, Setting

@@ -13,7 +13,7 @@ from scipy.optimize import nnls
 from sklearn.base import OutlierMixin
 from sklearn.utils import check_random_state
 
-from nearkin.cleaning.reference import Cleaner, subspace, within
+from nearkin.cleaning.base import Cleaner, subspace, within
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import FLAG, LABEL, NUMBER, Geometry, Points

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.cluster import silhouettes
 from nearkin.cluster.mixture import Mixture, cluster_means, find_elbow, refine, refit, suits
+from nearkin.cluster.partition import Reach
 from nearkin.cluster.profiles import Relation, make_profiles, summarise_target
-from nearkin.cluster.reach import Reach
 from nearkin.cluster.silhouettes import draw_seed
 from nearkin.cluster.weights import ColumnUse, column_uses, fit_cluster_metric
 from nearkin.embedding.base import (
