@@ -1,5 +1,6 @@
 import datetime as dt
 from decimal import Decimal
+from zipfile import ZipFile
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -8,10 +9,13 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from polars.testing import assert_frame_equal
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
+from errors import refused
 from nearkin.cleaning.gaussian import Gaussian
+from nearkin.runtime.progress import listening
 from output_checks import OUTPUT_CHECKS
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
@@ -118,12 +122,23 @@ def test_new_rows_are_filled_from_the_training_table_alone(numbers):
 
 def test_a_column_is_learned_alike_when_first_filled_and_when_saved(tables, tmp_path):
     whole, hidden = (table.select("count", "size", "town") for table in tables)
-    nk.save(nk.NeighborImputer().fit(whole), tmp_path / "m.kin")
-    late, saved = nk.NeighborImputer().fit(whole), nk.load(tmp_path / "m.kin")
-    assert not late._estimates
-    assert_frame_equal(late.transform(hidden[::-1]), saved.transform(hidden[::-1]))
-    for j, estimate in late._estimates.items():
-        assert_array_equal(estimate.kernels[0].weights, saved._estimates[j].kernels[0].weights)
+    stages = []
+
+    def listen(description, total):
+        stages.append(description)
+        return lambda steps: None
+
+    with listening(listen):
+        early = nk.NeighborImputer().fit(whole)
+    assert not stages  # no column has a missing value, so none is learned yet
+    nk.save(early, tmp_path / "early.kin")
+
+    late = nk.NeighborImputer().fit(whole)
+    filled = late.transform(hidden[::-1])
+    assert_frame_equal(filled, nk.load(tmp_path / "early.kin").transform(hidden[::-1]))
+    nk.save(late, tmp_path / "late.kin")
+    with ZipFile(tmp_path / "early.kin") as first, ZipFile(tmp_path / "late.kin") as second:
+        assert first.read("floats.npy") == second.read("floats.npy")
 
 
 def test_a_wild_value_spoils_nothing_but_a_far_group_keeps_its_values(numbers):
@@ -138,11 +153,9 @@ def test_a_wild_value_spoils_nothing_but_a_far_group_keeps_its_values(numbers):
 
 def test_conditional_means_are_those_of_the_textbook():
     random = np.random.default_rng(0)
-    root, means, values = (
-        random.normal(size=(6, 6)),
-        random.normal(size=6),
-        random.normal(size=(30, 6)),
-    )
+    root = random.normal(size=(6, 6))
+    means = random.normal(size=6)
+    values = random.normal(size=(30, 6))
     values[random.random(values.shape) < 0.4] = values[0] = np.nan
     covariance = root @ root.T + np.eye(6)
     for row, found in zip(values, Gaussian(means, covariance).completed(values), strict=True):
@@ -151,9 +164,12 @@ def test_conditional_means_are_those_of_the_textbook():
         assert_allclose(found, means + covariance[:, seen] @ pull)
 
 
-def test_too_many_columns_are_refused():
-    with pytest.raises(nk.InputError, match="the limit is 500"):
-        nk.NeighborImputer().fit(np.eye(3, 501))
+def test_too_many_columns_are_refused_and_leave_nothing_of_the_last_fit():
+    imputer = nk.NeighborImputer().fit(np.eye(3))
+    with refused(setting="kinds"):
+        imputer.fit(np.eye(3, 501))
+    with pytest.raises(NotFittedError):
+        imputer.transform(np.eye(3))
 
 
 @pytest.fixture

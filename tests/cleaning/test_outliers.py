@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearkin as nk
+from errors import refused
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +87,9 @@ def test_tiny_and_constant_tables(cells):
 
 
 def test_refusals(people):
-    with pytest.raises(nk.InputError, match="only Gower"):
+    with refused(setting="metric"):
         nk.NeighborOutlierDetector(nk.CosineJaccard()).fit(people)
-    with pytest.raises(nk.InputError, match="contamination must be"):
+    with refused(setting="contamination"):
         nk.NeighborOutlierDetector(contamination="auto").fit(people)
 
 

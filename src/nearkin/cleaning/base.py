@@ -1,4 +1,4 @@
-"""The training rows that a cleaner keeps, and their distances over a few of the columns."""
+"""What both cleaners share: the training rows that they keep, and distances over a few columns."""
 
 from typing import Any, cast
 
@@ -25,55 +25,68 @@ from nearkin.table.rows import Rows
 
 
 class Cleaner(MetricEstimator, ColumnMaker):
-    """An estimator that judges each column by the training rows that are nearest in the others."""
+    """An estimator that judges each column by the training rows that are nearest in the others.
 
-    metric: Metric | None
+    The training rows that it keeps for that are its reference rows.
+    """
+
     n_jobs: int | None
     metric_: Gower
-    _rows: Rows
+    _reference: Rows
 
-    def _keep_rows(self, table: Table, most: int, random: RandomState) -> Ints:
-        """Fit the metric, keep a sample of the rows, and return their positions.
+    def _fit_reference(
+        self, table: Table, max_rows: int, random: RandomState
+    ) -> tuple[Gower, Ints]:
+        """Start a fit: keep a sample of the rows, and return the metric and their positions.
 
         They are in random order, so that ties go to random rows and the first few are a sample too.
         """
+        self.forget_fit()
         check_jobs(self.n_jobs)
-        metric = Gower() if self.metric is None else self.metric
-        if isinstance(metric, Metric) and not isinstance(metric, Gower):
+        metric, rows = fit_own_metric(self._metric_by_rank(), table)
+        positions = random.permutation(len(rows))[:max_rows]
+        self._reference = rows.detached(positions, metric.space_.schema.set_columns)
+        return cast(Gower, metric), positions
+
+    def _metric_by_rank(self) -> Metric | None:
+        """`metric`, for which `scale="auto"` means ranks here."""
+        if self.metric is None:
+            return Gower(scale="rank")
+        if isinstance(self.metric, Gower) and self.metric.scale == "auto":
+            return cast(Gower, clone(self.metric).set_params(scale="rank"))
+        if isinstance(self.metric, Metric) and not isinstance(self.metric, Gower):
             raise InputError(
                 f"{type(self).__name__} works column by column, which only Gower's distance "
                 "allows. Leave out ",
                 Setting("metric"),
                 ".",
             )
-        if getattr(metric, "scale", None) == "auto":
-            metric = clone(metric).set_params(scale="rank")
-        fitted, rows = fit_own_metric(metric, table)
-        self.metric_ = cast(Gower, fitted)
-        self.metric_.space_.schema.describe_input(self)
-        positions: Ints = random.permutation(len(rows))[:most]
-        self._rows = rows.detached(positions, self.metric_.space_.schema.set_columns)
-        return positions
+        return self.metric
 
     def save_state(self) -> dict[str, Any]:
-        return save_metric_and_rows(self.metric_, self._rows)
+        return save_metric_and_rows(self.metric_, self._reference)
 
     def load_state(self, node: Node) -> None:
-        metric, self._rows = load_metric_and_rows(node)
-        node["metric"].require(metric.space_.is_additive, "be Gower's")
-        self.metric_ = cast(Gower, metric)
-        self.metric_.space_.schema.describe_input(self)
+        metric, self._reference = load_metric_and_rows(node)
+        node["metric"].require(isinstance(metric, Gower), "be Gower's")
+        self.set_metric(metric)
 
 
 def subspace(geometry: Geometry, columns: Ints, weights: Floats) -> Geometry:
     """The distance over some columns. Here two false flags are as alike as two true ones."""
-    comparisons = np.where(geometry.comparisons == FLAG, LABEL, geometry.comparisons)[columns]
-    lows, spans = geometry.lows[columns], geometry.spans[columns]
-    return make_geometry(geometry.form, comparisons, lows, spans, weights)
+    comparisons = np.where(geometry.comparisons == FLAG, LABEL, geometry.comparisons)
+    return make_geometry(
+        geometry.form,
+        comparisons[columns],
+        geometry.lows[columns],
+        geometry.spans[columns],
+        weights,
+    )
 
 
-def within(points: Points, rows: Ints, columns: Ints) -> Points:
+def subspace_points(points: Points, rows: Ints, columns: Ints) -> Points:
     """Some rows' points in a subspace."""
-    cells, costs = np.ix_(rows, columns), points.missing_costs
-    costs = costs[cells] if len(costs) else np.empty((0, len(columns)))
+    cells = np.ix_(rows, columns)
+    has_costs = len(points.missing_costs) > 0
+    costs = points.missing_costs[cells] if has_costs else np.empty((0, len(columns)))
     return points._replace(coords=points.coords[cells], missing_costs=costs)

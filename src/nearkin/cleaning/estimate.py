@@ -5,44 +5,53 @@ completes the other numbers for the distance. The second has no trend and takes 
 are, and so follows relations that are far from linear.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nearkin.cleaning.base import subspace
-from nearkin.cleaning.gaussian import INDICATOR, Basis, Gaussian, Standardised
+from nearkin.cleaning.gaussian import INDICATOR_SCALE, Basis, Gaussian, ZScore
 from nearkin.gp import learning
 from nearkin.gp.kriging import N_NEIGHBORS, Neighborhoods, fill_weights
 from nearkin.gp.learning import KernelParameters, LearningRows
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import NUMBER, Geometry, Points, make_geometry
-from nearkin.metrics.gower import Gower
-from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.metrics.gower import GowerSpace
+from nearkin.runtime.arrays import Bools, Floats, Ints, blocks
 from nearkin.runtime.state import Node
 from nearkin.search.index import Index
 from nearkin.table.rows import Rows
 
 _CONTEXT_COLUMNS = 24
 _MAX_OUTPUTS = 10  # of a column's variables, that its weights are learned for
-_GUESS_SPAN = 8.0  # in standard deviations
-_CANDIDATES = 16  # for a vote
-_AGREEMENT = 0.95
+_GUESS_SPAN = 8.0  # of the normal model's guess, in standard deviations
+_N_CANDIDATES = 16  # for a vote
+_MIN_CONSENSUS = 0.95  # the weight of the neighbours with one value, for a vote on a number
 _BLOCK = 256
 
 
-class Known(NamedTuple):
-    """The training rows that are kept, and what was learned of all their columns together."""
+class TableModel(NamedTuple):
+    """The reference rows, and what was learned of all their columns together."""
 
-    metric: Gower
+    space: GowerSpace
     rows: Rows
     basis: Basis
     gaussian: Gaussian
 
-    def having(self, j: int) -> Ints:
-        """The rows in which a column is present."""
+    def donors(self, j: int) -> Ints:
+        """The positions of the rows in which a column is present."""
         return np.flatnonzero(~np.isnan(self.rows.values[:, j]))
+
+    def related_columns(self, j: int) -> Ints:
+        """The other columns that correlate most with this one, the closest first."""
+        owners = self.basis.owners
+        covariance = self.gaussian.covariance
+        deviations = np.sqrt(covariance.diagonal())
+        is_own = owners == j
+        correlations = covariance[is_own] / deviations / deviations[is_own, None]
+        strengths = np.bincount(owners, np.sum(correlations**2, axis=0))
+        others = np.setdiff1d(self.space.geometry.active, j)
+        return others[np.argsort(-strengths[others], kind="stable")[:_CONTEXT_COLUMNS]]
 
 
 class _Design(NamedTuple):
@@ -52,187 +61,241 @@ class _Design(NamedTuple):
     trend: Floats
 
 
-@dataclass(frozen=True)
-class ColumnEstimate:
-    """`columns` is the estimated column, and then those that it is judged by."""
+class _Context:
+    """How rows look when one column is to be estimated.
 
-    known: Known
-    columns: Ints
-    kernels: tuple[KernelParameters, ...] = ()
+    `columns` is that column, and then those that it is estimated from. In the distance, the normal
+    model's guess takes the place of the first.
+    """
 
-    @classmethod
-    def learn(cls, known: Known, j: int, random: np.random.Generator) -> "ColumnEstimate":
-        """Learn each kriging's weights, starting from the metric's."""
-        blank = cls(known, _related(known, j))
-        given, others = known.metric.space_.geometry.weights, blank.columns[1:]
-        geometry = blank._geometry(np.append(given[given > 0].mean(), given[others]))
-        differences = np.append(1 / _GUESS_SPAN, known.metric.space_.mean_differences[others])
-        start, kernels = learning.starting_kernel(geometry.weights, differences, free=True), []
-        sample = known.rows.take(known.having(j)[: learning.MAX_ROWS])
-        variables = blank._estimated_variables(sample)
-        for points, trend in blank._designs(sample):
-            residuals = (variables - trend[:, : variables.shape[1]])[:, :_MAX_OUTPUTS]
-            spread = float(residuals.std()) if len(sample) else 0.0
-            scaled = np.ascontiguousarray(residuals / (spread or 1))
-            rows = LearningRows(scaled, np.ones(len(sample)), np.arange(len(sample)))
-            kernels.append(learning.learn_kernel(geometry, points, rows, start, True, random))
-        return cls(known, blank.columns, tuple(kernels))
+    def __init__(self, model: TableModel, columns: Ints) -> None:
+        self.model = model
+        self.columns = columns
+        self.target = int(columns[0])
+        self.z_score = model.basis.z_scores.get(self.target)  # None unless it is a number
+        self.is_label = model.space.schema.used[self.target].is_label
 
-    def values(self, rows: Rows) -> Floats:
-        """For each row, an encoded value that the column has in the known rows."""
-        known, j = self.known, int(self.columns[0])
-        donors = known.rows.take(known.having(j))
-        cells, number = donors.values[:, j], known.basis.numbers.get(j)
-        krigings = list(
-            map(self._kriging, self.kernels, self._designs(donors), self._designs(rows))
-        )
-        alone = subspace(known.metric.space_.geometry, self.columns[:1], np.ones(1))
-        held = known.metric.space_.project_columns(
-            Rows(cells[:, None].copy(), donors.sets), self.columns[:1]
-        )
-        observed, variables = np.unique(cells), self._estimated_variables(donors)
-        out = np.empty(len(rows))
-        for start in range(0, len(rows), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            found, solutions, shifts = zip(*(each(block) for each in krigings), strict=True)
-            neighbors, weights = np.hstack(found), np.hstack(solutions) / len(krigings)
-            shift, bonuses = np.mean(shifts, axis=0), np.zeros(neighbors.shape)
-            is_voted = np.ones(len(neighbors), bool)
-            if number is not None:
-                estimate = shift[:, 0] + np.sum(weights * variables[neighbors, 0], axis=1)
-                out[block] = _nearest_values(observed, number.inverse(estimate))
-                is_voted = _are_agreed(number, cells[neighbors], weights)
-            elif self._is_label:
-                bonuses = np.einsum("qnv,qv->qn", variables[neighbors], shift) / INDICATOR**2
-            votes = neighbors[is_voted], weights[is_voted], bonuses[is_voted]
-            out[block][is_voted] = cells[_medoids(alone, held, *votes)]
-        return out
+    def outputs(self, rows: Rows) -> Floats:
+        """What is kriged: the column's own variables, or of a number's only its z-score."""
+        variables = self.model.basis.expand(rows, self.columns[:1])
+        return variables if self.z_score is None else variables[:, :1]
 
-    @property
-    def _is_label(self) -> bool:
-        return self.known.metric.space_.schema.used[int(self.columns[0])].is_label
+    def geometry(self, weights: Floats) -> Geometry:
+        own = subspace(self.model.space.geometry, self.columns, weights)
+        own.comparisons[0] = NUMBER
+        own.lows[0] = -_GUESS_SPAN / 2
+        own.spans[0] = _GUESS_SPAN
+        return make_geometry(own.form, own.comparisons, own.lows, own.spans, weights)
 
-    def _estimated_variables(self, rows: Rows) -> Floats:
-        """The column's own variables; of a number's, only its z-score."""
-        variables = self.known.basis.of(rows, self.columns[:1])
-        return variables[:, :1] if self.columns[0] in self.known.basis.numbers else variables
-
-    def _kriging(
-        self, kernel: KernelParameters, donors: _Design, queries: _Design
-    ) -> Callable[[slice], tuple[Ints, Floats, Floats]]:
-        """A function from a block of queries to their neighbours, and those rows' kriging weights.
-
-        It also gives the trend's shift from the neighbours to the query. The estimate is that
-        shift plus the weighted sum of the neighbours' variables.
-        """
-        geometry, covariance = learning.weighted(self._geometry(kernel.weights), kernel, True)
-        index = Index(geometry, donors.points)
-
-        def solve(block: slice) -> tuple[Ints, Floats, Floats]:
-            points = queries.points.take(block)
-            found = index.nearest(points, min(N_NEIGHBORS, index.n_rows))[1]
-            weights = np.zeros(found.shape)
-            near = Neighborhoods(
-                geometry, donors.points, points, found, np.ones(donors.points.n_rows)
-            )
-            fill_weights(near, covariance, weights)
-            around = np.einsum("qn,qnv->qv", weights, donors.trend[found])
-            return found, weights, queries.trend[block] - around
-
-        return solve
-
-    def _geometry(self, weights: Floats) -> Geometry:
-        """The distance over the related columns. The normal model's guess stands for the first."""
-        whole = self.known.metric.space_.geometry
-        form, comparisons, lows, spans = subspace(whole, self.columns, weights)[:4]
-        comparisons[0], lows[0], spans[0] = NUMBER, -_GUESS_SPAN / 2, _GUESS_SPAN
-        return make_geometry(form, comparisons, lows, spans, weights)
-
-    def _designs(self, rows: Rows) -> tuple[_Design, _Design]:
+    def designs(self, rows: Rows) -> tuple[_Design, _Design]:
         """For each kriging, with the column masked, so that no cell helps to estimate itself."""
-        (metric, _, basis, gaussian), columns = self.known, self.columns
-        variables = np.concatenate([np.flatnonzero(basis.owners == each) for each in columns])
-        given, owners = basis.of(rows, columns), basis.owners[variables]
-        is_own, model = owners == columns[0], gaussian.marginal(variables)
-        completed, values = (
-            model.completed(np.where(is_own, np.nan, given)),
-            rows.values.take(columns, axis=1),
-        )
+        basis = self.model.basis
+        variables = np.concatenate([np.flatnonzero(basis.owners == j) for j in self.columns])
+        owners = basis.owners[variables]
+        is_own = owners == self.target
+        gaussian = self.model.gaussian.marginal(variables)
+        completed = gaussian.completed(np.where(is_own, np.nan, basis.expand(rows, self.columns)))
+
+        values = rows.values.take(self.columns, axis=1)
         values[:, 0] = np.nan
+        filled = self._fill_numbers(values, completed, owners)
+        guesses = completed[:, 0]
+        means = np.broadcast_to(gaussian.means, completed.shape)
+        has_trend = self.is_label or self.z_score is not None
+        trend = completed if has_trend else means
+        return (
+            _Design(self._project(Rows(filled, rows.sets), guesses), trend[:, is_own]),
+            _Design(self._project(Rows(values, rows.sets), guesses), means[:, is_own]),
+        )
+
+    def _fill_numbers(self, values: Floats, completed: Floats, owners: Ints) -> Floats:
+        """The values, with the normal model's guess for each missing number of another column."""
         filled = values.copy()
-        for at, j in enumerate(columns.tolist()):
-            if at and j in basis.numbers:
-                guess = basis.numbers[j].inverse(completed[:, np.argmax(owners == j)])
-                filled[:, at] = np.where(np.isnan(filled[:, at]), guess, filled[:, at])
+        for at, j in enumerate(self.columns.tolist()):
+            z_score = self.model.basis.z_scores.get(j)
+            if z_score is not None and j != self.target:
+                guesses = z_score.inverse(completed[:, np.argmax(owners == j)])
+                filled[:, at] = np.where(np.isnan(values[:, at]), guesses, values[:, at])
+        return filled
 
-        def design(values: Floats, trend: Floats) -> _Design:
-            points = metric.space_.project_columns(Rows(values, rows.sets), columns)
-            points.coords[:, 0] = completed[:, 0].clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
-            points.missing_costs[:, :1] = 0
-            return _Design(points, trend[:, is_own])
-
-        means = np.broadcast_to(model.means, given.shape)
-        has_trend = self._is_label or columns[0] in basis.numbers
-        return design(filled, completed if has_trend else means), design(values, means)
-
-    def save(self) -> dict[str, Any]:
-        return {"columns": self.columns, "kernels": [each._asdict() for each in self.kernels]}
-
-    @classmethod
-    def load(cls, node: Node, known: Known, j: int) -> "ColumnEstimate":
-        columns = node["columns"].integers(None, below=len(known.metric.space_.schema.used))
-        are_distinct = len(set(columns.tolist())) == len(columns) > 0
-        node["columns"].require(are_distinct and columns[0] == j, "be its own, and then others")
-        kernels = []
-        for each in node["kernels"].entries(2):
-            weights = each["weights"].floats(len(columns), low=0)
-            each["weights"].require(weights.any(), "not be all zero")
-            kernels.append(
-                KernelParameters(weights, each["nugget"].number(0), each["level"].number(0))
-            )
-        return cls(known, columns, tuple(kernels))
+    def _project(self, rows: Rows, guesses: Floats) -> Points:
+        points = self.model.space.project_columns(rows, self.columns)
+        points.coords[:, 0] = guesses.clip(-_GUESS_SPAN / 2, _GUESS_SPAN / 2)
+        points.missing_costs[:, :1] = 0
+        return points
 
 
-def _related(known: Known, j: int) -> Ints:
-    """A column, and then those of the others that correlate most with it."""
-    owners, covariance = known.basis.owners, known.gaussian.covariance
-    deviations, is_own = np.sqrt(covariance.diagonal()), owners == j
-    correlations = covariance[is_own] / deviations / deviations[is_own, None]
-    strengths = np.bincount(owners, np.sum(correlations**2, axis=0))
-    others = np.setdiff1d(known.metric.space_.geometry.active, j)
-    return np.append(j, others[np.argsort(-strengths[others], kind="stable")[:_CONTEXT_COLUMNS]])
+class _Solution(NamedTuple):
+    """For each query, the estimate is `shifts` plus the weighted sum of its neighbours' outputs."""
+
+    neighbors: Ints
+    weights: Floats
+    shifts: Floats  # of the trend, from the neighbours to the query
 
 
-def _are_agreed(number: Standardised, cells: Floats, weights: Floats) -> Bools:
+class _Kriging:
+    """Kriging of some queries from their nearest donors."""
+
+    def __init__(
+        self, context: _Context, kernel: KernelParameters, donors: _Design, queries: _Design
+    ) -> None:
+        self.geometry, self.covariance = learning.weighted(
+            context.geometry(kernel.weights), kernel, True
+        )
+        self.donors = donors
+        self.queries = queries
+        self.index = Index(self.geometry, donors.points)
+
+    def solve(self, block: slice) -> _Solution:
+        points = self.queries.points.take(block)
+        n_donors = self.donors.points.n_rows
+        _, neighbors = self.index.nearest(points, min(N_NEIGHBORS, n_donors))
+        neighborhoods = Neighborhoods(
+            self.geometry, self.donors.points, points, neighbors, np.ones(n_donors)
+        )
+        weights = np.zeros(neighbors.shape)
+        fill_weights(neighborhoods, self.covariance, weights)
+        trend_nearby = np.einsum("qn,qnv->qv", weights, self.donors.trend[neighbors])
+        return _Solution(neighbors, weights, self.queries.trend[block] - trend_nearby)
+
+
+def _average(solutions: list[_Solution]) -> _Solution:
+    return _Solution(
+        np.hstack([each.neighbors for each in solutions]),
+        np.hstack([each.weights for each in solutions]) / len(solutions),
+        np.mean([each.shifts for each in solutions], axis=0),
+    )
+
+
+class _DonorCells:
+    """The values that a column has in the donors, one of which stands in for each estimate."""
+
+    def __init__(self, context: _Context, donors: Rows) -> None:
+        space = context.model.space
+        column = context.columns[:1]
+        self.context = context
+        self.cells = donors.values[:, context.target]
+        self.distinct = np.unique(self.cells)
+        self.outputs = context.outputs(donors)
+        # By these, two cells of the column are compared.
+        self.geometry = subspace(space.geometry, column, np.ones(1))
+        self.points = space.project_columns(Rows(self.cells[:, None].copy(), donors.sets), column)
+
+    def choose(self, solution: _Solution) -> Floats:
+        neighbors, weights, shifts = solution
+        if self.context.z_score is not None:
+            return self._choose_numbers(solution, self.context.z_score)
+        bonuses = np.zeros(neighbors.shape)
+        if self.context.is_label:  # the trend adds votes for the labels that it favours
+            bonuses = np.einsum("qnv,qv->qn", self.outputs[neighbors], shifts) / INDICATOR_SCALE**2
+        return self._vote(neighbors, weights, bonuses)
+
+    def _choose_numbers(self, solution: _Solution, z_score: ZScore) -> Floats:
+        """The observed value nearest to each estimate, as in predictive mean matching."""
+        neighbors, weights, shifts = solution
+        scores = shifts[:, 0] + np.sum(weights * self.outputs[neighbors, 0], axis=1)
+        midpoints = self.distinct[:-1] / 2 + self.distinct[1:] / 2
+        chosen: Floats = self.distinct[np.searchsorted(midpoints, z_score.inverse(scores))]
+        is_voted = _needs_vote(z_score, self.cells[neighbors], weights)
+        voters = neighbors[is_voted]
+        chosen[is_voted] = self._vote(voters, weights[is_voted], np.zeros(voters.shape))
+        return chosen
+
+    def _vote(self, neighbors: Ints, weights: Floats, bonuses: Floats) -> Floats:
+        """The weighted medoid: the cell that differs least from those of all the neighbours."""
+        heaviest = np.argsort(-weights, axis=1, kind="stable")[:, :_N_CANDIDATES]
+        candidates = np.take_along_axis(neighbors, heaviest, 1)
+        left, right = np.broadcast_arrays(candidates[:, :, None], neighbors[:, None, :])
+        differences = distances.paired(
+            self.geometry, self.points.take(left.ravel()), self.points.take(right.ravel())
+        )
+        costs = np.sum(differences.reshape(left.shape) * weights[:, None, :], axis=2)
+        costs -= np.take_along_axis(bonuses, heaviest, 1)
+        winners = candidates[np.arange(len(candidates)), costs.argmin(axis=1)]
+        chosen: Floats = self.cells[winners]
+        return chosen
+
+
+def _needs_vote(z_score: ZScore, cells: Floats, weights: Floats) -> Bools:
     """Where a vote serves a number better than the estimate.
 
     Nearly all of the neighbours may have one value, such as 0, which a mean would miss by a
     little. Or most of them may have wild values, of which the estimate knows nothing.
     """
     heaviest = np.take_along_axis(cells, weights.argmax(axis=1)[:, None], 1)
-    same, wild = (
-        np.sum(weights * each, axis=1) for each in (cells == heaviest, number.is_wild(cells))
-    )
-    return np.asarray((same > _AGREEMENT) | (wild > 0.5))
+    weight_of_same = np.where(cells == heaviest, weights, 0.0).sum(axis=1)
+    weight_of_wild = np.where(z_score.is_wild(cells), weights, 0.0).sum(axis=1)
+    return np.asarray((weight_of_same > _MIN_CONSENSUS) | (weight_of_wild > 0.5))
 
 
-def _nearest_values(ascending: Floats, wanted: Floats) -> Floats:
-    nearest: Floats = ascending[np.searchsorted(ascending[:-1] / 2 + ascending[1:] / 2, wanted)]
-    return nearest
+class ColumnEstimate(NamedTuple):
+    """What fills one column: the columns that it is estimated from, and each kriging's kernel."""
+
+    context: _Context
+    kernels: list[KernelParameters]
+
+    @classmethod
+    def learn(cls, model: TableModel, j: int, random: np.random.Generator) -> Self:
+        """Learn each kriging's weights, starting from the metric's."""
+        others = model.related_columns(j)
+        context = _Context(model, np.append(j, others))
+        weights = model.space.geometry.weights
+        geometry = context.geometry(np.append(weights[weights > 0].mean(), weights[others]))
+        differences = np.append(1 / _GUESS_SPAN, model.space.mean_differences[others])
+        start = learning.starting_kernel(geometry.weights, differences, free=True)
+
+        sample = model.rows.take(model.donors(j)[: learning.MAX_ROWS])
+        outputs = context.outputs(sample)
+        kernels = []
+        for design in context.designs(sample):
+            rows = _scaled_residuals(outputs, design.trend)
+            kernel = learning.learn_kernel(geometry, design.points, rows, start, True, random)
+            kernels.append(kernel)
+        return cls(context, kernels)
+
+    def values(self, rows: Rows) -> Floats:
+        """For each row, an encoded value that the column has in the reference rows."""
+        context = self.context
+        donors = context.model.rows.take(context.model.donors(context.target))
+        krigings = [
+            _Kriging(context, kernel, of_donors, of_queries)
+            for kernel, of_donors, of_queries in zip(
+                self.kernels, context.designs(donors), context.designs(rows), strict=True
+            )
+        ]
+        cells = _DonorCells(context, donors)
+        out = np.empty(len(rows))
+        for block in blocks(len(rows), _BLOCK):
+            out[block] = cells.choose(_average([kriging.solve(block) for kriging in krigings]))
+        return out
+
+    def save(self) -> dict[str, Any]:
+        kernels = [
+            {"weights": weights, "nugget": nugget, "level": constant}
+            for weights, nugget, constant in self.kernels
+        ]
+        return {"columns": self.context.columns, "kernels": kernels}
+
+    @classmethod
+    def load(cls, node: Node, model: TableModel, j: int) -> Self:
+        columns = node["columns"].integers(None, below=len(model.space.schema.used))
+        starts_with_own = len(columns) > 0 and columns[0] == j
+        are_distinct = len(np.unique(columns)) == len(columns)
+        node["columns"].require(starts_with_own and are_distinct, "be its own, and then others")
+        kernels = []
+        for entry in node["kernels"].entries(2):
+            weights = entry["weights"].floats(len(columns), low=0)
+            entry["weights"].require(weights.any(), "not be all zero")
+            nugget = entry["nugget"].number(0)
+            constant = entry["level"].number(0)
+            kernels.append(KernelParameters(weights, nugget, constant))
+        return cls(_Context(model, columns), kernels)
 
 
-def _medoids(
-    geometry: Geometry, points: Points, neighbors: Ints, weights: Floats, bonuses: Floats
-) -> Ints:
-    """Of the weightiest neighbours, the one whose cell differs least from those of all, by weight.
-
-    For labels this is a vote, to which the trend adds a bonus for the labels that it favours.
-    """
-    heaviest = np.argsort(-weights, axis=1, kind="stable")[:, :_CANDIDATES]
-    candidates = np.take_along_axis(neighbors, heaviest, 1)
-    left, right = np.broadcast_arrays(candidates[:, :, None], neighbors[:, None, :])
-    differences = distances.paired(geometry, points.take(left.ravel()), points.take(right.ravel()))
-    costs = np.sum(differences.reshape(left.shape) * weights[:, None, :], axis=2)
-    costs -= np.take_along_axis(bonuses, heaviest, 1)
-    chosen: Ints = candidates[np.arange(len(candidates)), costs.argmin(axis=1)]
-    return chosen
+def _scaled_residuals(outputs: Floats, trend: Floats) -> LearningRows:
+    """What a kernel is learned from. All rows weigh the same, and each is a group of its own."""
+    n_rows, n_outputs = outputs.shape
+    residuals = (outputs - trend[:, :n_outputs])[:, :_MAX_OUTPUTS]
+    deviation = float(residuals.std()) if n_rows else 0.0
+    scaled = np.ascontiguousarray(residuals / (deviation or 1))
+    return LearningRows(scaled, np.ones(n_rows), np.arange(n_rows))

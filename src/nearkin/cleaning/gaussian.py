@@ -5,27 +5,29 @@ regression for every pattern of missing values at once.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from nearkin.metrics.base import Metric
 from nearkin.metrics.scales import without_wild_values
-from nearkin.runtime.arrays import Bools, Floats, Ints
+from nearkin.metrics.space import MetricSpace
+from nearkin.runtime.arrays import Bools, Floats, Ints, blocks
 from nearkin.runtime.state import Node
+from nearkin.table.expansion import indicators, occurrences, sine_and_cosine
 from nearkin.table.rows import Rows
 from nearkin.table.summary import Summary
 
-_STEPS = 8
+_EM_STEPS = 8
 _SAMPLE_CELLS = 500_000
 _PRIOR_ROWS = 3  # of unit variance and no correlation, which keep the covariance invertible
 _BLOCK_CELLS = 2**21
-_INDICATOR_BUDGET, _MAX_INDICATORS = 600, 50  # for all columns, and for one
-INDICATOR = 1.5  # so that a common level varies about as much as a standardised number
+_INDICATOR_BUDGET = 600  # for all columns together
+_MAX_INDICATORS = 50  # for one column
+INDICATOR_SCALE = 1.5  # so that a common level varies about as much as a standardised number
 
 
-class Standardised(NamedTuple):
-    """A number's z-score, within the range of the values that are not wild."""
+class ZScore(NamedTuple):
+    """Standardises a number, within the range of the values that are not wild."""
 
     low: float
     high: float
@@ -33,18 +35,17 @@ class Standardised(NamedTuple):
     deviation: float
 
     @classmethod
-    def of(cls, summary: Summary) -> "Standardised":
+    def of(cls, summary: Summary) -> Self:
         usual = without_wild_values(summary)
-        scale = cls(usual.values[0], usual.values[-1], 0.0, 1.0)
-        positions = scale(usual.values)
+        to_range = cls(usual.values[0], usual.values[-1], mean=0.0, deviation=1.0)
+        positions = to_range(usual.values)
         mean = np.sum(positions * usual.shares)
         deviation = np.sqrt(np.sum((positions - mean) ** 2 * usual.shares))
-        return scale._replace(mean=mean, deviation=deviation or 1.0)
+        return to_range._replace(mean=mean, deviation=deviation or 1.0)
 
     def __call__(self, values: Floats) -> Floats:
-        positions: Floats = (values.clip(self.low, self.high) - self.low) / (
-            self.high - self.low or 1.0
-        )
+        span = (self.high - self.low) or 1.0
+        positions: Floats = (values.clip(self.low, self.high) - self.low) / span
         return (positions - self.mean) / self.deviation
 
     def inverse(self, scores: Floats) -> Floats:
@@ -56,58 +57,64 @@ class Standardised(NamedTuple):
 
 
 class Basis:
-    """The model's variables for each column, which `owners` gives for each variable.
+    """The normal model's variables for each column.
 
     A number has its z-score, its rank, and how far that is from the middle. A cyclic one has its
     sine and cosine, and any other column an indicator for each of its commonest levels or members.
+
+    Attributes
+    ----------
+    z_scores : dict
+        For each number, by its position among the used columns.
+    owners : ndarray
+        The column of each variable.
     """
 
-    def __init__(self, metric: Metric, rows: Rows) -> None:
-        self._fields, self._summaries = metric.space_.schema.used, metric.space_.summaries
-        self.numbers: dict[int, Standardised] = {}
-        self._codes: dict[int, Ints] = {}
-        most = int(np.clip(_INDICATOR_BUDGET // len(self._fields), 2, _MAX_INDICATORS))
-        for j, (field, summary) in enumerate(zip(self._fields, self._summaries, strict=True)):
+    def __init__(self, space: MetricSpace, rows: Rows) -> None:
+        self._space = space
+        self.z_scores: dict[int, ZScore] = {}
+        self._common_codes: dict[int, Ints] = {}
+        fields = space.schema.used
+        max_codes = int(np.clip(_INDICATOR_BUDGET // len(fields), 2, _MAX_INDICATORS))
+        widths = []
+        for j, field in enumerate(fields):
             if field.comparison == "number":
-                self.numbers[j] = Standardised.of(summary)
-            elif not field.is_quantity:
-                counts = np.bincount(self._occurrences(rows, j)[1], minlength=1)
-                self._codes[j] = np.argsort(-counts, kind="stable")[:most]
-        widths = [
-            len(self._codes[j]) if j in self._codes else 2 + (j in self.numbers)
-            for j in range(len(self._fields))
-        ]
-        self.owners = np.repeat(np.arange(len(widths)), widths)
+                self.z_scores[j] = ZScore.of(space.summaries[j])
+                widths.append(3)
+            elif field.period:
+                widths.append(2)
+            else:
+                _, codes = occurrences(field, rows.values[:, j], rows.sets)
+                counts = np.bincount(codes, minlength=1)
+                self._common_codes[j] = np.argsort(-counts, kind="stable")[:max_codes]
+                widths.append(len(self._common_codes[j]))
+        self.owners = np.repeat(np.arange(len(fields)), widths)
 
-    def of(self, rows: Rows, columns: Ints) -> Floats:
+    def expand(self, rows: Rows, columns: Ints) -> Floats:
         """These columns' variables, with NaN for a missing value."""
-        return np.hstack([self._variables(rows, j) for j in columns.tolist()])
+        return np.hstack([self._expand_column(rows, j) for j in columns.tolist()])
 
-    def _variables(self, rows: Rows, j: int) -> Floats:
-        values, summary, period = rows.values[:, j], self._summaries[j], self._fields[j].period
-        out: Floats
-        if j in self.numbers:
-            ranks = np.cumsum(summary.shares) - summary.shares / 2 - 0.5
-            rank = np.interp(values, summary.values, ranks) * 12**0.5
-            out = np.c_[self.numbers[j](values), rank, np.abs(rank) - 3**0.5 / 2]
-        elif period:
-            out = np.c_[np.sin(2 * np.pi * values / period), np.cos(2 * np.pi * values / period)]
+    def _expand_column(self, rows: Rows, j: int) -> Floats:
+        field = self._space.schema.used[j]
+        cells = rows.values[:, j]
+        if j in self.z_scores:
+            ranks = _standardised_ranks(cells, self._space.summaries[j])
+            from_middle = np.abs(ranks) - 3**0.5 / 2  # less its mean
+            variables = np.column_stack([self.z_scores[j](cells), ranks, from_middle])
+        elif field.period:
+            variables = np.column_stack(sine_and_cosine(cells, field.period))
         else:
-            owners, codes = self._occurrences(rows, j)
-            occurrence, variable = np.nonzero(codes[:, None] == self._codes[j])
-            out = np.zeros((len(rows), len(self._codes[j])))
-            out[owners[occurrence], variable] = INDICATOR
-        out[np.isnan(values)] = np.nan
-        return out
+            variables = indicators(field, cells, rows.sets, self._common_codes[j])
+            variables *= INDICATOR_SCALE
+        variables[np.isnan(cells)] = np.nan
+        return variables
 
-    def _occurrences(self, rows: Rows, j: int) -> tuple[Ints, Ints]:
-        """Each label or member of a column: its row and its code."""
-        present = np.flatnonzero(~np.isnan(rows.values[:, j]))
-        codes = rows.values[present, j].astype(np.int64)
-        if self._fields[j].is_set:
-            owners, codes = rows.sets.flatten(codes)
-            return present[owners], codes
-        return present, codes
+
+def _standardised_ranks(cells: Floats, summary: Summary) -> Floats:
+    """Among the training values. A uniform distribution of width 1 has the variance 1 / 12."""
+    centred = np.cumsum(summary.shares) - summary.shares / 2 - 0.5
+    ranks: Floats = np.interp(cells, summary.values, centred) * 12**0.5
+    return ranks
 
 
 class Gaussian(NamedTuple):
@@ -115,12 +122,15 @@ class Gaussian(NamedTuple):
     covariance: Floats
 
     @classmethod
-    def load(cls, node: Node, width: int) -> "Gaussian":
-        means, covariance = node["means"].floats(width), node["covariance"].floats(width, width)
-        is_scaled = max(np.abs(means).max(), np.abs(covariance).max()) < 1e9
-        is_symmetric = is_scaled and np.array_equal(covariance, covariance.T)
-        is_definite = is_symmetric and np.linalg.eigvalsh(covariance)[0] > 1e-9
-        node.require(is_definite, "have a normal model of scaled values")
+    def load(cls, node: Node, width: int) -> Self:
+        means = node["means"].floats(width)
+        covariance = node["covariance"].floats(width, width)
+        is_valid = (
+            max(np.abs(means).max(), np.abs(covariance).max()) < 1e9
+            and np.array_equal(covariance, covariance.T)
+            and np.linalg.eigvalsh(covariance)[0] > 1e-9
+        )
+        node.require(is_valid, "have a normal model of scaled values")
         return cls(means, covariance)
 
     def marginal(self, variables: Ints) -> "Gaussian":
@@ -130,37 +140,47 @@ class Gaussian(NamedTuple):
         """The values, with each NaN replaced by its mean given the rest of its row."""
         centred = np.nan_to_num(values - self.means)
         precision = np.linalg.inv(self.covariance)
-        pulls = centred @ precision
-        for rows, missing in _patterns(values):
+        # With P the precision, the missing part m of a row solves P[m, m] x = -P[m, o] row[o].
+        products = centred @ precision
+        for rows, missing in _missing_patterns(values):
             block = precision[missing[:, :, None], missing[:, None, :]]
-            centred[rows, missing] = -np.linalg.solve(block, pulls[rows, missing, None])[..., 0]
+            centred[rows, missing] = -np.linalg.solve(block, products[rows, missing, None])[..., 0]
         completed: Floats = centred + self.means
         return completed
 
 
 def fit_gaussian(basis: Basis, rows: Rows) -> Gaussian:
     """The model of the first rows, of which a wide table gives fewer."""
-    sample = rows.take(slice(int(np.clip(_SAMPLE_CELLS // len(basis.owners), 500, 5000))))
-    values = basis.of(sample, np.unique(basis.owners))
-    n_rows, width = values.shape
+    width = len(basis.owners)
+    max_rows = int(np.clip(_SAMPLE_CELLS // width, 500, 5000))
+    values = basis.expand(rows.take(slice(max_rows)), np.unique(basis.owners))
     model = Gaussian(np.zeros(width), np.eye(width))
-    for _ in range(_STEPS):
-        completed, precision = model.completed(values), np.linalg.inv(model.covariance)
-        means = completed.mean(axis=0)
-        scatter = (completed - means).T @ (completed - means) + _PRIOR_ROWS * np.eye(width)
-        for _, missing in _patterns(values):  # what the completed values vary by
-            cells = missing[:, :, None] * width + missing[:, None, :]
-            spread = np.linalg.inv(precision.ravel()[cells])
-            scatter += np.bincount(cells.ravel(), spread.ravel(), width**2).reshape(width, width)
-        model = Gaussian(means, (scatter + scatter.T) / 2 / (n_rows + _PRIOR_ROWS))
+    for _ in range(_EM_STEPS):
+        model = _em_step(model, values)
     return model
 
 
-def _patterns(values: Floats) -> Iterator[tuple[Ints, Ints]]:
+def _em_step(model: Gaussian, values: Floats) -> Gaussian:
+    n_rows, width = values.shape
+    completed = model.completed(values)
+    means = completed.mean(axis=0)
+    scatter = (completed - means).T @ (completed - means) + _PRIOR_ROWS * np.eye(width)
+    # Completed values vary less than real ones, by their conditional covariance.
+    precision = np.linalg.inv(model.covariance)
+    for _, missing in _missing_patterns(values):
+        entries = missing[:, :, None] * width + missing[:, None, :]
+        conditional = np.linalg.inv(precision.ravel()[entries])
+        scatter += np.bincount(entries.ravel(), conditional.ravel(), width**2).reshape(width, width)
+    return Gaussian(means, (scatter + scatter.T) / 2 / (n_rows + _PRIOR_ROWS))
+
+
+def _missing_patterns(values: Floats) -> Iterator[tuple[Ints, Ints]]:
     """Batches of rows with equally many NaN: the rows as a column, and where each one's are."""
     is_missing = np.isnan(values)
     counts = is_missing.sum(axis=1)
     for count in np.unique(counts[counts > 0]).tolist():
-        every, step = np.flatnonzero(counts == count), max(1, _BLOCK_CELLS // count**2)
-        for rows in np.split(every, range(step, len(every), step)):
-            yield rows[:, None], np.nonzero(is_missing[rows])[1].reshape(-1, count)
+        alike = np.flatnonzero(counts == count)
+        for block in blocks(len(alike), max(1, _BLOCK_CELLS // count**2)):
+            rows = alike[block]
+            _, missing = np.nonzero(is_missing[rows])
+            yield rows[:, None], missing.reshape(-1, count)

@@ -5,7 +5,7 @@ every kind of column keeps its type.
 """
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.cleaning.base import Cleaner
-from nearkin.cleaning.estimate import ColumnEstimate, Known
+from nearkin.cleaning.estimate import ColumnEstimate, TableModel
 from nearkin.cleaning.gaussian import Basis, Gaussian, fit_gaussian
 from nearkin.metrics.base import Metric
 from nearkin.runtime.arrays import Array, Floats, Ints
@@ -33,7 +33,7 @@ from nearkin.table.columns import (
 from nearkin.table.fields import Field, written
 from nearkin.table.frames import Table, as_table
 from nearkin.table.parameters import as_output
-from nearkin.table.rows import Rows
+from nearkin.table.rows import Rows, SetPool
 
 FILLED = "kin_filled"
 
@@ -57,6 +57,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
     mark : bool, default=False
         Whether to add the column `kin_filled`, which names each row's filled cells.
     random_state : int, RandomState or None, default=0
+        For the sample of rows that is kept, and for what is learned from it.
     n_jobs : int, default=-1
         Threads; -1 means one for each core. Results do not depend on it.
     verbose : bool, default=False
@@ -65,6 +66,27 @@ class NeighborImputer(TransformerMixin, Cleaner):
     Attributes
     ----------
     metric_ : Gower
+        The fitted metric.
+
+    See Also
+    --------
+    NeighborOutlierDetector : Finds cells that are present but odd.
+    NeighborRegressor : Predicts one column, with ranges.
+
+    Notes
+    -----
+    A multivariate normal model, fitted by expectation-maximisation [1]_, gives each missing cell a
+    first guess. Kriging from the nearest rows [2]_ corrects it, and an observed value then stands
+    in for the estimate, as in predictive mean matching [3]_. This is single imputation, so filled
+    cells vary less than real ones.
+
+    References
+    ----------
+    .. [1] R. J. A. Little and D. B. Rubin, "Statistical Analysis with Missing Data", second
+       edition, Wiley, 2002.
+    .. [2] N. Cressie, "Statistics for Spatial Data", revised edition, Wiley, 1993.
+    .. [3] R. J. A. Little, "Missing-data adjustments in large surveys", Journal of Business and
+       Economic Statistics, 1988.
 
     Examples
     --------
@@ -103,15 +125,19 @@ class NeighborImputer(TransformerMixin, Cleaner):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
-        y : ignored
+            The training table.
+        y : None
+            Ignored.
 
         Returns
         -------
         self
         """
-        table, random = as_table(X), check_random_state(self.random_state)
-        kept = self._keep_rows(table, _MAX_ROWS, random)
-        fields, self._seed = self.metric_.space_.schema.used, int(random.randint(2**31))
+        table = as_table(X)
+        random = check_random_state(self.random_state)
+        metric, positions = self._fit_reference(table, _MAX_ROWS, random)
+        space = metric.space_
+        fields = space.schema.used
         if len(fields) > MAX_COLUMNS:
             raise InputError(
                 f"The table has {len(fields):,} columns to fill, and the limit is {MAX_COLUMNS}. "
@@ -119,29 +145,34 @@ class NeighborImputer(TransformerMixin, Cleaner):
                 Setting("kinds", "ignore", fields[-1].name),
                 ".",
             )
-        basis = Basis(self.metric_, self._rows)
-        self._known = Known(self.metric_, self._rows, basis, fit_gaussian(basis, self._rows))
-        self._cells = []
+        basis = Basis(space, self._reference)
+        gaussian = fit_gaussian(basis, self._reference)
+        self._table_model = TableModel(space, self._reference, basis, gaussian)
+
+        self._original_cells = []
         for j, field in enumerate(fields):
-            values, donors = self._donors(j)
-            self._cells.append(_cells_as_held(field, table[field.name], kept[donors], values))
-        self._estimates: dict[int, ColumnEstimate] = {}
-        self._learn(
-            j for j, summary in enumerate(self.metric_.space_.summaries) if summary.n_missing
-        )
+            values, donors = self._distinct_values(j)
+            cells = _original_cells(field, table[field.name], positions[donors], values)
+            self._original_cells.append(cells)
+
+        self._column_seed = int(random.randint(2**31))
+        self._column_estimates: dict[int, ColumnEstimate] = {}
+        self._learn_columns(j for j, summary in enumerate(space.summaries) if summary.n_missing)
+        self.set_metric(metric)
         return self
 
     @serial_blas()
-    def _learn(self, columns: Iterable[int]) -> None:
+    def _learn_columns(self, columns: Iterable[int]) -> None:
         """Each column has its own seed, so it does not matter when it is learned."""
-        if not (new := [j for j in columns if j not in self._estimates]):
+        new = [j for j in columns if j not in self._column_estimates]
+        if not new:
             return
         advance = stage("Learning each column", len(new), verbose=self.verbose)
 
         def learn(start: int, stop: int) -> None:
             for j in new[start:stop]:
-                random = np.random.default_rng([self._seed, j])
-                self._estimates[j] = ColumnEstimate.learn(self._known, j, random)
+                random = np.random.default_rng([self._column_seed, j])
+                self._column_estimates[j] = ColumnEstimate.learn(self._table_model, j, random)
                 advance(1)
 
         run_blocks(learn, len(new), self.n_jobs, smallest=1, largest=1)
@@ -152,6 +183,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows to fill.
 
         Returns
         -------
@@ -178,7 +210,10 @@ class NeighborImputer(TransformerMixin, Cleaner):
         ndarray of str
         """
         check_is_fitted(self)
-        return np.array(self.input_names(input_features) + [FILLED] * bool(self.mark), object)
+        names = self.input_names(input_features)
+        if self.mark:
+            names.append(FILLED)
+        return np.array(names, object)
 
     def new_columns(self, X: Any, method: str | None = None) -> Any:
         """As `transform`, whatever `set_output` says: the new columns are the table's own, filled.
@@ -186,7 +221,9 @@ class NeighborImputer(TransformerMixin, Cleaner):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows to fill.
         method : {"transform"}, optional
+            Makes no difference, as the imputer has only this method.
 
         Returns
         -------
@@ -196,99 +233,131 @@ class NeighborImputer(TransformerMixin, Cleaner):
         return self._filled_table(as_table(X))
 
     def _filled_table(self, table: Table) -> Any:
-        rows, schema = self.encode_rows(table), self.metric_.space_.schema
-        columns = schema.columns_of(table, [each.name for each in schema.used], type(self).__name__)
-        cells, marks = {}, [list[str]() for _ in range(table.n_rows * bool(self.mark))]
-        for j, (positions, values) in sorted(self._fill(rows).items()):
-            cells[columns[j].name] = positions, self._cells_for(j, values, columns[j])
-            for position in positions.tolist() if self.mark else ():
-                marks[position].append(str(columns[j].name))
-        filled = Table(table.with_cells(cells))
-        texts = [", ".join(names) or None for names in marks]
-        added = {FILLED: filled.text_column(texts)} if self.mark else {}
-        return filled.with_columns(added, first=schema.names)
+        rows = self.encode_rows(table)
+        space = self.metric_.space_
+        columns = space.schema.columns_of(table, space.used_names, type(self).__name__)
+        fills = {}
+        for j, (positions, values) in sorted(self._estimate_missing(rows).items()):
+            fills[columns[j].name] = (positions, self._decode(j, values, columns[j]))
+        filled = Table(table.with_cells(fills))
+        added = {}
+        if self.mark:
+            added[FILLED] = filled.text_column(_filled_names(fills, table.n_rows))
+        return filled.with_columns(added, first=space.schema.names)
 
     @serial_blas()
-    def _fill(self, rows: Rows) -> dict[int, tuple[Ints, Floats]]:
+    def _estimate_missing(self, rows: Rows) -> dict[int, tuple[Ints, Floats]]:
         """For each column that has missing values, their rows and the encoded values for them."""
-        is_missing, fills = np.isnan(rows.values), {}
-        wanted = np.flatnonzero(is_missing.any(axis=0) & ~np.isnan(self._rows.values).all(axis=0))
-        self._learn(wanted.tolist())
-        advance = stage("Filling", int(is_missing[:, wanted].sum()), verbose=self.verbose)
+        is_missing = np.isnan(rows.values)
+        has_donors = ~np.isnan(self._reference.values).all(axis=0)
+        columns = np.flatnonzero(is_missing.any(axis=0) & has_donors).tolist()
+        self._learn_columns(columns)
+        advance = stage("Filling", int(is_missing[:, columns].sum()), verbose=self.verbose)
+        estimates = {}
 
-        def fill(start: int, stop: int) -> None:
-            for j in wanted[start:stop].tolist():
+        def estimate(start: int, stop: int) -> None:
+            for j in columns[start:stop]:
                 positions = np.flatnonzero(is_missing[:, j])
-                fills[j] = positions, self._estimates[j].values(rows.take(positions))
+                estimates[j] = (positions, self._column_estimates[j].values(rows.take(positions)))
                 advance(len(positions))
 
-        run_blocks(fill, len(wanted), self.n_jobs, smallest=1, largest=1)
-        return fills
+        run_blocks(estimate, len(columns), self.n_jobs, smallest=1, largest=1)
+        return estimates
 
-    def _donors(self, j: int) -> tuple[Floats, Ints]:
-        """A column's distinct values in ascending order, and a kept row that holds each."""
-        present = np.flatnonzero(~np.isnan(self._rows.values[:, j]))
-        values, firsts = np.unique(self._rows.values[present, j], return_index=True)
-        return values, present[firsts]
+    def _distinct_values(self, j: int) -> tuple[Floats, Ints]:
+        """A column's distinct values in ascending order, and a reference row that holds each."""
+        donors = self._table_model.donors(j)
+        values, firsts = np.unique(self._reference.values[donors, j], return_index=True)
+        return values, donors[firsts]
 
-    def _cells_for(self, j: int, values: Floats, column: Column) -> list[Any]:
+    def _decode(self, j: int, values: Floats, column: Column) -> list[Any]:
         """Encoded values as cells that suit this column, which may be text where fit's was not."""
-        field, held = self.metric_.space_.schema.used[j], self._cells[j]
+        field = self.metric_.space_.schema.used[j]
+        originals = self._original_cells[j]
         wants_text = column.holds_text and column.families <= {"text"}
         may_hold_text = column.holds_text or column.is_empty or field.family == "text"
+        distinct, _ = self._distinct_values(j)
         cells = []
-        places = np.searchsorted(self._donors(j)[0], values)
-        for value, at in zip(values.tolist(), places, strict=True):
-            cell = None if held is None else held[at]
+        for value, at in zip(values.tolist(), np.searchsorted(distinct, values), strict=True):
+            cell = None if originals is None else originals[at]
             if cell is None or (isinstance(cell, str) and not may_hold_text):
-                codes = self._rows.sets.get(int(value)).tolist() if field.is_set else []
-                cell = list(map(field.cell, codes)) if field.is_set else field.cell(value)
+                cell = _typed_cell(field, value, self._reference.sets)
             cells.append(_as_text(field, cell) if wants_text else cell)
         return cells
 
     def save_state(self) -> dict[str, Any]:
-        self._learn(range(len(self._cells)))
+        self._learn_columns(range(len(self._original_cells)))
         estimates = [
-            {**self._estimates[j].save(), "cells": write_value(cells)}
-            for j, cells in enumerate(self._cells)
+            {**self._column_estimates[j].save(), "cells": write_value(cells)}
+            for j, cells in enumerate(self._original_cells)
         ]
-        return {**super().save_state(), **self._known.gaussian._asdict(), "estimates": estimates}
+        gaussian = self._table_model.gaussian
+        return {
+            **super().save_state(),
+            "means": gaussian.means,
+            "covariance": gaussian.covariance,
+            "estimates": estimates,
+        }
 
     def load_state(self, node: Node) -> None:
         super().load_state(node)
-        basis = Basis(self.metric_, self._rows)
+        space = self.metric_.space_
+        basis = Basis(space, self._reference)
         gaussian = Gaussian.load(node, len(basis.owners))
-        self._known = Known(self.metric_, self._rows, basis, gaussian)
-        self._estimates, self._cells = {}, []
-        for j, each in enumerate(node["estimates"].entries(len(self.metric_.space_.schema.used))):
-            self._estimates[j] = ColumnEstimate.load(each, self._known, j)
-            cells = None if each["cells"].data is None else read_value(each["cells"])
-            if cells is not None:
-                each["cells"].entries(len(self._donors(j)[0]))
-                each["cells"].require(all(isinstance(c, _CELL_TYPES) for c in cells), "be cells")
-            self._cells.append(cells)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_estimates")
+        self._table_model = TableModel(space, self._reference, basis, gaussian)
+        self._column_estimates = {}
+        self._original_cells = []
+        for j, entry in enumerate(node["estimates"].entries(len(space.schema.used))):
+            self._column_estimates[j] = ColumnEstimate.load(entry, self._table_model, j)
+            distinct, _ = self._distinct_values(j)
+            self._original_cells.append(_read_cells(entry["cells"], len(distinct)))
 
 
-def _cells_as_held(field: Field, column: Column, rows: Ints, values: Floats) -> list[Any] | None:
-    """The cells of these rows, unless their encoded values say all that there is to say of them."""
-    if field.is_rankable and not column.holds_text:
+def _read_cells(node: Node, n_cells: int) -> list[Any] | None:
+    if node.data is None:
         return None
-    codes, distinct = column.coded
-    cells = [_plain(distinct[code]) for code in codes[rows].tolist()]
-    if field.is_label and field.family == "text":  # the usual one of its spellings
-        levels = map(field.cell, values.tolist())
-        return [a if type(a) is type(b) else b for a, b in zip(levels, cells, strict=True)]
+    cells: list[Any] = read_value(node)
+    node.entries(n_cells)
+    node.require(all(isinstance(cell, _CELL_TYPES) for cell in cells), "be cells")
     return cells
 
 
-def _plain(cell: Any) -> Any:
+def _filled_names(fills: dict[Hashable, tuple[Ints, list[Any]]], n_rows: int) -> list[str | None]:
+    """For each row, the names of its filled columns as one text, or None."""
+    names: list[list[str]] = [[] for _ in range(n_rows)]
+    for name, (positions, _) in fills.items():
+        for position in positions.tolist():
+            names[position].append(str(name))
+    return [", ".join(own) or None for own in names]
+
+
+def _original_cells(field: Field, column: Column, rows: Ints, values: Floats) -> list[Any] | None:
+    """These rows' cells as the table held them, or None if their encoded `values` say as much."""
+    if field.is_rankable and not column.holds_text:
+        return None
+    codes, distinct = column.coded
+    cells = [_plain_cell(distinct[code]) for code in codes[rows].tolist()]
+    if field.is_label and field.family == "text":
+        # A label may be spelled in several ways, and its level has the usual one.
+        for i, value in enumerate(values.tolist()):
+            level = field.cell(value)
+            if type(level) is type(cells[i]):
+                cells[i] = level
+    return cells
+
+
+def _plain_cell(cell: Any) -> Any:
+    """In Python's own types, which a model file can hold."""
     family = family_of(cell)
     if family in TIME_FAMILIES:
         return time_value(microseconds(cell), family)
     return sorted(map(as_label, cell), key=repr) if family == "set" else as_label(cell)
+
+
+def _typed_cell(field: Field, value: float, sets: SetPool) -> Any:
+    if field.is_set:
+        return [field.cell(code) for code in sets.get(int(value)).tolist()]
+    return field.cell(value)
 
 
 def _as_text(field: Field, cell: Any) -> str:
