@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import nearkin as nk
+from errors import refused
 from nearkin.cluster import kmeans, mixture
 from nearkin.cluster.null_model import null_table
 
@@ -84,7 +85,7 @@ def test_the_other_method_and_metric():
 
 def test_too_few_rows_that_differ():
     table = np.array([["a"], ["b"]] * 10)
-    with pytest.raises(ValueError, match=r"n_clusters=3 needs .* has 2\. Ask for fewer"):
+    with refused(setting="n_clusters", match="has 2"):
         nk.EmbeddedKMeans(3).fit(table)
     assert nk.EmbeddedKMeans().fit(table).n_clusters_ == 2
     assert nk.EmbeddedKMeans(2).fit_predict(table[:2]).tolist() in ([0, 1], [1, 0])
@@ -97,7 +98,7 @@ def test_too_few_rows_that_differ():
     "parameters", [{"n_clusters": 0}, {"n_clusters": "many"}, {"max_clusters": 1}, {"method": "x"}]
 )
 def test_bad_parameters_are_named(parameters):
-    with pytest.raises(ValueError, match=next(iter(parameters))):
+    with refused(setting=next(iter(parameters))):
         nk.EmbeddedKMeans(**parameters).fit(np.eye(3))
 
 
@@ -114,7 +115,7 @@ def test_chance_tables_keep_everything_but_the_clusters():
     )
     metric = nk.Gower()
     rows = metric.fit(table).space_.encode(table)
-    old, new = rows.values, null_table(rows, metric, np.random.RandomState(0)).values
+    old, new = rows.values, null_table(rows, metric.space_, np.random.RandomState(0)).values
     np.testing.assert_array_equal(np.sort(new[:, 2:], axis=0), np.sort(old[:, 2:], axis=0))
     quantiles = [np.quantile(each[:, 1], [0.25, 0.5, 0.9]) for each in (old, new)]
     np.testing.assert_allclose(*quantiles, rtol=0.15)
@@ -214,7 +215,7 @@ def test_names_are_checked_shown_and_saved(incomes, tmp_path):
     assert added["kin_misfit"].tolist() == fitted.misfits(table).tolist()
     assert "\nrich: " in loaded.describe()
     for names in (["a", "b"], "abc", {3: "a"}, {0: ""}, {0: "a\n"}, {0: 5}, {1: "rich"}):
-        with pytest.raises(ValueError, match=r"name|no cluster"):
+        with refused():
             loaded.rename(names)
     assert loaded.names_ == ["poor", "Cluster 1", "rich"]
     assert loaded.rename(pd.Series(["c", "b", "a"], index=[2, 1, 0])).names_ == ["a", "b", "c"]
@@ -237,5 +238,5 @@ def test_a_target_is_summed_up_beside_the_overall_one(incomes):
     is_last = fitted.labels_ == 2
     text = fitted.describe(1, np.where(is_last, "bad", "good"))
     assert text.endswith(f"Target: 100% bad; overall {is_last.mean():.0%}")
-    with pytest.raises(ValueError, match="300 rows but the target has 2"):
+    with refused(setting="target"):
         fitted.describe(1, [1, 2])

@@ -16,7 +16,7 @@ def test_distances_are_those_of_a_t_distribution_and_multinomials():
     kinds = np.where(random.random(240) < 0.8, labels, random.integers(3, size=240))
     table = pd.DataFrame(numbers, columns=["x", "y"]).assign(kind=kinds.astype(str))
     fitted = nk.EmbeddedKMeans(3, nk.Gower(weights={"kind": 2})).fit(table)
-    _, means, shapes, size_costs, spread_costs, level_costs = fitted._mixture
+    _, means, whitening, size_costs, spread_costs, level_costs = fitted.partition_.mixture
     positions = (numbers - numbers.min(axis=0)) / np.ptp(numbers, axis=0)
     expected = np.empty((240, 3))
     for c in range(3):
@@ -24,7 +24,7 @@ def test_distances_are_those_of_a_t_distribution_and_multinomials():
         np.testing.assert_allclose(means[c], positions[own].mean(axis=0), atol=0.02)
         shares = np.exp(-level_costs[c, 1:4] / 2)
         np.testing.assert_allclose(shares, np.bincount(kinds[own]) / own.sum(), atol=0.04)
-        density = multivariate_t(means[c], np.linalg.inv(shapes[c] @ shapes[c].T), df=10)
+        density = multivariate_t(means[c], np.linalg.inv(whitening[c] @ whitening[c].T), df=10)
         expected[:, c] = size_costs[c] - 2 * (density.logpdf(positions) + np.log(shares[kinds]))
     np.testing.assert_allclose(np.exp(-size_costs / 2), 1 / 3, atol=0.03)
     assert np.ptp(spread_costs) > 0.1
@@ -61,7 +61,7 @@ def test_sets_circles_and_missing_cells_count_alike_in_any_batch(tmp_path):
         }
     ).mask(random.random((300, 3)) < 0.1)
     fitted = nk.EmbeddedKMeans(3, nk.Gower({"hour": ("cyclic", 24)})).fit(table)
-    assert fitted._mixture is not None
+    assert fitted.partition_.mixture is not None
     for column in table:  # each is enough
         alone = table.assign(**{other: table[other].mask(labels >= 0) for other in table})
         has = table[column].notna().to_numpy()
@@ -80,5 +80,5 @@ def test_a_number_that_a_cluster_never_had_does_not_keep_new_rows_out():
     table[labels == 2, 3] = np.nan
     fitted = nk.EmbeddedKMeans(3).fit(table)
     own = fitted.labels_[2]
-    assert fitted._mixture.means[own, 3] == pytest.approx(0.5, abs=0.05)
+    assert fitted.partition_.mixture.means[own, 3] == pytest.approx(0.5, abs=0.05)
     assert fitted.predict([[60, 60, 60, 30]]) == own

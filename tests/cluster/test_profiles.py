@@ -17,7 +17,7 @@ MAY = dt.date(2024, 5, 1)
 
 def profiles(columns, labels, kinds=None):
     metric, rows = fit_own_metric(nk.Gower(kinds), as_table(make_table(columns)))
-    return make_profiles(metric, rows, np.array(labels), np.random.RandomState(0))
+    return make_profiles(metric.space_, rows, np.array(labels), np.random.RandomState(0))
 
 
 def meets(cell, trait):

@@ -5,9 +5,9 @@ from scipy.stats import chi2
 from sklearn.metrics import mutual_info_score
 
 import nearkin as nk
-from nearkin.cluster import weights
-from nearkin.cluster.weights import column_uses, fit_cluster_metric, mutual_information
-from nearkin.table.frames import as_table
+from errors import refused
+from nearkin.cluster import relevance
+from nearkin.cluster.relevance import mutual_information
 
 RANDOM = np.random.default_rng(0)
 SIDE = RANDOM.integers(2, size=600)
@@ -25,8 +25,8 @@ TABLE = pd.DataFrame(
 
 
 def uses(metric=None, emphasis=None, table=TABLE):
-    fitted, *_ = fit_cluster_metric(metric or nk.Gower(), as_table(table), emphasis, 0)
-    return pd.DataFrame(column_uses(fitted)).set_index("column")
+    fitted = nk.EmbeddedKMeans(1, metric, emphasis=emphasis).fit(table)
+    return fitted.column_table().set_index("column")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -64,15 +64,21 @@ def test_what_the_user_gives_is_obeyed():
     assert (shares["gender"], shares["peaks"]) == pytest.approx((2 * shares["tags"], 0), 0.05)
     assert shares["age"] < 0.05
     assert uses(nk.Gower(weights={"age": 3}), {"age": 2})["weight"]["age"] == 6
-    for emphasis, message in (({"gendre": 2}, "Did you mean"), ({"age": -1}, "0 or"), (3, "dict")):
-        with pytest.raises(ValueError, match=message):
-            uses(emphasis=emphasis)
-    with pytest.raises(ValueError, match="'age' is not compared"):
+
+
+def test_a_bad_emphasis_is_refused():
+    with pytest.raises(ValueError, match="Did you mean"):
+        uses(emphasis={"gendre": 2})
+    with pytest.raises(ValueError, match="0 or more"):
+        uses(emphasis={"age": -1})
+    with refused(setting="emphasis"):
+        uses(emphasis=3)
+    with refused(column="age"):
         uses(nk.Gower({"age": "ignore"}), {"age": 2})
 
 
 def test_a_wide_table_is_screened(monkeypatch):
-    monkeypatch.setattr(weights, "MAX_COLUMNS", 5)
+    monkeypatch.setattr(relevance, "MAX_COLUMNS", 5)
     noise = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 30))).add_prefix("noise")
     found = uses(table=noise.join(TABLE))
     assert np.count_nonzero(found["weight"]) == 5

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist, squareform
 
 import nearkin as nk
+from errors import refused
 from tables import KINDS, cases, make_table, random_case
 
 WORDS = ["kin", "king", "kind", "near", "nearly", "nearest", "rear", "", "skin", "year", "early"]
@@ -135,6 +136,11 @@ def test_objects_that_can_be_neither_hashed_nor_pickled():
     np.testing.assert_array_equal(fitted.transform(objects), naive_minima(distances, fitted.sets_))
 
 
+def test_no_objects_give_no_rows():
+    fitted = nk.BourgainEmbedding(edit_distance).fit(WORDS)
+    assert fitted.transform([]).shape == (0, fitted.n_components_)
+
+
 def test_objects_give_named_columns():
     embedding = nk.BourgainEmbedding(edit_distance).set_output(transform="pandas")
     found = embedding.fit_transform(pd.Series(WORDS))
@@ -143,18 +149,18 @@ def test_objects_give_named_columns():
 
 @pytest.mark.parametrize("result", [-1, np.nan, np.inf, None, "far", np.ones(2)])
 def test_a_bad_distance_is_shown_with_its_pair(result):
-    with pytest.raises(ValueError, match=r"The metric returned .* for 'a' and 'b'"):
+    with refused(match="for 'a' and 'b'"):
         nk.BourgainEmbedding(lambda a, b: result).fit_transform(["a", "b"])
 
 
 def test_bad_input():
     with pytest.raises(TypeError, match="single object in a list"):
         nk.BourgainEmbedding(edit_distance).fit(WORDS).transform("kin")
-    with pytest.raises(ValueError, match="no objects"):
+    with refused():
         nk.BourgainEmbedding(edit_distance).fit([])
     for metric in ("gower", nk.Gower):
         with pytest.raises(TypeError, match="a function of two objects"):
             nk.BourgainEmbedding(metric).fit(np.eye(3))
     for name in ("pool_size", "max_set_size"):
-        with pytest.raises(ValueError, match=name):
+        with refused(setting=name):
             nk.BourgainEmbedding(**{name: 0}).fit(np.eye(3))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks
 from threadpoolctl import threadpool_limits
 
@@ -105,7 +106,7 @@ def test_a_failed_fit_leaves_nothing_of_the_last(make):
     fitted = make().fit(np.eye(4))
     with pytest.raises(ValueError, match="no rows"):
         fitted.fit(np.empty((0, 4)))
-    with pytest.raises(ValueError, match="not fitted"):
+    with pytest.raises(NotFittedError):
         fitted.transform(np.eye(4))
 
 

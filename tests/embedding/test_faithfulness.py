@@ -6,6 +6,7 @@ from scipy.spatial.distance import pdist
 from scipy.stats import rankdata
 
 import nearkin as nk
+from errors import refused
 from nearkin.embedding.faithfulness import measure_faithfulness
 
 
@@ -48,5 +49,5 @@ def test_long_tables_are_sampled_and_one_row_is_refused():
     fitted = nk.BourgainEmbedding().fit(cars)
     assert fitted.faithfulness(cars, max_rows=50).n_rows == 50
     assert fitted.faithfulness(cars[:3]).n_neighbors == 2
-    with pytest.raises(ValueError, match="needs 2 rows"):
+    with refused():
         fitted.faithfulness(cars[:1])

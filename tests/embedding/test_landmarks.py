@@ -8,8 +8,8 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import nearkin as nk
+from errors import refused
 from nearkin.embedding.kernels import fill_product
-from nearkin.table.frames import as_table
 from tables import cases, make_table, random_case
 
 CAR_KINDS = {"name": "words", "mpg": "ignore", "cylinders": "categorical", "year": "categorical"}
@@ -30,7 +30,7 @@ def test_equals_naive_landmark_mds(case, metric_and_power):
     train, query = make_table(case.train), make_table(case.query)
     fitted = nk.LandmarkEmbedding(8, metric(case.kinds, case.weights), stretch=False).fit(train)
     _, first = np.unique(
-        np.nan_to_num(fitted.metric_.space_.schema.encode(as_table(train), "").values, nan=1e99),
+        np.nan_to_num(fitted.encode_rows(train).values, nan=1e99),
         axis=0,
         return_index=True,
     )
@@ -45,7 +45,8 @@ def test_equals_naive_landmark_mds(case, metric_and_power):
 @pytest.mark.parametrize("shape", [(1, 1, 1), (17, 7, 3), (40, 64, 33), (5, 3, 0)])
 def test_product_kernel(shape):
     random = np.random.default_rng(0)
-    a, b = random.normal(size=shape[:2]), random.normal(size=shape[1:])
+    a = random.normal(size=shape[:2])
+    b = random.normal(size=shape[1:])
     out = np.zeros((shape[0], shape[2] + 2))
     fill_product(a, b, out)
     np.testing.assert_allclose(out, np.pad(a @ b, [(0, 0), (0, 2)]), atol=1e-12)
@@ -126,7 +127,7 @@ def test_ridge_predicts_mpg(metric):
     [{"n_components": 0}, {"n_landmarks": 1}, {"squared": "yes"}, {"stretch": 2}, {"n_jobs": 0}],
 )
 def test_bad_parameters_are_named(parameters):
-    with pytest.raises(ValueError, match=next(iter(parameters))):
+    with refused(setting=next(iter(parameters))):
         nk.LandmarkEmbedding(**parameters).fit(np.eye(3))
 
 

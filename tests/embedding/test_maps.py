@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy.spatial.distance import pdist, squareform
+from sklearn.exceptions import NotFittedError
 
 import nearkin as nk
+from errors import refused
 from nearkin.embedding import maps
 from nearkin.embedding.faithfulness import measure_faithfulness
 
@@ -67,11 +69,11 @@ def test_any_objects_and_many_levels():
 
 
 def test_bad_input_is_refused(clusters):
-    with pytest.raises(ValueError, match="240 rows but color has 2"):
+    with refused(setting="color"):
         draw(clusters, ISLANDS, [1, 2])
-    with pytest.raises(ValueError, match="needs two"):
+    with refused():
         draw(clusters, ISLANDS[:1])
-    with pytest.raises(ValueError, match="not fitted"):
+    with pytest.raises(NotFittedError):
         draw(nk.EmbeddedKMeans(), ISLANDS)
-    with pytest.raises(TypeError, match="Pass a fitted embedding"):
+    with pytest.raises(TypeError, match="embedding"):
         draw(nk.Gower(), ISLANDS)

@@ -1,50 +1,62 @@
 """`EmbeddedKMeans`: clusters of a mixed table."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Self, get_args
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.random import RandomState
-from scipy.spatial.distance import cdist, pdist, squareform
-from sklearn.base import ClusterMixin
+from scipy.spatial.distance import pdist, squareform
+from sklearn.base import ClusterMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.cluster import silhouettes
-from nearkin.cluster.mixture import Mixture, cluster_means, find_elbow, refine, refit, suits
-from nearkin.cluster.partition import Reach
-from nearkin.cluster.profiles import Relation, make_profiles, summarise_target
-from nearkin.cluster.silhouettes import draw_seed
-from nearkin.cluster.weights import ColumnUse, column_uses, fit_cluster_metric
-from nearkin.embedding.base import (
-    Embedding,
-    Seed,
-    VectorEstimator,
-    sample_distinct,
-    sample_positions,
+from nearkin.cluster.conditions import Relation
+from nearkin.cluster.mixture import (
+    Mixture,
+    cluster_means,
+    find_elbow,
+    fit_mixture,
+    refit_mixture,
+    suits_mixture,
 )
+from nearkin.cluster.null_model import null_table
+from nearkin.cluster.partition import Partition, Reach
+from nearkin.cluster.profiles import Profile, make_profile, make_profiles, summarise_target
+from nearkin.cluster.silhouettes import (
+    N_STARTS,
+    Trial,
+    beats_chance,
+    best_trial,
+    count_distinct,
+    k_means,
+    run_trials,
+    silhouette,
+)
+from nearkin.cluster.weights import ClusterInput, ColumnUse, column_uses, fit_cluster_metric
+from nearkin.embedding.base import Embedding, Seed, VectorEstimator
 from nearkin.embedding.bourgain import BourgainEmbedding
+from nearkin.embedding.embedder import Embedder, draw_seed, sample_distinct, sample_positions
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.metrics.base import Metric
-from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import InputError, Setting, counted
-from nearkin.runtime.progress import listening, stage
+from nearkin.runtime.progress import listening
 from nearkin.runtime.state import Node, read_labels, read_name, read_value, write_value
-from nearkin.runtime.threads import check_jobs, run_blocks, serial_libraries
+from nearkin.runtime.threads import check_jobs, serial_libraries
 from nearkin.table.estimator import CLUSTER
 from nearkin.table.frames import Table, as_table, make_frame
 from nearkin.table.parameters import read_fitted, write_fitted
 from nearkin.table.rows import Rows
 
-CLUSTER_NAME, MISFIT = "kin_cluster_name", "kin_misfit"
+CLUSTER_NAME = "kin_cluster_name"
+MISFIT = "kin_misfit"
 
 _N_COMPONENTS = 64
 _SILHOUETTE_ROWS = 1500
 _CENTRE_ROWS = 20_000  # or 100 for each cluster, if that is more
-_BLOCK_CELLS = 2**18
 
+# How each entry of a trial, and of a trait, is read from a model file.
 _TRIAL = {
     "n_clusters": lambda node: node.integer(1),
     "silhouette": Node.number,
@@ -64,8 +76,16 @@ _TRAIT = {
 }
 
 
-class EmbeddedKMeans(ClusterMixin, VectorEstimator):
-    """k-means on an embedding of a mixed table, refined as a mixture model, and described.
+class _Sample(NamedTuple):
+    """The rows on which each number of clusters is tried."""
+
+    positions: Ints  # in the whole table
+    rows: Rows
+    points: Floats  # in the embedding
+
+
+class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
+    """Clusters of a mixed table, by k-means on an embedding and then a mixture model.
 
     k-means divides any table. To tell whether the clusters are real, their silhouette is set
     against that of a null model: random tables that resemble this one but have no clusters.
@@ -80,6 +100,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         column counts as far as it is related to another or has several peaks. If its scale is
         "auto", skewed amounts are compared by ratio. Weights or a scale that it has are obeyed.
     random_state : int, RandomState or None, default=0
+        For the samples, the embedding, the starts of k-means and the null model.
     max_clusters : int, default=10
         The most that "auto" tries.
     emphasis : dict, optional
@@ -114,21 +135,52 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
     cluster_centers_ : ndarray of shape (n_clusters_, embedding_.n_features_out_)
         Each cluster's mean in the embedding.
     embedding_ : LandmarkEmbedding or BourgainEmbedding
+        The fitted embedding in which k-means ran.
+    partition_ : Partition
+        The centres and any mixture as one object, which assigns rows that are already encoded.
     metric_ : Gower or CosineJaccard
-        The fitted metric.
+        The fitted metric. Its parameters hold the weights and scales that were chosen, so a clone
+        that is fitted on the same table gives the same distances.
+
+    See Also
+    --------
+    LandmarkEmbedding : The embedding, for use with other clustering methods.
+    MapDisplay : Draws the clusters.
+    report : Makes a page that describes them.
+
+    Notes
+    -----
+    k-means starts a latent class model, in which the numbers follow a mixture of t distributions
+    [1]_, and which is fitted by expectation-maximisation. The number of clusters is judged by the
+    mean silhouette [2]_, against a null model as in the gap statistic [3]_.
+
+    References
+    ----------
+    .. [1] D. Peel and G. J. McLachlan, "Robust mixture modelling using the t distribution",
+       Statistics and Computing, 2000.
+    .. [2] P. J. Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of
+       cluster analysis", Journal of Computational and Applied Mathematics, 1987.
+    .. [3] R. Tibshirani, G. Walther and T. Hastie, "Estimating the number of clusters in a data
+       set via the gap statistic", Journal of the Royal Statistical Society B, 2001.
 
     Examples
     --------
     >>> import nearkin as nk
     >>> cars = nk.datasets.load_auto_mpg().drop(columns="name")
-    >>> nk.EmbeddedKMeans(2).fit(cars).rename(["light", "heavy"]).names_
-    ['light', 'heavy']
+    >>> clusters = nk.EmbeddedKMeans(2).fit(cars).rename(["light", "heavy"])
+    >>> [clusters.names_[label] for label in clusters.predict(cars[13:16])]
+    ['heavy', 'light', 'heavy']
     """
 
-    _prefix = "kin_center_"
-
+    output_prefix = "kin_center_"
     saved_as = "clusters"
+
+    embedding_: Embedding
     labels_: Ints
+    trials_: list[Trial]
+    profiles_: list[Profile]
+    _reach: Reach | None  # None in a model of format 1
+    _given_names: dict[int, str]
 
     def __init__(
         self,
@@ -155,64 +207,154 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
-        y : ignored
+            The training table.
+        y : None
+            Ignored.
 
         Returns
         -------
         self
         """
         self.forget_fit()
-        given = self._check_parameters()
-        random, table = check_random_state(self.random_state), as_table(X)
+        self._check_parameters()
+        random = check_random_state(self.random_state)
+        table = as_table(X)
         with serial_libraries():
-            metric = Gower() if self.metric is None else self.metric
-            metric, every, kept = fit_cluster_metric(
-                metric, table, self.emphasis, draw_seed(random)
-            )
-        rows = every if len(kept) == len(every) else every.take(kept)
-        self.embedding_ = self._new_embedding(draw_seed(random))._fit_encoded(metric, rows)
-        sampled = sample_positions(len(rows), _SILHOUETTE_ROWS, random)
-        sample = rows.detached(sampled, metric.space_.schema.set_columns)
-        with listening(None):
-            points = self.embedding_._embed(sample)
-        most = min(self.max_clusters, len(sample) // 2, silhouettes.count_distinct(points))
-        numbers = [given] if given else list(range(2, most + 1)) or [1]
-        with serial_libraries():
-            self.trials_, centres = silhouettes.run_trials(
-                self.embedding_, sample, points, numbers, random
-            )
-            chosen = silhouettes.best_trial(
-                self.trials_, len(sample), lambda: self._elbow(sample, points, centres)
-            )
-            best = self.trials_[chosen]
-            self.cluster_centers_, self._mixture = self._fit_clusters(
-                best["n_clusters"], centres[chosen], rows, sample, points, random
-            )
-        self._number_by_size(self._nearest(every))
-        with serial_libraries():
-            distances = squareform(pdist(points))
-            self.silhouette_ = silhouettes.silhouette(distances, self.labels_[kept[sampled]])
-        self.chance_silhouette_ = best["chance_silhouette"]
-        # The null model is judged by k-means, whose silhouette a mixture does not aim for.
-        judged = max(self.silhouette_, best["silhouette"])
-        self.has_clusters_ = self.silhouette_ > self.chance_silhouette_ and bool(
-            silhouettes.is_real(judged, self.chance_silhouette_, len(sample))
-        )
-        self.profiles_ = make_profiles(metric, every, self.labels_, random)
-        medoids = np.array([profile["typical_row"] for profile in self.profiles_])
-        self._reach: Reach | None = Reach.learn(metric, every, self.labels_, medoids)
-        self._names: dict[int, str] = {}
-        self._library = table.library
-        return self._restore()
+            data = fit_cluster_metric(self.metric, table, self.emphasis, draw_seed(random))
+        self.embedding_ = self._new_embedding(draw_seed(random))
+        self.embedding_.fit_encoded(data.metric, data.originals)
 
-    def _restore(self) -> Self:
-        """Rebuild all that follows from the learned attributes."""
-        self.metric_ = self.embedding_.metric_
-        self.n_clusters_ = self.n_features_out_ = len(self.cluster_centers_)
+        sample = self._draw_sample(data, random)
+        with serial_libraries():
+            self.trials_, centres = self._run_trials(data, sample, random)
+            chosen = best_trial(
+                self.trials_, len(sample.rows), lambda: self._find_elbow(sample, centres)
+            )
+            trial = self.trials_[chosen]
+            partition = self._fit_partition(
+                trial["n_clusters"], centres[chosen], data.originals, sample, random
+            )
+        labels = partition.labels(data.rows, self.n_jobs)
+        partition, self.labels_ = _number_by_size(partition, labels)
+        self._judge_clusters(trial, sample)
+
+        space = data.metric.space_
+        self.profiles_ = make_profiles(space, data.rows, self.labels_, random)
         self.typical_rows_ = np.array([profile["typical_row"] for profile in self.profiles_])
-        self.names_ = [self._names.get(c, f"Cluster {c}") for c in range(self.n_clusters_)]
-        self.metric_.space_.schema.describe_input(self)
+        self._reach = Reach.learn(space, data.rows, self.labels_, self.typical_rows_)
+        self._library = table.library
+        self._set_partition(partition)
         return self
+
+    def _check_parameters(self) -> None:
+        check_count("max_clusters", self.max_clusters, 2)
+        check_option("method", self.method, ("landmark", "bourgain"))
+        check_jobs(self.n_jobs)
+        if self.n_clusters != "auto":
+            check_count("n_clusters", self.n_clusters)
+
+    def _new_embedding(self, seed: int) -> Embedding:
+        if self.method == "bourgain":
+            return BourgainEmbedding(random_state=seed, max_set_size=16, n_jobs=self.n_jobs)
+        return LandmarkEmbedding(
+            _N_COMPONENTS, random_state=seed, stretch=False, n_jobs=self.n_jobs
+        )
+
+    def _embed_quietly(self, embedder: Embedder, rows: Rows) -> Floats:
+        """A sample is too quick to be worth a stage of the progress display."""
+        with listening(None):
+            return embedder.embed(rows, self.n_jobs)
+
+    def _draw_sample(self, data: ClusterInput, random: RandomState) -> _Sample:
+        sampled = sample_positions(len(data.originals), _SILHOUETTE_ROWS, random)
+        rows = data.originals.detached(sampled, data.metric.space_.schema.set_columns)
+        points = self._embed_quietly(self.embedding_.embedder_, rows)
+        return _Sample(data.original_positions[sampled], rows, points)
+
+    def _ks_to_try(self, sample: _Sample) -> list[int]:
+        if self.n_clusters != "auto":
+            return [int(self.n_clusters)]
+        largest = min(self.max_clusters, len(sample.rows) // 2, count_distinct(sample.points))
+        return list(range(2, largest + 1)) if largest >= 2 else [1]
+
+    def _run_trials(
+        self, data: ClusterInput, sample: _Sample, random: RandomState
+    ) -> tuple[list[Trial], list[Floats]]:
+        def draw_null_points() -> Floats:
+            rows = null_table(sample.rows, data.originals_space, random)
+            embedder = self.embedding_.learn_embedder(data.metric.space_, rows)
+            return self._embed_quietly(embedder, rows)
+
+        return run_trials(sample.points, draw_null_points, self._ks_to_try(sample), random)
+
+    def _find_elbow(self, sample: _Sample, centres: list[Floats]) -> int | None:
+        space = self.embedding_.embedder_.space
+        if self.method == "landmark" and suits_mixture(space, len(centres[-1])):
+            return find_elbow(space, sample.rows, sample.points, centres)
+        return None
+
+    def _fit_partition(
+        self, k: int, trial_centres: Floats, rows: Rows, sample: _Sample, random: RandomState
+    ) -> Partition:
+        """Start from the trial's centres, and go on with a larger sample of the rows."""
+        embedder = self.embedding_.embedder_
+        larger_rows, larger_points = self._enlarge_sample(k, rows, sample, random)
+        has_k_centres = len(trial_centres) == k
+
+        mixture = None
+        if self.method == "landmark" and has_k_centres and suits_mixture(embedder.space, k):
+            mixture = fit_mixture(embedder.space, sample.rows, sample.points, trial_centres, random)
+        if mixture is not None:
+            if len(larger_rows) > len(sample.rows):
+                mixture = refit_mixture(mixture, larger_rows)
+            centres = cluster_means(larger_points, mixture.distances(larger_rows).argmin(axis=1))
+            if len(centres) == k:
+                return Partition(embedder, centres, mixture)
+
+        # A fresh start could end in other clusters than those whose silhouette was judged.
+        start = trial_centres if has_k_centres else N_STARTS
+        centres = k_means(larger_points, k, start, draw_seed(random)).centres
+        return Partition(embedder, centres, mixture=None)
+
+    def _enlarge_sample(
+        self, k: int, rows: Rows, sample: _Sample, random: RandomState
+    ) -> tuple[Rows, Floats]:
+        """Enough rows to place k centres well, and their points."""
+        sampled = sample_positions(len(rows), max(_CENTRE_ROWS, 100 * k), random)
+        # Distinct rows join in, because a sample of a table full of ties may have too few.
+        larger = rows.take(np.union1d(sampled, sample_distinct(rows, k, random)))
+        points = sample.points
+        if len(larger) != len(sample.rows):
+            points = self._embed_quietly(self.embedding_.embedder_, larger)
+        n_distinct = count_distinct(points)
+        if n_distinct < k:
+            raise InputError(
+                Setting("n_clusters", k),
+                f" needs as many rows that differ, but the table (n_samples={len(rows)}) has "
+                f"{n_distinct}. Ask for fewer clusters.",
+            )
+        return larger, points
+
+    def _judge_clusters(self, trial: Trial, sample: _Sample) -> None:
+        """Set the two silhouettes, and whether the clusters are real."""
+        with serial_libraries():
+            distances = squareform(pdist(sample.points))
+            self.silhouette_ = silhouette(distances, self.labels_[sample.positions])
+        self.chance_silhouette_ = trial["chance_silhouette"]
+        # The null model is judged by k-means, whose silhouette a mixture does not aim for.
+        best = max(self.silhouette_, trial["silhouette"])
+        is_clear = beats_chance(best, self.chance_silhouette_, len(sample.rows))
+        self.has_clusters_ = is_clear and self.silhouette_ > self.chance_silhouette_
+
+    def _set_partition(self, partition: Partition) -> None:
+        """The last step of fitting and of loading."""
+        self.set_metric(self.embedding_.metric_)
+        self.partition_ = partition
+        self.cluster_centers_ = partition.centres
+        self.n_clusters_ = len(partition.centres)
+        self.n_features_out_ = self.n_clusters_
+        self.names_ = [f"Cluster {cluster}" for cluster in range(self.n_clusters_)]
+        self._given_names = {}
 
     def predict(self, X: Any) -> Ints:
         """Each row's nearest cluster, even if it fits none: `misfits` tells.
@@ -220,12 +362,14 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            Rows with the training table's columns.
 
         Returns
         -------
         ndarray of shape (n_rows,)
         """
-        return self._nearest(self.encode_rows(X))
+        rows = self.encode_rows(X)
+        return self.partition_.labels(rows, self.n_jobs)
 
     def transform(self, X: Any) -> Any:
         """Each row's distance to each cluster: the least is its own.
@@ -236,15 +380,14 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            Rows with the training table's columns.
 
         Returns
         -------
         ndarray of shape (n_rows, n_clusters_)
         """
         rows = self.encode_rows(X)
-        out = self._new_output(len(rows))
-        self._visit(rows, out.__setitem__)
-        return out
+        return self.partition_.distances(rows, self.n_jobs)
 
     def misfits(self, X: Any) -> Bools:
         """Whether each row fits no cluster: it lies beyond the reach of every typical row.
@@ -252,6 +395,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            Rows with the training table's columns.
 
         Returns
         -------
@@ -261,7 +405,7 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         rows = self.encode_rows(X)
         if self._reach is None:
             raise ValueError("A model of format 1 cannot tell misfits. Fit it again.")
-        return self._reach.excludes(self.metric_, rows)
+        return self._reach.excludes(rows)
 
     def rename(self, names: Sequence[str] | Mapping[int, str]) -> Self:
         """Name the clusters. `save` keeps the names, and `nearkin apply` writes them.
@@ -276,23 +420,14 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         self
         """
         check_is_fitted(self)
-        k = self.n_clusters_
-        if hasattr(names, "items"):  # a pandas Series too, which goes by its index
-            names = dict(names.items())
-        else:
-            if isinstance(names, str) or len(names) != k:
-                raise ValueError(f"Give a list of {k} names, or a dict by number; got {names!r}.")
-            names = dict(enumerate(names))
-        for number, name in names.items():
-            if number not in range(k):
-                raise ValueError(f"There is no cluster {number!r}. They run from 0 to {k - 1}.")
-            if not (isinstance(name, str) and name.strip() and name.isprintable()):
-                raise ValueError(f"A cluster's name must be a line of text; got {name!r}.")
-        every = [names.get(number, name) for number, name in enumerate(self.names_)]
-        if twice := [name for name in every if every.count(name) > 1]:
-            raise ValueError(f"Two clusters would be named {twice[0]!r}. Give each its own name.")
-        self._names |= {int(number): str(name) for number, name in names.items()}
-        return self._restore()
+        by_number = _names_by_number(names, self.n_clusters_)
+        renamed = [by_number.get(number, name) for number, name in enumerate(self.names_)]
+        for name in renamed:
+            if renamed.count(name) > 1:
+                raise InputError(f"Two clusters would be named {name!r}. Give each its own name.")
+        self._given_names |= by_number
+        self.names_ = renamed
+        return self
 
     def profile_table(self) -> Any:
         """`profiles_` as a frame of the training table's library, with a row for each trait.
@@ -305,13 +440,16 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             that has no trait.
         """
         check_is_fitted(self)
-        keys = ("column", "condition", "share", "share_elsewhere", "n_counted")
-        records = [
-            (each["cluster"], name, each["size"], each["typical_row"], *map(trait.get, keys))
-            for each, name in zip(self.profiles_, self.names_, strict=True)
-            for trait in [{**t, "column": str(t["column"])} for t in each["traits"]] or [{}]
-        ]
-        return self._frame(("cluster", "name", "size", "typical_row", *keys), records)
+        cluster_keys = ("cluster", "name", "size", "typical_row")
+        trait_keys = ("column", "condition", "share", "share_elsewhere", "n_counted")
+        records: list[dict[str, Any]] = []
+        for profile, name in zip(self.profiles_, self.names_, strict=True):
+            cluster = {**profile, "name": name}
+            for trait in profile["traits"]:
+                records.append({**cluster, **trait, "column": str(trait["column"])})
+            if not profile["traits"]:
+                records.append(cluster | dict.fromkeys(trait_keys))
+        return self._frame_of(records, cluster_keys + trait_keys)
 
     def column_table(self) -> Any:
         """How much each compared column counted, and on what scale.
@@ -324,7 +462,8 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
             no shares.
         """
         check_is_fitted(self)
-        return self._frame(ColumnUse._fields, column_uses(self.metric_))
+        records = [use._asdict() for use in column_uses(self.metric_)]
+        return self._frame_of(records, ColumnUse._fields)
 
     def describe(self, n_traits: int = 3, target: Any = None) -> str:
         """The clusters in words.
@@ -342,47 +481,52 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         """
         check_is_fitted(self)
         check_count("n_traits", n_traits, 0)
+        outcomes = None if target is None else summarise_target(target, self.labels_)
+        lines = [self._verdict()]
+        if n_traits == 0:
+            return lines[0]
+        for cluster, profile in enumerate(self.profiles_):
+            size = f"{counted(profile['size'], 'row')} ({profile['share']:.0%})"
+            lines.append(f"{self.names_[cluster]}: {size}")
+            lines += [f"  {trait['text']}" for trait in profile["traits"][:n_traits]]
+            if outcomes is not None:
+                lines.append(f"  Target: {outcomes[cluster]}")
+        return "\n".join(lines)
+
+    def _verdict(self) -> str:
         figures = (
             f"silhouette {self.silhouette_:.2f}, against {self.chance_silhouette_:.2f} by chance"
         )
         if self.has_clusters_:
-            lines = [f"{self.n_clusters_} clusters ({figures})."]
-        elif self.n_clusters_ > 1:
-            lines = [
-                f"No real clusters ({figures}): the {self.n_clusters_} groups are only slices."
-            ]
-        else:
-            lines = ["No real clusters: all rows are in one group."]
-        outcomes = [] if target is None else summarise_target(target, self.labels_)
-        for c, profile in enumerate(self.profiles_ if n_traits else []):
-            size = f"{counted(profile['size'], 'row')} ({profile['share']:.0%})"
-            lines.append(f"{self.names_[c]}: {size}")
-            lines += [f"  {trait['text']}" for trait in profile["traits"][:n_traits]]
-            lines += [f"  Target: {outcomes[c]}"] if outcomes else []
-        return "\n".join(lines)
+            return f"{self.n_clusters_} clusters ({figures})."
+        if self.n_clusters_ > 1:
+            return f"No real clusters ({figures}): the {self.n_clusters_} groups are only slices."
+        return "No real clusters: all rows are in one group."
 
-    def _frame(self, names: Sequence[str], records: Sequence[tuple[Any, ...]]) -> Any:
-        columns = map(list, zip(*records, strict=True))
-        return make_frame(dict(zip(names, columns, strict=True)), self._library)
+    def _frame_of(self, records: list[dict[str, Any]], keys: Sequence[str]) -> Any:
+        columns = {key: [record[key] for record in records] for key in keys}
+        return make_frame(columns, self._library)
 
     def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         if method == "transform":
             return super().compute_columns(table, method)
         rows = self.encode_rows(table)
-        columns: dict[str, Array] = {CLUSTER: self._nearest(rows)}
-        if method is None and self._names:
-            columns[CLUSTER_NAME] = np.array(self.names_)[columns[CLUSTER]]
+        labels = self.partition_.labels(rows, self.n_jobs)
+        columns: dict[str, Array] = {CLUSTER: labels}
+        if method is None and self._given_names:
+            columns[CLUSTER_NAME] = np.array(self.names_)[labels]
         if method is None and self._reach is not None:
-            columns[MISFIT] = self._reach.excludes(self.metric_, rows)
+            columns[MISFIT] = self._reach.excludes(rows)
         return columns
 
     def save_state(self) -> dict[str, Any]:
+        mixture = self.partition_.mixture
         return {
             "embedding": write_fitted(self.embedding_),
             "centers": self.cluster_centers_,
-            "mixture": self._mixture and self._mixture.save(),
-            "reach": self._reach and self._reach.save(),
-            "names": [self._names.get(c) for c in range(self.n_clusters_)],
+            "mixture": None if mixture is None else mixture.save(),
+            "reach": None if self._reach is None else self._reach.save(),
+            "names": [self._given_names.get(cluster) for cluster in range(self.n_clusters_)],
             "library": self._library,
             "labels": self.labels_,
             "silhouette": float(self.silhouette_),
@@ -394,117 +538,67 @@ class EmbeddedKMeans(ClusterMixin, VectorEstimator):
         }
 
     def load_state(self, node: Node) -> None:
-        embedding = self.embedding_ = read_fitted(node["embedding"], Embedding)  # type: ignore[type-abstract]
-        self.cluster_centers_ = node["centers"].floats(None, embedding.n_features_out_)
-        k, reach = len(self.cluster_centers_), node.optional("reach")
-        mixture = node.optional("mixture")
-        self._mixture = None if mixture is None else Mixture.load(mixture, embedding.metric_, k)
-        self._reach = None if reach is None else Reach.load(reach, embedding.metric_, k)
-        self._names, self._library = {}, node["library"].of(str)
-        labels = self.labels_ = node["labels"].integers(None, below=k)
-        typical = node["typical_rows"].integers(k, below=len(labels))
-        are_own = k and np.array_equal(labels[typical], np.arange(k))
-        node["typical_rows"].require(are_own, "name a row of each cluster")
+        self.embedding_ = read_fitted(node["embedding"], Embedding)  # type: ignore[type-abstract]
+        embedder = self.embedding_.embedder_
+        centres = node["centers"].floats(None, embedder.width)
+        k = len(centres)
+        mixture = None
+        if node.optional("mixture") is not None:
+            mixture = Mixture.load(node["mixture"], embedder.space, k)
+        self._reach = None
+        if node.optional("reach") is not None:
+            self._reach = Reach.load(node["reach"], embedder.space, k)
+        self._library = node["library"].of(str)
+        self._load_profiles(node, k)
         self.silhouette_ = node["silhouette"].number()
         self.chance_silhouette_ = node["chance_silhouette"].number()
         self.has_clusters_ = node["has_clusters"].of(bool)
         self.trials_ = _read_records(node["trials"], _TRIAL)
+        self._set_partition(Partition(embedder, centres, mixture))
+        names = enumerate(node["names"].entries(k))
+        self.rename({cluster: name.of(str) for cluster, name in names if name.data is not None})
+
+    def _load_profiles(self, node: Node, k: int) -> None:
+        labels = node["labels"].integers(None, below=k)
+        typical = node["typical_rows"].integers(k, below=len(labels))
+        are_members = k > 0 and np.array_equal(labels[typical], np.arange(k))
+        node["typical_rows"].require(are_members, "name a row of each cluster")
+        self.labels_ = labels
+        self.typical_rows_ = typical
         sizes = np.bincount(labels).tolist()
         self.profiles_ = [
-            {
-                "cluster": cluster,
-                "size": sizes[cluster],
-                "share": sizes[cluster] / len(labels),
-                "typical_row": int(typical[cluster]),
-                "traits": _read_records(traits, _TRAIT),
-            }
+            make_profile(
+                cluster,
+                size=sizes[cluster],
+                n_rows=len(labels),
+                typical_row=int(typical[cluster]),
+                traits=_read_records(traits, _TRAIT),
+            )
             for cluster, traits in enumerate(node["traits"].entries(k))
         ]
-        names = enumerate(node["names"].entries(k))
-        self._restore().rename({c: name.of(str) for c, name in names if name.data is not None})
 
-    def _check_parameters(self) -> int | None:
-        """Return the number of clusters, if it is given."""
-        check_count("max_clusters", self.max_clusters, 2)
-        check_option("method", self.method, ("landmark", "bourgain"))
-        check_jobs(self.n_jobs)
-        if self.n_clusters == "auto":
-            return None
-        return check_count("n_clusters", self.n_clusters)
 
-    def _new_embedding(self, seed: int) -> Embedding:
-        if self.method == "bourgain":
-            return BourgainEmbedding(random_state=seed, max_set_size=16, n_jobs=self.n_jobs)
-        return LandmarkEmbedding(
-            _N_COMPONENTS, random_state=seed, stretch=False, n_jobs=self.n_jobs
-        )
+def _number_by_size(partition: Partition, labels: Ints) -> tuple[Partition, Ints]:
+    """Both, with the larger clusters first. One that wins no row, through rounding, is dropped."""
+    sizes = np.bincount(labels)
+    order = np.argsort(-sizes, kind="stable")
+    return partition.take(order[: np.count_nonzero(sizes)]), np.argsort(order)[labels]
 
-    def _elbow(self, sample: Rows, points: Floats, centres: list[Floats]) -> int | None:
-        metric = self.embedding_.metric_
-        if self.method == "landmark" and suits(metric, len(centres[-1])):
-            return find_elbow(metric, sample, points, centres)
-        return None
 
-    def _fit_clusters(
-        self, k: int, starts: Floats, rows: Rows, sample: Rows, points: Floats, random: RandomState
-    ) -> tuple[Floats, Mixture | None]:
-        """The centres and any mixture: from the trial's centres, and then on a larger sample."""
-        size = max(_CENTRE_ROWS, 100 * k)
-        # Distinct rows join in, because a sample of a table full of ties may have too few.
-        chosen = np.union1d(
-            sample_positions(len(rows), size, random), sample_distinct(rows, k, random)
-        )
-        larger = rows.take(chosen)
-        with listening(None):
-            placed = points if len(chosen) == len(sample) else self.embedding_._embed(larger)
-        if (n_distinct := silhouettes.count_distinct(placed)) < k:
-            raise InputError(
-                Setting("n_clusters", k),
-                f" needs as many rows that differ, but the table (n_samples={len(rows)}) has "
-                f"{n_distinct}. Ask for fewer clusters.",
-            )
-        metric, mixture = self.embedding_.metric_, None
-        if self.method == "landmark" and suits(metric, k) and len(starts) == k:
-            mixture = refine(metric, sample, points, starts, random)
-        if mixture is not None:
-            mixture = refit(mixture, larger) if len(larger) > len(sample) else mixture
-            centres = cluster_means(placed, mixture.distances(larger).argmin(axis=1))
-            if len(centres) == k:
-                return centres, mixture
-        # A fresh start could end in other clusters than those whose silhouette was judged.
-        start = starts if len(starts) == k else silhouettes.N_STARTS
-        return silhouettes.k_means(placed, k, start, draw_seed(random))[0], None
-
-    def _number_by_size(self, labels: Ints) -> None:
-        """Set `labels_`. A centre that wins no row, through rounding, is dropped."""
-        sizes = np.bincount(labels)
-        order = np.argsort(-sizes, kind="stable")
-        kept = order[: np.count_nonzero(sizes)]
-        self.cluster_centers_ = self.cluster_centers_[kept]
-        self._mixture = self._mixture and self._mixture.take(kept)
-        self.labels_ = np.argsort(order)[labels]
-
-    def _nearest(self, rows: Rows) -> Ints:
-        labels = np.empty(len(rows), np.int64)
-        self._visit(rows, lambda block, found: labels.__setitem__(block, found.argmin(axis=1)))
-        return labels
-
-    def _visit(self, rows: Rows, use: Callable[[slice, Floats], None]) -> None:
-        """Call `use(block, distances to the clusters)` for blocks of the rows."""
-        if (mixture := self._mixture) is None:
-            self.embedding_._visit(
-                rows, lambda block, at: use(block, cdist(at, self.cluster_centers_)), self.n_jobs
-            )
-            return
-        advance = stage("Assigning rows", len(rows))
-
-        def work(start: int, stop: int) -> None:
-            block = slice(start, stop)
-            use(block, mixture.distances(rows.take(block)))
-            advance(stop - start)
-
-        largest = max(256, _BLOCK_CELLS // rows.values.shape[1])
-        run_blocks(work, len(rows), self.n_jobs, smallest=256, largest=largest)
+def _names_by_number(names: Sequence[str] | Mapping[int, str], k: int) -> dict[int, str]:
+    """What the user gave to `rename`, checked."""
+    if hasattr(names, "items"):  # a pandas Series too, which goes by its index
+        by_number = dict(names.items())
+    elif isinstance(names, str) or len(names) != k:
+        raise InputError(f"Give a list of {k} names, or a dict by number; got {names!r}.")
+    else:
+        by_number = dict(enumerate(names))
+    for number, name in by_number.items():
+        if number not in range(k):
+            raise InputError(f"There is no cluster {number!r}. They run from 0 to {k - 1}.")
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise InputError(f"A cluster's name must be a line of text; got {name!r}.")
+    return {int(number): str(name) for number, name in by_number.items()}
 
 
 def _write_records(records: list[Any], readers: dict[str, Any]) -> list[dict[str, Any]]:

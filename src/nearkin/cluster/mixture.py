@@ -1,82 +1,225 @@
-"""A latent class model of a table's columns, fitted by expectation-maximisation.
+"""A latent class model of a table's columns, fitted by expectation-maximisation (EM).
 
 Within a cluster the numbers follow a multivariate t distribution, so that correlated ones count
-once and odd rows pull little, and each category or set a multinomial. Missing cells are left out.
+once and odd rows have little influence, and each category or set a multinomial. Missing cells are
+left out. A cost is -2 times a log probability.
 """
 
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeGuard, cast
 
 import numpy as np
 from numpy.random import RandomState
 from scipy.cluster.hierarchy import cut_tree, linkage
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from nearkin.cluster.cells import CellEncoder, Cells
-from nearkin.cluster.silhouettes import count_distinct, draw_seed, k_means
+from nearkin.cluster.silhouettes import count_distinct, k_means
+from nearkin.embedding.embedder import draw_seed
 from nearkin.embedding.kernels import fill_product
-from nearkin.metrics.base import Metric
-from nearkin.metrics.gower import Gower
+from nearkin.metrics.gower import GowerSpace
+from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node
+from nearkin.table.expansion import occurrences, sine_and_cosine
 from nearkin.table.rows import Rows
 
-_MAX_CLUSTERS, _MAX_COLUMNS = 30, 300
-_FREEDOM = 10  # of the t distribution; saved models depend on it
+# Beyond these a mixture takes too long, and k-means' result stands.
+_MAX_CLUSTERS = 30
+_MAX_COLUMNS = 300
+_RARE = 0.01  # a column's levels with a smaller share are taken as one; saved models depend on it
+_DEGREES_OF_FREEDOM = 10  # of the t distribution; saved models depend on it
 _SPARE_AXES = 14  # principal axes of the numbers, beyond one for each cluster
-# Friedman's regularised discriminant analysis: how much of a cluster's covariance is its own
-# rather than the pooled one, and how far the result is drawn towards a sphere. The sphere keeps
-# axes of little spread small, so that the metric's weights still hold.
-_OWN, _SPHERICAL = 0.4, 0.15
+
+# Friedman's regularised discriminant analysis.
+_OWN_SHARE = 0.4  # how much of a cluster's covariance is its own rather than the pooled one
+_SHRINKAGE = 0.15  # towards a sphere, which keeps narrow axes small, so that the weights hold
 _MIN_VARIANCE = 1e-4  # where the weightiest column has 1
 _SMOOTHING = 0.02  # how far a cluster's shares of the levels are drawn towards the table's
-_FAITHFUL = 0.7  # the least share of k-means' variance between clusters that a mixture must keep
-_SURE = 0.9  # the least probability of a row's own cluster, as a geometric mean
-_N_STARTS = 2  # in each view of the rows
+
+_MIN_VARIANCE_KEPT = 0.7  # of k-means' variance between clusters
+_MIN_CERTAINTY = 0.9  # the probability of a row's own cluster, as a geometric mean
+_N_STARTS = 2  # of k-means, on each form of the rows
 _PIECES = 4  # for each cluster, in the start that merges them
-_MIN_GAIN, _SHARP = 0.2, 5  # at an elbow: in cost for each row, and in times any later gain
-_MAX_STEPS, _ELBOW_STEPS, _LAST_STEPS = 50, 15, 10
-_SETTLED = 1e-3  # the share of the rows that a last step moves
+_MIN_GAIN = 0.2  # at an elbow, in cost for each row
+_ELBOW_RATIO = 5  # an elbow gains this many times as much as any later cluster
+
+_MAX_STEPS = 50
+_ELBOW_STEPS = 15
+_REFIT_STEPS = 10
+_TOLERANCE = 1e-3  # EM stops once a step moves a smaller share of the rows
+
+
+class Cells(NamedTuple):
+    """Rows as the mixture reads them."""
+
+    numbers: Floats  # 0 where missing
+    is_present: Floats  # 1 or 0 for each number, for use in matrix products
+    coverage: Floats  # the share of the numbers that a row has, by importance
+    levels: csr_array  # how much of each level a row has
+
+
+@dataclass(frozen=True, eq=False)
+class CellEncoder:
+    """Which numbers and levels stand for the columns that count under a metric.
+
+    A quantity is its position in its range, or a point on a circle. A category is a level. A set
+    is a level for each member, or one for being empty.
+
+    Attributes
+    ----------
+    space : GowerSpace
+        Its scales place the numbers.
+    importances : ndarray
+        Each used column's share of the average distance, over the largest share.
+    linear, cyclic : list of int
+        The quantities, by their positions among the used columns.
+    level_of_code : dict
+        For each other column, the level of each of its codes.
+    number_columns, level_columns : ndarray
+        The used column that each number, and each level, comes from.
+    """
+
+    space: GowerSpace
+    importances: Floats
+    linear: list[int]
+    cyclic: list[int]
+    level_of_code: dict[int, Ints]
+    number_columns: Ints
+    level_columns: Ints
+
+    @classmethod
+    def of(cls, space: GowerSpace) -> Self:
+        shares = space.geometry.weights * space.mean_differences
+        importances = shares / (shares.max() or 1.0)
+        linear = []
+        cyclic = []
+        level_of_code = {}
+        for j in np.flatnonzero(shares).tolist():
+            field = space.schema.used[j]
+            if field.period:
+                cyclic.append(j)
+            elif field.is_quantity:
+                linear.append(j)
+            else:
+                level_of_code[j] = _merge_rare_levels(space, j)
+        number_columns = np.array(linear + cyclic + cyclic, np.int64)
+        n_levels = [levels.max() + 1 for levels in level_of_code.values()]
+        level_columns = np.repeat(np.array(list(level_of_code), np.int64), n_levels)
+        return cls(space, importances, linear, cyclic, level_of_code, number_columns, level_columns)
+
+    def encode(self, rows: Rows) -> Cells:
+        coords = self.space.project(rows).coords
+        linear = self._over_span(coords, self.linear).clip(0, 1)
+        # A cyclic column's span is half of its period.
+        sines, cosines = sine_and_cosine(self._over_span(coords, self.cyclic), period=2)
+        # In C order a row is summed in the same way in any batch.
+        numbers = np.ascontiguousarray(np.hstack([linear, cosines, sines]))
+        is_present = (~np.isnan(numbers)).astype(np.float64)
+        importances = self.importances[self.number_columns]
+        coverage = (is_present * (importances / importances.sum())).sum(axis=1)
+        return Cells(np.nan_to_num(numbers), is_present, coverage, self._level_matrix(rows))
+
+    def _over_span(self, coords: Floats, columns: list[int]) -> Floats:
+        scales = self.space.scales
+        with np.errstate(over="ignore"):
+            return (coords[:, columns] - scales.lows[columns]) / scales.spans[columns]
+
+    def _level_matrix(self, rows: Rows) -> csr_array:
+        shape = (len(rows), len(self.level_columns))
+        if not self.level_of_code:
+            return csr_array(shape)
+        entries = [self._level_entries(rows, j) for j in self.level_of_code]
+        amounts, owners, levels = (np.concatenate(part) for part in zip(*entries, strict=True))
+        return csr_array((amounts, (owners, levels)), shape=shape)
+
+    def _level_entries(self, rows: Rows, j: int) -> tuple[Floats, Ints, Ints]:
+        """The amount, the row and the level of each entry that a column has in the matrix."""
+        field = self.space.schema.used[j]
+        cells = rows.values[:, j]
+        level_of_code = self.level_of_code[j] + np.searchsorted(self.level_columns, j)
+        owners, codes = occurrences(field, cells, rows.sets)
+        levels = level_of_code[codes.clip(max=len(level_of_code) - 2)]
+        if not field.is_set:
+            return np.ones(len(owners)), owners, levels
+        sizes = np.bincount(owners, minlength=len(cells))
+        empty = np.flatnonzero((sizes == 0) & ~np.isnan(cells))
+        return (
+            np.append(np.ones(len(empty)), 1 / np.sqrt(sizes[owners])),
+            np.append(empty, owners),
+            np.append(np.full(len(empty), level_of_code[-1]), levels),
+        )
+
+
+def _merge_rare_levels(space: MetricSpace, j: int) -> Ints:
+    """The level of each of a column's codes, then that of unseen codes and that of the empty set.
+
+    Rare codes and unseen ones share level 0.
+    """
+    summary = space.summaries[j]
+    counts = summary.counts
+    if summary.sample is not None:
+        counts = np.bincount(summary.sample.members, minlength=space.schema.used[j].n_codes)
+    has_own_level = np.append(counts >= _RARE * summary.counts.sum(), [False, True])
+    return np.where(has_own_level, np.cumsum(has_own_level), 0)
 
 
 class Mixture(NamedTuple):
-    """Each array has an entry for each cluster. A cost is -2 times a log probability."""
+    """A fitted model. Each array has an entry for each cluster."""
 
     encoder: CellEncoder
     means: Floats  # of the numbers
-    shapes: Floats  # times a row's deviations from the means, they give standardised ones
+    whitening: Floats  # turns a row's deviations from the means into standardised ones
     size_costs: Floats
     spread_costs: Floats  # for a row with every number
     level_costs: Floats
 
+    @property
+    def n_axes(self) -> int:
+        return int(self.whitening.shape[2])
+
     def take(self, clusters: Ints) -> Self:
-        return type(self)(self.encoder, *(part[clusters] for part in self[1:]))
+        return self._replace(
+            means=self.means[clusters],
+            whitening=self.whitening[clusters],
+            size_costs=self.size_costs[clusters],
+            spread_costs=self.spread_costs[clusters],
+            level_costs=self.level_costs[clusters],
+        )
 
     def costs(self, cells: Cells, squares: Floats) -> Floats:
         """Of each cluster and row, given the squared Mahalanobis distances."""
-        found: Floats = np.log1p(squares / _FREEDOM)
-        found *= _FREEDOM + self.shapes.shape[2] * cells.coverage
+        found: Floats = np.log1p(squares / _DEGREES_OF_FREEDOM)
+        found *= _DEGREES_OF_FREEDOM + self.n_axes * cells.coverage
         found += self.size_costs[:, None] + self.spread_costs[:, None] * cells.coverage
         found += (cells.levels @ self.level_costs.T).T
         return found
 
     def distances(self, rows: Rows) -> Floats:
         """From each row to each cluster: the root of the cost, shifted so as not to be negative."""
-        cells, squares = self.encoder.encode(rows), np.empty((len(self.means), len(rows)))
-        for mean, shape, out in zip(self.means, self.shapes, squares, strict=True):
-            standardised = np.zeros((len(out), shape.shape[1]))
-            fill_product((cells.numbers - mean) * cells.is_present, shape, standardised)
-            out[:] = (standardised**2).sum(axis=1)
+        cells = self.encoder.encode(rows)
+        squares = np.empty((len(self.means), len(rows)))
+        for cluster, mean in enumerate(self.means):
+            deviations = (cells.numbers - mean) * cells.is_present
+            standardised = np.zeros((len(rows), self.n_axes))
+            fill_product(deviations, self.whitening[cluster], standardised)
+            squares[cluster] = (standardised**2).sum(axis=1)
         shifted = self._replace(spread_costs=self.spread_costs - self.spread_costs.min())
         return np.sqrt(shifted.costs(cells, squares)).T
 
     def save(self) -> dict[str, Any]:
-        return dict(zip(self._fields[1:], self[1:], strict=True))
+        return {
+            "means": self.means,
+            "shapes": self.whitening,
+            "size_costs": self.size_costs,
+            "spread_costs": self.spread_costs,
+            "level_costs": self.level_costs,
+        }
 
     @classmethod
-    def load(cls, node: Node, metric: Metric, k: int) -> Self:
-        node.require(isinstance(metric, Gower), "go with Gower's distance")
-        encoder = CellEncoder(cast(Gower, metric))
+    def load(cls, node: Node, space: MetricSpace, k: int) -> Self:
+        node.require(isinstance(space, GowerSpace), "go with Gower's distance")
+        encoder = CellEncoder.of(cast(GowerSpace, space))
         n_numbers = len(encoder.number_columns)
         return cls(
             encoder,
@@ -88,33 +231,158 @@ class Mixture(NamedTuple):
         )
 
 
-def suits(metric: Metric, k: int) -> TypeGuard[Gower]:
-    n_columns = len(metric.space_.geometry.active)
-    return isinstance(metric, Gower) and 1 < k <= _MAX_CLUSTERS and n_columns <= _MAX_COLUMNS
+class _Solution(NamedTuple):
+    """Where one run of EM ended."""
+
+    mixture: Mixture
+    labels: Ints
+    cost: float  # of all the rows
+    completed_cost: float  # of the rows and their labels
 
 
-def find_elbow(metric: Gower, rows: Rows, points: Floats, centres: list[Floats]) -> int | None:
+class _ExpectationMaximisation:
+    """Fits mixtures of up to k clusters to some rows.
+
+    Each quantity is scaled to a variance of its importance, and the log probabilities of a
+    category are multiplied by the root of its importance. `scores` holds the principal components
+    of the scaled numbers.
+    """
+
+    def __init__(self, encoder: CellEncoder, rows: Rows, k: int) -> None:
+        cells = encoder.encode(rows)
+        self._encoder = encoder
+        self._cells = cells
+        n_present = cells.is_present.sum(axis=0).clip(1)
+        self._table_means = cells.numbers.sum(axis=0) / n_present
+        centred = (cells.numbers - self._table_means) * cells.is_present
+        variances = (centred**2).sum(axis=0) / n_present
+        self._axes = _scaled_axes(encoder, centred, variances, k + _SPARE_AXES)
+        self.scores = centred @ self._axes
+        self._projected = cells.numbers @ self._axes
+        # A value that many rows share would make a cluster of no spread, and so of any likelihood.
+        # So each cluster gets back the variance that ties hide.
+        self._tie_covariance = (self._axes.T * variances * _tied_shares(cells)) @ self._axes
+        self._level_shares = (cells.levels.sum(axis=0) + 0.5) / len(rows)
+        self._rows_by_level = cells.levels.T
+
+    def run(self, labels: Ints, k: int, max_steps: int) -> _Solution:
+        """Start from these clusters."""
+        memberships = np.eye(k)[:, labels]
+        t_weights = np.ones(1)
+        for _ in range(max_steps):
+            mixture, squares = self._m_step(memberships, memberships * t_weights)
+            costs = mixture.costs(self._cells, squares)
+            lowest = costs.min(axis=0)
+            likelihoods = np.exp(np.maximum((lowest - costs) / 2, -50))
+            totals = likelihoods.sum(axis=0)
+            previous = memberships
+            memberships = likelihoods / totals
+            if np.abs(memberships - previous).sum() < _TOLERANCE * len(labels):
+                break
+            # Under a t distribution a far row weighs less in the mean and the covariance.
+            n_dimensions = mixture.n_axes * self._cells.coverage
+            t_weights = (_DEGREES_OF_FREEDOM + n_dimensions) / (_DEGREES_OF_FREEDOM + squares)
+            t_weights *= len(labels) / np.vdot(memberships, t_weights)
+        cost = float(np.sum(lowest - 2 * np.log(totals)))
+        return _Solution(mixture, costs.argmin(axis=0), cost, float(lowest.sum()))
+
+    def _m_step(self, memberships: Floats, weights: Floats) -> tuple[Mixture, Floats]:
+        """The likeliest mixture, and the squared Mahalanobis distances under it."""
+        numbers, is_present, _, _ = self._cells
+        # A cluster that never has some number gets the table's mean for it.
+        means = (weights @ numbers + 1e-9 * self._table_means) / (weights @ is_present + 1e-9)
+        # A missing number is taken to be at the cluster's mean. If none is, one row serves for all.
+        patterns = is_present[:1] if is_present.all() else is_present
+        deviations = self._projected - patterns @ (means[..., None] * self._axes)
+        precisions = np.linalg.inv(self._covariances(deviations, memberships, weights))
+        roots = np.linalg.cholesky(precisions)
+        _, log_determinants = np.linalg.slogdet(precisions)
+        sizes = memberships.sum(axis=1) + 1e-9
+        mixture = Mixture(
+            self._encoder,
+            means,
+            whitening=self._axes @ roots,
+            size_costs=2 * np.log(sizes.sum() / sizes),
+            spread_costs=np.tensordot(precisions, self._tie_covariance) - log_determinants,
+            level_costs=self._level_costs(memberships, sizes),
+        )
+        standardised = deviations @ roots
+        return mixture, np.einsum("kij,kij->ki", standardised, standardised)
+
+    def _covariances(self, deviations: Floats, memberships: Floats, weights: Floats) -> Floats:
+        """Each cluster's own, drawn towards the pooled one and then towards a sphere."""
+        n_axes = self._axes.shape[1]
+        scatters = (deviations * weights[..., None]).mT @ deviations
+        counts = (memberships @ self._cells.coverage + 1e-9)[:, None, None]
+        pooled = scatters.sum(axis=0) / counts.sum()
+        # A cluster with few rows for its axes keeps closer to the pooled covariance.
+        own = _OWN_SHARE / (counts + n_axes)
+        blended = own * scatters + (1 - own * counts) * pooled
+        sphere = (_SHRINKAGE * np.trace(pooled) / max(n_axes, 1) + _MIN_VARIANCE) * np.eye(n_axes)
+        covariances: Floats = (1 - _SHRINKAGE) * blended + sphere + self._tie_covariance
+        return covariances
+
+    def _level_costs(self, memberships: Floats, sizes: Floats) -> Floats:
+        columns = self._encoder.level_columns
+        prior_rows = 1 + _SMOOTHING * sizes[:, None]
+        counts = (self._rows_by_level @ memberships.T).T + prior_rows * self._level_shares
+        totals = np.array([np.bincount(columns, each)[columns] for each in counts])
+        costs: Floats = 2 * np.sqrt(self._encoder.importances[columns]) * np.log(totals / counts)
+        return costs
+
+
+def _scaled_axes(encoder: CellEncoder, centred: Floats, variances: Floats, n_axes: int) -> Floats:
+    """The leading principal axes, once each column has the variance of its importance."""
+    columns = encoder.number_columns
+    of_column = np.bincount(columns, variances)[columns]  # a circle has two numbers
+    factors = np.sqrt(encoder.importances[columns] / np.where(of_column > 1e-12, of_column, 1))
+    _, eigenvectors = np.linalg.eigh(factors[:, None] * (centred.T @ centred) * factors)
+    axes: Floats = factors[:, None] * eigenvectors[:, ::-1][:, :n_axes]
+    return axes
+
+
+def _tied_shares(cells: Cells) -> Floats:
+    """For each number, the share of the variance of its ranks that ties hide."""
+    shares = np.empty(cells.numbers.shape[1])
+    for j, column in enumerate(cells.numbers.T):
+        present = column[cells.is_present[:, j] > 0]
+        _, counts = np.unique(present, return_counts=True)
+        shares[j] = np.sum((counts / max(len(present), 1)) ** 3)
+    return shares
+
+
+def suits_mixture(space: MetricSpace, k: int) -> TypeGuard[GowerSpace]:
+    is_small = 1 < k <= _MAX_CLUSTERS and len(space.geometry.active) <= _MAX_COLUMNS
+    return is_small and isinstance(space, GowerSpace)
+
+
+def find_elbow(space: GowerSpace, rows: Rows, points: Floats, centres: list[Floats]) -> int | None:
     """Which of k-means' results, for rising numbers of clusters, is the last to gain much.
 
     The gain is in Biernacki's completed likelihood, which overlapping clusters do not raise. Most
     real tables go on gaining, and have no elbow.
     """
-    sample = _Sample(CellEncoder(metric), rows, len(centres[-1]))
-    costs = (
-        sample.fit(cdist(points, own).argmin(axis=1), len(own), _ELBOW_STEPS).completed_cost
-        for own in reversed(centres)
-    )
-    later: list[float] = []
-    for more, fewer in pairwise(costs):
-        if (gain := (fewer - more) / len(rows)) > _MIN_GAIN:
-            is_sharp = len(later) > 1 and gain > _SHARP * max(later)
-            return len(centres) - 1 - len(later) if is_sharp else None
-        later.append(gain)
+    em = _ExpectationMaximisation(CellEncoder.of(space), rows, len(centres[-1]))
+
+    def completed_cost(position: int) -> float:
+        labels = cdist(points, centres[position]).argmin(axis=1)
+        return em.run(labels, len(centres[position]), _ELBOW_STEPS).completed_cost
+
+    later_gains: list[float] = []
+    cost = completed_cost(-1)
+    for position in reversed(range(1, len(centres))):
+        cost_with_fewer = completed_cost(position - 1)
+        gain = (cost_with_fewer - cost) / len(rows)
+        if gain > _MIN_GAIN:
+            is_sharp = len(later_gains) > 1 and gain > _ELBOW_RATIO * max(later_gains)
+            return position if is_sharp else None
+        later_gains.append(gain)
+        cost = cost_with_fewer
     return None
 
 
-def refine(
-    metric: Gower, rows: Rows, points: Floats, centres: Floats, random: RandomState
+def fit_mixture(
+    space: GowerSpace, rows: Rows, points: Floats, centres: Floats, random: RandomState
 ) -> Mixture | None:
     """The likeliest mixture from several starts, or None if k-means' `centres` should stand.
 
@@ -122,130 +390,59 @@ def refine(
     a mixture whose clusters also lie apart among `points`, the embedded rows, is taken.
     """
     k = len(centres)
-    sample, own = _Sample(CellEncoder(metric), rows, k), cdist(points, centres).argmin(axis=1)
-    # On axes of one length, groups that differ in proportions are not hidden by a spread in size.
-    leading = sample.scores[:, : k + 2]
-    starts = [own] + [
-        k_means(view, k, 1, draw_seed(random))[1]
-        for view in (points, sample.scores, leading / (leading.std(axis=0) + 0.1))
-        if view.size and count_distinct(view) >= k
-        for _ in range(_N_STARTS)
-    ]
-    # k-means would rather halve a large cluster than spend a centre on a small one far away.
-    if count_distinct(points) >= _PIECES * k:
-        middles, pieces = k_means(points, _PIECES * k, 1, draw_seed(random))
-        starts.append(cut_tree(linkage(middles, "average"), k)[pieces, 0])
-    # The same clusters, however they are numbered, are tried once.
-    distinct = {(each == np.c_[:k]).argmax(axis=1)[each].tobytes(): each for each in starts}
-    least = _FAITHFUL * _variance_between(points, own)
-    fits = (sample.fit(labels, k, _MAX_STEPS) for labels in distinct.values())
-    for fit in sorted(fits, key=lambda fit: fit.cost):
-        if len(np.unique(fit.labels)) == k and _variance_between(points, fit.labels) >= least:
+    em = _ExpectationMaximisation(CellEncoder.of(space), rows, k)
+    labels = cdist(points, centres).argmin(axis=1)
+    starts = [labels, *_further_starts(points, em.scores, k, random)]
+    solutions = [em.run(start, k, _MAX_STEPS) for start in _distinct_labellings(starts, k)]
+    min_variance = _MIN_VARIANCE_KEPT * _variance_between(points, labels)
+    for solution in sorted(solutions, key=lambda each: each.cost):
+        has_all_clusters = len(np.unique(solution.labels)) == k
+        if has_all_clusters and _variance_between(points, solution.labels) >= min_variance:
             # Clusters that overlap much drift to any sizes, where k-means cuts even slices.
-            sureness = np.exp((fit.cost - fit.completed_cost) / (2 * len(rows)))
-            return fit.mixture if sureness >= _SURE else None
+            certainty = np.exp((solution.cost - solution.completed_cost) / (2 * len(rows)))
+            return solution.mixture if certainty >= _MIN_CERTAINTY else None
     return None
 
 
-def refit(mixture: Mixture, rows: Rows) -> Mixture:
+def refit_mixture(mixture: Mixture, rows: Rows) -> Mixture:
     """A few more steps, on more rows."""
-    k, labels = len(mixture.means), mixture.distances(rows).argmin(axis=1)
-    return _Sample(mixture.encoder, rows, k).fit(labels, k, _LAST_STEPS).mixture
+    k = len(mixture.means)
+    labels = mixture.distances(rows).argmin(axis=1)
+    return _ExpectationMaximisation(mixture.encoder, rows, k).run(labels, k, _REFIT_STEPS).mixture
+
+
+def _further_starts(points: Floats, scores: Floats, k: int, random: RandomState) -> list[Ints]:
+    """Other labels for EM to start from, by k-means on several forms of the rows."""
+    # On axes of one length, groups that differ in proportions are not hidden by a spread in size.
+    leading = scores[:, : k + 2]
+    whitened = leading / (leading.std(axis=0) + 0.1)
+    starts = []
+    for vectors in (points, scores, whitened):
+        if vectors.size and count_distinct(vectors) >= k:
+            for _ in range(_N_STARTS):
+                starts.append(k_means(vectors, k, 1, draw_seed(random)).labels)
+    # k-means would rather halve a large cluster than spend a centre on a small one far away. So
+    # one start cuts the rows into many pieces, and merges those by average linkage.
+    if count_distinct(points) >= _PIECES * k:
+        pieces = k_means(points, _PIECES * k, 1, draw_seed(random))
+        merged = cut_tree(linkage(pieces.centres, "average"), k)
+        starts.append(merged[pieces.labels, 0])
+    return starts
+
+
+def _distinct_labellings(labellings: list[Ints], k: int) -> list[Ints]:
+    """One of each set of labellings that differ only in how the clusters are numbered."""
+    distinct = {}
+    for labels in labellings:
+        first_members = (labels == np.arange(k)[:, None]).argmax(axis=1)
+        distinct[first_members[labels].tobytes()] = labels
+    return list(distinct.values())
 
 
 def cluster_means(points: Floats, labels: Ints) -> Floats:
-    return np.array([points[labels == c].mean(axis=0) for c in np.unique(labels)])
+    return np.array([points[labels == cluster].mean(axis=0) for cluster in np.unique(labels)])
 
 
 def _variance_between(points: Floats, labels: Ints) -> float:
     _, labels = np.unique(labels, return_inverse=True)
     return float(cluster_means(points, labels)[labels].var(axis=0).sum())
-
-
-class _Fit(NamedTuple):
-    mixture: Mixture
-    labels: Ints
-    cost: float  # of all the rows
-    completed_cost: float  # of the rows and their labels
-
-
-class _Sample:
-    """Rows to which mixtures of up to k clusters are fitted.
-
-    Each quantity is scaled to a variance of its importance, and the log probabilities of a
-    category are multiplied by the root of its importance.
-    """
-
-    def __init__(self, encoder: CellEncoder, rows: Rows, k: int) -> None:
-        self._encoder = encoder
-        self._cells = numbers, is_present, _, levels = encoder.encode(rows)
-        n_present, columns = is_present.sum(axis=0).clip(1), encoder.number_columns
-        self._means = numbers.sum(axis=0) / n_present
-        centred = (numbers - self._means) * is_present
-        variances = (centred**2).sum(axis=0) / n_present
-        of_column = np.bincount(columns, variances)[columns]  # a circle has two numbers
-        factors = np.sqrt(encoder.importances[columns] / np.where(of_column > 1e-12, of_column, 1))
-        principal = np.linalg.eigh(factors[:, None] * (centred.T @ centred) * factors)[1][:, ::-1]
-        self._axes = factors[:, None] * principal[:, : k + _SPARE_AXES]
-        self.scores, self._projected = centred @ self._axes, numbers @ self._axes
-        # A value that many rows share would make a cluster of no spread, and so of any likelihood.
-        # Ties hide this share of the variance of ranks, which each cluster gets back.
-        tied = [
-            np.sum((np.unique(column[has > 0], return_counts=True)[1] / n) ** 3)
-            for column, has, n in zip(numbers.T, is_present.T, n_present, strict=True)
-        ]
-        self._hidden = (self._axes.T * variances * tied) @ self._axes
-        self._level_shares = (levels.sum(axis=0) + 0.5) / len(rows)
-        self._by_level = levels.T
-
-    def fit(self, labels: Ints, k: int, most_steps: int) -> _Fit:
-        """Expectation-maximisation, from these clusters."""
-        cells, memberships, pulls = self._cells, np.eye(k)[:, labels], np.ones(1)
-        for _ in range(most_steps):
-            mixture, squares = self._maximise(memberships, memberships * pulls)
-            costs = mixture.costs(cells, squares)
-            least = costs.min(axis=0)
-            likelihoods = np.exp(np.maximum((least - costs) / 2, -50))
-            totals = likelihoods.sum(axis=0)
-            previous, memberships = memberships, likelihoods / totals
-            if np.abs(memberships - previous).sum() < _SETTLED * len(labels):
-                break
-            # Under a t distribution a far row pulls less at the mean and covariance.
-            pulls = (_FREEDOM + mixture.shapes.shape[2] * cells.coverage) / (_FREEDOM + squares)
-            pulls *= len(labels) / np.vdot(memberships, pulls)
-        cost = float(np.sum(least - 2 * np.log(totals)))
-        return _Fit(mixture, costs.argmin(axis=0), cost, float(least.sum()))
-
-    def _maximise(self, memberships: Floats, pulls: Floats) -> tuple[Mixture, Floats]:
-        """The M step, and the squared Mahalanobis distances under its result."""
-        numbers, is_present, coverage, _ = self._cells
-        axes, n_axes, sizes = self._axes, len(self._hidden), memberships.sum(axis=1) + 1e-9
-        # A cluster that never has some number gets the table's mean for it.
-        means = (pulls @ numbers + 1e-9 * self._means) / (pulls @ is_present + 1e-9)
-        # A missing number is taken to be at the cluster's mean.
-        has = is_present[:1] if is_present.all() else is_present
-        deviations = self._projected - has @ (means[..., None] * axes)
-        scatters = (deviations * pulls[..., None]).mT @ deviations
-        counts = (memberships @ coverage + 1e-9)[:, None, None]
-        pooled = scatters.sum(axis=0) / counts.sum()
-        # A cluster with few rows for its axes keeps closer to the pooled covariance.
-        own = _OWN / (counts + n_axes)
-        sphere = (_SPHERICAL * np.trace(pooled) / max(n_axes, 1) + _MIN_VARIANCE) * np.eye(n_axes)
-        covariances = (1 - _SPHERICAL) * (own * scatters + (1 - own * counts) * pooled)
-        precisions = np.linalg.inv(covariances + sphere + self._hidden)
-        roots = np.linalg.cholesky(precisions)
-        spread_costs = np.tensordot(precisions, self._hidden) - np.linalg.slogdet(precisions)[1]
-        size_costs = 2 * np.log(sizes.sum() / sizes)
-        level_costs = self._level_costs(memberships, sizes)
-        standardised = deviations @ roots
-        return (
-            Mixture(self._encoder, means, axes @ roots, size_costs, spread_costs, level_costs),
-            np.einsum("kij,kij->ki", standardised, standardised),
-        )
-
-    def _level_costs(self, memberships: Floats, sizes: Floats) -> Floats:
-        columns, priors = self._encoder.level_columns, 1 + _SMOOTHING * sizes[:, None]
-        counts = (self._by_level @ memberships.T).T + priors * self._level_shares
-        totals = np.array([np.bincount(columns, each)[columns] for each in counts])
-        costs: Floats = 2 * np.sqrt(self._encoder.importances[columns]) * np.log(totals / counts)
-        return costs

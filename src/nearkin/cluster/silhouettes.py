@@ -2,25 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.random import RandomState
 from scipy.spatial.distance import pdist, squareform
-from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from nearkin.cluster.null_model import null_table
-from nearkin.embedding.base import Embedding
+from nearkin.embedding.embedder import draw_seed
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.progress import listening, stage
-from nearkin.table.rows import Rows, group_equal_rows
+from nearkin.runtime.progress import stage
+from nearkin.table.rows import group_equal_rows
 
-N_STARTS, _NULL_STARTS = 10, 4
+N_STARTS = 10  # of k-means
+_N_NULL_STARTS = 4
 _N_NULL_TABLES = 3
-# A silhouette must beat chance by this share of it, plus one that shrinks as the root of the rows.
-_MARGIN, _SAMPLING_MARGIN = 0.1, 2.5
+_MARGIN = 0.1  # a silhouette must beat chance by this share of it
+_SAMPLING_MARGIN = 2.5  # and by this further share, over the root of the number of rows
 
 
 class Trial(TypedDict):
@@ -31,21 +30,26 @@ class Trial(TypedDict):
     chance_silhouette: float
 
 
-def draw_seed(random: RandomState) -> int:
-    return int(random.randint(2**31 - 1))
+class KMeansResult(NamedTuple):
+    centres: Floats
+    labels: Ints
 
 
 def count_distinct(points: Floats) -> int:
-    return len(group_equal_rows(points)[0]) - 1
+    starts, _ = group_equal_rows(points)
+    return len(starts) - 1
 
 
-def k_means(points: Floats, k: int, start: int | Floats, seed: int) -> tuple[Floats, Ints]:
-    """Centres and labels: the best of so many random starts, or from these centres."""
-    init, n_init = ("k-means++", start) if isinstance(start, int) else (start, 1)
+def k_means(points: Floats, k: int, start: int | Floats, seed: int) -> KMeansResult:
+    """The best of `start` random starts, or the result from the centres in `start`."""
+    if isinstance(start, int):
+        model = KMeans(k, init="k-means++", n_init=start, random_state=seed)
+    else:
+        model = KMeans(k, init=start, n_init=1, random_state=seed)
     # Points that differ only by rounding may leave a cluster empty, which callers allow for.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = KMeans(k, init=init, n_init=n_init, random_state=seed).fit(points)
-    return fitted.cluster_centers_, fitted.labels_
+        model.fit(points)
+    return KMeansResult(model.cluster_centers_, model.labels_)
 
 
 def silhouette(distances: Floats, labels: Ints) -> float:
@@ -54,58 +58,70 @@ def silhouette(distances: Floats, labels: Ints) -> float:
     if len(sizes) < 2:
         return 0.0
     is_own = labels[:, None] == np.arange(len(sizes))
-    sums, n_others = distances @ is_own, sizes[labels] - 1
-    own, nearest = sums[is_own] / n_others.clip(1), np.where(is_own, np.inf, sums / sizes).min(1)
-    return float(np.mean((n_others > 0) * (nearest - own) / np.maximum(own, nearest).clip(1e-300)))
+    sums = distances @ is_own
+    n_others = sizes[labels] - 1
+    within = sums[is_own] / n_others.clip(1)
+    nearest = np.where(is_own, np.inf, sums / sizes).min(axis=1)
+    widths = (nearest - within) / np.maximum(within, nearest).clip(1e-300)
+    return float(np.mean(np.where(n_others > 0, widths, 0.0)))
 
 
-def is_real(silhouette: Any, by_chance: Any, n_rows: int) -> Any:
+def beats_chance(found: float, by_chance: float, n_rows: int) -> bool:
     """Whether a silhouette clearly beats the null model's."""
-    return silhouette > by_chance * (1 + _MARGIN + _SAMPLING_MARGIN / np.sqrt(n_rows))
+    return bool(found > by_chance * (1 + _MARGIN + _SAMPLING_MARGIN / np.sqrt(n_rows)))
 
 
 def run_trials(
-    embedding: Embedding, sample: Rows, points: Floats, numbers: Sequence[int], random: RandomState
+    points: Floats, draw_null_points: Callable[[], Floats], ks: Sequence[int], random: RandomState
 ) -> tuple[list[Trial], list[Floats]]:
-    """A trial for each number of clusters, and its centres."""
+    """A trial for each number of clusters, and its centres.
+
+    `points` are embedded rows, and `draw_null_points` embeds a new table of the null model.
+    """
     advance = stage("Judging the clusters", 1 + _N_NULL_TABLES)
-    centres, found = _silhouettes(points, numbers, N_STARTS, draw_seed(random))
+    centres, found = _try_each_k(points, ks, N_STARTS, draw_seed(random))
     advance(1)
-    metric, by_chance = embedding.metric_, np.zeros(len(numbers))
+    by_chance = np.zeros(len(ks))
     for _ in range(_N_NULL_TABLES):
-        rows = null_table(sample, metric, random)
-        with listening(None):
-            embedded = clone(embedding)._fit_encoded(metric, rows)._embed(rows)
-        _, of_null = _silhouettes(embedded, numbers, _NULL_STARTS, draw_seed(random))
+        null_points = draw_null_points()
+        _, of_null = _try_each_k(null_points, ks, _N_NULL_STARTS, draw_seed(random))
         by_chance = np.maximum(by_chance, of_null)
         advance(1)
     trials = [
         Trial(n_clusters=k, silhouette=own, chance_silhouette=chance)
-        for k, own, chance in zip(numbers, found.tolist(), by_chance.tolist(), strict=True)
+        for k, own, chance in zip(ks, found, by_chance.tolist(), strict=True)
     ]
     return trials, centres
 
 
-def best_trial(trials: list[Trial], n_rows: int, preferred: Callable[[], int | None]) -> int:
+def best_trial(trials: list[Trial], n_rows: int, find_preferred: Callable[[], int | None]) -> int:
     """The position of the preferred trial, if it passes, or else of the best.
 
     As with Tibshirani's gap statistic, the best is the one that beats the null model by most, or
     the highest if none does. The highest alone often merges neighbouring clusters, since two
     halves score well in any table.
     """
-    found, by_chance = np.array([(t["silhouette"], t["chance_silhouette"]) for t in trials]).T
-    passes = is_real(found, by_chance, n_rows)
-    if passes.sum() > 1 and (position := preferred()) is not None and passes[position]:
-        return position
-    return int(np.argmax(np.where(passes, found - by_chance, -np.inf) if passes.any() else found))
+    gaps = {
+        position: trial["silhouette"] - trial["chance_silhouette"]
+        for position, trial in enumerate(trials)
+        if beats_chance(trial["silhouette"], trial["chance_silhouette"], n_rows)
+    }
+    if not gaps:
+        return int(np.argmax([trial["silhouette"] for trial in trials]))
+    if len(gaps) > 1:
+        preferred = find_preferred()
+        if preferred is not None and preferred in gaps:
+            return preferred
+    return max(gaps, key=lambda position: gaps[position])
 
 
-def _silhouettes(
-    points: Floats, numbers: Sequence[int], n_starts: int, seed: int
-) -> tuple[list[Floats], Floats]:
+def _try_each_k(
+    points: Floats, ks: Sequence[int], n_starts: int, seed: int
+) -> tuple[list[Floats], list[float]]:
     """Centres and silhouette for each number of clusters, or for as many as the points allow."""
-    distances, most = squareform(pdist(points)), count_distinct(points)
-    fits = [k_means(points, min(k, most), n_starts, seed) for k in numbers]
-    return [centres for centres, _ in fits], np.array(
-        [silhouette(distances, labels) for _, labels in fits]
-    )
+    distances = squareform(pdist(points))
+    n_distinct = count_distinct(points)
+    results = [k_means(points, min(k, n_distinct), n_starts, seed) for k in ks]
+    centres = [result.centres for result in results]
+    silhouettes = [silhouette(distances, result.labels) for result in results]
+    return centres, silhouettes

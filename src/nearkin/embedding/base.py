@@ -1,68 +1,37 @@
-"""What both embeddings share: a row's coordinates follow from its distances to a few anchors."""
+"""The bases of the estimators that turn rows into vectors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.random import RandomState
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import pdist
 from sklearn.base import TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.embedding.embedder import Embedder, sample_positions
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
-from nearkin.metrics import distances
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import MetricEstimator, fit_own_metric
-from nearkin.metrics.geometry import SKIP, Points
-from nearkin.runtime.arrays import Array, Floats, Ints, require_memory
+from nearkin.metrics.space import MetricSpace
+from nearkin.runtime.arrays import Array, require_memory
 from nearkin.runtime.checks import check_count
-from nearkin.runtime.progress import stage
-from nearkin.runtime.threads import check_jobs, run_blocks
+from nearkin.runtime.messages import InputError
+from nearkin.runtime.threads import check_jobs
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table, as_table
-from nearkin.table.rows import Rows, group_equal_rows
+from nearkin.table.rows import Rows
 
 Seed: TypeAlias = int | RandomState | None
 
-_BLOCK_CELLS = 2**19  # distances that a thread holds at once
 _PAIR_BYTES = 100  # what `faithfulness` needs for a pair of rows
 
 
-def sample_positions(n_rows: int, size: int, random: RandomState) -> Ints:
-    """At most `size` different positions, ascending."""
-    if n_rows <= size:
-        return np.arange(n_rows)
-    return np.sort(random.choice(n_rows, size, replace=False)).astype(np.int64)
+class VectorEstimator(MetricEstimator, ColumnMaker):
+    """An estimator whose `transform` gives columns named `output_prefix` and then 0, 1, 2, ..."""
 
-
-def sample_distinct(rows: Rows, size: int, random: RandomState) -> Ints:
-    """The positions, ascending, of the first `size` distinct rows met in a random order."""
-    order = random.permutation(len(rows))
-    for head in (
-        order[: 8 * size],
-        order,
-    ):  # the second pass is for tables that are nearly all ties
-        starts, positions = group_equal_rows(rows.values[head])
-        if len(starts) > size:
-            break
-    return np.sort(order[np.sort(positions[starts[:-1]])[:size]]).astype(np.int64)
-
-
-def defined_distances(metric: Metric, a: Points, b: Points) -> Floats:
-    """From `a` to `b`. Rows with no column to compare get Gower's largest distance, 1."""
-    found = distances.matrix(metric.space_.geometry, a, b)
-    if metric.space_.geometry.form == SKIP or "asymmetric" in metric.kinds_.values():
-        found[np.isnan(found)] = 1.0
-    return found
-
-
-class VectorEstimator(TransformerMixin, MetricEstimator, ColumnMaker):
-    """A transformer whose columns are `_prefix` followed by 0, 1, 2, ..."""
-
-    _prefix: str
-    metric_: Any
+    output_prefix: ClassVar[str]
     n_features_out_: int
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -79,7 +48,8 @@ class VectorEstimator(TransformerMixin, MetricEstimator, ColumnMaker):
         """
         check_is_fitted(self)
         self.input_names(input_features)
-        return np.array([f"{self._prefix}{j}" for j in range(self.n_features_out_)], dtype=object)
+        names = [f"{self.output_prefix}{j}" for j in range(self.n_features_out_)]
+        return np.array(names, dtype=object)
 
     def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         values = np.asarray(self.transform(table))
@@ -88,33 +58,24 @@ class VectorEstimator(TransformerMixin, MetricEstimator, ColumnMaker):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_out_")
 
-    def _new_output(self, n_rows: int) -> Floats:
-        require_memory(
-            8 * n_rows * self.n_features_out_,
-            f"An output of {n_rows:,} rows and {self.n_features_out_:,} columns",
-            "Transform the table in parts.",
-        )
-        return np.empty((n_rows, self.n_features_out_))
 
+class Embedding(TransformerMixin, VectorEstimator, ABC):
+    """The estimator that the user configures, around its `Embedder`."""
 
-class Embedding(VectorEstimator, ABC):
-    """An embedding. It keeps `metric_` and some training rows, `anchors_`."""
-
-    metric: Any
     n_jobs: int | None
-    anchors_: Any
+    embedder_: Embedder
     n_components_: int
 
     @abstractmethod
+    def learn_embedder(self, space: MetricSpace, rows: Rows) -> Embedder:
+        """What these parameters learn from encoded rows. The estimator itself does not change."""
+
+    @abstractmethod
+    def _set_embedder(self, embedder: Any) -> None:
+        """Take it as `embedder_`, and set the attributes that show its parts."""
+
+    @abstractmethod
     def _check_parameters(self) -> None: ...
-
-    @abstractmethod
-    def _learn(self, rows: Rows) -> None:
-        """Set `anchors_` and the other learned attributes; `metric_` is there."""
-
-    @abstractmethod
-    def _fill(self, to_anchors: Floats, out: Floats) -> None:
-        """Turn distances to the anchors, which may be overwritten, into coordinates."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the metric and choose the training rows that all rows are measured against.
@@ -122,13 +83,15 @@ class Embedding(VectorEstimator, ABC):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
-        y : ignored
+            The training table.
+        y : None
+            Ignored.
 
         Returns
         -------
         self
         """
-        self._fit(X)
+        self._fit_and_encode(X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -137,13 +100,34 @@ class Embedding(VectorEstimator, ABC):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
-        y : ignored
+            The training table.
+        y : None
+            Ignored.
 
         Returns
         -------
         ndarray of shape (n_rows, n_features_out_)
         """
-        return self._embed(self._fit(X))
+        rows = self._fit_and_encode(X)
+        return self.embedder_.embed(rows, self.n_jobs)
+
+    def fit_encoded(self, metric: Metric, rows: Rows) -> Self:
+        """As `fit`, for an estimator that has fitted the metric and read the table itself.
+
+        Parameters
+        ----------
+        metric : Gower or CosineJaccard
+            A fitted metric, which becomes `metric_` as it is.
+        rows : Rows
+            The training rows, as that metric encodes them.
+
+        Returns
+        -------
+        self
+        """
+        self._set_embedder(self.learn_embedder(metric.space_, rows))
+        self.set_metric(metric)
+        return self
 
     def transform(self, X: Any) -> Any:
         """The rows' coordinates. Each row's are the same, to the last bit, in any batch.
@@ -151,17 +135,22 @@ class Embedding(VectorEstimator, ABC):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows to embed.
 
         Returns
         -------
         ndarray of shape (n_rows, n_features_out_)
         """
-        return self._embed(self.encode_rows(X))
+        rows = self.encode_rows(X)
+        return self.embedder_.embed(rows, self.n_jobs)
 
     def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default without the padding of zeros."""
-        columns = list(super().compute_columns(table, method).items())
-        return dict(columns if method else columns[: max(1, self.n_components_)])
+        columns = super().compute_columns(table, method)
+        if method is not None:
+            return columns
+        names = list(columns)[: max(1, self.n_components_)]
+        return {name: columns[name] for name in names}
 
     def faithfulness(
         self, X: Any, *, n_neighbors: int = 10, max_rows: int = 1000, random_state: Seed = 0
@@ -185,69 +174,27 @@ class Embedding(VectorEstimator, ABC):
             A named tuple with `spearman`, `stress`, `distortion`, `typical_distortion`, `recall`,
             `n_neighbors` and `n_rows`.
         """
-        k, size = check_count("n_neighbors", n_neighbors), check_count("max_rows", max_rows, 2)
+        n_neighbors = check_count("n_neighbors", n_neighbors)
+        max_rows = check_count("max_rows", max_rows, 2)
         rows = self.encode_rows(X)
         if len(rows) < 2:
-            raise ValueError(f"Faithfulness compares pairs, so needs 2 rows; got {len(rows)}.")
-        rows = rows.take(sample_positions(len(rows), size, check_random_state(random_state)))
+            raise InputError(f"Faithfulness compares pairs, so needs 2 rows; got {len(rows)}.")
+        rows = rows.take(sample_positions(len(rows), max_rows, check_random_state(random_state)))
         require_memory(
             _PAIR_BYTES * len(rows) ** 2 // 2, f"Comparing {len(rows):,} rows", "Lower max_rows."
         )
-        embedded = self._estimate_distances(pdist(self._embed(rows)))
-        return measure_faithfulness(self._pair_distances(rows), embedded, k)
+        coordinates = self.embedder_.embed(rows, self.n_jobs)
+        embedded = self.embedder_.estimate_distances(pdist(coordinates))
+        return measure_faithfulness(self.embedder_.pair_distances(rows), embedded, n_neighbors)
 
-    def _fit_encoded(self, metric: Metric, rows: Rows) -> Self:
-        """Fit on rows that a fitted metric has encoded."""
-        self.metric_ = metric
-        self._learn(rows)
-        return self._restore()
-
-    def _restore(self) -> Self:
-        """Rebuild all that follows from the learned attributes."""
-        self._anchor_points = self.metric_.space_.project(self.anchors_)
-        self.metric_.space_.schema.describe_input(self)
-        return self
-
-    def _embed(self, rows: Rows) -> Floats:
-        """The coordinates of encoded rows."""
-        out = self._new_output(len(rows))
-        self._visit(rows, out.__setitem__, self.n_jobs)
-        return out
-
-    def _visit(self, rows: Rows, use: Callable[[slice, Floats], None], n_jobs: int | None) -> None:
-        """Call `use(block, coordinates)` for blocks of the rows, from several threads."""
-        points = self.metric_.space_.project(rows)
-        advance = stage("Embedding rows", len(rows))
-
-        def work(start: int, stop: int) -> None:
-            block = slice(start, stop)
-            out = np.zeros((stop - start, self.n_features_out_))
-            self._fill(
-                defined_distances(self.metric_, points.take(block), self._anchor_points), out
-            )
-            use(block, out)
-            advance(stop - start)
-
-        largest = max(16, _BLOCK_CELLS // len(self.anchors_))
-        run_blocks(work, len(rows), n_jobs, smallest=min(64, largest), largest=largest)
-
-    def _fit(self, X: Any) -> Any:
-        """Fit, and return `X` encoded."""
+    def _fit_and_encode(self, X: Any) -> Any:
         self.forget_fit()
         self._check_parameters()
         check_jobs(self.n_jobs)
-        return self._fit_checked(X)
+        return self._fit_input(X)
 
-    def _fit_checked(self, X: Any) -> Any:
+    def _fit_input(self, X: Any) -> Any:
+        """Fit, with the parameters checked, and return `X` encoded."""
         metric, rows = fit_own_metric(self.metric, as_table(X))
-        self._fit_encoded(metric, rows)
+        self.fit_encoded(metric, rows)
         return rows
-
-    def _pair_distances(self, rows: Rows) -> Floats:
-        points = self.metric_.space_.project(rows)
-        pairs: Floats = squareform(defined_distances(self.metric_, points, points), checks=False)
-        return pairs
-
-    def _estimate_distances(self, euclidean: Floats) -> Floats:
-        """What stands for the metric's distance, up to a factor."""
-        return euclidean

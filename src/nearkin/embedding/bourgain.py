@@ -1,122 +1,78 @@
 """Bourgain's embedding (1985), for the rows of a table or for any objects with a distance."""
 
-import pickle
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
-from dataclasses import dataclass, replace
-from itertools import combinations
-from math import ceil, inf, log
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass
+from math import ceil, log
+from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
-from scipy.sparse import issparse
-from scipy.spatial.distance import squareform
 from sklearn.utils import check_random_state
 
-from nearkin.embedding.base import Embedding, Seed, sample_positions
+from nearkin.embedding.base import Embedding, Seed
+from nearkin.embedding.embedder import Embedder, allocate_output, sample_positions
 from nearkin.embedding.kernels import fill_minima
+from nearkin.embedding.objects import AnchorDistances, DistanceFunction, Objects
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
-from nearkin.runtime.arrays import Floats, Ints, require_memory
+from nearkin.metrics.space import MetricSpace
+from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.checks import check_count
+from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.table.rows import Rows, read_sets
 
-Function: TypeAlias = Callable[[Any, Any], float]
-
 _OBJECT_BLOCK = 16
 
 
-@dataclass(frozen=True)
-class Objects:
-    """A sequence with each distinct object held once: item i is `distinct[codes[i]]`."""
+class ReferenceSets(NamedTuple):
+    """Set s holds the anchors `members[starts[s]:starts[s + 1]]`, and gives coordinate s."""
 
-    distinct: list[Any]
-    codes: Ints
+    positions: Ints  # of the anchors in the training table
+    starts: Ints
+    members: Ints
 
-    @classmethod
-    def of(cls, X: Any) -> Self:
-        """The items of a sequence or series, an array's rows, or a frame's rows as dicts."""
-        known: dict[Hashable, tuple[int, Any]] = {}
-        codes = [known.setdefault(_key(item), (len(known), item))[0] for item in _items(X)]
-        return cls([item for _, item in known.values()], np.array(codes, np.int64))
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def take(self, positions: Ints) -> Self:
-        kept, codes = np.unique(self.codes[positions], return_inverse=True)
-        return replace(self, distinct=[self.distinct[i] for i in kept], codes=codes)
-
-    def pair_distances(self, function: Function) -> Floats:
-        """Among the items, in the order of SciPy's `pdist`."""
-        among = squareform([_call(function, *pair) for pair in combinations(self.distinct, 2)])
-        pairs: Floats = squareform(among[np.ix_(self.codes, self.codes)])
-        return pairs
+    @property
+    def n_sets(self) -> int:
+        return len(self.starts) - 1
 
 
-class AnchorDistances:
-    """Measures objects against distinct anchors, and a pair of anchors once only."""
+@dataclass(frozen=True, eq=False)
+class BourgainEmbedder(Embedder):
+    """A fitted `BourgainEmbedding` of a table."""
 
-    def __init__(self, function: Function, anchors: list[Any]) -> None:
-        require_memory(8 * len(anchors) ** 2, f"A pool of {len(anchors):,}", "Lower pool_size.")
-        self._function, self._anchors = function, anchors
-        self._positions = {_key(anchor): i for i, anchor in enumerate(anchors)}
-        self._known: dict[int, Floats] = {}
+    sets: ReferenceSets
 
-    def __call__(self, item: Any) -> Floats:
-        own = self._positions.get(_key(item))
-        if own is None:
-            return np.array([_call(self._function, item, anchor) for anchor in self._anchors])
-        self._known[own] = np.array([self._between(own, i) for i in range(len(self._anchors))])
-        return self._known[own]
-
-    def _between(self, own: int, other: int) -> float:
-        if other == own:
-            return 0.0
-        if other in self._known:
-            return float(self._known[other][own])
-        # Always the same way round, or the rounding could depend on which of the two came first.
-        return _call(self._function, self._anchors[min(own, other)], self._anchors[max(own, other)])
+    def fill_coordinates(self, to_anchors: Floats, out: Floats) -> None:
+        fill_minima(to_anchors, self.sets.starts, self.sets.members, out)
 
 
-def _items(X: Any) -> Iterable[Any]:
-    if nw.dependencies.is_into_dataframe(X):
-        return list(nw.from_native(X, eager_only=True).iter_rows(named=True))
-    if nw.dependencies.is_into_series(X):
-        return list(nw.from_native(X, series_only=True).to_list())
-    if isinstance(X, np.ndarray) and X.ndim:
-        return iter(X.tolist()) if X.ndim == 1 else map(np.array, X)  # copies, as anchors are kept
-    if isinstance(X, str | bytes | Mapping | Set) or issparse(X) or not isinstance(X, Iterable):
-        raise TypeError(
-            "With a function as the metric, pass a list, series, dense array or frame of objects, "
-            f"not a {type(X).__name__}. Put a single object in a list."
-        )
-    return X
+@dataclass(frozen=True, eq=False)
+class ObjectEmbedder:
+    """Stands in for an `Embedder` where the metric is a function: it takes `Objects` for `Rows`."""
 
+    function: DistanceFunction
+    anchors: Objects
+    sets: ReferenceSets
 
-def _key(item: Any) -> Hashable:
-    """Equal only for objects that are the same."""
-    try:
-        hash(item)
-    except TypeError:
-        try:
-            return pickle.dumps(item)
-        except (pickle.PicklingError, TypeError, AttributeError):
-            return id(item)
-    return type(item).__name__, item
+    def embed(self, objects: Objects, n_jobs: int | None) -> Floats:
+        """On the caller's thread whatever `n_jobs` is, as the function may not be thread-safe."""
+        measure = AnchorDistances(self.function, self.anchors.distinct)
+        out = allocate_output(len(objects.distinct), self.sets.n_sets)
+        advance = stage("Embedding objects", len(out))
+        for block in blocks(len(out), _OBJECT_BLOCK):
+            items = objects.distinct[block]
+            to_anchors = np.empty((len(items), len(self.anchors)))
+            for i, item in enumerate(items):
+                to_anchors[i] = measure(item)[self.anchors.codes]
+            fill_minima(to_anchors, self.sets.starts, self.sets.members, out[block])
+            advance(len(items))
+        return out[objects.codes]
 
+    def pair_distances(self, objects: Objects) -> Floats:
+        return objects.pair_distances(self.function)
 
-def _call(function: Function, a: Any, b: Any) -> float:
-    distance = function(a, b)
-    is_number = hasattr(distance, "__float__") and getattr(distance, "ndim", 0) == 0
-    if not is_number or not 0 <= float(distance) < inf:
-        raise ValueError(
-            f"The metric returned {distance!r} for {a!r:.80} and {b!r:.80}. It must return a "
-            "finite number, 0 or more."
-        )
-    return float(distance)
+    def estimate_distances(self, euclidean: Floats) -> Floats:
+        return euclidean
 
 
 class BourgainEmbedding(Embedding):
@@ -159,6 +115,24 @@ class BourgainEmbedding(Embedding):
         Their positions in the training table.
     set_starts_, set_members_ : ndarray
         Set s holds the anchors `set_members_[set_starts_[s]:set_starts_[s + 1]]`.
+    embedder_ : Embedder
+        All of the above as one object, which embeds rows that are already encoded.
+
+    See Also
+    --------
+    LandmarkEmbedding : Keeps the distances of a table much better.
+    MapDisplay : Draws an embedding.
+
+    Notes
+    -----
+    The method is Bourgain's Lipschitz embedding [1]_, with random sets as in [2]_.
+
+    References
+    ----------
+    .. [1] J. Bourgain, "On Lipschitz embedding of finite metric spaces in Hilbert space", Israel
+       Journal of Mathematics, 1985.
+    .. [2] N. Linial, E. London and Y. Rabinovich, "The geometry of graphs and some of its
+       algorithmic applications", Combinatorica, 1995.
 
     Examples
     --------
@@ -168,13 +142,17 @@ class BourgainEmbedding(Embedding):
     (4, 4)
     """
 
-    _prefix = "kin_bourgain_"
-
+    output_prefix = "kin_bourgain_"
     saved_as = "bourgain"
+
+    # The metric may be a function, and the embedder is then an `ObjectEmbedder`.
+    metric: Any
+    metric_: Any
+    embedder_: Any
 
     def __init__(
         self,
-        metric: Metric | Function | None = None,
+        metric: Metric | DistanceFunction | None = None,
         random_state: Seed = 0,
         *,
         pool_size: int | None = 1024,
@@ -191,22 +169,38 @@ class BourgainEmbedding(Embedding):
     def sets_(self) -> list[Ints]:
         return np.split(self.anchor_positions_[self.set_members_], self.set_starts_[1:-1])
 
-    def _restore(self) -> Self:
-        self.n_components_ = self.n_features_out_ = len(self.set_starts_) - 1
-        return self if callable(self.metric_) else super()._restore()
+    def learn_embedder(self, space: MetricSpace, rows: Rows) -> BourgainEmbedder:
+        """Learn from encoded rows as `fit` would, without changing this estimator.
 
-    def _embed(self, rows: Rows | Objects) -> Floats:
-        if isinstance(rows, Rows):
-            return super()._embed(rows)
-        measure = AnchorDistances(self.metric_, self.anchors_.distinct)
-        out = self._new_output(len(rows.distinct))
-        advance = stage("Embedding objects", len(out))
-        for start in range(0, len(out), _OBJECT_BLOCK):
-            block = slice(start, start + _OBJECT_BLOCK)
-            found = np.array([measure(item)[self.anchors_.codes] for item in rows.distinct[block]])
-            self._fill(found, out[block])
-            advance(len(found))
-        return out[rows.codes]
+        Parameters
+        ----------
+        space : MetricSpace
+            The `space_` of a fitted metric.
+        rows : Rows
+            The training rows, as that space encodes them.
+
+        Returns
+        -------
+        Embedder
+            What `fit` keeps as `embedder_`.
+        """
+        sets = self._draw_sets(len(rows))
+        anchors = rows.detached(sets.positions, space.schema.set_columns)
+        return BourgainEmbedder(space, anchors, sets.n_sets, sets)
+
+    def encode_rows(self, X: Any) -> Any:
+        if callable(getattr(self, "metric_", None)):
+            return Objects.of(X)
+        return super().encode_rows(X)
+
+    def _set_embedder(self, embedder: BourgainEmbedder | ObjectEmbedder) -> None:
+        self.embedder_ = embedder
+        self.anchors_: Any = embedder.anchors
+        self.anchor_positions_ = embedder.sets.positions
+        self.set_starts_ = embedder.sets.starts
+        self.set_members_ = embedder.sets.members
+        self.n_components_ = embedder.sets.n_sets
+        self.n_features_out_ = embedder.sets.n_sets
 
     def save_state(self) -> dict[str, Any]:
         return {
@@ -216,61 +210,44 @@ class BourgainEmbedding(Embedding):
         }
 
     def load_state(self, node: Node) -> None:
-        self.metric_, self.anchors_ = load_metric_and_rows(node)
-        n_anchors, positions = len(self.anchors_), node["positions"]
-        self.anchor_positions_ = positions.ascending(positions.integers(n_anchors))
-        starts, members = read_sets(node["subsets"], below=n_anchors)
-        node["subsets"].require(len(members) and np.diff(starts).all(), "each have a member")
-        self.set_starts_, self.set_members_ = starts, members
-        self._restore()
+        metric, anchors = load_metric_and_rows(node)
+        positions = node["positions"].ascending(node["positions"].integers(len(anchors)))
+        starts, members = read_sets(node["subsets"], below=len(anchors))
+        node["subsets"].require(len(members) > 0 and np.diff(starts).all(), "each have a member")
+        sets = ReferenceSets(positions, starts, members)
+        self._set_embedder(BourgainEmbedder(metric.space_, anchors, sets.n_sets, sets))
+        self.set_metric(metric)
 
     def _check_parameters(self) -> None:
-        for name in ("pool_size", "max_set_size"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
-        if isinstance(self.metric, type) or not (
-            self.metric is None or isinstance(self.metric, Metric) or callable(self.metric)
-        ):
+        if self.pool_size is not None:
+            check_count("pool_size", self.pool_size)
+        if self.max_set_size is not None:
+            check_count("max_set_size", self.max_set_size)
+        is_function = callable(self.metric) and not isinstance(self.metric, type)
+        if not (is_function or isinstance(self.metric, Metric | None)):
             raise TypeError(
                 "metric must be Gower(...), CosineJaccard(...), a function of two objects or "
                 f"None; got {self.metric!r}."
             )
 
-    def _fit_checked(self, X: Any) -> Any:
+    def _fit_input(self, X: Any) -> Any:
         if not callable(self.metric):
-            return super()._fit_checked(X)
+            return super()._fit_input(X)
         objects = Objects.of(X)
         if not len(objects):
-            raise ValueError("There are no objects (0 samples). Fit on at least one.")
-        self.metric_, self.anchors_ = self.metric, objects.take(self._draw_sets(len(objects)))
-        self._restore()
+            raise InputError("There are no objects (0 samples). Fit on at least one.")
+        sets = self._draw_sets(len(objects))
+        self._set_embedder(ObjectEmbedder(self.metric, objects.take(sets.positions), sets))
+        self.metric_ = self.metric
         return objects
 
-    def _learn(self, rows: Rows) -> None:
-        self.anchors_ = rows.detached(
-            self._draw_sets(len(rows)), self.metric_.space_.schema.set_columns
-        )
-
-    def _draw_sets(self, n_rows: int) -> Ints:
-        """Draw the sets, and return the positions of the rows that they use."""
+    def _draw_sets(self, n_rows: int) -> ReferenceSets:
         random = check_random_state(self.random_state)
         pool = sample_positions(n_rows, self.pool_size or n_rows, random)
         n = max(2, len(pool))
-        sizes = np.repeat(2 ** np.arange((n - 1).bit_length()), ceil(log(n)))
+        n_sizes = (n - 1).bit_length()  # ceil(log2(n)), without rounding errors
+        sizes = np.repeat(2 ** np.arange(n_sizes), ceil(log(n)))
         sizes = np.minimum(sizes, self.max_set_size or n)
-        drawn = np.concatenate([pool[sample_positions(len(pool), int(s), random)] for s in sizes])
-        self.anchor_positions_, self.set_members_ = np.unique(drawn, return_inverse=True)
-        self.set_starts_ = np.append(0, np.cumsum(sizes))
-        positions: Ints = self.anchor_positions_
-        return positions
-
-    def _fill(self, to_anchors: Floats, out: Floats) -> None:
-        fill_minima(to_anchors, self.set_starts_, self.set_members_, out)
-
-    def encode_rows(self, X: Any) -> Any:
-        return Objects.of(X) if callable(getattr(self, "metric_", None)) else super().encode_rows(X)
-
-    def _pair_distances(self, rows: Rows | Objects) -> Floats:
-        if isinstance(rows, Rows):
-            return super()._pair_distances(rows)
-        return rows.pair_distances(self.metric_)
+        drawn = [pool[sample_positions(len(pool), size, random)] for size in sizes.tolist()]
+        positions, members = np.unique(np.concatenate(drawn), return_inverse=True)
+        return ReferenceSets(positions, np.append(0, np.cumsum(sizes)), members)

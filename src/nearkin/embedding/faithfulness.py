@@ -28,6 +28,7 @@ class Faithfulness(NamedTuple):
         The share of a row's `n_neighbors` nearest in the embedding that are among its
         `n_neighbors` nearest under the metric, or tie with the last of them.
     n_neighbors : int
+        How many nearest rows the recall is about.
     n_rows : int
         How many rows were compared.
     """
@@ -43,45 +44,57 @@ class Faithfulness(NamedTuple):
 
 def measure_faithfulness(true: Floats, embedded: Floats, n_neighbors: int) -> Faithfulness:
     """Compare two lists of the distances among the same rows, in the order of SciPy's `pdist`."""
-    matrices = squareform(true), squareform(embedded)
-    for matrix in matrices:
-        np.fill_diagonal(matrix, np.inf)
-    n_rows = len(matrices[0])
-    k = min(n_neighbors, n_rows - 1)
+    true_matrix = squareform(true)
+    embedded_matrix = squareform(embedded)
+    # No row is its own neighbour.
+    np.fill_diagonal(true_matrix, np.inf)
+    np.fill_diagonal(embedded_matrix, np.inf)
+    n_rows = len(true_matrix)
+    n_neighbors = min(n_neighbors, n_rows - 1)
     ratios = embedded[true > 0] / true[true > 0]
     return Faithfulness(
-        _rank_correlation(true, embedded),
-        _stress(true, embedded),
-        _spread(ratios, 0.0),
-        _spread(ratios, 0.05),
-        recall(*matrices, k),
-        k,
-        n_rows,
+        spearman=_rank_correlation(true, embedded),
+        stress=_stress(true, embedded),
+        distortion=_distortion(ratios, tail=0.0),
+        typical_distortion=_distortion(ratios, tail=0.05),
+        recall=recall(true_matrix, embedded_matrix, n_neighbors),
+        n_neighbors=n_neighbors,
+        n_rows=n_rows,
     )
 
 
 def recall(true: Floats, embedded: Floats, k: int) -> float:
     """As `Faithfulness.recall`, from two matrices with a row for each query."""
-    reach = np.partition(true, k - 1, axis=1)[:, k - 1 : k]
+    kth_distances = np.partition(true, k - 1, axis=1)[:, k - 1 : k]
     found = np.argsort(embedded, axis=1, kind="stable")[:, :k]
-    return float(np.mean(np.take_along_axis(true, found, axis=1) <= reach))
+    return float(np.mean(np.take_along_axis(true, found, axis=1) <= kth_distances))
 
 
 def _rank_correlation(true: Floats, embedded: Floats) -> float:
     # Equal distances have no order, which only equal embedded distances keep.
-    is_flat = [np.ptp(each) <= 1e-9 * each.max() for each in (true, embedded)]
-    return float(all(is_flat) if any(is_flat) else spearmanr(true, embedded).statistic)
+    are_constant = [np.ptp(each) <= 1e-9 * each.max() for each in (true, embedded)]
+    if all(are_constant):
+        return 1.0
+    if any(are_constant):
+        return 0.0
+    return float(spearmanr(true, embedded).statistic)
 
 
 def _stress(true: Floats, embedded: Floats) -> float:
-    if not (true.any() and embedded.any()):
-        return float(true.any() or embedded.any())
-    true, embedded = true / true.max(), embedded / embedded.max()
-    errors = true - embedded * (true @ embedded / (embedded @ embedded))
+    """Kruskal's stress, at the scale of the embedding that fits best."""
+    if not true.any() and not embedded.any():
+        return 0.0
+    if not true.any() or not embedded.any():
+        return 1.0
+    true = true / true.max()
+    embedded = embedded / embedded.max()
+    scale = true @ embedded / (embedded @ embedded)
+    errors = true - embedded * scale
     return float(np.sqrt(errors @ errors / (true @ true)))
 
 
-def _spread(ratios: Floats, tail: float) -> float:
+def _distortion(ratios: Floats, tail: float) -> float:
+    """The largest ratio over the smallest, without this share of them at each end."""
     if not len(ratios):
         return 1.0
     low, high = np.quantile(ratios, [tail, 1 - tail])

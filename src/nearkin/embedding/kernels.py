@@ -19,9 +19,16 @@ def fill_product(a: Floats, b: Floats, out: Floats) -> None:
     for first in range(0, len(a), _ROWS):
         last = min(first + _ROWS, len(a))
         for k in range(0, depth - 3, 4):  # four terms for each load and store of a sum
-            b0, b1, b2, b3 = b[k], b[k + 1], b[k + 2], b[k + 3]
+            b0 = b[k]
+            b1 = b[k + 1]
+            b2 = b[k + 2]
+            b3 = b[k + 3]
             for i in range(first, last):
-                a0, a1, a2, a3, sums = a[i, k], a[i, k + 1], a[i, k + 2], a[i, k + 3], out[i]
+                a0 = a[i, k]
+                a1 = a[i, k + 1]
+                a2 = a[i, k + 2]
+                a3 = a[i, k + 3]
+                sums = out[i]
                 for j in range(width):
                     sums[j] += (a0 * b0[j] + a1 * b1[j]) + (a2 * b2[j] + a3 * b3[j])
         for k in range(depth - depth % 4, depth):
@@ -31,20 +38,21 @@ def fill_product(a: Floats, b: Floats, out: Floats) -> None:
 
 
 @kernel
-def stretch_rows(offsets: Floats, base: float, most: float, out: Floats) -> None:
+def stretch_rows(offsets: Floats, base: float, max_factor: float, out: Floats) -> None:
     """Lengthen row i of `out` towards a squared length of `base + mean(offsets[i])`.
 
-    No row is shortened, and no squared length grows by a factor of more than `most`.
+    No row is shortened, and no squared length grows by more than `max_factor`.
     """
     for i in range(len(out)):
-        total = own = 0.0
+        total = 0.0
         for k in range(offsets.shape[1]):
             total += offsets[i, k]
+        square = 0.0
         for j in range(out.shape[1]):
-            own += out[i, j] * out[i, j]
+            square += out[i, j] * out[i, j]
         wanted = base + total / offsets.shape[1]
-        if 0 < own < wanted:
-            factor = np.sqrt(min(wanted / own, most))
+        if 0 < square < wanted:
+            factor = np.sqrt(min(wanted / square, max_factor))
             for j in range(out.shape[1]):
                 out[i, j] *= factor
 

@@ -9,25 +9,31 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 from sklearn.manifold import TSNE
 
-from nearkin.embedding.base import defined_distances
+from nearkin.embedding.embedder import defined_distances, distinct_positions
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.metrics.base import Metric
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import listening
 from nearkin.runtime.threads import serial_libraries
-from nearkin.table.rows import Rows
+from nearkin.table.rows import Rows, group_equal_rows
 
 # The matrix of distances from the rows at some positions to those at others.
 Between: TypeAlias = Callable[[Ints, Ints], Floats]
 
 LAYOUT_NAMES = {"mds": "landmark MDS", "tsne": "t-SNE", "umap": "UMAP"}
 
-_FEWEST_ROWS, _MAX_ROWS = 10, 2000  # that t-SNE and UMAP arrange
-_JUDGED_ROWS, _N_NEIGHBORS = 1000, 10
-_GOOD_RECALL, _WORTHWHILE_RECALL = 0.7, 0.1
-_N_GUIDES, _MEDIAN_STEPS = 8, 10
+# How many rows t-SNE and UMAP arrange. Further rows are placed among those.
+_MIN_ROWS = 10
+_MAX_ROWS = 2000
+_JUDGED_ROWS = 1000
+_N_NEIGHBORS = 10  # for the recall
+_GOOD_RECALL = 0.7  # from here MDS is kept without trying t-SNE
+_MIN_RECALL_GAIN = 0.1  # for which t-SNE replaces MDS
+_N_GUIDES = 8  # the nearest arranged rows, among which a further row is placed
+_MEDIAN_STEPS = 10
 _BLOCK = 1000
 
 
@@ -42,18 +48,20 @@ class RowMap(NamedTuple):
 def check_layout(layout: str) -> None:
     check_option("layout", layout, ("auto", *LAYOUT_NAMES))
     if layout == "umap" and not find_spec("umap"):
-        raise ValueError("A UMAP map needs umap-learn. Install it, or choose tsne or mds.")
+        raise InputError("A UMAP map needs umap-learn. Install it, or choose tsne or mds.")
 
 
 def map_rows(metric: Metric, rows: Rows, n_sampled: int, layout: str, seed: int) -> RowMap:
     """A map of encoded rows. The first `n_sampled` shape it, and the others are added to it."""
+    space = metric.space_
+    embedding = LandmarkEmbedding(2, random_state=seed)
     with listening(None):
-        embedding = LandmarkEmbedding(2, random_state=seed, n_jobs=1)
-        flat = embedding._fit_encoded(metric, rows.take(slice(n_sampled)))._embed(rows)
-    points = metric.space_.project(rows)
+        embedder = embedding.learn_embedder(space, rows.take(slice(n_sampled)))
+        flat = embedder.embed(rows, n_jobs=1)
+    points = space.project(rows)
 
     def between(a: Ints, b: Ints) -> Floats:
-        return defined_distances(metric, points.take(a), points.take(b))
+        return defined_distances(space, points.take(a), points.take(b))
 
     return lay_out(flat, between, n_sampled, layout, seed)
 
@@ -65,37 +73,61 @@ def lay_out(flat: Floats, between: Between, n_sampled: int, layout: str, seed: i
     row's nearest, or a few far rows squeeze the rest together.
     """
     random = np.random.default_rng(seed)
-    # Drawn apart, so that rows which were only placed afterwards are judged in their share.
-    judged, arranged = (random.permutation(n_sampled)[:n] for n in (_JUDGED_ROWS, _MAX_ROWS))
-    true = squareform(between(judged, judged), checks=False)
-
-    def judge(name: str, places: Floats) -> RowMap:
-        k = int(np.clip(len(judged) // 4, 1, _N_NEIGHBORS))
-        return RowMap(name, places, measure_faithfulness(true, pdist(places[judged]), k))
-
-    mds = judge("mds", flat)
-    bulk = np.ptp(np.quantile(flat[:n_sampled], [0.02, 0.98], axis=0), axis=0).max()
-    is_squeezed = bulk < np.ptp(flat, axis=0).max() / 2
-    will_do = mds.faithfulness.recall >= _GOOD_RECALL and not is_squeezed
+    # Two separate samples, so that rows which were only placed afterwards are judged too.
+    judged = random.permutation(n_sampled)[:_JUDGED_ROWS]
+    arranged = random.permutation(n_sampled)[:_MAX_ROWS]
     # Equal rows must share a point, which t-SNE would spread out.
-    arranged = arranged[np.sort(np.unique(flat[arranged], axis=0, return_index=True)[1])]
-    if layout == "mds" or (layout == "auto" and will_do) or len(arranged) < _FEWEST_ROWS:
+    arranged = arranged[distinct_positions(flat[arranged])]
+    true = squareform(between(judged, judged), checks=False)
+    n_neighbors = int(np.clip(len(judged) // 4, 1, _N_NEIGHBORS))
+
+    def judged_map(name: str, coordinates: Floats) -> RowMap:
+        faithfulness = measure_faithfulness(true, pdist(coordinates[judged]), n_neighbors)
+        return RowMap(name, coordinates, faithfulness)
+
+    mds = judged_map("mds", flat)
+    if layout == "mds" or len(arranged) < _MIN_ROWS:
         return mds
-    name = "tsne" if layout == "auto" else layout
+    if layout != "auto":
+        return judged_map(layout, _neighbor_layout(flat, between, arranged, layout, seed))
+
+    is_squeezed = _is_squeezed(flat, n_sampled)
+    if mds.faithfulness.recall >= _GOOD_RECALL and not is_squeezed:
+        return mds
+    tsne = judged_map("tsne", _neighbor_layout(flat, between, arranged, "tsne", seed))
+    gain = tsne.faithfulness.recall - mds.faithfulness.recall
+    return tsne if is_squeezed or gain >= _MIN_RECALL_GAIN else mds
+
+
+def _is_squeezed(flat: Floats, n_sampled: int) -> bool:
+    """Whether a few far rows take half of the map's width."""
+    bulk = np.quantile(flat[:n_sampled], [0.02, 0.98], axis=0)
+    return bool(np.ptp(bulk, axis=0).max() < np.ptp(flat, axis=0).max() / 2)
+
+
+def _neighbor_layout(
+    flat: Floats, between: Between, arranged: Ints, layout: str, seed: int
+) -> Floats:
+    """Arrange some distinct rows by t-SNE or UMAP, and place the others among them."""
     distances = between(arranged, arranged)
     np.fill_diagonal(distances, 0.0)
-    guides = _arrange(distances, flat[arranged], name, seed)
-    places = np.empty_like(flat)
+    guides = _arrange(distances, flat[arranged], layout, seed)
+    coordinates = np.empty_like(flat)
+    coordinates[arranged] = guides
     others = np.setdiff1d(np.arange(len(flat)), arranged)
-    for block in np.array_split(others, len(others) // _BLOCK + 1):
-        places[block] = _place(between(block, arranged), guides)
-    places[arranged] = guides
-    _, firsts, same = np.unique(flat, axis=0, return_index=True, return_inverse=True)
-    same = same.ravel()  # NumPy 2.0.0 gives a column
-    firsts[same[arranged]] = arranged
-    found = judge(name, places[firsts[same]])
-    gain = found.faithfulness.recall - mds.faithfulness.recall
-    return found if layout != "auto" or is_squeezed or gain >= _WORTHWHILE_RECALL else mds
+    for block in blocks(len(others), _BLOCK):
+        coordinates[others[block]] = _place(between(others[block], arranged), guides)
+    return coordinates[_representatives(flat, arranged)]
+
+
+def _representatives(flat: Floats, arranged: Ints) -> Ints:
+    """For each row, the one that stands for all its equals: an arranged one, or else the first."""
+    starts, positions = group_equal_rows(flat)
+    groups = np.empty(len(flat), np.int64)
+    groups[positions] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    chosen = positions[starts[:-1]]
+    chosen[groups[arranged]] = arranged
+    return chosen[groups]
 
 
 def _arrange(distances: Floats, flat: Floats, layout: str, seed: int) -> Floats:
@@ -125,11 +157,15 @@ def _place(distances: Floats, guides: Floats) -> Floats:
     A mean would fall between two islands.
     """
     nearest = np.argpartition(distances, _N_GUIDES - 1, axis=1)[:, :_N_GUIDES]
-    gaps, spots = np.take_along_axis(distances, nearest, axis=1), guides[nearest]
-    gaps += 1e-3 * gaps.max(axis=1, keepdims=True) + 1e-30
-    pulls = weights = (gaps.min(axis=1, keepdims=True) / gaps) ** 3
+    neighbors = guides[nearest]
+    gaps = np.take_along_axis(distances, nearest, axis=1)
+    gaps += 1e-3 * gaps.max(axis=1, keepdims=True) + 1e-30  # so that none is 0
+    closeness = (gaps.min(axis=1, keepdims=True) / gaps) ** 3
     softening = 0.02 * np.ptp(guides, axis=0).max()
+    weights = closeness
     for _ in range(_MEDIAN_STEPS):
-        places: Floats = (spots * pulls[..., None]).sum(axis=1) / pulls.sum(axis=1, keepdims=True)
-        pulls = weights / np.hypot(np.linalg.norm(spots - places[:, None], axis=2), softening)
-    return places
+        sums = (neighbors * weights[..., None]).sum(axis=1)
+        medians: Floats = sums / weights.sum(axis=1, keepdims=True)
+        to_neighbors = np.linalg.norm(neighbors - medians[:, None], axis=2)
+        weights = closeness / np.hypot(to_neighbors, softening)
+    return medians
