@@ -43,6 +43,17 @@ def test_copies_of_rows_make_no_clusters_and_get_their_originals():
     assert sum(profile["size"] for profile in fitted.profiles_) == 400
 
 
+@pytest.mark.parametrize("metric", [nk.Gower(), nk.CosineJaccard()])
+def test_copies_decide_neither_the_weights_nor_the_clusters(metric):
+    table, _ = TABLES["planted"](0, next(iter(TABLES["LAYOUTS"])), n_rows=300)
+    copied = table.iloc[np.append(np.arange(300), np.repeat(np.arange(8), 25))]
+    plain = nk.EmbeddedKMeans(metric=metric, max_clusters=6).fit(table)
+    fitted = nk.EmbeddedKMeans(metric=metric, max_clusters=6).fit(copied)
+    assert fitted.metric_.get_params() == plain.metric_.get_params()
+    assert (fitted.n_clusters_, fitted.has_clusters_) == (plain.n_clusters_, True)
+    assert adjusted_rand_score(plain.labels_, fitted.labels_[:300]) >= 0.97
+
+
 def test_ties_that_chance_gives_are_not_copies():
     values = np.random.default_rng(0).normal(size=(100, 2))
     values[:30], values[98:] = 0.0, values[50]

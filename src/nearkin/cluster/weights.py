@@ -33,7 +33,8 @@ class ClusterInput(NamedTuple):
     Attributes
     ----------
     metric : Metric
-        Its parameters hold the weights and log scales that were chosen on the originals.
+        Its parameters hold the weights and log scales that were chosen on the originals. It is
+        fitted on the whole table, so that a clone which is fitted there gives the same distances.
     rows : Rows
         The whole table.
     original_positions : ndarray
@@ -75,8 +76,11 @@ def fit_cluster_metric(
     weights = space.by_name(_choose_weights(space, originals, given_weights, emphasis, seed))
     originals_space = space.with_weights(weights)
 
-    fitted = with_space(metric, originals_space)
-    return ClusterInput(fitted, rows, positions, originals, originals_space)
+    metric.weights = weights
+    whole_space = fit_space(metric, schema, all_summaries) if has_copies else originals_space
+    return ClusterInput(
+        with_space(metric, whole_space), rows, positions, originals, originals_space
+    )
 
 
 def _choose_weights(
