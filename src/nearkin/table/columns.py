@@ -16,6 +16,7 @@ import narwhals as nw
 import numpy as np
 
 from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.messages import InputError
 
 Label: TypeAlias = str | int | float | bool
 
@@ -24,18 +25,26 @@ COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 EPOCH = dt.datetime(1970, 1, 1)
 MICROSECOND = dt.timedelta(microseconds=1)
-_FEW_CELLS = 1000  # so few are coded sooner in Python than by a frame library
+# So few cells are coded sooner in Python than by a frame library.
+_FEW_CELLS = 1000
 
 # A forked child inherits Polars' thread pool without its threads, and would wait for them for ever.
-_FORKS: list[None] = []
+_is_forked = False
+
+
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = True
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _FORKS.append(None))
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def is_missing(cell: Any) -> bool:
     if cell is None or ("pandas" in sys.modules and cell is sys.modules["pandas"].NA):
         return True
-    return bool(cell != cell)  # NaN and NaT
+    return bool(cell != cell)  # Only NaN and NaT differ from themselves.
 
 
 def family_of(cell: Any) -> str:
@@ -67,9 +76,9 @@ def array_microseconds(times: Array) -> Floats:
 
 def microseconds(cell: Any) -> float:
     """A date since 1970 in UTC, a duration, or a time since midnight."""
-    if hasattr(cell, "to_timestamp"):  # a pandas Period
+    if hasattr(cell, "to_timestamp"):  # It is a pandas Period.
         cell = cell.to_timestamp()
-    if hasattr(cell, "to_numpy"):  # pandas scalars, which carry nanoseconds
+    if hasattr(cell, "to_numpy"):  # pandas' own scalars carry nanoseconds.
         cell = cell.to_numpy()
     if isinstance(cell, np.generic):
         return float(array_microseconds(np.array([cell]))[0])
@@ -106,7 +115,9 @@ def as_label(cell: Any) -> Label:
         return int(cell) if abs(cell) != np.inf and cell == int(cell) else float(cell)
     if family in TIME_FAMILIES:
         return str(time_value(microseconds(cell), family)).removesuffix(" 00:00:00")
-    return str(sorted(map(as_label, cell), key=repr)) if family == "set" else str(cell)
+    if family == "set":
+        return str(sorted(map(as_label, cell), key=repr))
+    return str(cell)
 
 
 _NUMPY_FAMILIES = {
@@ -128,6 +139,7 @@ class Coded(NamedTuple):
     def spread(self, per_cell: Iterable[float]) -> Floats:
         """A value for each row from a value for each distinct cell."""
         values = per_cell if isinstance(per_cell, np.ndarray) else np.fromiter(per_cell, np.float64)
+        # The code -1 picks the last value.
         return np.append(values, np.nan)[self.codes]
 
     def counts(self) -> Ints:
@@ -171,17 +183,19 @@ class Column:
 
     @cached_property
     def _dtype_family(self) -> str | None:
+        """The family of all cells, if the dtype is one that NumPy holds as numbers."""
         if isinstance(self._data, Coded):
             return None
         if isinstance(self._data, np.ndarray):
             if self._data.dtype.kind == "c":
-                raise ValueError(
+                raise InputError(
                     f"Column {self.name!r} holds complex numbers, which have no order. "
-                    "Give their real and imaginary parts a column each."
+                    "Give their real and imaginary parts a column each.",
+                    column=self.name,
                 )
             return _NUMPY_FAMILIES.get(self._data.dtype.kind)
         dtype = self._data.dtype
-        if isinstance(dtype, nw.Int128 | nw.UInt128):  # NumPy has no such type
+        if isinstance(dtype, nw.Int128 | nw.UInt128):  # NumPy has no such type.
             return None
         if dtype.is_integer() or dtype.is_float():
             return "number"
@@ -214,7 +228,7 @@ class Column:
         """Whether every cell is missing."""
         if self._dtype_family:
             return all(np.isnan(part).all() for part in self.growing_numbers())
-        if self._is_string and isinstance(self._data, nw.Series) and not _FORKS:
+        if self._is_string and isinstance(self._data, nw.Series) and not _is_forked:
             return bool(self._data.null_count() == len(self))
         return not self.coded.cells
 
@@ -222,14 +236,10 @@ class Column:
     def is_all_distinct(self) -> bool:
         """Whether every row has a cell of its own."""
         data = self._data
-        if (
-            self._is_string
-            and isinstance(data, nw.Series)
-            and len(data) > _FEW_CELLS
-            and not _FORKS
-        ):
-            # This spares coding a million identifiers.
-            parts = data[:_FEW_CELLS], data
+        is_long = len(self) > _FEW_CELLS
+        if self._is_string and isinstance(data, nw.Series) and is_long and not _is_forked:
+            # This spares coding a million identifiers, and the first rows mostly settle it.
+            parts = (data[:_FEW_CELLS], data)
             return not data.null_count() and all(part.n_unique() == len(part) for part in parts)
         return len(self.coded.cells) == len(self)
 
@@ -277,10 +287,12 @@ class Column:
         codes, cells = self.coded
         first = np.full(len(cells) + 1, len(codes))
         np.minimum.at(first, codes, np.arange(len(codes)))
-        if (first[1:-1] > first[:-2]).all():
+        is_in_order = (first[1:-1] > first[:-2]).all()
+        if is_in_order:
             return self.coded
         order = np.argsort(first[:-1])
-        return Coded(np.append(np.argsort(order), -1)[codes], [cells[i] for i in order.tolist()])
+        renumbered = np.append(np.argsort(order), -1)
+        return Coded(renumbered[codes], [cells[i] for i in order.tolist()])
 
     def labels(self) -> Coded:
         """As `coded_by_appearance`, with each cell as a label."""
@@ -312,48 +324,33 @@ class Column:
         return next((cell for cell in self.coded.cells if family_of(cell) not in families), None)
 
     def _factorize(self) -> tuple[Ints, list[Any]]:
+        """Codes and distinct cells. Some of the cells may be missing values, or may not occur."""
         data = self._data
         if isinstance(data, Coded):
             return data
         if isinstance(data, np.ndarray):
             if data.dtype.kind in "OT":
                 return self._factorize_objects(data.tolist())
-            cells, codes = np.unique(data, return_inverse=True)
-            is_time = cells.dtype.kind in "Mm"  # tolist would turn nanoseconds into integers
-            return codes.astype(np.int64), list(cells) if is_time else cells.tolist()
+            return _factorize_array(data)
         native = data.to_native()
         if data.dtype.is_nested() or isinstance(data.dtype, nw.Object | nw.Unknown):
             return self._factorize_objects(data.to_list())
         if data.implementation.is_polars():
-            if _FORKS or len(native) <= _FEW_CELLS:
+            if _is_forked or len(native) <= _FEW_CELLS:
                 return self._factorize_objects(native.to_list())
-            native = native.alias("cells")  # Polars takes a name such as "^a$" for a pattern
-            if data.dtype == nw.String:
-                cells = native.drop_nulls().unique(maintain_order=True)
-                if len(cells) == len(native):
-                    return np.arange(len(cells)), cells.to_list()
-                places = native.cast(nw.dependencies.get_polars().Enum(cells)).to_physical()
-                return places.cast(int).fill_null(-1).to_numpy(), cells.to_list()
-            distinct = native.drop_nulls().unique().sort()
-            codes = distinct.search_sorted(native).to_numpy().astype(np.int64)
-            codes[native.is_null().to_numpy()] = -1
-            return codes, distinct.to_list()
+            return _factorize_polars(native)
         if data.implementation.is_pyarrow():
-            encoded = native.dictionary_encode().combine_chunks()
-            codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
-            return codes, encoded.dictionary.to_pylist()
-        if hasattr(native.array, "codes"):
-            return native.array.codes.astype(np.int64), native.array.categories.tolist()
-        codes, distinct = native.array.factorize()
-        return codes.astype(np.int64, copy=False), distinct.tolist()
+            return _factorize_arrow(native)
+        return _factorize_pandas(native)
 
     def _factorize_objects(self, cells: list[Any]) -> tuple[Ints, list[Any]]:
-        with suppress(TypeError):  # most columns hold no collection, and need no look at each cell
-            codes, distinct = _number_keys(cells)
+        # Most columns hold no collection, and need no look at each cell.
+        with suppress(TypeError):
+            codes, distinct = _factorize_keys(cells)
             if not any(issubclass(kind, COLLECTIONS) for kind in set(map(type, distinct))):
                 return codes, distinct
         try:
-            return _number_keys(
+            return _factorize_keys(
                 frozenset(cell) if isinstance(cell, COLLECTIONS) else cell for cell in cells
             )
         except TypeError as error:
@@ -364,6 +361,42 @@ class Column:
             ) from None
 
 
-def _number_keys(keys: Iterable[Any]) -> tuple[Ints, list[Any]]:
+def _factorize_array(array: Array) -> tuple[Ints, list[Any]]:
+    cells, codes = np.unique(array, return_inverse=True)
+    # `tolist` would turn nanoseconds into integers.
+    distinct = list(cells) if cells.dtype.kind in "Mm" else cells.tolist()
+    return codes.astype(np.int64), distinct
+
+
+def _factorize_polars(series: Any) -> tuple[Ints, list[Any]]:
+    polars = nw.dependencies.get_polars()
+    series = series.alias("cells")  # Polars takes a name such as "^a$" for a pattern.
+    if series.dtype == polars.String:
+        cells = series.drop_nulls().unique(maintain_order=True)
+        if len(cells) == len(series):
+            return np.arange(len(cells)), cells.to_list()
+        places = series.cast(polars.Enum(cells)).to_physical()
+        return places.cast(int).fill_null(-1).to_numpy(), cells.to_list()
+    distinct = series.drop_nulls().unique().sort()
+    codes = distinct.search_sorted(series).to_numpy().astype(np.int64)
+    codes[series.is_null().to_numpy()] = -1
+    return codes, distinct.to_list()
+
+
+def _factorize_arrow(column: Any) -> tuple[Ints, list[Any]]:
+    encoded = column.dictionary_encode().combine_chunks()
+    codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+    return codes, encoded.dictionary.to_pylist()
+
+
+def _factorize_pandas(series: Any) -> tuple[Ints, list[Any]]:
+    if hasattr(series.array, "codes"):
+        return series.array.codes.astype(np.int64), series.array.categories.tolist()
+    codes, distinct = series.array.factorize()
+    return codes.astype(np.int64, copy=False), distinct.tolist()
+
+
+def _factorize_keys(keys: Iterable[Any]) -> tuple[Ints, list[Any]]:
+    # A key gets the next free code when it is first looked up.
     known: dict[Any, int] = defaultdict(count().__next__)
     return np.fromiter(map(known.__getitem__, keys), np.int64), list(known)

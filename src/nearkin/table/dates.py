@@ -26,10 +26,12 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), start=1)
     for spelling in (name, name[:3])
 } | {"sept": 9}
-_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d\d)"
-_NAME, _LONG_YEAR = r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4})"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_NAME = r"(?P<month>[a-z]{3,9})\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_LONG_YEAR = r"(?P<year>\d{4})"
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
-# 1.2.10 is a version, not a date.
+# Forms such as 1/2/2024, in which day and month could be swapped. 1.2.10 is a version, not a date.
 _EITHER_ORDER = [
     re.compile(rf"(?P<day>\d\d?)([-/])(?P<month>\d\d?)\2{_YEAR}"),
     re.compile(
@@ -53,8 +55,10 @@ _CLOCK = re.compile(
 )
 _TIME_PART = re.compile(r"[T\s](\d\d?:\d\d.*)")
 _UTC_EPOCH = EPOCH.replace(tzinfo=dt.UTC)
+# The day that a spreadsheet counts from, 30 December 1899.
 _SHEET_EPOCH = -25_569 * DAY
-_LONGEST = 100  # characters
+# No date has more characters, and the patterns need not search a longer text.
+_MAX_LENGTH = 100
 
 
 def parse_dates(texts: Sequence[str], *, expected: bool) -> dict[str, Floats]:
@@ -63,20 +67,25 @@ def parse_dates(texts: Sequence[str], *, expected: bool) -> dict[str, Floats]:
     Times with a zone become UTC. If dates are `expected`, so are 2024, 20240131 and a
     spreadsheet's count of days, which otherwise are numbers.
     """
-    date, clock = cache(partial(_date, expected=expected)), cache(parse_clock)
+    # Many cells share their date or their time of day.
+    read_date = cache(partial(_date, expected=expected))
+    read_clock = cache(parse_clock)
 
     def both(text: str) -> tuple[float, float]:
-        if text[4:5] == text[7:8] == "-" and text[10:11] in "T ":
+        looks_like_iso = text[4:5] == text[7:8] == "-" and text[10:11] in "T "
+        if looks_like_iso:
             with suppress(ValueError):
                 moment = dt.datetime.fromisoformat(text)
                 only = (moment - (_UTC_EPOCH if moment.tzinfo else EPOCH)) / MICROSECOND
                 return only, only
-        if len(text) > _LONGEST:
+        if len(text) > _MAX_LENGTH:
             return nan, nan
-        if (time := _TIME_PART.search(text)) is None:
-            return date(text)
-        (day_first, month_first), since = date(text[: time.start()].rstrip(", ")), clock(time[1])
-        return day_first + since, month_first + since
+        time = _TIME_PART.search(text)
+        if time is None:
+            return read_date(text)
+        day_first, month_first = read_date(text[: time.start()].rstrip(", "))
+        since_midnight = read_clock(time[1])
+        return day_first + since_midnight, month_first + since_midnight
 
     values = np.fromiter(map(both, texts), (np.float64, 2), len(texts))
     return {"day": values[:, 0], "month": values[:, 1]}
@@ -85,15 +94,21 @@ def parse_dates(texts: Sequence[str], *, expected: bool) -> dict[str, Floats]:
 def parse_clock(text: str) -> float:
     """Read a cell such as 9:30, 9:30 pm or 130:15:00 as the time since midnight."""
     match = _CLOCK.fullmatch(text.lower())
-    if match is None or (match["half"] and not 1 <= int(match["hour"]) <= 12):
+    if match is None:
         return nan
     hour = int(match["hour"])
     if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "p")
+        if not 1 <= hour <= 12:
+            return nan
+        hour %= 12
+        if match["half"] == "p":
+            hour += 12
     seconds = float((match["second"] or "0").replace(",", "."))
     length = hour * HOUR + int(match["minute"]) * 60_000_000 + round(seconds * 1e6)
-    zone = int(match["hours"] or 0) * HOUR + int(match["minutes"] or 0) * 60_000_000
-    return (-length if match["sign"] else length) + (zone if match["east"] == "-" else -zone)
+    if match["sign"]:
+        length = -length
+    offset = int(match["hours"] or 0) * HOUR + int(match["minutes"] or 0) * 60_000_000
+    return length + offset if match["east"] == "-" else length - offset
 
 
 def _date(text: str, *, expected: bool) -> tuple[float, float]:
@@ -106,7 +121,8 @@ def _date(text: str, *, expected: bool) -> tuple[float, float]:
         if match := pattern.fullmatch(text):
             year, month, day = match.group("year", "month", "day")
             return _day(year, month, day), _day(year, day, month)
-    for pattern in [*_ONE_ORDER, _DIGITS_ALONE] if expected else _ONE_ORDER:
+    patterns = [*_ONE_ORDER, _DIGITS_ALONE] if expected else _ONE_ORDER
+    for pattern in patterns:
         if match := pattern.fullmatch(text):
             only = _day(match["year"], match["month"] or "1", match.groupdict().get("day") or "1")
             return only, only
@@ -114,9 +130,11 @@ def _date(text: str, *, expected: bool) -> tuple[float, float]:
 
 
 def _day(year: str, month: str, day: str) -> float:
-    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+    full_year = int(year)
+    if len(year) == 2:  # As in POSIX, such a year lies from 1969 to 2068.
+        full_year += 1900 if full_year >= 69 else 2000
     try:
-        date = dt.datetime(century + int(year), _MONTHS.get(month) or int(month), int(day))
+        date = dt.datetime(full_year, _MONTHS.get(month) or int(month), int(day))
     except ValueError:
         return nan
     return (date - EPOCH) / MICROSECOND

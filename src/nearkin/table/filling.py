@@ -21,6 +21,7 @@ def with_cells(column: Any, positions: Ints, cells: list[Any]) -> Any:
         return _in_array(column, positions, cells)
     if nw.dependencies.is_pandas_like_series(column):
         return _in_pandas(column, positions, cells)
+    # These libraries' columns cannot change, so the cells are appended and then moved in place.
     order = np.arange(len(column))
     order[positions] = len(column) + np.arange(len(positions))
     if nw.dependencies.is_polars_series(column):
@@ -57,14 +58,16 @@ def _like(example: Any, cell: Any) -> Any:
 
 
 def _in_pandas(series: Any, positions: Ints, cells: list[Any]) -> Any:
-    pandas, dtype = nw.dependencies.get_pandas(), series.dtype
+    pandas = nw.dependencies.get_pandas()
+    dtype = series.dtype
     if isinstance(dtype, np.dtype):
         filled = _in_array(series.to_numpy(), positions, cells)
         result = pandas.Series(filled, series.index, filled.dtype, series.name)
         return result if dtype == np.object_ else result.infer_objects()
     new = pandas.Series(cells)
     if isinstance(dtype, pandas.CategoricalDtype):
-        new = new.astype(dtype.categories.dtype) if len(dtype.categories) else new
+        if len(dtype.categories):
+            new = new.astype(dtype.categories.dtype)
         series = series.cat.add_categories(new[~new.isin(dtype.categories)].unique())
     elif isinstance(dtype, pandas.DatetimeTZDtype):
         new = new.dt.tz_localize("UTC")
@@ -76,7 +79,8 @@ def _in_pandas(series: Any, positions: Ints, cells: list[Any]) -> Any:
 
 
 def _polars_appended(series: Any, cells: list[Any]) -> Any:
-    polars, dtype = nw.dependencies.get_polars(), series.dtype
+    polars = nw.dependencies.get_polars()
+    dtype = series.dtype
     new = polars.Series(cells, strict=False)
     if dtype == polars.Enum:
         dtype = polars.Enum(list(dict.fromkeys([*dtype.categories, *cells])))

@@ -21,7 +21,13 @@ from nearkin.table.filling import with_cells
 class Table:
     """A pandas, Polars or Arrow table, or a two-dimensional array, as named columns.
 
-    An array's columns are named 0, 1, 2, ... `notes` waits for the one warning of a fit.
+    Attributes
+    ----------
+    names : list
+        The columns' names. Those of an array are 0, 1, 2, ...
+    n_rows : int
+    notes : list of str
+        Sentences that wait for the one warning of a fit.
     """
 
     def __init__(self, X: Any) -> None:
@@ -32,18 +38,10 @@ class Table:
         if self._frame is not None:
             self.names = list(self._frame.columns)
             self.n_rows = len(self._frame)
-            return
-        # NumPy would turn a list of mixed rows into text.
-        self._array = check_array(
-            np.array(X, dtype=object) if isinstance(X, list | tuple) else X,
-            dtype=None,
-            ensure_all_finite=False,
-            ensure_min_samples=0,
-        )
-        if np.ma.is_masked(X):
-            self._array = np.where(X.mask, None, self._array)
-        self.names = list(range(self._array.shape[1]))
-        self.n_rows = len(self._array)
+        else:
+            self._array = _as_array(X)
+            self.names = list(range(self._array.shape[1]))
+            self.n_rows = len(self._array)
 
     @property
     def is_frame(self) -> bool:
@@ -85,8 +83,12 @@ class Table:
         return "polars" if self._frame is None else str(self._frame.implementation.value)
 
     def refuse_taken(self, names: Sequence[str]) -> None:
-        if taken := [name for name in names if name in self.names]:
-            raise ValueError(f"The table already has a column {taken[0]!r}. Rename or drop it.")
+        """Refuse names for new columns that the table already has."""
+        for name in names:
+            if name in self.names:
+                raise InputError(
+                    f"The table already has a column {name!r}. Rename or drop it.", column=name
+                )
 
     def beside(self, names: Sequence[str], values: Array, first: Sequence[Hashable] = ()) -> Any:
         """`with_columns`, for the columns of a matrix and for a model that comes next."""
@@ -117,10 +119,11 @@ class Table:
             for j, column in filled.items():
                 array[:, j] = column
             return array
-        native = {name: self._frame.get_column(name).to_native() for name in cells}
-        new = (with_cells(native[name], *each) for name, each in cells.items())
-        series = (nw.from_native(each, series_only=True) for each in new)
-        return self._frame.with_columns(list(map(nw.Series.alias, series, cells))).to_native()
+        columns = []
+        for name, (positions, new_cells) in cells.items():
+            native = with_cells(self._frame.get_column(name).to_native(), positions, new_cells)
+            columns.append(nw.from_native(native, series_only=True).alias(name))
+        return self._frame.with_columns(columns).to_native()
 
     def text_column(self, texts: Sequence[str | None]) -> Any:
         """A new column for `new_frame` or `with_columns`, which is text even if all is missing."""
@@ -165,7 +168,8 @@ class Row(Table):
     """One row of Python values, which no frame library has converted."""
 
     def __init__(self, cells: Mapping[Hashable, Any]) -> None:
-        super().__init__(row := np.fromiter(cells.values(), object)[None])
+        row = np.fromiter(cells.values(), object)[None]
+        super().__init__(row)
         self.names = list(cells)
         self._columns = {name: Column(name, row[:, j]) for j, name in enumerate(cells)}
 
@@ -181,7 +185,7 @@ def cells_of_row(X: Any, names: Sequence[Hashable]) -> dict[Hashable, Any] | Non
     is_flat = isinstance(X, tuple) and not all(isinstance(each, list | tuple) for each in X)
     if is_flat or (isinstance(X, np.ndarray) and X.ndim == 1):
         if len(X) != len(names):
-            raise ValueError(
+            raise InputError(
                 f"The row has {counted(len(X), 'cell')}, and the table "
                 f"{counted(len(names), 'column')}. Give one for each, or a dict."
             )
@@ -195,20 +199,21 @@ def as_table(X: Any) -> Table:
 
 def as_column(values: Any, name: str) -> Column:
     """A series, list, array or one-column frame, such as a target or groups."""
-    if nw.dependencies.is_into_dataframe(values) and len((table := Table(values)).names) == 1:
-        return table[table.names[0]]
-    if hasattr(values, "to_pylist") and not hasattr(values, "chunks"):  # a plain Arrow array
+    if nw.dependencies.is_into_dataframe(values):
+        table = Table(values)
+        if len(table.names) == 1:
+            return table[table.names[0]]
+    if hasattr(values, "to_pylist") and not hasattr(values, "chunks"):  # It is an Arrow array.
         values = values.to_pylist()
     if nw.dependencies.is_into_series(values):
         own = _backing_array(values)
         return Column(name, nw.from_native(values, series_only=True) if own is None else own)
-    array = (
-        np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
-    )
+    # NumPy would turn a list of mixed cells into text.
+    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
-        raise ValueError(f"{name} should be a 1d array, got an array of shape {array.shape}.")
+        raise InputError(f"{name} should be a 1d array, got an array of shape {array.shape}.")
     return Column(name, array)
 
 
@@ -219,7 +224,8 @@ def make_frame(columns: Mapping[Any, Any], library: str) -> Any:
 
 
 def _from_dict(columns: Mapping[Any, Any], backend: Any) -> "nw.DataFrame[Any]":
-    if backend in ("polars", nw.Implementation.POLARS):  # it would need PyArrow for wrapped series
+    if backend in ("polars", nw.Implementation.POLARS):
+        # narwhals would need PyArrow for its own wrapped series.
         columns = {name: nw.to_native(each, pass_through=True) for name, each in columns.items()}
     return nw.from_dict(columns, backend=backend)
 
@@ -245,24 +251,37 @@ def _backing_array(series: Any) -> Array | None:
     return series.to_numpy() if is_plain else None
 
 
+def _as_array(X: Any) -> Array:
+    # NumPy would turn a list of mixed rows into text.
+    cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
+    array: Array = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+    if np.ma.is_masked(X):
+        missing: Any = None
+        return np.where(X.mask, missing, array)
+    return array
+
+
 def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+    """The frame behind one interface for all libraries, or None for what is to be an array."""
     if isinstance(X, np.ndarray | list | tuple):
         return None
-    if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
+    pyarrow = nw.dependencies.get_pyarrow()
+    if pyarrow and isinstance(X, pyarrow.RecordBatch):
         X = pyarrow.table(X)
     if not nw.dependencies.is_into_dataframe(X):
         is_lazy = hasattr(type(X), "collect") or hasattr(type(X), "compute")
         if not is_lazy and (hasattr(X, "__array__") or issparse(X)):
             return None
-        raise TypeError(
-            f"Pass a pandas, Polars or Arrow table or a 2-D array, not a {type(X).__name__}."
-            + (" Collect a lazy frame first, or use nearkin.distributed for Dask." * is_lazy)
-        )
+        message = f"Pass a pandas, Polars or Arrow table or a 2-D array, not a {type(X).__name__}."
+        if is_lazy:
+            message += " Collect a lazy frame first, or use nearkin.distributed for Dask."
+        raise TypeError(message)
     names = getattr(X, "column_names" if nw.dependencies.is_pyarrow_table(X) else "columns", ())
     if len(set(names)) < len(names):
         name, times = Counter(names).most_common(1)[0]
-        raise ValueError(
-            f"The column name {name!r} occurs {times} times. Rename or drop the copies."
+        raise InputError(
+            f"The column name {name!r} occurs {times} times. Rename or drop the copies.",
+            column=name,
         )
     frame: nw.DataFrame[Any] = nw.from_native(X, eager_only=True)
     return frame

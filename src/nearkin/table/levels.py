@@ -17,7 +17,8 @@ class Levels:
     @staticmethod
     def distinct(labels: Collection[Label]) -> tuple[Label, ...]:
         """Distinct labels, less those that are an earlier one as text: 7 and "7" are one."""
-        if len(types := set(map(type, labels))) == 1 or str not in types:
+        types = set(map(type, labels))
+        if len(types) == 1 or str not in types:
             return tuple(labels)
         first: dict[str, Label] = {}
         for label in labels:
@@ -29,7 +30,7 @@ class Levels:
         code = self.codes.get(label)
         if code is None:
             code = self._texts.get(str(label))
-        if code is None and type(label) is int:  # a reader of CSV has dropped the zeros of 007
+        if code is None and type(label) is int:  # A reader of CSV has dropped the zeros of 007.
             return self.padded(str(label))
         if code is None and loosely:
             code = self.respelt(str(label), codes=True)
@@ -38,9 +39,12 @@ class Levels:
     def respelt(self, label: str, *, codes: bool) -> int | None:
         """The code of another spelling of a label. With `codes`, 4A may be a spelling of 4a."""
         code = self._spellings.get(text.spelling_key(label))
-        if code is None and (whole := text.whole_number(label.strip(text.SPACES))):
-            code = self._texts.get(whole[1])
-        return self._folded.get(text.folded(label)) if code is None and codes else code
+        if code is None:
+            whole = text.whole_number(label.strip(text.SPACES))
+            code = self._texts.get(whole[1]) if whole else None
+        if code is None and codes:
+            code = self._folded.get(text.folded(label))
+        return code
 
     def padded(self, label: str) -> int | None:
         """The code of the one level that is these digits but for leading zeros."""
@@ -52,11 +56,11 @@ class Levels:
 
     def could_hold(self, label: Label) -> bool:
         """Whether the levels are at all of this label's sort: names, or numbers."""
-        sorts = self._sorts
-        return _sort(label) in sorts or _sort(label) == "either" or "either" in sorts
+        sort = _sort(label)
+        return sort == "either" or sort in self._sorts or "either" in self._sorts
 
     def _by(self, key: Callable[[str], str]) -> dict[str, int]:
-        """The first level wins a tie."""
+        """The codes under a key of each level's text. The first level wins a tie."""
         return {key(str(level)): code for level, code in reversed(self.codes.items())}
 
     @cached_property
@@ -84,6 +88,7 @@ class Levels:
 
 
 def _sort(label: Label) -> str:
+    """Whether a label is a "number", a "name", or text such as "7" that may be "either"."""
     if not isinstance(label, str):
         return "number"
     is_number = label.strip().lstrip("-").replace(".", "", 1).isdigit()

@@ -49,9 +49,11 @@ class Notation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     spellings: Literal["new", "merged", "exact", "files"] = "new"
 
     def convention(self, family: str) -> str | None:
+        """The decimal mark for numbers, the order for dates, and None for any other family."""
         return getattr(self, CONVENTION_OF[family]) if family in CONVENTION_OF else None
 
     def but(self, **changes: Any) -> "Notation":
+        """A copy with these parts changed."""
         return msgspec.structs.replace(self, **changes)
 
     def as_dict(self) -> dict[str, Any]:

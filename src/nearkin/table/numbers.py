@@ -10,6 +10,7 @@ import numpy as np
 
 from nearkin.runtime.arrays import Array, Floats, Ints
 
+# Unicode's currency signs.
 _SIGN = (
     "[$\xa2-\xa5\u058f\u060b\u09f3\u0e3f\u17db\u20a0-\u20c0\ufdfc\uff04\uffe0\uffe1\uffe5\uffe6]"
 )
@@ -24,11 +25,13 @@ CODE = r"0[0-9]+(\.[0-9]+)?|[0-9]{19,}"
 is_code = re.compile(CODE).fullmatch
 is_amount = re.compile(rf"[-+(]?{_SIGN}? ?-?[0-9][0-9., ]*({_SIGN}|%)?\)?").fullmatch
 
+# Full-width digits and marks, and the typographer's minus, apostrophe and spaces.
 _LOOKALIKES = str.maketrans(
     "".join(chr(0xFF10 + digit) for digit in range(10))
     + "\uff0e\uff0c\uff0d\uff0b\uff05\u2212\u2013\u2019\xa0\u2009\u202f",
     "0123456789.,-+%--'   ",
 )
+# A cell's shape has 9 for each digit but 0.
 _SHAPE = bytes.maketrans(b"12345678", b"99999999")
 _DECORATED = re.compile(
     rf"(?P<open>\(?)(?P<sign>[+-]?)(?: ?(?P<before>{CURRENCY}) ?(?P<inner>[(+-]?))?"
@@ -38,6 +41,7 @@ _DECORATED = re.compile(
 
 
 def _pattern(decimal: str, group: str) -> re.Pattern[str]:
+    """The digits of a number with this decimal mark, grouped by thousands or India's lakhs."""
     thousands = "|".join(rf"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+" for mark in (group, " ", "'"))
     lakhs = r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}" if group == "," else ""
     whole = rf"(?:[0-9]+|{thousands}{lakhs})"
@@ -47,12 +51,17 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _DIGITS = {"point": _pattern(r"\.", ","), "comma": _pattern(",", r"\.")}
+# For `bytes.translate`: what to swap and what to drop, so that `float` reads the digits.
 _TO_FLOAT = {"point": (None, b", '"), "comma": (bytes.maketrans(b",", b"."), b". '")}
-_LONGEST = 400  # characters; no float needs more
+# No float needs more characters.
+_MAX_LENGTH = 400
 
 
 class _Format(NamedTuple):
-    """What cells that differ only in their digits share: `digits` are bytes of the cell."""
+    """What cells of one shape share.
+
+    `digits` are the bytes of the number itself, and `marks` the decimal marks that suit them.
+    """
 
     digits: slice
     marks: list[str]
@@ -75,18 +84,19 @@ def parse_numbers(texts: Sequence[str], counts: Ints) -> tuple[dict[str, Floats]
     shapes: dict[bytes, int] = {}
     shape_of = [shapes.setdefault(cell.translate(_SHAPE), len(shapes)) for cell in cells]
     formats = [_format(shape.decode()) for shape in shapes]
-    unit, formats = _in_one_unit(formats, np.bincount(np.array(shape_of, np.int64), counts))
+    rows_of_shape = np.bincount(np.array(shape_of, np.int64), counts)
+    unit, formats = _in_one_unit(formats, rows_of_shape)
     # Moving the point in the text gives exactly the number that 0.123 does; dividing may not.
     shift = b"e-2" if unit == "%" else b""
     readings = {}
-    for mark, (table, dropped) in _TO_FLOAT.items():
-        read = [each if each and mark in each.marks else None for each in formats]
+    for mark, (swapped, dropped) in _TO_FLOAT.items():
+        suited = [form if form and mark in form.marks else None for form in formats]
         values = np.array(
             [
-                each.sign * float(cell[each.digits].translate(table, dropped) + shift)
-                if each
+                form.sign * float(cell[form.digits].translate(swapped, dropped) + shift)
+                if form
                 else nan
-                for cell, each in zip(cells, map(read.__getitem__, shape_of), strict=True)
+                for cell, form in zip(cells, map(suited.__getitem__, shape_of), strict=True)
             ]
         )
         readings[mark] = np.where(np.isinf(values), nan, values)
@@ -103,14 +113,15 @@ def _is_currency(unit: str | None) -> bool:
 
 
 def _format(shape: str) -> _Format | None:
-    match = _DECORATED.fullmatch(shape) if len(shape) <= _LONGEST else None
+    match = _DECORATED.fullmatch(shape) if len(shape) <= _MAX_LENGTH else None
     if match is None or (match["before"] and match["after"]):
         return None
     signs = "".join(filter(None, match.group("open", "sign", "inner", "end", "close")))
     unit = (match["before"] or match["after"] or "").strip() or None
     if signs not in ("", "+", "-", "()") or (unit == "%" and match["exponent"]):
         return None
-    digits, start = match["digits"], len(shape[: match.start("digits")].encode())
+    digits = match["digits"]
+    start = len(shape[: match.start("digits")].encode())
     marks = [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
     sign = -1 if signs in ("-", "()") else 1
     return _Format(slice(start, start + len(digits)), marks, sign, unit, "9" not in digits)
@@ -119,6 +130,7 @@ def _format(shape: str) -> _Format | None:
 def _in_one_unit(
     formats: list[_Format | None], counts: Array
 ) -> tuple[str | None, list[_Format | None]]:
+    """The commonest unit, and the formats less those that are in another. Zero suits any."""
     rows: Counter[str | None] = Counter()
     for form, count in zip(formats, counts, strict=True):
         if form and (form.unit or not form.is_zero):
@@ -128,9 +140,10 @@ def _in_one_unit(
     is_currency = _is_currency(unit)
     if not is_currency and rows[None] >= rows[unit]:
         unit = None
-    return unit, [
-        each
-        if each and (each.unit == unit or (not each.unit and (is_currency or each.is_zero)))
-        else None
-        for each in formats
-    ]
+
+    def suits(form: _Format) -> bool:
+        if form.unit is None:
+            return unit is None or is_currency or form.is_zero
+        return form.unit == unit
+
+    return unit, [form if form and suits(form) else None for form in formats]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.runtime.arrays import Array, Floats, Ints, take_rows
+from nearkin.runtime.arrays import Array, Floats, Ints, blocks, take_rows
 from nearkin.runtime.state import LARGEST_COUNT, Node
 
 
@@ -57,7 +57,8 @@ class Rows:
         values = self.values[positions]
         cells = values[:, set_columns]
         present = ~np.isnan(cells)
-        kept, cells[present] = np.unique(cells[present], return_inverse=True)
+        kept, renumbered = np.unique(cells[present], return_inverse=True)
+        cells[present] = renumbered
         values[:, set_columns] = cells
         return Rows(values, SetPool.of([self.sets.get(int(cell)).tolist() for cell in kept]))
 
@@ -68,6 +69,7 @@ class Rows:
         """`values`, with each set replaced by a hash of its members, to compare across tables."""
         if not set_columns:
             return self.values
+        # A set's hash is the sum of its members' hashes, cut to the 53 bits that a float holds.
         running = np.append(np.uint64(0), np.cumsum(_mix(self.sets.members.view(np.uint64) + 1)))
         hashes = np.append(np.diff(running[self.sets.starts]) >> np.uint64(11), np.nan)
         values = self.values.copy()
@@ -77,6 +79,7 @@ class Rows:
 
 
 def read_sets(node: Node, below: int = LARGEST_COUNT) -> SetPool:
+    """What `SetPool.save` gave, checked to hold only codes `below` this one."""
     members = node["members"].integers(None, below=below)
     starts = node["starts"].integers(None, below=len(members) + 1)
     covers = len(starts) and starts[0] == 0 and starts[-1] == len(members)
@@ -95,6 +98,7 @@ def read_codes(node: Node, column: Floats, n_codes: int, what: str) -> Ints:
 
 
 def _mix(bits: Array) -> Array:
+    """A multiply-xorshift hash, in which every bit of the input moves every bit of the result."""
     for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
         bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(multiplier)
     bits ^= bits >> np.uint64(32)
@@ -105,11 +109,13 @@ def row_hashes(values: Floats) -> Array:
     """64 bits for each row. Equal rows get equal bits; missing values are equal."""
     salts = _mix(np.arange(1, values.shape[1] + 1, dtype=np.uint64))
     hashes = np.empty(len(values), np.uint64)
-    step = max(1, 2**14 // max(1, values.shape[1]))  # temporaries that stay in the cache
-    for start in range(0, len(values), step):
-        block = values[start : start + step]
-        bits = np.where(np.isnan(block), np.inf, block + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
-        hashes[start : start + step] = _mix(bits + salts).sum(axis=1)
+    # In such blocks the temporary arrays stay in the cache.
+    block_rows = max(1, 2**14 // max(1, values.shape[1]))
+    for rows in blocks(len(values), block_rows):
+        block = values[rows]
+        # Adding 0.0 makes -0.0 into 0.0, and every kind of NaN gets the bits of infinity.
+        bits = np.where(np.isnan(block), np.inf, block + 0.0).view(np.uint64)
+        hashes[rows] = _mix(bits + salts).sum(axis=1)
     return hashes
 
 
@@ -124,9 +130,10 @@ def group_equal_rows(values: Floats) -> tuple[Ints, Ints]:
     hashes = row_hashes(values)
     positions = np.argsort(hashes)
     same = np.flatnonzero(np.diff(hashes[positions]) == 0)
-    if len(same):  # only runs of equal hashes need the slow, stable sort
+    if len(same):  # Only runs of equal hashes need the slow, stable sort.
         tied = np.zeros(len(values), bool)
-        tied[same] = tied[same + 1] = True
+        tied[same] = True
+        tied[same + 1] = True
         ascending = np.sort(positions[tied])
         positions[tied] = ascending[np.argsort(hashes[ascending], kind="stable")]
     begins = np.ones(len(values) + 1, bool)

@@ -13,7 +13,8 @@ from nearkin.table.rows import Rows, SetPool, read_sets
 from nearkin.table.schema import Schema
 
 SET_SAMPLE_SIZE = 128
-_MAX_SAMPLED_SETS = 1024  # in a file; each is compared with every other
+# The most that a saved model may hold, since each is compared with every other.
+_MAX_SAMPLED_SETS = 1024
 
 
 @dataclass(frozen=True)
@@ -60,20 +61,36 @@ def summarise(
     """For a part of a table, `sampled` holds its share of each set column's sample positions."""
     summaries = []
     for j, (field, column) in enumerate(zip(schema.used, rows.values.T, strict=True)):
-        present = column[~np.isnan(column)]
-        sample = None
-        if field.is_quantity:
-            values, counts = np.unique(present, return_counts=True)
+        if field.is_set:
+            summaries.append(_sample_sets(column, rows.sets, sampled[j] if sampled else None))
         else:
-            if field.is_set:
-                chosen = present[sampled[j] if sampled else set_sample_positions(len(present))]
-                sample = SetPool.of([rows.sets.get(int(cell)).tolist() for cell in chosen])
-                counts = np.ones(len(chosen), np.int64)
-            else:
-                counts = np.bincount(present.astype(np.int64), minlength=field.n_codes)
-            values = np.arange(len(counts), dtype=np.float64)
-        summaries.append(Summary(values, counts, len(column) - len(present), sample))
+            summaries.append(_count(field, column))
     return summaries
+
+
+def _count(field: Field, column: Floats) -> Summary:
+    """The summary of a column of quantities or labels."""
+    present = column[~np.isnan(column)]
+    if field.is_quantity:
+        values, counts = np.unique(present, return_counts=True)
+    else:
+        counts = np.bincount(present.astype(np.int64), minlength=field.n_codes)
+        values = np.arange(len(counts), dtype=np.float64)
+    return Summary(values, counts, len(column) - len(present))
+
+
+def _sample_sets(column: Floats, sets: SetPool, positions: Ints | None) -> Summary:
+    present = column[~np.isnan(column)]
+    if positions is None:
+        positions = set_sample_positions(len(present))
+    sample = SetPool.of([sets.get(int(cell)).tolist() for cell in present[positions]])
+    return _of_sample(sample, len(column) - len(present))
+
+
+def _of_sample(sample: SetPool, n_missing: int) -> Summary:
+    n_sets = len(sample.starts) - 1
+    values = np.arange(n_sets, dtype=np.float64)
+    return Summary(values, np.ones(n_sets, np.int64), n_missing, sample)
 
 
 def write_summary(summary: Summary, field: Field, column: Floats | None) -> dict[str, Any] | None:
@@ -82,29 +99,30 @@ def write_summary(summary: Summary, field: Field, column: Floats | None) -> dict
         return {"sample": summary.sample.save(), "holes": int(summary.n_missing)}
     if column is not None and len(column) == summary.counts.sum() + summary.n_missing:
         counted = _count(field, column)
-        if np.array_equal(counted.values, summary.values) and np.array_equal(
-            counted.counts, summary.counts
-        ):
+        has_same_values = np.array_equal(counted.values, summary.values)
+        if has_same_values and np.array_equal(counted.counts, summary.counts):
             return None
     values = {"values": summary.values} if field.is_quantity else {}
     return {**values, "counts": summary.counts, "holes": int(summary.n_missing)}
 
 
 def read_summary(node: Node, field: Field, column: Floats | None) -> Summary:
-    if node.data is None and column is not None and not field.is_set:
+    """What `write_summary` gave, checked against the field and the stored column."""
+    if field.is_set:
+        sample = read_sets(node["sample"], below=len(field.levels))
+        node.require(
+            len(sample.starts) - 1 <= _MAX_SAMPLED_SETS, f"hold {_MAX_SAMPLED_SETS} at most"
+        )
+        summary = _of_sample(sample, node["holes"].integer())
+    elif node.data is None and column is not None:
         summary = _count(field, column)
     elif field.is_quantity:
         values = node["values"].ascending(node["values"].floats(None))
         counts = node["counts"].integers(len(values), low=1)
         summary = Summary(values, counts, node["holes"].integer())
     else:
-        if field.is_set:
-            sample = read_sets(node["sample"], below=len(field.levels))
-            counts = np.ones(len(sample.starts) - 1, np.int64)
-            node.require(len(counts) <= _MAX_SAMPLED_SETS, f"hold {_MAX_SAMPLED_SETS} at most")
-        else:
-            sample, counts = None, node["counts"].integers(field.n_codes)
-        summary = Summary(np.arange(float(len(counts))), counts, node["holes"].integer(), sample)
+        counts = node["counts"].integers(field.n_codes)
+        summary = Summary(np.arange(len(counts), dtype=np.float64), counts, node["holes"].integer())
     node.require(0 < summary.counts.sum(dtype=float) < LARGEST_COUNT, "count the column's cells")
     low, high = summary.values[[0, -1]]
     if field.is_quantity and field.levels:
@@ -114,7 +132,3 @@ def read_summary(node: Node, field: Field, column: Floats | None) -> Summary:
     if field.is_quantity and column is not None:
         node.require(not ((column < low) | (column > high)).any(), "span the stored rows")
     return summary
-
-
-def _count(field: Field, column: Floats) -> Summary:
-    return summarise(Schema((field,)), Rows(column[:, None], SetPool.of([])))[0]

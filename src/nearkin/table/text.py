@@ -49,7 +49,8 @@ def folded(text: str) -> str:
 
 def differ_when_folded(texts: Collection[str]) -> bool:
     """Whether no two are spellings of one label. One long text is folded sooner than many."""
-    return len(set(map(str.strip, folded("\0".join(texts)).split("\0")))) == len(texts)
+    keys = folded("\0".join(texts)).split("\0")
+    return len(set(map(str.strip, keys))) == len(texts)
 
 
 def without_punctuation(texts: Collection[str]) -> list[str]:
@@ -85,7 +86,8 @@ def trigrams(text: str) -> set[str]:
 
 def split_members(text: str, separators: list[str]) -> list[str]:
     """The members of a set in one cell. It may be a list as Python, JSON or SQL prints it."""
-    if text[:1] + text[-1:] in ("[]", "{}"):
+    ends = text[:1] + text[-1:]
+    if ends in ("[]", "{}"):
         members = [member.strip().strip("\"'") for member in _PRINTED_MEMBER.findall(text[1:-1])]
     else:
         members = re.split("|".join(map(re.escape, separators)), text)
