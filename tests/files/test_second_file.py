@@ -2,16 +2,16 @@
 
 import datetime as dt
 import json
+from itertools import product
 
 import openpyxl
 import polars as pl
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
+from errors import refused
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.reading import read_blocks, read_file, read_second
-from nearkin.runtime.messages import FileError
+from nearkin.runtime.messages import FileError, InputError
 from nearkin.runtime.state import Node, Numbers
 from nearkin.table.schema import Schema
 
@@ -67,14 +67,14 @@ def test_its_own_evidence_beats_the_first_files(save, schema):
 
 
 def test_words_in_a_numeric_column_and_missing_columns(save, schema):
-    with pytest.raises(FileError, match="line 2, column 'Größe': 'big' is not a number"):
+    with refused(column="Größe", setting="coerce", match="line 2.*'big'"):
         read_second(save(HEADER + "1;big;;x;L;a\n"), schema)
-    with pytest.raises(FileError, match="lacks 4 columns of the first file: 'day'"):
+    with refused(column="day", match="4 columns"):
         read_second(save("zip;Größe\n1;2\n"), schema)
 
 
 def test_another_currency_is_refused(read, save):
-    with pytest.raises(FileError, match=r"is in €, but the first file's column was in \$"):
+    with refused(column="a", match=r"€.*\$"):
         read_second(save("a,b\n€5,x\n"), read("a,b\n$5,x\n").schema)
 
 
@@ -95,28 +95,46 @@ def test_blocks_add_up_to_the_whole(save, schema, small_blocks):
 
 def test_a_late_block_cannot_overturn_the_earlier_ones(save, schema, small_blocks):
     path = save(HEADER + "1;1;01/02/2024;x;S;a\n" * 10 + "1;1;01/13/2024;x;S;a\n")
-    with pytest.raises(FileError, match=r"line 12, column 'day'.*month first"):
+    with refused(column="day", setting="date_order", match="line 12"):
         list(read_blocks(path, schema))
 
 
-@settings(
-    max_examples=150,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(st.data())
-def test_altered_choices_are_refused_or_work(save, schema, data):
-    saved = schema.save()
-    part = data.draw(st.sampled_from([*saved, *(field["notation"] for field in saved)]))
-    key = data.draw(st.sampled_from([*part, "holes", "set_separator", "date_order", "extra"]))
+def altered_schemas(schema):
+    """The saved schema, with one entry of one field or of its notation replaced."""
     values = [None, True, 3, "", "set", "numbers", "ordinal", "day", [], [1], ["a", "a"], {}]
-    part[key] = data.draw(st.sampled_from(values))
-    try:
-        table = read_second(save(FIRST), restored(saved))
-    except ValueError:
-        return
-    assert table.inputs.height == 2
+    for j, field in enumerate(schema.save()):
+        notation_keys = {*field["notation"], "holes", "set_separator", "date_order", "extra"}
+        places = [(False, key) for key in [*field, "extra"]]
+        places += [(True, key) for key in sorted(notation_keys)]
+        for (is_notation, key), value in product(places, values):
+            saved = schema.save()
+            part = saved[j]["notation"] if is_notation else saved[j]
+            part[key] = value
+            yield saved, saved[j]["name"]
+
+
+def test_altered_choices_are_refused_or_work(save, schema):
+    path = save(FIRST)
+    faults = []
+    refusals = []
+    heights = []
+    for saved, name in altered_schemas(schema):
+        try:
+            altered = restored(saved)
+        except ValueError as error:
+            faults.append(str(error))
+            continue
+        try:
+            heights.append(read_second(path, altered).inputs.height)
+        except InputError as error:
+            refusals.append((error.column, name))
+    # A fault in the saved form is found by a check, and not by chance.
+    assert faults
+    assert [fault for fault in faults if " must " not in fault] == []
+    # Choices that are whole may still not suit the file, but only in the altered column.
+    assert refusals
+    assert [pair for pair in refusals if pair[0] != pair[1]] == []
+    assert set(heights) == {2}
 
 
 def test_new_labels_and_empty_columns_get_one_notice_each(read, save, monkeypatch):

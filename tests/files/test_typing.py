@@ -7,9 +7,9 @@ import openpyxl
 import polars as pl
 import pytest
 
+from errors import refused
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.reading import read_file
-from nearkin.runtime.messages import FileError
 
 AMOUNTS = [1234.5, -2.25, 1_000_000.0]
 
@@ -51,12 +51,12 @@ def test_codes_stay_text(column, cells):
 
 
 def test_thousands_or_decimals(read, column):
-    with pytest.raises(FileError, match=r"line 3, column 'x': '1,234' could be.*decimal="):
+    with refused(column="x", setting="decimal", match="line 3"):
         column(["5", "1,234"])
     assert column(["5", "1,234"], decimal="point") == [5, 1234]
     assert column(["5", "1,234"], decimal="comma") == [5, 1.234]
     assert read("a,b\n1.234,x\n").typed["a"][0] == 1.234
-    with pytest.raises(FileError, match="decimal="):
+    with refused(column="a", setting="decimal"):
         read("a;b\n1.234;x\n")
     table = read("a;b\n1.234;2,5\n")
     assert table.typed.row(0) == (1234, 2.5)
@@ -77,15 +77,13 @@ def test_thousands_or_decimals(read, column):
     ],
 )
 def test_cells_that_do_not_agree_are_refused(column, cells):
-    with pytest.raises(FileError, match=r"line [24], column 'x'"):
+    with refused(column="x", match="line [24]"):
         column(cells)
 
 
 def test_a_few_words_among_numbers(column):
     cells = ["1", "2", "unknown", "4"]
-    with pytest.raises(
-        FileError, match=r"line 4, column 'x'.*holes=.'unknown'.*'x': 'categorical'"
-    ):
+    with refused(column="x", setting="holes", match="line 4.*'unknown'.*'categorical'"):
         column(cells)
     assert column(cells, holes=("unknown",)) == [1, 2, None, 4]
     assert column(cells, coerce=("X",)) == [1, 2, None, 4]
@@ -141,11 +139,11 @@ def test_times_and_durations(column):
 
 
 def test_day_or_month_first(column):
-    with pytest.raises(FileError, match=r"line 3, column 'x': '01/02/2024'.*date_order="):
+    with refused(column="x", setting="date_order", match="line 3"):
         column(["01/01/2024", "01/02/2024"])
     assert column(["01/02/2024"], date_order="day") == [dt.date(2024, 2, 1)]
     assert column(["01/02/2024"], date_order="month") == [dt.date(2024, 1, 2)]
-    with pytest.raises(FileError, match="'01/13/2024' is not a date"):
+    with refused(column="x", match="01/13/2024"):
         column(["01/02/2024", "01/13/2024"], date_order="day")
 
 
@@ -208,9 +206,9 @@ def test_columns_with_a_role_are_typed_and_never_identifiers(read):
 
 
 def test_an_unknown_column_gets_a_hint(read):
-    with pytest.raises(FileError, match=r"no column 'prize' for --target. Did you mean 'price'"):
+    with refused(match="'prize'.*--target.*Did you mean 'price'"):
         read("price,b\n1,2\n", {"target": "prize"})
-    with pytest.raises(FileError, match=r"for ignore. Its columns are 'price', 'b'"):
+    with refused(setting="ignore", match="'price', 'b'"):
         read("price,b\n1,2\n", kinds={"zzz": "ignore"})
 
 
@@ -219,7 +217,7 @@ def test_an_ignored_column_is_never_ambiguous(read):
 
 
 def test_nothing_left_to_compare(read):
-    with pytest.raises(FileError, match="no column left"):
+    with refused(setting="kinds"):
         _ = read("a,b\n1,\n", {"target": "a"}).inputs
 
 
@@ -227,9 +225,9 @@ def test_ordinal_levels(read, column):
     kinds = {"x": ["S", "M", "L"]}
     assert column(["l", "S", ""], kinds=kinds) == ["L", "S", None]
     assert read("x,y\nS,1\n", kinds=kinds).kinds["x"] == ["S", "M", "L"]
-    with pytest.raises(FileError, match="line 3, column 'x': 'XL' is not one of the levels"):
+    with refused(column="x", setting="kinds", match="line 3.*'XL'"):
         column(["S", "XL"], kinds=kinds)
-    with pytest.raises(ValueError, match=r"'x': .'S', 'M', 'L'"):
+    with refused(column="x", setting="kinds", match="no order"):
         column(["S"], kinds={"x": "ordinal"})
 
 
@@ -286,7 +284,7 @@ def test_a_sheet_with_a_title_and_mixed_columns(read):
     ("cell", "message"), [("#DIV/0!", "row 4, column 'a': '#DIV/0!'"), ("=1+1", "cell A4.*formula")]
 )
 def test_a_sheet_cell_without_a_value_is_not_a_silent_hole(read, cell, message):
-    with pytest.raises(FileError, match=message):
+    with refused(match=message):
         read([["a", "b"], [1, 2], [3, 4], [cell, 5]])
 
 
@@ -299,7 +297,7 @@ def test_choosing_a_sheet(tmp_path):
     assert "sheet=" in str(read_file(path).notices[0])
     for name in ("data", "2"):
         assert read_file(path, ReadOptions(Layout(sheet=name))).typed["a"][0] == "Data"
-    with pytest.raises(FileError, match="one of 'Sheet', 'Data'"):
+    with refused(match="'Sheet', 'Data'"):
         read_file(path, ReadOptions(Layout(sheet="other")))
 
 

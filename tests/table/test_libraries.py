@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import naive
 import nearkin as nk
+from errors import refused
 from nearkin import CosineJaccard, Gower, NearestNeighbors
 from tables import LIBRARIES, make_table, random_case
 
@@ -248,7 +249,7 @@ def test_long_identifiers_stay_distinct_as_categories():
 
 
 def test_complex_numbers_are_refused():
-    with pytest.raises(ValueError, match="'z' holds complex numbers"):
+    with refused(column="z"):
         Gower().fit(pd.DataFrame({"z": [1j, 2]}))
 
 

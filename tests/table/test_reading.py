@@ -16,6 +16,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import nearkin as nk
+from errors import refused, warned
 from nearkin.table.numbers import parse_numbers
 from tables import make_table
 
@@ -99,7 +100,7 @@ def test_numbers_among_text_keep_their_values():
     ],
 )
 def test_what_is_in_doubt_is_refused_with_a_remedy_that_works(cells, message, notation, second):
-    with pytest.raises(nk.InputError, match=message) as refusal:
+    with refused(column="x", setting="kinds", match=message) as refusal:
         first_row(cells)
     kind = {"kind": "datetime" if "date_order" in notation else "numeric", **notation}
     assert f"kinds={{'x': {kind}}}" in str(refusal.value)
@@ -112,11 +113,11 @@ def test_later_rows_follow_the_training_tables_notation():
     assert first_row(days, query=[dt.date(2024, 2, 1)])[1] == 0
     assert first_row(["1.234", "2,5", "9"], query=["1.234"])[0] == 0
     assert first_row([1.5, 2.5, 9.0], query=["$1.50"])[0] == 0
-    with pytest.raises(nk.InputError, match="'01/13/2024' is not a date"):
+    with refused(column="x", match="01/13/2024"):
         first_row(days, query=["01/02/2024", "01/13/2024"])
-    with pytest.warns(nk.TableWarning, match="Only one of the two tables has percent signs"):
+    with warned(column="x", match="percent"):
         assert first_row([0.25, 0.5], query=["25%"])[0] == 0
-    with pytest.raises(nk.InputError, match=r"is in €, but .* was in \$"):
+    with refused(column="x", match=r"€.*\$"):
         first_row(["$1.50", "$2"], query=["€1.50"])
 
 
@@ -205,7 +206,7 @@ KEPT = np.sort(RANDOM.choice(ROWS, N, replace=False))
 )
 def test_what_would_mislead_is_left_out_of_estimators_only(name, cells, reason):
     table = pd.DataFrame({name: cells})
-    with pytest.warns(nk.TableWarning, match=f"Left '{name}' out.*{reason}"):
+    with warned(setting="kinds", match=f"'{name}'.*{reason}"):
         assert fitted(table).kinds_[name] == "ignore"
     own = nk.Gower().fit(table.assign(x=0.5)).kinds_[name]
     assert own != "ignore"

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from errors import refused
 from nearkin import Gower
 
 TRAIN = {"age": [20, 30, 60], "town": ["Ash", "Elm", "Ash"]}
@@ -102,65 +103,75 @@ def test_the_table_is_left_as_it_was():
 
 
 @pytest.mark.parametrize(
-    ("columns", "kinds", "message"),
+    ("column", "kind", "setting", "cause"),
     [
-        (TRAIN, {"twon": "words"}, "kinds names the column 'twon'.*Did you mean 'town'"),
-        (TRAIN, {"town": "nominal"}, "'town' has the unknown kind 'nominal'. Use one of"),
-        (TRAIN, ["town"], "kinds must be a dict"),
-        (TRAIN, {"town": "numeric"}, "'town', row 0: 'Ash' is not a number.*Correct it"),
-        (TRAIN, {"town": "datetime"}, "'town', row 0: 'Ash' is not a date"),
-        (TRAIN, {"age": "set"}, "'age' is set and needs lists.*Convert"),
-        (TRAIN, {"age": "words"}, "'age' is words and needs text.*Convert"),
-        (TRAIN, {"age": "asymmetric"}, "'age' is asymmetric.*holds 20. Convert"),
-        (TRAIN, {"age": "cyclic"}, "'age' is cyclic and needs a positive period"),
-        (TRAIN, {"age": ("cyclic", 0)}, "'age' is cyclic and needs a positive period"),
-        (TRAIN, {"age": {"kind": "numeric", "decimal": ","}}, "kind of column 'age'.*decimal"),
-        (TRAIN, {"town": "ordinal"}, "'town'.*no order. List them"),
-        (TRAIN, {"town": ["Ash", "Oak"]}, "'town', row 1: 'Elm' is not one of the levels"),
-        (TRAIN, {"town": ["Ash", "Elm", "Ash"]}, "'town' needs.*distinct ordinal levels"),
-        (TRAIN, {"town": {"Ash", "Elm"}}, "'town' needs.*lowest first"),
-        (TRAIN, {"town": {"Ash": 2, "Elm": 1}}, "'town' needs.*lowest first"),
-        (TRAIN, {"town": "ignore", "age": "ignore"}, "Every column is ignored or empty"),
-        ({"age": [1.0, -np.inf]}, None, "'age' holds infinity, in row 1. Replace"),
-        ({"age": []}, None, "no rows.*Fit on at least one"),
-        ({}, None, "no (rows|columns)"),
+        ("twon", "words", "kinds", "Did you mean 'town'"),
+        ("town", "nominal", None, "unknown kind"),
+        ("town", "numeric", "kinds", "row 0: 'Ash' is not a number"),
+        ("town", "datetime", "kinds", "row 0: 'Ash' is not a date"),
+        ("age", "set", "kinds", "needs lists"),
+        ("age", "words", "kinds", "needs text"),
+        ("age", "asymmetric", "kinds", "holds 20"),
+        ("age", "cyclic", "kinds", "period"),
+        ("age", ("cyclic", 0), "kinds", "period"),
+        ("age", {"kind": "numeric", "decimal": ","}, None, "decimal"),
+        ("town", "ordinal", "kinds", "no order"),
+        ("town", ["Ash", "Oak"], "kinds", "row 1: 'Elm'"),
+        ("town", ["Ash", "Elm", "Ash"], None, "distinct"),
+        ("town", {"Ash", "Elm"}, None, "lowest first"),
+        ("town", {"Ash": 2, "Elm": 1}, None, "lowest first"),
     ],
 )
-def test_fit_names_the_column_and_the_remedy(frame, columns, kinds, message):
-    with pytest.raises(ValueError, match=message):
+def test_a_kind_that_does_not_suit_its_column_is_refused(frame, column, kind, setting, cause):
+    with refused(column=column, setting=setting, match=cause):
+        Gower({column: kind}).fit(frame(TRAIN))
+
+
+@pytest.mark.parametrize(
+    ("columns", "kinds", "fields"),
+    [
+        (TRAIN, ["town"], {"setting": "kinds"}),
+        (TRAIN, {"town": "ignore", "age": "ignore"}, {"match": "ignored or empty"}),
+        ({"age": [1.0, -np.inf]}, None, {"column": "age", "match": "infinity, in row 1"}),
+        ({"age": []}, None, {"match": "no rows"}),
+        ({}, None, {"match": "no (rows|columns)"}),
+    ],
+)
+def test_a_table_that_cannot_be_fitted_is_refused(frame, columns, kinds, fields):
+    with refused(**fields):
         Gower(kinds).fit(frame(columns))
 
 
 @pytest.mark.parametrize(
-    ("train", "query", "message"),
+    ("train", "query", "column", "cause"),
     [
-        (TRAIN, {"age": [1]}, "lacks the column 'town'.*Add it"),
-        (TRAIN, {"age": ["ten"], "town": ["Ash"]}, "'age', row 0: 'ten' is not a number"),
-        (TRAIN, {"age": [np.inf], "town": ["Ash"]}, "'age' holds infinity"),
-        (TRAIN, {"age": [DAY], "town": ["Ash"]}, "'age' is numeric.*the date"),
-        (TRAIN, {"age": [1], "town": [4]}, "'town' held values like 'Ash'.*same type"),
-        ({"ids": [[1]]}, {"ids": [["one"]]}, "'ids' held values like 1.*same type"),
-        ({"day": [DAY]}, {"day": [dt.timedelta(1)]}, "'day'.*needs date values.*the duration"),
-        ({"day": [DAY]}, {"day": ["May Day"]}, "'day', row 0: 'May Day' is not a date"),
-        ({"paid": [True]}, {"paid": ["maybe"]}, "'paid', row 0: 'maybe' is not true or false"),
+        (TRAIN, {"age": [1]}, "town", "lacks"),
+        (TRAIN, {"age": ["ten"], "town": ["Ash"]}, "age", "row 0: 'ten'"),
+        (TRAIN, {"age": [np.inf], "town": ["Ash"]}, "age", "infinity"),
+        (TRAIN, {"age": [DAY], "town": ["Ash"]}, "age", "the date"),
+        (TRAIN, {"age": [1], "town": [4]}, "town", "same type"),
+        ({"ids": [[1]]}, {"ids": [["one"]]}, "ids", "same type"),
+        ({"day": [DAY]}, {"day": [dt.timedelta(1)]}, "day", "the duration"),
+        ({"day": [DAY]}, {"day": ["May Day"]}, "day", "row 0: 'May Day'"),
+        ({"paid": [True]}, {"paid": ["maybe"]}, "paid", "row 0: 'maybe'"),
     ],
 )
-def test_a_query_that_does_not_suit_the_fit_is_refused(frame, train, query, message):
+def test_a_query_that_does_not_suit_the_fit_is_refused(frame, train, query, column, cause):
     metric = Gower().fit(frame(train))
-    with pytest.raises(ValueError, match=message):
+    with refused(column=column, match=cause):
         metric.pairwise(frame(query))
 
 
 def test_a_date_late_among_numbers_is_refused():
     table = pd.DataFrame({"price": [1.5] * 500 + [DAY]})
-    with pytest.raises(ValueError, match=r"'price' mixes the number 1\.5 with the date"):
+    with refused(column="price", setting="kinds", match="mixes"):
         Gower().fit(table)
 
 
 def test_repeated_column_names_are_refused():
     names = ["a", "b", "a"]
     for table in (pd.DataFrame([[1, 2, 3]], columns=names), pa.table([[1], [2], [3]], names=names)):
-        with pytest.raises(ValueError, match=r"'a' occurs 2 times\. Rename"):
+        with refused(column="a"):
             Gower().fit(table)
 
 
