@@ -171,8 +171,8 @@ class LandmarkEmbedding(Embedding):
 
         is_map = self.n_components <= _MAP_DIMENSIONS
         # Gower's distance is a sum over columns, and so already behaves like a squared length.
-        squared = _resolve_auto(self.squared, is_map or not space.is_additive)
-        stretch = _resolve_auto(self.stretch, not is_map)
+        squared = _option_or_auto(self.squared, is_map or not space.is_additive)
+        stretch = _option_or_auto(self.stretch, not is_map)
 
         # A landmark with missing values keeps its distance to itself, as it will in `transform`.
         points = space.project(landmarks)
@@ -239,7 +239,7 @@ class LandmarkEmbedding(Embedding):
                 raise InputError(Setting(name), f" must be True, False or 'auto'; got {value!r}.")
 
 
-def _resolve_auto(option: bool | str, auto: bool) -> bool:
+def _option_or_auto(option: bool | str, auto: bool) -> bool:
     return bool(auto if option == "auto" else option)
 
 
