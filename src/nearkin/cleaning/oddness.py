@@ -132,7 +132,7 @@ class Comparison:
         donors = np.flatnonzero(~np.isnan(self._reference_points.coords[:, j]))
         has_weight = self._contexts.weights[j] > 0
         ratios = np.ones(len(asked))
-        if not (has_weight.any() and len(donors) and len(asked)):
+        if not has_weight.any() or not len(donors):
             return ratios
 
         context = self._contexts.columns[j, has_weight]

@@ -222,7 +222,8 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         def score_columns(start: int, stop: int) -> None:
             for j in columns[start:stop]:
                 asked = np.flatnonzero(is_new & ~np.isnan(rows.values[:, j]))
-                oddness[asked, j] = comparison.oddness(j, asked)
+                if len(asked):
+                    oddness[asked, j] = comparison.oddness(j, asked)
                 advance(1)
 
         run_blocks(score_columns, len(columns), self.n_jobs, smallest=1, largest=1)
