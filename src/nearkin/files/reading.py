@@ -14,6 +14,7 @@ from nearkin.files.formats import identify, read_cells
 from nearkin.files.options import ReadOptions
 from nearkin.files.reader import column_of, file_policy
 from nearkin.files.source import Block, Names, Source
+from nearkin.runtime.arrays import blocks
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind, Typed, read_columns
@@ -126,9 +127,9 @@ class FileTable:
 
     def parts(self, n_rows: int) -> Iterator["FileTable"]:
         """Yield the table in parts of at most `n_rows` rows."""
-        for start in range(0, len(self), n_rows):
-            block = self.block.part(start, n_rows)
-            yield replace(self, block=block, typed=self.typed.slice(start, n_rows))
+        for rows in blocks(len(self), n_rows):
+            block = self.block.part(rows.start, n_rows)
+            yield replace(self, block=block, typed=self.typed[rows])
 
     def shown(self, name: str) -> pl.Series:
         """Return a first file's column. One that is left out is typed if that needs no settling."""
@@ -357,14 +358,14 @@ def read_blocks(
 
 def _later_tables(
     source: Source,
-    blocks: Iterator[Block],
+    file_blocks: Iterator[Block],
     schema: Schema,
     options: ReadOptions,
     partial: bool = False,
 ) -> Iterator[FileTable]:
     evidence = Evidence()
     found = None
-    for block in blocks:
+    for block in file_blocks:
         if found is None:  # The file's names are known only now.
             coerced = {source.columns.get(name) for name in options.coerce}
             found = _matched(schema, source, partial)

@@ -35,7 +35,7 @@ whole_number = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2})?").fullmatch
 
 # Letters and digits, and the combining marks of Latin, Hebrew, Arabic, Indic and Thai script.
 _WORD = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0e4e]+")
-# A hyphen between two letters, or an underscore between two words that stand apart anyway.
+# A hyphen within a word, or an underscore that stands alone.
 _JOINER = re.compile(r"-(?<=\w-)(?=\w)|_(?<!\w_)(?!\w)")
 _PRINTED_MEMBER = re.compile(r""""[^"]*"|'[^']*'|[^,\s][^,]*""")
 
