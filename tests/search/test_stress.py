@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from nearkin import CosineJaccard, Gower, NearestNeighbors
 from nearkin.metrics.distances import fill_matrix
+from nearkin.runtime.compiler import USES_INTERNALS
 from nearkin.runtime.progress import listening
 from tables import make_table, random_case
 
@@ -30,12 +31,16 @@ def kernels_compiled_twice():
     values = [value for module in modules for value in vars(module).values()]
     kernels = [value.dispatcher for value in values if isinstance(value, type(fill_matrix))]
     assert any(kernel.signatures for kernel in kernels)
-    return {
-        kernel.__name__
-        for kernel in kernels  # an argument of None leaves out a part of the code, on purpose
-        if len({tuple(kind == none for kind in each) for each in kernel.signatures})
-        < len(kernel.signatures)
-    }
+    twice = set()
+    for kernel in kernels:
+        signatures = kernel.signatures
+        if not USES_INTERNALS:  # On the public path, a kernel takes its arguments as one tuple.
+            signatures = [arguments for (arguments,) in signatures]
+        # An argument of None leaves out a part of the code, on purpose.
+        variants = {tuple(kind == none for kind in each) for each in signatures}
+        if len(variants) < len(signatures):
+            twice.add(kernel.__name__)
+    return twice
 
 
 def test_concurrent_callers_get_what_they_would_alone():
