@@ -30,7 +30,7 @@ def cars_report(cars):
 @pytest.fixture(autouse=True)
 def _two_folds(monkeypatch):
     """Evaluating takes most of a report's time. `cars_report` is made before, with all folds."""
-    monkeypatch.setattr("nearkin.reporting.findings.evaluate", partial(nk.evaluate, cv=2))
+    monkeypatch.setattr("nearkin.reporting.results.evaluate", partial(nk.evaluate, cv=2))
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from nearkin.embedding.base import Seed
 from nearkin.embedding.maps import check_layout
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
-from nearkin.reporting.findings import find_clusters, study, study_target
 from nearkin.reporting.page import ReportPage, render
+from nearkin.reporting.results import find_clusters, study, study_target
 from nearkin.reporting.subject import Origin, read_subject
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.threads import check_jobs

@@ -24,7 +24,7 @@ from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.modelling.evaluation import VARIANTS, Evaluation
 from nearkin.reporting.cells import LONGEST_NAME, short
-from nearkin.reporting.findings import WEAK_SILHOUETTE, Results
+from nearkin.reporting.results import WEAK_SILHOUETTE, ReportResults
 from nearkin.reporting.sample import pack
 from nearkin.reporting.subject import ReportData, ShownColumn
 from nearkin.runtime.messages import counted, figure
@@ -85,7 +85,7 @@ class ReportPage:
         )
 
 
-def render(findings: Results, title: str) -> ReportPage:
+def render(findings: ReportResults, title: str) -> ReportPage:
     """Fill the templates."""
     environment = Environment(
         loader=PackageLoader("nearkin.reporting", "assets"),
@@ -119,11 +119,11 @@ def _joined(names: tuple[str, ...], suffix: str) -> str:
     return "\n".join((assets / f"{name}.{suffix}").read_text(encoding="utf-8") for name in names)
 
 
-def _group_noun(findings: Results) -> str:
+def _group_noun(findings: ReportResults) -> str:
     return "Cluster" if findings.clusters.has_clusters_ else "Slice"
 
 
-def _cluster_names(findings: Results) -> list[str]:
+def _cluster_names(findings: ReportResults) -> list[str]:
     noun, names = _group_noun(findings), enumerate(findings.clusters.names_)
     return [
         f"{noun} {c}" if name == f"Cluster {c}" else short(name, LONGEST_NAME) for c, name in names
@@ -137,7 +137,7 @@ def _places(row_map: RowMap) -> dict[str, list[float]]:
     return {"x": x, "y": y}
 
 
-def _script_data(findings: Results) -> dict[str, Any]:
+def _script_data(findings: ReportResults) -> dict[str, Any]:
     sample, clusters = findings.sample, findings.clusters
     views = zip(sample.data["views"], findings.maps.values(), strict=True)
     return sample.data | {
@@ -151,7 +151,7 @@ def _script_data(findings: Results) -> dict[str, Any]:
     }
 
 
-def _template_values(findings: Results) -> dict[str, Any]:
+def _template_values(findings: ReportResults) -> dict[str, Any]:
     subject, given, clusters = findings.subject, findings.subject.given, findings.clusters
     target = subject.column_with("target")
     weightings = {

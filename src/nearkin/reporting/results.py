@@ -33,7 +33,7 @@ class LearnedWeight(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TargetFindings:
+class TargetResults:
     """Without an `evaluation`, `obstacle` says why there is none."""
 
     n_classes: int
@@ -57,7 +57,7 @@ class TargetFindings:
 
 
 @dataclass(frozen=True)
-class Results:
+class ReportResults:
     """The results from which a page is made.
 
     A view is a map and the nearest rows under one set of weights: the "own" ones of the report's
@@ -66,13 +66,13 @@ class Results:
 
     subject: ReportData
     clusters: EmbeddedKMeans
-    target: TargetFindings | None
+    target: TargetResults | None
     sample: PageRows
     maps: dict[str, RowMap]
     opening: str
 
 
-def study_target(subject: ReportData, features: NeighborFeatures) -> TargetFindings:
+def study_target(subject: ReportData, features: NeighborFeatures) -> TargetResults:
     """Raise for a target that is wrong in itself, but not for one that has too few rows."""
     table, y = subject.table, subject.target
     n_classes = len(getattr(features.fit(table, y), "classes_", ()))
@@ -80,8 +80,8 @@ def study_target(subject: ReportData, features: NeighborFeatures) -> TargetFindi
     try:
         evaluation = evaluate(table, y, **{name: getattr(features, name) for name in shared})
     except ValueError as error:
-        return TargetFindings(n_classes, features.metric_, obstacle=short(error, 400))
-    return TargetFindings(n_classes, features.metric_, evaluation)
+        return TargetResults(n_classes, features.metric_, obstacle=short(error, 400))
+    return TargetResults(n_classes, features.metric_, evaluation)
 
 
 def find_clusters(subject: ReportData, given: EmbeddedKMeans) -> EmbeddedKMeans:
@@ -101,14 +101,14 @@ def find_clusters(subject: ReportData, given: EmbeddedKMeans) -> EmbeddedKMeans:
 def study(
     subject: ReportData,
     clusters: EmbeddedKMeans,
-    target: TargetFindings | None,
+    target: TargetResults | None,
     *,
     layout: str,
     n_neighbors: int,
     max_rows: int,
     seed: int,
     n_jobs: int | None,
-) -> Results:
+) -> ReportResults:
     """Choose the page's rows, and find their neighbours and their maps."""
     metrics = {"own": subject.metric}
     if clusters.has_clusters_:
@@ -140,4 +140,4 @@ def study(
             for name in ("own", "clusters")
         )
         opening = "clusters" if on_own < on_theirs / 2 else "own"
-    return Results(subject, clusters, target, sample, maps, opening)
+    return ReportResults(subject, clusters, target, sample, maps, opening)
