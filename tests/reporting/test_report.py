@@ -156,13 +156,14 @@ def test_the_sample_shrinks_until_the_page_fits(monkeypatch):
     random = np.random.default_rng(0)
     table = pl.DataFrame({name: [random.bytes(400).hex() for _ in range(400)] for name in "abc"})
     table = table.with_columns(n=np.arange(400))
-    monkeypatch.setattr(sample, "_PACKED_BYTES", 60_000)
+    monkeypatch.setattr(sample, "_MAX_PACKED_BYTES", 60_000)
     report = nk.report(table, n_clusters=1, layout="mds")
     assert 10 < report.n_mapped < 400
     assert 30_000 < len(re.search(r'id="data">([^<]*)<', report.html)[1]) <= 60_000
-    monkeypatch.setattr(sample, "_TRIAL_CELLS", 1)  # and grows, from a first try that is too small
+    # It also grows, from a first try that is too small.
+    monkeypatch.setattr(sample, "_FIRST_TRY_CELLS", 1)
     assert nk.report(table, n_clusters=1, layout="mds").n_mapped > 0.7 * report.n_mapped
-    monkeypatch.setattr(sample, "_PACKED_BYTES", 1000)
+    monkeypatch.setattr(sample, "_MAX_PACKED_BYTES", 1000)
     with pytest.raises(ValueError, match="too much text"):
         nk.report(table, n_clusters=1, layout="mds")
 

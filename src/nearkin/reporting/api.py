@@ -12,14 +12,16 @@ from nearkin.embedding.maps import check_layout
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.page import ReportPage, render
-from nearkin.reporting.results import find_clusters, study, study_target
-from nearkin.reporting.subject import Origin, read_subject
+from nearkin.reporting.results import compute_results, evaluate_target, find_clusters
+from nearkin.reporting.subject import Origin, read_report_data
 from nearkin.runtime.checks import check_count
+from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.threads import check_jobs
-from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.frames import as_table
 
-_MAX_NEIGHBORS, _MAX_CLUSTERS = 20, 50
+# A page has no room to show more.
+_MAX_NEIGHBORS = 20
+_MAX_CLUSTERS = 50
 
 
 def report(
@@ -50,6 +52,7 @@ def report(
     Parameters
     ----------
     X : DataFrame or ndarray of shape (n_rows, n_columns)
+        The table, of two rows or more and at most 2,000 columns.
     target : column name or array-like of shape (n_rows,), optional
         Stays out of the distance. Adds the weights learned from it, and the result of `evaluate`.
     label : column name or array-like of shape (n_rows,), optional
@@ -58,6 +61,7 @@ def report(
         Copied and fitted on the table. By default `Gower()`. If it has no weights, the clusters
         choose their own.
     title : str, default="Similar rows"
+        The page's heading.
     layout : {"auto", "mds", "tsne", "umap"}, default="auto"
         How the map is drawn. "auto" is t-SNE where MDS would lose many of each row's nearest.
         "umap" needs umap-learn.
@@ -72,9 +76,15 @@ def report(
         The map of a longer table is a sample. It is made smaller if the page would pass 15 MB.
     evaluate : bool, default=True
         If false, the target is only shown, which is much quicker.
-    target_type, group_column, time_column
-        As for `NeighborFeatures`.
+    target_type : {"auto", "regression", "classification"}, default="auto"
+        Whether the target is a quantity or classes, as for `NeighborFeatures`.
+    group_column : column name, optional
+        Rows of one group do not see each other's targets, as for `NeighborFeatures`. The column
+        stays out of the distance.
+    time_column : column name, optional
+        A row sees only the targets of earlier rows, as for `NeighborFeatures`.
     random_state : int, RandomState or None, default=0
+        Decides the sample, the map, the clusters and the folds.
     n_jobs : int, default=-1
         Threads; -1 means one for each core.
     origin : nearkin.reporting.subject.Origin, optional
@@ -83,52 +93,80 @@ def report(
     Returns
     -------
     ReportPage
-        Call its `save`, or end a notebook cell with it.
+        Call its `save`, or end a notebook cell with it. It also has the page's `html`, the table's
+        `n_rows`, the map's `n_mapped` and `faithfulness`, and the target's `evaluation`.
+
+    See Also
+    --------
+    MapDisplay : The map alone, on Matplotlib axes.
+    similar : The nearest rows, as a frame.
+    EmbeddedKMeans : The clusters that the page describes.
+    evaluate : Whether neighbour features help to predict a target.
 
     Examples
     --------
     >>> import nearkin as nk
-    >>> nk.report(nk.datasets.load_auto_mpg(), label="name").n_mapped
-    398
+    >>> cars = nk.datasets.load_auto_mpg()[:60]
+    >>> page = nk.report(cars, label="name", layout="mds", max_rows=40)
+    >>> page.n_rows, page.n_mapped
+    (60, 40)
+    >>> page.save("cars.html")
     """
     check_layout(layout)
     check_count("max_rows", max_rows, 2)
     check_jobs(n_jobs)
     if check_count("n_neighbors", n_neighbors) > _MAX_NEIGHBORS:
-        raise ValueError(f"A report shows at most {_MAX_NEIGHBORS} neighbours. Ask for fewer.")
-    # A number is passed on as it is, so that the estimators give what they give alone.
-    drawn = check_random_state(random_state).randint(2**31)
-    seed = int(random_state if isinstance(random_state, Integral) else drawn)
-    metric = Gower() if metric is None else metric
+        raise InputError(f"A report shows at most {_MAX_NEIGHBORS} neighbours. Ask for fewer.")
+    seed = _as_seed(random_state)
+    if metric is None:
+        metric = Gower()
     if clusters is None:
         clusters = EmbeddedKMeans(n_clusters, metric, seed, n_jobs=n_jobs)
     elif not isinstance(clusters, EmbeddedKMeans) or n_clusters != "auto":
-        raise ValueError("Give an EmbeddedKMeans as clusters, or else a number as n_clusters.")
-    most = clusters.max_clusters if clusters.n_clusters == "auto" else clusters.n_clusters
-    if check_count("n_clusters", most) > _MAX_CLUSTERS:
-        raise ValueError(f"A report shows at most {_MAX_CLUSTERS} clusters. Ask for fewer.")
+        raise InputError(
+            "Give an EmbeddedKMeans as ",
+            Setting("clusters"),
+            ", or else a number as ",
+            Setting("n_clusters"),
+            ".",
+        )
+    _check_n_clusters(clusters)
 
     roles = {"label": label, "target": target, "group": group_column, "time": time_column}
-    subject = read_subject(as_table(X), metric, roles, origin or Origin())
-    of_target = None
-    if target is not None and evaluate:  # first, as the likeliest to be refused
-        features = NeighborFeatures(
-            metric=subject.adapted(metric),
+    data = read_report_data(as_table(X), metric, roles, origin or Origin())
+    # The target comes first, since it is the likeliest to be refused.
+    target_results = None
+    if target is not None and evaluate:
+        target_results = evaluate_target(
+            data,
             target_type=target_type,
             group_column=group_column,
             time_column=time_column,
             random_state=seed,
             n_jobs=n_jobs,
         )
-        of_target = study_target(subject, features)
-    findings = study(
-        subject,
-        find_clusters(subject, clusters),
-        of_target,
+    results = compute_results(
+        data,
+        find_clusters(data, clusters),
+        target_results,
         layout=layout,
         n_neighbors=n_neighbors,
         max_rows=max_rows,
         seed=seed,
         n_jobs=n_jobs,
     )
-    return render(findings, title)
+    return render(results, title)
+
+
+def _as_seed(random_state: Seed) -> int:
+    """A number is passed on as it is, so that the estimators give what they give alone."""
+    random = check_random_state(random_state)
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(random.randint(2**31))
+
+
+def _check_n_clusters(clusters: EmbeddedKMeans) -> None:
+    most = clusters.max_clusters if clusters.n_clusters == "auto" else clusters.n_clusters
+    if check_count("n_clusters", most) > _MAX_CLUSTERS:
+        raise InputError(f"A report shows at most {_MAX_CLUSTERS} clusters. Ask for fewer.")

@@ -1,5 +1,6 @@
 """A column's cells as the short texts that a page shows, and as the colours of its map."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -12,21 +13,24 @@ from nearkin.table.columns import TIME_FAMILIES, Column, family_of, is_missing, 
 from nearkin.table.fields import Field, number_text, written
 from nearkin.table.schema import learn_field
 
-LONGEST_CELL = 200
-LONGEST_NAME = 80
+_MAX_CELL_LENGTH = 200
+MAX_NAME_LENGTH = 80
 
-_MAX_GROUPS = 8
-_N_BANDS = 6
+_MAX_COLOURS = 8
+_N_BANDS = 6  # into which an ordered column is cut if it has more values than colours
 
 
-def short(value: object, most: int = LONGEST_CELL) -> str:
-    """One line of at most `most` characters."""
+def one_line(value: object, most: int = _MAX_CELL_LENGTH) -> str:
+    """The value as one printable line of at most `most` characters."""
     text = str(value)
     if len(text) > most:
         text = text[: most - 1] + "…"
-    return UNPRINTABLE.sub(
-        lambda match: " " if match[0] in "\t\n\r\u2028\u2029" else "\ufffd", text
-    )
+    return UNPRINTABLE.sub(_printable, text)
+
+
+def _printable(match: re.Match[str]) -> str:
+    """A space for a tab or a line break, and the replacement character for anything else."""
+    return " " if match[0] in "\t\n\r\u2028\u2029" else "\ufffd"
 
 
 @dataclass(frozen=True)
@@ -45,66 +49,75 @@ class Cells:
 
     def span(self, low: float, high: float) -> str:
         """A range of ordered values, in words."""
-        return " to ".join(short(self.write(end), LONGEST_NAME) for end in sorted({low, high}))
-
-
-def by_frequency(present: Floats) -> tuple[Floats, Ints]:
-    """The distinct values, the commonest first, and each cell's position among them."""
-    levels, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    return levels[order], np.argsort(order)[codes]
+        return " to ".join(
+            one_line(self.write(end), MAX_NAME_LENGTH) for end in sorted({low, high})
+        )
 
 
 def read_cells(column: Column, field: Field) -> Cells:
     """Read a column of any kind, an ignored one too."""
     is_ignored = field.kind == "ignore"
-    if is_ignored and (levels := column.ordered_levels()):
-        field = learn_field(column, levels)
+    if is_ignored:
+        levels = column.ordered_levels()
+        if levels:
+            field = learn_field(column, levels)
     if field.levels and field.family == "text" and not field.is_set:
-        return _coded(field.encode(column, {}, []), field.levels, is_ordered=field.is_quantity)
+        codes = field.encode(column, {}, [])
+        return _coded(codes, field.levels, is_ordered=field.is_quantity)
     column = field.typed(column)
-    if field.notation.unit == "%":  # read as fractions
-        return Cells(
-            column.numbers(), lambda value: f"{number_text(100 * value)}%", is_ordered=True
-        )
-    is_quantity = field.is_quantity or (is_ignored and not column.is_categorical)
-    if is_quantity and (quantities := _quantities(column)):
-        return quantities
+    if field.notation.unit == "%":
+        return Cells(column.numbers(), _percent_text, is_ordered=True)
+    may_be_ordered = field.is_quantity or (is_ignored and not column.is_categorical)
+    if may_be_ordered and column.families == {"number"}:
+        return _numbers(column)
+    if may_be_ordered and len(column.families) == 1:
+        (family,) = column.families
+        if family in TIME_FAMILIES:
+            return _times(column, family)
     coded = column.coded_by_appearance
     return _coded(coded.spread(range(len(coded.cells))), coded.cells, is_ordered=False)
 
 
-def _coded(values: Floats, cells: Sequence[Any], *, is_ordered: bool) -> Cells:
-    return Cells(values, lambda code: _text(cells[int(code)]), is_ordered)
+def _coded(codes: Floats, levels: Sequence[Any], *, is_ordered: bool) -> Cells:
+    return Cells(codes, lambda code: _text(levels[int(code)]), is_ordered)
 
 
-def _quantities(column: Column) -> Cells | None:
-    if column.families == {"number"}:
-        values = column.numbers()
-        if not (np.abs(values) >= 2**53).any():
-            return Cells(values, number_text, is_ordered=True)
-        # A float would change the last digits of a long identifier.
-        cells = column.coded.cells
-        order = sorted(range(len(cells)), key=cells.__getitem__)
-        ranks = column.coded.spread(np.argsort(order).tolist())
-        return _coded(ranks, [cells[i] for i in order], is_ordered=True)
-    if len(column.families) == 1 and (family := min(column.families)) in TIME_FAMILIES:
-        return Cells(
-            column.numbers(), lambda value: written(time_value(value, family)), is_ordered=True
-        )
-    return None
+def _numbers(column: Column) -> Cells:
+    values = column.numbers()
+    if not (np.abs(values) >= 2**53).any():
+        return Cells(values, number_text, is_ordered=True)
+    # A float would change the last digits of a long identifier, so its rank stands for it.
+    cells = column.coded.cells
+    order = sorted(range(len(cells)), key=cells.__getitem__)
+    ranks = column.coded.spread(np.argsort(order).tolist())
+    return _coded(ranks, [cells[i] for i in order], is_ordered=True)
+
+
+def _times(column: Column, family: str) -> Cells:
+    def write(value: float) -> str:
+        return written(time_value(value, family))
+
+    return Cells(column.numbers(), write, is_ordered=True)
+
+
+def _percent_text(fraction: float) -> str:
+    return f"{number_text(100 * fraction)}%"
 
 
 def _text(cell: Any) -> str:
     if family_of(cell) == "set":
-        return short(", ".join(sorted(_text(each) for each in cell if not is_missing(each))))
+        members = sorted(_text(member) for member in cell if not is_missing(member))
+        return one_line(", ".join(members))
     if isinstance(cell, float):
         return number_text(cell)
-    return short(written(cell))
+    return one_line(written(cell))
 
 
 class Colouring(TypedDict):
-    """Each row's position in `names`, or -1 if missing. With `pooled`, the last name is a rest."""
+    """A legend's `names`, and each row's position among them, or -1 if its cell is missing.
+
+    If `pooled`, the last name stands for all the rarer levels together.
+    """
 
     names: list[str]
     codes: list[int]
@@ -116,24 +129,40 @@ def colouring(cells: Cells, positions: Ints) -> Colouring:
     """Bands of about equal size for an ordered column; otherwise its commonest levels."""
     values = cells.values[positions]
     is_present = ~np.isnan(values)
-    codes, pooled = np.full(len(values), -1), False
+    present = values[is_present]
     if cells.is_ordered:
-        names, codes[is_present] = _bands(cells, values[is_present])
+        names, present_codes = _quantile_bands(cells, present)
+        is_pooled = False
     else:
-        levels, ranks = by_frequency(values[is_present])
-        names = [short(cells.write(level), LONGEST_NAME) for level in levels[:_MAX_GROUPS]]
-        codes[is_present] = np.minimum(ranks, _MAX_GROUPS - 1)
-        if pooled := len(levels) > _MAX_GROUPS:
-            names[-1] = counted(len(levels) - _MAX_GROUPS + 1, "other")
-    return Colouring(names=names, codes=codes.tolist(), ordered=cells.is_ordered, pooled=pooled)
+        names, present_codes, is_pooled = _commonest_levels(cells, present)
+    codes = np.full(len(values), -1)
+    codes[is_present] = present_codes
+    return Colouring(names=names, codes=codes.tolist(), ordered=cells.is_ordered, pooled=is_pooled)
 
 
-def _bands(cells: Cells, present: Floats) -> tuple[list[str], Ints]:
+def _commonest_levels(cells: Cells, present: Floats) -> tuple[list[str], Ints, bool]:
+    """The names, the commonest first, each cell's code, and whether rare levels were pooled."""
+    levels, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    ranks = np.argsort(order)[codes]
+    shown = levels[order[:_MAX_COLOURS]]
+    names = [one_line(cells.write(level), MAX_NAME_LENGTH) for level in shown]
+    is_pooled = len(levels) > _MAX_COLOURS
+    if is_pooled:
+        names[-1] = counted(len(levels) - _MAX_COLOURS + 1, "other")
+    return names, np.minimum(ranks, _MAX_COLOURS - 1), is_pooled
+
+
+def _quantile_bands(cells: Cells, present: Floats) -> tuple[list[str], Ints]:
+    """The bands' names, and each cell's band."""
     levels, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
     bands = np.arange(len(levels))
-    if len(levels) > _MAX_GROUPS:
-        # By mid-rank, so that a value which fills most rows has a band to itself.
-        middles = (np.cumsum(counts) - counts / 2) / len(present)
-        bands = np.unique((middles * _N_BANDS).astype(np.int64), return_inverse=True)[1]
-    members = (levels[bands == band] for band in np.unique(bands))
-    return [cells.span(each[0], each[-1]) for each in members], bands[codes]
+    if len(levels) > _MAX_COLOURS:
+        # Values are cut by mid-rank, so that one which fills most rows has a band to itself.
+        mid_ranks = (np.cumsum(counts) - counts / 2) / len(present)
+        _, bands = np.unique((mid_ranks * _N_BANDS).astype(np.int64), return_inverse=True)
+    names = []
+    for band in np.unique(bands):
+        members = levels[bands == band]
+        names.append(cells.span(members[0], members[-1]))
+    return names, bands[codes]

@@ -1,7 +1,7 @@
 """Everything that a report shows, computed by the library's estimators."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
@@ -11,17 +11,18 @@ from nearkin.cluster.kmeans import EmbeddedKMeans
 from nearkin.cluster.silhouettes import silhouette
 from nearkin.embedding.maps import RowMap, map_rows
 from nearkin.metrics.base import Metric
-from nearkin.metrics.gower import Gower
 from nearkin.modelling.evaluation import Evaluation, evaluate
-from nearkin.reporting.cells import LONGEST_NAME, short
+from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
 from nearkin.reporting.sample import PageRows, choose_sample
 from nearkin.reporting.subject import ReportData
+from nearkin.runtime.arrays import Ints
+from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import stage
 from nearkin.search.similar import RowSearch
 from nearkin.supervised.features import NeighborFeatures
 
-WEAK_SILHOUETTE = 0.2
-_JUDGED_ROWS = 1000
+WEAK_SILHOUETTE = 0.2  # Below this, the page says that the clusters overlap.
+_SILHOUETTE_ROWS = 1000  # A silhouette needs the distance of every pair.
 
 
 class LearnedWeight(NamedTuple):
@@ -34,72 +35,80 @@ class LearnedWeight(NamedTuple):
 
 @dataclass(frozen=True)
 class TargetResults:
-    """Without an `evaluation`, `obstacle` says why there is none."""
+    """What was learned from the target. Without an `evaluation`, `error` says why there is none."""
 
     n_classes: int
     metric: Metric
     evaluation: Evaluation | None = None
-    obstacle: str = ""
+    error: str = ""
 
     @property
     def weights(self) -> list[LearnedWeight]:
         """By share. A constant column has none, whatever weight it was left with."""
-        if not isinstance(self.metric, Gower):
+        space = self.metric.space_
+        if not space.is_additive:
             return []
-        shares = {name: share for name, share in self.metric.shares().items() if share}
-        total = sum(self.metric.weights_[name] for name in shares)
-        return [
-            LearnedWeight(
-                short(name, LONGEST_NAME), self.metric.weights_[name] * len(shares) / total, share
-            )
-            for name, share in shares.items()
-        ]
+        weights = self.metric.weights_
+        shares = {name: share for name, share in space.shares().items() if share}
+        total = sum(weights[name] for name in shares)
+        learned = []
+        for name, share in shares.items():
+            weight = weights[name] * len(shares) / total
+            learned.append(LearnedWeight(one_line(name, MAX_NAME_LENGTH), weight, share))
+        return learned
 
 
 @dataclass(frozen=True)
 class ReportResults:
     """The results from which a page is made.
 
-    A view is a map and the nearest rows under one set of weights: the "own" ones of the report's
-    metric, those of the "clusters", or the "learned" ones. The page opens on `opening`.
+    The reader can switch between views. Each is a map and the nearest rows under one set of
+    weights: the "own" ones of the report's metric, those of the "clusters", or the "learned" ones.
+    `maps` has them by those names, and the page opens on `opening_view`.
     """
 
-    subject: ReportData
+    data: ReportData
     clusters: EmbeddedKMeans
     target: TargetResults | None
     sample: PageRows
     maps: dict[str, RowMap]
-    opening: str
+    opening_view: str
 
 
-def study_target(subject: ReportData, features: NeighborFeatures) -> TargetResults:
-    """Raise for a target that is wrong in itself, but not for one that has too few rows."""
-    table, y = subject.table, subject.target
-    n_classes = len(getattr(features.fit(table, y), "classes_", ()))
-    shared = ("metric", "target_type", "group_column", "time_column", "random_state", "n_jobs")
+def evaluate_target(data: ReportData, **parameters: Any) -> TargetResults:
+    """Learn weights from the target, and measure whether neighbour features help to predict it.
+
+    `parameters` go to both `NeighborFeatures` and `evaluate`. A target that is wrong in itself
+    raises an error, but one that has too few rows to be evaluated does not.
+    """
+    metric = data.adapt_metric(data.given_metric)
+    features = NeighborFeatures(metric=metric, **parameters).fit(data.table, data.target)
+    n_classes = len(getattr(features, "classes_", ()))
     try:
-        evaluation = evaluate(table, y, **{name: getattr(features, name) for name in shared})
+        evaluation = evaluate(data.table, data.target, metric=metric, **parameters)
     except ValueError as error:
-        return TargetResults(n_classes, features.metric_, obstacle=short(error, 400))
+        return TargetResults(n_classes, features.metric_, error=one_line(error, 400))
     return TargetResults(n_classes, features.metric_, evaluation)
 
 
-def find_clusters(subject: ReportData, given: EmbeddedKMeans) -> EmbeddedKMeans:
-    """Fit a copy on the subject's columns, or check that fitted clusters are this table's."""
+def find_clusters(data: ReportData, given: EmbeddedKMeans) -> EmbeddedKMeans:
+    """Fit a copy on the report's columns, or check that fitted clusters are this table's."""
     if not hasattr(given, "labels_"):
-        clusters: EmbeddedKMeans = clone(given).set_params(metric=subject.adapted(given.metric))
-        return clusters.fit(subject.table)
-    if seen := [name for name in subject.outside if given.metric_.weights_.get(name)]:
-        raise ValueError(
-            f"These clusters compare {seen[0]!r}, which must stay out. Fit without it."
-        )
-    if not np.array_equal(given.predict(subject.table), given.labels_):
-        raise ValueError("These clusters were fitted on other rows. Fit them on this table.")
+        clusters: EmbeddedKMeans = clone(given).set_params(metric=data.adapt_metric(given.metric))
+        return clusters.fit(data.table)
+    for name in data.excluded:
+        if given.metric_.weights_.get(name):
+            raise InputError(
+                f"These clusters compare {name!r}, which must stay out. Fit without it.",
+                column=name,
+            )
+    if not np.array_equal(given.predict(data.table), given.labels_):
+        raise InputError("These clusters were fitted on other rows. Fit them on this table.")
     return given
 
 
-def study(
-    subject: ReportData,
+def compute_results(
+    data: ReportData,
     clusters: EmbeddedKMeans,
     target: TargetResults | None,
     *,
@@ -110,34 +119,47 @@ def study(
     n_jobs: int | None,
 ) -> ReportResults:
     """Choose the page's rows, and find their neighbours and their maps."""
-    metrics = {"own": subject.metric}
+    table = data.table
+    metrics = {"own": data.metric}
     if clusters.has_clusters_:
         metrics["clusters"] = clusters.metric_
     if target and target.weights:
         metrics["learned"] = target.metric
-    table = subject.table
-    views = {name: RowSearch(each, table, n_jobs) for name, each in metrics.items()}
+    searches = {view: RowSearch(metric, table, n_jobs) for view, metric in metrics.items()}
 
-    # Typical rows lead, so that every cluster is on the map, however short the sample.
-    shuffled = np.random.default_rng(seed).permutation(table.n_rows)
-    wanted = np.append(clusters.typical_rows_, shuffled[~np.isin(shuffled, clusters.typical_rows_)])
-    advance = stage("Finding neighbours", 1)
+    wanted = _sampling_order(table.n_rows, clusters.typical_rows_, seed)[:max_rows]
     k = min(n_neighbors, table.n_rows - 1)
-    sample = choose_sample(subject, list(views.values()), wanted[:max_rows], k)
+    advance = stage("Finding neighbours", 1)
+    sample = choose_sample(data, list(searches.values()), wanted, k)
     advance(1)
 
-    maps, advance = {}, stage("Drawing the maps", len(views))
-    for name, view in views.items():
-        rows = view.rows.take(sample.positions)
-        maps[name] = map_rows(view.metric, rows, sample.n_mapped, layout, seed)
+    maps = {}
+    advance = stage("Drawing the maps", len(searches))
+    for view, search in searches.items():
+        rows = search.rows.take(sample.positions)
+        maps[view] = map_rows(search.metric, rows, sample.n_mapped, layout, seed)
         advance(1)
-    opening = "own"
-    if clusters.has_clusters_ and clusters.silhouette_ >= WEAK_SILHOUETTE:
-        # Clear clusters should be seen at once, so their map opens if the other scatters them.
-        labels = clusters.labels_[sample.positions[: min(sample.n_mapped, _JUDGED_ROWS)]]
-        on_own, on_theirs = (
-            silhouette(squareform(pdist(maps[name].coordinates[: len(labels)])), labels)
-            for name in ("own", "clusters")
-        )
-        opening = "clusters" if on_own < on_theirs / 2 else "own"
-    return ReportResults(subject, clusters, target, sample, maps, opening)
+    opening_view = _opening_view(clusters, sample, maps)
+    return ReportResults(data, clusters, target, sample, maps, opening_view)
+
+
+def _sampling_order(n_rows: int, typical_rows: Ints, seed: int) -> Ints:
+    """All rows at random, but the typical ones first, so that any sample has every cluster."""
+    shuffled = np.random.default_rng(seed).permutation(n_rows)
+    others = shuffled[~np.isin(shuffled, typical_rows)]
+    return np.append(typical_rows, others)
+
+
+def _opening_view(clusters: EmbeddedKMeans, sample: PageRows, maps: dict[str, RowMap]) -> str:
+    """Clear clusters should be seen at once, so their map opens if the other scatters them."""
+    are_clear = clusters.has_clusters_ and clusters.silhouette_ >= WEAK_SILHOUETTE
+    if not are_clear:
+        return "own"
+    n_rows = min(sample.n_mapped, _SILHOUETTE_ROWS)
+    labels = clusters.labels_[sample.positions[:n_rows]]
+
+    def silhouette_on(view: str) -> float:
+        distances = squareform(pdist(maps[view].coordinates[:n_rows]))
+        return silhouette(distances, labels)
+
+    return "clusters" if silhouette_on("own") < silhouette_on("clusters") / 2 else "own"

@@ -11,9 +11,9 @@ from sklearn.base import clone
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import fit_own_metric
 from nearkin.metrics.gower import Gower
-from nearkin.reporting.cells import LONGEST_NAME, Cells, read_cells, short
+from nearkin.reporting.cells import MAX_NAME_LENGTH, Cells, one_line, read_cells
 from nearkin.runtime.arrays import Ints
-from nearkin.runtime.messages import InputError
+from nearkin.runtime.messages import InputError, Setting
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column, require_column
@@ -33,6 +33,8 @@ class Origin:
         `written(column, positions)` gives those cells as the file has them.
     reasons : dict
         Why each column was read as it was.
+    notices : sequence of str
+        What the user was told while the file was read.
     first_row : int
         The number by which the first row goes.
     """
@@ -45,7 +47,11 @@ class Origin:
 
 @dataclass(frozen=True)
 class ShownColumn:
-    """A column of the page. Its weight is 0 if it is no part of the distance."""
+    """A column of the page.
+
+    `extent` is its range or its levels, in words. Its `weight` is 0 if it is no part of the
+    distance.
+    """
 
     field: Field
     cells: Cells
@@ -55,29 +61,41 @@ class ShownColumn:
 
     @property
     def name(self) -> str:
-        return short(self.field.name, LONGEST_NAME)
+        return one_line(self.field.name, MAX_NAME_LENGTH)
 
 
 @dataclass(frozen=True)
 class ReportData:
-    """A table with its fitted `metric`, a copy of the one `given`.
+    """A table, as a report reads it.
 
-    `outside` names the columns kept out of every distance. `target` is a value for each row.
+    Attributes
+    ----------
+    given_metric : Metric
+        The user's metric, which is left as it was.
+    metric : Metric
+        A copy of that, fitted on the table.
+    target : array-like or None
+        A value for each row.
+    excluded : list
+        The columns that are kept out of every distance, such as the label and the target.
     """
 
     table: Table
-    given: Metric
+    given_metric: Metric
     metric: Metric
     target: Any
     columns: list[ShownColumn]
-    outside: list[Hashable]
+    excluded: list[Hashable]
     origin: Origin
 
-    def adapted(self, metric: Metric | None) -> Metric:
+    def adapt_metric(self, metric: Metric | None) -> Metric:
         """An unfitted copy that reads the columns as they were read here, and no others."""
         copy: Metric = clone(metric or Gower())
-        own = {} if metric is self.given else copy.kinds or {}
-        copy.kinds = {**(self.metric.kinds or {}), **own, **dict.fromkeys(self.outside, "ignore")}
+        kinds = dict(self.metric.kinds or {})
+        if metric is not self.given_metric:
+            kinds.update(copy.kinds or {})
+        kinds.update(dict.fromkeys(self.excluded, "ignore"))
+        copy.kinds = kinds
         copy.remainder = "ignore"
         return copy
 
@@ -89,72 +107,97 @@ class ReportData:
         if self.origin.written is None:
             return column.cells.texts(positions)
         written = self.origin.written(str(column.field.name), positions)
-        missing = np.isnan(column.cells.values[positions]).tolist()
-        return [None if gap else short(text) for text, gap in zip(written, missing, strict=True)]
+        are_missing = np.isnan(column.cells.values[positions]).tolist()
+        return [
+            None if is_missing else one_line(text)
+            for text, is_missing in zip(written, are_missing, strict=True)
+        ]
 
 
-def read_subject(
+def read_report_data(
     table: Table, metric: Metric, roles: Mapping[str, Any], origin: Origin
 ) -> ReportData:
     """Fit the metric. Each role is None, a column's name, or a value for each row."""
+    _check_size(table)
+    by_name: dict[str, Hashable] = {}
+    by_values: dict[str, Any] = {}
+    for role, given in roles.items():
+        if given is None:
+            continue
+        if isinstance(given, Hashable):
+            require_column(given, table.names, role)
+            by_name[role] = given
+        else:
+            by_values[role] = given
+
+    excluded = [name for role, name in by_name.items() if role != "time"]
+    for values in by_values.values():
+        # A series such as log(X["price"]) still has the name of the column that gives it away.
+        name = getattr(values, "name", None)
+        if name is not None and name in table.names:
+            excluded.append(name)
+    fitted, _ = fit_own_metric(metric, table, ignore=excluded, time_column=by_name.get("time"))
+
+    columns = [_column_of_values(role, values, table.n_rows) for role, values in by_values.items()]
+    columns += _table_columns(table, metric, fitted, by_name)
+    target = roles["target"]
+    if "target" in by_name:
+        target = table.without([name for name in table.names if name != target])
+    return ReportData(table, metric, fitted, target, columns, excluded, origin)
+
+
+def _check_size(table: Table) -> None:
     if table.n_rows < 2:
-        raise ValueError(f"A report compares rows, so it needs two; the table has {table.n_rows}.")
+        raise InputError(f"A report compares rows, so it needs two; the table has {table.n_rows}.")
     if len(table.names) > _MAX_COLUMNS:
-        raise ValueError(
+        raise InputError(
             f"A report holds at most {_MAX_COLUMNS:,} columns; the table has "
             f"{len(table.names):,}. Make it from a table with fewer."
         )
-    named = {role: given for role, given in roles.items() if _is_name(given)}
-    for role, name in named.items():
-        require_column(name, table.names, role)
-    outside = [name for role, name in named.items() if role != "time"]
-    # A series such as log(X["price"]) still has the name of the column that gives it away.
-    sources = [getattr(given, "name", None) for role, given in roles.items() if role not in named]
-    outside += [name for name in sources if name is not None and name in table.names]
-    fitted = fit_own_metric(metric, table, ignore=outside, time_column=named.get("time"))[0]
-    columns = [
-        _column_of_values(role, given, table.n_rows)
-        for role, given in roles.items()
-        if given is not None and role not in named
-    ]
-    for each in fitted.space_.schema.fields:
-        own_roles = [role for role, name in named.items() if name == each.name]
-        column, declared = table[each.name], (metric.kinds or {}).get(each.name)
-        # The distance ignores a target, but its declared levels still order its colours.
-        own = learn_field(column, declared) if "target" in own_roles and declared else each
-        weight = fitted.weights_.get(each.name, 0.0)
-        columns.append(ShownColumn(each, *_cells(column, own, own_roles), own_roles, weight))
-    target = roles["target"]
-    if "target" in named:
-        target = table.without([name for name in table.names if name != target])
-    return ReportData(table, metric, fitted, target, columns, outside, origin)
 
 
-def _is_name(given: Any) -> bool:
-    """Whether a role is given as a column's name, rather than as values."""
-    return given is not None and isinstance(given, Hashable)
+def _table_columns(
+    table: Table, given: Metric, fitted: Metric, named_roles: Mapping[str, Hashable]
+) -> list[ShownColumn]:
+    declared_kinds = given.kinds or {}
+    columns = []
+    for fitted_field in fitted.space_.schema.fields:
+        name = fitted_field.name
+        column = table[name]
+        roles = [role for role, holder in named_roles.items() if holder == name]
+        shown_as = fitted_field
+        if "target" in roles and declared_kinds.get(name):
+            # The distance ignores a target, but its declared levels still order its colours.
+            shown_as = learn_field(column, declared_kinds[name])
+        cells, extent = _cells_and_extent(column, shown_as, roles)
+        weight = fitted.weights_.get(name, 0.0)
+        columns.append(ShownColumn(fitted_field, cells, extent, roles, weight))
+    return columns
 
 
 def _column_of_values(role: str, values: Any, n_rows: int) -> ShownColumn:
     column = as_column(values, role)
     if len(column) != n_rows:
-        raise ValueError(
-            f"X has {n_rows:,} rows but {role} has {len(column):,}. "
-            "Give a column's name, or one value a row."
+        raise InputError(
+            f"X has {n_rows:,} rows but ",
+            Setting(role),
+            f" has {len(column):,}. Give a column's name, or one value a row.",
         )
-    own = Ignored(getattr(values, "name", None) or role)
-    return ShownColumn(own, *_cells(column, own, [role]), [role], 0.0)
+    ignored = Ignored(getattr(values, "name", None) or role)
+    cells, extent = _cells_and_extent(column, ignored, [role])
+    return ShownColumn(ignored, cells, extent, [role], weight=0.0)
 
 
-def _cells(column: Column, own: Field, roles: Sequence[str]) -> tuple[Cells, str]:
-    """A column's cells and their extent."""
+def _cells_and_extent(column: Column, shown_as: Field, roles: Sequence[str]) -> tuple[Cells, str]:
     try:
-        if "target" in roles and not own.is_used:
-            with suppress(InputError):  # the evaluation says what is wrong, if there is one
+        if "target" in roles and not shown_as.is_used:
+            # If the target is evaluated, the evaluation says what is wrong with it.
+            with suppress(InputError):
                 column = read_target_text(column)
-        cells, extent = read_cells(column, own), own.overview(column)[1]
-        if own.notation.unit == "%" and own.is_used:
+        cells = read_cells(column, shown_as)
+        _, extent = shown_as.overview(column)
+        if shown_as.notation.unit == "%" and shown_as.is_used:
             extent = cells.span(np.nanmin(cells.values), np.nanmax(cells.values))
         return cells, extent
-    except TypeError:  # only an ignored column gets this far with nested cells
+    except TypeError:  # Only an ignored column gets this far with nested cells.
         return Cells(np.zeros(len(column)), lambda _: "(nested)", is_ordered=False), ""
