@@ -36,6 +36,7 @@ def local_cluster(
     Parameters
     ----------
     n_workers : int
+        How many processes to start.
     memory_limit : str or int, default="auto"
         For each worker, as in "4GB". By default they share the machine's memory equally.
     dashboard : bool, default=False
@@ -46,8 +47,29 @@ def local_cluster(
     Yields
     ------
     distributed.Client
+        The client of the new cluster.
+
+    See Also
+    --------
+    transform : Apply a fitted estimator to a Dask DataFrame.
+    fit_transform : Fit neighbour features on the workers.
+    kneighbors : Search a table that no single worker can hold.
+
+    Notes
+    -----
+    Each worker imports the script that started it, so in a script call this only under
+    `if __name__ == "__main__":`.
+
+    Examples
+    --------
+    >>> from nearkin.distributed import local_cluster
+    >>> with local_cluster(1) as client:
+    ...     list(client.nthreads().values())
+    [1]
     """
     n_workers = check_count("n_workers", n_workers)
+    if memory_limit == "auto":
+        memory_limit = MEMORY_LIMIT // n_workers
     with (
         dask.config.set({} if dashboard else _NO_PAGES),
         LocalCluster(
@@ -59,8 +81,8 @@ def local_cluster(
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL if quiet else logging.WARNING,
-            memory_limit=MEMORY_LIMIT // n_workers if memory_limit == "auto" else memory_limit,
-            env={"POLARS_MAX_THREADS": "1"},  # Dask does the same for BLAS and OpenMP
+            memory_limit=memory_limit,
+            env={"POLARS_MAX_THREADS": "1"},  # Dask does the same for BLAS and OpenMP.
         ) as cluster,
         Client(cluster) as client,
     ):

@@ -17,6 +17,7 @@ from nearkin.files.source import Block, Source
 from nearkin.runtime.atomic import AtomicWriter
 from nearkin.runtime.messages import FileError, listed, quoted
 
+# These systems keep a log of which files still count, and the files alone are not the table.
 _TABLE_LOGS = {
     "_delta_log": "a Delta Lake",
     "metadata/*.metadata.json": "an Iceberg",
@@ -26,7 +27,16 @@ _TABLE_LOGS = {
 
 @dataclass(frozen=True)
 class Folder:
-    """The Parquet files that have rows, in Dask's order: each one's path within, and its rows."""
+    """A folder of Parquet files.
+
+    Attributes
+    ----------
+    lengths : dict of pathlib.Path to int
+        The number of rows of each file that has any, by its path within the folder, and in the
+        order in which Dask would read them.
+    skipped : list of str
+        The files of other formats.
+    """
 
     path: Path
     lengths: dict[Path, int]
@@ -36,23 +46,28 @@ class Folder:
     def open(cls, path: Path) -> "Folder":
         """List a folder and its subfolders, less the names that begin with a dot or underscore."""
         for parent in path.resolve().parents:
-            _refuse_managed(parent)
-        found = (each.relative_to(path) for each in _files(path, set()))
-        shown = sorted(found, key=lambda name: natural_sort_key(str(name)))
-        names = [name for name in shown if name.suffix.lower() == ".parquet"]
-        lengths = {name: length for name in names if (length := _count_rows(path / name))}
+            _check_no_table_log(parent)
+        names = [file.relative_to(path) for file in _files(path, set())]
+        names.sort(key=lambda name: natural_sort_key(str(name)))
+        lengths = {}
+        skipped = []
+        for name in names:
+            if name.suffix.lower() != ".parquet":
+                skipped.append(str(name))
+            elif n_rows := _count_rows(path / name):
+                lengths[name] = n_rows
         if not lengths:
             raise FileError(f"{path} holds no Parquet file with rows. Give a folder that does.")
-        return cls(path, lengths, sorted(map(str, set(shown) - set(names))))
+        return cls(path, lengths, sorted(skipped))
 
     @property
     def notices(self) -> list[str]:
         """What the user should know about how the folder is read."""
-        keyed = [part for name in self.lengths for part in name.parent.parts if "=" in part]
+        hive_names = [part for name in self.lengths for part in name.parent.parts if "=" in part]
         notices = []
-        if keyed:
+        if hive_names:
             notices.append(
-                f"folder names such as {quoted(keyed[0])} are kept, but not read as columns"
+                f"folder names such as {quoted(hive_names[0])} are kept, but not read as columns"
             )
         if self.skipped:
             notices.append(
@@ -65,9 +80,10 @@ class Folder:
     ) -> tuple[FileTable, list[tuple[Source, Block]]]:
         """All the rows, typed as if they were one file, and each file's cells as they were."""
         files = [_read_file(self.path / name, options) for name in self.lengths]
-        first = files[0][0]
+        first, _ = files[0]
         for source, _ in files:
-            if differing := sorted(set(source.names) ^ set(first.names)):
+            differing = sorted(set(source.names) ^ set(first.names))
+            if differing:
                 raise FileError(
                     f"Only one of {first.path} and {source.path} has {listed(differing)}. "
                     "Give every file the same columns."
@@ -88,9 +104,10 @@ class Folder:
 
         `others` are the command's other files and folders.
         """
-        _check_destination(out, flag, [self.path, *filter(None, others)])
-        with AtomicWriter() as drafts:
-            draft = drafts.add(out, folder=True)
+        given = [other for other in others if other is not None]
+        _check_destination(out, flag, [self.path, *given])
+        with AtomicWriter() as writer:
+            draft = writer.add(out, folder=True)
             for parent in {name.parent for name in self.lengths}:
                 (draft / parent).mkdir(parents=True, exist_ok=True)
             yield draft
@@ -103,9 +120,8 @@ def _check_destination(out: Path, flag: str, others: list[Path]) -> None:
             f"{flag} {out}: a folder is written as a folder of Parquet files. Name one."
         )
     for other in others:
-        if destination.is_relative_to(other.resolve()) or other.resolve().is_relative_to(
-            destination
-        ):
+        resolved = other.resolve()
+        if destination.is_relative_to(resolved) or resolved.is_relative_to(destination):
             raise FileError(f"{flag} {out} overlaps {other}. Choose a folder of its own.")
 
 
@@ -114,13 +130,18 @@ def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:
         raise FileError(f"{folder} is a link to rows that would be read twice. Remove the link.")
     seen.add(folder.resolve())
-    _refuse_managed(folder)
+    _check_no_table_log(folder)
+    # Links come last, so that the error names a link and not the folder to which it leads.
     for entry in sorted(folder.iterdir(), key=Path.is_symlink):
-        if entry.name[0] not in "._":
-            yield from _files(entry, seen) if entry.is_dir() else [entry]
+        if entry.name.startswith((".", "_")):
+            continue
+        if entry.is_dir():
+            yield from _files(entry, seen)
+        else:
+            yield entry
 
 
-def _refuse_managed(folder: Path) -> None:
+def _check_no_table_log(folder: Path) -> None:
     for log, system in _TABLE_LOGS.items():
         if any(folder.glob(log)):
             raise FileError(
@@ -136,7 +157,8 @@ def _count_rows(path: Path) -> int:
 
 def _read_file(path: Path, options: ReadOptions) -> tuple[Source, Block]:
     source = Source(path, "parquet")
-    return source, _numbered(pl.concat([block.cells for block in read_cells(source, options)]))
+    cells = pl.concat([block.cells for block in read_cells(source, options)])
+    return source, _numbered(cells)
 
 
 def _numbered(cells: pl.DataFrame) -> Block:
