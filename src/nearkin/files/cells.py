@@ -29,12 +29,14 @@ _DTYPES = {"boolean": pl.Boolean(), "time of day": pl.Time(), "set": pl.List(pl.
 BUILT_IN = "built-in "
 """Before its id, this stands for a number format that the workbook does not spell out."""
 FORMULA_START = r"\s*[=+@-]|[\t\r]"
+"""A spreadsheet may run a text that starts so as a formula."""
 
 
 def stored_family(dtype: pl.DataType) -> str | None:
     """Return what a column's type says of its cells, and None if they are nested or binary."""
     if isinstance(dtype, pl.List | pl.Array):
-        return None if dtype.inner.is_nested() or dtype.inner == pl.Binary else "set"
+        has_plain_members = not dtype.inner.is_nested() and dtype.inner != pl.Binary
+        return "set" if has_plain_members else None
     return "number" if dtype.is_numeric() else _FAMILIES.get(dtype.base_type())
 
 
@@ -68,7 +70,8 @@ def spread_sample(values: pl.Series, size: int = 500) -> pl.Series:
 
 def unwrapped(values: pl.Series) -> pl.Series:
     """Return an Arrow extension type's cells as they are stored, and periods as their starts."""
-    if not isinstance(dtype := values.dtype, pl.BaseExtension):
+    dtype = values.dtype
+    if not isinstance(dtype, pl.BaseExtension):
         return values
     stored = values.ext.storage()
     if dtype.ext_name() != "pandas.period" or not find_spec("pandas"):
@@ -76,12 +79,14 @@ def unwrapped(values: pl.Series) -> pl.Series:
     import pandas as pd
 
     period = pd.PeriodDtype(json.loads(dtype.ext_metadata() or "")["freq"])
-    starts = pd.arrays.PeriodArray(stored.fill_null(pd.NaT.value).to_numpy(), period).to_timestamp()
+    ordinals = stored.fill_null(pd.NaT.value).to_numpy()
+    starts = pd.arrays.PeriodArray(ordinals, period).to_timestamp()
     return _days_if_whole(pl.Series(values.name, starts.to_numpy().astype("M8[us]")))
 
 
 def _days_if_whole(times: pl.Series) -> pl.Series:
-    return times.cast(pl.Date) if (times == times.dt.truncate("1d")).all() else times
+    are_midnights = (times == times.dt.truncate("1d")).all()
+    return times.cast(pl.Date) if are_midnights else times
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -96,7 +101,7 @@ def as_text(values: pl.Series) -> pl.Series:
         return values.dt.to_string("%H:%M:%S%.f")
     write: Callable[..., str]
     if values.dtype == pl.Duration:
-        write = clock_text
+        write = _clock_text
     elif values.dtype == pl.Binary:
         write = bytes.hex
     elif values.dtype.is_nested():
@@ -115,10 +120,12 @@ def as_series(field: Field, column: Column) -> pl.Series:
         if field.family == "set":
             cells = [sorted(str(each) for each in cell if each is not None) for cell in cells]
         distinct = pl.Series(cells, dtype=_DTYPES.get(field.family, pl.String))
+        # The code of a missing cell is -1, which finds the null at the end.
         values = distinct.extend_constant(None, 1).gather(values.codes)
     elif isinstance(values, np.ndarray):
         values = pl.Series(values)
-        values = _days_if_whole(values) if values.dtype == pl.Datetime else values
+        if values.dtype == pl.Datetime:
+            values = _days_if_whole(values)
     elif field.kind == "ignore":
         values = strip(as_text(values))
     series: pl.Series = _narrowed(values) if field.family == "number" else values
@@ -128,14 +135,25 @@ def as_series(field: Field, column: Column) -> pl.Series:
 def _narrowed(values: pl.Series) -> pl.Series:
     """Int64 if every number is whole, so that 12.0 reads as 12 does, and else Float64."""
     if values.dtype.is_integer():
-        whole = values.cast(pl.Int64, strict=False)
-        return whole if whole.null_count() == values.null_count() else values.cast(pl.Float64)
+        return _int_or_float(values)
     values = values.cast(pl.Float64).fill_nan(None)
-    are_whole = all((part == part.floor()).all() for part in (values.head(100), values))
-    return values.cast(pl.Int64) if are_whole and (values.abs() < 2**53).all() else values
+    # The first values usually show a fraction, and spare a pass over the column.
+    if _are_whole(values.head(100)) and _are_whole(values) and (values.abs() < 2**53).all():
+        return values.cast(pl.Int64)
+    return values
 
 
-def clock_text(length: dt.timedelta) -> str:
+def _are_whole(values: pl.Series) -> bool:
+    return (values == values.floor()).all()
+
+
+def _int_or_float(values: pl.Series) -> pl.Series:
+    """Return the values as Int64 if that holds each of them, and else as Float64."""
+    whole = values.cast(pl.Int64, strict=False)
+    return whole if whole.null_count() == values.null_count() else values.cast(pl.Float64)
+
+
+def _clock_text(length: dt.timedelta) -> str:
     """Return a duration as hours, minutes and seconds, such as 30:05:00."""
     minutes, rest = divmod(abs(length), dt.timedelta(minutes=1))
     fraction = f".{rest.microseconds:06}".rstrip(".0")
@@ -159,38 +177,36 @@ _RESTORERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def describe(value: Any, number_format: str) -> tuple[str, str]:
+def text_and_style(value: Any, number_format: str) -> tuple[str, str]:
     """Return the text and the style of a cell that is neither text nor empty."""
     is_padded = len(number_format) > 1 and not number_format.strip("0")
     if isinstance(value, bool):
-        kind, text = "boolean", str(value).upper()
-    elif is_padded and isinstance(value, int | float) and value % 1 == 0:
+        return str(value).upper(), f"boolean:{number_format}"
+    if is_padded and isinstance(value, int | float) and value % 1 == 0:
         # The format 00000 is how a spreadsheet shows the leading zeros of a postcode.
-        kind, text = "code", str(int(value)).zfill(len(number_format))
-    elif isinstance(value, int | float):
-        kind, text = "number", repr(value).removesuffix(".0")
-    elif isinstance(value, dt.date):
-        kind, text = "date", str(value).removesuffix(" 00:00:00")
-    elif isinstance(value, dt.time):
-        kind, text = "time", str(value)
-    else:
-        kind, text = "duration", clock_text(value)
-    return text, f"{kind}:{number_format}"
+        return str(int(value)).zfill(len(number_format)), f"code:{number_format}"
+    if isinstance(value, int | float):
+        return repr(value).removesuffix(".0"), f"number:{number_format}"
+    if isinstance(value, dt.date):
+        return str(value).removesuffix(" 00:00:00"), f"date:{number_format}"
+    if isinstance(value, dt.time):
+        return str(value), f"time:{number_format}"
+    return _clock_text(value), f"duration:{number_format}"
 
 
 def restore(text: str, style: str) -> Any:
-    """Return the value that `describe` was given."""
+    """Return the value that `text_and_style` was given."""
     return _RESTORERS[style.partition(":")[0]](text)
 
 
 def native_column(texts: pl.Series, styles: pl.Series) -> pl.Series:
     """Return the column in its own type if all its cells have one, and otherwise as text."""
     kinds = {style.partition(":")[0] for style in styles.drop_nulls().unique()}
-    if len(kinds) != 1 or kinds == {"code"} or styles.null_count() > texts.null_count():
+    has_text = styles.null_count() > texts.null_count()
+    if has_text or len(kinds) != 1 or kinds == {"code"}:
         return texts
     if kinds == {"number"}:
-        whole = texts.cast(pl.Int64, strict=False)
-        return whole if whole.null_count() == texts.null_count() else texts.cast(pl.Float64)
+        return _int_or_float(texts)
     restorer = _RESTORERS[kinds.pop()]
     values = pl.Series(texts.name, [None if text is None else restorer(text) for text in texts])
     dates_alone = values.dtype == pl.Datetime and not texts.str.contains(" ").any()

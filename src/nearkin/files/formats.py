@@ -15,12 +15,13 @@ from nearkin.files.options import ReadOptions
 from nearkin.files.parquet import read_parquet
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.files.text_stream import open_bytes
+from nearkin.runtime.arrays import blocks
 from nearkin.runtime.messages import FileError
 
 _SAVE = "Save the table as CSV, xlsx or Parquet"
 _UNPACK = "Unpack it first"
 _CONVERT = "Save the table as CSV or Parquet, in Python with pandas.{}(path).to_parquet(out)".format
-# How other formats begin, what they are called, and the way out.
+# How other formats begin (their magic numbers), what they are called, and the way out.
 _OTHER_FORMATS = [
     (rb"\xd0\xcf\x11\xe0", "an old (.xls) or password-protected workbook", _SAVE),
     (rb"PK\x03\x04.{26}mimetypeapplication/vnd\.oasis", "an OpenDocument file", _SAVE),
@@ -62,47 +63,58 @@ def identify(path: Path) -> Source:
     require_file(path, "Give the path of a CSV, TSV, JSON Lines, xlsx or Parquet file.")
     with open_bytes(path) as stream:
         start = stream.read(1 << 16)
-    # Without marks and zeros, ASCII looks the same in UTF-8 and in UTF-16.
+    # Without byte-order marks and zero bytes, ASCII looks the same in UTF-8 and in UTF-16.
     text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
-    for head, formats in (start, _OTHER_FORMATS), (text, _OTHER_TEXT_FORMATS):
-        for signature, what, way_out in formats:
-            if re.match(signature, head, re.DOTALL):
-                raise FileError(f"{path} is {what}. {way_out}.")
+    _check_not_among(_OTHER_FORMATS, start, path)
+    _check_not_among(_OTHER_TEXT_FORMATS, text, path)
     if start.startswith(b"PK\x03\x04"):
         return Source(path, "xlsx")
     if start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet":
         return Source(path, "parquet")
-    return Source(path, "jsonl" if re.match(rb'\{\s*["}]', text) else "text")
+    if re.match(rb'\{\s*["}]', text):
+        return Source(path, "jsonl")
+    return Source(path, "text")
+
+
+def _check_not_among(formats: list[tuple[bytes, str, str]], start: bytes, path: Path) -> None:
+    for signature, what, way_out in formats:
+        if re.match(signature, start, re.DOTALL):
+            raise FileError(f"{path} is {what}. {way_out}.")
 
 
 def read_cells(source: Source, options: ReadOptions) -> Iterator[Block]:
     """Yield the file's rows in blocks, none of them empty, and at least one."""
+    has_rows = False
+    for block in _read_format(source, options):
+        if not block.cells.height:
+            continue
+        has_rows = True
+        _check_cell_lengths(block, source)
+        for rows in blocks(block.cells.height, block_rows(block.cells.width)):
+            yield block.part(rows.start, rows.stop - rows.start)
+    if not has_rows:
+        raise FileError(f"{source.path} has column names but no rows. Export it again with data.")
+
+
+def _read_format(source: Source, options: ReadOptions) -> Iterator[Block]:
     if source.format == "xlsx":
         from nearkin.files.excel import read_sheet  # openpyxl is slow to import.
 
-        blocks = read_sheet(source, options)
-    elif source.format == "parquet":
-        blocks = read_parquet(source)
-    elif source.format == "jsonl":
-        blocks = read_json_lines(source, options)
-    else:
-        blocks = data_rows(partial(read_delimited, options=options), source, options)
-    rows = 0
-    for block in blocks:
-        _check_cell_lengths(block, source)
-        step = block_rows(block.cells.width)
-        for start in range(0, block.cells.height, step):
-            yield block.part(start, step)
-        rows += block.cells.height
-    if not rows:
-        raise FileError(f"{source.path} has column names but no rows. Export it again with data.")
+        return read_sheet(source, options)
+    if source.format == "parquet":
+        return read_parquet(source)
+    if source.format == "jsonl":
+        return read_json_lines(source, options)
+    return data_rows(partial(read_delimited, options=options), source, options)
 
 
 def _check_cell_lengths(block: Block, source: Source) -> None:
     limit = limits.MAX_CELL_CHARACTERS
     # Bytes are known without reading the text, and are never fewer than characters.
-    sizes = block.cells.select(pl.col(pl.String).str.len_bytes().max().fill_null(0))
-    for name in (size.name for size in sizes if size.item() > limit):
-        rows = (block.cells[name].str.len_chars() > limit).arg_true()
+    longest = block.cells.select(pl.col(pl.String).str.len_bytes().max().fill_null(0))
+    for n_bytes in longest:
+        if n_bytes.item() <= limit:
+            continue
+        rows = (block.cells[n_bytes.name].str.len_chars() > limit).arg_true()
         if len(rows):
-            raise limits.long_cell(source.at(block.lines[rows[0]], name))
+            raise limits.long_cell_error(source.at(block.lines[rows[0]], n_bytes.name))

@@ -28,11 +28,13 @@ _DOCUMENT = (
 def read_json_lines(source: Source, options: ReadOptions) -> Iterator[Block]:
     """Yield the rows. A column has the type of its values, or is text if they have several."""
     with open_text(source, options.layout) as stream:
-        dtypes = _survey(_objects(stream, source, options), source)
+        dtypes = _column_dtypes(_objects(stream, source, options), source)
         source.header = [".".join(key) for key in dtypes]
         stream.seek(0)
         objects = _objects(stream, source, options)
-        while rows := list(islice(objects, block_rows(10 * len(dtypes)))):
+        # Blocks are smaller than usual, since cells take far more room as Python's objects.
+        size = block_rows(10 * len(dtypes))
+        while rows := list(islice(objects, size)):
             columns = [
                 _column(name, [row.get(key) for _, row in rows], dtype)
                 for name, (key, dtype) in zip(source.names, dtypes.items(), strict=True)
@@ -47,7 +49,7 @@ def _objects(
         if text.isspace() or line in options.layout.skip_lines:
             continue
         try:
-            row = dict(_flat(json.loads(text), ()))
+            row = dict(_flatten(json.loads(text), ()))
         except (ValueError, AttributeError, RecursionError) as error:
             raise FileError(
                 f"{source.at(line)} is not a whole JSON object. Correct it, or leave it out with ",
@@ -57,15 +59,17 @@ def _objects(
         yield line, row
 
 
-def _flat(values: dict[str, Any], path: _Key) -> Iterator[tuple[_Key, Any]]:
+def _flatten(values: dict[str, Any], path: _Key) -> Iterator[tuple[_Key, Any]]:
     for key, value in values.items():
         if type(value) is dict:
-            yield from _flat(value, (*path, key))
+            yield from _flatten(value, (*path, key))
         else:
             yield (*path, key), value
 
 
-def _survey(objects: Iterator[tuple[int, dict[_Key, Any]]], source: Source) -> dict[_Key, Any]:
+def _column_dtypes(
+    objects: Iterator[tuple[int, dict[_Key, Any]]], source: Source
+) -> dict[_Key, Any]:
     """Return the Polars type of each column, in the order in which they first appear."""
     types: defaultdict[_Key, set[object]] = defaultdict(set)
     n_rows = 0
@@ -73,37 +77,50 @@ def _survey(objects: Iterator[tuple[int, dict[_Key, Any]]], source: Source) -> d
         n_rows += 1
         for key, value in row.items():
             kind: object = type(value)
-            if kind is int and abs(value) > 2**53:  # which a float would round
+            if kind is int and abs(value) > 2**53:  # A float would round it.
                 kind = "long" if abs(value) < 2**63 else str
             elif kind is list and any(isinstance(member, list | dict) for member in value):
                 kind = str
             types[key].add(kind)
         check_columns(len(types), source.at(line))
     is_nested = any(len(key) > 1 or list in found for key, found in types.items())
-    if not types or (n_rows == 1 and is_nested and ".json" in source.path.suffixes):
+    is_one_document = n_rows == 1 and is_nested and ".json" in source.path.suffixes
+    if not types or is_one_document:
         raise FileError(f"{source.path} is JSON, but has no rows of cells. {_DOCUMENT}")
-    choices: list[tuple[set[object], Any]] = [
-        ({str}, pl.String),
-        ({int, "long"}, pl.Int64),
-        ({int, float}, pl.Float64),
-        ({bool}, pl.Boolean),
-        ({list}, pl.List(pl.String)),
-    ]
     parents = {key[:end] for key in types for end in range(len(key))}
-    return {
-        key: next((dtype for held, dtype in choices if found - {type(None)} <= held), pl.String)
-        for key, found in types.items()
-        if key not in parents or found != {type(None)}
-    }
+    dtypes = {}
+    for key, found in types.items():
+        found.discard(type(None))
+        # A null where other rows have an object is no column of its own.
+        if found or key not in parents:
+            dtypes[key] = _common_dtype(found)
+    return dtypes
+
+
+def _common_dtype(types: set[object]) -> Any:
+    """Return the Polars type that holds all such values exactly. Text holds any."""
+    if not types:
+        return pl.String
+    if types <= {int, "long"}:
+        return pl.Int64
+    if types <= {int, float}:
+        return pl.Float64
+    if types == {bool}:
+        return pl.Boolean
+    if types == {list}:
+        return pl.List(pl.String)
+    return pl.String
 
 
 def _column(name: str, values: list[Any], dtype: Any) -> pl.Series:
     if dtype == pl.String:
         values = list(map(_text, values))
     elif dtype == pl.List:
-        values = [members and list(map(_text, members)) for members in values]
+        values = [None if members is None else list(map(_text, members)) for members in values]
     return pl.Series(name, values, dtype)
 
 
 def _text(value: Any) -> str | None:
-    return value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False)
+    if value is None or type(value) is str:
+        return value
+    return json.dumps(value, ensure_ascii=False)

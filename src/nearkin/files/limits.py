@@ -39,7 +39,7 @@ def check_sheet(where: str, cells: int, line: int) -> None:
         )
 
 
-def long_cell(where: str) -> FileError:
+def long_cell_error(where: str) -> FileError:
     """Return the refusal of a cell that is too long."""
     return FileError(
         f"{where}: a cell is longer than the limit of {MAX_CELL_CHARACTERS:,} characters. "
@@ -54,7 +54,9 @@ def unpacked_limit(path: Path) -> int:
 
 def check_unpacked(path: Path, size: int, ceiling: int | None = None) -> None:
     """Refuse a packed file that grows to `size` bytes, if that is out of all proportion."""
-    limit = min(unpacked_limit(path), ceiling or 1 << 62)
+    limit = unpacked_limit(path)
+    if ceiling is not None:
+        limit = min(limit, ceiling)
     if size > limit:
         raise FileError(
             f"{path}: unpacks to more than {limit >> 20:,} MiB, the limit for a packed file of "

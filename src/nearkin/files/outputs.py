@@ -20,7 +20,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 def refuse_taken(table: FileTable, new_names: Sequence[str], path: Path) -> None:
     """Refuse new columns for `path` whose names the table has already."""
     existing = {folded(name): name for name in table.source.names}
-    if taken := [existing[key] for key in map(folded, new_names) if key in existing]:
+    taken = [existing[key] for key in map(folded, new_names) if key in existing]
+    if taken:
         raise FileError(
             f"{table.source.path} already has {listed(taken)}, which nearkin would add to "
             f"{path}. Rename or remove what is there, or start from the original file."
@@ -41,8 +42,10 @@ class TableOutput:
     """
 
     def __init__(self, path: Path, writer: Writer) -> None:
-        self.path, self.rows, self._writer = path, 0, writer
+        self.path = path
+        self.rows = 0
         self.added: list[str] = []
+        self._writer = writer
 
     def check(self, table: FileTable, new_names: Sequence[str]) -> None:
         """Refuse, before the work of computing them, new columns that could not be written."""
@@ -54,8 +57,9 @@ class TableOutput:
         self.check(table, new.columns)
         if new.width and new.height != len(table):
             raise ValueError(f"{len(table)} rows were read, but there are {new.height} to add.")
-        header, cells = [*table.source.header, *new.columns], table.cells.hstack(_without_nan(new))
-        self._append(OutputRows(header, cells, table, table.cells.width))
+        header = [*table.source.header, *new.columns]
+        cells = table.cells.hstack(_without_nan(new))
+        self._append(OutputRows(header, cells, like=table, n_copied=table.cells.width))
         self.added = new.columns
 
     def write_results(self, results: pl.DataFrame, like: FileTable | None = None) -> None:
@@ -100,7 +104,7 @@ class Outputs(ExitStack):
         self.tables: list[TableOutput] = []
         self._keep_formulas = keep_formulas
         self._claims = [(path, "an input") for path in inputs if path is not None]
-        self._drafts = self.enter_context(AtomicWriter())
+        self._atomic_writer = self.enter_context(AtomicWriter())
 
     def file(self, path: Path, flag: str, suffixes: Iterable[str] = ()) -> Path:
         """Claim `path`, given to the option `flag`, and return where to write it meanwhile."""
@@ -113,29 +117,32 @@ class Outputs(ExitStack):
                 raise FileError(f"{flag} {path} would overwrite {what}. Choose another name.")
         self._claims.append((destination, f"the file of {flag}"))
         try:
-            return self._drafts.add(path)
+            return self._atomic_writer.add(path)
         except OSError as error:
             raise FileError(f"{flag} {path}: {error.strerror}.") from error
 
     def table(self, path: Path, flag: str = "--out") -> TableOutput:
         """Claim `path` for a table, in the format that its name ends in."""
         draft = self.file(path, flag, TABLE_SUFFIXES)
-        writer: Writer
-        if path.suffix.lower() == ".xlsx":
+        writer = self._writer_for(path.suffix.lower(), draft)
+        self.enter_context(_finishing(writer, path))
+        output = TableOutput(path, writer)
+        self.tables.append(output)
+        return output
+
+    def _writer_for(self, suffix: str, draft: Path) -> Writer:
+        if suffix == ".xlsx":
             from nearkin.files.sheet_writer import SheetWriter  # XlsxWriter is slow to import.
 
-            writer = SheetWriter(draft)
-        elif path.suffix.lower() == ".parquet":
-            writer = ParquetWriter(draft)
-        else:
-            writer = CsvWriter(draft, None if self._keep_formulas else self.notices)
-        self.enter_context(_finishing(writer, path))
-        self.tables.append(TableOutput(path, writer))
-        return self.tables[-1]
+            return SheetWriter(draft)
+        if suffix == ".parquet":
+            return ParquetWriter(draft)
+        return CsvWriter(draft, self.notices, keep_formulas=self._keep_formulas)
 
 
 @contextmanager
 def _finishing(writer: Writer, path: Path) -> Iterator[None]:
+    """Complete the file unless there was an error, and close it in any case."""
     try:
         yield
         with _writing(path):

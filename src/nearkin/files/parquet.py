@@ -25,28 +25,41 @@ _ODD_ZONE = re.compile(rb"\x06\0\0\0([+-]\d\d:(?!00)\d\d)\0")
 @contextmanager
 def scanned(path: Path) -> Iterator[tuple[pl.LazyFrame, dict[str, str]]]:
     """Yield a file's rows and its metadata, in a context that explains a failure to read them."""
-    file, plain = path.absolute(), {"glob": False, "hive_partitioning": False}
+    file = path.absolute()
     try:
         with file.open("rb") as stream:  # By its name, Polars would take [1] for a pattern.
             metadata = pl.read_parquet_metadata(stream)
-        if zone := _ODD_ZONE.search(base64.b64decode(metadata.get("ARROW:schema", ""))):
+        arrow_schema = base64.b64decode(metadata.get("ARROW:schema", ""))
+        zone = _ODD_ZONE.search(arrow_schema)
+        if zone:
             raise FileError(
                 f"{path} has a column in the time zone {zone[1].decode()}, which Polars cannot "
                 "read. Save it in UTC or in a named zone, such as Asia/Kolkata."
             )
-        scan = pl.scan_parquet(file, **plain)  # type: ignore[arg-type]
-        check_columns(len(schema := scan.collect_schema()), str(path))
+        scan = scan_file(file)
+        schema = scan.collect_schema()
+        check_columns(len(schema), str(path))
         # Spark's and Impala's INT96 times come as nanoseconds, which end in the years 1677 and
         # 2262. Polars moves what lies beyond to those ends, unless asked for a coarser unit.
-        for name in (name for name in schema if schema[name] == pl.Datetime("ns", None)):
-            ticks = pl.nth(schema.names().index(name)).to_physical()
-            if scan.select(ticks.is_in([-(2**63), 2**63 - 1]).any()).collect().item():
+        for position, (name, dtype) in enumerate(list(schema.items())):
+            if dtype == pl.Datetime("ns", None) and _has_clipped_times(scan, position):
                 schema[name] = pl.Datetime("us")
-        yield pl.scan_parquet(file, schema=schema, **plain), metadata  # type: ignore[arg-type]
+        yield scan_file(file, schema), metadata
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise FileError(
             f"{path} is damaged or is not a Parquet file ({quoted(error, 80)}). Get a new copy."
         ) from error
+
+
+def scan_file(path: Path, schema: pl.Schema | None = None) -> pl.LazyFrame:
+    """Scan one file, whose path is neither a pattern nor a source of further columns."""
+    return pl.scan_parquet(path, schema=schema, glob=False, hive_partitioning=False)
+
+
+def _has_clipped_times(scan: pl.LazyFrame, position: int) -> bool:
+    ticks = pl.nth(position).to_physical()
+    is_at_an_end = ticks.is_in([-(2**63), 2**63 - 1])
+    return bool(scan.select(is_at_an_end.any()).collect().item())
 
 
 class _Categories(msgspec.Struct):
@@ -71,7 +84,7 @@ def read_parquet(source: Source) -> Iterator[Block]:
     with scanned(source.path) as (scan, metadata):
         schema = scan.collect_schema()
         source.header = schema.names()
-        ordered = _take_kinds(source, schema, metadata.get("pandas"))
+        ordered = _read_pandas_metadata(source, schema, metadata.get("pandas"))
         row = 1
         for cells in scan.collect_batches(chunk_size=block_rows(len(source.header))):
             cells.columns = source.names
@@ -79,7 +92,7 @@ def read_parquet(source: Source) -> Iterator[Block]:
             row += cells.height
 
 
-def _take_kinds(source: Source, schema: pl.Schema, pandas: str | None) -> dict[Any, Any]:
+def _read_pandas_metadata(source: Source, schema: pl.Schema, pandas: str | None) -> dict[Any, Any]:
     """Note the index and the categories of a pandas frame, and return the ordered ones' types."""
     try:
         frame = msgspec.json.decode(pandas or "{}", type=_PandasFrame)
@@ -87,22 +100,30 @@ def _take_kinds(source: Source, schema: pl.Schema, pandas: str | None) -> dict[A
         source.note("its pandas metadata is damaged, so an index is read as any other column")
         return {}
     source.pandas = pandas
-    names, ordered = dict(zip(source.header, source.names, strict=True)), {}
+    names = dict(zip(source.header, source.names, strict=True))
+    ordered = {}
     for column in frame.columns:
-        if (stored := column.field_name) is None or stored not in names:
+        stored = column.field_name
+        if stored is None or stored not in names:
             continue
-        name, is_ordered = names[stored], column.metadata is not None and column.metadata.ordered
+        name = names[stored]
+        is_ordered = column.metadata is not None and column.metadata.ordered
         if stored in frame.index_columns:
             source.kinds[name] = "ignore"
         elif column.pandas_type == "categorical":
             source.kinds[name] = "ordinal" if is_ordered else "categorical"
         if is_ordered and schema[stored] == pl.Categorical and find_spec("pyarrow"):
-            import pyarrow.parquet
-
-            codes = pyarrow.parquet.ParquetFile(source.path).read([stored]).column(0)
-            levels = [level for chunk in codes.chunks for level in chunk.dictionary.to_pylist()]
-            ordered[name] = pl.Enum(list(dict.fromkeys(levels)))
+            ordered[name] = pl.Enum(_stored_levels(source.path, stored))
     return ordered
+
+
+def _stored_levels(path: Path, column: str) -> list[str]:
+    """Return the categories of a column in the order of its dictionaries."""
+    import pyarrow.parquet
+
+    codes = pyarrow.parquet.ParquetFile(path).read([column]).column(0)
+    levels = [level for chunk in codes.chunks for level in chunk.dictionary.to_pylist()]
+    return list(dict.fromkeys(levels))
 
 
 def pandas_metadata(pandas: str, context: Any) -> dict[str, str]:

@@ -31,14 +31,15 @@ class Records:
     def __init__(self, lines: Iterable[str], separator: str, source: Source, line: int = 0) -> None:
         self.line = line
         if separator == ALIGNED:
-            lines, separator = map(_single_spaced, lines), " "
-        self._lines, self._separator, self._source = lines, separator, source
-        self._taken: list[str] = []
+            lines = map(_single_spaced, lines)
+            separator = " "
+        self._lines = lines
+        self._separator = separator
+        self._source = source
+        self._taken: list[str] = []  # the lines of the row that is being read
         self._padded = separator != " "  # whether spaces may stand around a quoted cell
-        mark, pad = re.escape(separator), " *+" * self._padded
-        cell = rf'(?>{pad}"(?:[^"]++|"")*+"{pad}|(?!{pad}")[^{mark}\r\n]*+)'
-        self._well_quoted = re.compile(rf"{cell}(?:{mark}{cell})*+[\r\n]*")
-        self._spaced_quote = re.compile(rf'(?:^|{mark}) +"')
+        self._well_quoted = _well_quoted_row(separator, is_padded=self._padded)
+        self._spaced_quote = re.compile(rf'(?:^|{re.escape(separator)}) +"')
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
 
     def __iter__(self) -> Iterator[FileRow]:
@@ -52,14 +53,17 @@ class Records:
                 self._taken.clear()
                 yield row
         except csv.Error as error:
-            raise limits.long_cell(self._source.at(self.line + 1)) from error
+            raise limits.long_cell_error(self._source.at(self.line + 1)) from error
 
     def _take(self) -> Iterator[str]:
+        """Hand `csv` its lines, and keep those of the current row."""
         size = 0
         for line in self._lines:
-            size = size + len(line) if self._taken else len(line)
+            if not self._taken:
+                size = 0
+            size += len(line)
             if size > limits.MAX_ROW_CHARACTERS:
-                raise limits.long_cell(self._source.at(self.line + 1))
+                raise limits.long_cell_error(self._source.at(self.line + 1))
             self._taken.append(line)
             yield line
 
@@ -78,9 +82,21 @@ class Records:
         return text.rstrip("\r\n").split(self._separator)
 
 
+def _well_quoted_row(separator: str, *, is_padded: bool) -> re.Pattern[str]:
+    """Return the pattern of a row in which a cell that opens with a quote also closes with one."""
+    mark = re.escape(separator)
+    padding = " *+" if is_padded else ""
+    quoted_cell = rf'{padding}"(?:[^"]++|"")*+"{padding}'
+    plain_cell = rf'(?!{padding}")[^{mark}\r\n]*+'
+    cell = f"(?>{quoted_cell}|{plain_cell})"
+    return re.compile(rf"{cell}(?:{mark}{cell})*+[\r\n]*")
+
+
 def _single_spaced(line: str) -> str:
+    """Return the line with one space for each run of them, except within quotes."""
     text = line.rstrip("\r\n")
-    return _QUOTED_OR_SPACES.sub(lambda m: m[1] or " ", text.strip(" ")) + line[len(text) :]
+    line_end = line[len(text) :]
+    return _QUOTED_OR_SPACES.sub(lambda match: match[1] or " ", text.strip(" ")) + line_end
 
 
 def _bits(codes: NDArray[np.uint8], character: str) -> NDArray[np.uint8]:
@@ -96,31 +112,42 @@ def _before(bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def _inside(quotes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Return the places with an odd number of quotes at or before them."""
+    """Return the places with an odd number of quotes at or before them, by a prefix XOR."""
     odd = quotes.copy()
     for shift in (1, 2, 4):
         odd ^= odd << shift
-    odd[1:] ^= np.bitwise_xor.accumulate(odd >> 7)[:-1] * np.uint8(255)
+    # A byte's last bit now has its own parity. After an odd number of quotes, a whole byte flips.
+    parities = np.bitwise_xor.accumulate(odd >> 7)
+    odd[1:] ^= parities[:-1] * np.uint8(255)
     return odd
 
 
 def _row_ends(data: bytes, separator: str, width: int) -> NDArray[np.int64] | None:
     """Return the last line of each row, or None if the text is not regular."""
     codes = np.frombuffer(data, np.uint8)
-    separators, breaks, returns, quotes = (_bits(codes, mark) for mark in separator + '\n\r"')
+    separators = _bits(codes, separator)
+    breaks = _bits(codes, "\n")
+    returns = _bits(codes, "\r")
+    quotes = _bits(codes, '"')
     inside = _inside(quotes)
+
     # A quote opens at the start of a cell and closes at its end; "" does both at once.
     content = ~(quotes | separators | breaks | returns)
     opens_late = content & _before(quotes & inside)
     closes_early = quotes & ~inside & _before(content)
     lone_returns = returns & ~_before(breaks)
-    if inside[-1] >> 7 or (opens_late | closes_early | lone_returns).any():
+    ends_inside = inside[-1] >> 7 == 1
+    if ends_inside or (opens_late | closes_early | lone_returns).any():
         return None
-    ends = np.arange(1, int(np.bitwise_count(breaks).sum()) + 1)
+
+    n_lines = int(np.bitwise_count(breaks).sum())
+    ends = np.arange(1, n_lines + 1)
     if (breaks & inside).any():
-        ends = ends[np.unpackbits(inside, bitorder="little")[: len(codes)][codes == ord("\n")] == 0]
+        inside_by_byte = np.unpackbits(inside, bitorder="little")[: len(codes)]
+        ends = ends[inside_by_byte[codes == ord("\n")] == 0]
     # Polars refuses a long row, so with the right total there is no short one either.
-    return ends if np.bitwise_count(separators & ~inside).sum() == len(ends) * (width - 1) else None
+    n_separators = np.bitwise_count(separators & ~inside).sum()
+    return ends if n_separators == len(ends) * (width - 1) else None
 
 
 def split_regular(text: str, separator: str, width: int) -> tuple[pl.DataFrame, pl.Series] | None:
@@ -132,14 +159,16 @@ def split_regular(text: str, separator: str, width: int) -> tuple[pl.DataFrame, 
     if not text.endswith("\n") or separator == ALIGNED or not separator.isascii():
         return None
     data = text.encode()
-    if (ends := _row_ends(data, separator, width)) is None:
+    ends = _row_ends(data, separator, width)
+    if ends is None:
         return None
     schema = {str(position): pl.String for position in range(width)}
+    # A first row of our own keeps Polars from taking the user's for a packed file's signature.
+    header = f"{separator.join(schema)}\n".encode()
     try:
-        # A first row of our own keeps Polars from taking the user's for a packed file's signature.
-        cells = pl.read_csv(
-            f"{separator.join(schema)}\n".encode() + data, separator=separator, schema=schema
-        )
+        cells = pl.read_csv(header + data, separator=separator, schema=schema)
     except pl.exceptions.PolarsError:
         return None
-    return (cells, pl.Series(ends)) if cells.height == len(ends) else None
+    if cells.height != len(ends):
+        return None
+    return cells, pl.Series(ends)

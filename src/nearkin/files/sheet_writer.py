@@ -16,7 +16,7 @@ from nearkin.files.limits import SHEET_CELL_CHARACTERS, SHEET_COLUMNS, SHEET_ROW
 from nearkin.files.writers import OutputRows, Writer
 from nearkin.runtime.messages import FileError
 
-_EXACT_WHOLE_NUMBERS = 10**15
+_EXACT_WHOLE_NUMBERS = 10**15  # A spreadsheet keeps 15 digits.
 # Spreadsheets have no earlier dates, and disagree about those before this one.
 _FIRST_DATE = dt.date(1900, 3, 1)
 _FORMATS = {
@@ -78,19 +78,22 @@ class SheetWriter(Writer):
             self._sheet.row_data_fh.close()
 
     def _start(self, rows: OutputRows) -> None:
+        title = None if rows.like is None else rows.like.source.sheet
         try:
-            self._sheet = self._book.add_worksheet(rows.like and rows.like.source.sheet)
+            self._sheet = self._book.add_worksheet(title)
         except XlsxWriterException:  # Other programs allow names that Excel does not.
             self._sheet = self._book.add_worksheet()
         self._sheet.freeze_panes(1, 0)
         for position, (name, dtype) in enumerate(zip(rows.header, rows.cells.dtypes, strict=True)):
             # A date that does not fit its column shows as ####.
-            least = 19 if dtype in (pl.Datetime, pl.String) else 11
-            self._sheet.set_column(position, position, min(40, max(least, len(name) + 2)))
+            cell_width = 19 if dtype in (pl.Datetime, pl.String) else 11
+            width = min(40, max(cell_width, len(name) + 2))
+            self._sheet.set_column(position, position, width)
             self._write(position, name, name, None)
 
     def _write(self, position: int, name: str, value: Any, number_format: str | None) -> None:
-        sheet, row = self._sheet, self._row
+        sheet = self._sheet
+        row = self._row
         if isinstance(value, str):
             if len(value) > SHEET_CELL_CHARACTERS:
                 raise FileError(
@@ -102,17 +105,21 @@ class SheetWriter(Writer):
         elif isinstance(value, bool):
             sheet.write_boolean(row, position, value)
         elif type(value) in _FORMATS:
-            look = self._format(number_format or _FORMATS[type(value)])
-            sheet.write_datetime(row, position, value, look)
+            cell_format = self._format(number_format or _FORMATS[type(value)])
+            sheet.write_datetime(row, position, value, cell_format)
         else:
             sheet.write_number(row, position, _AllDigits(value), self._format(number_format))
 
     def _format(self, number_format: str | None) -> Any:
-        if number_format is not None and number_format not in self._formats:
-            number = number_format.removeprefix(BUILT_IN)
-            code = int(number) if number != number_format and number.isdecimal() else number_format
+        """Return the workbook's one object for a number format."""
+        if number_format is None:
+            return None
+        if number_format not in self._formats:
+            format_id = number_format.removeprefix(BUILT_IN)
+            is_built_in = number_format.startswith(BUILT_IN) and format_id.isdecimal()
+            code = int(format_id) if is_built_in else number_format
             self._formats[number_format] = self._book.add_format({"num_format": code})
-        return self._formats.get(number_format or "")
+        return self._formats[number_format]
 
 
 def _cells(
@@ -121,8 +128,12 @@ def _cells(
     """Yield the value and number format of each cell; what a sheet would change becomes text."""
     if styles is not None:
         for value, style in zip(column, styles, strict=True):
-            restored = restore(value, style) if style and isinstance(value, str) else value
-            yield restored, style and style.partition(":")[2]
+            if style is None:
+                yield value, None
+                continue
+            restored = restore(value, style) if isinstance(value, str) else value
+            _, _, number_format = style.partition(":")
+            yield restored, number_format
         return
     values = unwrapped(column) if plain is None else plain
     if values.dtype.is_nested() or values.dtype == pl.Binary:
@@ -132,6 +143,7 @@ def _cells(
 
 
 def _fits(value: Any) -> bool:
+    """Whether a sheet can hold the value without changing it."""
     if isinstance(value, dt.datetime):
         return value.tzinfo is None and value.date() >= _FIRST_DATE
     if isinstance(value, dt.date):
@@ -142,4 +154,6 @@ def _fits(value: Any) -> bool:
         return len(value.as_tuple().digits) <= 15
     if isinstance(value, float):
         return math.isfinite(value)
-    return abs(value) < _EXACT_WHOLE_NUMBERS if isinstance(value, int) else value is not None
+    if isinstance(value, int):
+        return abs(value) < _EXACT_WHOLE_NUMBERS
+    return value is not None

@@ -22,8 +22,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Open a file, and unpack it on the way if it is gzipped."""
     with path.open("rb") as stream:
         try:
-            packed = stream.peek(2).startswith(b"\x1f\x8b")
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if packed else stream
+            is_gzipped = stream.peek(2).startswith(b"\x1f\x8b")
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzipped else stream
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise FileError(
                 f"{path}: the gzip file is damaged or cut short ({error}). Get a new copy."
@@ -35,6 +35,7 @@ def open_text(source: Source, layout: Layout) -> Iterator[IO[str]]:
     """Open the file with its line ends as they are, and fill in the encoding of `source`."""
     with open_bytes(source.path) as stream:
         if isinstance(stream, gzip.GzipFile):
+            # Seeking unpacks the file without holding it, and stops at its end.
             size = stream.seek(limits.unpacked_limit(source.path) + 1)
             limits.check_unpacked(source.path, size)
             stream.seek(0)
@@ -66,7 +67,8 @@ def _encoding(stream: IO[bytes]) -> str:
     # A file may be larger than memory. The loop keeps the cut from falling inside a character.
     data = bytearray(stream.read(limits.ENCODING_BYTES))
     while not data[-1:].isascii() and len(data) < limits.ENCODING_BYTES + 100_000:
-        if not (more := stream.read(2)):
+        more = stream.read(2)
+        if not more:
             break
         data += more
     # Tables are full of signs and codes, so no chunk is judged as prose: what decodes counts.

@@ -6,7 +6,7 @@ drops the ids of number formats. Calamine's drops the formats. So the XML is rea
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, XMLPullParser, parse
@@ -16,7 +16,7 @@ from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelt
 from openpyxl.utils import column_index_from_string, datetime, range_boundaries
 
 from nearkin.files import limits
-from nearkin.files.cells import BUILT_IN, describe
+from nearkin.files.cells import BUILT_IN, text_and_style
 from nearkin.files.layout import FileRow
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
@@ -54,25 +54,12 @@ class Workbook:
     """
 
     def __init__(self, archive: ZipFile, source: Source) -> None:
-        self._archive, self._source = archive, source
+        self._archive = archive
+        self._source = source
         self.merges: list[Merge] = []
-        parts = self._related("") if "_rels/.rels" in archive.namelist() else {}
-        main = next((part for role, part in parts.values() if role == "officeDocument"), "")
-        if main.endswith(".bin"):
-            raise FileError(f"{source.path} is a binary (.xlsb) workbook. Save it as xlsx or CSV.")
-        if not main or (book := self._root(main)).find("{*}sheets") is None:
-            raise FileError(
-                f"{source.path} is a zip archive, but not an xlsx workbook. "
-                "Unpack it, or save the table as CSV, xlsx or Parquet."
-            )
-        parts = self._related(main)
-        self.sheets = []
-        for sheet in book.iterfind("{*}sheets/{*}sheet"):
-            key = next((value for name, value in sheet.items() if name.endswith("}id")), "")
-            role, part = parts.get(key, ("", ""))
-            if role == "worksheet":
-                is_visible = sheet.get("state", "visible") == "visible"
-                self.sheets.append(Sheet(_unescaped(sheet.get("name", "")), is_visible, part))
+        main_part, book = self._open_main_part()
+        parts = self._related(main_part)
+        self.sheets = _worksheets(book, parts)
         self._by_role = dict(parts.values())
         flags = {name for part in book for name, value in part.items() if value in _TRUE}
         self._epoch = datetime.MAC_EPOCH if "date1904" in flags else datetime.WINDOWS_EPOCH
@@ -80,59 +67,91 @@ class Workbook:
         self._no_results = ("", "0") if "fullCalcOnLoad" in flags else ("",)
         self._formats = self._number_formats()
 
+    def _open_main_part(self) -> tuple[str, Element]:
+        """Return the name and the root of the part that lists the sheets."""
+        path = self._source.path
+        parts = self._related("") if "_rels/.rels" in self._archive.namelist() else {}
+        main_part = next((part for role, part in parts.values() if role == "officeDocument"), "")
+        if main_part.endswith(".bin"):
+            raise FileError(f"{path} is a binary (.xlsb) workbook. Save it as xlsx or CSV.")
+        book = self._root(main_part) if main_part else None
+        if book is None or book.find("{*}sheets") is None:
+            raise FileError(
+                f"{path} is a zip archive, but not an xlsx workbook. "
+                "Unpack it, or save the table as CSV, xlsx or Parquet."
+            )
+        return main_part, book
+
     def rows(self, sheet: Sheet) -> Iterator[tuple[FileRow, list[str | None]]]:
         """Yield the texts of each row that has any, up to the last, and their styles."""
-        strings, value_of = self._shared_strings(), lru_cache(1 << 16)(self._value)
-        position_of = cache(lambda letters: column_index_from_string(letters) - 1)
-        line = visited = 0
-        for row in self._elements(sheet.part, "}row", "}mergeCell"):
-            if row.tag.endswith("}mergeCell"):
-                column, first, _, last = range_boundaries(row.get("ref"))
+        strings = self._shared_strings()
+        value_of = lru_cache(1 << 16)(self._value)
+        line = 0
+        n_cells = 0
+        for element in self._elements(sheet.part, "}row", "}mergeCell"):
+            if element.tag.endswith("}mergeCell"):
+                column, first, _, last = range_boundaries(element.get("ref"))
                 if column and first:
                     self.merges.append(Merge(column - 1, first, last))
                 continue
-            line = int(float(row.get("r", line + 1)))
-            visited += len(row)
-            limits.check_sheet(self._source.at(line), visited, line)
-            v_tag, f_tag, is_tag = (row.tag.removesuffix("row") + name for name in ("v", "f", "is"))
-            texts: list[str] = []
-            styles: list[str | None] = []
-            position = -1
-            for cell in row:
-                place, kind, text = cell.get("r"), cell.get("t", "n"), cell.findtext(v_tag, "")
-                position = position_of(place.rstrip("0123456789")) if place else position + 1
-                if text in self._no_results and kind != "str" and cell.find(f_tag) is not None:
-                    raise FileError(
-                        f"{self._source.path}, cell {place}: its formula has never been "
-                        "calculated. Open the workbook in a spreadsheet program, recalculate it "
-                        "and save it."
-                    )
-                style = None
-                if kind == "inlineStr":
-                    text = _rich_text(cell.find(is_tag))
-                elif text and kind == "s":
-                    text = strings[int(text)]
-                elif text:
-                    text, style = value_of(text, kind, cell.get("s", "0"))
-                if not text:
-                    continue
-                if gap := position - len(texts):
-                    if gap < 0:
-                        raise ValueError(f"cell {place} is out of order")
-                    texts += [""] * gap
-                    styles += [None] * gap
-                texts.append(text)
-                styles.append(style)
+            line = int(float(element.get("r", line + 1)))
+            n_cells += len(element)
+            limits.check_sheet(self._source.at(line), n_cells, line)
+            texts, styles = self._read_row(element, strings, value_of)
             if texts:
                 yield FileRow(line, texts), styles
+
+    def _read_row(
+        self,
+        row: Element,
+        strings: list[str],
+        value_of: Callable[[str, str, str], tuple[str, str | None]],
+    ) -> tuple[list[str], list[str | None]]:
+        """Return the texts and the styles of a row's cells, up to the last that has a text."""
+        namespace = row.tag.removesuffix("row")
+        value_tag = namespace + "v"
+        formula_tag = namespace + "f"
+        inline_tag = namespace + "is"
+        texts: list[str] = []
+        styles: list[str | None] = []
+        position = -1
+        for cell in row:
+            place = cell.get("r")
+            kind = cell.get("t", "n")
+            text = cell.findtext(value_tag, "")
+            position = _column_position(place.rstrip("0123456789")) if place else position + 1
+            if text in self._no_results and kind != "str" and cell.find(formula_tag) is not None:
+                raise FileError(
+                    f"{self._source.path}, cell {place}: its formula has never been "
+                    "calculated. Open the workbook in a spreadsheet program, recalculate it "
+                    "and save it."
+                )
+            style = None
+            if kind == "inlineStr":
+                text = _rich_text(cell.find(inline_tag))
+            elif text and kind == "s":
+                text = strings[int(text)]
+            elif text:
+                text, style = value_of(text, kind, cell.get("s", "0"))
+            if not text:
+                continue
+            gap = position - len(texts)
+            if gap < 0:
+                raise ValueError(f"cell {place} is out of order")
+            if gap > 0:
+                texts += [""] * gap
+                styles += [None] * gap
+            texts.append(text)
+            styles.append(style)
+        return texts, styles
 
     def _value(self, text: str, kind: str, style: str) -> tuple[str, str | None]:
         """Return the text and the style of a cell that holds no shared or inline text."""
         number_format, shows = self._formats.get(style, ("General", "number"))
         if kind == "b":
-            return describe(text in _TRUE, number_format)
+            return text_and_style(text in _TRUE, number_format)
         if kind == "d":
-            return describe(datetime.from_ISO8601(text), number_format)
+            return text_and_style(datetime.from_ISO8601(text), number_format)
         if kind != "n":  # an error such as #N/A, or a formula's text
             return _unescaped(text), None
         value = int(text) if text.lstrip("-").isdecimal() else float(text)
@@ -141,7 +160,7 @@ class Workbook:
                 value = datetime.from_excel(value, self._epoch, timedelta=shows == "duration")
             except (OverflowError, ValueError):  # A spreadsheet shows ##### for such a date.
                 return "#VALUE!", None
-        return describe(value, number_format)
+        return text_and_style(value, number_format)
 
     def _number_formats(self) -> dict[str, tuple[str, str]]:
         """Return each style's number format, and whether it shows a number, date or duration."""
@@ -152,16 +171,11 @@ class Workbook:
             int(each.attrib["numFmtId"]): each.get("formatCode", "General")
             for each in root.iterfind("{*}numFmts/{*}numFmt")
         }
-        formats = {}
-        for index, style in enumerate(root.iterfind("{*}cellXfs/{*}xf")):
-            number = int(style.get("numFmtId", 0))
-            code = own.get(number) or BUILTIN_FORMATS.get(number, "General")
-            is_date = is_date_format(code) or (number in _LOCAL_DATE_IDS and number not in own)
-            shows = "duration" if is_timedelta_format(code) else "date" if is_date else "number"
-            # A built-in format, such as 14 for dates, follows the locale of whoever opens the file.
-            is_built_in = 0 < number < 164 and number not in own
-            formats[str(index)] = f"{BUILT_IN}{number}" if is_built_in else code, shows
-        return formats
+        styles = root.iterfind("{*}cellXfs/{*}xf")
+        return {
+            str(index): _number_format(int(style.get("numFmtId", 0)), own)
+            for index, style in enumerate(styles)
+        }
 
     def _shared_strings(self) -> list[str]:
         part = self._by_role.get("sharedStrings")
@@ -170,13 +184,13 @@ class Workbook:
     def _related(self, part: str) -> dict[str, tuple[str, str]]:
         """Return, by id, the role and the name of each part that `part` refers to."""
         folder, name = posixpath.split(part)
-        return {
-            each.attrib["Id"]: (
-                each.attrib["Type"].rpartition("/")[2],
-                posixpath.normpath(posixpath.join(folder, each.attrib["Target"])).lstrip("/"),
-            )
-            for each in self._root(posixpath.join(folder, "_rels", f"{name}.rels"))
-        }
+        related = {}
+        for relation in self._root(posixpath.join(folder, "_rels", f"{name}.rels")):
+            key = relation.attrib["Id"]
+            role = relation.attrib["Type"].rpartition("/")[2]
+            target = posixpath.normpath(posixpath.join(folder, relation.attrib["Target"]))
+            related[key] = (role, target.lstrip("/"))
+        return related
 
     def _root(self, part: str) -> Element:
         with self._archive.open(part) as stream:
@@ -196,10 +210,46 @@ class Workbook:
         parser.close()
 
 
+def _worksheets(book: Element, parts: dict[str, tuple[str, str]]) -> list[Sheet]:
+    """Return the sheets that hold cells, and not those that hold a chart or a macro."""
+    sheets = []
+    for sheet in book.iterfind("{*}sheets/{*}sheet"):
+        key = next((value for name, value in sheet.items() if name.endswith("}id")), "")
+        role, part = parts.get(key, ("", ""))
+        if role == "worksheet":
+            is_visible = sheet.get("state", "visible") == "visible"
+            sheets.append(Sheet(_unescaped(sheet.get("name", "")), is_visible, part))
+    return sheets
+
+
+def _number_format(format_id: int, own: dict[int, str]) -> tuple[str, str]:
+    """Return a number format and what it shows. `own` has those that the workbook spells out."""
+    code = own.get(format_id) or BUILTIN_FORMATS.get(format_id, "General")
+    is_own = format_id in own
+    if is_timedelta_format(code):
+        shows = "duration"
+    elif is_date_format(code) or (format_id in _LOCAL_DATE_IDS and not is_own):
+        shows = "date"
+    else:
+        shows = "number"
+    # A built-in format, such as 14 for dates, follows the locale of whoever opens the file.
+    if 0 < format_id < 164 and not is_own:
+        return f"{BUILT_IN}{format_id}", shows
+    return code, shows
+
+
+@cache
+def _column_position(letters: str) -> int:
+    """Return 0 for "A"."""
+    return int(column_index_from_string(letters)) - 1
+
+
 def _rich_text(item: Element | None) -> str:
     """Join a text's runs, without the phonetic guides that stand beside them."""
+    if item is None:
+        return ""
     pieces = []
-    for child in () if item is None else item:
+    for child in item:
         if child.tag.endswith("}t"):
             pieces.append(child.text or "")
         elif child.tag.endswith("}r"):
@@ -208,4 +258,6 @@ def _rich_text(item: Element | None) -> str:
 
 
 def _unescaped(text: str) -> str:
-    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text) if "_x" in text else text
+    if "_x" not in text:
+        return text
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)

@@ -11,16 +11,16 @@ from pathlib import Path
 import polars as pl
 
 from nearkin.files.cells import FORMULA_START, as_text, blank
-from nearkin.files.parquet import pandas_metadata
+from nearkin.files.parquet import pandas_metadata, scan_file
 from nearkin.files.reading import FileTable
 from nearkin.files.source import Notices, block_rows
 from nearkin.runtime.messages import Setting
 from nearkin.table.numbers import CURRENCY, UNIT
 
+# Texts that lose nothing as numbers, unlike the code 007 or the version 1.10.
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
-_DECIMAL = (
-    r"^-?(0|[1-9][0-9]{0,14})(\.([0-9]{0,19}[1-9]|0))?(e[+-][0-9]{1,2})?$"  # not version 1.10
-)
+_DECIMAL = r"^-?(0|[1-9][0-9]{0,14})(\.([0-9]{0,19}[1-9]|0))?(e[+-][0-9]{1,2})?$"
+# Texts that start as a formula does, and those among them that are only a signed number.
 _FORMULA = f"^({FORMULA_START})"
 _DIGITS = r"[.,]?[0-9][0-9.,'\u{2019}\p{Zs}]*([eE][+-]?[0-9]+)?"
 _HARMLESS = rf"^\s*(-|[+-](?i:inf|infinity|nan)|[+-]? ?{CURRENCY}? ?{_DIGITS}{UNIT}?)\s*$"
@@ -37,19 +37,23 @@ class OutputRows:
     cells : polars.DataFrame
     like : FileTable or None
         The table whose layout the file should follow.
-    copied : int
+    n_copied : int
         How many columns, from the first on, are the cells of `like`.
     """
 
     header: list[str]
     cells: pl.DataFrame
     like: FileTable | None = field(default=None, repr=False)
-    copied: int = 0
+    n_copied: int = 0
 
     def styles(self, name: str) -> pl.Series | None:
         """Return the styles of a column that was copied from a sheet."""
-        styles = self.like.block.styles if self.like is not None and self.copied else None
-        return styles.get_column(name) if styles is not None and name in styles else None
+        if self.like is None or not self.n_copied:
+            return None
+        styles = self.like.block.styles
+        if styles is None or name not in styles:
+            return None
+        return styles.get_column(name)
 
     def plain_values(self) -> dict[str, pl.Series]:
         """Return the values of cells copied from a text file that are plainly what they seem.
@@ -58,14 +62,14 @@ class OutputRows:
         cells, such as $5, NA or 007, are null here, and stay text.
         """
         table = self.like
-        if table is None or table.source.format != "text" or not self.copied:
+        if table is None or table.source.format != "text" or not self.n_copied:
             return {}
         typed = {name: table.typed.get_column(first) for first, name in table.found.items()}
-        shown = table.found.get(table.roles.get("label", ""))
+        label = table.found.get(table.roles.get("label", ""))
         values = {}
         for text in table.cells.iter_columns():
             column = typed.get(text.name)
-            if column is None or (text.name == shown and column.dtype == pl.String):
+            if column is None or (text.name == label and column.dtype == pl.String):
                 plain = _plain_untyped(text, has_points=table.source.separator != ";")
             else:
                 plain = _plain(text, column)
@@ -74,13 +78,16 @@ class OutputRows:
 
 
 def _plain(text: pl.Series, typed: pl.Series) -> pl.Series:
+    """Return a column's typed values where its text is the usual way to write them."""
     if typed.dtype.is_numeric():
-        return _only(typed, text, r"^-?(0|[1-9][0-9]*)([.,][0-9]+)?([eE][+-]?[0-9]+)?$")
+        return _where_matching(typed, text, r"^-?(0|[1-9][0-9]*)([.,][0-9]+)?([eE][+-]?[0-9]+)?$")
     if typed.dtype in (pl.Date, pl.Datetime):
         # A time with a zone stays text, since the typed value has been moved to UTC.
-        return _only(typed, text, r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$")
+        return _where_matching(
+            typed, text, r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
+        )
     if typed.dtype == pl.Boolean:
-        return _only(typed, text, "(?i)^(true|false)$")
+        return _where_matching(typed, text, "(?i)^(true|false)$")
     return text.clear(len(text))
 
 
@@ -88,16 +95,16 @@ def _plain_untyped(text: pl.Series, *, has_points: bool) -> pl.Series:
     """For a column that nothing has typed: the reading that fits most cells and changes none."""
     days = blank(text, ~text.str.contains(r"^\d{4}-\d\d-\d\d$"))
     readings = [
-        _only(text.cast(pl.Int64, strict=False), text, _WHOLE),
+        _where_matching(text.cast(pl.Int64, strict=False), text, _WHOLE),
         days.str.to_date("%Y-%m-%d", strict=False).alias(text.name),
         _plain(text, text.str.to_lowercase() == "true"),
     ]
     if has_points:
-        readings.append(_only(text.cast(pl.Float64, strict=False), text, _DECIMAL))
+        readings.append(_where_matching(text.cast(pl.Float64, strict=False), text, _DECIMAL))
     return max(readings, key=pl.Series.count)
 
 
-def _only(values: pl.Series, text: pl.Series, pattern: str) -> pl.Series:
+def _where_matching(values: pl.Series, text: pl.Series, pattern: str) -> pl.Series:
     return blank(values, ~text.str.contains(pattern)).alias(text.name)
 
 
@@ -123,14 +130,21 @@ class Writer:
 
 
 class CsvWriter(Writer):
-    """Writes UTF-8 in the input's dialect. Formulas are neutralised if there are `notices`."""
+    """Writes UTF-8 in the input's dialect.
 
-    def __init__(self, path: Path, notices: Notices | None) -> None:
+    Against CSV injection, text that a spreadsheet would run as a formula gets a ' before it,
+    unless `keep_formulas` is true.
+    """
+
+    def __init__(self, path: Path, notices: Notices, *, keep_formulas: bool) -> None:
         super().__init__(path)
         self._notices = notices
+        self._keep_formulas = keep_formulas
         self._open = ExitStack()
         self._stream: BufferedIOBase | None = None
-        self._separator, self._line_end, self._decimal_comma = ",", "\n", False
+        self._separator = ","
+        self._line_end = "\n"
+        self._decimal_comma = False
 
     def append(self, rows: OutputRows) -> None:
         stream = self._stream or self._start(rows)
@@ -143,23 +157,29 @@ class CsvWriter(Writer):
     def _start(self, rows: OutputRows) -> BufferedIOBase:
         stream: BufferedIOBase = self._open.enter_context(self.path.open("wb"))
         if self.path.suffix.lower() == ".gz":
-            stream = self._open.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
+            # Without a name and a time, the same table gives the same bytes.
+            packed = gzip.GzipFile("", "wb", compresslevel=6, fileobj=stream, mtime=0)
+            stream = self._open.enter_context(packed)
         if rows.like is not None:
-            source = rows.like.source
-            self._line_end, self._decimal_comma = source.line_end, rows.like.decimal_comma
-            if source.separator not in (None, " ") and not _is_tsv(source.path):
-                self._separator = str(source.separator)
-            elif self._decimal_comma:
-                self._separator = ";"
+            self._follow_dialect(rows.like)
             # Without the mark, Excel garbles the accents that it read well in the input.
-            if source.encoding not in (None, "utf_8", "utf-8", "utf8", "ascii"):
+            if rows.like.source.encoding not in (None, "utf_8", "utf-8", "utf8", "ascii"):
                 stream.write(codecs.BOM_UTF8)
         if _is_tsv(self.path):
             self._separator = "\t"
-        header = self._safe(pl.Series(rows.header, dtype=pl.String))
+        header = self._guarded(pl.Series(rows.header, dtype=pl.String))
         self._write(header.to_frame().transpose(), stream)
         self._stream = stream
         return stream
+
+    def _follow_dialect(self, table: FileTable) -> None:
+        source = table.source
+        self._line_end = source.line_end
+        self._decimal_comma = table.decimal_comma
+        if source.separator not in (None, " ") and not _is_tsv(source.path):
+            self._separator = str(source.separator)
+        elif self._decimal_comma:
+            self._separator = ";"
 
     def _write(self, cells: pl.DataFrame, stream: BufferedIOBase) -> None:
         for part in cells.iter_slices(block_rows(cells.width)):
@@ -181,11 +201,17 @@ class CsvWriter(Writer):
             # A sheet does not tell 12 from 12.0, and shows neither with a point.
             text = column.cast(pl.String) if styles is None else as_text(column)
             return text.str.replace(".", ",", literal=True) if self._decimal_comma else text
-        return as_text(column) if column.dtype.is_temporal() else self._safe(as_text(column))
+        if column.dtype.is_temporal():
+            return as_text(column)
+        return self._guarded(as_text(column))
 
-    def _safe(self, text: pl.Series) -> pl.Series:
-        text = blank(text, text == "")
-        if self._notices is None or not (risky := text.str.contains(_FORMULA)).any():
+    def _guarded(self, text: pl.Series) -> pl.Series:
+        """Return the text with a ' before each formula."""
+        text = blank(text, text == "")  # Polars would write an empty text in quotes.
+        if self._keep_formulas:
+            return text
+        risky = text.str.contains(_FORMULA)
+        if not risky.any():
             return text
         risky = (risky & ~text.str.contains(_HARMLESS)).fill_null(False)
         self._notices.add(
@@ -205,42 +231,54 @@ def _is_tsv(path: Path) -> bool:
 
 
 class ParquetWriter(Writer):
-    """Sets blocks aside and joins them at the end, when it is known which columns are plain."""
+    """Sets blocks aside and joins them at the end, when it is known which columns are plain.
+
+    Until then a column from a text file is kept twice: as its cells, and as its plain values.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._parts: list[Path] = []
         self._names: list[str] = []
-        self._plain: dict[str, bool] = {}
-        self._families: dict[str, object] = {}
         self._pandas: str | None = None
+        # By a column's position: the type of its first plain values, and whether all were such.
+        self._plain_types: dict[int, object] = {}
+        self._is_plain: dict[int, bool] = {}
 
     def append(self, rows: OutputRows) -> None:
-        if rows.like is not None and rows.copied:
+        if rows.like is not None and rows.n_copied:
             self._pandas = rows.like.source.pandas
         # Parquet needs distinct names.
-        distinct = len(set(rows.header)) == len(rows.header)
-        self._names = rows.header if distinct else rows.cells.columns
-        columns = {f"cells {n}": column for n, column in enumerate(rows.cells.iter_columns())}
-        for position, (name, values) in enumerate(rows.plain_values().items()):
-            filled = (rows.cells.get_column(name) != "").sum()
-            key = f"plain {position}"
-            # Blocks of a column that nothing has typed may differ: numbers here, dates there.
-            family = pl.Float64 if values.dtype.is_numeric() else values.dtype
-            agrees = not filled or self._families.setdefault(key, family) == family
-            self._plain[key] = self._plain.get(key, True) and agrees and values.count() == filled
-            columns[key] = values if filled else pl.Series([None] * len(values))
-        self._parts.append(self.path.with_name(f"{len(self._parts)}.part"))
-        pl.DataFrame(columns).write_parquet(self._parts[-1], compression="lz4")
+        are_distinct = len(set(rows.header)) == len(rows.header)
+        self._names = rows.header if are_distinct else rows.cells.columns
+        columns = {f"cells {j}": column for j, column in enumerate(rows.cells.iter_columns())}
+        for j, (name, values) in enumerate(rows.plain_values().items()):
+            n_filled = int((rows.cells.get_column(name) != "").sum())
+            if n_filled:
+                self._track_plain(j, values, n_filled)
+                columns[f"plain {j}"] = values
+            else:  # A column without a type can be joined to any other.
+                columns[f"plain {j}"] = pl.Series([None] * len(values))
+        part = self.path.with_name(f"{len(self._parts)}.part")
+        self._parts.append(part)
+        pl.DataFrame(columns).write_parquet(part, compression="lz4")
+
+    def _track_plain(self, position: int, values: pl.Series, n_filled: int) -> None:
+        """Record whether a column is still plain, with the values of one more block."""
+        # Blocks of a column that nothing has typed may differ: numbers here, dates there.
+        own_type = pl.Float64 if values.dtype.is_numeric() else values.dtype
+        first_type = self._plain_types.setdefault(position, own_type)
+        was_plain = self._is_plain.get(position, True)
+        is_plain = first_type == own_type and values.count() == n_filled
+        self._is_plain[position] = was_plain and is_plain
 
     def finish(self) -> None:
-        plain = {key for key in self._families if self._plain[key]}
-        chosen = [
-            pl.col(f"{'plain' if f'plain {n}' in plain else 'cells'} {n}").alias(name)
-            for n, name in enumerate(self._names)
-        ]
-        parts = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in self._parts]
+        chosen = []
+        for j, name in enumerate(self._names):
+            stored = f"plain {j}" if self._is_plain.get(j) else f"cells {j}"
+            chosen.append(pl.col(stored).alias(name))
+        parts = [scan_file(part).select(chosen) for part in self._parts]
         # A column of whole numbers in one block may have fractions in the next.
-        joined = pl.concat([part.select(chosen) for part in parts], how="vertical_relaxed")
+        joined = pl.concat(parts, how="vertical_relaxed")
         metadata = partial(pandas_metadata, self._pandas) if self._pandas else None
         joined.sink_parquet(self.path, metadata=metadata)
