@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pandas as pd
 import polars as pl
-import pytest
 from polars.testing import assert_frame_equal
 
+from errors import refused
 from nearkin import datasets
 
 
@@ -23,7 +23,7 @@ def test_the_library_is_pandas_only_where_that_is_installed(monkeypatch):
     assert isinstance(datasets.load_auto_mpg(), pd.DataFrame)
     monkeypatch.setattr(datasets, "find_spec", lambda name: None)
     assert isinstance(datasets.load_auto_mpg(), pl.DataFrame)
-    with pytest.raises(ValueError, match="library must be"):
+    with refused(setting="library"):
         datasets.load_auto_mpg(library="excel")
 
 

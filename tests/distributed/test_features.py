@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import nearkin as nk
+from errors import refused
 from nearkin.distributed import fit_transform, tasks, transform
 
 EDGES = (0, 9, 9, 25, 100)
@@ -96,7 +97,8 @@ def test_other_estimators(client, cut, houses, estimator, target, method, names)
     ddf = cut(houses, *EDGES)
     result = transform(estimator, ddf, method=method)
     assert list(result.columns) == (names or list(estimator.get_feature_names_out()))
-    expected = getattr(estimator, method or ("predict" if names else "transform"))(houses)
+    default_method = "predict" if names else "transform"
+    expected = getattr(estimator, method or default_method)(houses)
     assert_same(result, expected, houses)
     assert estimator.n_jobs == -1
 
@@ -166,7 +168,7 @@ def test_bad_input_is_refused_at_the_call(cut, houses):
     embedding = nk.LandmarkEmbedding(2).fit(houses)
     with pytest.raises(ValueError, match="lacks the column 'town'"):
         transform(embedding, ddf.drop(columns="town"))
-    with pytest.raises(ValueError, match="method must be one of 'transform'"):
+    with refused(setting="method"):
         transform(embedding, ddf, method="predict")
     with pytest.raises(TypeError, match="must be a Dask DataFrame"):
         transform(embedding, houses)

@@ -17,8 +17,11 @@ def test_dead_workers_lose_and_repeat_no_rows(client, cut, houses, tmp_path):
     victims = [psutil.Process(min(doomed))]
 
     def kill_one(description, total):
-        is_out_of_fold = description == "Features of the training rows"
-        return lambda steps: is_out_of_fold and victims and victims.pop().kill()
+        def advance(steps):
+            if description == "Features of the training rows" and victims:
+                victims.pop().kill()
+
+        return advance
 
     def die_when_armed(frame):
         if armed.exists() and os.getpid() in doomed:
@@ -31,6 +34,7 @@ def test_dead_workers_lose_and_repeat_no_rows(client, cut, houses, tmp_path):
     neighbors = kneighbors(ddf, None, 3)
     with listening(kill_one):
         fitted = fit_transform(features, ddf, "price")
+    assert not victims, "no worker was killed during the fit"
     armed.touch()  # the other worker takes the fitted metric and the features with it
     fitted, again, neighbors = client.compute(
         [fitted, transform(features, ddf), neighbors], sync=True

@@ -4,6 +4,7 @@ import csv
 import datetime as dt
 import gzip
 import io
+import threading
 import unicodedata
 from unittest import mock
 
@@ -11,11 +12,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from errors import refused
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.reading import read_file
 from nearkin.files.records import Records, split_regular
 from nearkin.files.source import Source
-from nearkin.runtime.messages import FileError
+from nearkin.runtime.messages import FileError, Setting
 
 CLEAN = "town,size,since\nKöln,1.5,2024-01-31\nOslo,2.25,2023-12-01\nKöln,,2020-02-29\n"
 ROWS = [
@@ -98,9 +100,19 @@ def test_any_dialect_gives_the_cells_and_their_lines(
 @given(st.lists(st.sampled_from(["a", " ", ",", ",", '"', '""', "\n", "\r\n", "\r", "a,b\n"])))
 def test_the_fast_split_agrees_with_the_slow_one_or_declines(tmp_path, pieces):
     text = "".join(pieces) + "\n"
-    if fast := split_regular(text, ",", 2):
+    fast = split_regular(text, ",", 2)
+    if fast is not None:
         slow = Records(io.StringIO(text, newline=""), ",", Source(tmp_path, "text"))
         assert fast[0].fill_null("").rows() == [tuple(row.cells) for row in slow]
+
+
+@seeded
+@given(st.lists(st.lists(st.text('a ,"\n', max_size=4), min_size=2, max_size=2), min_size=1))
+def test_the_fast_split_never_declines_regular_text(rows):
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(rows)
+    cells, _ = split_regular(text.getvalue(), ",", 2)
+    assert cells.fill_null("").rows() == [tuple(row) for row in rows]
 
 
 def test_the_fast_split_takes_quotes_and_line_breaks():
@@ -113,8 +125,9 @@ def test_an_accent_after_megabytes_of_ascii(read, monkeypatch):
     data = ("a,b\n" + f"{'x' * 500},1\n" * 3000 + "café,2\n").encode("cp1252")
     assert read(data).cells["a"][-1] == "café"
     monkeypatch.setattr("nearkin.files.limits.ENCODING_BYTES", 1000)
-    with pytest.raises(FileError, match="encoding='cp1252'"):
+    with refused(error=FileError) as caught:
         read(data)
+    assert Setting("encoding", "cp1252") in caught.value.args
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -127,8 +140,9 @@ def test_the_encoding_is_found_wherever_a_long_file_is_cut(read, monkeypatch, en
 def test_another_encoding_is_named_by_an_option(read):
     data = "a,b\nŁódź,1\n".encode("cp1250")
     assert read(data, layout=Layout(encoding="cp1250")).cells["a"][0] == "Łódź"
-    with pytest.raises(FileError, match="encoding='cp1250'"):
+    with refused(error=FileError) as caught:
         read(data, layout=Layout(encoding="utf-8"))
+    assert Setting("encoding", "cp1250") in caught.value.args
 
 
 def test_stray_quotes_are_text(read):
@@ -148,11 +162,21 @@ def test_an_open_quote_does_not_swallow_rows(read, rest):
 )
 def test_a_ragged_row_is_refused(read, row, message):
     text = "a,b,c\n" + "x,1,2\n" * 300 + f"{row}\nx,1,2\n"
-    with pytest.raises(FileError, match=f"line 302: .*{message}.*ragged="):
+    with refused(error=FileError, setting="ragged", match=f"line 302: .*{message}"):
         read(text)
     table = read(text, ragged="skip")
     assert len(table) == 301
     assert "(1 row)" in str(table.notices[0])
+
+
+@pytest.mark.parametrize("row", ["1,2,3", "1", '"x,1'])
+def test_a_refusal_leaves_no_threads_running(read, small_blocks, row):
+    """The garbage collector would stop them later, and could deadlock in doing so."""
+    before = set(threading.enumerate())
+    with refused(error=FileError, match="line 302:") as caught:
+        read("a,b\n" + "1,2\n" * 300 + f"{row}\n" + "1,2\n" * 900)
+    assert caught.value.__traceback__  # It still holds the reader's frames.
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_short_and_a_long_row_do_not_cancel_out(read):
@@ -207,8 +231,9 @@ def test_one_column_with_decimal_commas(read):
 
 def test_a_first_row_of_data_is_not_taken_for_names(read):
     text = "x,1.5,7\ny,2.5,3\n"
-    with pytest.raises(FileError, match=r"line 1.*header_line=0"):
+    with refused(error=FileError, match="line 1:") as caught:
         read(text)
+    assert Setting("header_line", 0) in caught.value.args
     assert read(text, layout=Layout(header_line=0)).typed.rows() == [("x", 1.5, 7), ("y", 2.5, 3)]
     assert read(text, layout=Layout(header_line=1)).typed.columns == ["x", "1.5", "7"]
 

@@ -2,13 +2,13 @@
 
 import random
 import re
-from contextlib import suppress
 
 import pytest
 
+from errors import refused
 from nearkin.files.formats import identify, read_cells
 from nearkin.files.options import ReadOptions
-from nearkin.runtime.messages import FileError
+from nearkin.runtime.messages import FileError, Setting
 
 TOWNS = "town,pop / Ash,120 / Elm,340 / Oak,560"
 CARS = "name,price" + "".join(f" / car {n},{n}00" for n in range(1, 7))
@@ -27,6 +27,16 @@ def first_cells(save):
         return [cell for block in blocks for cell in block.cells[:, 0]]
 
     return first_cells
+
+
+def remedies(caught):
+    """The settings that a refusal offers."""
+    return [part for part in caught.value.args if isinstance(part, Setting)]
+
+
+def assert_offers_both(caught, option):
+    assert Setting(option, "skip") in remedies(caught)
+    assert Setting(option, "keep") in remedies(caught)
 
 
 @pytest.mark.parametrize(
@@ -48,8 +58,9 @@ def first_cells(save):
     ],
 )
 def test_totals_are_refused_until_settled(first_cells, text, line, count):
-    with pytest.raises(FileError, match=f"line {line}: .*like totals.*totals='skip'.*='keep'"):
+    with refused(error=FileError, match=f"line {line}:") as caught:
         first_cells(text)
+    assert_offers_both(caught, "totals")
     kept = first_cells(text, totals="keep")
     assert len(kept) == text.count(" / ")
     del kept[line - 2 : line - 2 + count]
@@ -75,13 +86,14 @@ def test_a_total_of_many_blocks(first_cells, monkeypatch, at):
 @pytest.mark.parametrize("note", ["Source: survey,", "Source: survey", "* vorläufig /  / Quelle"])
 def test_notes(first_cells, note, sheet):
     towns = ["Ash", "Elm", "Oak"]
-    with pytest.raises(FileError, match=r" 5: .*'Total'.*like totals"):
+    with refused(error=FileError, setting="totals", match=r" 5: .*'Total'"):
         first_cells(f"{TOWNS} / Total,1020 / {note}", sheet)
     assert first_cells(f"{TOWNS} / Total,1020 / {note}", sheet, totals="skip") == towns
     assert first_cells(f"{TOWNS} /  / {note}", sheet) == towns
     assert "left out the notes from line 6" in first_cells.notices
-    with pytest.raises(FileError, match=r" 5: .*like notes.*notes='skip'.*notes='keep'"):
+    with refused(error=FileError, match=r" 5: .*like notes") as caught:
         first_cells(f"{TOWNS} / {note}", sheet)
+    assert_offers_both(caught, "notes")
     assert first_cells(f"{TOWNS} / {note}", sheet, notes="skip") == towns
 
 
@@ -104,10 +116,11 @@ def test_notes(first_cells, note, sheet):
 )
 def test_a_real_last_row_is_kept_or_refused(first_cells, last, option):
     text = f"{TOWNS} / {last}"
+    settled = {}
     if option:
-        with pytest.raises(FileError, match=f"line [56]: .*{option}="):
+        settled[option] = "pad" if option == "ragged" else "keep"
+        with refused(error=FileError, setting=option, match="line [56]:"):
             first_cells(text)
-    settled = {option: "pad" if option == "ragged" else "keep"} if option else {}
     assert len(first_cells(text, **settled)) == 4
 
 
@@ -115,8 +128,9 @@ def test_a_real_last_row_is_kept_or_refused(first_cells, last, option):
 @pytest.mark.parametrize("sheet", [False, True])
 def test_questions_below_the_names(first_cells, length, sheet):
     text = "Q1,Q2 / Do you agree?,Your team" + " / yes,red / no,blue / yes,red" * length
-    with pytest.raises(FileError, match=r" 2: .*further headers.*skip_lines=\[2\]"):
+    with refused(error=FileError, match=r" 2: .*further headers") as caught:
         first_cells(text, sheet)
+    assert Setting("skip_lines", [2]) in remedies(caught)
     with pytest.raises(FileError, match="further headers"):
         first_cells(text, sheet, kinds={"Q1": "categorical", "Q2": "words"})
     assert first_cells(text, sheet, skip_lines=2) == ["yes", "no", "yes"] * length
@@ -127,20 +141,24 @@ def test_two_more_header_rows_and_units(first_cells):
     survey = (
         "Age,Q2,Q3 / How old?,Team,Why / {Id:QID1},{Id:QID2},{Id:QID3} / 30,a,so / 31,b,no / 9,a,"
     )
-    with pytest.raises(FileError, match=r"skip_lines=\[2, 3\]"):
+    with refused(error=FileError) as caught:
         first_cells(survey)
+    assert Setting("skip_lines", [2, 3]) in remedies(caught)
     assert first_cells(survey, notes="skip") == ["30", "31", "9"]
-    with pytest.raises(FileError, match=r"skip_lines=\[2\]"):
+    with refused(error=FileError) as caught:
         first_cells("a,b / kg,m / 1,2 / 3,4")
-    with pytest.raises(FileError, match=r"skip_lines=\[2\]"):
+    assert Setting("skip_lines", [2]) in remedies(caught)
+    with refused(error=FileError) as caught:
         first_cells(TOWNS.replace(" / ", " / (provisional), / ", 1))
+    assert Setting("skip_lines", [2]) in remedies(caught)
     assert len(first_cells("a,b / TBD,none / 1,2 / 3,4", holes=["TBD", "none"])) == 3
 
 
 def test_a_table_of_words_without_names(first_cells):
     text = "a,x,m / b,y,m / a,x,n / b,x,m"
-    with pytest.raises(FileError, match="look like data"):
+    with refused(error=FileError) as caught:
         first_cells(text)
+    assert Setting("header_line", 0) in remedies(caught)
     assert first_cells(text, header_line=0) == ["a", "b", "a", "b"]
     assert len(first_cells("Bread,Milk / Bread,Milk / Bread, / ,Milk")) == 3
 
@@ -183,7 +201,7 @@ def test_subtotals_do_not_stay_when_the_grand_total_goes(first_cells, label):
 def test_subtotals_above_their_groups(first_cells, first):
     text = f"place,pop{first} / East,7 / Fir,7 / North,1036 / Ash,130 / Elm,345 / Oak,561"
     text += " / South,700 / Yew,211 / Box,489"
-    line = 4 + bool(first)
+    line = 5 if first else 4
     with pytest.raises(FileError, match=rf"line {line}: .* \({line + 4}\) add up groups"):
         first_cells(text)
     assert len(first_cells(text, totals="keep")) == text.count(" / ")
@@ -203,7 +221,7 @@ def test_the_same_total_at_both_ends(first_cells, monkeypatch, label, length):
     rows = {f"t{n}": 100 + n % 97 for n in range(length)}
     total = f"{label},{sum(rows.values())}"
     text = " / ".join(["town,pop", total, *(f"{name},{n}" for name, n in rows.items()), total])
-    with pytest.raises(FileError, match="like totals"):
+    with refused(error=FileError, setting="totals", match="like totals"):
         first_cells(text)
     assert first_cells(text, totals="skip") == list(rows)
 
@@ -224,14 +242,31 @@ def test_marks_that_are_values_are_no_rule(first_cells):
 def test_odd_lines_are_read_or_refused_and_none_is_lost_without_a_notice(first_cells):
     rng = random.Random(0)
     cells = ["", "", "1", "2", "3", "120", "1e308", "-4", "a", "b", "Total", "x: y", "\x1c", "NA"]
-    for _ in range(60):
+    n_whole = 0
+    n_with_notice = 0
+    for _ in range(200):
         lines = [",".join(rng.choices(cells, k=rng.choice([1, 3, 3, 3, 3, 3]))) for _ in range(5)]
         lines = ["p,q,r", *lines[: rng.randint(1, 5)]]
         options = {name: rng.choice([None, "keep", "skip"]) for name in ("totals", "notes")}
-        with suppress(FileError):
-            n_read = len(first_cells(" / ".join(lines), header_line=1, **options))
-            n_noted = sum(map(int, re.findall(r"\((\d+) rows?\)", first_cells.notices)))
-            assert n_read + n_noted == len(lines) - 1, lines
+        text = " / ".join(lines)
+        try:
+            n_read = len(first_cells(text, header_line=1, **options))
+        except FileError as error:
+            refusal = str(error)
+        else:
+            refusal = None
+        if refusal is not None:
+            assert re.search(r", line \d+: |has column names but no rows", refusal), lines
+            continue
+        n_noted = sum(map(int, re.findall(r"\((\d+) rows?\)", first_cells.notices)))
+        assert n_read + n_noted == len(lines) - 1, lines
+        if n_noted:
+            n_with_notice += 1
+        else:
+            n_whole += 1
+    # A reader that refused every table would otherwise pass.
+    assert n_whole >= 50
+    assert n_with_notice >= 10
 
 
 PAGE = ["Ash,120,3", "Elm,340,5"], ["Oak,560,2", "Fir,75,9"]
@@ -270,8 +305,9 @@ def test_page_breaks(first_cells, between, rows, sheet):
     ],
 )
 def test_headings_are_refused_until_settled(first_cells, text, lines, sheet):
-    with pytest.raises(FileError, match=rf" {lines[0]}: .*headings.*notes='skip'.*notes='keep'"):
+    with refused(error=FileError, match=rf" {lines[0]}: .*headings") as caught:
         first_cells(text, sheet)
+    assert_offers_both(caught, "notes")
     rows = first_cells(text, sheet, notes="skip")
     assert rows == first_cells(text, sheet, skip_lines=lines)
     assert len(first_cells(text, sheet, notes="keep")) == len(rows) + len(lines)
@@ -312,7 +348,7 @@ def test_rows_with_only_a_name_are_data(first_cells, text):
     ],
 )
 def test_a_balance_of_gains_and_losses(first_cells, text):
-    with pytest.raises(FileError, match="like totals"):
+    with refused(error=FileError, setting="totals", match="like totals"):
         first_cells(text)
     assert len(first_cells(text, totals="skip")) == 3
 

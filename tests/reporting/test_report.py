@@ -10,6 +10,7 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
 
 import nearkin as nk
+from errors import refused
 from nearkin.embedding import maps
 from nearkin.reporting import sample
 from tables import make_table, random_case
@@ -164,7 +165,7 @@ def test_the_sample_shrinks_until_the_page_fits(monkeypatch):
     monkeypatch.setattr(sample, "_FIRST_TRY_CELLS", 1)
     assert nk.report(table, n_clusters=1, layout="mds").n_mapped > 0.7 * report.n_mapped
     monkeypatch.setattr(sample, "_MAX_PACKED_BYTES", 1000)
-    with pytest.raises(ValueError, match="too much text"):
+    with refused(match="too much text"):
         nk.report(table, n_clusters=1, layout="mds")
 
 
@@ -182,13 +183,9 @@ def test_100_000_rows_stay_under_15_mb():
     ("options", "message"),
     [
         ({"target": "mgp"}, "Did you mean 'mpg'"),
-        ({"label": ["a", "b"]}, "133 rows but label has 2"),
-        ({"layout": "pca"}, "layout must be one of"),
         ({"layout": "umap"}, "needs umap-learn"),
         ({"n_neighbors": 21}, "at most 20 neighbours"),
         ({"n_clusters": 51}, "at most 50 clusters"),
-        ({"clusters": 3}, "Give an EmbeddedKMeans"),
-        ({"max_rows": 1}, "max_rows must be"),
         ({"X": np.ones((1, 3))}, "needs two"),
         ({"X": np.ones((2, 2001))}, "at most 2,000 columns"),
         ({"X": np.eye(3)[:, :1], "label": 0}, "Every column is ignored"),
@@ -201,10 +198,19 @@ def test_bad_input_is_refused(options, message, cars, monkeypatch):
         nk.report(**{"X": cars} | options)
 
 
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("label", ["a", "b"]), ("layout", "pca"), ("clusters", 3), ("max_rows", 1)],
+)
+def test_a_bad_parameter_is_named(setting, value, cars):
+    with refused(setting=setting):
+        nk.report(cars, **{setting: value})
+
+
 def test_saving(cars_report, tmp_path):
     cars_report.save(str(tmp_path / "a.html"))
     assert (tmp_path / "a.html").read_bytes() == cars_report.html.encode()
-    with pytest.raises(ValueError, match=r"must end in one of \.html"):
+    with refused(match=r"must end in one of \.html"):
         cars_report.save(tmp_path / "cars.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["a.html"]
     assert len(repr(cars_report)) < 100
@@ -255,7 +261,7 @@ def test_fitted_clusters_are_shown_with_their_names(cars, data_of):
     report = nk.report(cars, label="name", clusters=clusters, layout="mds")
     assert data_of(report.html)["clusterNames"] == ["<i>small", "big"]
     assert "&lt;i&gt;small" in report.html
-    with pytest.raises(ValueError, match="compare 'mpg'"):
+    with refused(column="mpg", match="must stay out"):
         nk.report(cars, "mpg", clusters=clusters, evaluate=False)
-    with pytest.raises(ValueError, match="other rows"):
+    with refused(match="other rows"):
         nk.report(cars[::-1], clusters=clusters)
