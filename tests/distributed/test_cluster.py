@@ -64,8 +64,8 @@ def test_the_model_is_unpacked_once_on_each_worker_and_runs_one_thread(
             with log.open("a") as stream:
                 print(os.getpid(), file=stream)
 
-        def _embed(self, rows):
-            return np.full((len(rows), 2), float(self.n_jobs))
+        def compute_columns(self, table, method):
+            return {"n_jobs": np.full(table.n_rows, self.n_jobs)}
 
     result = transform(Logged(2).fit(houses), cut(houses, *range(10, 170, 10))).compute()
     assert (result == 1).all(axis=None)
