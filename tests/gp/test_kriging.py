@@ -9,10 +9,10 @@ import nearkin as nk
 from nearkin.gp.kriging import (
     Covariance,
     Gradients,
-    Neighborhoods,
     fill_gradients,
     fill_weights,
 )
+from nearkin.gp.neighborhoods import Neighborhoods
 from tables import KINDS, make_table, random_case
 
 # Kriging takes a pair of false flags as a match, so its distance is no multiple of Gower's there.
@@ -70,7 +70,9 @@ def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
     metric = nk.Gower(CASE.kinds, missing="expected").fit(TRAIN)
     near, both = neighborhoods(metric, size), pl.concat([TRAIN, QUERY], how="vertical_relaxed")
     weights = np.zeros(near.positions.shape)
-    fill_weights(near, Covariance(0.8, 0.5, 2.0, smoothness=0.3, reach=1.7), weights)
+    fill_weights(
+        near, Covariance(0.8, 0.5, 2.0, mixing_weight=0.3, inverse_length_scale=1.7), weights
+    )
     rows = np.append(near.positions[0, :size], 90)
     pairs = both[np.repeat(rows, size + 1)], both[np.tile(rows, size + 1)]
     parts = (

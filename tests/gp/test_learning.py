@@ -23,7 +23,9 @@ def weight_learner(missing, free):
 def distance_learner():
     metric = nk.Gower(CASE.kinds, scale="rank", missing="expected")
     rows = metric.fit(TRAIN).space_.encode(TRAIN)
-    return DistanceLearner(metric, metric.space_.geometry.weights, rows, np.random.default_rng(0))
+    return DistanceLearner(
+        metric.space_, metric.space_.geometry.weights, rows, np.random.default_rng(0)
+    )
 
 
 @pytest.mark.parametrize("size", [7, 32])

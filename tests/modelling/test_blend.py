@@ -21,10 +21,11 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
+from errors import refused
 from nearkin.modelling.baselines import Booster, Forest
 from nearkin.modelling.encoding import Encoder
 from nearkin.modelling.ensemble import _convex_weights
-from nearkin.modelling.models import Sample
+from nearkin.modelling.splits import TooFewRowsError
 from nearkin.supervised.targets import Target, loss
 from nearkin.table.frames import Table
 
@@ -43,9 +44,9 @@ RAW = X.assign(
 )
 
 
-def sample_of(table, y, **settings):
+def training_set(table, y, **settings):
     table = Table(table)
-    return Sample.of(table, nk.NeighborFeatures(**settings)._read(table, y, None))
+    return nk.NeighborFeatures(**settings).training_set(table, y, None, None)
 
 
 class Spy(RegressorMixin, BaseEstimator):
@@ -147,8 +148,8 @@ def test_with_time_a_row_is_predicted_from_earlier_rows_alone():
     timed = X.assign(t=np.arange(N) // 4)
     blend = nk.BlendRegressor(Spy(), cv=2, time_column="t").fit(timed, Y)
     query = X[:4].assign(t=[10, 40, 59, 60])
-    inputs = sample_of(query, Y[:4]).inputs.adding(["kin_estimate"], np.zeros((4, 1)))
-    seen = blend._stack.members(inputs, query["t"].to_numpy() * 1.0)["model"]
+    inputs = training_set(query, Y[:4]).with_features(["kin_estimate"], np.zeros((4, 1)))
+    seen = blend._ensemble.members(inputs, query["t"].to_numpy() * 1.0)["model"]
     assert_array_equal(seen, [np.nan, 29, 44, 59])
     assert blend.predict(query)[0] == pytest.approx(blend.features_.transform(query)[0, 0])
 
@@ -160,9 +161,9 @@ def test_sample_weights_reach_the_models_and_zero_drops_a_row():
     blend = nk.BlendRegressor(Ridge(), cv=2)
     spoiled = clone(blend).fit(X, np.where(is_right, Y, 1e6), is_right)
     assert_array_equal(spoiled.predict(X), blend.fit(X, Y, is_right).predict(X))
-    with pytest.raises(ValueError, match="takes no sample_weight"):
+    with refused(setting="sample_weight"):
         nk.BlendRegressor(KNeighborsRegressor(), cv=2).fit(X, y, weights)
-    with pytest.raises(ValueError, match="NaN, in row 1"):
+    with refused(match="row 1"):
         blend.fit(X, np.where(is_right, Y, np.nan), weights)
 
 
@@ -176,12 +177,12 @@ def test_a_skewed_amount_never_comes_back_negative():
 
 def test_the_logs_of_negligible_shares_do_not_distract_the_forest():
     table, labels = make_blobs(600, 4, centers=30, cluster_std=2, random_state=0)
-    sample = sample_of(table, labels, target_type="classification")
+    sample = training_set(table, labels, target_type="classification")
     noise = np.random.default_rng(0).uniform(-16, -5, (600, 30))
     losses = []
-    for each in (sample, sample.adding(map(str, range(30)), noise)):
+    for each in (sample, sample.with_features(list(map(str, range(30))), noise)):
         train, test = each.take(np.arange(400)), each.take(np.arange(400, 600))
-        losses.append(loss(test.problem.target, Forest(0).fitted(train).predict(test.inputs)))
+        losses.append(loss(test.target, Forest(0).fitted(train).predict(test)))
     assert losses[1] < 1.1 * losses[0]
 
 
@@ -203,12 +204,12 @@ def test_the_weights_match_a_search_of_the_simplex():
 
 def test_a_rows_own_target_stays_out_of_its_many_levelled_category():
     table = pl.DataFrame({"shop": [f"s{i % 80}" for i in range(N)], "a": X["a"].to_numpy()})
-    problem = sample_of(table, NOISE).problem
-    assert abs(np.corrcoef(Encoder().fit_transform(problem, 0)[:, -2], NOISE)[0, 1]) < 0.2
+    data = training_set(table, NOISE)
+    assert abs(np.corrcoef(Encoder().fit_transform(data, 0)[:, -2], NOISE)[0, 1]) < 0.2
     encoder = Encoder()
-    encoder.fit_transform(problem, 0)
+    encoder.fit_transform(data, 0)
     sums = (NOISE - NOISE.mean()).reshape(3, 80).sum(axis=0)
-    assert_allclose(encoder.transform(problem.rows)[:80, -2], sums / (3 + 3))
+    assert_allclose(encoder.transform(data.rows)[:80, -2], sums / (3 + 3))
 
 
 def test_the_booster_learns_from_sets_weekdays_and_many_levels():
@@ -218,9 +219,9 @@ def test_the_booster_learns_from_sets_weekdays_and_many_levels():
     dates = [dt.date(2024, 1, 1) + dt.timedelta(int(day)) for day in days]
     table = pl.DataFrame({"day": dates, "shop": [f"s{shop}" for shop in shops], "tags": tags})
     parts = np.array([days % 7 > 4, shops % 2, ["p" in each for each in tags]], float)
-    sample = sample_of(table, parts.sum(axis=0) + 0.5, target_type="regression")
+    sample = training_set(table, parts.sum(axis=0) + 0.5, target_type="regression")
     train, held_out, test = (sample.take(np.arange(*r)) for r in ((900,), (900, 1000), (1000, n)))
-    predicted = Booster(0).fitted(train, held_out).predict(test.inputs)
+    predicted = Booster(0).fitted(train, held_out).predict(test)
     assert (np.linalg.lstsq(np.c_[parts.T[1000:], np.ones(200)], predicted)[0][:3] > 0.7).all()
 
 
@@ -231,7 +232,7 @@ def test_what_cannot_be_blended_is_refused():
         nk.BlendRegressor(LogisticRegression()).fit(X, Y)
     with pytest.raises(TypeError, match="an instance"):
         nk.BlendRegressor(DummyRegressor).fit(X, Y)
-    with pytest.raises(ValueError, match="cannot be split"):
+    with pytest.raises(TooFewRowsError):
         nk.BlendRegressor().fit(X, Y, groups=np.zeros(N))
 
 
@@ -246,7 +247,7 @@ _UNLIKE_REPEATS = "repeated rows are copies, which share a fold and are neighbou
 )
 def test_estimator_checks(estimator, check, monkeypatch):
     # Many checks use a column of X as y, which is refused as a leak.
-    monkeypatch.setattr("nearkin.supervised.base.check_target_leak", lambda *_: None)
+    monkeypatch.setattr("nearkin.supervised.training_set.check_target_leak", lambda *_: None)
     monkeypatch.setattr("nearkin.modelling.baselines._MAX_ROUNDS", 5)
     check(estimator)
 

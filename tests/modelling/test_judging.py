@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 import nearkin as nk
-from nearkin.modelling.evaluation import VARIANTS
-from nearkin.modelling.splits import make_splits
+from nearkin.modelling.splits import TooFewRowsError, make_splits
+from nearkin.modelling.verdict import VARIANTS
 from nearkin.table.frames import Table
 from nearkin.table.schema import Schema
 
@@ -175,8 +175,8 @@ def test_a_row_number_changes_no_figure():
 def test_splits_respect_groups_and_time(group, time):
     groups, times = np.arange(300) % 17, RANDOM.integers(40, size=300)
     features = nk.NeighborFeatures(group_column=group, time_column=time)
-    problem = features._read(Table(X.with_columns(g=groups, t=times)), NOISE, None)
-    splits = make_splits(problem, 4, seed=0)
+    data = features.training_set(Table(X.with_columns(g=groups, t=times)), NOISE, None, None)
+    splits = make_splits(data, 4, seed=0)
     tested = np.concatenate([test for _, test in splits])
     assert len(splits) == 4
     assert len(set(tested)) == len(tested)
@@ -186,7 +186,7 @@ def test_splits_respect_groups_and_time(group, time):
 
 
 def test_too_few_rows_to_split():
-    with pytest.raises(ValueError, match="cannot be split"):
+    with pytest.raises(TooFewRowsError):
         nk.evaluate(X.with_columns(t=1), SIGNAL, time_column="t")
 
 

@@ -14,6 +14,7 @@ from sklearn.base import clone
 
 import naive
 import nearkin as nk
+from errors import refused
 from tables import LIBRARIES, make_table, random_case
 
 CASE = random_case(n_train=200, n_query=150)
@@ -35,7 +36,7 @@ def test_plain_features_match_their_definitions_in_and_out_of_fold(name, metric)
     y = np.arange(200) % 3 if name in ("mode", "shares") else Y
     features = nk.NeighborFeatures(name, (4, 7), metric=metric(CASE.kinds), weights="metric")
     on_train = features.fit_transform(train, y)
-    folds = features._model.folds
+    folds = features.model_.folds
     others = np.where(folds.folds[:, None] == folds.folds, np.nan, features.metric_.pairwise(train))
     for found, matrix in (
         (on_train, others),
@@ -249,5 +250,5 @@ def test_kept_columns_are_never_mislabelled():
     X = pd.DataFrame({"id": range(4), "a": [1, 2, 3, 5]})
     features = nk.NeighborFeatures("mean", metric=nk.Gower({"id": "ignore"}), keep_columns=True)
     features.set_output(transform="pandas").fit(X, Y[:4])
-    with pytest.raises(ValueError, match="'z' in place of 'id'"):
+    with refused(column="id"):
         features.transform(X.rename(columns={"id": "z"}))

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import nearkin as nk
+from errors import refused, warned
 
 N = 600
 RECIPES = {
@@ -192,7 +193,7 @@ def test_known_rows_can_be_treated_as_new():
 )
 def test_a_copy_of_the_target_is_refused(frame, y):
     X = frame({"x": [1, 2, 3, 4], "answer": y})
-    with pytest.raises(ValueError, match="'answer' equals the target"):
+    with refused(column="answer", setting="kinds"):
         nk.NeighborFeatures().fit(X, y)
     nk.NeighborFeatures(metric=nk.Gower({"answer": "ignore"})).fit(X, y)
 
@@ -212,7 +213,7 @@ PRICES, FLAGS = np.random.default_rng(0).lognormal(size=100), np.arange(100) % 2
     ],
 )
 def test_a_copy_in_another_form_is_refused(column, y):
-    with pytest.raises(nk.InputError, match="'answer' equals the target") as caught:
+    with refused(column="answer", setting="kinds") as caught:
         nk.NeighborFeatures().fit(pd.DataFrame({"x": np.arange(100) % 7, "answer": column}), y)
     assert caught.value.column == "answer"
 
@@ -246,7 +247,7 @@ def test_a_target_in_another_order_is_pointed_out():
 
 def test_a_numeric_copy_declared_categorical_is_refused():
     X = pl.DataFrame({"x": [1, 2, 3], "answer": [1.5, 9.0, 4.0]})
-    with pytest.raises(ValueError, match="'answer' equals the target"):
+    with refused(column="answer", setting="kinds"):
         nk.NeighborFeatures(metric=nk.Gower({"answer": "categorical"})).fit(X, X["answer"])
 
 
@@ -351,16 +352,16 @@ def test_a_missing_group_or_time_is_an_error(role):
     X, y = pl.DataFrame({"x": [1, 2, 3, 4], "r": [1, 1, 2, 2]}), [0.5, 1.5, 2.0, 7.0]
     holed = X.with_columns(r=pl.Series([1, None, 2, 2]))
     features = nk.NeighborFeatures(**{f"{role}_column": "r"})
-    with pytest.raises(ValueError, match=f"{role} is missing in row 1 of 'r'"):
+    with refused(column="r", match="row 1"):
         features.fit(holed, y)
-    with pytest.raises(ValueError, match=f"{role} is missing in row 1 of 'r'"):
+    with refused(column="r", match="row 1"):
         features.fit(X, y).transform(holed)
     with pytest.raises(ValueError, match="lacks the column 'r'"):
         features.transform(X.drop("r"))
 
 
 def test_times_need_an_order():
-    with pytest.raises(ValueError, match="'t' is categorical, which has no order"):
+    with refused(column="t"):
         nk.NeighborFeatures(time_column="t").fit(pl.DataFrame({"t": ["a", "b"]}), [0.5, 1.0])
 
 
@@ -398,9 +399,9 @@ def customers(seed, as_text, spread=1.0):
 @pytest.mark.parametrize("as_text", [False, True])
 def test_repeated_entities_are_named_and_new_ones_pointed_out(as_text):
     features = nk.NeighborFeatures("mean", weights="metric")
-    with pytest.warns(nk.TableWarning, match="same 'who' have similar.*group_column='who'"):
+    with warned(column="who", setting="group_column"):
         features.fit(*customers(0, as_text))
-    with pytest.warns(nk.TableWarning, match="Most values of 'who' are new"):
+    with warned(column="who", setting="group_column"):
         features.transform(customers(1, as_text)[0])
     with warnings.catch_warnings(action="error"):
         features.transform(customers(0, as_text)[0])
@@ -425,6 +426,6 @@ def test_single_back_dated_rows_get_their_own_period_within_the_memory_budget(mo
     )
     new = X.sample(20, seed=0).with_columns(x=0.5)
     assert pl.concat(map(model.new_columns, new.iter_slices(1))).equals(model.new_columns(new))
-    sizes = [each.n_cells for each in model._model._views.values()]
+    sizes = [each.n_cells for each in model.model_._fold_models.values()]
     assert len(sizes) > 1
     assert sum(sizes) <= 300

@@ -7,6 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.utils import estimator_checks
 
 import nearkin as nk
+from errors import refused
 from output_checks import OUTPUT_CHECKS
 
 CARS = nk.datasets.load_auto_mpg(library="polars").drop("name")
@@ -22,29 +23,20 @@ COPYING_CHECKS = (
     "check_methods_sample_order_invariance",
     "check_methods_subset_invariance",
     "check_pipeline_consistency",
+    "check_regressors_no_decision_function",
 )
 
 
 def expected_failures(estimator):
-    failures = dict.fromkeys(COPYING_CHECKS, "uses a column of X as y, which is refused as a leak")
-    if isinstance(estimator, nk.NeighborClassifier):
-        del failures["check_fit2d_1sample"]  # one class only is refused first
-    if isinstance(estimator, nk.NeighborRegressor):
-        failures["check_regressors_no_decision_function"] = failures["check_dict_unchanged"]
     name = "check_sample_weight_equivalence_on_dense_data"
-    return failures | {name: "folds are drawn by row, so a weight of 2 is not two rows"}
+    return {name: "folds are drawn by row, so a weight of 2 is not two rows"}
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, monkeypatch):
+    if check.func.__name__ in COPYING_CHECKS:
+        monkeypatch.setattr("nearkin.supervised.training_set.check_target_leak", lambda *_: None)
     check(estimator)
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-@pytest.mark.parametrize("name", COPYING_CHECKS)
-def test_the_expected_failures_pass_without_the_guard(estimator, name, monkeypatch):
-    monkeypatch.setattr("nearkin.supervised.base.check_target_leak", lambda *_: None)
-    getattr(estimator_checks, name)(type(estimator).__name__, estimator)
 
 
 @pytest.mark.filterwarnings("ignore:.*feature names")
@@ -70,9 +62,9 @@ def test_the_predictors_never_guess():
     X = CARS.select("weight", "year")
     assert nk.NeighborRegressor(cv=2).fit(X, CARS["cylinders"]).predict(X[:1])[0] % 1
     assert len(nk.NeighborClassifier(cv=2).fit(X, CARS["mpg"] // 1).classes_) > 30
-    with pytest.raises(ValueError, match="Regression needs a numeric target"):
+    with refused(setting="target_type"):
         nk.NeighborRegressor().fit(X, CARS["origin"])
-    with pytest.raises(ValueError, match="NaN, in row 32"):
+    with refused(match="row 32"):
         nk.NeighborRegressor().fit(X, CARS["horsepower"])
 
 

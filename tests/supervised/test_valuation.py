@@ -14,6 +14,7 @@ from sklearn.linear_model import LinearRegression
 from storage.specimens import QUERY, fitted
 
 import nearkin as nk
+from errors import refused
 from nearkin.supervised import intervals
 
 N_TRAINING = 800
@@ -242,17 +243,17 @@ def test_a_model_of_format_1_has_comparables_but_no_intervals():
 
 def test_bad_requests_get_a_remedy(model):
     for coverage in (90, 0, np.nan, "0.9"):
-        with pytest.raises(nk.InputError, match="between 0 and 1"):
+        with refused(setting="coverage"):
             model.predict_interval(NEW[:1], coverage)
-    with pytest.raises(nk.InputError, match=r"800 held-out rows.*0\.9987 or less"):
+    with refused(setting="coverage", match=r"800.*0\.9987"):
         model.predict_interval(NEW[:1], 0.999)
     with pytest.raises(ValueError, match="Did you mean 'town'"):
         model.comparables(NEW[:1], same="twon")
-    with pytest.raises(nk.InputError, match="has no order"):
+    with refused(column="town", setting="before"):
         model.comparables(NEW[:1], before="town")
-    with pytest.raises(nk.InputError, match="satisfy both"):
+    with refused(column="year", setting="same"):
         model.comparables(NEW[:1], same="year", before="year")
-    with pytest.raises(nk.InputError, match="labels has 2"):
+    with refused(setting="labels"):
         nk.NeighborRegressor().fit(X, Y, labels=[1, 2])
 
 
@@ -261,7 +262,7 @@ def test_a_column_restricts_only_if_the_model_keeps_it():
         nk.NeighborRegressor(metric, cv=2).fit(X[:30], Y[:30])
         for metric in (nk.Gower({"town": "ignore"}), nk.Gower(weights={"town": 0}))
     )
-    with pytest.raises(nk.InputError, match=r"weights=\{'town': 0\}"):
+    with refused(column="town", setting="weights"):
         ignoring.comparables(NEW[:1], same="town")
     assert set(keeping.comparables(NEW[:1], same="town")["town"]) == {NEW[0, "town"]}
     assert keeping.comparables_metric_.weights_["town"] == 0

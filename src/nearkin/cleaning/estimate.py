@@ -12,8 +12,9 @@ import numpy as np
 from nearkin.cleaning.base import subspace
 from nearkin.cleaning.gaussian import INDICATOR_SCALE, Basis, Gaussian, ZScore
 from nearkin.gp import learning
-from nearkin.gp.kriging import N_NEIGHBORS, Neighborhoods, fill_weights
+from nearkin.gp.kriging import fill_weights
 from nearkin.gp.learning import KernelParameters, LearningRows
+from nearkin.gp.neighborhoods import N_NEIGHBORS, Neighborhoods
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import NUMBER, Geometry, Points, make_geometry
 from nearkin.metrics.gower import GowerSpace
@@ -139,7 +140,7 @@ class _Kriging:
     def __init__(
         self, context: _Context, kernel: KernelParameters, donors: _Design, queries: _Design
     ) -> None:
-        self.geometry, self.covariance = learning.weighted(
+        self.geometry, self.covariance = learning.geometry_and_covariance(
             context.geometry(kernel.weights), kernel, True
         )
         self.donors = donors

@@ -39,18 +39,6 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.vectors import DOUBLE_LANES, Vector, filled, load, minimum, multiply_add, store
 
-__all__ = [
-    "N_LEARNING_NEIGHBORS",
-    "N_NEIGHBORS",
-    "N_PARAMETERS",
-    "Covariance",
-    "Gradients",
-    "Neighborhoods",
-    "add_weighted",
-    "fill_gradients",
-    "fill_weights",
-]
-
 N_LEARNING_NEIGHBORS = DOUBLE_LANES  # a row of each matrix is then one vector
 _EMPTY = np.empty((0, 0))
 
@@ -60,9 +48,9 @@ class Covariance(NamedTuple):
 
     bandwidth: float  # the rate at which the exponential kernel falls
     nugget: float  # the variance that is a row's own
-    level: float  # c, the variance that a whole neighbourhood shares
-    smoothness: float = 0.0  # m, the share of the Matérn kernel
-    reach: float = 1.0  # of the Matérn kernel: r for a unit of L2
+    constant: float  # c, the variance that a whole neighbourhood shares
+    mixing_weight: float = 0.0  # m, the share of the Matérn kernel
+    inverse_length_scale: float = 1.0  # of the Matérn kernel: r for a unit of L2
 
 
 N_PARAMETERS = len(Covariance._fields)
@@ -168,7 +156,7 @@ def _krige(
     near: Neighborhoods, q: int, covariance: Covariance, work: Workspace, sets: SetWorkspace | None
 ) -> int:
     """Leave query q's kriging weights in `work.factors[QUERY]`, and return their number."""
-    mixing_weight = covariance.smoothness
+    mixing_weight = covariance.mixing_weight
     nugget = covariance.nugget
     matrix = work.factors
     size = gather_cells(near, q, work)
@@ -178,15 +166,15 @@ def _krige(
             a, first = matrix_row(step, size)
             for at in range(a * N_NEIGHBORS + first, a * N_NEIGHBORS + size, DOUBLE_LANES):
                 exponential = _exp_of_minus(load(work.l1, at) * covariance.bandwidth)
-                entries = multiply_add(exponential, 1 - mixing_weight, covariance.level)
+                entries = multiply_add(exponential, 1 - mixing_weight, covariance.constant)
                 if mixing_weight:
-                    r = load(work.l2, at) * covariance.reach
+                    r = load(work.l2, at) * covariance.inverse_length_scale
                     matern = _exp_of_minus(r) * (r + 1.0)
                     entries = multiply_add(matern, mixing_weight, entries)
                 store(matrix, at, entries)
         for a in range(size):
             noise = nugget / near.sample_weights[near.positions[q, a]]
-            matrix[a, a] = 1 + covariance.level + noise
+            matrix[a, a] = 1 + covariance.constant + noise
         if factorize(matrix, size, work.inverse_pivots):
             break
         nugget *= 4
@@ -243,7 +231,7 @@ def _fill_by_parameter(
 
     `work.l1` and `work.l2` are then left with its derivatives by each L1, and by each L2^2 / 2.
     """
-    mixing_weight = covariance.smoothness
+    mixing_weight = covariance.mixing_weight
     weights = work.factors[QUERY]
     adjoint = work.adjoint
     weight_vector = load(weights, 0)
@@ -266,7 +254,7 @@ def _fill_by_parameter(
             work.lanes[a] = 0.0
             by_entry = load(work.lanes, 0)
         l1 = load(work.l1, at)
-        r = load(work.l2, at) * covariance.reach
+        r = load(work.l2, at) * covariance.inverse_length_scale
         exponential = _exp_of_minus(l1 * covariance.bandwidth) * by_entry
         decay = _exp_of_minus(r) * by_entry
         by_mixing_weight += decay * (r + 1.0) - exponential
@@ -275,11 +263,11 @@ def _fill_by_parameter(
         by_bandwidth += by_l1 * l1
         by_scale += by_half_square * r * r
         store(work.l1, at, by_l1)
-        store(work.l2, at, by_half_square * covariance.reach**2)
+        store(work.l2, at, by_half_square * covariance.inverse_length_scale**2)
 
     out[q, 0] = _sum_lanes(by_bandwidth, work.lanes)
     out[q, 1] = covariance.nugget * by_nugget
-    out[q, 2] = covariance.level * by_constant
+    out[q, 2] = covariance.constant * by_constant
     out[q, 3] = mixing_weight * (1 - mixing_weight) * _sum_lanes(by_mixing_weight, work.lanes)
     out[q, 4] = _sum_lanes(by_scale, work.lanes)
 

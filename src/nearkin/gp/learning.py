@@ -48,7 +48,7 @@ class LearningRows(NamedTuple):
 
     values: Floats  # what is kriged
     sample_weights: Floats
-    units: Ints  # each row's CV group
+    cv_groups: Ints
 
 
 class ParameterGroup(NamedTuple):
@@ -195,7 +195,7 @@ def _draw(
     random: np.random.Generator,
 ) -> tuple[Ints, Ints]:
     """Rows for the next steps in a random order, and their neighbours from other CV groups."""
-    cv_groups = sample.units
+    cv_groups = sample.cv_groups
     _, codes, group_sizes = np.unique(cv_groups, return_inverse=True, return_counts=True)
     n_groups = len(group_sizes)
     empty_slot = points.n_rows
@@ -238,10 +238,10 @@ class KernelParameters(NamedTuple):
 
     weights: Floats
     nugget: float
-    level: float
+    constant: float
 
 
-def weighted(
+def geometry_and_covariance(
     geometry: Geometry, kernel: KernelParameters, free: bool
 ) -> tuple[Geometry, Covariance]:
     """The geometry and covariance of a kernel. Unless `free`, only its overall size counts."""
@@ -256,16 +256,16 @@ def weighted(
         )
     # A geometry rescales its weights, and the bandwidth undoes that.
     bandwidth = float(kernel.weights.max() / geometry.weights.max())
-    return geometry, Covariance(bandwidth, float(kernel.nugget), float(kernel.level))
+    return geometry, Covariance(bandwidth, float(kernel.nugget), float(kernel.constant))
 
 
-def average(kernels: list[KernelParameters]) -> KernelParameters:
+def average_kernels(kernels: list[KernelParameters]) -> KernelParameters:
     """The geometric mean, since they are learned in logs. A column that some lack counts less."""
     weights = np.array([kernel.weights for kernel in kernels])
     n_having = np.count_nonzero(weights > 0, axis=0)
     mean_logs = np.log(np.where(weights > 0, weights, 1)).sum(axis=0) / np.maximum(n_having, 1)
     nuggets = [kernel.nugget for kernel in kernels]
-    constants = [kernel.level for kernel in kernels]
+    constants = [kernel.constant for kernel in kernels]
     nugget, constant = np.exp(np.log([nuggets, constants]).mean(axis=1)).tolist()
     return KernelParameters(np.exp(mean_logs) * n_having / len(kernels), nugget, constant)
 
@@ -301,16 +301,16 @@ class WeightLearner(Learner):
         covariance = self.covariance
         weights = self._start.weights * covariance.bandwidth
         weights[self._learned_columns] *= np.exp(self.parts[0])
-        return KernelParameters(weights, covariance.nugget, covariance.level)
+        return KernelParameters(weights, covariance.nugget, covariance.constant)
 
     def current_points(self) -> tuple[Geometry, Points]:
-        geometry, _ = weighted(self._geometry, self.kernel, self._free)
+        geometry, _ = geometry_and_covariance(self._geometry, self.kernel, self._free)
         return geometry, self._points
 
     def batch(
         self, rows: Ints, neighbors: Ints, sample: LearningRows
     ) -> tuple[Neighborhoods, Covariance, Floats]:
-        geometry, covariance = weighted(self._geometry, self.kernel, self._free)
+        geometry, covariance = geometry_and_covariance(self._geometry, self.kernel, self._free)
         queries = self._points.take(rows)
         near = Neighborhoods(geometry, self._points, queries, neighbors, sample.sample_weights)
         return near, covariance, sample.values

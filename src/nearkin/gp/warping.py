@@ -22,7 +22,6 @@ import numpy as np
 from nearkin.gp.kriging import Covariance, Gradients
 from nearkin.gp.learning import MIN_MEAN_DIFFERENCE, Learner, LearningRows, ParameterGroup
 from nearkin.gp.neighborhoods import Neighborhoods
-from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import (
     CYCLE,
     LABEL,
@@ -33,6 +32,7 @@ from nearkin.metrics.geometry import (
     Points,
     make_geometry,
 )
+from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import kernel, natural
 from nearkin.runtime.vectors import DOUBLE_LANES, filled, lane, load, multiply_add
@@ -56,7 +56,7 @@ class WarpingInputs(NamedTuple):
     sets: SetPool
 
 
-class Preparation:
+class WarpingEncoder:
     """Turns some columns of a Gower metric into `WarpingInputs`. No target plays a part.
 
     Attributes
@@ -67,13 +67,13 @@ class Preparation:
         The table's column behind each warp, and then behind each kept column.
     comparisons, spans : ndarray
         Those of the kept columns, as in a `Geometry`.
-    n_ingredients, n_mixtures : int
+    n_projection_inputs, n_projected : int
         The shape of the projection.
     """
 
-    def __init__(self, metric: Metric, columns: Ints) -> None:
-        geometry = metric.space_.geometry
-        summaries = metric.space_.summaries
+    def __init__(self, space: MetricSpace, columns: Ints) -> None:
+        geometry = space.geometry
+        summaries = space.summaries
         comparisons = geometry.comparisons[columns]
         self.numbers = columns[comparisons == NUMBER]
         self._kept = columns[comparisons != NUMBER]
@@ -94,8 +94,10 @@ class Preparation:
         centres_and_scales = np.array([_centre_and_scale(summaries[j]) for j in self.numbers])
         self._medians, self._scales = centres_and_scales.reshape(-1, 2).T
         self._levels = _common_levels(summaries, self._kept[kept == LABEL])
-        self.n_ingredients = len(self.numbers) + 2 * len(self._cycles) + len(self._levels.codes)
-        self.n_mixtures = N_PROJECTED if self.n_ingredients > 1 else 0
+        self.n_projection_inputs = (
+            len(self.numbers) + 2 * len(self._cycles) + len(self._levels.codes)
+        )
+        self.n_projected = N_PROJECTED if self.n_projection_inputs > 1 else 0
 
     def encode(self, rows: Rows) -> WarpingInputs:
         """If missing, a number is the median and sets a flag, a label is 0 and a set is empty."""
@@ -178,7 +180,7 @@ class LearnedDistance(NamedTuple):
 
     columns: Ints
     heights: Floats  # by which each warp rises in each segment
-    mixing: Floats  # P, by input and then by coordinate
+    projection: Floats  # P, by input and then by coordinate
     weights: Floats  # of the kept columns
     covariance: Covariance
 
@@ -186,15 +188,17 @@ class LearnedDistance(NamedTuple):
         """Some rows' learned coordinates, and then their kept columns."""
         warps = np.zeros((len(self.heights), N_SEGMENTS + 1))
         np.cumsum(self.heights, axis=1, out=warps[:, 1:])
-        n_inputs, n_projected = self.mixing.shape
+        n_inputs, n_projected = self.projection.shape
         padded_projection = np.zeros((n_inputs, DOUBLE_LANES))
-        padded_projection[:, :n_projected] = self.mixing
+        padded_projection[:, :n_projected] = self.projection
         coords = np.empty((len(rows), self._n_coordinates + len(self.weights)))
         _fill_coords(inputs, rows, warps, padded_projection, coords)
         no_missing_costs = np.empty((0, coords.shape[1]))
         return Points(coords, no_missing_costs, inputs.sets.starts, inputs.sets.members)
 
-    def geometry(self, encoder: Preparation, points: Points | None) -> tuple[Geometry, Covariance]:
+    def geometry(
+        self, encoder: WarpingEncoder, points: Points | None
+    ) -> tuple[Geometry, Covariance]:
         """A coordinate's difference counts as it is, since its weight equals its span.
 
         The span is that of `points`, as a search needs it. Without them nothing is capped.
@@ -210,23 +214,24 @@ class LearnedDistance(NamedTuple):
         # A geometry rescales its weights, and the covariance undoes that.
         factor = float(weights.max() / geometry.weights.max())
         covariance = self.covariance._replace(
-            bandwidth=self.covariance.bandwidth * factor, reach=self.covariance.reach * factor
+            bandwidth=self.covariance.bandwidth * factor,
+            inverse_length_scale=self.covariance.inverse_length_scale * factor,
         )
         return geometry, covariance
 
     @property
     def _n_coordinates(self) -> int:
-        return len(self.heights) + int(self.mixing.shape[1])
+        return len(self.heights) + int(self.projection.shape[1])
 
 
 def learned_points(
-    distances: Sequence[tuple[LearnedDistance, Preparation]], rows: Rows
+    distances: Sequence[tuple[LearnedDistance, WarpingEncoder]], rows: Rows
 ) -> list[Points]:
     """The rows under each distance. Their inputs, which may be very wide, are made in blocks."""
     found: list[Points] = []
     for block in blocks(len(rows), _BLOCK_ROWS):
         block_rows = rows.take(block)
-        inputs: dict[Preparation, WarpingInputs] = {}  # distances often share their encoder
+        inputs: dict[WarpingEncoder, WarpingInputs] = {}  # distances often share their encoder
         for i, (distance, encoder) in enumerate(distances):
             if encoder not in inputs:
                 inputs[encoder] = encoder.encode(block_rows)
@@ -297,11 +302,11 @@ class DistanceLearner(Learner):
     """Learns the logs of the columns' weights and of the warps' slopes, and the projection."""
 
     def __init__(
-        self, metric: Metric, weights: Floats, rows: Rows, random: np.random.Generator
+        self, space: MetricSpace, weights: Floats, rows: Rows, random: np.random.Generator
     ) -> None:
         """`weights` are the columns' parts at the start, and `rows` are shuffled."""
         self._columns = np.flatnonzero(weights)
-        encoder = Preparation(metric, self._columns)
+        encoder = WarpingEncoder(space, self._columns)
         self._encoder = encoder
         self._inputs = encoder.encode(rows)
 
@@ -312,14 +317,14 @@ class DistanceLearner(Learner):
         shares = weights[encoder.sources] / weights.sum()
         self._start_weights = shares / np.maximum(differences, MIN_MEAN_DIFFERENCE)
 
-        root_width = np.sqrt(max(encoder.n_ingredients, 1))
-        noise = random.normal(size=(encoder.n_ingredients, encoder.n_mixtures))
+        root_width = np.sqrt(max(encoder.n_projection_inputs, 1))
+        noise = random.normal(size=(encoder.n_projection_inputs, encoder.n_projected))
         log_weights = ParameterGroup(np.zeros(len(shares)), 0.15)
         log_slopes = ParameterGroup(np.zeros((len(encoder.numbers), N_SEGMENTS)), 0.15)
         projection = ParameterGroup(noise * 0.3 / (8 * root_width), 0.03 / root_width)
         super().__init__(
             [log_weights, log_slopes, projection],
-            n_coordinates=len(encoder.numbers) + encoder.n_mixtures,
+            n_coordinates=len(encoder.numbers) + encoder.n_projected,
             n_weights=len(encoder.comparisons),
         )
 
@@ -331,7 +336,9 @@ class DistanceLearner(Learner):
         heights = weights[:n_numbers, None] * np.exp(log_slopes) / N_SEGMENTS
         # L2 is smaller than L1 by about the square root of the number of columns.
         covariance = self.covariance
-        covariance = covariance._replace(reach=covariance.reach * len(self._columns) ** 0.5)
+        covariance = covariance._replace(
+            inverse_length_scale=covariance.inverse_length_scale * len(self._columns) ** 0.5
+        )
         return LearnedDistance(
             self._columns, heights, projection.copy(), weights[n_numbers:], covariance
         )
@@ -393,7 +400,7 @@ class DistanceLearner(Learner):
 
 
 def learn_distance(
-    metric: Metric,
+    space: MetricSpace,
     weights: Floats,
     rows: Rows,
     sample: LearningRows,
@@ -402,6 +409,6 @@ def learn_distance(
     """The distance under which the neighbours of `rows` best predict the sample's values."""
     # Few rows say less of a distance, and more steps would only fit their noise.
     n_steps = 20 * int(np.clip(np.sqrt(len(rows)) / 9, 2, 6))
-    learner = DistanceLearner(metric, weights, rows, random)
+    learner = DistanceLearner(space, weights, rows, random)
     learner.learn(sample, n_steps, batch_size=64, random=random)
     return learner.distance

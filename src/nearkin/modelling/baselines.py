@@ -12,13 +12,13 @@ from sklearn.ensemble import (
 )
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
-from nearkin.modelling.models import Inputs, Model, Sample, given_weights
+from nearkin.modelling.models import Model, given_weights
 from nearkin.modelling.splits import stratified_folds
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.threads import serial_libraries
-from nearkin.supervised.base import Problem
 from nearkin.supervised.links import is_skewed
 from nearkin.supervised.targets import Target, loss
+from nearkin.supervised.training_set import Inputs, TrainingSet
 
 _MAX_BOOSTED_CLASSES = 10
 _MAX_ROUNDS = 500
@@ -40,28 +40,24 @@ class Booster(Model):
         self._is_positive = is_positive
 
     @serial_libraries()  # its sums depend on the number of threads
-    def _fit(self, train: Sample, held_out: Sample | None) -> None:
-        target, n_rows = train.problem.target, len(train.inputs.rows)
-        matrix, stopping = self._learn_matrix(train), {}
+    def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
+        target = train.target
+        n_rows = len(train)
+        matrix = self._learn_matrix(train)
         if given_weights(target) is not None:
             _snap_to_quantiles(matrix)
-        # The tolerance for stopping is absolute.
+        # The tolerance for stopping is absolute, so numbers get a deviation of 1.
         self._unit = 1.0 if target.n_classes else float(target.values.std()) or 1.0
+        stopping = {}
         if held_out is not None:
             stopping = {
-                "X_val": self._given(held_out.inputs),
-                "y_val": held_out.problem.target.values / self._unit,
-                "sample_weight_val": given_weights(held_out.problem.target),
+                "X_val": self._given(held_out),
+                "y_val": held_out.target.values / self._unit,
+                "sample_weight_val": given_weights(held_out.target),
             }
-        kind, objective = HistGradientBoostingRegressor, "squared_error"
-        if target.n_classes:
-            kind, objective = HistGradientBoostingClassifier, "log_loss"
-        elif self._is_positive and all(  # Poisson's loss refuses rows that are all 0
-            side.problem.target.values.any() for side in (train, held_out or train)
-        ):
-            objective = "poisson"
-        self._model = kind(
-            objective,
+        kind = HistGradientBoostingClassifier if target.n_classes else HistGradientBoostingRegressor
+        self._estimator = kind(
+            self._objective(train, held_out),
             learning_rate=float(np.clip(0.1 * (n_rows / 1000) ** 0.2, 0.1, 0.3)),
             max_iter=_MAX_ROUNDS if stopping else self._rounds,
             max_leaf_nodes=int(np.clip(np.sqrt(n_rows) / 2.5, 4, 31)),
@@ -73,7 +69,16 @@ class Booster(Model):
             tol=1e-4,
             random_state=self.seed,
         ).fit(matrix, target.values / self._unit, given_weights(target), **stopping)
-        self._rounds = self._model.n_iter_
+        self._rounds = self._estimator.n_iter_
+
+    def _objective(self, train: TrainingSet, held_out: TrainingSet | None) -> str:
+        if train.target.n_classes:
+            return "log_loss"
+        sides = [train] if held_out is None else [train, held_out]
+        # Poisson's loss refuses rows that are all 0.
+        if self._is_positive and all(side.target.values.any() for side in sides):
+            return "poisson"
+        return "squared_error"
 
     @serial_libraries()
     def _predict(self, inputs: Inputs) -> Any:
@@ -95,30 +100,30 @@ class Forest(Model):
     name = "forest"
     _calibration = np.array([0.0, -5.0])  # the logs of a power, and of a share added to each
 
-    def _fit(self, train: Sample, held_out: Sample | None) -> None:
-        target = train.problem.target
+    def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
+        target = train.target
         leaves = max(_FOREST_CELLS // 20 // target.n_classes, 2 * target.n_classes)
         cells = min(leaves, len(target.values)) * target.n_classes
-        self._model = ExtraTreesClassifier(
+        self._estimator = ExtraTreesClassifier(
             int(np.clip(_FOREST_CELLS // cells, 3, 20)),
             max_leaf_nodes=leaves,
             random_state=self.seed,
         ).fit(
-            self._clipped(self._learn_matrix(train), train.inputs),
+            self._clipped(self._learn_matrix(train), train),
             target.values,
             given_weights(target),
         )
         if held_out is not None:
-            shares, known = self._shares(held_out.inputs), held_out.problem.target
+            shares = self._shares(held_out)
             self._calibration = minimize(
-                lambda logs: loss(known, self._spread(_tempered(shares, logs), len(shares))),
+                lambda logs: loss(held_out.target, self._all_classes(_tempered(shares, logs))),
                 self._calibration,
                 bounds=[(-1, 1.5), (-9, 0)],
                 tol=1e-3,
             ).x
 
     def _shares(self, inputs: Inputs) -> Any:
-        return self._model.predict_proba(self._clipped(self._given(inputs), inputs))
+        return self._estimator.predict_proba(self._clipped(self._given(inputs), inputs))
 
     def _clipped(self, matrix: Floats, inputs: Inputs) -> Floats:
         """The logs of negligible shares span most of their range, and would draw most splits."""
@@ -139,7 +144,8 @@ def default_model(target: Target, seed: int) -> Model:
     if target.n_classes > _MAX_BOOSTED_CLASSES:
         return Forest(seed)
     y = target.values[~np.isnan(target.values)]
-    return Booster(seed, not target.n_classes and y.min() >= 0 and is_skewed(y))
+    is_amount = not target.n_classes and y.min() >= 0 and is_skewed(y)
+    return Booster(seed, is_positive=is_amount)
 
 
 class Linear(Model):
@@ -149,24 +155,29 @@ class Linear(Model):
     one_hot = 250
 
     @serial_libraries()
-    def _fit(self, train: Sample, held_out: Sample | None) -> None:
-        matrix, target = self._learn_matrix(train), train.problem.target
+    def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
+        matrix = self._learn_matrix(train)
+        target = train.target
         if not target.n_classes:
-            self._model = RidgeCV(alphas=np.logspace(-2, 4, 13))
+            self._estimator = RidgeCV(alphas=np.logspace(-2, 4, 13))
         else:
-            self._model = _logistic(self._penalty(matrix, train.problem))
-        self._model.fit(matrix, target.values, given_weights(target))
+            self._estimator = _logistic(self._penalty(matrix, train))
+        self._estimator.fit(matrix, target.values, given_weights(target))
 
-    def _penalty(self, matrix: Floats, problem: Problem) -> float:
+    def _penalty(self, matrix: Floats, data: TrainingSet) -> float:
         """Relaxed step by step, for as long as the held-out loss falls."""
-        target, folds = problem.target, stratified_folds(problem, 3, self.seed)
+        target = data.target
+        folds = stratified_folds(data, 3, self.seed)
         sides = [(np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in range(3)]
         counts = np.unique(target.values, return_counts=True)[1]
-        if np.sort(counts)[-2] < 20 or any(
+        has_few_examples = np.sort(counts)[-2] < 20
+        has_useless_side = any(
             not len(test) or np.ptp(target.values[train]) == 0 for train, test in sides
-        ):
+        )
+        if has_few_examples or has_useless_side:
             return 1.0
-        least, best = np.inf, 1.0
+        least = np.inf
+        best = 1.0
         for penalty in np.logspace(3, -1, 5):
             predicted = np.zeros((len(matrix), target.n_classes))
             for train, test in sides:
@@ -174,14 +185,17 @@ class Linear(Model):
                 model.fit(matrix[train], target.values[train], target.sample_weights[train])
                 cells = np.ix_(test, model.classes_.astype(np.int64))
                 predicted[cells] = model.predict_proba(matrix[test])
-            if (found := loss(target, predicted)) > least:
+            found = loss(target, predicted)
+            if found > least:
                 break
-            least, best = found, penalty
+            least = found
+            best = penalty
         return best
 
 
 def _logistic(penalty: float) -> Any:
     model = LogisticRegression(max_iter=1000)
     # scikit-learn 1.10 replaces C by its inverse.
-    has_alpha = "alpha" in model.get_params()
-    return model.set_params(**{"alpha": penalty} if has_alpha else {"C": 1 / penalty})
+    if "alpha" in model.get_params():
+        return model.set_params(alpha=penalty)
+    return model.set_params(C=1 / penalty)

@@ -7,7 +7,8 @@ import numpy as np
 
 from nearkin.modelling.splits import stratified_folds
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.supervised.base import Problem
+from nearkin.supervised.training_set import TrainingSet
+from nearkin.table.expansion import indicators, occurrences, sine_and_cosine
 from nearkin.table.fields import Field
 from nearkin.table.rows import Rows
 
@@ -33,18 +34,20 @@ class Encoder:
     def __init__(self, one_hot: int = 0) -> None:
         self._one_hot = one_hot
 
-    def fit_transform(self, problem: Problem, seed: int) -> Floats:
-        schema, rows = problem.metric.space_.schema, problem.rows
-        errors, folds = _errors(problem), stratified_folds(problem, _N_FOLDS, seed)
+    def fit_transform(self, data: TrainingSet, seed: int) -> Floats:
+        schema = data.space.schema
+        rows = data.rows
+        errors = _errors(data)
+        folds = stratified_folds(data, _N_FOLDS, seed)
         self._steps: list[_Step] = []
         blocks = []
         for j, field in enumerate(schema.used):
             step: _Step = partial(_quantity, field)
             block = None
             if field.is_set:
-                members = rows.sets.flatten(_present(rows.values[:, j]))[1]
+                _, members = occurrences(field, rows.values[:, j], rows.sets)
                 most = max(FEW_LEVELS, _MAX_MEMBERS // len(schema.set_columns))
-                step = partial(_members, _commonest(members, most))
+                step = partial(_members, field, _commonest(members, most))
             elif field.is_label:
                 levels, block = self._levels(rows.values[:, j], field.n_codes, errors, folds)
                 step = partial(_look_up, levels)
@@ -64,7 +67,8 @@ class Encoder:
         self, cells: Floats, n_codes: int, errors: Floats, folds: Ints
     ) -> tuple[Floats, Floats | None]:
         """What stands for each code, and the training rows' columns if they differ from that."""
-        codes, size = _codes(cells, n_codes), n_codes + 2
+        codes = _codes(cells, n_codes)
+        size = n_codes + 2
         seen = np.unique(codes)
         if len(seen) <= self._one_hot:
             return (np.arange(size)[:, None] == seen).astype(float), None
@@ -81,13 +85,15 @@ class Encoder:
         # Trees need only an order. For several classes, that along the first principal component.
         means = _shrunk_means(sums)
         axis = np.linalg.svd(means * np.sqrt(sums[:, :1]), full_matrices=False)[2][0]
-        return np.argsort(np.argsort(means @ axis, kind="stable"))[:, None].astype(float), None
+        ranks = np.argsort(np.argsort(means @ axis, kind="stable"))
+        return ranks[:, None].astype(float), None
 
 
-def _errors(problem: Problem) -> Floats:
+def _errors(data: TrainingSet) -> Floats:
     """Each row's weight, followed by its weighted outputs less their means."""
-    target = problem.target
-    outputs, weights = target.outputs(np.arange(len(target.values))), target.sample_weights
+    target = data.target
+    outputs = target.outputs(np.arange(len(data)))
+    weights = target.sample_weights
     outputs = outputs[:, np.argsort(-outputs.sum(axis=0), kind="stable")[:_MAX_OUTPUTS]]
     centred = outputs - np.average(outputs, axis=0, weights=weights)
     return np.column_stack([weights, weights[:, None] * centred])
@@ -96,10 +102,6 @@ def _errors(problem: Problem) -> Floats:
 def _shrunk_means(sums: Floats) -> Floats:
     """From sums of `_errors`."""
     return sums[:, 1:] / (sums[:, :1] + _PRIOR_ROWS)
-
-
-def _present(cells: Floats) -> Ints:
-    return cells[~np.isnan(cells)].astype(np.int64)
 
 
 def _commonest(codes: Ints, most: int) -> Ints:
@@ -117,25 +119,20 @@ def _look_up(levels: Floats, rows: Rows, j: int) -> Floats:
     return levels[_codes(rows.values[:, j], len(levels) - 2)]
 
 
-def _members(members: Ints, rows: Rows, j: int) -> Floats:
+def _members(field: Field, members: Ints, rows: Rows, j: int) -> Floats:
     """An indicator for each of these members, and the size of the set."""
     cells = rows.values[:, j]
-    present = np.flatnonzero(~np.isnan(cells))
-    owners, held = rows.sets.flatten(_present(cells))
-    is_listed = np.isin(held, members)
-    columns = np.zeros((len(cells), len(members) + 1))
-    columns[present[owners[is_listed]], np.searchsorted(members, held[is_listed])] = 1
-    columns[:, -1] = np.nan
-    columns[present, -1] = np.bincount(owners, minlength=len(present))
-    return columns
+    owners, _ = occurrences(field, cells, rows.sets)
+    sizes = np.where(np.isnan(cells), np.nan, np.bincount(owners, minlength=len(cells)))
+    return np.column_stack([indicators(field, cells, rows.sets, members), sizes])
 
 
 def _quantity(field: Field, rows: Rows, j: int) -> Floats:
     cells = rows.values[:, j]
     if field.period:
-        angles = 2 * np.pi * cells / field.period
-        return np.column_stack([cells % field.period, np.sin(angles), np.cos(angles)])
+        return np.column_stack([cells % field.period, *sine_and_cosine(cells, field.period)])
     if field.kind != "datetime" or field.form in ("duration", "time of day"):
         return cells[:, None]
     days, time_of_day = np.divmod(cells / _MICROSECONDS_A_DAY, 1)
-    return np.column_stack([cells, (days + 3) % 7, days % 365.2425, time_of_day])
+    weekday = (days + 3) % 7  # day 0 was a Thursday
+    return np.column_stack([cells, weekday, days % 365.2425, time_of_day])

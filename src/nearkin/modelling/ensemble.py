@@ -7,18 +7,22 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from nearkin.modelling.models import Inputs, Model, Sample, UsersModel
+from nearkin.modelling.models import Model
 from nearkin.modelling.splits import Split
+from nearkin.modelling.users_model import UsersModel
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import Advance
-from nearkin.runtime.threads import run_blocks
+from nearkin.runtime.threads import run_blocks, serial_blas
 from nearkin.supervised.links import bounds
 from nearkin.supervised.targets import Target, loss
+from nearkin.supervised.training_set import Inputs, TrainingSet
 
-MODEL, ESTIMATE, WITH_FEATURES = "model", "estimate", "model with features"
+MODEL = "model"
+ESTIMATE = "estimate"
+WITH_FEATURES = "model with features"
 
 _THREADED_ROWS = 10_000  # on fewer, scikit-learn's trees mostly wait for Python's lock
-_PULL = 5.0  # towards equal weights, in rows' worth of loss
+_SHRINKAGE = 5.0  # towards equal weights, in rows' worth of loss
 
 
 class Bag:
@@ -31,7 +35,7 @@ class Bag:
     def __init__(
         self,
         model: Model,
-        sample: Sample,
+        data: TrainingSet,
         splits: list[Split],
         n_jobs: int | None,
         advance: Advance = lambda steps: None,
@@ -41,18 +45,19 @@ class Bag:
 
         def fit(start: int, stop: int) -> None:
             for i in range(start, stop):
-                train, test = map(sample.take, splits[i])
+                train, test = map(data.take, splits[i])
                 self._models[i] = model.fitted(train, test)
-                held_out[i] = self._models[i].predict(test.inputs)
+                held_out[i] = self._models[i].predict(test)
                 advance(1)
 
         # The user's model has threads of its own.
-        is_serial = isinstance(model, UsersModel) or len(sample.inputs.rows) < _THREADED_ROWS
+        is_serial = isinstance(model, UsersModel) or len(data) < _THREADED_ROWS
         run_blocks(fit, len(splits), 1 if is_serial else n_jobs, smallest=1, largest=1)
         self.out_of_fold: Floats = np.concatenate(held_out)
         self._horizons = None
-        if (times := sample.problem.structure.times) is not None:
-            self._models.append(self._models[-1].fitted(sample))
+        times = data.times
+        if times is not None:
+            self._models.append(self._models[-1].fitted(data))
             latest = [*(times[train].max() for train, _ in splits), times.max()]
             self._horizons = np.maximum.accumulate(latest)
 
@@ -87,22 +92,23 @@ class Ensemble:
     def fit(
         cls,
         model: Model,
-        sample: Sample,
+        data: TrainingSet,
         splits: list[Split],
         n_jobs: int | None,
         advance: Advance = lambda steps: None,
     ) -> "Ensemble":
-        """The sample's features must be out-of-fold."""
+        """The data's features must be out-of-fold."""
         bags = {
-            MODEL: Bag(model, sample.adding(), splits, n_jobs, advance),
-            WITH_FEATURES: Bag(model, sample, splits, n_jobs, advance),
+            MODEL: Bag(model, data.without_features(), splits, n_jobs, advance),
+            WITH_FEATURES: Bag(model, data, splits, n_jobs, advance),
         }
-        target, tested = sample.problem.target, np.concatenate([test for _, test in splits])
+        target = data.target
+        tested = np.concatenate([test for _, test in splits])
         floor = 0.0 if not target.n_classes and bounds(target.values)[0] >= 0 else -np.inf
-        stack = cls(bags, target.n_classes, floor, tested, {})
-        members = stack.out_of_fold(sample.inputs)
+        ensemble = cls(bags, target.n_classes, floor, tested, {})
+        members = ensemble.out_of_fold(data)
         weights = _convex_weights(np.array(list(members.values())), target.take(tested))
-        return replace(stack, weights=dict(zip(members, weights.tolist(), strict=True)))
+        return replace(ensemble, weights=dict(zip(members, weights.tolist(), strict=True)))
 
     def out_of_fold(self, training: Inputs) -> dict[str, Floats]:
         """Each member's predictions for the `tested` rows."""
@@ -112,7 +118,7 @@ class Ensemble:
     def members(self, inputs: Inputs, times: Floats | None = None) -> dict[str, Floats]:
         """Each member's predictions for new rows."""
         found = {
-            name: bag.predict(inputs.adding() if name == MODEL else inputs, times)
+            name: bag.predict(inputs.without_features() if name == MODEL else inputs, times)
             for name, bag in self.bags.items()
         }
         return self._with_estimate(found, inputs)
@@ -127,8 +133,9 @@ class Ensemble:
     def _with_estimate(self, found: dict[str, Floats], inputs: Inputs) -> dict[str, Floats]:
         columns = [v for name, v in inputs.features.items() if name.startswith("kin_estimate")]
         if columns and self.n_classes:
-            first = [np.zeros_like(columns[0])] if self.n_classes == 2 else []
-            found[ESTIMATE] = softmax(np.column_stack([*first, *columns]), axis=1)
+            if self.n_classes == 2:  # the one column is the second class's log-odds
+                columns.insert(0, np.zeros_like(columns[0]))
+            found[ESTIMATE] = softmax(np.column_stack(columns), axis=1)
         elif columns:
             found[ESTIMATE] = columns[0]
         order = (MODEL, ESTIMATE, WITH_FEATURES)
@@ -140,15 +147,17 @@ def _pool(weights: Floats, members: Floats) -> Floats:
     return np.asarray(pooled)
 
 
+@serial_blas()  # the optimiser magnifies any rounding that depends on the number of threads
 def _convex_weights(members: Floats, target: Target) -> Floats:
     """The weights of least loss, shrunk towards equal ones as far as the rows are few."""
     equal = np.full(len(members), 1 / len(members))
     losses = np.array([loss(target, member) for member in members])
-    if (least := losses.min()) == 0:
-        return np.asarray((losses == 0) / np.sum(losses == 0))
+    least = losses.min()
+    if least == 0:
+        return np.where(losses == 0, 1 / np.count_nonzero(losses == 0), 0.0)
 
     def objective(weights: Floats) -> float:
-        penalty = _PULL / len(target.values) * np.sum((weights - equal) ** 2)
+        penalty = _SHRINKAGE / len(target.values) * np.sum((weights - equal) ** 2)
         return float(loss(target, _pool(weights, members)) / least + penalty)
 
     found = minimize(

@@ -1,6 +1,5 @@
 """`evaluate`: a paired, cross-validated comparison of models with and without the neighbours."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -13,199 +12,22 @@ from sklearn.utils import check_random_state
 from nearkin.metrics.base import Metric
 from nearkin.modelling.baselines import Linear, default_model
 from nearkin.modelling.ensemble import MODEL, WITH_FEATURES, Bag, Ensemble
-from nearkin.modelling.models import Model, Sample, UsersModel
+from nearkin.modelling.models import Model
 from nearkin.modelling.scoring import Measure, margin
 from nearkin.modelling.splits import Split, TooFewRowsError, make_splits, read_splits
-from nearkin.runtime.arrays import Floats
+from nearkin.modelling.users_model import UsersModel
+from nearkin.modelling.verdict import Evaluation
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count
-from nearkin.runtime.messages import InputError, TableWarning, counted, figure
+from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import listening, stage
-from nearkin.supervised.base import Problem
+from nearkin.supervised.base import find_entity_column
+from nearkin.supervised.cross_fitting import fit_features
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.table.frames import as_table, make_frame
-
-VARIANTS = {
-    "without": "without features",
-    "plain": "with plain features",
-    "default": "with the features",
-    "averaged": "with and without, averaged",
-    "blend": "blended",
-}
-GAIN, HARM, NO_GAIN, UNSURE = "gain", "harm", "no measurable gain", "too few rows to tell"
-_BRIEFLY = {NO_GAIN: "no gain", UNSURE: "too few rows"}  # so that a table fits 80 columns
-
-_MIN_CHANGE = 0.005  # smaller than the effect of another random seed
-_MIN_ROWS = 100  # on fewer, a model may learn too little to differ from fold to fold
-_USEFUL_GAIN = 0.03  # there is no gain only where one of this size is ruled out
-
-
-@dataclass(frozen=True, repr=False)
-class Evaluation:
-    """The result of `evaluate`. Printing it gives the table and the verdict.
-
-    Attributes
-    ----------
-    losses : dict
-        `losses[model][variant]` holds the test loss, or score, in each fold. The models are
-        "boosting" (for more than ten classes, "forest") and "linear", or "estimator". The variants
-        are "without", "plain", "default", "averaged" and, but for the linear model, "blend".
-    margins : dict
-        `margins[model][variant]` is half the 95% interval of the mean change from "without".
-    loss_name : str
-        "RMSE" or "log-loss", or what `scoring` measures.
-    greater_is_better : bool
-        True for a score such as the AUC. A loss such as the MAE is positive, and lower is better.
-    n_rows, n_available : int
-        The rows used, and the rows with a target of which they are a sample.
-    library : str
-        That of the frame `table`.
-    entity_column : column name or None
-        A column of many repeated values, such as customers, that carries much of the target.
-    new_entities : Evaluation or None
-        If there is such a column, the same for test rows whose value of it training never saw.
-    """
-
-    losses: dict[str, dict[str, Floats]]
-    margins: dict[str, dict[str, float]]
-    loss_name: str
-    greater_is_better: bool
-    n_rows: int
-    n_available: int
-    library: str
-    entity_column: Hashable | None = None
-    new_entities: "Evaluation | None" = None
-
-    def records(self) -> list[dict[str, Any]]:
-        """The rows of `table`, as dicts."""
-        records = []
-        for model, variants in self.losses.items():
-            usual = abs(variants["without"].mean()) or 1.0
-            for variant, losses in variants.items():
-                changes, ddof = (losses - variants["without"]) / usual, min(1, len(losses) - 1)
-                record = {
-                    "model": model,
-                    "features": variant,
-                    "loss": float(losses.mean()),
-                    "loss_sd": float(losses.std(ddof=ddof)),
-                    "ratio": float(1 + changes.mean()),
-                    "ratio_sd": float(changes.std(ddof=ddof)),
-                    "outcome": "" if variant == "without" else self._outcome(model, variant),
-                }
-                records.append(record)
-        return records
-
-    @property
-    def table(self) -> Any:
-        """A frame of each model's and variant's mean loss, and its ratio to the loss without.
-
-        Both come with their standard deviation over the folds. `outcome` is "gain", "harm",
-        "no measurable gain" or "too few rows to tell".
-        """
-        records = self.records()
-        return make_frame(
-            {key: [each[key] for each in records] for key in records[0]}, self.library
-        )
-
-    @property
-    def verdict(self) -> str:
-        """A sentence or two for each model, and what to use."""
-        lines = [f"{model.capitalize()}: {self._finding(model)}" for model in self.losses]
-        if len(self.losses) > 1:
-            pick, word = (max, "Highest") if self.greater_is_better else (min, "Lowest")
-            best = pick(self.records(), key=lambda each: each["loss"])
-            lines.append(
-                f"{word} {self.loss_name}: {best['model']}, {VARIANTS[best['features']]} "
-                f"({figure(best['loss'], 4)})."
-            )
-        if (new := self.new_entities) is not None:
-            column = self.entity_column
-            lines.insert(0, f"Known values of {column!r}: its values repeat, and tell the target.")
-            lines.append(
-                f"New values of {column!r}: if you will predict for those, the lines below apply, "
-                "and you should declare the column as the group."
-            )
-            lines += new.verdict.splitlines()
-        return "\n".join(lines)
-
-    @property
-    def method(self) -> str:
-        """How the figures came about, in a line."""
-        folds = counted(len(next(iter(self.losses.values()))["without"]), "fold")
-        sample = f", sampled from {self.n_available:,}" if self.n_rows < self.n_available else ""
-        return f"Test {self.loss_name}, mean ± sd over {folds} of {self.n_rows:,} rows{sample}"
-
-    def _gain(self, model: str, variant: str) -> tuple[float, float]:
-        """The gain and its margin, as shares of the loss, or of what a score lacks to 1."""
-        without = self.losses[model]["without"].mean()
-        change = self.losses[model][variant].mean() - without
-        room = abs(1 - without if self.greater_is_better else without) or 1.0
-        gain = change if self.greater_is_better else -change
-        return gain / room, self.margins[model][variant] / room
-
-    def _outcome(self, model: str, variant: str) -> str:
-        gain, noise = self._gain(model, variant)
-        if abs(gain) > max(noise, _MIN_CHANGE):
-            return GAIN if gain > 0 else HARM
-        is_ruled_out = gain + noise < _USEFUL_GAIN and self.n_rows >= _MIN_ROWS
-        return NO_GAIN if is_ruled_out else UNSURE
-
-    def _change(self, model: str, variant: str, ending: str = "") -> str:
-        """Such as "lower the RMSE by 4.0%", or "raise the AUC from 0.800 to 0.820"."""
-        before, after = (self.losses[model][each].mean() for each in ("without", variant))
-        verb = f"{'raise' if after > before else 'lower'}{ending} the {self.loss_name}"
-        if self.greater_is_better:
-            return f"{verb} from {figure(before, 4)} to {figure(after, 4)}"
-        return f"{verb} by {abs(self._gain(model, variant)[0]):.1%}"
-
-    def _finding(self, model: str) -> str:
-        own, outcome = self.losses[model], self._outcome(model, "default")
-        text = {
-            NO_GAIN: "no measurable gain from the features.",
-            UNSURE: "too few rows to tell whether the features help.",
-        }.get(outcome, f"the features {self._change(model, 'default')}.")
-        if model == UsersModel.name and np.array_equal(own["default"], own["without"]):
-            text += f" Its {self.loss_name} did not change: does it drop the kin_ columns?"
-        other = "blend" if "blend" in own else "averaged"
-        adds = self._gain(model, other)[0] > self._gain(model, "default")[0] + 0.002
-        if self._outcome(model, other) == GAIN and (adds or outcome != GAIN):
-            subject = "The blend" if other == "blend" else "Averaging with and without them"
-            text += f" {subject} {self._change(model, other, 's')}."
-        return text
-
-    def _figures(self) -> list[str]:
-        """`table` as aligned lines. A score may be near 0, so its change is no ratio."""
-        rows = [("model", "fitted", self.loss_name, "change", "outcome")]
-        for each in self.records():
-            model, loss, deviation = each["model"], each["loss"], each["loss_sd"]
-            change = f"{each['ratio'] - 1:+.1%} ± {each['ratio_sd']:.1%}"
-            if self.greater_is_better:
-                change = f"{loss - self.losses[model]['without'].mean():+.4f}"
-            # Equal losses leave a deviation of rounding error.
-            spread = figure(deviation, 2) if deviation > 1e-9 * abs(loss) else 0
-            cells = model, VARIANTS[each["features"]], f"{figure(loss, 4)} ± {spread}"
-            rows.append(
-                (
-                    *cells,
-                    change if each["outcome"] else "",
-                    _BRIEFLY.get(each["outcome"], each["outcome"]),
-                )
-            )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        line = "{{:{}}}  {{:{}}}  {{:{}}}  {{:>{}}}  {{}}".format(*widths)
-        return [line.format(*row).rstrip() for row in rows]
-
-    def __repr__(self) -> str:
-        lines = []
-        for values, case in ("known", self), ("new", self.new_entities):
-            if case is not None:
-                which = f", for {values} values of {self.entity_column!r}"
-                lines += [
-                    f"{case.method}{which if self.new_entities else ''}.",
-                    "",
-                    *case._figures(),
-                    "",
-                ]
-        return "\n".join([*lines, self.verdict])
+from nearkin.supervised.hyperparameters import TrendCache
+from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.training_set import TrainingSet
+from nearkin.table.frames import as_table
 
 
 def evaluate(
@@ -236,8 +58,9 @@ def evaluate(
     Parameters
     ----------
     X : DataFrame or ndarray of shape (n_rows, n_columns)
+        The table, without the target.
     y : array-like of shape (n_rows,)
-        Rows without a target are left out.
+        The target. Rows without one are left out.
     estimator : estimator, optional
         Your own regressor, or classifier with `predict_proba`. It gets the columns of `X`, or
         numbers made of them if it refuses those, followed by the features. By default the blend's
@@ -252,12 +75,20 @@ def evaluate(
     features : NeighborFeatures, optional
         To judge these in place of the default ones. Its own metric, target type, groups and time
         apply unless they are given here.
-    metric, target_type, groups, group_column, time_column
-        As for `NeighborFeatures`. No group is on both sides of a split. With times, the later
-        half of the rows is tested in blocks, each with a model of the rows before it.
+    metric : Gower or CosineJaccard, optional
+        As for `NeighborFeatures`.
+    target_type : {"auto", "regression", "classification"}, default="auto"
+        As for `NeighborFeatures`. Your own `estimator` settles what "auto" means.
+    groups : array-like of shape (n_rows,), optional
+        In place of `group_column`.
+    group_column : column name, optional
+        No group is on both sides of a split.
+    time_column : column name, optional
+        The later half of the rows is tested in blocks, each with a model of the rows before it.
     max_rows : int or None, default=20000
         A longer table is sampled.
     random_state : int, RandomState or None, default=0
+        Decides the sample, the folds and the models' seeds.
     n_jobs : int, default=-1
         Threads for the features and the built-in models.
 
@@ -265,150 +96,199 @@ def evaluate(
     -------
     Evaluation
         Print it, or read `verdict`, `table` and `losses`.
+
+    See Also
+    --------
+    NeighborFeatures : The features that are judged.
+    BlendRegressor, BlendClassifier : The blend, as a model to use.
+
+    Notes
+    -----
+    This is a paired comparison by k-fold cross-validation: every variant is fitted and tested on
+    the same folds, and a gain counts if Student's 95% interval of the differences excludes 0.
+
+    Examples
+    --------
+    >>> import nearkin as nk
+    >>> cars = nk.datasets.load_auto_mpg(library="polars")
+    >>> result = nk.evaluate(cars.drop("mpg", "name"), cars["mpg"], cv=2)
+    >>> list(result.losses["linear"])
+    ['without', 'plain', 'default', 'averaged']
     """
-    table, seed = as_table(X), int(check_random_state(random_state).randint(2**31))
-    given = {"metric": metric, "group_column": group_column, "time_column": time_column}
+    table = as_table(X)
+    seed = int(check_random_state(random_state).randint(2**31))
     default = NeighborFeatures(random_state=random_state) if features is None else clone(features)
-    default.set_params(n_jobs=n_jobs, keep_columns=False)
+    given = {"metric": metric, "group_column": group_column, "time_column": time_column}
     default.set_params(**{name: value for name, value in given.items() if value is not None})
+    default.set_params(n_jobs=n_jobs)
     if target_type != "auto":
         default.set_params(target_type=target_type)
     elif estimator is not None:
         match_target_type(default, estimator)
-    problem = default._read(table, y, groups, sample_weight)
-    rows = available = np.flatnonzero(~np.isnan(problem.target.values))
+
+    data = default.training_set(table, y, groups, sample_weight)
+    rows = data.labelled
     if max_rows is not None and len(rows) > check_count("max_rows", max_rows):
         rows = np.sort(np.random.default_rng(seed).choice(rows, max_rows, replace=False))
-    splits = read_splits(cv, X, problem, rows, seed)
-    sample, measure = Sample.of(table, problem), Measure(scoring, problem.target)
+    splits = read_splits(cv, X, data, rows, seed)
+    measure = Measure(scoring, data.target)
     for train, test in splits:
-        if problem.target.n_classes and np.ptp(problem.target.values[train]) == 0:
+        if data.target.n_classes and np.ptp(data.target.values[train]) == 0:
             raise InputError("A fold's training rows hold one class only. More of each are needed.")
-        measure.check(sample.take(test))
+        measure.check(data.take(test))
 
-    models: list[Model] = (
-        [default_model(problem.target, seed), Linear(seed)]
-        if estimator is None
-        else [UsersModel(estimator, sample.take(rows), seed)]
-    )
+    models: list[Model]
+    if estimator is None:
+        models = [default_model(data.target, seed), Linear(seed)]
+    else:
+        models = [UsersModel(estimator, data.take(rows), seed)]
     plain = clone(default).set_params(
-        features=("nearest", "shares" if problem.target.n_classes else "mean"),
+        features=("nearest", "shares" if data.target.n_classes else "mean"),
         n_neighbors=5,
         weights="metric",
-        target_type="classification" if problem.target.n_classes else "regression",
     )
-    with warnings.catch_warnings(action="ignore", category=TableWarning):  # it has been said
-        other = plain._read(table, y, groups, sample_weight)
-    trial = _Trial(sample, {"plain": (plain, other), "default": (default, problem)}, models, seed)
+    trial = _Trial(data, plain, default, models, measure, seed)
+    result = trial.run(splits, rows, "Cross-validating")
 
-    def judge(splits: list[Split], description: str) -> Evaluation:
-        found = trial.run(splits, measure, description)
-        sizes = len(rows), len(available)
-        return Evaluation(*found, measure.name, measure.greater_is_better, *sizes, table.library)
-
-    result = judge(splits, "Cross-validating")
-    if (j := problem.take(rows).entity_column) is None:
+    j = find_entity_column(data.take(rows))
+    if j is None:
         return result
     # The features stay as they are, to show what they do for new entities if not told of them.
-    splits = read_splits(cv if isinstance(cv, int) else None, X, _grouped(problem, j), rows, seed)
-    return replace(
-        result,
-        entity_column=problem.metric.space_.schema.used[j].name,
-        new_entities=judge(splits, "Cross-validating on new entities"),
-    )
+    splits = read_splits(cv if isinstance(cv, int) else None, X, _grouped(data, j), rows, seed)
+    new_entities = trial.run(splits, rows, "Cross-validating on new entities")
+    return replace(result, entity_column=data.space.used_names[j], new_entities=new_entities)
 
 
-def _grouped(problem: Problem, j: int) -> Problem:
-    """With the values of a column as its groups. A row that lacks one keeps its unit."""
-    cells, structure = problem.rows.values[:, j], problem.structure
-    groups = np.where(
-        np.isnan(cells), -1 - structure.units, np.unique(cells, return_inverse=True)[1]
-    )
-    return replace(problem, structure=replace(structure, groups=groups, units=groups))
+def _grouped(data: TrainingSet, j: int) -> TrainingSet:
+    """With the values of a column as its groups. A row that lacks one keeps its CV group."""
+    cells = data.rows.values[:, j]
+    codes = np.unique(cells, return_inverse=True)[1]
+    groups = np.where(np.isnan(cells), -1 - data.cv_groups, codes)
+    return replace(data, groups=groups, cv_groups=groups)
 
 
 def match_target_type(features: NeighborFeatures, estimator: Any) -> None:
     """A classifier or a regressor settles what the target is."""
-    if is_classifier(estimator) or is_regressor(estimator):
-        features.set_params(
-            target_type="regression" if is_regressor(estimator) else "classification"
-        )
+    if is_regressor(estimator):
+        features.set_params(target_type="regression")
+    elif is_classifier(estimator):
+        features.set_params(target_type="classification")
 
 
-def _inner_splits(problem: Problem, n_splits: int, seed: int) -> list[Split]:
+def add_features(
+    features: NeighborFeatures,
+    train: TrainingSet,
+    test: TrainingSet,
+    trends: TrendCache | None = None,
+) -> tuple[TrainingSet, TrainingSet, NeighborModel]:
+    """Both sides of a split with features like these, and the model that `train` gave them."""
+    settings = features.fit_settings()
+    recognise = features.known_rows == "out_of_fold"
+    fitted, on_train = fit_features(train, settings, recognise=recognise, trends=trends)
+    on_test = fitted.transform(test, settings.runner, recognise=recognise)
+    names = fitted.model.column_names
+    return train.with_features(names, on_train), test.with_features(names, on_test), fitted.model
+
+
+def _inner_splits(data: TrainingSet, n_splits: int, seed: int) -> list[Split]:
     try:
-        return make_splits(problem, n_splits, seed)
+        return make_splits(data, n_splits, seed)
     except TooFewRowsError:
         # Too few groups or times. These splits only stop and weigh the models, so rows will do.
-        units = np.arange(len(problem.rows))
-        structure = replace(problem.structure, groups=None, times=None, units=units)
-        return make_splits(replace(problem, structure=structure), n_splits, seed)
+        by_row = replace(data, groups=None, times=None, cv_groups=np.arange(len(data)))
+        return make_splits(by_row, n_splits, seed)
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """All that is fitted anew in each split."""
+    """All that is fitted anew in each split, and how it is scored."""
 
-    sample: Sample
-    features: dict[str, tuple[NeighborFeatures, Problem]]
+    data: TrainingSet
+    plain: NeighborFeatures
+    default: NeighborFeatures
     models: list[Model]
+    measure: Measure
     seed: int
 
-    def run(self, splits: list[Split], measure: Measure, description: str) -> tuple[Any, Any]:
-        """The `losses` and the `margins` of an `Evaluation`."""
+    def run(self, splits: list[Split], rows: Ints, description: str) -> Evaluation:
+        """Cross-validate on splits of these rows."""
         advance = stage(description, len(splits))
         scores: dict[tuple[str, str], list[float]] = defaultdict(list)
-        noisy: dict[tuple[str, str], list[float]] = defaultdict(list)
-        for split in splits:
-            test = self.sample.take(split[1])
+        replicates: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for train_rows, test_rows in splits:
+            test = self.data.take(test_rows)
             with listening(None):
-                sides = self._sides(split)
-                for model in self.models:
-                    for variant, predicted in self._predictions(model, sides).items():
-                        scores[model.name, variant].append(measure(test, predicted))
-                        noisy[model.name, variant] += measure.replicates(
-                            test, predicted, len(splits)
-                        )
+                predictions = self._predictions(self.data.take(train_rows), test)
+            for key, predicted in predictions.items():
+                scores[key].append(self.measure(test, predicted))
+                replicates[key] += self.measure.replicates(test, predicted, len(splits))
             advance(1)
-        tested = np.concatenate([test for _, test in splits])
+
+        tested = np.concatenate([test_rows for _, test_rows in splits])
         repeats = len(tested) / len(np.unique(tested))
         losses: dict[str, dict[str, Floats]] = {model.name: {} for model in self.models}
         margins: dict[str, dict[str, float]] = {model.name: {} for model in self.models}
         for (name, variant), values in scores.items():
             losses[name][variant] = np.array(values)
-            changes = np.subtract(noisy[name, variant], noisy[name, "without"])
+            changes = np.subtract(replicates[name, variant], replicates[name, "without"])
             margins[name][variant] = margin(changes, repeats)
-        return losses, margins
+        assert self.data.table is not None
+        return Evaluation(
+            losses,
+            margins,
+            loss_name=self.measure.name,
+            greater_is_better=self.measure.greater_is_better,
+            n_rows=len(rows),
+            n_available=len(self.data.labelled),
+            library=self.data.table.library,
+        )
 
-    def _sides(self, split: Split) -> dict[str, tuple[Sample, Sample]]:
-        """For each variant, the training and the test rows with its features."""
-        train, test = map(self.sample.take, split)
-        sides = {"without": (train, test)}
-        for variant, (features, problem) in self.features.items():
-            on_train = features._fit(problem.take(split[0]))
-            on_test = features._held_out(problem.take(split[1]))
-            names = features.get_feature_names_out()
-            sides[variant] = train.adding(names, on_train), test.adding(names, on_test)
-        return sides
-
-    def _predictions(
-        self, model: Model, sides: dict[str, tuple[Sample, Sample]]
-    ) -> dict[str, Floats]:
-        predicted, blended = {}, {}
-        if not isinstance(model, Linear):
-            (train, test), features = sides["default"], self.features["default"][0]
-            inner, n_jobs = _inner_splits(train.problem, features.cv, self.seed), features.n_jobs
-            stack = Ensemble.fit(model, train, inner, n_jobs)
-            members = stack.members(test.inputs)
-            rows, times = test.inputs.rows, test.problem.structure.times
-            blended["blend"] = features._model.toward_copies(rows, times, stack.combine(members))
-            if not isinstance(model, UsersModel):  # the booster is a mean over folds on its own too
-                predicted = {"without": members[MODEL], "default": members[WITH_FEATURES]}
-                train, test = sides["plain"]
-                predicted["plain"] = Bag(model, train, inner, n_jobs).predict(test.inputs)
-        predicted = predicted or {
-            variant: model.fitted(train).predict(test.inputs)
-            for variant, (train, test) in sides.items()
+    def _predictions(self, train: TrainingSet, test: TrainingSet) -> dict[tuple[str, str], Floats]:
+        """For the test rows, by model and variant."""
+        plain_train, plain_test, _ = add_features(self.plain, train, test)
+        default_train, default_test, neighbors = add_features(self.default, train, test)
+        sides = {
+            "without": (train, test),
+            "plain": (plain_train, plain_test),
+            "default": (default_train, default_test),
         }
-        averaged = (predicted["without"] + predicted["default"]) / 2
-        return {variant: predicted[variant] for variant in sides} | {"averaged": averaged} | blended
+        predictions = {}
+        for model in self.models:
+            for variant, predicted in self._variants(model, sides, neighbors).items():
+                predictions[model.name, variant] = predicted
+        return predictions
+
+    def _variants(
+        self,
+        model: Model,
+        sides: dict[str, tuple[TrainingSet, TrainingSet]],
+        neighbors: NeighborModel,
+    ) -> dict[str, Floats]:
+        if isinstance(model, Linear):
+            return _with_average(_single_fits(model, sides))
+        train, test = sides["default"]
+        n_jobs = self.default.n_jobs
+        inner = _inner_splits(train, self.default.cv, self.seed)
+        ensemble = Ensemble.fit(model, train, inner, n_jobs)
+        members = ensemble.members(test)
+        blend = neighbors.toward_copies(test, ensemble.combine(members))
+        if isinstance(model, UsersModel):
+            predicted = _single_fits(model, sides)
+        else:  # the booster is a mean over folds on its own too
+            plain_train, plain_test = sides["plain"]
+            predicted = {
+                "without": members[MODEL],
+                "plain": Bag(model, plain_train, inner, n_jobs).predict(plain_test),
+                "default": members[WITH_FEATURES],
+            }
+        return _with_average(predicted) | {"blend": blend}
+
+
+def _single_fits(
+    model: Model, sides: dict[str, tuple[TrainingSet, TrainingSet]]
+) -> dict[str, Floats]:
+    return {variant: model.fitted(train).predict(test) for variant, (train, test) in sides.items()}
+
+
+def _with_average(predicted: dict[str, Floats]) -> dict[str, Floats]:
+    return predicted | {"averaged": (predicted["without"] + predicted["default"]) / 2}

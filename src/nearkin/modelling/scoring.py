@@ -1,5 +1,6 @@
 """How `evaluate` scores predictions, and how sure a difference between two scores is."""
 
+import math
 import warnings
 from typing import Any
 
@@ -8,11 +9,12 @@ from scipy.stats import t as student
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from nearkin.modelling.models import Sample, given_weights
+from nearkin.modelling.models import given_weights
 from nearkin.modelling.splits import N_SPLITS, stratified_folds
 from nearkin.runtime.arrays import Array, Floats
 from nearkin.runtime.messages import InputError, Setting, quoted
 from nearkin.supervised.targets import Target, loss
+from nearkin.supervised.training_set import TrainingSet
 
 _SHORT_NAMES = {
     "auc": "roc_auc",
@@ -35,7 +37,8 @@ class _Numbers(RegressorMixin, BaseEstimator):
 
 class _Probabilities(ClassifierMixin, BaseEstimator):
     def __init__(self, predicted: Floats, classes: Array) -> None:
-        self.predicted, self.classes_ = predicted, classes
+        self.predicted = predicted
+        self.classes_ = classes
 
     def predict_proba(self, X: Any) -> Floats:
         return self.predicted
@@ -48,16 +51,20 @@ class Measure:
     """The RMSE or the log-loss, or a scikit-learn scorer. A negated loss gets its sign back."""
 
     def __init__(self, scoring: Any, target: Target) -> None:
-        self._scoring, self._scorer = scoring, None
-        self.name, self.greater_is_better = "log-loss" if target.n_classes else "RMSE", False
+        self._scoring = scoring
+        self._scorer = None
+        self.name = "log-loss" if target.n_classes else "RMSE"
+        self.greater_is_better = False
         if isinstance(scoring, str):
             full = _full_name(scoring, target.n_classes)
-            if full not in ("neg_log_loss" if target.n_classes else _SHORT_NAMES["rmse"],):
+            default = "neg_log_loss" if target.n_classes else _SHORT_NAMES["rmse"]
+            if full != default:
                 self._scorer = get_scorer(full)
                 short = [key for key, name in _SHORT_NAMES.items() if full.startswith(name)]
                 self.name = short[0].upper() if short else full.removeprefix("neg_")
         elif callable(scoring):
-            self._scorer, self.name = scoring, "score"
+            self._scorer = scoring
+            self.name = "score"
         elif scoring is not None:
             raise InputError(Setting("scoring"), f" must be a name or a scorer; got {scoring!r}.")
         if self._scorer is not None:
@@ -65,10 +72,11 @@ class Measure:
             if self.name == "score" and not self.greater_is_better:
                 self.name = "loss"
 
-    def check(self, test: Sample) -> None:
+    def check(self, test: TrainingSet) -> None:
         """Refuse a scorer that cannot judge these rows, before any model is fitted."""
-        target = test.problem.target
-        k, y = target.n_classes, target.values
+        target = test.target
+        k = target.n_classes
+        y = target.values
         guess = np.full((len(y), k), 1 / k) if k else np.full(len(y), y.mean())
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -87,32 +95,34 @@ class Measure:
                 f"{problem}. Choose another.",
             )
 
-    def __call__(self, test: Sample, predicted: Floats) -> float:
-        target = test.problem.target
+    def __call__(self, test: TrainingSet, predicted: Floats) -> float:
+        target = test.target
         if self._scorer is None:
             return loss(target, predicted)
         y: Array
         if target.classes is None:
-            model, y = _Numbers(predicted), target.values
+            model = _Numbers(predicted)
+            y = target.values
         else:
             # Named scorers take 1 for the positive class, so they get positions for labels.
             is_named = isinstance(self._scoring, str)
             classes = np.arange(target.n_classes) if is_named else target.classes
-            model, y = _Probabilities(predicted, classes), classes[target.values.astype(np.int64)]
+            model = _Probabilities(predicted, classes)
+            y = classes[target.values.astype(np.int64)]
         weights = {} if given_weights(target) is None else {"sample_weight": target.sample_weights}
-        score = float(self._scorer(model, test.inputs.adding().frame(), y, **weights))
+        score = float(self._scorer(model, test.without_features().frame(), y, **weights))
         return score if self.greater_is_better else -score
 
-    def replicates(self, test: Sample, predicted: Floats, n_splits: int) -> list[float]:
+    def replicates(self, test: TrainingSet, predicted: Floats, n_splits: int) -> list[float]:
         """Scores whose spread shows the noise: the fold's, if there are enough folds.
 
         Otherwise the pseudo-values of a delete-a-group jackknife stand in for more folds.
         """
         whole = self(test, predicted)
-        n_parts = min(-(-N_SPLITS // n_splits), len(np.unique(test.problem.structure.units)))
+        n_parts = min(math.ceil(N_SPLITS / n_splits), len(np.unique(test.cv_groups)))
         if n_parts == 1:
             return [whole]
-        parts = stratified_folds(test.problem, n_parts, 0)
+        parts = stratified_folds(test, n_parts, 0)
         rests = [np.flatnonzero(parts != part) for part in range(n_parts)]
         try:
             with warnings.catch_warnings(action="ignore"):

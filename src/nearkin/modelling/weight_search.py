@@ -15,26 +15,64 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import with_space
-from nearkin.modelling.evaluation import match_target_type
-from nearkin.modelling.models import fit_copy, given_weights
+from nearkin.metrics.space import MetricSpace
+from nearkin.modelling.evaluation import add_features, match_target_type
+from nearkin.modelling.models import given_weights
 from nearkin.modelling.splits import Split, read_splits
+from nearkin.modelling.users_model import fit_copy
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_count, check_option
-from nearkin.runtime.progress import listening, stage
-from nearkin.supervised.base import Problem
+from nearkin.runtime.messages import InputError
+from nearkin.runtime.progress import Advance, listening, stage
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.hyperparameters import TrendCache
 from nearkin.supervised.targets import scored_target, weigh_target
-from nearkin.supervised.tuning import TrendCache
+from nearkin.supervised.training_set import TrainingSet
 from nearkin.table.estimator import ColumnMaker
-from nearkin.table.frames import Table, as_table
+from nearkin.table.frames import as_table
 
 _LOG_WEIGHT_LIMIT = 10.0
 
 
 def _estimator_has(name: str) -> Callable[[Any], bool]:
     return lambda search: hasattr(search.estimator, name)
+
+
+class _Trials:
+    """The sets of weights that have been tried, each with its score in every split."""
+
+    def __init__(
+        self,
+        space: MetricSpace,
+        score: Callable[[MetricSpace], Floats],
+        limit: int,
+        advance: Advance,
+    ) -> None:
+        self.columns = space.weighted_columns
+        self.scores: dict[tuple[float, ...], Floats] = {}
+        self._given = space
+        self._score = score
+        self._limit = limit
+        self._advance = advance
+
+    def space(self, weights: tuple[float, ...]) -> MetricSpace:
+        """Under these weights of the `columns`. The others' stay 0."""
+        every = np.zeros(len(self._given.weights))
+        every[self.columns] = weights
+        return self._given.with_weights(self._given.by_name(every))
+
+    def negative_score(self, logs: Floats) -> float:
+        """What an optimiser is to minimise, from the logs of the weights."""
+        weights = np.exp(np.clip(logs, -_LOG_WEIGHT_LIMIT, _LOG_WEIGHT_LIMIT))
+        key = tuple((weights / weights.mean()).tolist())
+        if key not in self.scores:
+            if len(self.scores) == self._limit:
+                return 1e300  # the optimiser may ask for a few more
+            with listening(None):
+                self.scores[key] = self._score(self.space(key))
+            self._advance(1)
+        return -float(np.nan_to_num(self.scores[key].mean(), nan=-1e300))
 
 
 class WeightSearch(MetaEstimatorMixin, ColumnMaker):
@@ -47,6 +85,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
     Parameters
     ----------
     features : NeighborFeatures
+        The features whose metric's weights are tuned.
     estimator : estimator
         It must accept the columns of `X`, followed by the `kin_*` columns.
     method : {"random", "optimize"}, default="random"
@@ -60,6 +99,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
     scoring : str or callable, optional
         As in scikit-learn: greater is better. By default the estimator's `score`.
     random_state : int, RandomState or None, default=0
+        Decides the folds and the random draws.
 
     Attributes
     ----------
@@ -73,6 +113,31 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         The steps "features" and "model", refitted on all rows with the best weights.
     trials_ : DataFrame
         `trial`, `score`, `score_sd` over the folds, and `weight_<column>` for each column.
+
+    See Also
+    --------
+    NeighborFeatures : Learns weights from the target by itself, in much less time.
+
+    Notes
+    -----
+    The methods are random search [1]_, and Powell's derivative-free COBYLA [2]_.
+
+    References
+    ----------
+    .. [1] J. Bergstra and Y. Bengio (2012). Random search for hyper-parameter optimization.
+       Journal of Machine Learning Research 13.
+    .. [2] M. J. D. Powell (1994). A direct search optimization method that models the objective
+       and constraint functions by linear interpolation. Advances in Optimization and Numerical
+       Analysis.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> import nearkin as nk
+    >>> cars = nk.datasets.load_auto_mpg(library="polars")
+    >>> search = nk.WeightSearch(nk.NeighborFeatures(["mean"]), Ridge(), n_iter=3, cv=2)
+    >>> list(search.fit(cars["weight", "year"], cars["mpg"]).best_weights_)
+    ['weight', 'year']
     """
 
     def __init__(
@@ -100,74 +165,67 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The training table, without the target.
         y : array-like of shape (n_rows,)
+            The target, which no row may lack.
         groups : array-like of shape (n_rows,), optional
+            In place of the features' `group_column`.
         sample_weight : array-like of shape (n_rows,), optional
             For the features, the model and the scores.
 
         Returns
         -------
         self
+            The fitted search.
         """
         check_option("method", self.method, ("random", "optimize"))
         n_trials = check_count("n_iter", self.n_iter)
-        table, random = as_table(X), check_random_state(self.random_state)
+        table = as_table(X)
+        random = check_random_state(self.random_state)
         features = self._fixed_features(random)
-        problem = features._read(table, y, groups)
-        if np.isnan(problem.target.values).any():
-            raise ValueError("Input y contains NaN. Drop the rows without a target.")
-        given = {name: weight for name, weight in problem.metric.weights_.items() if weight > 0}
-        problem = replace(problem, target=weigh_target(problem.target, sample_weight))
-        rows = np.flatnonzero(~np.isnan(problem.target.values))
-        splits = read_splits(self.cv, X, problem, rows, int(random.randint(2**31)))
-        score = self._scorer(features, table, problem, splits)
+        data = features.training_set(table, y, groups, None)
+        if np.isnan(data.target.values).any():
+            raise InputError("Input y contains NaN. Drop the rows without a target.")
+        data = replace(data, target=weigh_target(data.target, sample_weight))
+        rows = data.labelled
+        splits = read_splits(self.cv, X, data, rows, int(random.randint(2**31)))
         advance = stage("Trying weights", n_trials, verbose=features.verbose)
-        tried: dict[tuple[float, ...], tuple[Metric, Floats]] = {}
+        trials = _Trials(data.space, self._scorer(features, data, splits), n_trials, advance)
+        self._try_weights(trials, data.space.weights[trials.columns], random)
 
-        def negative_score(logs: Floats) -> float:
-            weights = np.exp(np.clip(logs, -_LOG_WEIGHT_LIMIT, _LOG_WEIGHT_LIMIT))
-            key = tuple((weights / weights.mean()).tolist())
-            if key not in tried:
-                if len(tried) == n_trials:
-                    return 1e300  # the optimiser may ask for a few more
-                trial = problem.metric.weights_ | dict(zip(given, key, strict=True))
-                metric = with_space(problem.metric, problem.metric.space_.with_weights(trial))
-                with listening(None):
-                    tried[key] = clone(metric), score(metric)
-                advance(1)
-            return -float(np.nan_to_num(tried[key][1].mean(), nan=-1e300))
-
-        own = np.log(list(given.values()))
-        start = min((np.zeros(len(given)), own - own.mean()), key=negative_score)
-        if self.method == "optimize":
-            options = {"rhobeg": 1.5, "maxiter": n_trials + len(given) + 2}
-            minimize(negative_score, start, method="COBYLA", options=options)
-        else:
-            for _ in range(n_trials):
-                negative_score(np.log(random.exponential(size=len(given))))
-
-        scores = np.array([each for _, each in tried.values()])
-        if np.isnan(scores.mean(axis=1)).all():
+        tried = list(trials.scores)
+        scores = np.array(list(trials.scores.values()))
+        means = scores.mean(axis=1)
+        if np.isnan(means).all():
             raise ValueError("Every trial scored NaN. Use fewer folds, or another scoring.")
-        self.best_index_ = int(np.nanargmax(scores.mean(axis=1)))
+        self.best_index_ = int(np.nanargmax(means))
         self.best_score_ = float(scores[self.best_index_].mean())
-        best = list(tried.values())[self.best_index_][0]
-        self.best_weights_ = dict(best.weights)  # type: ignore[arg-type]
-        columns = {
-            "trial": np.arange(len(tried)),
-            "score": scores.mean(1),
-            "score_sd": scores.std(1),
-        }
-        by_name = zip(given, np.array(list(tried)).T, strict=True)
-        self.trials_ = table.new_frame(columns | {f"weight_{name}": w for name, w in by_name})
+        best = with_space(features.own_metric(), trials.space(tried[self.best_index_]))
+        self.best_weights_ = dict(best.weights_)
+        columns = {"trial": np.arange(len(tried)), "score": means, "score_sd": scores.std(axis=1)}
+        for j, weights in zip(trials.columns, np.array(tried).T, strict=True):
+            columns[f"weight_{data.space.used_names[j]}"] = weights
+        self.trials_ = table.new_frame(columns)
+
         # Step by step, since how a Pipeline passes groups and weights depends on a global setting.
-        features.set_params(metric=best)
+        features.set_params(metric=clone(best))
         richer = as_table(features.fit_transform(X, y, groups=groups, sample_weight=sample_weight))
-        target = problem.target.take(rows)
+        target = data.target.take(rows)
         model = fit_copy(self.estimator, richer.take(rows), target.labels(), given_weights(target))
         self.best_estimator_ = Pipeline([("features", features), ("model", model)])
-        problem.metric.space_.schema.describe_input(self)
+        data.space.schema.describe_input(self)
         return self
+
+    def _try_weights(self, trials: _Trials, given: Floats, random: np.random.RandomState) -> None:
+        """First equal weights and the given ones, and then those of the method."""
+        logs = np.log(given)
+        start = min((np.zeros(len(given)), logs - logs.mean()), key=trials.negative_score)
+        if self.method == "optimize":
+            options = {"rhobeg": 1.5, "maxiter": self.n_iter + len(given) + 2}
+            minimize(trials.negative_score, start, method="COBYLA", options=options)
+        else:
+            for _ in range(self.n_iter):
+                trials.negative_score(np.log(random.exponential(size=len(given))))
 
     def _fixed_features(self, random: np.random.RandomState) -> NeighborFeatures:
         if not isinstance(self.features, NeighborFeatures):
@@ -181,33 +239,36 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         return features
 
     def _scorer(
-        self, features: NeighborFeatures, table: Table, problem: Problem, splits: list[Split]
-    ) -> Callable[[Metric], Floats]:
-        """A function from a fitted metric to its score in each split, which encodes nothing."""
-        quiet = clone(features).set_params(verbose=False, keep_columns=False)
+        self, features: NeighborFeatures, data: TrainingSet, splits: list[Split]
+    ) -> Callable[[MetricSpace], Floats]:
+        """A function from a distance to its score in each split, which encodes nothing."""
+        quiet = clone(features).set_params(verbose=False)
         trends: list[TrendCache] = [{} for _ in splits]
 
-        def score_split(metric: Metric, split: Split, cache: TrendCache) -> float:
-            train, test = (replace(problem, metric=metric).take(side) for side in split)
-            on_train, on_test = quiet._fit(train, trends=cache), quiet._held_out(test)
-            names = list(quiet.get_feature_names_out())
-            a, b = (
-                Table(table.take(side)).beside(names, values)
-                for side, values in zip(split, (on_train, on_test), strict=True)
-            )
-            fitted = fit_copy(self.estimator, a, train.target.labels(), given_weights(train.target))
-            return self._score(fitted, b, test.target.labels(), given_weights(test.target))
+        def score(space: MetricSpace) -> Floats:
+            weighted = replace(data, space=space)
+            scores = []
+            for (train_rows, test_rows), cache in zip(splits, trends, strict=True):
+                train, test, _ = add_features(
+                    quiet, weighted.take(train_rows), weighted.take(test_rows), cache
+                )
+                model = fit_copy(
+                    self.estimator,
+                    train.frame(),
+                    train.target.labels(),
+                    given_weights(train.target),
+                )
+                weights = given_weights(test.target)
+                scores.append(self._score(model, test.frame(), test.target.labels(), weights))
+            return np.array(scores)
 
-        return lambda metric: np.array(
-            [score_split(metric, *each) for each in zip(splits, trends, strict=True)]
-        )
+        return score
 
     def _score(self, model: Any, X: Any, y: Any, weights: Any) -> float:
         scorer = check_scoring(self.estimator, self.scoring)
+        options = {} if weights is None else {"sample_weight": weights}
         with config_context(enable_metadata_routing=False):  # the weights need no request
-            return float(
-                scorer(model, X, y, **{} if weights is None else {"sample_weight": weights})
-            )
+            return float(scorer(model, X, y, **options))
 
     @property
     def classes_(self) -> Any:
@@ -215,45 +276,51 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         return self.best_estimator_.classes_
 
     def predict(self, X: Any) -> Any:
-        """`predict` of `best_estimator_`.
+        """Call `predict` of `best_estimator_`.
 
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows, with the columns that `fit` saw.
 
         Returns
         -------
         ndarray of shape (n_rows,)
+            The predictions.
         """
         check_is_fitted(self)
         return self.best_estimator_.predict(X)
 
     @available_if(_estimator_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
-        """`predict_proba` of `best_estimator_`.
+        """Call `predict_proba` of `best_estimator_`.
 
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows, with the columns that `fit` saw.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes)
+            As the model gives them.
         """
         check_is_fitted(self)
         return self.best_estimator_.predict_proba(X)
 
     @available_if(_estimator_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
-        """`decision_function` of `best_estimator_`.
+        """Call `decision_function` of `best_estimator_`.
 
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows, with the columns that `fit` saw.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_classes)
+            As the model gives them.
         """
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
@@ -264,12 +331,16 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows, with the columns that `fit` saw.
         y : array-like of shape (n_rows,)
+            Their targets.
         sample_weight : array-like of shape (n_rows,), optional
+            How much each row counts.
 
         Returns
         -------
         float
+            Greater is better.
         """
         check_is_fitted(self)
         features, model = self.best_estimator_
@@ -277,8 +348,11 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         return self._score(model, features.transform(X), y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
-        tags.estimator_type, tags.target_tags.required = inner.estimator_type, True
-        tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
+        tags.target_tags.required = True
+        tags.estimator_type = inner.estimator_type
+        tags.classifier_tags = inner.classifier_tags
+        tags.regressor_tags = inner.regressor_tags
         tags.input_tags.allow_nan = inner.input_tags.allow_nan
         return tags

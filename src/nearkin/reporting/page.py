@@ -16,7 +16,7 @@ from nearkin import __version__
 from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.maps import RowMap
 from nearkin.files.outputs import Outputs
-from nearkin.modelling.evaluation import Evaluation
+from nearkin.modelling.verdict import Evaluation
 from nearkin.reporting.cells import one_line
 from nearkin.reporting.results import ReportResults
 from nearkin.reporting.sample import pack

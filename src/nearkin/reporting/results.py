@@ -11,7 +11,8 @@ from nearkin.cluster.kmeans import EmbeddedKMeans
 from nearkin.cluster.silhouettes import silhouette
 from nearkin.embedding.maps import RowMap, map_rows
 from nearkin.metrics.base import Metric
-from nearkin.modelling.evaluation import Evaluation, evaluate
+from nearkin.modelling.evaluation import evaluate
+from nearkin.modelling.verdict import Evaluation
 from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
 from nearkin.reporting.sample import PageRows, choose_sample
 from nearkin.reporting.subject import ReportData

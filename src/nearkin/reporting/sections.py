@@ -10,7 +10,7 @@ from nearkin.cluster.weights import ColumnUse, column_uses
 from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.maps import LAYOUT_NAMES
 from nearkin.metrics.base import Metric
-from nearkin.modelling.evaluation import VARIANTS
+from nearkin.modelling.verdict import VARIANTS
 from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
 from nearkin.reporting.results import WEAK_SILHOUETTE, ReportResults
 from nearkin.reporting.subject import ReportData, ShownColumn

@@ -208,10 +208,8 @@ def _skipping_itself(query: Queries, index: RowIndex, namesakes: Ints) -> Querie
     return query._replace(skipped=namesakes[is_query][:1])
 
 
-def largest_differences(space: MetricSpace | Metric, a: Rows, b: Rows) -> Ints:
+def largest_differences(space: MetricSpace, a: Rows, b: Rows) -> Ints:
     """`Matches.differences`, for row i of `a` and row i of `b`."""
-    if isinstance(space, Metric):
-        space = space.space_
     schema = space.schema
     parts = space.column_parts(space.project(a), space.project(b))
     # CosineJaccard gives equal numbers a part, where the rows' vectors differ in length.

@@ -17,11 +17,12 @@ from scipy import sparse
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import kernel
 from nearkin.supervised.design import Design
+from nearkin.table.expansion import occurrences
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
 
 # The shapes of terms. Those after LINE are indicators.
-RAMP = 0  # a spline basis function, which rises from 0 at `low` to 1 at `high`
+SPLINE = 0  # a spline basis function, which rises from 0 at `low` to 1 at `high`
 LINE = 1  # the same, but across the whole column and more
 LEVEL = 2  # the cell is the level `low`
 MEMBER = 3  # the cell's set holds the member `low`
@@ -82,11 +83,8 @@ def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
         if field.is_quantity:
             terms += _number_terms(j, np.sort(present), n_splines)
             continue
-        if field.is_set:
-            _, members = rows.sets.flatten(present.astype(np.int64))
-            present = members.astype(np.float64)
         shape = MEMBER if field.is_set else LEVEL
-        codes, counts = np.unique(present, return_counts=True)
+        codes, counts = np.unique(occurrences(field, cells, rows.sets)[1], return_counts=True)
         varies = (counts >= _MIN_COUNT) & (counts < len(cells))
         for code, count in zip(codes[varies], counts[varies], strict=True):
             levels.append((-count, _Term(shape, j, code)))
@@ -112,7 +110,7 @@ def _number_terms(j: int, ascending: Floats, n_splines: int) -> list[_Term]:
         upper_fence = ascending[-1]
     quantiles = ascending[np.arange(n_splines + 1) * last // n_splines]
     knots = np.unique(quantiles.clip(lower_fence, upper_fence))
-    splines = [_Term(RAMP, j, knots[i], knots[i + 1], median) for i in range(len(knots) - 1)]
+    splines = [_Term(SPLINE, j, knots[i], knots[i + 1], median) for i in range(len(knots) - 1)]
     has_inner_values = ((ascending > knots[0]) & (ascending < knots[-1])).any()
     if not has_inner_values:
         return splines

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import LABEL, NUMBER, SKIP, Points, make_geometry
+from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.table.rows import Rows, SetPool, group_equal_rows
@@ -21,33 +21,37 @@ _SPACING_ROWS = 200
 _MISSING_CODE = 2.0**52
 
 
-def _compared(metric: Metric, rows: Rows) -> tuple[Floats, Bools]:
+def _compared(space: MetricSpace, rows: Rows) -> tuple[Floats, Bools]:
     """The cells of the columns with weight, sets as hashes, and which columns are quantities."""
-    used, columns = metric.space_.schema.used, metric.space_.weighted_columns
-    cells = rows.identity(metric.space_.schema.set_columns)
+    used = space.schema.used
+    columns = space.weighted_columns
+    cells = rows.identity(space.schema.set_columns)
     is_quantity = np.array([used[j].is_quantity for j in columns])
-    return cells if len(columns) == len(used) else cells.take(columns, axis=1), is_quantity
+    if len(columns) < len(used):
+        cells = cells.take(columns, axis=1)
+    return cells, is_quantity
 
 
 class Frequencies:
     """How often a table holds each value of the columns with weight. Counted on first use."""
 
-    def __init__(self, metric: Metric, rows: Rows) -> None:
-        self._metric, self._rows = metric, rows
+    def __init__(self, space: MetricSpace, rows: Rows) -> None:
+        self._space = space
+        self._rows = rows
 
     @cached_property
     def _tallies(self) -> list[tuple[Floats, Ints]]:
-        cells = _compared(self._metric, self._rows)[0]
+        cells = _compared(self._space, self._rows)[0]
         return [np.unique(column, return_counts=True) for column in cells.T]
 
     def counts(self, rows: Rows) -> Ints:
         """For each cell of other rows."""
+        columns = _compared(self._space, rows)[0].T
         found = []
-        for (values, counts), cells in zip(
-            self._tallies, _compared(self._metric, rows)[0].T, strict=True
-        ):
-            first, end = (np.searchsorted(values, cells, side) for side in ("left", "right"))
-            found.append(counts.take(first, mode="clip") * (end > first))
+        for (values, counts), cells in zip(self._tallies, columns, strict=True):
+            first = np.searchsorted(values, cells, "left")
+            is_known = np.searchsorted(values, cells, "right") > first
+            found.append(np.where(is_known, counts.take(first, mode="clip"), 0))
         return np.column_stack(found)
 
     def expected(self, rows: Rows, n_own: Ints | int = 0) -> Floats:
@@ -55,26 +59,26 @@ class Frequencies:
 
         Its `n_own` copies do not count in a measurement, which rows do not share by chance.
         """
-        is_measured = _compared(self._metric, rows)[1] & [
-            len(values) > _MAX_STEPS for values, _ in self._tallies
-        ]
-        counts = self.counts(rows) - np.outer(n_own, is_measured)
+        has_many_values = [len(values) > _MAX_STEPS for values, _ in self._tallies]
+        is_measured = _compared(self._space, rows)[1] & has_many_values
+        counts = self.counts(rows) - np.where(is_measured, np.reshape(n_own, (-1, 1)), 0)
         expected: Floats = len(self._rows) * np.prod(counts / len(self._rows), axis=1)
         return expected
 
 
-def number_copies(metric: Metric, rows: Rows) -> Ints:
+def number_copies(space: MetricSpace, rows: Rows) -> Ints:
     """A number for each row, which its copies share.
 
     A table of a few categories has large cells of equal rows that are no copies. Those are told by
     their size, which is about what independent columns would give, and their rows stay apart.
     """
-    cells = _compared(metric, rows)[0]
+    cells = _compared(space, rows)[0]
     starts, positions = group_equal_rows(cells)
-    sizes, firsts = np.diff(starts), positions[starts[:-1]]
+    sizes = np.diff(starts)
+    firsts = positions[starts[:-1]]
     is_natural = sizes >= MIN_CELL
     if is_natural.any():
-        expected = Frequencies(metric, rows).expected(rows.take(firsts), sizes)
+        expected = Frequencies(space, rows).expected(rows.take(firsts), sizes)
         # Oversampled rows swell every column's counts, which shows in the usual cell being emptier.
         is_expected = expected >= 1
         expected *= min(1, np.median(np.append(sizes[is_expected] / expected[is_expected], 1)))
@@ -90,33 +94,33 @@ class Tolerance(NamedTuple):
 
     # Its distance, over that between usual nearest rows, and over that to the second nearest.
     ratio: float = 0.25
-    most_copies: int = 2**53
+    max_copies: int = 2**53
 
 
 class KnownRows:
     """Recognises training rows, also after rounding, by a distance that no target has shaped."""
 
-    def __init__(self, metric: Metric, rows: Rows, folds: Ints, leeway: Tolerance) -> None:
-        self._metric, self._ratio = metric, leeway.ratio
-        cells, self._is_quantity = _compared(metric, rows)
-        self._cells, self._frequencies = cells, Frequencies(metric, rows)
-        starts, positions = group_equal_rows(cells)
-        self._rows, own = positions[starts[:-1]], folds[positions]
-        lowest, highest = (each.reduceat(own, starts[:-1]) for each in (np.minimum, np.maximum))
-        is_known = (lowest == highest) & (np.diff(starts) <= leeway.most_copies)
+    def __init__(self, space: MetricSpace, rows: Rows, folds: Ints, tolerance: Tolerance) -> None:
+        self._space = space
+        self._ratio = tolerance.ratio
+        self._cells, self._is_quantity = _compared(space, rows)
+        self._frequencies = Frequencies(space, rows)
+        # One row stands for all its equals. It is known if they share a fold.
+        starts, positions = group_equal_rows(self._cells)
+        self._rows = positions[starts[:-1]]
+        lowest = np.minimum.reduceat(folds[positions], starts[:-1])
+        highest = np.maximum.reduceat(folds[positions], starts[:-1])
+        is_known = (lowest == highest) & (np.diff(starts) <= tolerance.max_copies)
         self._folds = np.where(is_known, lowest, -1)
-        spans = np.ones(len(self._is_quantity))
+
+        self._spans = np.ones(len(self._is_quantity))
         for j in np.flatnonzero(self._is_quantity):
-            sample = cells[self._rows[:5000], j]  # in the order of their hashes, so at random
-            if len(values := np.unique(sample[~np.isnan(sample)])):
-                # Wild values aside, which would hide every other difference.
-                low, high = values[[len(values) // 20, -1 - len(values) // 20]]
-                spans[j] = high / 2 - low / 2 or abs(low) or 1.0
-        self._spans = spans * (1 + self._is_quantity)
-        comparisons, ones = np.where(self._is_quantity, NUMBER, LABEL), np.ones(len(spans))
-        geometry = make_geometry(SKIP, comparisons, 0 * ones, ones, ones)
-        points = self._points(cells[self._rows])
-        self._index = Index(geometry, points)
+            # The rows are in the order of their hashes, so the first are a random sample.
+            self._spans[j] = _span(self._cells[self._rows[:5000], j])
+        ones = np.ones(len(self._spans))
+        comparisons = np.where(self._is_quantity, NUMBER, LABEL)
+        points = self._points(self._cells[self._rows])
+        self._index = Index(make_geometry(SKIP, comparisons, 0 * ones, ones, ones), points)
         self._sample = points.take(np.arange(min(len(self._rows), _SPACING_ROWS)))
 
     @cached_property
@@ -127,10 +131,11 @@ class KnownRows:
 
     def find(self, rows: Rows, n_jobs: int | None) -> tuple[Ints, Ints]:
         """The training row that each row is, and the fold of all its copies; else -1 for each."""
-        cells = _compared(self._metric, rows)[0]
+        cells = _compared(self._space, rows)[0]
         points = self._points(cells)
         distances, found = self._index.nearest(points, 1, radius=self._radius, n_jobs=n_jobs)
-        distances, found = distances[:, 0], found[:, 0]
+        distances = distances[:, 0]
+        found = found[:, 0]
         unsure = np.flatnonzero((distances > self._radius / 100) & np.isfinite(distances))
         if len(unsure):
             # Where training rows crowd, a new row is near several. Rounding leaves it near one.
@@ -139,20 +144,32 @@ class KnownRows:
                 rows.take(unsure), self._cells[self._rows[found[unsure]]]
             )
             found[unsure[is_other | (distances[unsure] > self._ratio * second)]] = len(self._rows)
-        is_found, found = found < len(self._rows), np.minimum(found, len(self._rows) - 1)
+        is_found = found < len(self._rows)
+        found = np.minimum(found, len(self._rows) - 1)
         return np.where(is_found, self._rows[found], -1), np.where(is_found, self._folds[found], -1)
 
     def _really_differ(self, rows: Rows, known: Floats) -> Bools:
         """Whether a cell holds another of its column's values, such as the next hour."""
-        cells = _compared(self._metric, rows)[0]
+        cells = _compared(self._space, rows)[0]
         differs = (cells != known) & ~np.isnan(cells) & ~np.isnan(known)
         with np.errstate(over="ignore", invalid="ignore"):
             for decimals in range(7):
                 differs &= ~self._is_quantity | (cells != known.round(decimals))
-        really: Bools = np.count_nonzero(differs * self._frequencies.counts(rows), axis=1) > 0
+        really: Bools = (differs & (self._frequencies.counts(rows) > 0)).any(axis=1)
         return really
 
     def _points(self, cells: Floats) -> Points:
         with np.errstate(over="ignore"):
             coords = np.nan_to_num(cells / self._spans, copy=False, nan=_MISSING_CODE)
         return Points(coords, np.empty((0, coords.shape[1])), *SetPool.of([]))
+
+
+def _span(cells: Floats) -> float:
+    """The range of a quantity without its wild values, which would hide every other difference."""
+    values = np.unique(cells[~np.isnan(cells)])
+    if not len(values):
+        return 2.0
+    n_outer = len(values) // 20
+    low, high = values[[n_outer, -1 - n_outer]]
+    half = high / 2 - low / 2  # halved first, so that it cannot overflow
+    return 2 * float(half or abs(low) or 1.0)

@@ -3,59 +3,73 @@
 import numpy as np
 
 from nearkin.metrics import distances
-from nearkin.runtime.arrays import Array, Ints
+from nearkin.runtime.arrays import Array, Ints, blocks
+from nearkin.supervised.fold_model import FoldModel
 from nearkin.supervised.model import NeighborModel
-from nearkin.supervised.views import View
+from nearkin.supervised.training_set import Inputs, TrainingSet
 from nearkin.table.rows import Rows
 
 _BLOCK_CELLS = 2000  # rows times outputs
 
 
-def explained(model: NeighborModel, rows: Rows, views: Ints, most: int | None) -> dict[str, Array]:
+def explained(model: NeighborModel, inputs: Inputs, most: int | None) -> dict[str, Array]:
     """The columns of `explain`, with classes as their positions."""
-    step, blocks = max(1, _BLOCK_CELLS // model.target.n_outputs), []
-    for view, members in model.views_of(views if len(views) else np.array([model.folds.full_view])):
-        for start in range(0, len(members), step):
-            own = members[start : start + step] if len(views) else members[:0]
-            blocks.append(_explained(model, view, rows.take(own), own, most))
-    order = np.argsort(np.concatenate([block["query"] for block in blocks]), kind="stable")
-    return {name: np.concatenate([block[name] for block in blocks])[order] for name in blocks[0]}
+    if len(inputs):
+        groups = model.fold_models(model.new_splits(inputs))
+    else:  # any model gives the columns their types
+        any_model, _ = next(model.fold_models(np.array([model.folds.full_split])))
+        groups = iter([(any_model, np.empty(0, np.int64))])
+    block_rows = max(1, _BLOCK_CELLS // model.data.target.n_outputs)
+    parts = []
+    for fold_model, members in groups:
+        for block in blocks(len(members), block_rows):
+            own = members[block]
+            parts.append(_explained(model.data, fold_model, inputs.rows.take(own), own, most))
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    order = np.argsort(columns["query"], kind="stable")
+    return {name: values[order] for name, values in columns.items()}
 
 
 def _explained(
-    model: NeighborModel, view: View, rows: Rows, positions: Ints, most: int | None
+    data: TrainingSet, fold_model: FoldModel, rows: Rows, positions: Ints, most: int | None
 ) -> dict[str, Array]:
-    points, every, n_training = (
-        model.metric.space_.project(rows),
-        np.arange(len(rows)),
-        len(model.rows),
-    )
-    estimate, trend, kriged, parts = view.contributions(rows, points)
-    outputs = predicted = estimate.argmax(axis=1)
+    points = data.space.project(rows)
+    estimate, baseline, kriged, parts = fold_model.decompose(rows, points)
+    # The output to explain is that of the predicted class. Two classes share one, with a sign.
+    outputs = estimate.argmax(axis=1)
+    predicted = outputs
     signs = np.ones(len(rows))
-    if model.target.n_classes == 2:
-        predicted = (estimate[:, 0] > 0) * 1
-        signs = 2.0 * predicted - 1
+    if data.target.n_classes == 2:
+        predicted = np.where(estimate[:, 0] > 0, 1, 0)
+        signs = np.where(predicted == 1, 1.0, -1.0)
+    every = np.arange(len(rows))
+    own_parts = signs[:, None] * parts[every, :, outputs]
+
     # A row that is near under several distances stands once.
     is_found = np.isfinite(kriged.distances)
-    pairs, places = np.unique(
-        (every[:, None] * n_training + kriged.neighbors)[is_found], return_inverse=True
-    )
-    own = signs[:, None] * parts[every, :, outputs]
-    weights, contributions = (np.bincount(places, each[is_found]) for each in (kriged.weights, own))
-    order = np.lexsort((-np.abs(contributions), pairs // n_training))
-    queries, neighbors = np.divmod(pairs[order], n_training)
+    pair_codes = every[:, None] * len(data) + kriged.neighbors
+    pairs, places = np.unique(pair_codes[is_found], return_inverse=True)
+    weights = np.bincount(places, kriged.weights[is_found])
+    contributions = np.bincount(places, own_parts[is_found])
+
+    queries, neighbors = np.divmod(pairs, len(data))
+    order = np.lexsort((-np.abs(contributions), queries))
     if most is not None:
-        is_shown = np.arange(len(order)) - np.searchsorted(queries, queries) < most
-        order, queries, neighbors = order[is_shown], queries[is_shown], neighbors[is_shown]
-    near = points.take(queries), model.training.points.take(neighbors)
+        ranks = np.arange(len(order)) - np.searchsorted(queries, queries)
+        order = order[ranks < most]
+    queries = queries[order]
+    neighbors = neighbors[order]
     columns = {
         "query": positions[queries],
         "neighbor": neighbors,
-        "distance": distances.paired(model.metric.space_.geometry, *near),
-        "target": model.target.values[neighbors],
+        "distance": distances.paired(
+            data.space.geometry, points.take(queries), data.points.take(neighbors)
+        ),
+        "target": data.target.values[neighbors],
         "weight": weights[order],
         "contribution": contributions[order],
-        "trend": (signs * trend[every, outputs])[queries],
+        "trend": (signs * baseline[every, outputs])[queries],
     }
-    return columns | ({"predicted": predicted[queries]} if model.target.n_classes else {})
+    if data.target.n_classes:
+        columns["predicted"] = predicted[queries]
+    return columns

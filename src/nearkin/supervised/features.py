@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,23 +10,20 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Floats
 from nearkin.runtime.checks import check_option
-from nearkin.runtime.messages import warn
-from nearkin.runtime.progress import stage
+from nearkin.runtime.messages import InputError, warn
 from nearkin.runtime.state import Node
-from nearkin.supervised.base import NeighborEstimator, Problem
+from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.copies import Tolerance
-from nearkin.supervised.folds import groups_column, read_complete
-from nearkin.supervised.model import Runner
+from nearkin.supervised.cross_fitting import FittedFeatures, fit_features
+from nearkin.supervised.settings import Runner
 from nearkin.supervised.spec import FeatureSpec
-from nearkin.supervised.tuning import TrendCache
+from nearkin.supervised.training_set import TrainingSet, groups_column, read_groups
 from nearkin.table.estimator import class_labels
+from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_table
 from nearkin.table.parameters import as_output
-from nearkin.table.rows import Rows
-
-_TIME_ROUNDING = 1e-3  # as a share of the training times' range
 
 
 class NeighborFeatures(TransformerMixin, NeighborEstimator):
@@ -38,6 +36,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     Parameters
     ----------
     features : sequence of str, default=("estimate",)
+        The features to make. A class appears in them as its position in `classes_`.
+
         - "estimate": the target as kriged from the nearest rows, under learned distances. One
           column for regression or two classes (the log-odds of the second), else a log share for
           each class.
@@ -45,8 +45,6 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         - "mean", "median": of the nearest targets, for regression.
         - "mode", "shares": the commonest class, and each class's share.
         - "distance": the mean distance to the nearest rows.
-
-        A class appears as its position in `classes_`.
     n_neighbors : int or sequence of int, default=5
         For "mean", "median", "mode", "shares" and "distance".
     metric : Gower or CosineJaccard, optional
@@ -71,6 +69,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     keep_columns : bool, default=False
         Whether to return the input table with the features as further columns.
     random_state : int, RandomState or None, default=0
+        Decides the folds and the learning's random batches.
     n_jobs : int, default=-1
         Threads; -1 means one for each core. Results do not depend on it.
     verbose : bool, default=False
@@ -88,6 +87,26 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         A column of repeated entities, such as customers, on which the gain rests.
     n_blind_rows_ : int
         The training rows that have no earlier row or other group to see, and get a prior.
+
+    See Also
+    --------
+    NeighborRegressor, NeighborClassifier : The estimate as a model of its own.
+    evaluate : Measure whether the features help on your table.
+
+    Notes
+    -----
+    The estimate stacks two nearest-neighbour Gaussian processes [1]_. One is regression kriging
+    [2]_: a smooth trend, whose residuals are kriged under the learned column weights. The other
+    krigs the target itself, under a distance that also warps and mixes the columns. The training
+    rows' features are cross-fitted, as in stacked generalization [3]_.
+
+    References
+    ----------
+    .. [1] A. Datta, S. Banerjee, A. O. Finley and A. E. Gelfand (2016). Hierarchical
+       nearest-neighbor Gaussian process models for large geostatistical datasets. JASA 111.
+    .. [2] T. Hengl, G. B. M. Heuvelink and D. G. Rossiter (2007). About regression-kriging: from
+       equations to case studies. Computers & Geosciences 33.
+    .. [3] D. H. Wolpert (1992). Stacked generalization. Neural Networks 5.
 
     Examples
     --------
@@ -146,7 +165,9 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The training table, without the target.
         y : array-like of shape (n_rows,)
+            The target: numbers or classes, and missing where it is not known.
         groups : array-like of shape (n_rows,), optional
             In place of `group_column`.
         sample_weight : array-like of shape (n_rows,), optional
@@ -157,6 +178,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Returns
         -------
         self
+            The fitted estimator.
         """
         self._fit_table(as_table(X), y, groups, sample_weight, executor)
         return self
@@ -174,12 +196,19 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
         Parameters
         ----------
-        X, y, groups, sample_weight, executor
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The training table, without the target.
+        y : array-like of shape (n_rows,)
+            The target.
+        groups, sample_weight : array-like of shape (n_rows,), optional
+            As for `fit`.
+        executor : concurrent.futures.Executor, optional
             As for `fit`.
 
         Returns
         -------
-        ndarray of shape (n_rows, n_features), or a table with `keep_columns`
+        ndarray of shape (n_rows, n_features), or DataFrame
+            The features; with `keep_columns`, after the table's own columns.
         """
         table = as_table(X)
         return self._output(table, self._fit_table(table, y, groups, sample_weight, executor))
@@ -191,14 +220,19 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
         Parameters
         ----------
-        X, y, executor
-            As for `fit`.
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The training table, without the target.
+        y : array-like of shape (n_rows,)
+            The target.
         method : {"transform"}, optional
             As for `new_columns`.
+        executor : concurrent.futures.Executor, optional
+            As for `fit`.
 
         Returns
         -------
         DataFrame
+            The training rows' features, under their names.
         """
         table = as_table(X)
         values = self._fit_table(table, y, None, None, executor)
@@ -209,30 +243,35 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
 
         Parameters
         ----------
-        X, y
-            As for `fit`.
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The training table, without the target.
+        y : array-like of shape (n_rows,)
+            The target.
 
         Returns
         -------
         list of str
+            The names, in order.
         """
-        problem = self._read(as_table(X), y, None)
-        return problem.recipe.column_names(problem.target)
+        return self._spec().column_names(self._reading().target(as_table(X), y))
 
     def resolve_target_type(self, X: Any, y: Any) -> str:
         """What `fit` would take the target for, without the work of learning.
 
         Parameters
         ----------
-        X, y
-            As for `fit`.
+        X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The training table, without the target.
+        y : array-like of shape (n_rows,)
+            The target.
 
         Returns
         -------
-        {"regression", "classification"}
+        str
+            "regression" or "classification".
         """
-        has_classes = self._read(as_table(X), y, None).target.n_classes
-        return "classification" if has_classes else "regression"
+        target = self._reading().target(as_table(X), y)
+        return "classification" if target.n_classes else "regression"
 
     def transform(self, X: Any, *, groups: Any = None) -> Any:
         """The features of new rows. None sees its own group, or the future.
@@ -243,12 +282,14 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Parameters
         ----------
         X : DataFrame or ndarray of shape (n_rows, n_columns)
+            The rows, with the columns that `fit` compared.
         groups : array-like of shape (n_rows,), optional
             The rows' groups, if `fit` was given `groups`.
 
         Returns
         -------
-        ndarray of shape (n_rows, n_features), or a table with `keep_columns`
+        ndarray of shape (n_rows, n_features), or DataFrame
+            The features; with `keep_columns`, after the table's own columns.
         """
         table = as_table(X)
         return self._output(table, self._values(table, groups))
@@ -264,13 +305,69 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Returns
         -------
         ndarray of str
+            The names, in order.
         """
         check_is_fitted(self)
         inputs = self.input_names(input_features)
-        return np.array((inputs if self.keep_columns else []) + self._model.column_names, object)
+        kept = inputs if self.keep_columns else []
+        return np.array(kept + self.model_.column_names, object)
+
+    @property
+    def n_blind_rows_(self) -> int:
+        """How many training rows have no earlier row or other group to see, and get a prior."""
+        splits, counts = np.unique(self.model_.own_splits, return_counts=True)
+        is_empty = [not len(self.model_.folds.visible(split)) for split in splits]
+        return int(counts[is_empty].sum())
+
+    # Fitting
+
+    def _spec(self) -> FeatureSpec:
+        return FeatureSpec.of(self.features, self.n_neighbors)
+
+    def _check_parameters(self) -> None:
+        check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
+        super()._check_parameters()
+
+    def _fit_table(
+        self, table: Table, y: Any, groups: Any, sample_weight: Any, executor: Executor | None
+    ) -> Floats:
+        data = self.training_set(table, y, groups, sample_weight)
+        if self.keep_columns:
+            table.refuse_taken(self._spec().column_names(data.target))
+        return self.fit_training_set(data, executor)
+
+    def fit_training_set(self, data: TrainingSet, executor: Executor | None = None) -> Floats:
+        """Fit on what `training_set` gave, and return those rows' out-of-fold features."""
+        recognise = self.known_rows == "out_of_fold"
+        fitted, values = fit_features(data, self.fit_settings(executor), recognise=recognise)
+        self._set_model(fitted.model)
+        self._fitted_features = fitted
+        self._name_entities(data)
+        return values
+
+    def save_state(self) -> dict[str, Any]:
+        tolerance = self._fitted_features.tolerance
+        return super().save_state() | {
+            "out_of_fold": self._fitted_features.stored,
+            "leeway": {"ratio": tolerance.ratio, "most_copies": tolerance.max_copies},
+        }
+
+    def load_state(self, node: Node) -> None:
+        super().load_state(node)
+        model = self.model_
+        node.require(self.group_column in [None, *model.data.space.schema.names], "have its groups")
+        stored = None
+        if entry := node.optional("out_of_fold"):
+            entry.require(model.folds.is_plain, "be null with groups or times")
+            stored = entry.floats(len(model.data), len(model.column_names))
+        entry = node["leeway"]
+        tolerance = Tolerance(entry["ratio"].number(0, 1), entry["most_copies"].integer())
+        self._fitted_features = FittedFeatures(model, stored, tolerance)
+
+    # New rows
 
     def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
-        folds = self._model.folds
+        folds = self.model_.folds
         if method is None and folds.group_field and self.group_column is None:
             warn(
                 "The model's groups were given apart from its table, so a new row may see rows of "
@@ -280,106 +377,34 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
             warn("The model has known_rows='new', so a training row would see its own target.")
         return self._named(self._values(table, None), method)
 
-    @property
-    def _roles(self) -> dict[str, tuple[Hashable, Any]]:
+    def _role_columns(self) -> dict[str, tuple[Hashable, Field | None]]:
         """Only features keep a row from its own group; a predictor may use it."""
-        return {"group": (self.group_column, self._model.folds.group_field)} | super()._roles
-
-    def _named(self, values: Floats, method: str | None) -> dict[str, Array]:
-        columns = dict(zip(self._model.column_names, values.T, strict=True))
-        for name in columns if method is None and hasattr(self, "classes_") else ():
-            if name.startswith(("kin_nearest", "kin_mode_")):
-                columns[name] = class_labels(self.classes_)[columns[name].astype(np.int64)]
-        return columns
-
-    def save_state(self) -> dict[str, Any]:
-        stored = {"out_of_fold": self._out_of_fold, "leeway": self._leeway._asdict()}
-        return {**super().save_state(), **stored}
-
-    def load_state(self, node: Node) -> None:
-        super().load_state(node)
-        model = self._model
-        node.require(
-            self.group_column in [None, *model.metric.space_.schema.names], "have its groups"
-        )
-        stored, leeway = None, node["leeway"]
-        if values := node.optional("out_of_fold"):
-            values.require(model.folds.is_plain, "be null with groups or times")
-            stored = values.floats(len(model.rows), len(model.column_names))
-        self._keep(stored, Tolerance(leeway["ratio"].number(0, 1), leeway["most_copies"].integer()))
-
-    def _read(self, table: Table, y: Any, groups: Any, sample_weight: Any = None) -> Problem:
-        """The checked and encoded input, before anything is learned from it."""
-        check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
-        recipe = FeatureSpec.of(self.features, self.n_neighbors)
-        problem = self._read_as(table, y, groups, sample_weight, recipe, self.target_type)
-        if self.keep_columns:
-            table.refuse_taken(recipe.column_names(problem.target))
-        return problem
-
-    def _fit_table(
-        self, table: Table, y: Any, groups: Any, sample_weight: Any, executor: Executor | None
-    ) -> Floats:
-        problem = self._read(table, y, groups, sample_weight)
-        values = self._fit(problem, executor)
-        self._name_entities(problem)
-        return values
-
-    def _fit(
-        self, problem: Problem, executor: Executor | None = None, trends: TrendCache | None = None
-    ) -> Floats:
-        """The one fit. Returns the training rows' out-of-fold features."""
-        runner = Runner(self.n_jobs, executor)
-        model = self._learn(problem, runner, trends)
-        advance = stage("Features of the training rows", len(model.rows), verbose=self.verbose)
-        values = model.out_of_fold(runner, advance)
-        # With groups or times a training row finds its own view again, so nothing is stored.
-        is_stored = self.known_rows == "out_of_fold" and model.folds.is_plain
-        self._adopt(model.finished())
-        self._keep(values.copy() if is_stored else None, Tolerance())
-        return values
-
-    def _keep(self, out_of_fold: Floats | None, leeway: Tolerance) -> None:
-        self._out_of_fold, self._leeway = out_of_fold, leeway
-
-    def _held_out(self, problem: Problem) -> Floats:
-        """The features of other rows of the problem that was fitted on."""
-        return self._row_values(problem.rows, problem.structure.groups, problem.structure.times)
+        group = (self.group_column, self.model_.folds.group_field)
+        return {"group": group} | super()._role_columns()
 
     def _values(self, table: Table, groups: Any) -> Floats:
-        (rows, times), field = self._encode(table), self._model.folds.group_field
-        if groups is not None and (field is None or self.group_column is not None):
-            raise ValueError("transform takes groups only if fit was given groups too.")
-        if field is None or (groups is None and self.group_column is None):
-            return self._row_values(rows, None, times)
-        if groups is None:
+        inputs = self.read_inputs(table)
+        group_field = self.model_.folds.group_field
+        if groups is not None:
+            if group_field is None or self.group_column is not None:
+                raise InputError("transform takes groups only if fit was given groups too.")
+            column = groups_column(groups, len(inputs))
+            inputs = replace(inputs, groups=read_groups(group_field, column))
+        elif group_field is not None and self.group_column is not None:
             column = self._column(table, self.group_column)
-        else:
-            column = groups_column(groups, len(rows))
-        return self._row_values(rows, read_complete(field, column, "group").astype(np.int64), times)
+            inputs = replace(inputs, groups=read_groups(group_field, column))
+        runner = Runner(self.n_jobs, self.verbose)
+        recognise = self.known_rows == "out_of_fold"
+        return self._fitted_features.transform(inputs, runner, recognise=recognise)
 
-    def _row_values(self, rows: Rows, groups: Ints | None, times: Floats | None) -> Floats:
-        model, folds = self._model, self._model.folds
-        values = np.empty((len(rows), len(model.column_names)))
-        own = folds.folds_of(groups, len(rows))
-        is_new = np.ones(len(rows), bool)
-        if self.known_rows == "out_of_fold" and self._leeway.most_copies:
-            found, known = model.known_rows(self._leeway).find(rows, self.n_jobs)
-            if self._out_of_fold is not None:
-                is_new = known < 0
-                values[~is_new] = self._out_of_fold[found[~is_new]]
-            elif not folds.is_plain:  # a group's code or a time may have been rounded too
-                own = np.where((own == folds.n_folds) & (known >= 0), known, own)
-                if times is not None:
-                    is_same, earlier = found >= 0, np.minimum(times, folds.times[found])
-                    if not self.metric_.weights_.get(self.time_column):
-                        # The match says nothing of the time, and a later row is another case.
-                        is_same &= times - earlier <= _TIME_ROUNDING * np.ptp(folds.times)
-                    times = np.where(is_same, earlier, times)
-        views = folds.views(own, times)[is_new]
-        advance = stage("Features of new rows", len(views), verbose=self.verbose)
-        values[is_new] = model.features(rows.take(is_new), views, self.n_jobs, advance)
-        return values
+    def _named(self, values: Floats, method: str | None) -> dict[str, Array]:
+        """By name. Unless a method is asked for, a class is its label rather than its position."""
+        columns = dict(zip(self.model_.column_names, values.T, strict=True))
+        if method is None and hasattr(self, "classes_"):
+            for name, positions in columns.items():
+                if name.startswith(("kin_nearest", "kin_mode_")):
+                    columns[name] = class_labels(self.classes_)[positions.astype(np.int64)]
+        return columns
 
     def _output(self, table: Table, values: Floats) -> Any:
         """The features, in the form that `keep_columns` asks for."""
@@ -389,16 +414,11 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         is_swapped = len(table.names) == len(fitted) and set(table.names) != set(fitted)
         if is_swapped and table.has_names and hasattr(self, "feature_names_in_"):
             # set_output names columns by position, and would silently give these the wrong names.
-            raise ValueError(
-                f"The table has {min(set(table.names) - set(fitted), key=str)!r} in place of "
-                f"{min(set(fitted) - set(table.names), key=str)!r}. With keep_columns=True, pass "
-                "the columns that fit saw."
+            new = min(set(table.names) - set(fitted), key=str)
+            absent = min(set(fitted) - set(table.names), key=str)
+            raise InputError(
+                f"The table has {new!r} in place of {absent!r}. With keep_columns=True, pass "
+                "the columns that fit saw.",
+                column=absent,
             )
-        return as_output(self, table.beside(self._model.column_names, values, first=fitted))
-
-    @property
-    def n_blind_rows_(self) -> int:
-        """How many training rows have no earlier row or other group to see, and get a prior."""
-        model = self._model
-        blind = [view for view in np.unique(model.own_views) if not len(model.folds.visible(view))]
-        return int(np.isin(model.own_views, blind).sum())
+        return as_output(self, table.beside(self.model_.column_names, values, first=fitted))

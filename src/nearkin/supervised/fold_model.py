@@ -1,12 +1,12 @@
-"""One view: the training rows that some rows may see, and the features that follow from them.
+"""The model of one training split: its rows' indexes, and the features that follow from them.
 
-The estimate has two members. The first is a trend whose residuals are kriged under the metric's
-learned weights. The second krigs the target itself under a richer learned distance.
+The estimate is a stack of two models. *Regression kriging* is a trend whose residuals are kriged
+under the metric's learned weights. The *learned-metric GP* krigs the target itself, under a richer
+learned distance.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +14,13 @@ from scipy.special import logit
 
 from nearkin.gp.kriging import (
     N_LEARNING_NEIGHBORS,
-    N_NEIGHBORS,
     Covariance,
-    Neighborhoods,
     add_weighted,
     fill_weights,
 )
-from nearkin.gp.learning import KernelParameters, weighted
-from nearkin.gp.warping import LearnedDistance, Preparation, learned_points
-from nearkin.metrics.base import Metric
+from nearkin.gp.learning import KernelParameters, geometry_and_covariance
+from nearkin.gp.neighborhoods import N_NEIGHBORS, Neighborhoods
+from nearkin.gp.warping import LearnedDistance, WarpingEncoder, learned_points
 from nearkin.metrics.geometry import NUMBER, Geometry, Points
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.search.index import Index
@@ -31,51 +29,62 @@ from nearkin.supervised.links import Link
 from nearkin.supervised.spec import FeatureSpec, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
 from nearkin.supervised.targets import Target
+from nearkin.supervised.training_set import TrainingSet
 from nearkin.supervised.trend import Trend
 from nearkin.table.rows import Rows
 
 _MARGIN = 0.02  # of a number's range
-_LONG_TABLE = 200_000  # rows, beyond which the second member's search is most of the work
+_LONG_TABLE = 200_000  # rows, beyond which the learned-metric GP's search is most of the work
 
 
-@dataclass(frozen=True)
-class Training:
-    """The whole training table. `learns_weights` says whether the metric's may be replaced."""
+class SharedState:
+    """What the models of all splits have in common, some of it built on first use."""
 
-    metric: Metric
-    rows: Rows
-    target: Target
-    recipe: FeatureSpec
-    learns_weights: bool
+    def __init__(self, data: TrainingSet, spec: FeatureSpec, learns_weights: bool) -> None:
+        self.data = data
+        self.spec = spec
+        self.learns_weights = learns_weights
+        self._encoders: dict[bytes, WarpingEncoder] = {}
 
-    @cached_property
-    def points(self) -> Points:
-        return self.metric.space_.project(self.rows)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedState, (self.data, self.spec, self.learns_weights)
 
     @cached_property
     def frequencies(self) -> Frequencies:
-        return Frequencies(self.metric, self.rows)
+        return Frequencies(self.data.space, self.data.rows)
 
-    @cached_property
-    def preparation(self) -> Callable[[tuple[int, ...]], Preparation]:
+    def warping_encoder(self, columns: Ints) -> WarpingEncoder:
         """For a learned distance's columns, which most distances share."""
-        metric = self.metric
-        return cache(lambda columns: Preparation(metric, np.array(columns, np.int64)))
-
-    def __getstate__(self) -> dict[str, object]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        key = columns.tobytes()
+        if key not in self._encoders:
+            self._encoders[key] = WarpingEncoder(self.data.space, columns)
+        return self._encoders[key]
 
 
 @dataclass(frozen=True)
-class Learned:
-    """What a view has learned. Without the estimate, or without rows, that is the kernel alone."""
+class Hyperparameters:
+    """What was learned from a split. Without the estimate, that is the kernel alone.
+
+    Attributes
+    ----------
+    kernel, trend
+        Those of regression kriging.
+    origin : float or None
+        If the target is learned in logs, what is subtracted before they are taken.
+    distances : tuple of LearnedDistance
+        The learned-metric GP is the mean of one GP under each of these.
+    stack : Stack
+        How the two become the estimate.
+    prior_rows : ndarray or None
+        For a split without rows, the rows whose targets give its prior.
+    """
 
     kernel: KernelParameters
     trend: Trend | None = None
-    origin: float | None = None  # of the target's logs
-    distances: tuple[LearnedDistance, ...] = ()  # the second member is the mean under these
+    origin: float | None = None
+    distances: tuple[LearnedDistance, ...] = ()
     stack: Stack | None = None
-    prior_rows: Ints | None = None  # of a view that sees no row
+    prior_rows: Ints | None = None
 
 
 class Kriged(NamedTuple):
@@ -86,13 +95,18 @@ class Kriged(NamedTuple):
     weights: Floats
 
     def sum(self, values: Floats, weights: Floats | None = None) -> Floats:
+        """For each row, its neighbours' values times the kriging weights, or these weights."""
         sums = np.zeros((len(self.weights), values.shape[1]))
         add_weighted(self.weights if weights is None else weights, self.neighbors, values, sums)
         return sums
 
 
-class Space:
-    """The visible rows under one distance. `points` are theirs, or else the whole table's."""
+class LocalGP:
+    """Kriging among a split's rows, under one distance.
+
+    `points` are those of the `visible` rows, or with `is_whole` those of the whole table, which
+    saves a copy.
+    """
 
     def __init__(
         self,
@@ -105,187 +119,221 @@ class Space:
         is_whole: bool = False,
     ) -> None:
         self.index = Index(geometry, points.take(visible) if is_whole else points)
-        self._points, self._covariance, self._is_whole = points, covariance, is_whole
+        self._points = points
+        self._covariance = covariance
+        self._is_whole = is_whole
         self._rows = np.append(visible, len(target.values))
-        self._sample_weights = target.sample_weights[slice(None) if is_whole else visible]
+        self._sample_weights = target.sample_weights if is_whole else target.sample_weights[visible]
 
     def nearest(self, queries: Points, k: int) -> tuple[Floats, Ints]:
         """Distances, and places among the visible rows."""
         return self.index.nearest(queries, min(k, self.index.n_rows))
 
     def rows(self, places: Ints) -> Ints:
+        """The training rows at these places among the visible ones."""
         rows: Ints = self._rows[places]
         return rows
 
     def krige(self, queries: Points, found: tuple[Floats, Ints] | None = None) -> Kriged:
+        """`found` is the result of `nearest`, if the caller has it."""
         distances, places = found or self.nearest(queries, N_NEIGHBORS)
         distances = distances[:, :N_NEIGHBORS]
         places = np.ascontiguousarray(places[:, :N_NEIGHBORS])
-        weights, rows = np.empty(places.shape), self.rows(places)
-        own = rows if self._is_whole else places
-        near = Neighborhoods(self.index.geometry, self._points, queries, own, self._sample_weights)
+        rows = self.rows(places)
+        among_points = rows if self._is_whole else places
+        near = Neighborhoods(
+            self.index.geometry, self._points, queries, among_points, self._sample_weights
+        )
+        weights = np.empty(places.shape)
         fill_weights(near, self._covariance, weights)
         return Kriged(distances, rows, weights)
 
 
-class View:
-    """Indexes over the `visible` training rows, and those rows' values for each member."""
+class Decomposition(NamedTuple):
+    """An estimate, as that without any neighbour plus a part for each neighbour."""
+
+    estimate: Floats
+    baseline: Floats
+    neighbors: Kriged
+    parts: Floats  # (row, neighbour, output)
+
+
+class FoldModel:
+    """The model of the split that holds the `visible` training rows."""
 
     def __init__(
-        self, training: Training, visible: Ints, learned: Learned, link: Link | None = None
+        self, shared: SharedState, visible: Ints, learned: Hyperparameters, link: Link | None = None
     ) -> None:
-        self._training, self._learned, target = training, learned, training.target
+        data = shared.data
+        self._shared = shared
+        self._learned = learned
         known = visible if learned.prior_rows is None else learned.prior_rows
-        self._link = link or Link.of(target, known, learned.origin)
+        self._link = link or Link.of(data.target, known, learned.origin)
         self._priors = [
-            self._link.prior() if name == "estimate" else prior_of(name, target.take(known))
-            for name, _ in training.recipe.parts
+            self._link.prior() if name == "estimate" else prior_of(name, data.target.take(known))
+            for name, _ in shared.spec.parts
         ]
-        self.space, self.n_rows = None, len(visible)
-        self.n_cells = self.n_rows * training.rows.values.shape[1] * (1 + len(learned.distances))
+        self.n_rows = len(visible)
+        self.n_cells = self.n_rows * data.rows.values.shape[1] * (1 + len(learned.distances))
+        self.residual_gp: LocalGP | None = None
         if not len(visible):
             return
-        tuned = weighted(training.metric.space_.geometry, learned.kernel, training.learns_weights)
-        self.space = Space(*tuned, training.points, visible, target, is_whole=True)
-        if learned.trend is None:
-            return
-        rows, outputs = training.rows.take(visible), target.outputs(visible)
-        self._residuals, self._centred = np.zeros((2, len(training.rows), target.n_outputs))
-        self._residuals[visible] = self._link.residuals(outputs, learned.trend.scores(rows))
+        geometry, covariance = geometry_and_covariance(
+            data.space.geometry, learned.kernel, shared.learns_weights
+        )
+        self.residual_gp = LocalGP(
+            geometry, covariance, data.points, visible, data.target, is_whole=True
+        )
+        if learned.trend is not None:
+            self._prepare_estimate(visible, learned.trend, geometry)
+
+    def _prepare_estimate(self, visible: Ints, trend: Trend, geometry: Geometry) -> None:
+        data = self._shared.data
+        rows = data.rows.take(visible)
+        outputs = data.target.outputs(visible)
+        # What each model krigs. Both are 0 for the rows outside the split.
+        self._residuals = np.zeros((len(data), data.target.n_outputs))
+        self._residuals[visible] = self._link.residuals(outputs, trend.scores(rows))
+        self._centred = np.zeros_like(self._residuals)
         self._centred[visible] = self._link.standardised(outputs)
-        is_number = (tuned[0].comparisons == NUMBER) & (tuned[0].weights > 0)
+
+        is_number = (geometry.comparisons == NUMBER) & (geometry.weights > 0)
         is_number = is_number[: rows.values.shape[1]]
-        self._range = [
-            np.where(is_number, each.reduce(rows.values), np.nan) for each in (np.fmin, np.fmax)
-        ]
+        self._lows = np.where(is_number, np.fmin.reduce(rows.values), np.nan)
+        self._highs = np.where(is_number, np.fmax.reduce(rows.values), np.nan)
+
         self._distances = [
-            (distance, training.preparation(tuple(distance.columns.tolist())))
-            for distance in learned.distances
+            (distance, self._shared.warping_encoder(distance.columns))
+            for distance in self._learned.distances
         ]
-        self._seconds = [
-            Space(*distance.geometry(preparation, points), points, visible, target)
-            for (distance, preparation), points in zip(
-                self._distances, learned_points(self._distances, rows), strict=True
-            )
-        ]
+        self._metric_gps = []
+        all_points = learned_points(self._distances, rows)
+        for (distance, encoder), points in zip(self._distances, all_points, strict=True):
+            geometry, covariance = distance.geometry(encoder, points)
+            self._metric_gps.append(LocalGP(geometry, covariance, points, visible, data.target))
 
     def features(self, rows: Rows, points: Points) -> Floats:
-        if self.space is None:
+        if self.residual_gp is None:
             return np.tile(np.concatenate(self._priors), (len(rows), 1))
-        recipe, target = self._training.recipe, self._training.target
-        distances, places = found = self.space.nearest(points, recipe.n_searched)
+        spec = self._shared.spec
+        target = self._shared.data.target
+        distances, places = self.residual_gp.nearest(points, spec.n_searched)
         columns = []
-        for (name, k), prior in zip(recipe.parts, self._priors, strict=True):
+        for (name, k), prior in zip(spec.parts, self._priors, strict=True):
             if name == "estimate":
-                values = self._estimate(rows, self.krige(rows, points, found))
+                values = self._estimate(rows, self.krige(rows, points, (distances, places)))
                 columns.append(np.where(np.isinf(distances[:, :1]), prior, values))
             else:
-                near = self.space.rows(places[:, :k])
+                near = self.residual_gp.rows(places[:, :k])
                 columns.append(summarise_neighbors(name, target, near, distances[:, :k], prior))
         return np.hstack(columns)
 
     def krige(
         self, rows: Rows, points: Points, found: tuple[Floats, Ints] | None = None
     ) -> list[Kriged]:
-        """Under the first member's distance, and then under each of the second's."""
-        assert self.space is not None
+        """Under the distance of regression kriging, and then under each learned one."""
+        assert self.residual_gp is not None
+        kriged = [self.residual_gp.krige(points, found)]
         k = N_NEIGHBORS if self.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
-        seconds = [
-            space.krige(queries, space.nearest(queries, k))
-            for space, queries in zip(
-                self._seconds, learned_points(self._distances, rows), strict=True
-            )
-        ]
-        return [self.space.krige(points, found), *seconds]
+        all_queries = learned_points(self._distances, rows)
+        for gp, queries in zip(self._metric_gps, all_queries, strict=True):
+            kriged.append(gp.krige(queries, gp.nearest(queries, k)))
+        return kriged
 
     def outputs(self, rows: Rows, kriged: list[Kriged]) -> Floats:
-        """The members' outputs, for the stack."""
-        (first, *seconds), link = kriged, self._link
+        """What the two models give the stack, as an array (row, class, output)."""
+        link = self._link
         base, gain = self._base_and_gain(rows)
-        own = link.estimate(base + gain * first.sum(self._residuals))
-        outputs = [by_class(own) if link.is_classes else own]
-        if seconds:
-            each = [self._second_outputs(second) for second in seconds]
-            outputs += [sum(parts[1:], parts[0]) / len(each) for parts in zip(*each, strict=True)]
-        if seconds and not link.is_classes:
-            # Beyond the data the second member knows nothing, while the trend carries a drift on.
-            outputs[1] += self._beyond(rows)[:, None] * (own - outputs[1])
+        regression = link.estimate(base + gain * kriged[0].sum(self._residuals))
+        outputs = [by_class(regression) if link.is_classes else regression]
+        if by_distance := [self._metric_gp_outputs(each) for each in kriged[1:]]:
+            for same_output in zip(*by_distance, strict=True):
+                outputs.append(sum(same_output[1:], same_output[0]) / len(by_distance))
+            if not link.is_classes:
+                # Beyond the data the GP knows nothing, while the trend carries a drift on.
+                outputs[1] += self._beyond(rows)[:, None] * (regression - outputs[1])
         return np.stack(outputs, axis=2)
 
-    def contributions(self, rows: Rows, points: Points) -> tuple[Floats, Floats, Kriged, Floats]:
-        """The estimate; that without any neighbour; all members' neighbours; and each one's part.
+    def decompose(self, rows: Rows, points: Points) -> Decomposition:
+        """A neighbour's part is its kriged residual, times its model's weight in the stack.
 
-        A neighbour's part is its kriged residual, times its member's weight. What the steps that
-        are not linear add to those is spread over the neighbours by the size of their weights.
+        What the steps that are not linear add to those is spread over the neighbours by the size
+        of their weights.
         """
-        if self.space is None:
-            prior, empty = np.tile(self._link.prior(), (len(rows), 1)), np.zeros((len(rows), 0))
-            return prior, prior, Kriged(empty, empty.astype(np.int64), empty), empty[:, :, None]
-        assert self._learned.stack is not None
-        kriged, weights = self.krige(rows, points), self._learned.stack.weights
+        if self.residual_gp is None:
+            prior = np.tile(self._link.prior(), (len(rows), 1))
+            empty = np.zeros((len(rows), 0))
+            nobody = Kriged(empty, empty.astype(np.int64), empty)
+            return Decomposition(prior, prior, nobody, empty[:, :, None])
+        kriged = self.krige(rows, points)
         silent = [
             Kriged(each.distances + np.inf, each.neighbors, 0 * each.weights) for each in kriged
         ]
-        estimate, baseline = self._estimate(rows, kriged), self._estimate(rows, silent)
-        if estimate.shape[1] > 1:  # from log shares to log-odds
-            estimate, baseline = (
-                logit(np.exp(each).clip(max=1 - 1e-15)) for each in (estimate, baseline)
-            )
-        n_seconds = len(kriged) - 1
-        shares = np.append(weights[0], np.full(n_seconds, weights[1:].sum() / (n_seconds or 1)))
-        gains: list[Any] = [
-            self._base_and_gain(rows)[1][:, None],
-            *[self._link.scale or 1.0] * n_seconds,
-        ]
-        values = [self._residuals, *[self._centred] * n_seconds]
-        parts = np.hstack(
-            [
-                share
-                * gain
-                * each.weights[:, :, None]
-                * own.take(each.neighbors, axis=0, mode="clip")
-                for each, share, gain, own in zip(kriged, shares, gains, values, strict=True)
-            ]
-        )
-        shares = shares / (shares.sum() or 1)
-        distances, neighbors, _ = (np.hstack(part) for part in zip(*kriged, strict=True))
-        joined = np.hstack(
-            [share * each.weights for each, share in zip(kriged, shares, strict=True)]
-        )
-        sizes = np.abs(joined) / np.maximum(np.abs(joined).sum(axis=1, keepdims=True), 1e-300)
+        estimate = _as_log_odds(self._estimate(rows, kriged))
+        baseline = _as_log_odds(self._estimate(rows, silent))
+
+        assert self._learned.stack is not None
+        weights = self._learned.stack.weights
+        n_gps = len(kriged) - 1
+        shares = np.append(weights[0], np.full(n_gps, weights[1:].sum() / max(n_gps, 1)))
+        parts = self._linear_parts(rows, kriged, shares)
         if self._link.origin is not None:
             parts *= (baseline - self._link.origin)[:, None]
-        parts += sizes[:, :, None] * (estimate - baseline - parts.sum(axis=1))[:, None]
-        return estimate, baseline, Kriged(distances, neighbors, joined), parts
+
+        shares = shares / (shares.sum() or 1)
+        joined = Kriged(
+            np.hstack([each.distances for each in kriged]),
+            np.hstack([each.neighbors for each in kriged]),
+            np.hstack([share * each.weights for each, share in zip(kriged, shares, strict=True)]),
+        )
+        sizes = np.abs(joined.weights)
+        sizes /= np.maximum(sizes.sum(axis=1, keepdims=True), 1e-300)
+        remainder = estimate - baseline - parts.sum(axis=1)
+        parts += sizes[:, :, None] * remainder[:, None]
+        return Decomposition(estimate, baseline, joined, parts)
+
+    def _linear_parts(self, rows: Rows, kriged: list[Kriged], shares: Floats) -> Floats:
+        def parts_of(own: Kriged, factor: Any, values: Floats) -> Floats:
+            of_neighbors = values.take(own.neighbors, axis=0, mode="clip")
+            parts: Floats = factor * own.weights[:, :, None] * of_neighbors
+            return parts
+
+        gain = self._base_and_gain(rows)[1][:, None]
+        parts = [parts_of(kriged[0], shares[0] * gain, self._residuals)]
+        for own, share in zip(kriged[1:], shares[1:], strict=True):
+            parts.append(parts_of(own, share * (self._link.scale or 1.0), self._centred))
+        return np.hstack(parts)
 
     def toward_copies(self, rows: Rows, predicted: Floats) -> Floats:
         """Another model's numbers or shares, drawn towards the rows' copies as the estimate is."""
-        if self._learned.stack is None or not self._learned.stack.agreement or not self._seconds:
+        stack = self._learned.stack
+        if stack is None or not stack.intraclass_correlation or not self._metric_gps:
             return predicted
-        space, queries = self._seconds[-1], learned_points(self._distances[-1:], rows)[0]
-        distances, places = space.index.nearest(queries, N_NEIGHBORS, radius=0.0)
-        return self._toward_copies(
-            rows, predicted, Kriged(distances, space.rows(places), distances)
-        )
+        gp = self._metric_gps[-1]
+        (queries,) = learned_points(self._distances[-1:], rows)
+        distances, places = gp.index.nearest(queries, N_NEIGHBORS, radius=0.0)
+        return self._toward_copies(rows, predicted, Kriged(distances, gp.rows(places), distances))
 
     def _toward_copies(self, rows: Rows, predicted: Floats, near: Kriged) -> Floats:
-        link, stack, is_copy = self._link, self._learned.stack, near.distances == 0
-        if stack is None or not stack.agreement or not is_copy.any():
+        link = self._link
+        stack = self._learned.stack
+        is_copy = near.distances == 0
+        if stack is None or not stack.intraclass_correlation or not is_copy.any():
             return predicted
-        n_copies = is_copy.sum(axis=1)
-        mean = near.sum(self._centred, is_copy / np.maximum(n_copies, 1)[:, None])
-        copied = link.centre + (link.scale or 1.0) * mean
+        n_copies = np.count_nonzero(is_copy, axis=1)
+        equal_weights = np.where(is_copy, 1 / np.maximum(n_copies, 1)[:, None], 0.0)
+        copied = link.centre + (link.scale or 1.0) * near.sum(self._centred, equal_weights)
         copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
-        trust = stack.trust(n_copies * (self._beyond(rows) == 0))
+        credibility = stack.credibility(np.where(self._beyond(rows) == 0, n_copies, 0))
         # A row that is equal by chance says no more than any neighbour.
-        trust *= np.exp(-self._training.frequencies.expected(rows))
-        return predicted + trust[:, None] * (copied - predicted)
+        credibility *= np.exp(-self._shared.frequencies.expected(rows))
+        return predicted + credibility[:, None] * (copied - predicted)
 
     def _beyond(self, rows: Rows) -> Floats:
         """From 0 for a row within every number's range, to 1 for one that is well outside some."""
-        (low, high), values = self._range, rows.values
         with np.errstate(all="ignore"):
-            excess = np.maximum(low - values, values - high) / (_MARGIN * (high - low))
+            excess = np.maximum(self._lows - rows.values, rows.values - self._highs)
+            excess /= _MARGIN * (self._highs - self._lows)
         beyond: Floats = np.minimum(np.fmax.reduce(excess, axis=1, initial=0), 1)
         return beyond
 
@@ -293,17 +341,26 @@ class View:
         assert self._learned.trend is not None
         return self._link.base_and_gain(self._learned.trend.scores(rows))
 
-    def _second_outputs(self, kriged: Kriged) -> list[Floats]:
+    def _metric_gp_outputs(self, kriged: Kriged) -> list[Floats]:
         link = self._link
         scores = link.centre + (link.scale or 1.0) * kriged.sum(self._centred)
         if not link.is_classes:
             return [link.estimate(scores)]
-        sizes = np.abs(kriged.weights) + 1e-4 * np.isfinite(kriged.distances)
-        sizes /= np.maximum(np.cumsum(sizes, axis=1)[:, -1:], 1e-300)
-        return class_outputs(scores, link.centre + kriged.sum(self._centred, sizes), link)
+        # The neighbours also vote, each by the size of its weight and none with nothing.
+        votes = np.abs(kriged.weights) + np.where(np.isfinite(kriged.distances), 1e-4, 0.0)
+        votes /= np.maximum(np.cumsum(votes, axis=1)[:, -1:], 1e-300)
+        return class_outputs(scores, link.centre + kriged.sum(self._centred, votes), link)
 
     def _estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
         stack = self._learned.stack
         assert stack is not None
         predicted = stack.predict(self.outputs(rows, kriged))
         return stack.estimate(self._toward_copies(rows, predicted, kriged[-1]))
+
+
+def _as_log_odds(estimate: Floats) -> Floats:
+    """Several classes' log shares as log-odds. Any other estimate stays as it is."""
+    if estimate.shape[1] == 1:
+        return estimate
+    log_odds: Floats = logit(np.exp(estimate).clip(max=1 - 1e-15))
+    return log_odds

@@ -1,27 +1,24 @@
 """Which training rows a row may see.
 
-Every row belongs to a *view*: a period and a fold. The view sees the rows with a target that lie
-in earlier periods and in other folds, and all that is learned from targets is learned view by view.
+Every row has a period and a fold. Together they name its *training split*: the rows with a target
+that lie in earlier periods and in other folds. All that is learned from targets is learned for each
+split apart, so a row's own target never reaches its features.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.arrays import Bools, Floats, Ints
-from nearkin.table.columns import Column
-from nearkin.table.fields import Field, Kinds
-from nearkin.table.frames import Table, as_column, require_column
-from nearkin.table.schema import learn_field
+from nearkin.runtime.arrays import Floats, Ints
+from nearkin.supervised.training_set import TrainingSet
+from nearkin.table.fields import Field
 
 _FIRST_PERIOD_ROWS = 4  # these rows see nothing, so they are kept few
 
 
 @dataclass(frozen=True)
 class Folds:
-    """The views of a training table, numbered `period * (n_folds + 1) + fold`.
+    """The splits of a training table, numbered `period * (n_folds + 1) + fold`.
 
     Attributes
     ----------
@@ -50,12 +47,13 @@ class Folds:
     time_field: Field | None
 
     @property
-    def full_view(self) -> int:
-        """The view that sees every training row."""
+    def full_split(self) -> int:
+        """The split that holds every training row."""
         return len(self.cutoffs) * (self.n_folds + 1) - 1
 
     @property
     def is_plain(self) -> bool:
+        """Whether there are neither groups nor times."""
         return self.group_field is None and self.time_field is None
 
     @property
@@ -63,29 +61,34 @@ class Folds:
         return self.group_field is None and self.time_field is not None
 
     @property
-    def all_views(self) -> list[int]:
-        """Every view that a row can fall in, ascending."""
-        step = self.n_folds + 1
+    def all_splits(self) -> list[int]:
+        """Every split that a row can have, ascending."""
         if self._has_periods_only:
-            return [*range(self.n_folds), *range(self.n_folds, self.full_view + 1, step)]
-        return list(range(self.full_view + 1))
+            of_first_period = range(self.n_folds)
+            whole = range(self.n_folds, self.full_split + 1, self.n_folds + 1)
+            return [*of_first_period, *whole]
+        return list(range(self.full_split + 1))
 
     @property
-    def reachable(self) -> list[int]:
-        """The views that a row can fall in after `fit`."""
-        return [self.full_view] if self.is_plain else self.all_views
+    def splits_after_fit(self) -> list[int]:
+        """The splits that a row can have after `fit`."""
+        return [self.full_split] if self.is_plain else self.all_splits
 
-    def is_latest(self, view: int) -> bool:
-        """Whether it is a view of rows that are later than every training row."""
-        return view >= self.full_view - self.n_folds
+    def fold_of(self, split: int) -> int:
+        return split % (self.n_folds + 1)
 
-    def fold_views(self, view: int) -> range:
-        """The views of the same period that each leave one fold out; none if this is one."""
-        is_whole = view % (self.n_folds + 1) == self.n_folds and not self._has_periods_only
-        return range(view - self.n_folds if is_whole else view, view)
+    def is_latest(self, split: int) -> bool:
+        """Whether it serves rows that are later than every training row."""
+        return split >= self.full_split - self.n_folds
 
-    def views(self, folds: Ints, times: Floats | None) -> Ints:
-        """The views of rows in these folds, at these times."""
+    def cross_validation_splits(self, split: int) -> range:
+        """The splits of the same period that each leave one fold out; none if this is one."""
+        if self.fold_of(split) < self.n_folds or self._has_periods_only:
+            return range(0)
+        return range(split - self.n_folds, split)
+
+    def splits(self, folds: Ints, times: Floats | None) -> Ints:
+        """The splits of rows in these folds, at these times."""
         if times is None or self.time_field is None:
             return folds
         periods = np.searchsorted(self.cutoffs, times) - 1
@@ -93,20 +96,20 @@ class Folds:
             folds = np.where(periods > 0, self.n_folds, folds)
         return periods * (self.n_folds + 1) + folds
 
-    def new_views(self, n_rows: int, times: Floats | None) -> Ints:
-        """The views of rows that may see every fold."""
-        return self.views(self.folds_of(None, n_rows), times)
+    def new_splits(self, n_rows: int, times: Floats | None) -> Ints:
+        """The splits of rows that may see every fold."""
+        return self.splits(self.folds_of(None, n_rows), times)
 
-    def earliest(self, view: int) -> Ints:
-        """What gives a view that sees no row its prior: the first rows outside its fold."""
-        fold = view % (self.n_folds + 1)
-        others = self.order[self.folds[self.order] != fold]
+    def earliest(self, split: int) -> Ints:
+        """What gives an empty split its prior: the first period's rows outside its fold."""
+        others = self.order[self.folds[self.order] != self.fold_of(split)]
         periods = np.searchsorted(self.cutoffs, self.times[others])
         rows: Ints = others[periods == periods.min(initial=len(self.cutoffs))]
         return rows
 
-    def visible(self, view: int) -> Ints:
-        period, fold = divmod(view, self.n_folds + 1)
+    def visible(self, split: int) -> Ints:
+        """The training rows of a split, in the shuffled order."""
+        period, fold = divmod(split, self.n_folds + 1)
         is_seen = self.times[self.order] <= self.cutoffs[period]
         if fold < self.n_folds:
             is_seen &= self.folds[self.order] != fold
@@ -121,104 +124,49 @@ class Folds:
         return folds
 
 
-@dataclass(frozen=True)
-class Structure:
-    """The groups and times of a training table, where it has them.
-
-    Rows of one unit belong on the same side of any split: a group, or else a row and its copies.
-    """
-
-    group_field: Field | None
-    groups: Ints | None
-    time_field: Field | None
-    times: Floats | None
-    units: Ints
-
-    def take(self, rows: Ints) -> "Structure":
-        groups = None if self.groups is None else self.groups[rows]
-        times = None if self.times is None else self.times[rows]
-        return Structure(self.group_field, groups, self.time_field, times, self.units[rows])
-
-
-def read_structure(
-    table: Table,
-    groups: Any,
-    group_column: Hashable | None,
-    time_column: Hashable | None,
-    kinds: Kinds | None,
-) -> Structure:
-    """Without groups each row is a unit, until its copies are known."""
-    group_field = codes = time_field = times = None
-    if groups is not None and group_column is not None:
-        raise ValueError("Both group_column and groups were given. Use one of them.")
-    if group_column is not None:
-        require_column(group_column, table.names, "group_column")
-    if groups is not None or group_column is not None:
-        column = table[group_column] if groups is None else groups_column(groups, table.n_rows)
-        group_field = learn_field(column, (kinds or {}).get(group_column), "group")
-        codes = read_complete(group_field, column, "group").astype(np.int64)
-    if time_column is not None:
-        require_column(time_column, table.names, "time_column")
-        time_field = learn_field(table[time_column], (kinds or {}).get(time_column), "time")
-        if not time_field.is_quantity and not time_field.is_empty:
-            raise ValueError(
-                f"The time column {time_column!r} is {time_field.kind}, which has no order. "
-                "Convert it to dates or numbers."
-            )
-        times = read_complete(time_field, table[time_column], "time")
-    units = np.arange(table.n_rows) if codes is None else codes
-    return Structure(group_field, codes, time_field, times, units)
-
-
-def groups_column(groups: Any, n_rows: int) -> Column:
-    column = as_column(groups, "groups")
-    if len(column) != n_rows:
-        raise ValueError(f"X has {n_rows} rows but groups has {len(column)}. Give one group a row.")
-    return column
-
-
-def read_complete(field: Field, column: Column, role: str) -> Floats:
-    values = np.full(len(column), np.nan) if field.is_empty else field.encode(column, {}, [])
-    if np.isnan(values).any():
-        raise ValueError(
-            f"The {role} is missing in row {np.isnan(values).argmax()} of {field.name!r}. "
-            f"Every row needs a {role}: fill it in, or drop the row."
-        )
-    return values
-
-
-def make_folds(has_target: Bools, structure: Structure, cv: int, seed: int) -> Folds:
-    """Folds never depend on the targets' values: stratifying would tie a row's view to its own."""
+def make_folds(data: TrainingSet, cv: int, seed: int) -> Folds:
+    """Folds never depend on the targets' values: stratifying would tie a row's split to its own."""
     random = np.random.default_rng(seed)
-    order = random.permutation(np.flatnonzero(has_target))
-    units, field = structure.units, structure.group_field
-    n_units = len(field.levels) if field else units.max() + 1
-    sizes = np.bincount(units[order], minlength=n_units)
+    order = random.permutation(data.labelled)
+    n_cv_groups = len(data.group_field.levels) if data.group_field else data.cv_groups.max() + 1
+    sizes = np.bincount(data.cv_groups[order], minlength=n_cv_groups)
     n_folds = min(cv, int(np.count_nonzero(sizes)))
-    unit_folds = deal(sizes, n_folds, random)
-    times = np.zeros(len(has_target)) if structure.times is None else structure.times
-    cutoffs = np.zeros(1) if structure.times is None else _cutoffs(np.sort(times[order]), cv)
-    fields = field, unit_folds if field else np.empty(0, np.int64), structure.time_field
-    return Folds(order, n_folds, unit_folds[units], times, cutoffs, *fields)
+    cv_group_folds = deal(sizes, n_folds, random)
+    if data.times is None:
+        times = np.zeros(len(data))
+        cutoffs = np.zeros(1)
+    else:
+        times = data.times
+        cutoffs = _cutoffs(np.sort(times[order]), cv)
+    return Folds(
+        order=order,
+        n_folds=n_folds,
+        folds=cv_group_folds[data.cv_groups],
+        times=times,
+        cutoffs=cutoffs,
+        group_field=data.group_field,
+        group_folds=cv_group_folds if data.group_field else np.empty(0, np.int64),
+        time_field=data.time_field,
+    )
 
 
 def deal(sizes: Ints, n_folds: int, random: np.random.Generator) -> Ints:
-    """A fold for each unit: the largest first, dealt back and forth to even the folds' sizes."""
+    """A fold for each group: the largest first, dealt back and forth to even the folds' sizes."""
     shuffled = random.permutation(len(sizes))
+    largest_first = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
     turn = np.arange(len(sizes)) % (2 * n_folds)
     folds = np.empty(len(sizes), np.int64)
-    folds[shuffled[np.argsort(-sizes[shuffled], kind="stable")]] = np.minimum(
-        turn, 2 * n_folds - 1 - turn
-    )
+    folds[largest_first] = np.minimum(turn, 2 * n_folds - 1 - turn)
     folds[sizes == 0] = n_folds
     return folds
 
 
 def _cutoffs(times: Floats, cv: int) -> Floats:
     """Periods that start small and double, up to 1 / (4 cv) of the rows, so that none is stale."""
-    cutoffs, seen = [-np.inf], 0
-    while seen < len(times):
-        size = max(_FIRST_PERIOD_ROWS, min(seen, len(times) // (4 * cv)))
-        cutoffs.append(times[min(seen + size, len(times)) - 1])
-        seen = int(np.searchsorted(times, cutoffs[-1], "right"))
+    cutoffs = [-np.inf]
+    n_seen = 0
+    while n_seen < len(times):
+        size = max(_FIRST_PERIOD_ROWS, min(n_seen, len(times) // (4 * cv)))
+        cutoffs.append(times[min(n_seen + size, len(times)) - 1])
+        n_seen = int(np.searchsorted(times, cutoffs[-1], "right"))
     return np.array(cutoffs)

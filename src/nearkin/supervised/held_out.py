@@ -19,13 +19,15 @@ def held_out_rows(model: NeighborModel) -> Ints:
     elif folds.is_plain:  # each fold costs an index, and any fold is a random sample
         rows = rows[np.argsort(folds.folds[rows], kind="stable")]
     rows = rows[:_MAX_ROWS]
-    views = model.own_views[rows]
-    return rows[np.isin(views, [view for view in np.unique(views) if len(folds.visible(view))])]
+    splits = model.own_splits[rows]
+    with_rows = [split for split in np.unique(splits) if len(folds.visible(split))]
+    return rows[np.isin(splits, with_rows)]
 
 
 def cv_scores(target: Target, predicted: Floats) -> dict[str, float]:
     """Of numbers or class probabilities. A baseline is the score of the best constant."""
-    y, weights = target.values, target.sample_weights
+    y = target.values
+    weights = target.sample_weights
     if not len(y):
         return {}
     if target.n_classes:

@@ -1,4 +1,4 @@
-"""Learning in one view, from the targets of its rows alone."""
+"""Learning the hyperparameters of each training split, from the targets of its rows alone."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,203 +11,293 @@ from nearkin.gp.warping import learn_distance
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.threads import serial_blas
 from nearkin.supervised import links
-from nearkin.supervised.folds import Structure, deal
+from nearkin.supervised.fold_model import FoldModel, Hyperparameters, SharedState
+from nearkin.supervised.folds import Folds, deal
 from nearkin.supervised.links import Link
+from nearkin.supervised.settings import Settings
 from nearkin.supervised.stacking import HeldOut, fit_stack
 from nearkin.supervised.trend import TREND_ROWS, Trend, column_strengths, fit_trend
-from nearkin.supervised.views import Learned, Training, View
 
+_GROWTH = 2.5  # a period is tuned anew once it sees this many times the rows
 _HELD_PARTS = 5
-_MIN_UNITS = 20  # to hold any out
+_MIN_CV_GROUPS = 20  # to hold any out
 _MAX_HELD = 1200
-_MIN_ROWS = 40  # for the second member, and to choose logs
+_MIN_ROWS = 40  # for the learned-metric GP, and to choose logs
 _SCALE_ROWS = 3000
 _AMPLE_TREND_ROWS = 1500  # from here on, a fold's trend is not fitted again with the held-out rows
 _MAX_COLUMNS = 100  # of a wider table, those that the trend finds strongest are compared
 _ENSEMBLE_ROWS = 250_000  # rows times distances, since each distance has an index
 
-# By view, number of rows and origin: the trend, and its first rows' leave-one-out scores.
+# By split, number of rows and origin: the trend, and its first rows' leave-one-out scores.
 TrendCache = dict[tuple[int, int, float | None], tuple[Trend, Floats]]
 
 
-class Tuned(NamedTuple):
-    """What other views can take over, and how it did on rows that it had not seen."""
+class Validation(NamedTuple):
+    """Hyperparameters from a part of a split, and how they did on the rows that were held out."""
 
-    learned: Learned
+    learned: Hyperparameters
     held: HeldOut | None = None
     n_trend_rows: int = 0
 
+    @property
+    def form(self) -> tuple[bool, bool]:
+        """Whether the target is in logs, and whether there is a learned-metric GP."""
+        return self.learned.origin is not None, bool(self.learned.distances)
+
+
+def learn_hyperparameters(
+    shared: SharedState, folds: Folds, settings: Settings, trends: TrendCache
+) -> dict[int, Hyperparameters]:
+    """For every split. First the distances are tuned, and then each split is finished."""
+    runner = settings.runner
+    sources = _tuning_sources(folds)
+    to_tune = [split for split, own in sources.items() if own == [split]]
+    advance = runner.stage("Learning from the target", 2 * len(folds.all_splits))
+    advance(2 * len(folds.all_splits) - len(to_tune) - len(sources))
+
+    data = shared.data
+    data.points  # noqa: B018  once, before the threads start
+    random = np.random.default_rng([settings.seed, 2**32])
+    parts = deal(np.bincount(data.cv_groups), _HELD_PARTS, random)[data.cv_groups]
+    learner = _Learner(shared, folds, parts, settings.target_scale, settings.seed, trends)
+
+    validations = dict(zip(to_tune, runner.map(learner.tune, to_tune, advance), strict=True))
+    tasks = [
+        _Finishing(split, [validations[source] for source in own], is_own=own == [split])
+        for split, own in sources.items()
+    ]
+    learned = dict(zip(sources, runner.map(learner.finish, tasks, advance), strict=True))
+    for split in folds.all_splits:
+        if split not in learned:
+            learned[split] = Hyperparameters(learner.start(), prior_rows=folds.earliest(split))
+    return learned
+
+
+def _tuning_sources(folds: Folds) -> dict[int, list[int]]:
+    """For each split that has rows, the splits whose tuned distances it takes.
+
+    A split that leaves no fold out pools those of its folds, which is better than one more tuning
+    and costs nothing. A period takes over an earlier one's, until it sees many more rows.
+    """
+    sizes = {split: len(folds.visible(split)) for split in folds.all_splits}
+    sources: dict[int, list[int]] = {}
+    last_tuned: dict[int, int] = {}  # by fold
+    for split, size in sizes.items():
+        if not size:
+            continue
+        pooled = []
+        for other in folds.cross_validation_splits(split):
+            pooled += sources.get(other, [])
+        if pooled:
+            sources[split] = pooled
+            continue
+        fold = folds.fold_of(split)
+        is_stale = fold not in last_tuned or size >= _GROWTH * sizes[last_tuned[fold]]
+        if is_stale or folds.is_latest(split):
+            last_tuned[fold] = split
+        sources[split] = [last_tuned[fold]]
+    return sources
+
+
+class _Finishing(NamedTuple):
+    split: int
+    sources: list[Validation]
+    is_own: bool  # whether the only source is the split itself
+
 
 @dataclass(frozen=True)
-class Tuner:
-    """`parts` deal the units into fifths, of which each view holds one out."""
+class _Learner:
+    """`parts` deal the rows into fifths, of which each split holds one out."""
 
-    training: Training
-    units: Ints
+    shared: SharedState
+    folds: Folds
     parts: Ints
-    has_groups: bool
     target_scale: str
     seed: int
-    cache: TrendCache
-
-    @classmethod
-    def of(
-        cls,
-        training: Training,
-        structure: Structure,
-        target_scale: str,
-        seed: int,
-        cache: TrendCache,
-    ) -> "Tuner":
-        units, has_groups = structure.units, structure.groups is not None
-        parts = deal(np.bincount(units), _HELD_PARTS, np.random.default_rng([seed, 2**32]))[units]
-        return cls(training, units, parts, has_groups, target_scale, seed, cache)
+    trends: TrendCache
 
     def start(self, weights: Floats | None = None) -> KernelParameters:
-        metric, geometry = self.training.metric, self.training.metric.space_.geometry
-        differences = np.full(len(geometry.weights), 1 / len(geometry.active))
-        return learning.starting_kernel(
-            geometry.weights if weights is None else weights,
-            metric.space_.mean_differences if metric.space_.is_additive else differences,
-            self.training.learns_weights,
-        )
+        """The kernel before any learning, under these weights or else the metric's."""
+        space = self.shared.data.space
+        if space.is_additive:
+            differences = space.mean_differences
+        else:
+            differences = np.full(len(space.geometry.weights), 1 / len(space.geometry.active))
+        if weights is None:
+            weights = space.geometry.weights
+        return learning.starting_kernel(weights, differences, self.shared.learns_weights)
 
     @serial_blas()
-    def tune(self, view: int, visible: Ints) -> Tuned:
+    def tune(self, split: int) -> Validation:
         """Learn the distances, the slow part, without some rows on which they are then judged."""
-        training, random = self.training, np.random.default_rng([self.seed, view])
-        target, rows = training.target, visible[:MAX_ROWS]
-        if "estimate" not in training.recipe.features:
-            if not training.learns_weights:
-                return Tuned(Learned(self.start()))
-            # Without a trend, the neighbours have the whole target to explain.
-            values = Link.of(target, rows).standardised(target.outputs(rows))
-            return Tuned(Learned(self._learn_kernel(rows, values, self.start(), random)))
-        origin = self._origin(visible, self._prefers_logs(view, visible))
-        link, (rest, held) = Link.of(target, visible, origin), self._split(view, visible)
-        trend, left_out = self._fit_trend(view, rest, link)
-        rows, weights = rest[: len(left_out)], self._screened(trend, rest)
+        data = self.shared.data
+        target = data.target
+        visible = self.folds.visible(split)
+        random = np.random.default_rng([self.seed, split])
+        if "estimate" not in self.shared.spec.features:
+            return Validation(Hyperparameters(self._plain_kernel(visible[:MAX_ROWS], random)))
+
+        origin = self._origin(visible, self._prefers_logs(split, visible))
+        link = Link.of(target, visible, origin)
+        rest, held = self._hold_out(split, visible)
+        trend, left_out = self._fit_trend(split, rest, link)
+        rows = rest[: len(left_out)]
+        weights = self._screened(trend, rest)
         outputs = target.outputs(rows)
         residuals = link.residuals(outputs, left_out)
-        learned = Learned(
-            self._learn_kernel(rows, residuals, self.start(weights), random), trend, origin
-        )
-        if training.learns_weights and len(rows) >= _MIN_ROWS and len(held):
-            sample = LearningRows(
-                link.standardised(outputs), target.sample_weights[rows], self.units[rows]
-            )
-            own = training.rows.take(rows)
-            distance = learn_distance(training.metric, weights, own, sample, random)
+        kernel = self._learn_kernel(rows, residuals, self.start(weights), random)
+        learned = Hyperparameters(kernel, trend, origin)
+        if self.shared.learns_weights and len(rows) >= _MIN_ROWS and len(held):
+            sample = self._learning_rows(rows, link.standardised(outputs))
+            distance = learn_distance(data.space, weights, data.rows.take(rows), sample, random)
             learned = replace(learned, distances=(distance,))
-        judged, asked = View(training, rest[:TREND_ROWS], learned, link), training.rows.take(held)
-        members = judged.outputs(asked, judged.krige(asked, training.points.take(held)))
-        return Tuned(
-            learned, HeldOut(members, target.values[held], target.sample_weights[held]), len(rest)
-        )
+
+        model = FoldModel(self.shared, rest[:TREND_ROWS], learned, link)
+        held_rows = data.rows.take(held)
+        held_outputs = model.outputs(held_rows, model.krige(held_rows, data.points.take(held)))
+        held_out = HeldOut(held_outputs, target.values[held], target.sample_weights[held])
+        return Validation(learned, held_out, len(rest))
 
     @serial_blas()
-    def finish(self, view: int, visible: Ints, sources: list[Tuned], is_own: bool) -> Learned:
-        """All that a view learns, given its own tuning, an earlier period's, or its folds'."""
-        kernel = learning.average([each.learned.kernel for each in sources])
+    def finish(self, task: _Finishing) -> Hyperparameters:
+        """All that a split learns, given its own tuning, an earlier period's, or its folds'."""
+        split, sources, is_own = task
+        kernel = learning.average_kernels([source.learned.kernel for source in sources])
         if sources[0].held is None:
-            return Learned(kernel)
-        # The folds may disagree on the scale, and one may have been too small for a second member.
-        kinds = [
-            (each.learned.origin is not None, bool(each.learned.distances)) for each in sources
-        ]
-        commonest = max(kinds, key=kinds.count)
-        sources = [each for each, kind in zip(sources, kinds, strict=True) if kind == commonest]
-        target, origin = self.training.target, self._origin(visible, commonest[0])
-        link, trend = Link.of(target, visible, origin), sources[0].learned.trend
-        if not is_own or sources[0].n_trend_rows < min(len(visible), _AMPLE_TREND_ROWS):
-            trend = self._fit_trend(view, visible, link, n_left_out=0)[0]
-        held = HeldOut(
-            *map(np.concatenate, zip(*(each.held or () for each in sources), strict=True))
-        )
+            return Hyperparameters(kernel)
+        # The folds may disagree on the scale, and one may have been too small for the GP.
+        forms = [source.form for source in sources]
+        commonest = max(forms, key=forms.count)
+        sources = [source for source in sources if source.form == commonest]
+
+        target = self.shared.data.target
+        visible = self.folds.visible(split)
+        origin = self._origin(visible, is_log=commonest[0])
+        link = Link.of(target, visible, origin)
+        trend = sources[0].learned.trend
+        has_enough = sources[0].n_trend_rows >= min(len(visible), _AMPLE_TREND_ROWS)
+        # Later rows matter most to the last period, whose trend therefore gets every row.
+        if not (is_own and has_enough) or split == self.folds.full_split:
+            trend = self._fit_trend(split, visible, link, n_left_out=0)[0]
+
+        held = HeldOut.joined([source.held for source in sources if source.held])
         stack = fit_stack(held, link, self._copy_errors(visible))
         if not link.is_classes:
             low, high = links.bounds(target.values[visible])
-            stack = stack._replace(
-                low=0.0 if self.target_scale == "log" and origin == 0 else low, high=high
-            )
-        distances = tuple(distance for each in sources for distance in each.learned.distances)
-        return Learned(
-            kernel, trend, origin, distances[: max(1, _ENSEMBLE_ROWS // len(visible))], stack
-        )
+            if self.target_scale == "log" and origin == 0:
+                low = 0.0
+            stack = stack._replace(low=low, high=high)
+        distances = [distance for source in sources for distance in source.learned.distances]
+        n_kept = max(1, _ENSEMBLE_ROWS // len(visible))
+        return Hyperparameters(kernel, trend, origin, tuple(distances[:n_kept]), stack)
 
-    def _split(self, view: int, visible: Ints) -> tuple[Ints, Ints]:
-        is_held = self.parts[visible] == view % _HELD_PARTS
-        if len(np.unique(self.units[visible[:MAX_ROWS]])) < _MIN_UNITS and not self.has_groups:
+    def _plain_kernel(self, rows: Ints, random: np.random.Generator) -> KernelParameters:
+        """Without a trend, the neighbours have the whole target to explain."""
+        if not self.shared.learns_weights:
+            return self.start()
+        target = self.shared.data.target
+        values = Link.of(target, rows).standardised(target.outputs(rows))
+        return self._learn_kernel(rows, values, self.start(), random)
+
+    def _hold_out(self, split: int, visible: Ints) -> tuple[Ints, Ints]:
+        """The rows to learn from, and those to judge on."""
+        data = self.shared.data
+        is_held = self.parts[visible] == split % _HELD_PARTS
+        n_cv_groups = len(np.unique(data.cv_groups[visible[:MAX_ROWS]]))
+        if n_cv_groups < _MIN_CV_GROUPS and data.groups is None:
             is_held[:] = False
         if is_held.mean() > 0.5:  # a few large groups
             is_held[:] = False
         return visible[~is_held], visible[is_held][:_MAX_HELD]
 
     def _origin(self, visible: Ints, is_log: bool) -> float | None:
-        values = self.training.target.values[visible]
+        values = self.shared.data.target.values[visible]
         return links.log_origin(values, self.target_scale == "log") if is_log else None
 
-    def _prefers_logs(self, view: int, visible: Ints) -> bool:
+    def _prefers_logs(self, split: int, visible: Ints) -> bool:
         """Whether a trend of the logs predicts a skewed target better, in its own units."""
-        target, rows = self.training.target, visible[:_SCALE_ROWS]
-        if target.n_classes or self.target_scale != "auto":
-            return not target.n_classes and self.target_scale == "log"
+        target = self.shared.data.target
+        if target.n_classes:
+            return False
+        if self.target_scale != "auto":
+            return self.target_scale == "log"
+        rows = visible[:_SCALE_ROWS]
         if len(rows) < _MIN_ROWS or not links.is_skewed(target.values[visible]):
             return False
-        values, weights, errors = target.outputs(rows), target.sample_weights[rows], []
-        for origin in (None, self._origin(visible, is_log=True)):
-            link = Link.of(target, visible, origin)
-            found = link.estimate(link.base_and_gain(self._fit_trend(view, rows, link)[1])[0])
-            if origin is not None:  # smeared, as the stack will
-                stretch = weights @ (values - origin) / (weights @ (found - origin))
-                found = origin + (found - origin) * stretch
-            errors.append(weights @ ((found - values)[:, 0] / (np.ptp(values) or 1)) ** 2)
-        return bool(errors[1] < errors[0])
+        plain = self._trend_error(split, rows, Link.of(target, visible))
+        origin = self._origin(visible, is_log=True)
+        return self._trend_error(split, rows, Link.of(target, visible, origin)) < plain
+
+    def _trend_error(self, split: int, rows: Ints, link: Link) -> float:
+        """The leave-one-out squared error of a trend on this scale, in the target's units."""
+        target = self.shared.data.target
+        values = target.outputs(rows)
+        weights = target.sample_weights[rows]
+        left_out = self._fit_trend(split, rows, link)[1]
+        predicted = link.estimate(link.base_and_gain(left_out)[0])
+        if (origin := link.origin) is not None:  # Duan's smearing, as the stack will apply it
+            smearing = weights @ (values - origin) / (weights @ (predicted - origin))
+            predicted = origin + (predicted - origin) * smearing
+        errors = (predicted - values)[:, 0] / (np.ptp(values) or 1)
+        return float(weights @ errors**2)
 
     def _fit_trend(
-        self, view: int, visible: Ints, link: Link, n_left_out: int = MAX_ROWS
+        self, split: int, visible: Ints, link: Link, n_left_out: int = MAX_ROWS
     ) -> tuple[Trend, Floats]:
-        if (key := (view, len(visible), link.origin)) not in self.cache:
-            metric, target, rows = self.training.metric, self.training.target, visible[:TREND_ROWS]
-            outputs = target.outputs(rows)
-            self.cache[key] = fit_trend(
-                metric.space_.schema,
-                metric.space_.weighted_columns,
-                self.training.rows.take(rows),
+        key = (split, len(visible), link.origin)
+        if key not in self.trends:
+            data = self.shared.data
+            rows = visible[:TREND_ROWS]
+            outputs = data.target.outputs(rows)
+            self.trends[key] = fit_trend(
+                data.space.schema,
+                data.space.weighted_columns,
+                data.rows.take(rows),
                 outputs if link.is_classes else link.standardised(outputs),
-                target.sample_weights[rows],
+                data.target.sample_weights[rows],
                 logistic=link.is_classes,
                 n_left_out=n_left_out,
             )
-        return self.cache[key]
+        return self.trends[key]
 
     def _screened(self, trend: Trend, rows: Ints) -> Floats:
-        weights = self.training.metric.space_.geometry.weights
-        if np.count_nonzero(weights) <= _MAX_COLUMNS or not self.training.learns_weights:
+        """The metric's weights, with 0 for the weakest columns of a very wide table."""
+        data = self.shared.data
+        weights = data.space.geometry.weights
+        if np.count_nonzero(weights) <= _MAX_COLUMNS or not self.shared.learns_weights:
             return weights
-        strengths = column_strengths(trend, self.training.rows.take(rows[:2000])) - (weights == 0)
-        screened: Floats = weights * (
-            np.argsort(np.argsort(-strengths, kind="stable")) < _MAX_COLUMNS
-        )
-        return screened
+        strengths = column_strengths(trend, data.rows.take(rows[:2000]))
+        strengths[weights == 0] = -1
+        ranks = np.argsort(np.argsort(-strengths, kind="stable"))
+        return np.where(ranks < _MAX_COLUMNS, weights, 0.0)
+
+    def _learning_rows(self, rows: Ints, values: Floats) -> LearningRows:
+        data = self.shared.data
+        return LearningRows(values, data.target.sample_weights[rows], data.cv_groups[rows])
 
     def _learn_kernel(
         self, rows: Ints, values: Floats, start: KernelParameters, random: np.random.Generator
     ) -> KernelParameters:
-        training = self.training
-        sample = LearningRows(values, training.target.sample_weights[rows], self.units[rows])
-        geometry, points = training.metric.space_.geometry, training.points.take(rows)
+        data = self.shared.data
         return learning.learn_kernel(
-            geometry, points, sample, start, training.learns_weights, random
+            data.space.geometry,
+            data.points.take(rows),
+            self._learning_rows(rows, values),
+            start,
+            self.shared.learns_weights,
+            random,
         )
 
     def _copy_errors(self, visible: Ints) -> Floats:
         """Half the squared difference between the targets of two copies of each copied row."""
-        if self.has_groups or not self.training.learns_weights:
+        data = self.shared.data
+        if data.groups is not None or not self.shared.learns_weights:
             return np.zeros(0)
-        rows = visible[np.argsort(self.units[visible], kind="stable")]
-        is_next = np.diff(self.units[rows]) == 0
-        firsts = np.flatnonzero(is_next & ~np.append(False, is_next[:-1]))
-        target = self.training.target
-        gaps: Floats = target.values[rows[firsts]] - target.values[rows[firsts + 1]]
-        return (gaps != 0) * 1.0 if target.n_classes else gaps**2 / 2
+        rows = visible[np.argsort(data.cv_groups[visible], kind="stable")]
+        has_next = np.diff(data.cv_groups[rows]) == 0
+        has_previous = np.append(False, has_next[:-1])
+        firsts = np.flatnonzero(has_next & ~has_previous)
+        gaps: Floats = data.target.values[rows[firsts]] - data.target.values[rows[firsts + 1]]
+        if data.target.n_classes:
+            return np.where(gaps == 0, 0.0, 1.0)
+        return gaps**2 / 2

@@ -1,6 +1,6 @@
 """The scale on which a target is learned: as it is, as a shifted log, or as log-odds for classes.
 
-On any of them a member's score is `base + gain * sum(kriging weight * residual)`.
+On any of them a model's score is `base + gain * sum(kriging weight * residual)`.
 """
 
 from typing import NamedTuple
@@ -34,7 +34,8 @@ class Link(NamedTuple):
 
     @classmethod
     def of(cls, target: Target, rows: Ints, origin: float | None = None) -> "Link":
-        outputs, weights = target.outputs(rows), target.sample_weights[rows]
+        outputs = target.outputs(rows)
+        weights = target.sample_weights[rows]
         if target.n_classes:
             return cls((weights @ outputs + 1 / target.n_classes) / (weights.sum() + 1), 0.0)
         if not len(outputs):
@@ -116,11 +117,10 @@ def log_origin(values: Floats, is_asked: bool) -> float:
 def bounds(values: Floats) -> tuple[float, float]:
     """The estimate stays above a skewed target's least value, and within a floor or a ceiling."""
     low, high = float(values.min()), float(values.max())
-    is_floor, is_ceiling = (
-        np.count_nonzero(values == end) > max(2, _TIED_AT_BOUND * len(values))
-        for end in (low, high)
-    )
+    many = max(2, _TIED_AT_BOUND * len(values))
+    is_floor = np.count_nonzero(values == low) > many
+    is_ceiling = np.count_nonzero(values == high) > many
     median = np.median(values)
     has_wild = high - median > _WILD * (median - low)
     has_floor = is_floor or has_wild or is_skewed(values)
-    return low if has_floor else -np.inf, high if is_ceiling else np.inf
+    return (low if has_floor else -np.inf), (high if is_ceiling else np.inf)

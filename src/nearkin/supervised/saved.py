@@ -1,4 +1,7 @@
-"""What the features and the predictors learned: targets, folds, and what each view holds."""
+"""A `NeighborModel` in a model file: its targets, its folds and each split's hyperparameters.
+
+The file's keys stay as they were released, whatever the fields are called in the code.
+"""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -9,23 +12,31 @@ import numpy as np
 
 from nearkin.gp.kriging import Covariance
 from nearkin.gp.learning import KernelParameters
-from nearkin.gp.warping import N_SEGMENTS, LearnedDistance, Preparation
+from nearkin.gp.warping import N_SEGMENTS, LearnedDistance
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.state import Node, read_labels, write_value
+from nearkin.supervised.basis import LEVEL, LINE, MEMBER, MISSING, SPLINE, Terms
+from nearkin.supervised.fold_model import Hyperparameters, SharedState
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.spec import FEATURES, FeatureSpec
 from nearkin.supervised.stacking import Stack
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
-from nearkin.supervised.trend import LEVEL, LINE, MEMBER, MISSING, RAMP, Terms, Trend
-from nearkin.supervised.views import Learned, Training
+from nearkin.supervised.training_set import TrainingSet
+from nearkin.supervised.trend import Trend
 from nearkin.table.fields import Field
 from nearkin.table.rows import read_codes
 from nearkin.table.schema import Schema
 
-_SHAPES = [RAMP, LINE, LEVEL, MEMBER, MISSING]  # a file holds positions in this list
-_NO_BOUNDS = ("low", -np.inf), ("high", np.inf)
+_SHAPES = [SPLINE, LINE, LEVEL, MEMBER, MISSING]  # a file holds positions in this list
+_COVARIANCE_KEYS = (
+    "bandwidth",
+    "nugget",
+    "level",
+    "smoothness",
+    "reach",
+)  # in the order of its fields
 _CLASS_TYPES: dict[str, tuple[type, ...]] = {
     "object": (str, int, float, bool, Decimal),
     "bool": (bool,),
@@ -34,45 +45,49 @@ _CLASS_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def write_model(model: NeighborModel) -> dict[str, Any]:
-    classes, weights = model.target.classes, model.target.sample_weights
+def save_model(model: NeighborModel, metric: Metric) -> dict[str, Any]:
+    target = model.data.target
+    classes = None
+    if target.classes is not None:
+        classes = {"type": target.classes.dtype.name, "labels": write_value(target.classes)}
     return {
-        **save_metric_and_rows(model.metric, model.rows),
-        "targets": model.target.values,
-        "sample_weights": None if (weights == 1).all() else weights,
-        "classes": None
-        if classes is None
-        else {"type": classes.dtype.name, "labels": write_value(classes)},
+        **save_metric_and_rows(metric, model.data.rows),
+        "targets": target.values,
+        "sample_weights": None if (target.sample_weights == 1).all() else target.sample_weights,
+        "classes": classes,
         "folds": _write_folds(model.folds),
-        "features": list(model.training.recipe.features),
-        "neighbor_counts": list(model.training.recipe.counts),
-        "learned_weights": bool(model.training.learns_weights),
-        "views": [_write_view(model.learned[view]) for view in model.folds.reachable],
+        "features": list(model.shared.spec.features),
+        "neighbor_counts": list(model.shared.spec.counts),
+        "learned_weights": bool(model.shared.learns_weights),
+        "views": [_write_split(model.learned[split]) for split in model.folds.splits_after_fit],
     }
 
 
-def read_model(node: Node, time_column: Hashable) -> NeighborModel:
+def load_model(node: Node, time_column: Hashable) -> tuple[NeighborModel, Metric]:
     metric, rows = load_metric_and_rows(node)
+    space = metric.space_
     target = _read_target(node, len(rows))
     folds = _read_folds(node["folds"], target)
-    node.require(
-        folds.time_field is None or time_column in metric.space_.schema.names, "have its time"
-    )
+    node.require(folds.time_field is None or time_column in space.schema.names, "have its time")
     unsuited = REGRESSION_FEATURES if target.n_classes else CLASS_FEATURES
     suited = [name for name in FEATURES if name not in unsuited]
-    recipe = FeatureSpec.of(
+    spec = FeatureSpec.of(
         [name.choice(suited) for name in node["features"].entries()],
         [count.integer(1, 2**63 - 1) for count in node["neighbor_counts"].entries()],
     )
     learns_weights = node["learned_weights"].of(bool)
-    node.require(metric.space_.is_additive or not learns_weights, "learn weights for Gower only")
-    training = Training(metric, rows, target, recipe, learns_weights)
-    views, witnesses = folds.reachable, _earliest(folds)
+    node.require(space.is_additive or not learns_weights, "learn weights for Gower only")
+    # After fit, the folds say all that is needed of groups, copies and times.
+    data = TrainingSet(rows=rows, space=space, target=target, cv_groups=folds.folds)
+    shared = SharedState(data, spec, learns_weights)
+
+    splits = folds.splits_after_fit
+    first_rows = _earliest(folds)
     learned = {
-        view: _read_view(entry, training, is_blind=not len(witnesses.visible(view)))
-        for view, entry in zip(views, node["views"].entries(len(views)), strict=True)
+        split: _read_split(entry, shared, is_empty=not len(first_rows.visible(split)))
+        for split, entry in zip(splits, node["views"].entries(len(splits)), strict=True)
     }
-    return NeighborModel(training, folds, learned)
+    return NeighborModel(shared, folds, learned), metric
 
 
 def _read_target(node: Node, n_rows: int) -> Target:
@@ -106,92 +121,127 @@ def _write_folds(folds: Folds) -> dict[str, Any]:
 
 
 def _read_folds(node: Node, target: Target) -> Folds:
-    n_rows, known = len(target.values), np.flatnonzero(~np.isnan(target.values))
-    order, n_folds = node["order"].integers(None), node["count"].integer(0, n_rows)
-    is_shuffle = len(order) and np.array_equal(np.sort(order), known)
+    n_rows = len(target.values)
+    n_folds = node["count"].integer(0, n_rows)
+    order = node["order"].integers(None)
+    labelled = np.flatnonzero(~np.isnan(target.values))
+    is_shuffle = len(order) and np.array_equal(np.sort(order), labelled)
     node["order"].require(is_shuffle, "list each row that has a target once")
-    row_folds = node["rows"].integers(n_rows, below=n_folds + 1)
-    group_field, group_folds = None, np.empty(0, np.int64)
-    if groups := node.optional("groups"):
-        group_field = Field.load(groups["column"])
-        groups["column"].require(group_field.is_label and group_field.levels, "hold labels")
-        group_folds = groups["folds"].integers(len(group_field.levels), below=n_folds + 1)
-    time_field, times, cutoffs = None, np.zeros(n_rows), np.zeros(1)
+    folds = Folds(
+        order=order,
+        n_folds=n_folds,
+        folds=node["rows"].integers(n_rows, below=n_folds + 1),
+        times=np.zeros(n_rows),
+        cutoffs=np.zeros(1),
+        group_field=None,
+        group_folds=np.empty(0, np.int64),
+        time_field=None,
+    )
+    if entry := node.optional("groups"):
+        field = Field.load(entry["column"])
+        entry["column"].require(field.is_label and field.levels, "hold labels")
+        group_folds = entry["folds"].integers(len(field.levels), below=n_folds + 1)
+        folds = replace(folds, group_field=field, group_folds=group_folds)
     if entry := node.optional("times"):
-        time_field, times = Field.load(entry["column"]), entry["rows"].floats(n_rows)
-        entry["column"].require(time_field.is_quantity, "hold quantities")
+        field = Field.load(entry["column"])
+        times = entry["rows"].floats(n_rows)
+        entry["column"].require(field.is_quantity, "hold quantities")
         cutoffs = np.append(-np.inf, entry["cutoffs"].ascending(entry["cutoffs"].floats(None)))
         entry["cutoffs"].require(cutoffs[-1] == times[order].max(), "end at the last time")
-    return Folds(order, n_folds, row_folds, times, cutoffs, group_field, group_folds, time_field)
+        folds = replace(folds, time_field=field, times=times, cutoffs=cutoffs)
+    return folds
 
 
 def _earliest(folds: Folds) -> Folds:
-    """With the first row of each fold only, which tells at once whether a view sees any row."""
+    """With the first row of each fold only, which tells at once whether a split has any row."""
     by_time = folds.order[np.argsort(folds.times[folds.order])]
-    return replace(folds, order=by_time[np.unique(folds.folds[by_time], return_index=True)[1]])
+    firsts = np.unique(folds.folds[by_time], return_index=True)[1]
+    return replace(folds, order=by_time[firsts])
 
 
-def _write_view(learned: Learned) -> dict[str, Any]:
-    stack = learned.stack
+def _write_split(learned: Hyperparameters) -> dict[str, Any]:
     return {
-        **learned.kernel._asdict(),
+        "weights": learned.kernel.weights,
+        "nugget": learned.kernel.nugget,
+        "level": learned.kernel.constant,
         "prior_rows": learned.prior_rows,
         "trend": None if learned.trend is None else _write_trend(learned.trend),
         "origin": learned.origin,
-        "distances": [
-            {**each._asdict(), "covariance": each.covariance._asdict()}
-            for each in learned.distances
-        ],
-        "stack": None
-        if stack is None
-        else {
-            **stack._asdict(),
-            **{end: None for end in ("low", "high") if np.isinf(getattr(stack, end))},
-        },
+        "distances": [_write_distance(distance) for distance in learned.distances],
+        "stack": None if learned.stack is None else _write_stack(learned.stack),
     }
 
 
-def _read_view(node: Node, training: Training, is_blind: bool) -> Learned:
-    metric, target = training.metric, training.target
-    weights = node["weights"].floats(len(metric.space_.geometry.weights), low=0)
+def _read_split(node: Node, shared: SharedState, is_empty: bool) -> Hyperparameters:
+    space = shared.data.space
+    target = shared.data.target
+    weights = node["weights"].floats(len(space.geometry.weights), low=0)
     node["weights"].require(weights.any(), "not be all zero")
     kernel = KernelParameters(weights, node["nugget"].number(0), node["level"].number(0))
-    if is_blind or "estimate" not in training.recipe.features:
+    if is_empty or "estimate" not in shared.spec.features:
         node["trend"].require(node["trend"].data is None, "be null")
-        if not is_blind:
-            return Learned(kernel)
+        if not is_empty:
+            return Hyperparameters(kernel)
         rows = node["prior_rows"].integers(None, below=len(target.values))
         node["prior_rows"].require(not np.isnan(target.values[rows]).any(), "have targets")
-        return Learned(kernel, prior_rows=rows)
-    trend, origin = _read_trend(node["trend"], metric.space_.schema, target.n_outputs), None
+        return Hyperparameters(kernel, prior_rows=rows)
+    trend = _read_trend(node["trend"], space.schema, target.n_outputs)
+    origin = None
     if entry := node.optional("origin"):
         entry.require(not target.n_classes, "be null for classes")
         origin = entry.number()
     entries = node["distances"].entries()
-    node["distances"].require(training.learns_weights or not entries, "be empty")
-    distances = tuple(_read_distance(each, metric) for each in entries)
-    n_outputs = 1 + bool(distances) * (3 if target.n_classes else 1)
-    entry = node["stack"]
-    low, high = (each.number() if (each := entry.optional(end)) else far for end, far in _NO_BOUNDS)
-    weights = entry["weights"].floats(n_outputs)
-    intercepts = entry["intercepts"].floats(target.n_classes or 1)
-    stack = Stack(weights, intercepts, entry["agreement"].number(0, 0.99), low, high)
-    return Learned(kernel, trend, origin, distances, stack)
+    node["distances"].require(shared.learns_weights or not entries, "be empty")
+    distances = tuple(_read_distance(entry, shared) for entry in entries)
+    stack = _read_stack(node["stack"], target.n_classes, has_gp=bool(distances))
+    return Hyperparameters(kernel, trend, origin, distances, stack)
 
 
-def _read_distance(node: Node, metric: Metric) -> LearnedDistance:
-    columns = node["columns"].ascending(
-        node["columns"].integers(None, below=len(metric.space_.schema.used))
+def _write_stack(stack: Stack) -> dict[str, Any]:
+    return {
+        "weights": stack.weights,
+        "intercepts": stack.intercepts,
+        "agreement": stack.intraclass_correlation,
+        "low": None if np.isinf(stack.low) else stack.low,
+        "high": None if np.isinf(stack.high) else stack.high,
+    }
+
+
+def _read_stack(node: Node, n_classes: int, has_gp: bool) -> Stack:
+    n_outputs = 1
+    if has_gp:
+        n_outputs += 3 if n_classes else 1
+    low = node.optional("low")
+    high = node.optional("high")
+    return Stack(
+        weights=node["weights"].floats(n_outputs),
+        intercepts=node["intercepts"].floats(n_classes or 1),
+        intraclass_correlation=node["agreement"].number(0, 0.99),
+        low=low.number() if low else -np.inf,
+        high=high.number() if high else np.inf,
     )
-    preparation = Preparation(metric, columns)
-    heights = node["heights"].floats(len(preparation.numbers), N_SEGMENTS, low=0)
-    mixing = node["mixing"].floats(preparation.n_ingredients, preparation.n_mixtures)
-    weights = node["weights"].floats(len(preparation.comparisons), low=1e-100)
-    node.require(
-        all((np.abs(each) < 1e100).all() for each in (heights, mixing, weights)), "be smaller"
-    )
-    covariance = Covariance(*(node["covariance"][name].number(0) for name in Covariance._fields))
-    return LearnedDistance(columns, heights, mixing, weights, covariance)
+
+
+def _write_distance(distance: LearnedDistance) -> dict[str, Any]:
+    return {
+        "columns": distance.columns,
+        "heights": distance.heights,
+        "mixing": distance.projection,
+        "weights": distance.weights,
+        "covariance": dict(zip(_COVARIANCE_KEYS, distance.covariance, strict=True)),
+    }
+
+
+def _read_distance(node: Node, shared: SharedState) -> LearnedDistance:
+    columns = node["columns"].integers(None, below=len(shared.data.space.schema.used))
+    encoder = shared.warping_encoder(node["columns"].ascending(columns))
+    heights = node["heights"].floats(len(encoder.numbers), N_SEGMENTS, low=0)
+    projection = node["mixing"].floats(encoder.n_projection_inputs, encoder.n_projected)
+    weights = node["weights"].floats(len(encoder.comparisons), low=1e-100)
+    for array in (heights, projection, weights):
+        node.require((np.abs(array) < 1e100).all(), "be smaller")
+    covariance = Covariance(*(node["covariance"][key].number(0) for key in _COVARIANCE_KEYS))
+    return LearnedDistance(columns, heights, projection, weights, covariance)
 
 
 def _write_trend(trend: Trend) -> dict[str, Any]:
@@ -215,8 +265,10 @@ def _read_trend(node: Node, schema: Schema, n_outputs: int) -> Trend:
     shapes = np.array(_SHAPES)[node["shapes"].integers(None, below=len(_SHAPES))]
     n_terms = len(shapes)
     columns = node["columns"].integers(n_terms, below=len(schema.used))
-    lows, highs, fills = (node[key].floats(n_terms) for key in ("lows", "highs", "fills"))
-    node.require((lows < highs)[np.isin(shapes, [RAMP, LINE])].all(), "have ramps that rise")
+    lows = node["lows"].floats(n_terms)
+    highs = node["highs"].floats(n_terms)
+    fills = node["fills"].floats(n_terms)
+    node.require((lows < highs)[np.isin(shapes, [SPLINE, LINE])].all(), "have ramps that rise")
     are_sets = np.isin(columns[shapes == MEMBER], schema.set_columns)
     node.require(are_sets.all(), "look for members in set columns only")
     offsets = node["offsets"].floats(None)

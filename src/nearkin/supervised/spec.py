@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.gp.kriging import N_NEIGHBORS
+from nearkin.gp.neighborhoods import N_NEIGHBORS
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
+from nearkin.runtime.messages import InputError, Setting
 from nearkin.supervised.targets import Target
 from nearkin.table.columns import as_label
 
@@ -19,15 +20,20 @@ _FIXED_COUNTS = {"estimate": N_NEIGHBORS, "nearest": 1}
 
 @dataclass(frozen=True)
 class FeatureSpec:
+    """The features that are wanted, and the numbers of neighbours for those that take one."""
+
     features: tuple[str, ...]
     counts: tuple[int, ...]
 
     @classmethod
     def of(cls, features: Any, n_neighbors: Any) -> "FeatureSpec":
-        names, counts = _several(features), _several(n_neighbors)
+        names = _several(features)
+        counts = _several(n_neighbors)
         for parameter, values in (("features", names), ("n_neighbors", counts)):
             if not values or len(set(values)) < len(values):
-                raise ValueError(f"{parameter} needs one or more distinct values; got {values!r}.")
+                raise InputError(
+                    Setting(parameter), f" needs one or more distinct values; got {values!r}."
+                )
         for name in names:
             check_option("features", name, FEATURES)
         return cls(names, tuple(check_count("n_neighbors", k) for k in counts))
@@ -35,11 +41,11 @@ class FeatureSpec:
     @cached_property
     def parts(self) -> list[tuple[str, int]]:
         """Each feature with each number of neighbours, in the order of the output."""
-        return [
-            (name, k)
-            for name in self.features
-            for k in ([_FIXED_COUNTS[name]] if name in _FIXED_COUNTS else self.counts)
-        ]
+        parts = []
+        for name in self.features:
+            counts = [_FIXED_COUNTS[name]] if name in _FIXED_COUNTS else self.counts
+            parts += [(name, k) for k in counts]
+        return parts
 
     @property
     def n_searched(self) -> int:
@@ -72,7 +78,7 @@ def summarise_neighbors(
     if feature == "nearest":
         values = targets[:, :1]
     elif feature == "distance":
-        values = _summary("mean", np.where(found, distances, 0.0), found * 1.0, 0)
+        values = _summary("mean", np.where(found, distances, 0.0), found.astype(float), 0)
     else:
         values = _summary(feature, targets, weights, target.n_classes)
     return np.where(found[:, :1], values, prior)
@@ -85,9 +91,11 @@ def prior_of(feature: str, target: Target) -> Floats:
         return np.ones(1)
     if not len(target.values):
         return np.full(n_classes, 1 / n_classes) if feature == "shares" else np.zeros(1)
-    feature = feature if feature != "nearest" else "mode" if n_classes else "mean"
+    if feature == "nearest":
+        feature = "mode" if n_classes else "mean"
     order = np.argsort(target.values) if feature == "mode" else slice(None)  # ties: the first class
-    values, weights = target.values[None, order], target.sample_weights[None, order]
+    values = target.values[None, order]
+    weights = target.sample_weights[None, order]
     prior: Floats = _summary(feature, values, weights, n_classes)[0]
     return prior
 
@@ -99,19 +107,16 @@ def _summary(feature: str, values: Floats, weights: Floats, n_classes: int) -> F
         return np.cumsum(values * weights, axis=1)[:, -1:] / totals
     if feature == "median":
         order = np.argsort(values, axis=1, kind="stable")
+        ascending = np.take_along_axis(values, order, 1)
         running = np.cumsum(np.take_along_axis(weights, order, 1), axis=1)
-        places = (
-            is_past.argmax(axis=1)[:, None]
-            for is_past in (running >= totals / 2, running > totals / 2)
-        )
-        low, high = (
-            np.take_along_axis(values, np.take_along_axis(order, at, 1), 1) for at in places
-        )
+        low = np.take_along_axis(ascending, (running >= totals / 2).argmax(1, keepdims=True), 1)
+        high = np.take_along_axis(ascending, (running > totals / 2).argmax(1, keepdims=True), 1)
         return low / 2 + high / 2
     classes = values.astype(np.int64)
     cells = (np.arange(len(values))[:, None] * n_classes + classes).ravel()
     counts = np.bincount(cells, weights.ravel(), len(values) * n_classes).reshape(-1, n_classes)
     if feature == "shares":
         return counts / totals
-    votes = np.take_along_axis(counts, classes, 1) * (weights > 0)  # ties: the nearer row's class
+    # Of two classes with as many votes, that of the nearer row wins.
+    votes = np.where(weights > 0, np.take_along_axis(counts, classes, 1), 0.0)
     return np.take_along_axis(values, votes.argmax(axis=1)[:, None], 1)

@@ -1,4 +1,4 @@
-"""Stacking: how the members' outputs become one estimate, fitted on rows that no member has seen.
+"""Stacking: how two models' outputs become one estimate, fitted on rows that neither has seen.
 
 The outputs are an array (row, class, output), with one class for regression. Numbers get a convex
 mean. Classes get a multinomial logistic regression with one slope for each output.
@@ -14,29 +14,36 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.copies import MIN_CELL
 from nearkin.supervised.links import Link
 
-# What the weights are drawn towards while few rows are held out, by the number of outputs.
-_USUAL_WEIGHTS = {1: [1.0], 2: [0.45, 0.55]}
-_USUAL_SLOPES = {1: [1.0], 4: [0.5, 1.0, 0.15, 0.2]}
-_WEIGHT_DOUBT = 0.25
-_SLOPE_DOUBTS = {1: [0.5], 4: [0.2, 0.8, 0.1, 0.15]}
-_INTERCEPT_DOUBT = 0.1
+# The means and deviations of normal priors, by the number of outputs. They matter while few rows
+# are held out.
+_PRIOR_WEIGHTS = {1: [1.0], 2: [0.45, 0.55]}
+_PRIOR_SLOPES = {1: [1.0], 4: [0.5, 1.0, 0.15, 0.2]}
+_WEIGHT_DEVIATION = 0.25
+_SLOPE_DEVIATIONS = {1: [0.5], 4: [0.2, 0.8, 0.1, 0.15]}
+_INTERCEPT_DEVIATION = 0.1
 
 
 class HeldOut(NamedTuple):
+    """The models' outputs for rows that they have not seen, and those rows' targets."""
+
     outputs: Floats
     targets: Floats
     sample_weights: Floats
+
+    @classmethod
+    def joined(cls, parts: list["HeldOut"]) -> "HeldOut":
+        return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 class Stack(NamedTuple):
     """`outputs @ weights + intercepts`, drawn towards a row's copies, and kept within bounds.
 
-    `agreement` is the share of a row's squared error that its copies have in common.
+    `intraclass_correlation` is the share of a row's squared error that its copies have in common.
     """
 
     weights: Floats
     intercepts: Floats
-    agreement: float = 0.0
+    intraclass_correlation: float = 0.0
     low: float = -np.inf
     high: float = np.inf
 
@@ -53,11 +60,11 @@ class Stack(NamedTuple):
         shares /= np.cumsum(shares, axis=1)[:, -1:]
         return shares
 
-    def trust(self, n_copies: Ints) -> Floats:
+    def credibility(self, n_copies: Ints) -> Floats:
         """Bühlmann's credibility of the mean target of so many copies, against a prediction."""
-        worth = self.agreement / (1 - self.agreement)
+        worth = self.intraclass_correlation / (1 - self.intraclass_correlation)
         # Many equal rows may be different cases, however well true copies agree.
-        odds: Floats = np.where(n_copies < MIN_CELL, worth, min(worth, 1.0)) * (1.0 * n_copies)
+        odds: Floats = np.where(n_copies < MIN_CELL, worth, min(worth, 1.0)) * n_copies
         return odds / (odds + 1)
 
     def estimate(self, predicted: Floats) -> Floats:
@@ -73,18 +80,25 @@ def by_class(estimates: Floats) -> Floats:
     return estimates if estimates.shape[1] > 1 else np.hstack([-estimates, estimates]) / 2
 
 
+def probabilities_of(estimates: Floats) -> Floats:
+    """Each class's probability, from the estimate's log-odds or log shares."""
+    probabilities: Floats = softmax(by_class(estimates), axis=1)
+    return probabilities
+
+
 def all_shares(shares: Floats) -> Floats:
     """A share for each class, also where two classes share one column."""
     return shares if shares.shape[1] > 1 else np.hstack([1 - shares, shares])
 
 
 def class_outputs(kriged: Floats, votes: Floats, link: Link) -> list[Floats]:
-    """The second member's outputs, from its kriged class shares and its neighbours' votes.
+    """The learned-metric GP's outputs, from its kriged class shares and its neighbours' votes.
 
     Kriging is linear, so it gives about 0 for every unlikely class. The logs tell those apart.
     """
     floor = np.minimum(0.01, all_shares(link.centre[None]) / 4)
-    kriged, votes = all_shares(kriged), all_shares(votes)
+    kriged = all_shares(kriged)
+    votes = all_shares(votes)
     return [kriged, np.log(np.clip(kriged, floor, 1)), np.log(np.maximum(votes, 0) + floor / 5)]
 
 
@@ -103,27 +117,32 @@ def fit_stack(held: HeldOut, link: Link, copy_errors: Floats) -> Stack:
         return stack
     # As if two more pairs of copies had agreed no better than any two rows' errors do.
     apart = (copy_errors.sum() / usual + 2) / (len(copy_errors) + 2)
-    return stack._replace(agreement=float(np.clip(1 - apart, 0, 0.98)))
+    return stack._replace(intraclass_correlation=float(np.clip(1 - apart, 0, 0.98)))
 
 
 def _fit_numbers(held: HeldOut, link: Link) -> Stack:
-    members, targets, sample_weights = held.outputs[:, 0], held.targets, held.sample_weights
-    weights, stretch = np.array(_USUAL_WEIGHTS[members.shape[1]]), np.ones(members.shape[1])
+    _, targets, sample_weights = held
+    members = held.outputs[:, 0]
+    weights = np.array(_PRIOR_WEIGHTS[members.shape[1]])
+    smearing = np.ones(members.shape[1])
     if link.origin is not None and len(targets):
         # Duan's smearing, as a ratio: the mean of logs would come back as a median.
-        stretch = (
+        smearing = (
             sample_weights @ (targets - link.origin) / (sample_weights @ (members - link.origin))
         )
-        stretch **= len(targets) / (len(targets) + 20)
-        members = link.origin + stretch * (members - link.origin)
+        smearing **= len(targets) / (len(targets) + 20)
+        members = link.origin + smearing * (members - link.origin)
     errors = targets - members @ weights
-    if len(weights) == 2 and (unit := np.abs(errors).max(initial=0)):
-        errors, gaps = errors / unit, (members[:, 1] - members[:, 0]) / unit
-        # The least-squares step from the usual weights, shrunk by its own sandwich variance.
-        terms, size = sample_weights * gaps * errors, sample_weights @ gaps**2
-        step = terms.sum() * size / (size**2 + terms @ terms / _WEIGHT_DOUBT**2 + 1e-300)
+    unit = np.abs(errors).max(initial=0)
+    if len(weights) == 2 and unit:
+        errors = errors / unit
+        gaps = (members[:, 1] - members[:, 0]) / unit
+        # The least-squares step from the prior weights, shrunk by its own sandwich variance.
+        terms = sample_weights * gaps * errors
+        size = sample_weights @ gaps**2
+        step = terms.sum() * size / (size**2 + terms @ terms / _WEIGHT_DEVIATION**2 + 1e-300)
         weights = np.clip(weights + np.array([-step, step]), 0, 1)
-    weights *= stretch
+    weights *= smearing
     return Stack(weights, np.array([(link.origin or 0.0) * (1 - weights.sum())]))
 
 
@@ -133,21 +152,24 @@ def _fit_classes(held: HeldOut, link: Link) -> Stack:
     prior = link.centre[None]
     neutral = [by_class(link.prior()[None]), *class_outputs(prior, prior, link)]
     offsets = np.stack(neutral[:n_outputs], axis=2)[0]
-    evidence, own = held.outputs - offsets, (np.arange(n_rows), held.targets.astype(np.int64))
-    usual = np.append(_USUAL_SLOPES[n_outputs], np.zeros(n_classes))
-    doubts = np.append(_SLOPE_DOUBTS[n_outputs], np.full(n_classes, _INTERCEPT_DOUBT))
+    evidence = held.outputs - offsets
+    own = np.arange(n_rows), held.targets.astype(np.int64)
+    usual = np.append(_PRIOR_SLOPES[n_outputs], np.zeros(n_classes))
+    deviations = np.append(_SLOPE_DEVIATIONS[n_outputs], np.full(n_classes, _INTERCEPT_DEVIATION))
 
     def loss(changes: Floats) -> tuple[float, Floats]:
-        slopes, intercepts = np.split(usual + doubts * changes, [n_outputs])
+        slopes, intercepts = np.split(usual + deviations * changes, [n_outputs])
         logs = log_softmax(evidence @ slopes + offsets[:, 0] + intercepts, axis=1)
         errors = np.exp(logs)
         errors[own] -= 1
         errors *= held.sample_weights[:, None]
         gradient = np.append(errors.ravel() @ evidence.reshape(-1, n_outputs), errors.sum(axis=0))
-        return changes @ changes / 2 - held.sample_weights @ logs[own], doubts * gradient + changes
+        return changes @ changes / 2 - held.sample_weights @ logs[
+            own
+        ], deviations * gradient + changes
 
-    limits = [(low, None) for low in -usual[:n_outputs] / doubts[:n_outputs]]
+    limits = [(low, None) for low in -usual[:n_outputs] / deviations[:n_outputs]]
     limits += [(None, None)] * n_classes
     found = minimize(loss, 0 * usual, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-6).x
-    slopes, intercepts = np.split(usual + doubts * found, [n_outputs])
+    slopes, intercepts = np.split(usual + deviations * found, [n_outputs])
     return Stack(slopes, offsets[:, 0] - offsets @ slopes + intercepts)

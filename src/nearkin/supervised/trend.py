@@ -20,11 +20,9 @@ from scipy.special import logit
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import kernel
 from nearkin.supervised.basis import (
-    LEVEL,
     LINE,
-    MEMBER,
     MISSING,
-    RAMP,
+    SPLINE,
     Terms,
     choose_terms,
     term_design,
@@ -35,19 +33,6 @@ from nearkin.supervised.interactions import Interactions, choose_interactions
 from nearkin.supervised.ridge import RidgeFit, fit_ridge
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
-
-__all__ = [
-    "LEVEL",
-    "LINE",
-    "MEMBER",
-    "MISSING",
-    "RAMP",
-    "TREND_ROWS",
-    "Terms",
-    "Trend",
-    "column_strengths",
-    "fit_trend",
-]
 
 TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use every row
 _MAX_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
@@ -249,7 +234,7 @@ def _additive_regressors(terms: Terms, T: Design) -> tuple[_Regressors, Floats]:
     Beside each column's splines stands their sum, a line in the column's ranks. Both kinds of line
     are standardised and penalised on their own, so that a straight relation costs little.
     """
-    is_spline = terms.shapes == RAMP
+    is_spline = terms.shapes == SPLINE
     curved_columns = np.flatnonzero(np.bincount(terms.columns[is_spline]) > 1)
     in_sum = is_spline[:, None] & (terms.columns[:, None] == curved_columns)
     sums = in_sum.astype(np.float64)
