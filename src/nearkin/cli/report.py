@@ -14,8 +14,8 @@ from nearkin.files.cells import as_text, strip
 from nearkin.files.reading import FileTable
 from nearkin.metrics.base import Metric
 from nearkin.reporting.api import report as make_report
+from nearkin.reporting.data import Origin
 from nearkin.reporting.page import SUFFIXES
-from nearkin.reporting.subject import Origin
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import counted, quoted
 

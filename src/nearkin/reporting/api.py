@@ -11,9 +11,9 @@ from nearkin.embedding.base import Seed
 from nearkin.embedding.maps import check_layout
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import Gower
+from nearkin.reporting.data import Origin, read_report_data
 from nearkin.reporting.page import ReportPage, render
 from nearkin.reporting.results import compute_results, evaluate_target, find_clusters
-from nearkin.reporting.subject import Origin, read_report_data
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.threads import check_jobs
@@ -87,7 +87,7 @@ def report(
         Decides the sample, the map, the clusters and the folds.
     n_jobs : int, default=-1
         Threads; -1 means one for each core.
-    origin : nearkin.reporting.subject.Origin, optional
+    origin : nearkin.reporting.data.Origin, optional
         For a table from a file: its cells as they are written there, and how they were read.
 
     Returns

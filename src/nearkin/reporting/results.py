@@ -14,8 +14,8 @@ from nearkin.metrics.base import Metric
 from nearkin.modelling.evaluation import evaluate
 from nearkin.modelling.verdict import Evaluation
 from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
+from nearkin.reporting.data import ReportData
 from nearkin.reporting.sample import PageRows, choose_sample
-from nearkin.reporting.subject import ReportData
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import stage

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.reporting.cells import colouring
-from nearkin.reporting.subject import ReportData, ShownColumn
+from nearkin.reporting.data import ReportData, ShownColumn
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError
 from nearkin.search.similar import RowSearch

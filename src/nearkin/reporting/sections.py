@@ -12,8 +12,8 @@ from nearkin.embedding.maps import LAYOUT_NAMES
 from nearkin.metrics.base import Metric
 from nearkin.modelling.verdict import VARIANTS
 from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
+from nearkin.reporting.data import ReportData, ShownColumn
 from nearkin.reporting.results import WEAK_SILHOUETTE, ReportResults
-from nearkin.reporting.subject import ReportData, ShownColumn
 
 _MAX_NOTICES = 50
 _MAX_TRAITS = 5  # on a cluster's card
