@@ -462,7 +462,7 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
             no shares.
         """
         check_is_fitted(self)
-        records = [use._asdict() for use in column_uses(self.metric_)]
+        records = [use._asdict() for use in column_uses(self.metric_.space_)]
         return self._frame_of(records, ColumnUse._fields)
 
     def describe(self, n_traits: int = 3, target: Any = None) -> str:

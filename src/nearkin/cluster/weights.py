@@ -164,9 +164,8 @@ class ColumnUse(NamedTuple):
     share: float | None
 
 
-def column_uses(metric: Metric) -> list[ColumnUse]:
+def column_uses(space: MetricSpace) -> list[ColumnUse]:
     """How a fitted metric uses each column, the largest share of the average distance first."""
-    space = metric.space_
     shares = space.shares() if space.is_additive else {}
     uses = []
     for j, field in enumerate(space.schema.used):

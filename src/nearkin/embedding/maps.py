@@ -12,7 +12,7 @@ from sklearn.manifold import TSNE
 from nearkin.embedding.embedder import defined_distances, distinct_positions
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.embedding.landmarks import LandmarkEmbedding
-from nearkin.metrics.base import Metric
+from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.messages import InputError
@@ -51,9 +51,8 @@ def check_layout(layout: str) -> None:
         raise InputError("A UMAP map needs umap-learn. Install it, or choose tsne or mds.")
 
 
-def map_rows(metric: Metric, rows: Rows, n_sampled: int, layout: str, seed: int) -> RowMap:
+def map_rows(space: MetricSpace, rows: Rows, n_sampled: int, layout: str, seed: int) -> RowMap:
     """A map of encoded rows. The first `n_sampled` shape it, and the others are added to it."""
-    space = metric.space_
     embedding = LandmarkEmbedding(2, random_state=seed)
     with listening(None):
         embedder = embedding.learn_embedder(space, rows.take(slice(n_sampled)))

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
-from typing import IO, Any, cast
+from typing import IO
 
 import polars as pl
 
@@ -151,7 +151,7 @@ class _Body:
         pieces = map_ahead(lambda text: (text, self._split(text)), texts, pl.thread_pool_size())
         # After an error the threads must stop at once. Left to the garbage collector, they may be
         # joined from within a thread that is just starting, which deadlocks.
-        with closing(cast(Generator[Any, None, None], pieces)):
+        with closing(pieces):
             for text, split in pieces:
                 if split is None:
                     later_texts = (later for later, _ in pieces)

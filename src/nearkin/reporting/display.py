@@ -123,7 +123,7 @@ class MapDisplay:
         seed = draw_seed(random)
 
         if isinstance(estimator, EmbeddedKMeans):
-            row_map = map_rows(estimator.metric_, rows, len(rows), layout, seed)
+            row_map = map_rows(estimator.metric_.space_, rows, len(rows), layout, seed)
             if color is None:
                 labels = estimator.partition_.labels(rows, estimator.n_jobs)
                 color = np.array(estimator.names_)[labels]

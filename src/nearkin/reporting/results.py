@@ -138,7 +138,7 @@ def compute_results(
     advance = stage("Drawing the maps", len(searches))
     for view, search in searches.items():
         rows = search.rows.take(sample.positions)
-        maps[view] = map_rows(search.metric, rows, sample.n_mapped, layout, seed)
+        maps[view] = map_rows(search.metric.space_, rows, sample.n_mapped, layout, seed)
         advance(1)
     opening_view = _opening_view(clusters, sample, maps)
     return ReportResults(data, clusters, target, sample, maps, opening_view)

@@ -25,7 +25,7 @@ def template_values(results: ReportResults) -> dict[str, Any]:
     data = results.data
     clusters = results.clusters
     notices = data.origin.notices
-    uses = {use.column: use for use in column_uses(clusters.metric_)}
+    uses = {use.column: use for use in column_uses(clusters.metric_.space_)}
     return {
         "n_rows": data.table.n_rows,
         "n_mapped": results.sample.n_mapped,

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -99,8 +99,13 @@ def run_blocks(
             other.result()
 
 
-def map_ahead(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
-    """Yield `work(item)` in order, while threads work on the next few items."""
+def map_ahead(
+    work: Callable[[T], R], items: Iterable[T], n_threads: int
+) -> Generator[R, None, None]:
+    """Yield `work(item)` in order, while threads work on the next few items.
+
+    A caller that may stop early must close it, so that the threads end at once.
+    """
     n_threads = min(n_threads, _MAX_THREADS_AHEAD)
     started: deque[Future[R]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
