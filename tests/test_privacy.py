@@ -87,10 +87,10 @@ def test_no_private_member_of_another_package_is_overridden(package):
         for _, cls in inspect.getmembers(module, inspect.isclass):
             for base in cls.__mro__:
                 top, _, home = base.__module__.partition(".")
-                if cls.__module__ == module.__name__ and top == "nearkin":
-                    if home.partition(".")[0] != package:
-                        shared = set(filter(is_private, vars(cls).keys() & vars(base).keys()))
-                        assert shared <= {"_abc_impl"}, (cls, base)
+                is_foreign = top == "nearkin" and home.partition(".")[0] != package
+                if cls.__module__ == module.__name__ and is_foreign:
+                    shared = set(filter(is_private, vars(cls).keys() & vars(base).keys()))
+                    assert shared <= {"_abc_impl"}, (cls, base)
 
 
 @pytest.mark.parametrize(
