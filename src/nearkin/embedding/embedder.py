@@ -84,8 +84,8 @@ class Embedder(ABC):
 def defined_distances(space: MetricSpace, a: Points, b: Points) -> Floats:
     """From `a` to `b`. Rows with no column to compare get Gower's largest distance, 1."""
     found = distances.matrix(space.geometry, a, b)
-    has_asymmetric = any(field.kind == "asymmetric" for field in space.schema.fields)
-    if space.geometry.form == SKIP or has_asymmetric:
+    has_flags = any(field.comparison == "flag" for field in space.schema.fields)
+    if space.geometry.form == SKIP or has_flags:
         found[np.isnan(found)] = 1.0
     return found
 

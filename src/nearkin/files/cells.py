@@ -126,7 +126,7 @@ def as_series(field: Field, column: Column) -> pl.Series:
         values = pl.Series(values)
         if values.dtype == pl.Datetime:
             values = _days_if_whole(values)
-    elif field.kind == "ignore":
+    elif field.is_ignored:
         values = strip(as_text(values))
     series: pl.Series = _narrowed(values) if field.family == "number" else values
     return series.alias(str(field.name))

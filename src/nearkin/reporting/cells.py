@@ -56,7 +56,7 @@ class Cells:
 
 def read_cells(column: Column, field: Field) -> Cells:
     """Read a column of any kind, an ignored one too."""
-    is_ignored = field.kind == "ignore"
+    is_ignored = field.is_ignored
     if is_ignored:
         levels = column.ordered_levels()
         if levels:

@@ -185,4 +185,4 @@ def _shown_kind(column: ShownColumn) -> str:
         return column.roles[0]
     if column.field.is_empty:
         return "empty"
-    return "ignored" if column.field.kind == "ignore" else column.field.kind
+    return "ignored" if column.field.is_ignored else column.field.kind
