@@ -41,7 +41,8 @@ class Link(NamedTuple):
         if not len(outputs):
             return cls(np.zeros(1), 1.0)
         outputs = outputs if origin is None else np.log(outputs - origin)
-        low, high = outputs.min(), outputs.max()
+        low = outputs.min()
+        high = outputs.max()
         if low == high:
             return cls(np.array([low]), 1.0, origin, high)
         scale = float((outputs / (high - low)).std() * (high - low))
