@@ -13,7 +13,7 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
-from lift import load, table_names
+from lift_tables import load, table_names
 from sklearn.ensemble import IsolationForest, RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import KNNImputer
 from sklearn.metrics import roc_auc_score

@@ -19,19 +19,15 @@ import warnings
 from pathlib import Path
 from unittest.mock import patch
 
-import lift
 import numpy as np
 import pandas as pd
+from lift_tables import is_logged, splits, table_names
 
 import nearkin as nk
 from nearkin.supervised.intervals import Intervals
 
 COVERAGE = 0.9
 PLACES = {"king_county": "zipcode", "ames": "Neighborhood", "Sacramento": "zip"}
-
-
-def is_logged(name, folder):
-    return lift._listed(folder)[name]["log_target"] if folder else lift.RDATASETS[name][2] == "log"
 
 
 def judged(low, high, y, predicted):
@@ -93,8 +89,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", nk.TableWarning)
     rows = {}
-    for name in options.names or lift.table_names(options.tables):
-        if not (split := lift.splits(name, options.tables)[0]).n_classes:
+    for name in options.names or table_names(options.tables):
+        if not (split := splits(name, options.tables)[0]).n_classes:
             undo = np.exp if is_logged(name, options.tables) and not options.logs else np.asarray
             rows[name] = measure(name, split, undo(split.y), undo(split.y_test), options.blend)
     table = pd.DataFrame.from_dict(rows, orient="index").sort_values("rows", ascending=False)
