@@ -175,16 +175,24 @@ def _expected_over_observed(
     background = donor_cells.take(slice(_BACKGROUND_ROWS))
     to_background = distances.matrix(geometry, cells.take(distinct), background)
 
+    n_found = {k: np.count_nonzero(is_found[:, :k], axis=1) for k in _NEIGHBORS}
     ratios = []
     for bandwidth in _BANDWIDTHS:
-        chance = np.exp(-to_background / bandwidth).mean(axis=1)[inverse]
-        likeness = np.exp(-to_neighbors / bandwidth)
+        chance = _likeness(to_background, bandwidth).mean(axis=1)[inverse]
+        likeness = _likeness(to_neighbors, bandwidth)
         for k in _NEIGHBORS:
-            expected = chance * is_found[:, :k].sum(axis=1)
+            expected = chance * n_found[k]
             observed = likeness[:, :k].sum(axis=1)
             ratios.append((expected + _PSEUDOCOUNT) / (observed + _PSEUDOCOUNT))
     mean: Floats = np.mean(ratios, axis=0)
     return mean
+
+
+def _likeness(differences: Floats, bandwidth: float) -> Floats:
+    """The Laplacian kernel. It works in place, since allocating costs more than computing."""
+    likeness = differences / -bandwidth
+    np.exp(likeness, out=likeness)
+    return likeness
 
 
 def _marginal_ratios(values: Floats, space: MetricSpace, j: int) -> Floats:
