@@ -79,7 +79,7 @@ def test_features_of_an_earlier_run_stay_out_of_the_distance(nearkin, homes):
 
 def test_a_row_sees_neither_its_group_nor_the_future(nearkin):
     rows = [
-        f"{i // 2 + i % 2 / 8},g{i // 2},2024-01-{i // 2 + 1:02},{100.5 + i // 2}"
+        f"{i // 2 + 1 / 4 + i % 2 / 8},g{i // 2},2024-01-{i // 2 + 1:02},{100.5 + i // 2}"
         for i in range(40)
     ]
     Path("a.csv").write_text("\n".join(["x,who,day,y", *rows]))

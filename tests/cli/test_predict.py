@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn.datasets import load_iris
 
 import nearkin as nk
 
@@ -83,3 +84,18 @@ def test_few_rows_and_bad_options(nearkin, refused, homes):
     train[:6].write_csv("train.csv")
     assert "too few training rows" in nearkin(f"{PREDICT} --target price --label id").stderr
     assert "kin_low" not in written().columns
+
+
+def test_species_that_are_coded_in_the_order_of_their_size_are_classes(nearkin):
+    sizes, species = load_iris(return_X_y=True)
+    pl.DataFrame(sizes).with_columns(species=species + 1).write_csv("train.csv")
+    pl.DataFrame(sizes[::50]).write_csv("new.csv")
+    nearkin(f"{PREDICT} --target species")
+    assert written()["kin_prediction"].to_list() == [1, 2, 3]
+    assert "kin_probability_2" in written()
+
+
+def test_a_mistyped_target_is_named_by_its_row(nearkin, homes):
+    train, _ = split(homes)
+    train.with_columns(train["price"].scatter(4, 4_000_000)).drop("id").write_csv("train.csv")
+    assert "4000000 (row 5)" in nearkin(f"{PREDICT} --target price").stderr

@@ -129,7 +129,8 @@ def test_parquet_files_that_dask_reads_several_to_a_partition(tmp_path, houses):
     expected = clone(features).fit_transform(houses[["agent"]], houses["price"])
     fitted, again = dask.compute(fit_transform(features, ddf, "price"), transform(features, ddf))
     np.testing.assert_array_equal(fitted, expected)
-    np.testing.assert_array_equal(again, features.transform(houses))
+    in_parts = [features.transform(part) for part in (houses[:1], houses[1:])]
+    np.testing.assert_array_equal(again, np.vstack(in_parts))
 
 
 def test_a_hive_folder_as_the_time(tmp_path, houses):

@@ -205,11 +205,11 @@ def test_the_weights_match_a_search_of_the_simplex():
 def test_a_rows_own_target_stays_out_of_its_many_levelled_category():
     table = pl.DataFrame({"shop": [f"s{i % 80}" for i in range(N)], "a": X["a"].to_numpy()})
     data = training_set(table, NOISE)
-    assert abs(np.corrcoef(Encoder().fit_transform(data, 0)[:, -2], NOISE)[0, 1]) < 0.2
+    assert abs(np.corrcoef(Encoder().fit_transform(data, 0)[:, 0], NOISE)[0, 1]) < 0.2
     encoder = Encoder()
     encoder.fit_transform(data, 0)
     sums = (NOISE - NOISE.mean()).reshape(3, 80).sum(axis=0)
-    assert_allclose(encoder.transform(data.rows)[:80, -2], sums / (3 + 3))
+    assert_allclose(encoder.transform(data.rows)[:80, 0], sums / (3 + 3))
 
 
 def test_the_booster_learns_from_sets_weekdays_and_many_levels():

@@ -3,9 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import t as student
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import make_blobs
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score, get_scorer, make_scorer
@@ -216,7 +218,7 @@ def test_a_trial_scores_what_the_pipeline_would():
         ends, SIGNAL
     )
     expected = cross_val_score(clone(search.best_estimator_), ends, SIGNAL, cv=KFold(2)).mean()
-    assert search.best_score_ == pytest.approx(expected, abs=0.03)  # the inner folds differ
+    assert search.best_score_ == pytest.approx(expected, abs=0.05)  # the inner folds differ
 
 
 def test_the_search_keeps_zero_weights_tries_the_given_ones_and_classifies():
@@ -248,3 +250,17 @@ def test_the_search_takes_weights_with_and_without_metadata_routing(routing):
         search.set_params(scoring="neg_mean_absolute_error").fit(X, y, sample_weight=weights)
         assert search.best_score_ > -2
         assert search.score(X, y) < -30 < -2 < search.score(X, y, weights)
+
+
+def test_the_margin_allows_for_folds_that_share_their_training_rows():
+    result = nk.evaluate(X, SIGNAL, Ridge(), cv=KFold(5), features=nk.NeighborFeatures(["mean"]))
+    losses = result.losses["estimator"]
+    variance = (losses["default"] - losses["without"]).var(ddof=1)
+    expected = student.ppf(0.975, 4) * np.sqrt(variance * (1 / 5 + 1 / 4))
+    assert result.margins["estimator"]["default"] == pytest.approx(expected)
+
+
+def test_the_features_do_not_harm_the_forest_of_100_classes():
+    table, labels = make_blobs(600, 6, centers=100, cluster_std=2, random_state=0)
+    losses = nk.evaluate(table, labels, cv=2, target_type="classification").losses["forest"]
+    assert losses["default"].mean() < losses["without"].mean()

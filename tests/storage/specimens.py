@@ -65,6 +65,7 @@ CLASSES = np.array(["low", "mid", "top"])[np.digitize(NUMBERS, [9, 13])]
 LONG_ROWS = np.array([*range(31, 171), *range(31, 51)])
 LONG = _table(LONG_ROWS.tolist())
 PRICES = 2 ** (LONG_ROWS * 37 % 23 / 6 + LONG_ROWS % 3)
+WILD_PRICES = np.where(LONG_ROWS == 99, 1e6, PRICES)
 
 
 def _gower(**parameters):
@@ -105,6 +106,7 @@ SPECIMENS = {
     "classifier": (nk.NeighborClassifier(_gower(), cv=2), CLASSES),
     "regressor-long": (nk.NeighborRegressor(_gower(), target_scale="log", cv=2), PRICES),
     "features-long": (_features("estimate"), CLASSES[LONG_ROWS % 24]),
+    "regressor-wild-long": (nk.NeighborRegressor(_gower(), cv=2), WILD_PRICES),
     "landmarks": (nk.LandmarkEmbedding(12, _gower(), n_landmarks=10), None),
     "bourgain": (nk.BourgainEmbedding(nk.CosineJaccard(KINDS), pool_size=8), None),
     "clusters": (nk.EmbeddedKMeans(metric=_gower(), max_clusters=3), None),
@@ -133,6 +135,8 @@ def outputs(estimator, query=QUERY):
     for method in ("pairwise", "transform", "predict", "predict_proba", "score_samples"):
         if hasattr(estimator, method):
             found[method] = getattr(estimator, method)(query)
+    if hasattr(estimator, "predict_interval") and estimator.cv_scores_.get("n_rows", 0) >= 10:
+        found["ranges"] = estimator.predict_interval(query)
     if isinstance(estimator, nk.NeighborImputer):  # its cells have many types
         found["transform"] = list(map(str, nw.from_native(found["transform"]).rows()))
     if hasattr(estimator, "kneighbors"):

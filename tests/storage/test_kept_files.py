@@ -4,8 +4,9 @@ import hashlib
 import json
 
 import numpy as np
+import polars as pl
 import pytest
-from storage.specimens import HERE, RELEASED_FORMATS, outputs, savable_classes
+from storage.specimens import HERE, QUERY, RELEASED_FORMATS, outputs, savable_classes
 
 import nearkin as nk
 from nearkin.storage import archive, load_with_extras, migration
@@ -33,6 +34,13 @@ def test_released_files_are_unchanged(number):
     for path in sorted(HERE.glob(f"*format-{number}/*")):
         digest.update(path.read_bytes())
     assert digest.hexdigest()[:16] == RELEASED_FORMATS[number]
+
+
+def test_format_2_keeps_its_symmetric_ranges_also_beyond_its_numbers():
+    far = QUERY.with_columns(pl.col("price") * 3)
+    for name, expected in json.loads((HERE / "format-2-ranges.json").read_text()).items():
+        found = nk.load(HERE / "format-2" / f"{name}.kin").predict_interval(far, 0.8)
+        np.testing.assert_allclose(found, expected, rtol=1e-8)
 
 
 def test_every_format_and_type_is_kept():

@@ -172,7 +172,7 @@ def test_rows_with_sets_and_holes_are_recognised():
 def test_a_rows_features_do_not_depend_on_its_batch(make):
     X, y = cells()
     features = make().fit(X, y)
-    assert_array_equal(features.transform(X[:100]), features.transform(X)[:100])
+    assert_array_equal(features.transform(X[:100]), features.transform(X[:-1])[:100])
 
 
 def test_the_predictors_use_a_rows_copies():
@@ -305,7 +305,7 @@ def test_later_and_equal_times_change_no_earlier_features(make, group_column):
 @pytest.mark.parametrize("skew", [lambda y: y, np.exp])
 def test_the_estimate_shifts_and_scales_with_the_target(group_column, time_column, skew):
     X, noise = continuous(150, 2)
-    y = skew(X["column_0"].to_numpy() + noise / 4)
+    y = 10 + skew(X["column_0"].to_numpy() + noise / 4)  # an amount near 0 keeps that origin
     X = X.with_columns(day=np.arange(150) // 40, who=np.arange(150) % 9)
     new = X[::5].with_columns(pl.col("column_0") + 0.3, pl.col("day") * 2 - 1)
     features = nk.NeighborFeatures(group_column=group_column, time_column=time_column, cv=2)

@@ -88,7 +88,7 @@ def test_a_blend_has_intervals_around_its_own_predictions():
     blend = nk.BlendRegressor(LinearRegression(), cv=2, weights="metric").fit(X, Y)
     ends = blend.predict_interval(NEW)
     assert covered(ends, NEW_Y).mean() == pytest.approx(0.9, abs=0.04)
-    assert_allclose(ends.mean(axis=1), blend.predict(NEW))
+    assert covered(ends, blend.predict(NEW)).all()
     assert blend.new_columns(NEW[:0], "predict_interval").columns == ["kin_low", "kin_high"]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -47,7 +48,15 @@ def block_columns(
 ) -> Iterator[tuple[FileTable, pl.DataFrame]]:
     """Yield the rows to write, a part at a time, each with the columns to add."""
     new_columns = new_columns or estimator.new_columns
-    for block in blocks:
+    blocks = iter(blocks)
+    first = _first_blocks(blocks, estimator.rows_together)
+    if 0 < sum(map(len, first)) == estimator.rows_together:
+        new = new_columns(pl.concat([block.inputs for block in first], how="vertical_relaxed"))
+        for block in first:
+            yield block, new.head(len(block))
+            new = new.slice(len(block))
+        return
+    for block in chain(first, blocks):
         # The new columns may far outnumber the file's.
         n_added = new_columns(block.inputs.clear()).width
         for part in block.parts(block_rows(n_added)):
@@ -56,6 +65,16 @@ def block_columns(
                 yield with_filled_cells(part, new)
             else:
                 yield part, new
+
+
+def _first_blocks(blocks: Iterator[FileTable], n_rows: int) -> list[FileTable]:
+    """Take blocks until they hold more than so many rows."""
+    first = []
+    for block in blocks:
+        first.append(block)
+        if sum(map(len, first)) > n_rows:
+            break
+    return first
 
 
 def with_filled_cells(table: FileTable, imputed: pl.DataFrame) -> tuple[FileTable, pl.DataFrame]:

@@ -67,6 +67,8 @@ class WarpingEncoder:
         The table's column behind each warp, and then behind each kept column.
     comparisons, spans : ndarray
         Those of the kept columns, as in a `Geometry`.
+    projection_sources : ndarray
+        The table's column behind each input of the projection.
     n_projection_inputs, n_projected : int
         The shape of the projection.
     """
@@ -94,9 +96,10 @@ class WarpingEncoder:
         centres_and_scales = np.array([_centre_and_scale(summaries[j]) for j in self.numbers])
         self._medians, self._scales = centres_and_scales.reshape(-1, 2).T
         self._levels = _common_levels(summaries, self._kept[kept == LABEL])
-        self.n_projection_inputs = (
-            len(self.numbers) + 2 * len(self._cycles) + len(self._levels.codes)
+        self.projection_sources = np.concatenate(
+            [self.numbers, self._cycles, self._cycles, self._levels.columns]
         )
+        self.n_projection_inputs = len(self.projection_sources)
         self.n_projected = N_PROJECTED if self.n_projection_inputs > 1 else 0
 
     def encode(self, rows: Rows) -> WarpingInputs:
@@ -317,7 +320,11 @@ class DistanceLearner(Learner):
         shares = weights[encoder.sources] / weights.sum()
         self._start_weights = shares / np.maximum(differences, MIN_MEAN_DIFFERENCE)
 
-        root_width = np.sqrt(max(encoder.n_projection_inputs, 1))
+        # A column with little weight enters the projection as little, and counts as little.
+        relative = weights / weights.max()
+        self._n_effective = relative.sum()
+        self._input_scales = relative[encoder.projection_sources, None]
+        root_width = np.sqrt(max(self._input_scales.sum(), 1))
         noise = random.normal(size=(encoder.n_projection_inputs, encoder.n_projected))
         log_weights = ParameterGroup(np.zeros(len(shares)), 0.15)
         log_slopes = ParameterGroup(np.zeros((len(encoder.numbers), N_SEGMENTS)), 0.15)
@@ -337,10 +344,10 @@ class DistanceLearner(Learner):
         # L2 is smaller than L1 by about the square root of the number of columns.
         covariance = self.covariance
         covariance = covariance._replace(
-            inverse_length_scale=covariance.inverse_length_scale * len(self._columns) ** 0.5
+            inverse_length_scale=covariance.inverse_length_scale * self._n_effective**0.5
         )
         return LearnedDistance(
-            self._columns, heights, projection.copy(), weights[n_numbers:], covariance
+            self._columns, heights, projection * self._input_scales, weights[n_numbers:], covariance
         )
 
     def current_points(self) -> tuple[Geometry, Points]:
@@ -385,6 +392,7 @@ class DistanceLearner(Learner):
         by_kept_weight = loss_weights @ by_row.by_weight
         member_inputs = self._inputs.projection_inputs.take(members, axis=0)
         by_projection = np.tensordot(member_inputs, by_projected, ((0, 1), (0, 1)))
+        by_projection *= self._input_scales
         return np.concatenate(
             [by_number_weight, by_kept_weight, by_log_slope.ravel(), by_projection.ravel()]
         )
@@ -395,7 +403,7 @@ class DistanceLearner(Learner):
         bends = np.diff(log_slopes, axis=1, prepend=log_slopes[:, :1], append=log_slopes[:, -1:])
         by_log_weight = log_weights - log_weights.mean()
         by_log_slope = log_slopes - 2 * np.diff(bends, axis=1)
-        by_projection = 16 * len(projection) * projection
+        by_projection = 16 * max(self._input_scales.sum(), 1) * projection
         return np.concatenate([by_log_weight, by_log_slope.ravel(), by_projection.ravel()])
 
 

@@ -16,7 +16,6 @@ from nearkin.modelling.models import Model, given_weights
 from nearkin.modelling.splits import stratified_folds
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.threads import serial_libraries
-from nearkin.supervised.links import is_skewed
 from nearkin.supervised.targets import Target, loss
 from nearkin.supervised.training_set import Inputs, TrainingSet
 
@@ -33,11 +32,6 @@ class Booster(Model):
 
     name = "boosting"
     _rounds = 100
-
-    def __init__(self, seed: int, is_positive: bool = False) -> None:
-        """Poisson's loss learns a positive target on the log scale, and still aims at its mean."""
-        super().__init__(seed)
-        self._is_positive = is_positive
 
     @serial_libraries()  # its sums depend on the number of threads
     def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
@@ -57,7 +51,6 @@ class Booster(Model):
             }
         kind = HistGradientBoostingClassifier if target.n_classes else HistGradientBoostingRegressor
         self._estimator = kind(
-            self._objective(train, held_out),
             learning_rate=float(np.clip(0.1 * (n_rows / 1000) ** 0.2, 0.1, 0.3)),
             max_iter=_MAX_ROUNDS if stopping else self._rounds,
             max_leaf_nodes=int(np.clip(np.sqrt(n_rows) / 2.5, 4, 31)),
@@ -70,15 +63,6 @@ class Booster(Model):
             random_state=self.seed,
         ).fit(matrix, target.values / self._unit, given_weights(target), **stopping)
         self._rounds = self._estimator.n_iter_
-
-    def _objective(self, train: TrainingSet, held_out: TrainingSet | None) -> str:
-        if train.target.n_classes:
-            return "log_loss"
-        sides = [train] if held_out is None else [train, held_out]
-        # Poisson's loss refuses rows that are all 0.
-        if self._is_positive and all(side.target.values.any() for side in sides):
-            return "poisson"
-        return "squared_error"
 
     @serial_libraries()
     def _predict(self, inputs: Inputs) -> Any:
@@ -143,9 +127,7 @@ def default_model(target: Target, seed: int) -> Model:
     """Boosting grows a tree for each class in every round, so many classes get a forest."""
     if target.n_classes > _MAX_BOOSTED_CLASSES:
         return Forest(seed)
-    y = target.values[~np.isnan(target.values)]
-    is_amount = not target.n_classes and y.min() >= 0 and is_skewed(y)
-    return Booster(seed, is_positive=is_amount)
+    return Booster(seed)
 
 
 class Linear(Model):

@@ -78,9 +78,10 @@ class _Blend(ColumnMaker):
         features = NeighborFeatures(target_type=self.target_type, known_rows="new", **shared)
         table = as_table(X)
         data = features.training_set(table, y, groups, sample_weight, complete=True)
-        data = data.take(data.labelled)  # a row of weight 0 counts as one without a target
+        with_target = data.labelled  # a row of weight 0 counts as one without a target
+        data = data.take(with_target)
         seed = check_random_state(self.random_state).randint(2**31)
-        splits = make_splits(data, self.cv, seed)
+        make_splits(data, self.cv, seed)  # refuses too few rows before any work is done
         model: Model
         if self.estimator is None:
             model = default_model(data.target, seed)
@@ -88,7 +89,9 @@ class _Blend(ColumnMaker):
             model = UsersModel(self.estimator, data, seed)
 
         values = features.fit_training_set(data)
-        data = data.with_features(features.model_.column_names, values)
+        usable = np.setdiff1d(data.labelled, features.wild_rows_)
+        data = data.with_features(features.model_.column_names, values).take(usable)
+        splits = make_splits(data, self.cv, seed)
         advance = stage("Fitting the models", 2 * len(splits), verbose=self.verbose)
         ensemble = Ensemble.fit(model, data, splits, self.n_jobs, advance)
 
@@ -97,6 +100,7 @@ class _Blend(ColumnMaker):
         tested = data.target.take(ensemble.tested)
         self._ensemble = ensemble
         self.features_ = features
+        self.wild_rows_ = with_target[features.wild_rows_]
         self.members_ = table.new_frame(
             {
                 "member": list(members),
@@ -106,7 +110,7 @@ class _Blend(ColumnMaker):
         )
         self.loss_ = loss(tested, predicted)
         if data.target.classes is None:
-            self._calibrate(ensemble.tested, predicted)
+            self._calibrate(usable[ensemble.tested], predicted)
         else:
             self.classes_ = data.target.classes
         data.space.schema.describe_input(self)
@@ -136,8 +140,8 @@ class _Blend(ColumnMaker):
         advance = stage("Features of new rows", len(inputs), verbose=self.verbose)
         values = model.features(inputs.rows, model.new_splits(inputs), self.n_jobs, advance)
         inputs = inputs.with_features(model.column_names, values)
-        pooled = self._ensemble.combine(self._ensemble.members(inputs, inputs.times))
-        return model.toward_copies(inputs, pooled)
+        members = self._ensemble.members(inputs, inputs.times)
+        return self._ensemble.blend(members, inputs, model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -186,6 +190,8 @@ class BlendRegressor(Regressor, _Blend):
         The out-of-fold loss of the blend.
     features_ : NeighborFeatures
         The fitted features.
+    wild_rows_ : ndarray
+        The positions of the training rows that were set aside because their target is wild.
 
     See Also
     --------

@@ -76,12 +76,7 @@ class Encoder:
         by_fold = np.column_stack([np.bincount(places, e, size * _N_FOLDS) for e in errors.T])
         sums = by_fold.reshape(size, _N_FOLDS, -1).sum(axis=1)
         if len(seen) > FEW_LEVELS:
-            # The count says how far to trust a mean. Like a new row, none counts itself.
-            others = np.log1p(np.maximum(sums[codes, :1] - errors[:, :1], 0))
-            return (
-                np.hstack([np.log1p(sums[:, :1]), _shrunk_means(sums)]),
-                np.hstack([others, _shrunk_means(sums[codes] - by_fold[places])]),
-            )
+            return _shrunk_means(sums), _shrunk_means(sums[codes] - by_fold[places])
         # Trees need only an order. For several classes, that along the first principal component.
         means = _shrunk_means(sums)
         axis = np.linalg.svd(means * np.sqrt(sums[:, :1]), full_matrices=False)[2][0]

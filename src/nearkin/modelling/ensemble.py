@@ -14,6 +14,8 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks, serial_blas
 from nearkin.supervised.links import bounds
+from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.skill import skill_share
 from nearkin.supervised.targets import Target, loss
 from nearkin.supervised.training_set import Inputs, TrainingSet
 
@@ -22,7 +24,6 @@ ESTIMATE = "estimate"
 WITH_FEATURES = "model with features"
 
 _THREADED_ROWS = 10_000  # on fewer, scikit-learn's trees mostly wait for Python's lock
-_SHRINKAGE = 5.0  # towards equal weights, in rows' worth of loss
 
 
 class Bag:
@@ -80,6 +81,8 @@ class Ensemble:
     """A model, the estimate and the model with the features, under weights that sum to 1.
 
     `tested` are the rows that have out-of-fold predictions, and `floor` the least prediction.
+    The weighted mean is shrunk to the `constant` as far as it lacks `skill`. `hedge` is the plain
+    model's share for a row beyond the training range.
     """
 
     bags: dict[str, Bag]
@@ -87,6 +90,9 @@ class Ensemble:
     floor: float
     tested: Ints
     weights: dict[str, float]
+    constant: Floats
+    skill: float = 1.0
+    hedge: float = 0.0
 
     @classmethod
     def fit(
@@ -97,18 +103,28 @@ class Ensemble:
         n_jobs: int | None,
         advance: Advance = lambda steps: None,
     ) -> "Ensemble":
-        """The data's features must be out-of-fold."""
+        """The rows' features must be out-of-fold."""
         bags = {
             MODEL: Bag(model, data.without_features(), splits, n_jobs, advance),
             WITH_FEATURES: Bag(model, data, splits, n_jobs, advance),
         }
         target = data.target
         tested = np.concatenate([test for _, test in splits])
-        floor = 0.0 if not target.n_classes and bounds(target.values)[0] >= 0 else -np.inf
-        ensemble = cls(bags, target.n_classes, floor, tested, {})
+        floor = 0.0 if not target.n_classes and bounds(target.values).low >= 0 else -np.inf
+        ensemble = cls(bags, target.n_classes, floor, tested, {}, _constant(target))
         members = ensemble.out_of_fold(data)
         weights = _convex_weights(np.array(list(members.values())), target.take(tested))
-        return replace(ensemble, weights=dict(zip(members, weights.tolist(), strict=True)))
+        ensemble = replace(ensemble, weights=dict(zip(members, weights.tolist(), strict=True)))
+        skill = skill_share(
+            target.take(tested),
+            data.cv_groups[tested],
+            lambda share: replace(ensemble, skill=share).combine(members),
+            are_later=data.times is not None,
+        )
+        # Half, unless the plain model is far behind, as on a target that follows a formula.
+        of_blend = loss(target.take(tested), ensemble.combine(members))
+        hedge = min(of_blend / (loss(target.take(tested), members[MODEL]) or 1), 0.5)
+        return replace(ensemble, skill=skill, hedge=hedge)
 
     def out_of_fold(self, training: Inputs) -> dict[str, Floats]:
         """Each member's predictions for the `tested` rows."""
@@ -124,11 +140,32 @@ class Ensemble:
         return self._with_estimate(found, inputs)
 
     def combine(self, members: dict[str, Floats]) -> Floats:
-        """The members' weighted mean."""
+        """The members' weighted mean. The estimate stands in for a member that gives NaN."""
         stacked = np.array(list(members.values()))
-        if ESTIMATE in members:  # a row that is earlier than every model gets the estimate alone
+        if ESTIMATE in members:
             stacked = np.where(np.isnan(stacked), members[ESTIMATE], stacked)
-        return _pool(np.array(list(self.weights.values())), stacked)
+        return self._shrunk(_pool(np.array(list(self.weights.values())), stacked))
+
+    def _shrunk(self, predicted: Floats) -> Floats:
+        return predicted + (1 - self.skill) * (self.constant - predicted)
+
+    def blend(self, members: dict[str, Floats], inputs: Inputs, neighbors: NeighborModel) -> Floats:
+        """The prediction for new rows, from their members and the model behind their features."""
+        if ESTIMATE in members:
+            members = {name: predicted.copy() for name, predicted in members.items()}
+            has_gaps = neighbors.has_gaps(inputs)  # over which only the estimate can average
+            members[MODEL][has_gaps] = np.nan
+            members[WITH_FEATURES][has_gaps] = np.nan
+        pooled = self.combine(members)
+        if ESTIMATE in members and inputs.times is None:
+            # No held-out row lay beyond the training range, as a later date does. There the plain
+            # model, which carries no drift on, is a hedge.
+            plain = np.where(np.isnan(members[MODEL]), pooled, self._shrunk(members[MODEL]))
+            shares = self.hedge * neighbors.beyond(inputs)
+            if self.n_classes:
+                shares = shares[:, None]
+            pooled = pooled + shares * (plain - pooled)
+        return neighbors.toward_copies(inputs, pooled)
 
     def _with_estimate(self, found: dict[str, Floats], inputs: Inputs) -> dict[str, Floats]:
         columns = [v for name, v in inputs.features.items() if name.startswith("kin_estimate")]
@@ -142,6 +179,14 @@ class Ensemble:
         return {name: np.maximum(found[name], self.floor) for name in order if name in found}
 
 
+def _constant(target: Target) -> Floats:
+    """The mean, or each class's share."""
+    weights = target.sample_weights / target.sample_weights.sum()
+    if not target.n_classes:
+        return np.asarray(weights @ target.values)
+    return np.bincount(target.values.astype(np.int64), weights, target.n_classes).astype(float)
+
+
 def _pool(weights: Floats, members: Floats) -> Floats:
     pooled: Any = sum(weight * member for weight, member in zip(weights, members, strict=True))
     return np.asarray(pooled)
@@ -149,7 +194,7 @@ def _pool(weights: Floats, members: Floats) -> Floats:
 
 @serial_blas()  # the optimiser magnifies any rounding that depends on the number of threads
 def _convex_weights(members: Floats, target: Target) -> Floats:
-    """The weights of least loss, shrunk towards equal ones as far as the rows are few."""
+    """The weights of least loss: none is negative, and they add up to 1."""
     equal = np.full(len(members), 1 / len(members))
     losses = np.array([loss(target, member) for member in members])
     least = losses.min()
@@ -157,8 +202,7 @@ def _convex_weights(members: Floats, target: Target) -> Floats:
         return np.where(losses == 0, 1 / np.count_nonzero(losses == 0), 0.0)
 
     def objective(weights: Floats) -> float:
-        penalty = _SHRINKAGE / len(target.values) * np.sum((weights - equal) ** 2)
-        return float(loss(target, _pool(weights, members)) / least + penalty)
+        return float(loss(target, _pool(weights, members)) / least)
 
     found = minimize(
         objective,

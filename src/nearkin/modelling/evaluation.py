@@ -21,12 +21,13 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count
 from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import listening, stage
-from nearkin.supervised.base import find_entity_column
 from nearkin.supervised.cross_fitting import fit_features
+from nearkin.supervised.entities import find_entity_column
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.hyperparameters import TrendCache
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.training_set import TrainingSet
+from nearkin.supervised.wild_targets import find_wild_rows, warn_of_wild_rows
 from nearkin.table.frames import as_table
 
 
@@ -105,7 +106,13 @@ def evaluate(
     Notes
     -----
     This is a paired comparison by k-fold cross-validation: every variant is fitted and tested on
-    the same folds, and a gain counts if Student's 95% interval of the differences excludes 0.
+    the same folds, and a gain counts if the 95% interval of the differences excludes 0. That
+    interval allows for the folds' sharing their training rows [1]_.
+
+    References
+    ----------
+    .. [1] C. Nadeau and Y. Bengio (2003). Inference for the generalization error. Machine
+       Learning 52.
 
     Examples
     --------
@@ -127,10 +134,11 @@ def evaluate(
         match_target_type(default, estimator)
 
     data = default.training_set(table, y, groups, sample_weight)
-    rows = data.labelled
+    rows = _usable_rows(data, seed)
+    n_available = len(rows)
     if max_rows is not None and len(rows) > check_count("max_rows", max_rows):
         rows = np.sort(np.random.default_rng(seed).choice(rows, max_rows, replace=False))
-    splits = read_splits(cv, X, data, rows, seed)
+    splits = read_splits(cv, X, data.linked_by_target(), rows, seed)
     measure = Measure(scoring, data.target)
     for train, test in splits:
         if data.target.n_classes and np.ptp(data.target.values[train]) == 0:
@@ -147,7 +155,7 @@ def evaluate(
         n_neighbors=5,
         weights="metric",
     )
-    trial = _Trial(data, plain, default, models, measure, seed)
+    trial = _Trial(data, plain, default, models, measure, seed, n_available)
     result = trial.run(splits, rows, "Cross-validating")
 
     j = find_entity_column(data.take(rows))
@@ -157,6 +165,13 @@ def evaluate(
     splits = read_splits(cv if isinstance(cv, int) else None, X, _grouped(data, j), rows, seed)
     new_entities = trial.run(splits, rows, "Cross-validating on new entities")
     return replace(result, entity_column=data.space.used_names[j], new_entities=new_entities)
+
+
+def _usable_rows(data: TrainingSet, seed: int) -> Ints:
+    """Those with a target that is not wild, since one such would decide every loss."""
+    wild = find_wild_rows(data, np.random.default_rng(seed).permutation(data.labelled))
+    warn_of_wild_rows(data, wild)
+    return np.setdiff1d(data.labelled, wild)
 
 
 def _grouped(data: TrainingSet, j: int) -> TrainingSet:
@@ -209,6 +224,7 @@ class _Trial:
     models: list[Model]
     measure: Measure
     seed: int
+    n_available: int
 
     def run(self, splits: list[Split], rows: Ints, description: str) -> Evaluation:
         """Cross-validate on splits of these rows."""
@@ -224,14 +240,14 @@ class _Trial:
                 replicates[key] += self.measure.replicates(test, predicted, len(splits))
             advance(1)
 
-        tested = np.concatenate([test_rows for _, test_rows in splits])
-        repeats = len(tested) / len(np.unique(tested))
+        n_tested = sum(len(test_rows) for _, test_rows in splits)
+        test_ratio = n_tested / sum(len(train_rows) for train_rows, _ in splits)
         losses: dict[str, dict[str, Floats]] = {model.name: {} for model in self.models}
         margins: dict[str, dict[str, float]] = {model.name: {} for model in self.models}
         for (name, variant), values in scores.items():
             losses[name][variant] = np.array(values)
             changes = np.subtract(replicates[name, variant], replicates[name, "without"])
-            margins[name][variant] = margin(changes, repeats)
+            margins[name][variant] = margin(changes, test_ratio / (len(changes) / len(splits)))
         assert self.data.table is not None
         return Evaluation(
             losses,
@@ -239,7 +255,7 @@ class _Trial:
             loss_name=self.measure.name,
             greater_is_better=self.measure.greater_is_better,
             n_rows=len(rows),
-            n_available=len(self.data.labelled),
+            n_available=self.n_available,
             library=self.data.table.library,
         )
 
@@ -271,7 +287,7 @@ class _Trial:
         inner = _inner_splits(train, self.default.cv, self.seed)
         ensemble = Ensemble.fit(model, train, inner, n_jobs)
         members = ensemble.members(test)
-        blend = neighbors.toward_copies(test, ensemble.combine(members))
+        blend = ensemble.blend(members, test, neighbors)
         if isinstance(model, UsersModel):
             predicted = _single_fits(model, sides)
         else:  # the booster is a mean over folds on its own too

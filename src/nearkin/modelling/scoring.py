@@ -144,10 +144,14 @@ def _full_name(scoring: str, n_classes: int) -> str:
     return "roc_auc_ovr" if name == "roc_auc" and n_classes > 2 else name
 
 
-def margin(differences: Floats, repeats: float) -> float:
-    """Half the 95% Student interval of their mean, where each row was tested `repeats` times."""
+def margin(differences: Floats, test_ratio: float) -> float:
+    """Half the 95% Student interval of their mean, with Nadeau and Bengio's correction.
+
+    Folds share training rows, so their differences are correlated. `test_ratio` is the number of
+    test rows behind one difference, over that of training rows.
+    """
     known = differences[np.isfinite(differences)]
     if len(known) < 2:
         return np.inf
-    error = known.std(ddof=1) * np.sqrt(repeats / len(known))
+    error = known.std(ddof=1) * np.sqrt(1 / len(known) + test_ratio)
     return float(student.ppf(0.975, len(known) - 1) * error)

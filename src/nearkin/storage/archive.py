@@ -15,7 +15,7 @@ from nearkin.runtime.atomic import AtomicWriter
 from nearkin.runtime.state import Node, Numbers
 
 SIGNATURE = "nearkin model"
-FORMAT = 2  # A new format needs a step in `migration.STEPS`.
+FORMAT = 3  # A new format needs a step in `migration.STEPS`.
 
 # These limits stop a zip bomb. Later releases may raise them, and never lower them.
 ALWAYS_UNPACKED_BYTES = 64 << 20

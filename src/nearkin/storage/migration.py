@@ -41,8 +41,31 @@ def _format_1_to_2(document: Node) -> None:
     _upgrade_columns(document)
 
 
+def _format_2_to_3(document: Node) -> None:
+    """Format 2 set no row aside, took a missing cell as it was, and had symmetric ranges."""
+    model = document["model"]
+    if model["type"].data not in ("features", "regressor", "classifier"):
+        return
+    learned = model["learned"]
+    learned["averages_gaps"] = False
+    for view in learned["views"].entries():
+        view["set_aside"] = None
+        view["carry"] = None
+        if stack := view.optional("stack"):
+            stack["duplicate_share"] = 1.0
+            stack["outer_low"] = stack["low"].data  # its bounds held for any row
+            stack["outer_high"] = stack["high"].data
+    if model["type"].data == "features":
+        learned["leeway"]["whole_table"] = False
+    elif intervals := learned.optional("intervals"):
+        n_columns = len(learned["metric"]["learned"]["summaries"].entries())
+        intervals["signed"] = False
+        intervals["error_trend"] = None
+        intervals["extrapolation"] = np.zeros((2, n_columns))
+
+
 # Each step stands under the format that it reads.
-STEPS: dict[int, Callable[[Node], None]] = {1: _format_1_to_2}
+STEPS: dict[int, Callable[[Node], None]] = {1: _format_1_to_2, 2: _format_2_to_3}
 
 
 def _upgrade_metric(model: Node) -> None:

@@ -17,8 +17,8 @@ from nearkin.runtime.arrays import Array
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import InputError, Setting, warn
 from nearkin.runtime.state import Node, read_name, write_value
-from nearkin.runtime.threads import check_jobs, serial_blas
-from nearkin.supervised.entities import entity_column
+from nearkin.runtime.threads import check_jobs
+from nearkin.supervised.entities import find_entity_column
 from nearkin.supervised.links import TARGET_SCALES
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.saved import load_model, save_model
@@ -26,6 +26,7 @@ from nearkin.supervised.settings import Runner, Settings
 from nearkin.supervised.spec import FeatureSpec
 from nearkin.supervised.targets import scored_target, weigh_target
 from nearkin.supervised.training_set import Inputs, TableReading, TrainingSet, read_times
+from nearkin.supervised.wild_targets import warn_of_wild_rows
 from nearkin.table.columns import Column
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.fields import Field
@@ -86,6 +87,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         """The checked and encoded input, before anything is learned from its target.
 
         By scikit-learn's rules a predictor needs a `complete` target, with a value in every row.
+        It hands out no features, so its rows are also linked into records by their targets.
         """
         if complete and isinstance(y, np.ndarray) and y.ndim == 2:
             y = column_or_1d(y, warn=True)
@@ -99,6 +101,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
             classes = data.target.classes
             if classes is not None and classes.dtype.kind == "f":
                 check_classification_targets(classes)  # refuses fractions
+            data = data.linked_by_target()
         return replace(data, target=weigh_target(data.target, sample_weight))
 
     def fit_settings(self, executor: Executor | None = None) -> Settings:
@@ -119,6 +122,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         self.forget_fit()
         self.model_ = model
         self.set_metric(metric or with_space(self.own_metric(), model.data.space))
+        self.wild_rows_ = model.folds.wild_rows
         self.entity_column_: Hashable | None = None
         if model.data.target.classes is not None:
             self.classes_ = model.data.target.classes
@@ -126,9 +130,10 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
             is_log = model.learned[model.folds.full_split].origin is not None
             self.target_scale_ = "log" if is_log else "linear"
 
-    def _name_entities(self, data: TrainingSet) -> None:
-        """We cannot know whether new rows will be of known entities, so the user must say."""
-        j = find_entity_column(data)
+    def _report_findings(self, data: TrainingSet, labels: Array | None = None) -> None:
+        """Name the wild rows, and any column of entities, of which only the user knows more."""
+        warn_of_wild_rows(data, self.wild_rows_, labels)
+        j = find_entity_column(data.take(np.setdiff1d(data.labelled, self.wild_rows_)))
         if j is None:
             return
         self.entity_column_ = data.space.used_names[j]
@@ -200,17 +205,6 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-
-@serial_blas()
-def find_entity_column(data: TrainingSet) -> int | None:
-    """The used column that names repeated entities, unless groups already keep those apart."""
-    if data.groups is not None:
-        return None
-    space = data.space
-    return entity_column(
-        space.schema, space.weighted_columns, data.rows, data.target, data.cv_groups
-    )
 
 
 class _Scored:

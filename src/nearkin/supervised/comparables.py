@@ -102,7 +102,7 @@ class SplitSearch:
         scores = trend.scores(data.rows.take(distinct))[places].reshape(found.shape)
         targets = data.target.values[found]
         changes = self.changes(targets, trend.scores(rows) - scores)
-        return np.clip(targets + changes, stack.low, stack.high)
+        return np.clip(targets + changes, stack.bounds.low, stack.bounds.high)
 
     def changes(self, targets: Floats, steps: Floats) -> Floats:
         """What steps of the trend add to targets: the same to any, or in logs a share of each."""

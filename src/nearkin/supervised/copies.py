@@ -1,4 +1,4 @@
-"""Copies of a training row, in the training table and when the row comes back.
+"""Exact copies of a training row, in the training table and when the row comes back.
 
 Copies share a fold, so that none sees another's target, and a row that comes back gets that fold.
 """
@@ -21,7 +21,7 @@ _SPACING_ROWS = 200
 _MISSING_CODE = 2.0**52
 
 
-def _compared(space: MetricSpace, rows: Rows) -> tuple[Floats, Bools]:
+def compared_cells(space: MetricSpace, rows: Rows) -> tuple[Floats, Bools]:
     """The cells of the columns with weight, sets as hashes, and which columns are quantities."""
     used = space.schema.used
     columns = space.weighted_columns
@@ -41,12 +41,12 @@ class Frequencies:
 
     @cached_property
     def _tallies(self) -> list[tuple[Floats, Ints]]:
-        cells = _compared(self._space, self._rows)[0]
+        cells = compared_cells(self._space, self._rows)[0]
         return [np.unique(column, return_counts=True) for column in cells.T]
 
     def counts(self, rows: Rows) -> Ints:
         """For each cell of other rows."""
-        columns = _compared(self._space, rows)[0].T
+        columns = compared_cells(self._space, rows)[0].T
         found = []
         for (values, counts), cells in zip(self._tallies, columns, strict=True):
             first = np.searchsorted(values, cells, "left")
@@ -60,7 +60,7 @@ class Frequencies:
         Its `n_own` copies do not count in a measurement, which rows do not share by chance.
         """
         has_many_values = [len(values) > _MAX_STEPS for values, _ in self._tallies]
-        is_measured = _compared(self._space, rows)[1] & has_many_values
+        is_measured = compared_cells(self._space, rows)[1] & has_many_values
         counts = self.counts(rows) - np.where(is_measured, np.reshape(n_own, (-1, 1)), 0)
         expected: Floats = len(self._rows) * np.prod(counts / len(self._rows), axis=1)
         return expected
@@ -72,7 +72,7 @@ def number_copies(space: MetricSpace, rows: Rows) -> Ints:
     A table of a few categories has large cells of equal rows that are no copies. Those are told by
     their size, which is about what independent columns would give, and their rows stay apart.
     """
-    cells = _compared(space, rows)[0]
+    cells = compared_cells(space, rows)[0]
     starts, positions = group_equal_rows(cells)
     sizes = np.diff(starts)
     firsts = positions[starts[:-1]]
@@ -89,12 +89,31 @@ def number_copies(space: MetricSpace, rows: Rows) -> Ints:
     return numbers
 
 
+class PlainIndex:
+    """Distinct rows in a random order, under a distance in which every column counts alike."""
+
+    def __init__(self, cells: Floats, is_quantity: Bools) -> None:
+        self._spans = np.ones(len(is_quantity))
+        for j in np.flatnonzero(is_quantity):
+            self._spans[j] = _span(cells[:5000, j])
+        ones = np.ones(len(self._spans))
+        comparisons = np.where(is_quantity, NUMBER, LABEL)
+        self.points = self.project(cells)
+        self.index = Index(make_geometry(SKIP, comparisons, 0 * ones, ones, ones), self.points)
+
+    def project(self, cells: Floats) -> Points:
+        with np.errstate(over="ignore"):
+            coords = np.nan_to_num(cells / self._spans, copy=False, nan=_MISSING_CODE)
+        return Points(coords, np.empty((0, coords.shape[1])), *SetPool.of([]))
+
+
 class Tolerance(NamedTuple):
     """What still counts as a training row."""
 
     # Its distance, over that between usual nearest rows, and over that to the second nearest.
     ratio: float = 0.25
     max_copies: int = 2**53
+    whole_table: bool = True  # whether each row of the training table, in its order, is itself
 
 
 class KnownRows:
@@ -103,7 +122,7 @@ class KnownRows:
     def __init__(self, space: MetricSpace, rows: Rows, folds: Ints, tolerance: Tolerance) -> None:
         self._space = space
         self._ratio = tolerance.ratio
-        self._cells, self._is_quantity = _compared(space, rows)
+        self._cells, self._is_quantity = compared_cells(space, rows)
         self._frequencies = Frequencies(space, rows)
         # One row stands for all its equals. It is known if they share a fold.
         starts, positions = group_equal_rows(self._cells)
@@ -113,15 +132,9 @@ class KnownRows:
         is_known = (lowest == highest) & (np.diff(starts) <= tolerance.max_copies)
         self._folds = np.where(is_known, lowest, -1)
 
-        self._spans = np.ones(len(self._is_quantity))
-        for j in np.flatnonzero(self._is_quantity):
-            # The rows are in the order of their hashes, so the first are a random sample.
-            self._spans[j] = _span(self._cells[self._rows[:5000], j])
-        ones = np.ones(len(self._spans))
-        comparisons = np.where(self._is_quantity, NUMBER, LABEL)
-        points = self._points(self._cells[self._rows])
-        self._index = Index(make_geometry(SKIP, comparisons, 0 * ones, ones, ones), points)
-        self._sample = points.take(np.arange(min(len(self._rows), _SPACING_ROWS)))
+        self._plain = PlainIndex(self._cells[self._rows], self._is_quantity)
+        self._index = self._plain.index
+        self._sample = self._plain.points.take(np.arange(min(len(self._rows), _SPACING_ROWS)))
 
     @cached_property
     def _radius(self) -> float:
@@ -131,8 +144,8 @@ class KnownRows:
 
     def find(self, rows: Rows, n_jobs: int | None) -> tuple[Ints, Ints]:
         """The training row that each row is, and the fold of all its copies; else -1 for each."""
-        cells = _compared(self._space, rows)[0]
-        points = self._points(cells)
+        cells = compared_cells(self._space, rows)[0]
+        points = self._plain.project(cells)
         distances, found = self._index.nearest(points, 1, radius=self._radius, n_jobs=n_jobs)
         distances = distances[:, 0]
         found = found[:, 0]
@@ -150,18 +163,13 @@ class KnownRows:
 
     def _really_differ(self, rows: Rows, known: Floats) -> Bools:
         """Whether a cell holds another of its column's values, such as the next hour."""
-        cells = _compared(self._space, rows)[0]
+        cells = compared_cells(self._space, rows)[0]
         differs = (cells != known) & ~np.isnan(cells) & ~np.isnan(known)
         with np.errstate(over="ignore", invalid="ignore"):
             for decimals in range(7):
                 differs &= ~self._is_quantity | (cells != known.round(decimals))
         really: Bools = (differs & (self._frequencies.counts(rows) > 0)).any(axis=1)
         return really
-
-    def _points(self, cells: Floats) -> Points:
-        with np.errstate(over="ignore"):
-            coords = np.nan_to_num(cells / self._spans, copy=False, nan=_MISSING_CODE)
-        return Points(coords, np.empty((0, coords.shape[1])), *SetPool.of([]))
 
 
 def _span(cells: Floats) -> float:

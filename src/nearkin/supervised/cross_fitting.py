@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.supervised.copies import KnownRows, Tolerance
+from nearkin.supervised.copies import KnownRows, Tolerance, compared_cells
 from nearkin.supervised.hyperparameters import TrendCache
 from nearkin.supervised.model import NeighborModel, fit_neighbor_model
 from nearkin.supervised.settings import Runner, Settings
 from nearkin.supervised.training_set import Inputs, TrainingSet
+from nearkin.table.rows import Rows, rows_equal
 
 _TIME_ROUNDING = 1e-3  # as a share of the training times' range
 
@@ -38,6 +39,8 @@ class FittedFeatures:
     def transform(self, inputs: Inputs, runner: Runner, *, recognise: bool) -> Floats:
         """The rows' features. With `recognise`, a training row gets its out-of-fold ones."""
         model = self.model
+        if recognise and self.stored is not None and self._is_training_table(inputs.rows):
+            return self.stored.copy()
         values = np.empty((len(inputs), len(model.column_names)))
         folds = model.folds.folds_of(inputs.groups, len(inputs))
         times = inputs.times
@@ -55,6 +58,14 @@ class FittedFeatures:
         advance = runner.stage("Features of new rows", len(splits))
         values[is_new] = model.features(inputs.rows.take(is_new), splits, runner.n_jobs, advance)
         return values
+
+    def _is_training_table(self, rows: Rows) -> bool:
+        """Only its place tells a row from its equals in other folds, whose features differ."""
+        data = self.model.data
+        if not self.tolerance.whole_table or len(rows) != len(data):
+            return False
+        cells = compared_cells(data.space, rows)[0]
+        return bool(rows_equal(cells, compared_cells(data.space, data.rows)[0]).all())
 
     def _training_times(self, times: Floats, found: Ints) -> Floats:
         """The times, but none later than that of the training row which the row was `found` as."""

@@ -11,32 +11,32 @@ It is estimated from pairs of rows, as in Fisher (1925), Statistical Methods for
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.threads import serial_blas
 from nearkin.supervised.links import Link
-from nearkin.supervised.targets import Target
+from nearkin.supervised.training_set import TrainingSet
 from nearkin.supervised.trend import fit_trend
 from nearkin.table.fields import Field
-from nearkin.table.rows import Rows
-from nearkin.table.schema import Schema
 
 _MIN_ENTITIES = 50
-_MAX_ROWS_EACH = 50  # on average; a level with more rows is an ordinary category
 _MIN_CORRELATION = 0.15
 _SAMPLE_ROWS = 3000
 
 
-def entity_column(
-    schema: Schema, columns: Ints, rows: Rows, target: Target, cv_groups: Ints
-) -> int | None:
-    """Which of `columns` has the largest intraclass correlation, if any has a large one.
+@serial_blas()
+def find_entity_column(data: TrainingSet) -> int | None:
+    """The used column with the largest intraclass correlation, if any has a large one.
 
     It is that of the residuals from a trend of the other columns. Each CV group, such as the copies
-    of a row, counts once.
+    of a row, counts once. Where groups already keep the entities apart, there is none.
     """
-    fields = schema.used
-    known = np.flatnonzero(~np.isnan(target.values))
-    _, first_of_group = np.unique(cv_groups[known], return_index=True)
-    known = known[first_of_group]
-    outputs = Link.of(target, known).standardised(target.outputs(known))
+    if data.groups is not None:
+        return None
+    fields = data.space.schema.used
+    columns = data.space.weighted_columns
+    rows = data.rows
+    _, first_of_group = np.unique(data.cv_groups[data.labelled], return_index=True)
+    known = data.labelled[first_of_group]
+    outputs = Link.of(data.target, known).standardised(data.target.outputs(known))
 
     # Only columns that go with the target itself are worth a trend.
     candidates = []
@@ -47,9 +47,7 @@ def entity_column(
     if not candidates:
         return None
 
-    labels = [j for j in candidates if fields[j].is_label]
-    others = np.array([j for j in columns if j not in labels], np.int64)
-    residuals = _trend_residuals(schema, others, rows.take(known), outputs)
+    residuals = _trend_residuals(data.take(known), np.setdiff1d(columns, candidates), outputs)
     correlations = {
         j: _intraclass_correlation(fields[j], rows.values[known, j], residuals) for j in candidates
     }
@@ -63,22 +61,23 @@ def entity_column(
 
 
 def _could_name(field: Field, cells: Floats) -> bool:
-    """Whether the cells are labels or whole numbers, with many values that repeat a few times."""
-    if not field.is_label and (field.family != "number" or (cells[:_SAMPLE_ROWS] % 1 > 0).any()):
+    """Whether the cells are labels or numbers, with many values that repeat.
+
+    Without an identifier, a customer's income or address names them as well. A value with many
+    more rows than there are values is an ordinary category.
+    """
+    if not field.is_label and field.family != "number":
         return False
     n_values = len(np.unique(cells))
-    return n_values >= _MIN_ENTITIES and 1.1 * n_values < len(cells) < _MAX_ROWS_EACH * n_values
+    return n_values >= _MIN_ENTITIES and 1.1 * n_values < len(cells) < 2 * n_values**2
 
 
-def _trend_residuals(schema: Schema, columns: Ints, rows: Rows, outputs: Floats) -> Floats:
+def _trend_residuals(data: TrainingSet, columns: Ints, outputs: Floats) -> Floats:
     """What a trend of these columns, fitted to a sample, leaves of the rescaled outputs."""
     outputs = outputs / (outputs.std() or 1)
-    sample = np.random.default_rng(0).permutation(len(rows))[:_SAMPLE_ROWS]
-    weights = np.ones(len(sample))
-    trend, _ = fit_trend(
-        schema, columns, rows.take(sample), outputs[sample], weights, logistic=False, n_left_out=0
-    )
-    return outputs - trend.scores(rows)
+    sample = np.random.default_rng(0).permutation(len(data))[:_SAMPLE_ROWS]
+    fit = fit_trend(data, sample, outputs[sample], logistic=False, n_left_out=0, columns=columns)
+    return outputs - fit.trend.scores(data.rows)
 
 
 def _intraclass_correlation(field: Field, cells: Floats, values: Floats) -> float:
@@ -97,9 +96,10 @@ def _intraclass_correlation(field: Field, cells: Floats, values: Floats) -> floa
     centred = values[order] - values.mean(axis=0)
     products = np.sum(centred[1:] * centred[:-1], axis=1) / (values.var(axis=0).sum() or 1)
     correlation = products[is_same].mean()
-    n_pairs = float(np.count_nonzero(is_same))
+    by_chance = 4 * products.std() / np.sqrt(np.count_nonzero(is_same))
     if not field.is_label:
-        correlation -= max(products[~is_same].mean(), 0)
-        n_pairs = 1 / (1 / n_pairs + 1 / np.count_nonzero(~is_same))  # for a difference of means
-    threshold = max(_MIN_CORRELATION, 4 * products.std() / np.sqrt(n_pairs))
+        adjacent = products[~is_same]
+        correlation -= max(adjacent.mean(), 0)
+        by_chance = np.hypot(by_chance, 3 * adjacent.std() / np.sqrt(len(adjacent)))
+    threshold = max(_MIN_CORRELATION, by_chance)
     return float(correlation) if correlation > threshold else 0.0

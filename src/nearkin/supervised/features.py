@@ -63,7 +63,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     group_column : column name, optional
         A row sees no row of its own group. The column stays out of the distance.
     time_column : column name, optional
-        A row sees strictly earlier rows only.
+        A row sees the rows of earlier periods only. The first period has none, so its few rows get
+        the mean target of its other rows.
     known_rows : {"out_of_fold", "new"}, default="out_of_fold"
         Whether `transform` recognises training rows and gives them their out-of-fold features.
     keep_columns : bool, default=False
@@ -85,6 +86,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Only for regression: the scale on which new rows are estimated.
     entity_column_ : column name or None
         A column of repeated entities, such as customers, on which the gain rests.
+    wild_rows_ : ndarray
+        The positions of the training rows that were set aside because their target is wild.
     n_blind_rows_ : int
         The training rows that have no earlier row or other group to see, and get a prior.
 
@@ -276,8 +279,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     def transform(self, X: Any, *, groups: Any = None) -> Any:
         """The features of new rows. None sees its own group, or the future.
 
-        A training row, even a rounded one, gets its out-of-fold features. A row's features never
-        depend on the other rows of `X`.
+        A training row, even a rounded one, gets its out-of-fold features. A row's features do not
+        depend on the other rows of `X`, except that the whole training table is known as such.
 
         Parameters
         ----------
@@ -342,14 +345,18 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         fitted, values = fit_features(data, self.fit_settings(executor), recognise=recognise)
         self._set_model(fitted.model)
         self._fitted_features = fitted
-        self._name_entities(data)
+        self._report_findings(data)
         return values
 
     def save_state(self) -> dict[str, Any]:
         tolerance = self._fitted_features.tolerance
         return super().save_state() | {
             "out_of_fold": self._fitted_features.stored,
-            "leeway": {"ratio": tolerance.ratio, "most_copies": tolerance.max_copies},
+            "leeway": {
+                "ratio": tolerance.ratio,
+                "most_copies": tolerance.max_copies,
+                "whole_table": tolerance.whole_table,
+            },
         }
 
     def load_state(self, node: Node) -> None:
@@ -361,10 +368,18 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
             entry.require(model.folds.is_plain, "be null with groups or times")
             stored = entry.floats(len(model.data), len(model.column_names))
         entry = node["leeway"]
-        tolerance = Tolerance(entry["ratio"].number(0, 1), entry["most_copies"].integer())
+        tolerance = Tolerance(
+            entry["ratio"].number(0, 1),
+            entry["most_copies"].integer(),
+            entry["whole_table"].of(bool),
+        )
         self._fitted_features = FittedFeatures(model, stored, tolerance)
 
     # New rows
+
+    @property
+    def rows_together(self) -> int:
+        return len(self.model_.data)
 
     def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         folds = self.model_.folds

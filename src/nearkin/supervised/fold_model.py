@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from nearkin.gp.kriging import (
     N_LEARNING_NEIGHBORS,
@@ -22,9 +22,11 @@ from nearkin.gp.learning import KernelParameters, geometry_and_covariance
 from nearkin.gp.neighborhoods import N_NEIGHBORS, Neighborhoods
 from nearkin.gp.warping import LearnedDistance, WarpingEncoder, learned_points
 from nearkin.metrics.geometry import NUMBER, Geometry, Points
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.copies import Frequencies
+from nearkin.supervised.drift import forecaster
+from nearkin.supervised.hot_deck import HotDeck
 from nearkin.supervised.links import Link
 from nearkin.supervised.spec import FeatureSpec, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
@@ -40,14 +42,17 @@ _LONG_TABLE = 200_000  # rows, beyond which the learned-metric GP's search is mo
 class SharedState:
     """What the models of all splits have in common, some of it built on first use."""
 
-    def __init__(self, data: TrainingSet, spec: FeatureSpec, learns_weights: bool) -> None:
+    def __init__(
+        self, data: TrainingSet, spec: FeatureSpec, learns_weights: bool, averages_gaps: bool = True
+    ) -> None:
         self.data = data
         self.spec = spec
         self.learns_weights = learns_weights
+        self.averages_gaps = averages_gaps  # see `hot_deck`
         self._encoders: dict[bytes, WarpingEncoder] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedState, (self.data, self.spec, self.learns_weights)
+        return SharedState, (self.data, self.spec, self.learns_weights, self.averages_gaps)
 
     @cached_property
     def frequencies(self) -> Frequencies:
@@ -77,6 +82,8 @@ class Hyperparameters:
         How the two become the estimate.
     prior_rows : ndarray or None
         For a split without rows, the rows whose targets give its prior.
+    carry : float or None
+        With times, how far a drift carries on: see `drift`.
     """
 
     kernel: KernelParameters
@@ -85,6 +92,7 @@ class Hyperparameters:
     distances: tuple[LearnedDistance, ...] = ()
     stack: Stack | None = None
     prior_rows: Ints | None = None
+    carry: float | None = None
 
 
 class Kriged(NamedTuple):
@@ -202,6 +210,10 @@ class FoldModel:
         self._lows = np.where(is_number, np.fmin.reduce(rows.values), np.nan)
         self._highs = np.where(is_number, np.fmax.reduce(rows.values), np.nan)
 
+        self._hot_deck = HotDeck(data, visible, trend)
+        if self._learned.carry is not None:
+            self._forecaster = forecaster(data, trend, visible)
+
         self._distances = [
             (distance, self._shared.warping_encoder(distance.columns))
             for distance in self._learned.distances
@@ -221,7 +233,9 @@ class FoldModel:
         columns = []
         for (name, k), prior in zip(spec.parts, self._priors, strict=True):
             if name == "estimate":
-                values = self._estimate(rows, self.krige(rows, points, (distances, places)))
+                values = self._averaged_estimate(
+                    rows, self.krige(rows, points, (distances, places))
+                )
                 columns.append(np.where(np.isinf(distances[:, :1]), prior, values))
             else:
                 near = self.residual_gp.rows(places[:, :k])
@@ -235,6 +249,8 @@ class FoldModel:
         assert self.residual_gp is not None
         kriged = [self.residual_gp.krige(points, found)]
         k = N_NEIGHBORS if self.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
+        if self._learned.carry is not None:
+            rows = self._forecaster.within_range(rows)
         all_queries = learned_points(self._distances, rows)
         for gp, queries in zip(self._metric_gps, all_queries, strict=True):
             kriged.append(gp.krige(queries, gp.nearest(queries, k)))
@@ -246,12 +262,13 @@ class FoldModel:
         base, gain = self._base_and_gain(rows)
         regression = link.estimate(base + gain * kriged[0].sum(self._residuals))
         outputs = [by_class(regression) if link.is_classes else regression]
-        if by_distance := [self._metric_gp_outputs(each) for each in kriged[1:]]:
+        drift = self._drift(rows, base)
+        if by_distance := [self._metric_gp_outputs(each, drift) for each in kriged[1:]]:
             for same_output in zip(*by_distance, strict=True):
                 outputs.append(sum(same_output[1:], same_output[0]) / len(by_distance))
-            if not link.is_classes:
+            if not link.is_classes and self._learned.carry is None:
                 # Beyond the data the GP knows nothing, while the trend carries a drift on.
-                outputs[1] += self._beyond(rows)[:, None] * (regression - outputs[1])
+                outputs[1] += self.beyond(rows)[:, None] * (regression - outputs[1])
         return np.stack(outputs, axis=2)
 
     def decompose(self, rows: Rows, points: Points) -> Decomposition:
@@ -269,8 +286,8 @@ class FoldModel:
         silent = [
             Kriged(each.distances + np.inf, each.neighbors, 0 * each.weights) for each in kriged
         ]
-        estimate = _as_log_odds(self._estimate(rows, kriged))
-        baseline = _as_log_odds(self._estimate(rows, silent))
+        estimate = _as_log_odds(self._averaged_estimate(rows, kriged))
+        baseline = _as_log_odds(self._as_estimate(rows, self._predict(rows, silent)))
 
         assert self._learned.stack is not None
         weights = self._learned.stack.weights
@@ -324,12 +341,13 @@ class FoldModel:
         equal_weights = np.where(is_copy, 1 / np.maximum(n_copies, 1)[:, None], 0.0)
         copied = link.centre + (link.scale or 1.0) * near.sum(self._centred, equal_weights)
         copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
-        credibility = stack.credibility(np.where(self._beyond(rows) == 0, n_copies, 0))
-        # A row that is equal by chance says no more than any neighbour.
-        credibility *= np.exp(-self._shared.frequencies.expected(rows))
+        credibility = stack.credibility(np.where(self.beyond(rows) == 0, n_copies, 0))
+        # That duplicates agree says nothing of a row that is equal to them by chance.
+        is_no_chance = np.exp(-self._shared.frequencies.expected(rows))
+        credibility *= stack.duplicate_share * is_no_chance + (1 - stack.duplicate_share)
         return predicted + credibility[:, None] * (copied - predicted)
 
-    def _beyond(self, rows: Rows) -> Floats:
+    def beyond(self, rows: Rows) -> Floats:
         """From 0 for a row within every number's range, to 1 for one that is well outside some."""
         with np.errstate(all="ignore"):
             excess = np.maximum(self._lows - rows.values, rows.values - self._highs)
@@ -339,11 +357,20 @@ class FoldModel:
 
     def _base_and_gain(self, rows: Rows) -> tuple[Floats, Floats]:
         assert self._learned.trend is not None
-        return self._link.base_and_gain(self._learned.trend.scores(rows))
+        if self._learned.carry is None:
+            return self._link.base_and_gain(self._learned.trend.scores(rows))
+        return self._link.base_and_gain(self._forecaster.forecast(rows, self._learned.carry))
 
-    def _metric_gp_outputs(self, kriged: Kriged) -> list[Floats]:
+    def _drift(self, rows: Rows, base: Floats) -> Floats | float:
+        """What the trend's forecast adds to the naive one, which is all that the GP can make."""
+        if self._learned.carry is None:
+            return 0.0
+        naive = self._link.base_and_gain(self._forecaster.naive(rows))[0]
+        return expit(base) - expit(naive) if self._link.is_classes else base - naive
+
+    def _metric_gp_outputs(self, kriged: Kriged, drift: Floats | float) -> list[Floats]:
         link = self._link
-        scores = link.centre + (link.scale or 1.0) * kriged.sum(self._centred)
+        scores = link.centre + (link.scale or 1.0) * kriged.sum(self._centred) + drift
         if not link.is_classes:
             return [link.estimate(scores)]
         # The neighbours also vote, each by the size of its weight and none with nothing.
@@ -351,11 +378,33 @@ class FoldModel:
         votes /= np.maximum(np.cumsum(votes, axis=1)[:, -1:], 1e-300)
         return class_outputs(scores, link.centre + kriged.sum(self._centred, votes), link)
 
-    def _estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
-        stack = self._learned.stack
-        assert stack is not None
-        predicted = stack.predict(self.outputs(rows, kriged))
-        return stack.estimate(self._toward_copies(rows, predicted, kriged[-1]))
+    def has_gaps(self, rows: Rows) -> Bools:
+        """Which rows are predicted by averaging over their missing cells."""
+        if not self._shared.averages_gaps or self.residual_gp is None:
+            return np.zeros(len(rows), bool)
+        has_gaps: Bools = np.count_nonzero(self._hot_deck.gaps(rows), axis=1) > 0
+        return has_gaps
+
+    def _averaged_estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
+        predicted = self._predict(rows, kriged)
+        lacking = np.flatnonzero(self.has_gaps(rows))
+        if len(lacking):
+            completions = self._hot_deck.completed(rows.take(lacking))
+            predicted[lacking] = 0
+            for completed in completions:
+                own = self.krige(completed, self._shared.data.space.project(completed))
+                predicted[lacking] += self._predict(completed, own) / len(completions)
+        return self._as_estimate(rows, predicted)
+
+    def _predict(self, rows: Rows, kriged: list[Kriged]) -> Floats:
+        """A column of numbers, or of probabilities for each class."""
+        assert self._learned.stack is not None
+        predicted = self._learned.stack.predict(self.outputs(rows, kriged))
+        return self._toward_copies(rows, predicted, kriged[-1])
+
+    def _as_estimate(self, rows: Rows, predicted: Floats) -> Floats:
+        assert self._learned.stack is not None
+        return self._learned.stack.estimate(predicted, self.beyond(rows) > 0)
 
 
 def _as_log_odds(estimate: Floats) -> Floats:

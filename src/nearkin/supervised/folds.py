@@ -5,7 +5,7 @@ that lie in earlier periods and in other folds. All that is learned from targets
 split apart, so a row's own target never reaches its features.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Folds:
         The groups, if any, and the fold of each.
     time_field
         How the time column is read, if there is one.
+    set_aside : dict
+        By split, the rows that it leaves out because it finds their targets wild.
     """
 
     order: Ints
@@ -45,11 +47,17 @@ class Folds:
     group_field: Field | None
     group_folds: Ints
     time_field: Field | None
+    set_aside: dict[int, Ints] = field(default_factory=dict)
 
     @property
     def full_split(self) -> int:
         """The split that holds every training row."""
         return len(self.cutoffs) * (self.n_folds + 1) - 1
+
+    @property
+    def wild_rows(self) -> Ints:
+        """The rows that no later row sees."""
+        return self.set_aside.get(self.full_split, np.empty(0, np.int64))
 
     @property
     def is_plain(self) -> bool:
@@ -113,6 +121,8 @@ class Folds:
         is_seen = self.times[self.order] <= self.cutoffs[period]
         if fold < self.n_folds:
             is_seen &= self.folds[self.order] != fold
+        if split in self.set_aside:
+            is_seen &= ~np.isin(self.order, self.set_aside[split])
         seen: Ints = self.order[is_seen]
         return seen
 
@@ -169,4 +179,5 @@ def _cutoffs(times: Floats, cv: int) -> Floats:
         size = max(_FIRST_PERIOD_ROWS, min(n_seen, len(times) // (4 * cv)))
         cutoffs.append(times[min(n_seen + size, len(times)) - 1])
         n_seen = int(np.searchsorted(times, cutoffs[-1], "right"))
-    return np.array(cutoffs)
+    # A row of the last training time, such as today, sees every earlier row.
+    return np.unique([*cutoffs, *times[times < times[-1]][-1:]])

@@ -12,7 +12,7 @@ _MAX_ROWS = 4000  # the coverage of a 90% range then has a standard error of 0.5
 def held_out_rows(model: NeighborModel) -> Ints:
     """A sample of those that are predicted most nearly as new rows will be."""
     folds = model.folds
-    rows = folds.order
+    rows = folds.visible(folds.full_split)
     if folds.time_field is not None:  # earlier rows had much less to learn from
         times = folds.times[rows]
         rows = rows[times >= np.quantile(times, 2 / 3, method="lower")]

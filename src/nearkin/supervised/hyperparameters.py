@@ -11,16 +11,19 @@ from nearkin.gp.warping import learn_distance
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.threads import serial_blas
 from nearkin.supervised import links
+from nearkin.supervised.copies import compared_cells
+from nearkin.supervised.drift import learn_carry, split_by_time, time_blocks
 from nearkin.supervised.fold_model import FoldModel, Hyperparameters, SharedState
 from nearkin.supervised.folds import Folds, deal
 from nearkin.supervised.links import Link
 from nearkin.supervised.settings import Settings
 from nearkin.supervised.stacking import HeldOut, fit_stack
-from nearkin.supervised.trend import TREND_ROWS, Trend, column_strengths, fit_trend
+from nearkin.supervised.trend import TREND_ROWS, Trend, TrendFit, column_strengths, fit_trend
+from nearkin.table.rows import rows_equal
 
 _GROWTH = 2.5  # a period is tuned anew once it sees this many times the rows
+_LAST_GROWTH = 1.05  # the same for the last period, which serves all later rows
 _HELD_PARTS = 5
-_MIN_CV_GROUPS = 20  # to hold any out
 _MAX_HELD = 1200
 _MIN_ROWS = 40  # for the learned-metric GP, and to choose logs
 _SCALE_ROWS = 3000
@@ -28,8 +31,8 @@ _AMPLE_TREND_ROWS = 1500  # from here on, a fold's trend is not fitted again wit
 _MAX_COLUMNS = 100  # of a wider table, those that the trend finds strongest are compared
 _ENSEMBLE_ROWS = 250_000  # rows times distances, since each distance has an index
 
-# By split, number of rows and origin: the trend, and its first rows' leave-one-out scores.
-TrendCache = dict[tuple[int, int, float | None], tuple[Trend, Floats]]
+# By split, number of rows and origin: the trend.
+TrendCache = dict[tuple[int, int, float | None], TrendFit]
 
 
 class Validation(NamedTuple):
@@ -93,7 +96,10 @@ def _tuning_sources(folds: Folds) -> dict[int, list[int]]:
             continue
         fold = folds.fold_of(split)
         is_stale = fold not in last_tuned or size >= _GROWTH * sizes[last_tuned[fold]]
-        if is_stale or folds.is_latest(split):
+        if not is_stale and folds.is_latest(split + folds.n_folds + 1):
+            # The last two periods are tuned afresh, but share a tuning if they differ little.
+            is_stale = not folds.is_latest(split) or size > _LAST_GROWTH * sizes[last_tuned[fold]]
+        if is_stale:
             last_tuned[fold] = split
         sources[split] = [last_tuned[fold]]
     return sources
@@ -140,22 +146,26 @@ class _Learner:
         origin = self._origin(visible, self._prefers_logs(split, visible))
         link = Link.of(target, visible, origin)
         rest, held = self._hold_out(split, visible)
-        trend, left_out = self._fit_trend(split, rest, link)
-        rows = rest[: len(left_out)]
-        weights = self._screened(trend, rest)
+        fit = self._fit_trend(split, rest, link)
+        rows = rest[: len(fit.left_out)]
+        weights = self._faded_weights(fit.trend, fit.relevance, rest)
         outputs = target.outputs(rows)
-        residuals = link.residuals(outputs, left_out)
+        residuals = link.residuals(outputs, fit.left_out)
         kernel = self._learn_kernel(rows, residuals, self.start(weights), random)
-        learned = Hyperparameters(kernel, trend, origin)
+        learned = Hyperparameters(kernel, fit.trend, origin, carry=self._carry(visible, link))
         if self.shared.learns_weights and len(rows) >= _MIN_ROWS and len(held):
             sample = self._learning_rows(rows, link.standardised(outputs))
+            # Relevance is blind to pure interactions, which this distance may yet find.
+            weights = self._faded_weights(fit.trend, np.sqrt(fit.relevance), rest)
             distance = learn_distance(data.space, weights, data.rows.take(rows), sample, random)
             learned = replace(learned, distances=(distance,))
 
         model = FoldModel(self.shared, rest[:TREND_ROWS], learned, link)
         held_rows = data.rows.take(held)
         held_outputs = model.outputs(held_rows, model.krige(held_rows, data.points.take(held)))
-        held_out = HeldOut(held_outputs, target.values[held], target.sample_weights[held])
+        held_out = HeldOut(
+            held_outputs, target.values[held], target.sample_weights[held], data.cv_groups[held]
+        )
         return Validation(learned, held_out, len(rest))
 
     @serial_blas()
@@ -178,18 +188,35 @@ class _Learner:
         has_enough = sources[0].n_trend_rows >= min(len(visible), _AMPLE_TREND_ROWS)
         # Later rows matter most to the last period, whose trend therefore gets every row.
         if not (is_own and has_enough) or split == self.folds.full_split:
-            trend = self._fit_trend(split, visible, link, n_left_out=0)[0]
+            trend = self._fit_trend(split, visible, link, n_left_out=0).trend
 
         held = HeldOut.joined([source.held for source in sources if source.held])
-        stack = fit_stack(held, link, self._copy_errors(visible))
+        stack = fit_stack(
+            held,
+            link,
+            target.take(visible),
+            self._copy_errors(visible),
+            are_later=self._is_judged_on_later_rows(visible),
+        )
+        stack = stack._replace(duplicate_share=self._duplicate_share(visible))
         if not link.is_classes:
-            low, high = links.bounds(target.values[visible])
+            bounds = links.bounds(target.values[visible])
             if self.target_scale == "log" and origin == 0:
-                low = 0.0
-            stack = stack._replace(low=low, high=high)
+                bounds = bounds._replace(low=0.0, outer_low=0.0)
+            stack = stack._replace(bounds=bounds)
         distances = [distance for source in sources for distance in source.learned.distances]
         n_kept = max(1, _ENSEMBLE_ROWS // len(visible))
-        return Hyperparameters(kernel, trend, origin, tuple(distances[:n_kept]), stack)
+        carry = None
+        if self.shared.data.times is not None:
+            carry = float(np.mean([source.learned.carry or 0.0 for source in sources]))
+        return Hyperparameters(kernel, trend, origin, tuple(distances[:n_kept]), stack, carry=carry)
+
+    def _carry(self, visible: Ints, link: Link) -> float | None:
+        if self.shared.data.times is None:
+            return None
+        return learn_carry(
+            self.shared.data, visible, link, lambda rows: self._new_trend(rows, link, 0).trend
+        )
 
     def _plain_kernel(self, rows: Ints, random: np.random.Generator) -> KernelParameters:
         """Without a trend, the neighbours have the whole target to explain."""
@@ -201,14 +228,18 @@ class _Learner:
 
     def _hold_out(self, split: int, visible: Ints) -> tuple[Ints, Ints]:
         """The rows to learn from, and those to judge on."""
-        data = self.shared.data
         is_held = self.parts[visible] == split % _HELD_PARTS
-        n_cv_groups = len(np.unique(data.cv_groups[visible[:MAX_ROWS]]))
-        if n_cv_groups < _MIN_CV_GROUPS and data.groups is None:
-            is_held[:] = False
+        if self._is_judged_on_later_rows(visible):
+            earlier, _ = split_by_time(self.folds.times[visible], 1 - 1 / _HELD_PARTS)
+            is_held[:] = True
+            is_held[earlier] = False
         if is_held.mean() > 0.5:  # a few large groups
             is_held[:] = False
         return visible[~is_held], visible[is_held][:_MAX_HELD]
+
+    def _is_judged_on_later_rows(self, rows: Ints) -> bool:
+        """With groups the held-out rows are those of other groups, and one time cannot be cut."""
+        return self.shared.data.groups is None and bool(np.ptp(self.folds.times[rows]))
 
     def _origin(self, visible: Ints, is_log: bool) -> float | None:
         values = self.shared.data.target.values[visible]
@@ -233,7 +264,7 @@ class _Learner:
         target = self.shared.data.target
         values = target.outputs(rows)
         weights = target.sample_weights[rows]
-        left_out = self._fit_trend(split, rows, link)[1]
+        left_out = self._fit_trend(split, rows, link).left_out
         predicted = link.estimate(link.base_and_gain(left_out)[0])
         if (origin := link.origin) is not None:  # Duan's smearing, as the stack will apply it
             smearing = weights @ (values - origin) / (weights @ (predicted - origin))
@@ -243,28 +274,27 @@ class _Learner:
 
     def _fit_trend(
         self, split: int, visible: Ints, link: Link, n_left_out: int = MAX_ROWS
-    ) -> tuple[Trend, Floats]:
+    ) -> TrendFit:
         key = (split, len(visible), link.origin)
         if key not in self.trends:
-            data = self.shared.data
-            rows = visible[:TREND_ROWS]
-            outputs = data.target.outputs(rows)
-            self.trends[key] = fit_trend(
-                data.space.schema,
-                data.space.weighted_columns,
-                data.rows.take(rows),
-                outputs if link.is_classes else link.standardised(outputs),
-                data.target.sample_weights[rows],
-                logistic=link.is_classes,
-                n_left_out=n_left_out,
-            )
+            self.trends[key] = self._new_trend(visible[:TREND_ROWS], link, n_left_out)
         return self.trends[key]
 
-    def _screened(self, trend: Trend, rows: Ints) -> Floats:
-        """The metric's weights, with 0 for the weakest columns of a very wide table."""
+    def _new_trend(self, rows: Ints, link: Link, n_left_out: int) -> TrendFit:
+        data = self.shared.data
+        outputs = data.target.outputs(rows)
+        if not link.is_classes:
+            outputs = link.standardised(outputs)
+        return fit_trend(data, rows, outputs, logistic=link.is_classes, n_left_out=n_left_out)
+
+    def _faded_weights(self, trend: Trend, relevance: Floats, rows: Ints) -> Floats:
+        """The metric's weights, each by its column's relevance; 0 for the weakest of very many."""
         data = self.shared.data
         weights = data.space.geometry.weights
-        if np.count_nonzero(weights) <= _MAX_COLUMNS or not self.shared.learns_weights:
+        if not self.shared.learns_weights:
+            return weights
+        weights = weights * relevance
+        if np.count_nonzero(weights) <= _MAX_COLUMNS:
             return weights
         strengths = column_strengths(trend, data.rows.take(rows[:2000]))
         strengths[weights == 0] = -1
@@ -273,7 +303,10 @@ class _Learner:
 
     def _learning_rows(self, rows: Ints, values: Floats) -> LearningRows:
         data = self.shared.data
-        return LearningRows(values, data.target.sample_weights[rows], data.cv_groups[rows])
+        cv_groups = data.cv_groups[rows]
+        if self._is_judged_on_later_rows(rows):  # which have no neighbour of their own day
+            cv_groups = time_blocks(self.folds.times[rows])
+        return LearningRows(values, data.target.sample_weights[rows], cv_groups)
 
     def _learn_kernel(
         self, rows: Ints, values: Floats, start: KernelParameters, random: np.random.Generator
@@ -288,6 +321,16 @@ class _Learner:
             random,
         )
 
+    def _duplicate_share(self, visible: Ints) -> float:
+        """Of the CV groups of several rows, the share whose targets are all the same."""
+        data = self.shared.data
+        targets = data.target.values[visible]
+        _, firsts, codes, sizes = np.unique(
+            data.cv_groups[visible], return_index=True, return_inverse=True, return_counts=True
+        )
+        n_differing = np.bincount(codes, targets != targets[firsts][codes])[sizes > 1]
+        return float(np.mean(n_differing == 0)) if len(n_differing) else 1.0
+
     def _copy_errors(self, visible: Ints) -> Floats:
         """Half the squared difference between the targets of two copies of each copied row."""
         data = self.shared.data
@@ -297,6 +340,10 @@ class _Learner:
         has_next = np.diff(data.cv_groups[rows]) == 0
         has_previous = np.append(False, has_next[:-1])
         firsts = np.flatnonzero(has_next & ~has_previous)
+        # A prediction leans on exact copies only.
+        one, _ = compared_cells(data.space, data.rows.take(rows[firsts]))
+        other, _ = compared_cells(data.space, data.rows.take(rows[firsts + 1]))
+        firsts = firsts[rows_equal(one, other)]
         gaps: Floats = data.target.values[rows[firsts]] - data.target.values[rows[firsts + 1]]
         if data.target.n_classes:
             return np.where(gaps == 0, 0.0, 1.0)

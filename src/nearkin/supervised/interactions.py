@@ -27,7 +27,7 @@ _STARTING_VARIANCES = np.array([1e-4, 1e-4, 1e-3])  # of a coefficient of each k
 _SPREAD_ROWS = 5000  # on which a curve's standard deviation is measured
 _N_CURVES = 8
 _MAX_TERM_PAIRS = 100
-_MAX_PER_COLUMN_PAIR = 5
+_MAX_PER_COLUMN_PAIR = 5  # more would fit each level's own past, which later rows do not repeat
 # Times log m, for m tests. The largest of m squared standard normal values is about 2 log m.
 _SCORE_THRESHOLD = 2.2
 
@@ -38,6 +38,12 @@ class Interactions(NamedTuple):
     loadings: Floats
     pairs: Ints
     kinds: Ints
+
+    @property
+    def paired_terms(self) -> Ints:
+        """The terms that stand in a product with another single term."""
+        factors = self.pairs[self.kinds == _TWO_TERMS].ravel()
+        return np.flatnonzero(self.loadings[:, factors].any(axis=1))
 
     @property
     def starting_variances(self) -> Floats:

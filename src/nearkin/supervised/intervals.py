@@ -1,8 +1,11 @@
 """Prediction intervals by normalised conformal prediction from out-of-fold errors.
 
-A gamma regression gives each row's expected absolute error, from its prediction and from how far
-its comparables lie and disagree. The interval is the prediction plus or minus a multiple of that,
-the multiple being a quantile of the held-out rows' nonconformity scores.
+A gamma regression gives each row's expected absolute error. It goes by the prediction, by how far
+the row's comparables lie and disagree, and by a trend of the errors over the row's own columns. A
+row's nonconformity score is its error over the expected one. The two ends of an interval come from
+the two tails of the held-out rows' scores, so that each is missed equally often.
+
+No held-out error vouches for a row that is unlike all held-out rows, so its interval is widened.
 """
 
 import math
@@ -19,8 +22,14 @@ from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import serial_blas
 from nearkin.supervised.comparables import Comparables, Found
+from nearkin.supervised.drift import time_blocks
+from nearkin.supervised.hot_deck import RARE, rarely_missing
 from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.saved import load_trend, save_trend
+from nearkin.supervised.training_set import TrainingSet
+from nearkin.supervised.trend import Trend, fit_trend
 from nearkin.table.rows import Rows
+from nearkin.table.schema import Schema
 
 N_COMPARABLES = 16
 MIN_ROWS = 10
@@ -32,7 +41,7 @@ _LARGE_ERROR = 10.0  # times the expected one; a row with a larger one pulls no 
 _MAX_MISSES = 1.3  # in a quarter of the predictions, about so many times those allowed
 _MIN_QUARTER = 100  # rows
 _MIN_FOLDS = 5
-_RARE = 0.01  # of a column's cells
+_MAX_STEP = 20.0  # deviations of the target, so that a width in logs stays finite
 _PENALTY = 30.0  # in rows, so that a short table's intervals stay near a constant width
 
 
@@ -44,33 +53,81 @@ def check_coverage(coverage: Any) -> float:
     return float(coverage)
 
 
+class Extrapolation(NamedTuple):
+    """For each used column, the variance that is in doubt beyond its range, on the trend's scale.
+
+    The trend's line may go on or stop, so that doubt grows with the horizon. What only the
+    neighbours explain, such as a season, is lost soon after the range ends.
+    """
+
+    of_trend: Floats
+    of_neighbors: Floats
+
+    @classmethod
+    def fit(cls, comparables: Comparables, noise_share: float) -> "Extrapolation":
+        search = comparables.search(comparables.model.folds.full_split)
+        space = comparables.model.data.space
+        shares = space.geometry.weights[: len(search.strengths)]
+        if space.is_additive:
+            shares = shares * space.mean_differences
+        kriged = max(1 - search.strengths.sum() - noise_share, 0)
+        return cls(search.strengths, kriged * shares / (shares.sum() or 1))
+
+    def variances(self, horizons: Floats) -> Floats:
+        # A line that is spread evenly over a range with variance v rises by sqrt(12 v) across it.
+        by_trend = 12 * self.of_trend * horizons**2
+        # The last known rows may lie at one extreme of it, two deviations from its mean.
+        by_neighbors = 4 * self.of_neighbors * np.minimum(10 * horizons, 1)
+        total: Floats = np.cumsum(by_trend + by_neighbors, axis=1)[:, -1]
+        return total
+
+
 class Intervals(NamedTuple):
     """The log of the expected error is linear in `_inputs`, which count from `least` upwards."""
 
     predicted: Floats  # for the held-out rows
     scores: Floats  # of nonconformity: their errors, over what was expected of them
+    is_signed: bool  # otherwise the scores are absolute, and an interval is symmetric
     reach: float  # the farthest that any of them lay from its nearest comparable
     units: Floats  # the mean of each difficulty feature
+    error_trend: Trend | None
     least: Floats
     slopes: Floats
+    extrapolation: Extrapolation
 
     @classmethod
+    @serial_blas()
     def fit(
         cls, model: NeighborModel, held: Ints, predicted: Floats, n_jobs: int | None
     ) -> "Intervals | None":
         """From training rows and their out-of-fold predictions; None if they are too few."""
         if len(held) < MIN_ROWS:
             return None
-        difficulty = _difficulty_features(
-            model, _held_out_comparables(model, held, n_jobs), predicted
-        )
+        data = model.data
+        comparables = Comparables(model)
+        errors = data.target.values[held] - predicted
+        sizes = np.abs(errors) / (np.abs(errors).mean() or 1)
+        roots = np.sqrt(sizes)[:, None]  # which are nearly normal
+        roots = (roots - roots.mean()) / (roots.std() or 1)
+        by_columns = fit_trend(data, held, roots, logistic=False, n_left_out=len(held))
+
+        found = _held_out_comparables(comparables, held, n_jobs)
+        difficulty = _difficulty_features(model, found, predicted)
         units = np.where(difficulty.any(axis=0), difficulty.mean(axis=0), 1)
-        inputs = _inputs(predicted, difficulty / units, predicted)
+        inputs = np.hstack([_inputs(predicted, difficulty / units, predicted), by_columns.left_out])
         least = inputs.min(axis=0)
-        errors = np.abs(model.data.target.values[held] - predicted)
-        slopes, shifts = _gamma_regression(inputs, errors / (errors.mean() or 1) + _FLOOR)
-        scores = errors / np.exp((inputs - least) @ slopes + shifts)
-        return cls(predicted.copy(), scores, float(difficulty[:, 0].max()), units, least, slopes)
+        slopes, shifts = _gamma_regression(inputs, sizes + _FLOOR)
+        return cls(
+            predicted=predicted.copy(),
+            scores=errors / np.exp((inputs - least) @ slopes + shifts),
+            is_signed=True,
+            reach=float(difficulty[:, 0].max()),
+            units=units,
+            error_trend=by_columns.trend,
+            least=least,
+            slopes=slopes,
+            extrapolation=Extrapolation.fit(comparables, _noise_share(data, held, errors)),
+        )
 
     def around(
         self, comparables: Comparables, rows: Rows, found: Found, predicted: Floats, coverage: float
@@ -79,29 +136,38 @@ class Intervals(NamedTuple):
         model = comparables.model
         difficulty = _difficulty_features(model, found, predicted)
         inputs = _inputs(predicted, difficulty / self.units, self.predicted)
+        if self.error_trend is not None:
+            inputs = np.hstack([inputs, self.error_trend.scores(rows)])
         # No error vouches for a row that seems easier than every held-out one, such as a copy.
         logs = np.cumsum(np.maximum(inputs - self.least, 0) * self.slopes, axis=1)[:, -1]
-        half = self._critical_scores(predicted, coverage) * np.exp(logs)
-        # Nor for one unlike all of them. It gets what the trend may make of its unknown cells, and
-        # at least the scatter of its comparables' own targets.
-        are_unknown = _unfamiliar_cells(model.data.space, rows)
-        odd = np.flatnonzero(are_unknown.any(axis=1) | (difficulty[:, 0] > self.reach))
-        if len(odd):
+        widths = self._critical_scores(predicted, coverage) * np.exp(logs)[:, None]
+        _widen_unfamiliar(
+            widths, comparables, rows, found, predicted, coverage, difficulty[:, 0] > self.reach
+        )
+
+        horizons = _horizons(model.data.space, rows)
+        is_beyond = np.count_nonzero(horizons, axis=1) > 0
+        if is_beyond.any():
+            steps = ndtri((1 + coverage) / 2) * np.sqrt(self.extrapolation.variances(horizons))
+            both_ways = np.minimum(steps, _MAX_STEP)[:, None] * [-1, 1]
             search = comparables.search(model.folds.full_split)
-            deviations = ndtri((1 + coverage) / 2)
-            steps = deviations * np.sqrt(
-                np.where(are_unknown[odd], search.strengths, 0).sum(axis=1)
-            )
-            gaps = np.abs(_filled(model, found)[1][odd] - predicted[odd, None])
-            widened = np.hypot(half[odd], search.changes(predicted[odd], steps))
-            half[odd] = np.maximum(widened, _conformal_quantile(gaps, coverage))
+            widths = np.hypot(widths, search.changes(predicted[:, None], both_ways))
+
         stack = model.learned[model.folds.full_split].stack
         assert stack is not None
-        lows = np.clip(stack.low, predicted - half, predicted)
-        return np.column_stack([lows, np.clip(stack.high, predicted, predicted + half)])
+        lows, highs = stack.bounds.of_rows(is_beyond)
+        if self.is_signed:
+            # Targets tie at a bound, such as 0, so a range just short of it would miss them all.
+            targets = _filled(model, found)[1]
+            for side, bound in enumerate((lows, highs)):
+                has_ties = np.count_nonzero(targets == bound[:, None], axis=1) > 1
+                is_near = np.abs(predicted - bound) <= 2 * widths[:, side]
+                widths[has_ties & is_near, side] = np.inf
+        lows = np.clip(lows, predicted - widths[:, 0], predicted)
+        return np.column_stack([lows, np.clip(highs, predicted, predicted + widths[:, 1])])
 
     def _critical_scores(self, predicted: Floats, coverage: float) -> Floats:
-        """That of all held-out rows, raised in a quarter of the predictions where it falls short.
+        """Downwards and upwards. They are raised in a quarter of the predictions that falls short.
 
         Otherwise rows that are predicted exactly, such as the zeros of a count, would let the rest
         miss more often.
@@ -113,37 +179,54 @@ class Intervals(NamedTuple):
                 Setting("coverage", coverage),
                 f". Ask for {math.floor(1e4 * n_rows / (n_rows + 1)) / 1e4} or less.",
             )
-        scores = np.full(len(predicted), _conformal_quantile(self.scores, coverage))
+        critical = np.tile(self._tails(self.scores, coverage), (len(predicted), 1))
         edges = np.quantile(self.predicted, [0.25, 0.5, 0.75])
         held = np.searchsorted(edges, self.predicted)
         asked = np.searchsorted(edges, predicted)
         for quarter in np.flatnonzero(np.bincount(held) >= _MIN_QUARTER):
-            own = _conformal_quantile(self.scores[held == quarter], coverage**_MAX_MISSES)
-            scores[asked == quarter] = np.maximum(scores[asked == quarter], own)
-        return scores
+            own = self._tails(self.scores[held == quarter], coverage**_MAX_MISSES)
+            critical[asked == quarter] = np.maximum(critical[asked == quarter], own)
+        return critical
+
+    def _tails(self, scores: Floats, coverage: float) -> Floats:
+        """Both tails together, if the scores are too few to vouch for each on its own."""
+        level = (1 + coverage) / 2
+        if not self.is_signed or level > len(scores) / (len(scores) + 1):
+            return np.full(2, _conformal_quantile(np.abs(scores), coverage))
+        return np.maximum(_conformal_quantile(np.stack([-scores, scores]), level), 0)
 
     def save(self) -> dict[str, Any]:
         return {
             "predicted": self.predicted,
             "multiples": self.scores,
+            "signed": self.is_signed,
             "reach": self.reach,
             "units": self.units,
+            "error_trend": None if self.error_trend is None else save_trend(self.error_trend),
             "least": self.least,
             "slopes": self.slopes,
+            "extrapolation": np.array(self.extrapolation),
         }
 
     @classmethod
-    def load(cls, node: Node) -> "Intervals":
+    def load(cls, node: Node, schema: Schema) -> "Intervals":
         predicted = node["predicted"].floats(None)
-        n_inputs = _N_SEGMENTS + _N_DIFFICULTIES
         node["predicted"].require(len(predicted), "not be empty")
+        n_inputs = _N_SEGMENTS + _N_DIFFICULTIES
+        error_trend = None
+        if entry := node.optional("error_trend"):
+            error_trend = load_trend(entry, schema, n_outputs=1)
+            n_inputs += 1
         return cls(
-            predicted,
-            node["multiples"].floats(len(predicted), low=0),
-            node["reach"].number(0),
-            node["units"].floats(_N_DIFFICULTIES, low=5e-324),
-            node["least"].floats(n_inputs),
-            node["slopes"].floats(n_inputs),
+            predicted=predicted,
+            scores=node["multiples"].floats(len(predicted)),
+            is_signed=node["signed"].of(bool),
+            reach=node["reach"].number(0),
+            units=node["units"].floats(_N_DIFFICULTIES, low=5e-324),
+            error_trend=error_trend,
+            least=node["least"].floats(n_inputs),
+            slopes=node["slopes"].floats(n_inputs),
+            extrapolation=Extrapolation(*node["extrapolation"].floats(2, len(schema.used), low=0)),
         )
 
 
@@ -157,13 +240,13 @@ def require_intervals(intervals: Intervals | None) -> Intervals:
     return intervals
 
 
-def _held_out_comparables(model: NeighborModel, held: Ints, n_jobs: int | None) -> Found:
+def _held_out_comparables(comparables: Comparables, held: Ints, n_jobs: int | None) -> Found:
     """Those of the other folds, which were all that the prediction had.
 
     Under few folds those are so sparse that every new row would seem easy. Then a row gets all but
     itself, which errs on the wide side.
     """
-    comparables = Comparables(model)
+    model = comparables.model
     rows = model.data.rows.take(held)
     folds = model.folds
     if folds.n_folds >= _MIN_FOLDS or not folds.is_plain:
@@ -180,18 +263,54 @@ def _conformal_quantile(values: Floats, level: float) -> Floats:
     return np.sort(values)[..., rank - 1]
 
 
+def _widen_unfamiliar(
+    widths: Floats,
+    comparables: Comparables,
+    rows: Rows,
+    found: Found,
+    predicted: Floats,
+    coverage: float,
+    is_far: Bools,
+) -> None:
+    """Widen in place, for a row that is far from all others or has a cell that training lacked.
+
+    It gets what the trend may make of such cells, and at least the scatter of its comparables.
+    """
+    model = comparables.model
+    are_unknown = _unfamiliar_cells(model.data.space, rows)
+    odd = np.flatnonzero(are_unknown.any(axis=1) | is_far)
+    if not len(odd):
+        return
+    search = comparables.search(model.folds.full_split)
+    variances = np.where(are_unknown[odd], search.strengths, 0).sum(axis=1)
+    steps = ndtri((1 + coverage) / 2) * np.sqrt(variances)
+    widened = np.hypot(widths[odd], search.changes(predicted[odd], steps)[:, None])
+    gaps = np.abs(_filled(model, found)[1][odd] - predicted[odd, None])
+    widths[odd] = np.maximum(widened, _conformal_quantile(gaps, coverage)[:, None])
+
+
 def _unfamiliar_cells(space: MetricSpace, rows: Rows) -> Bools:
     """Missing values and new labels, in columns where held-out rows had hardly any."""
-    are_odd = np.zeros(rows.values.shape, bool)
+    are_odd: Bools = np.isnan(rows.values) & rarely_missing(space)
     for j in space.weighted_columns:
         field = space.schema.used[j]
         summary = space.summaries[j]
-        few = _RARE * summary.counts.sum()
-        if summary.n_missing <= few:
-            are_odd[:, j] |= np.isnan(rows.values[:, j])
+        few = RARE * summary.counts.sum()
         if field.is_label and np.count_nonzero(summary.counts == 1) <= few:
             are_odd[:, j] |= rows.values[:, j] >= field.n_codes
     return are_odd
+
+
+def _horizons(space: MetricSpace, rows: Rows) -> Floats:
+    """How far each number lies beyond its training range, in such ranges."""
+    horizons = np.zeros(rows.values.shape)
+    for j in space.weighted_columns:
+        low, high = space.summaries[j].values[[0, -1]]
+        if space.schema.used[j].comparison == "number" and low < high:
+            with np.errstate(over="ignore"):
+                excess = np.maximum(low - rows.values[:, j], rows.values[:, j] - high)
+                horizons[:, j] = np.fmax(excess / (high - low), 0).clip(max=_MAX_STEP)
+    return horizons
 
 
 def _filled(model: NeighborModel, found: Found) -> tuple[Floats, Floats, Floats]:
@@ -226,7 +345,16 @@ def _inputs(predicted: Floats, difficulty: Floats, held_out: Floats) -> Floats:
     return np.hstack([ramps / (np.ptp(knots) or 1), np.log(difficulty + _FLOOR)])
 
 
-@serial_blas()
+def _noise_share(data: TrainingSet, held: Ints, errors: Floats) -> float:
+    """The errors' share of the target's variance, less what rows near in time have in common."""
+    if data.times is not None:
+        blocks = time_blocks(data.times[held])
+        errors = errors - np.bincount(blocks, errors)[blocks] / np.bincount(blocks)[blocks]
+    unit = np.ptp(data.target.values[held]) or 1
+    variance = np.var(data.target.values[held] / unit)
+    return float(np.mean((errors / unit) ** 2) / variance) if variance else 1.0
+
+
 def _gamma_regression(inputs: Floats, errors: Floats) -> tuple[Floats, Floats]:
     """The slopes under a log link, and how each row's fit would shift if it were left out.
 
@@ -249,7 +377,7 @@ def _gamma_regression(inputs: Floats, errors: Floats) -> tuple[Floats, Floats]:
         total = deviances.sum() + shrinkage @ coefficients / 2
         return total / len(X), (shrinkage - gradients @ X) / len(X)
 
-    limits = [(None, None)] * (1 + _N_SEGMENTS) + [(0, None)] * _N_DIFFICULTIES
+    limits = [(None, None)] * (1 + _N_SEGMENTS) + [(0, None)] * (inputs.shape[1] - _N_SEGMENTS)
     found = minimize(objective, 0 * penalties, jac=True, method="L-BFGS-B", bounds=limits).x
     leverages = np.sum(X * np.linalg.solve(X.T @ X + np.diag(penalties), X.T).T, axis=1)
     return found[1:] / deviations, -leverages / (1 - leverages) * residuals(found)[1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.supervised.targets import Target
 
 TARGET_SCALES = ("auto", "linear", "log")
@@ -16,7 +16,6 @@ _VARIANCE_FLOOR = 0.01  # keeps one surprise among near-certain rows from domina
 _PRIOR_MIX = 0.002
 _MAX_CERTAIN = 1 - 1e-6
 _SKEW = 1.5  # the upper tail over the lower one, from which a target counts as skewed
-_WILD = 4  # the same for the two extremes
 _TIED_AT_BOUND = 0.02
 
 
@@ -95,7 +94,7 @@ def _inverse_deviation(shares: Floats) -> Floats:
 
 
 def is_skewed(values: Floats) -> bool:
-    """Whether the upper tail is much the longer. Like all here, it ignores origin and unit."""
+    """Whether the upper tail is much the longer. It ignores origin and unit."""
     low, median, high = np.quantile(values, [0.025, 0.5, 0.975])
     return bool(high - median > _SKEW * (median - low))
 
@@ -103,25 +102,46 @@ def is_skewed(values: Floats) -> bool:
 def log_origin(values: Floats, is_asked: bool) -> float:
     """The threshold of the three-parameter lognormal, under which the tails' logs are equally long.
 
-    A user who asks for logs of a positive target gets plain ones.
+    A positive target gets plain logs if the user asks for them, or if the threshold is near 0.
+    Amounts grow and decline by ratios, and only plain logs carry that beyond the training range.
     """
-    if is_asked and values.min() > 0:
-        return 0.0
     least = float(values.min())
     low, median, high = np.quantile(values - least, [0.025, 0.5, 0.975])
     bend = low + high - 2 * median
     threshold = (low / bend) * high - (median / bend) * median if bend > 0 else 0.0
     margin = max(-threshold, np.mean(values - least) / 50, np.spacing(abs(least)) * 4) or 1.0
+    if least > 0 and (is_asked or least / 2 < margin < 2 * least):
+        return 0.0
     return least - float(margin)
 
 
-def bounds(values: Floats) -> tuple[float, float]:
-    """The estimate stays above a skewed target's least value, and within a floor or a ceiling."""
-    low, high = float(values.min()), float(values.max())
-    many = max(2, _TIED_AT_BOUND * len(values))
-    is_floor = np.count_nonzero(values == low) > many
-    is_ceiling = np.count_nonzero(values == high) > many
-    median = np.median(values)
-    has_wild = high - median > _WILD * (median - low)
-    has_floor = is_floor or has_wild or is_skewed(values)
-    return (low if has_floor else -np.inf), (high if is_ceiling else np.inf)
+class Bounds(NamedTuple):
+    """Where a prediction stays. The outer bounds are for a row beyond some number's range."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    outer_low: float = -np.inf
+    outer_high: float = np.inf
+
+    def of_rows(self, is_beyond: Bools) -> tuple[Floats, Floats]:
+        lows = np.where(is_beyond, self.outer_low, self.low)
+        return lows, np.where(is_beyond, self.outer_high, self.high)
+
+
+def bounds(values: Floats) -> Bounds:
+    """The estimate stays above a skewed target's least value, and within an end where many tie.
+
+    A drift may carry on past either, unless the ties are a spike, as at a real floor or cap.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    low, high = distinct[[0, -1]].tolist()
+    is_tied = counts[[0, -1]] > max(2, _TIED_AT_BOUND * len(values))
+    is_spike = is_tied & (counts[[0, -1]] > 2 * np.median(counts))
+    has_floor = is_tied[0] or is_skewed(values)
+    outer_low = 0.0 if has_floor and low >= 0 else -np.inf  # an amount is never negative
+    return Bounds(
+        low=low if has_floor else -np.inf,
+        high=high if is_tied[1] else np.inf,
+        outer_low=low if is_spike[0] else outer_low,
+        outer_high=high if is_spike[1] else np.inf,
+    )

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nearkin.metrics.geometry import Points
-from nearkin.runtime.arrays import Floats, Ints, require_memory
+from nearkin.runtime.arrays import Bools, Floats, Ints, require_memory
 from nearkin.runtime.progress import Advance
 from nearkin.runtime.threads import run_blocks
 from nearkin.supervised.fold_model import FoldModel, Hyperparameters, SharedState
@@ -17,6 +17,7 @@ from nearkin.supervised.folds import Folds, make_folds
 from nearkin.supervised.hyperparameters import TrendCache, learn_hyperparameters
 from nearkin.supervised.settings import Runner, Settings
 from nearkin.supervised.training_set import Inputs, TrainingSet
+from nearkin.supervised.wild_targets import find_wild_rows
 from nearkin.table.rows import Rows
 
 Key = TypeVar("Key")
@@ -35,9 +36,19 @@ def fit_neighbor_model(
     """
     data = replace(data, table=None, positions=None, features={})  # a model keeps none of these
     folds = make_folds(data, settings.cv, settings.seed)
+    folds = _without_wild_rows(data, folds, settings.runner)
     shared = SharedState(data, settings.spec, settings.learns_weights and data.space.is_additive)
     learned = learn_hyperparameters(shared, folds, settings, {} if trends is None else trends)
     return NeighborModel(shared, folds, learned)
+
+
+def _without_wild_rows(data: TrainingSet, folds: Folds, runner: Runner) -> Folds:
+    """Each split judges its own rows, so that no target outside it has a say."""
+    splits = folds.all_splits
+    threads = Runner(runner.n_jobs)
+    found = threads.map(lambda split: find_wild_rows(data, folds.visible(split)), splits)
+    set_aside = {split: rows for split, rows in zip(splits, found, strict=True) if len(rows)}
+    return replace(folds, set_aside=set_aside)
 
 
 @dataclass
@@ -113,6 +124,19 @@ class NeighborModel:
         for model, members in self.fold_models(self.new_splits(inputs)):
             drawn[members] = model.toward_copies(inputs.rows.take(members), drawn[members])
         return drawn.reshape(predicted.shape)
+
+    def has_gaps(self, inputs: Inputs) -> Bools:
+        """Which new rows lack a cell that training hardly ever lacked, and that matters."""
+        has_gaps = np.zeros(len(inputs), bool)
+        if np.isnan(inputs.rows.values).any():
+            for model, members in self.fold_models(self.new_splits(inputs)):
+                has_gaps[members] = model.has_gaps(inputs.rows.take(members))
+        return has_gaps
+
+    def beyond(self, inputs: Inputs) -> Floats:
+        """From 0 for a new row within every number's range, to 1 for one well outside some."""
+        model, _ = next(self.fold_models(np.array([self.folds.full_split])))
+        return model.beyond(inputs.rows)
 
     def features(self, rows: Rows, splits: Ints, n_jobs: int | None, advance: Advance) -> Floats:
         """The features of each row from its split. `advance` counts rows."""

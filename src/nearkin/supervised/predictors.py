@@ -95,7 +95,7 @@ class _Predictor(NeighborEstimator):
             predicted = estimates[:, 0]
             self._intervals = Intervals.fit(self.model_, held, predicted, self.n_jobs)
         self.cv_scores_ = cv_scores(data.target.take(held), predicted)
-        self._name_entities(data)
+        self._report_findings(data, labels)
         return self
 
     def comparables(
@@ -175,7 +175,7 @@ class _Predictor(NeighborEstimator):
         self._labels = load_labels(node.optional("labels"), len(self.model_.data))
         self.cv_scores_ = node["cv_scores"].of(dict[str, int | float])
         saved = node.optional("intervals")
-        self._intervals = Intervals.load(saved) if saved else None
+        self._intervals = Intervals.load(saved, self.metric_.space_.schema) if saved else None
         node["features"].require(
             self.model_.shared.spec.features == ("estimate",), "be the estimate alone"
         )
@@ -251,6 +251,8 @@ class NeighborRegressor(Regressor, _Predictor):
         `baseline_mae` of the best constant. Empty if no row could be held out.
     target_scale_ : {"linear", "log"}
         The scale that was chosen.
+    wild_rows_ : ndarray
+        The positions of the training rows that were set aside because their target is wild.
     comparables_metric_ : Gower or CosineJaccard
         The distance of `comparables`.
     entity_column_ : column name or None

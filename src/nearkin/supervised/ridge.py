@@ -39,7 +39,12 @@ class RidgeFit:
 class _Prior(NamedTuple):
     groups: Ints  # of each coefficient
     families: Ints  # of each group
-    variances: Floats  # of each group
+    variances: Floats  # of each group, as the evidence has them
+    relevance: Floats  # of each group: a factor up to 1, by which it fades
+
+    @property
+    def coefficient_variances(self) -> Floats:
+        return (self.variances * self.relevance)[self.groups]
 
 
 class _Posterior(NamedTuple):
@@ -68,7 +73,7 @@ class _LeastSquares:
         self._total_squares = weights @ centred**2
 
     def solve(self, prior: _Prior, noise: float) -> _Posterior:
-        precision = self._gram / noise + np.diag(1 / prior.variances[prior.groups])
+        precision = self._gram / noise + np.diag(1 / prior.coefficient_variances)
         root = _inverse_root(precision)
         coefficients = root @ (root.T @ self._moments) / noise
         intercept = self._response_mean - self._means @ coefficients
@@ -103,6 +108,7 @@ def fit_ridge(
     variances: Floats,
     *,
     logistic: bool,
+    relevance: Floats | float = 1.0,
     start: Floats | None = None,
     offsets: Floats | float = 0.0,
     n_left_out: int = 0,
@@ -110,11 +116,11 @@ def fit_ridge(
 ) -> RidgeFit:
     """Fit roughly centred `X` to a standardised `y`, or to probabilities.
 
-    `groups` has an entry for each column of `X`; `families` and the starting `variances` have one
-    for each group. Only the first `n_left_out` rows get `left_out`. A logistic model goes on from
-    the scores in `start`, and `offsets` are added to its scores.
+    `groups` has an entry for each column of `X`. `families`, the starting `variances` and
+    `relevance` have one for each group. Only the first `n_left_out` rows get `left_out`. A logistic
+    model goes on from the scores in `start`, and `offsets` are added to its scores.
     """
-    prior = _Prior(groups, families, variances)
+    prior = _Prior(groups, families, variances, np.ones(len(families)) * relevance)
     weights = np.ones(len(y)) * sample_weights
     if logistic:
         return _fit_logistic(X, y, weights, prior, start, offsets, n_left_out)
@@ -175,14 +181,16 @@ def _updated_prior(prior: _Prior, posterior: _Posterior, shrinkage: float) -> tu
 
     The family's variance counts as `shrinkage` coefficients of each group.
     """
-    groups, families, variances = prior
+    groups, families, *_ = prior
     posterior_variances = np.einsum("ij,ij->i", posterior.root, posterior.root)
-    n_effective = np.bincount(groups, np.maximum(1 - posterior_variances / variances[groups], 0))
+    n_effective = np.bincount(
+        groups, np.maximum(1 - posterior_variances / prior.coefficient_variances, 0)
+    )
     squares = np.bincount(groups, posterior.coefficients**2)
     family_squares = np.bincount(families, squares) + 1e-4
     family_variances = family_squares / (np.bincount(families, n_effective) + 1e-2)
     variances = (squares + shrinkage * family_variances[families]) / (n_effective + shrinkage)
-    return _Prior(groups, families, variances), float(n_effective.sum())
+    return prior._replace(variances=variances), float(n_effective.sum())
 
 
 def _halve_step(earlier: Floats, scores: Floats, y: Floats, weights: Floats) -> Floats:

@@ -19,6 +19,7 @@ from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.supervised.basis import LEVEL, LINE, MEMBER, MISSING, SPLINE, Terms
 from nearkin.supervised.fold_model import Hyperparameters, SharedState
 from nearkin.supervised.folds import Folds
+from nearkin.supervised.links import Bounds
 from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.spec import FEATURES, FeatureSpec
 from nearkin.supervised.stacking import Stack
@@ -59,7 +60,11 @@ def save_model(model: NeighborModel, metric: Metric) -> dict[str, Any]:
         "features": list(model.shared.spec.features),
         "neighbor_counts": list(model.shared.spec.counts),
         "learned_weights": bool(model.shared.learns_weights),
-        "views": [_write_split(model.learned[split]) for split in model.folds.splits_after_fit],
+        "averages_gaps": model.shared.averages_gaps,
+        "views": [
+            _write_split(model.learned[split]) | {"set_aside": model.folds.set_aside.get(split)}
+            for split in model.folds.splits_after_fit
+        ],
     }
 
 
@@ -78,15 +83,21 @@ def load_model(node: Node, time_column: Hashable) -> tuple[NeighborModel, Metric
     learns_weights = node["learned_weights"].of(bool)
     node.require(space.is_additive or not learns_weights, "learn weights for Gower only")
     # After fit, the folds say all that is needed of groups, copies and times.
-    data = TrainingSet(rows=rows, space=space, target=target, cv_groups=folds.folds)
-    shared = SharedState(data, spec, learns_weights)
+    data = TrainingSet(
+        rows=rows, space=space, target=target, cv_groups=folds.folds, time_field=folds.time_field
+    )
+    shared = SharedState(data, spec, learns_weights, node["averages_gaps"].of(bool))
 
     splits = folds.splits_after_fit
     first_rows = _earliest(folds)
-    learned = {
-        split: _read_split(entry, shared, is_empty=not len(first_rows.visible(split)))
-        for split, entry in zip(splits, node["views"].entries(len(splits)), strict=True)
-    }
+    learned = {}
+    set_aside = {}
+    for split, entry in zip(splits, node["views"].entries(len(splits)), strict=True):
+        learned[split] = _read_split(entry, shared, is_empty=not len(first_rows.visible(split)))
+        if wild := entry.optional("set_aside"):
+            set_aside[split] = wild.ascending(wild.integers(None, below=len(rows)))
+            wild.require(len(set_aside[split]) < len(folds.visible(split)), "leave a row")
+    folds = replace(folds, set_aside=set_aside)
     return NeighborModel(shared, folds, learned), metric
 
 
@@ -165,9 +176,10 @@ def _write_split(learned: Hyperparameters) -> dict[str, Any]:
         "nugget": learned.kernel.nugget,
         "level": learned.kernel.constant,
         "prior_rows": learned.prior_rows,
-        "trend": None if learned.trend is None else _write_trend(learned.trend),
+        "trend": None if learned.trend is None else save_trend(learned.trend),
         "origin": learned.origin,
         "distances": [_write_distance(distance) for distance in learned.distances],
+        "carry": learned.carry,
         "stack": None if learned.stack is None else _write_stack(learned.stack),
     }
 
@@ -185,7 +197,7 @@ def _read_split(node: Node, shared: SharedState, is_empty: bool) -> Hyperparamet
         rows = node["prior_rows"].integers(None, below=len(target.values))
         node["prior_rows"].require(not np.isnan(target.values[rows]).any(), "have targets")
         return Hyperparameters(kernel, prior_rows=rows)
-    trend = _read_trend(node["trend"], space.schema, target.n_outputs)
+    trend = load_trend(node["trend"], space.schema, target.n_outputs)
     origin = None
     if entry := node.optional("origin"):
         entry.require(not target.n_classes, "be null for classes")
@@ -194,7 +206,11 @@ def _read_split(node: Node, shared: SharedState, is_empty: bool) -> Hyperparamet
     node["distances"].require(shared.learns_weights or not entries, "be empty")
     distances = tuple(_read_distance(entry, shared) for entry in entries)
     stack = _read_stack(node["stack"], target.n_classes, has_gp=bool(distances))
-    return Hyperparameters(kernel, trend, origin, distances, stack)
+    carry = None
+    if entry := node.optional("carry"):
+        entry.require(shared.data.time_field is not None, "be null without times")
+        carry = entry.number(-1, 1)
+    return Hyperparameters(kernel, trend, origin, distances, stack, carry=carry)
 
 
 def _write_stack(stack: Stack) -> dict[str, Any]:
@@ -202,8 +218,8 @@ def _write_stack(stack: Stack) -> dict[str, Any]:
         "weights": stack.weights,
         "intercepts": stack.intercepts,
         "agreement": stack.intraclass_correlation,
-        "low": None if np.isinf(stack.low) else stack.low,
-        "high": None if np.isinf(stack.high) else stack.high,
+        "duplicate_share": stack.duplicate_share,
+        **{end: None if np.isinf(at) else at for end, at in stack.bounds._asdict().items()},
     }
 
 
@@ -211,14 +227,13 @@ def _read_stack(node: Node, n_classes: int, has_gp: bool) -> Stack:
     n_outputs = 1
     if has_gp:
         n_outputs += 3 if n_classes else 1
-    low = node.optional("low")
-    high = node.optional("high")
+    ends = {end: entry.number() for end in Bounds._fields if (entry := node.optional(end))}
     return Stack(
         weights=node["weights"].floats(n_outputs),
         intercepts=node["intercepts"].floats(n_classes or 1),
         intraclass_correlation=node["agreement"].number(0, 0.99),
-        low=low.number() if low else -np.inf,
-        high=high.number() if high else np.inf,
+        duplicate_share=node["duplicate_share"].number(0, 1),
+        bounds=Bounds(**ends),
     )
 
 
@@ -244,7 +259,7 @@ def _read_distance(node: Node, shared: SharedState) -> LearnedDistance:
     return LearnedDistance(columns, heights, projection, weights, covariance)
 
 
-def _write_trend(trend: Trend) -> dict[str, Any]:
+def save_trend(trend: Trend) -> dict[str, Any]:
     terms = trend.terms
     return {
         "shapes": np.array([_SHAPES.index(shape) for shape in terms.shapes], np.int64),
@@ -261,7 +276,7 @@ def _write_trend(trend: Trend) -> dict[str, Any]:
     }
 
 
-def _read_trend(node: Node, schema: Schema, n_outputs: int) -> Trend:
+def load_trend(node: Node, schema: Schema, n_outputs: int) -> Trend:
     shapes = np.array(_SHAPES)[node["shapes"].integers(None, below=len(_SHAPES))]
     n_terms = len(shapes)
     columns = node["columns"].integers(n_terms, below=len(schema.used))

@@ -25,7 +25,10 @@ class Runner:
         return stage(description, n_steps, verbose=self.verbose)
 
     def map(
-        self, work: Callable[[Task], Result], tasks: Sequence[Task], advance: Advance
+        self,
+        work: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        advance: Advance = lambda steps: None,
     ) -> list[Result]:
         results: dict[int, Result] = {}
 

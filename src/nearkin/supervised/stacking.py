@@ -10,9 +10,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.supervised.copies import MIN_CELL
-from nearkin.supervised.links import Link
+from nearkin.supervised.links import Bounds, Link
+from nearkin.supervised.skill import skill_share
+from nearkin.supervised.targets import Target
 
 # The means and deviations of normal priors, by the number of outputs. They matter while few rows
 # are held out.
@@ -29,6 +31,7 @@ class HeldOut(NamedTuple):
     outputs: Floats
     targets: Floats
     sample_weights: Floats
+    cv_groups: Ints
 
     @classmethod
     def joined(cls, parts: list["HeldOut"]) -> "HeldOut":
@@ -39,13 +42,14 @@ class Stack(NamedTuple):
     """`outputs @ weights + intercepts`, drawn towards a row's copies, and kept within bounds.
 
     `intraclass_correlation` is the share of a row's squared error that its copies have in common.
+    `duplicate_share` is the share of copied rows whose copies all have the very same target.
     """
 
     weights: Floats
     intercepts: Floats
     intraclass_correlation: float = 0.0
-    low: float = -np.inf
-    high: float = np.inf
+    duplicate_share: float = 1.0
+    bounds: Bounds = Bounds()
 
     def scores(self, outputs: Floats) -> Floats:
         scores: Floats = np.cumsum(outputs * self.weights, axis=2)[:, :, -1] + self.intercepts
@@ -67,10 +71,11 @@ class Stack(NamedTuple):
         odds: Floats = np.where(n_copies < MIN_CELL, worth, min(worth, 1.0)) * n_copies
         return odds / (odds + 1)
 
-    def estimate(self, predicted: Floats) -> Floats:
+    def estimate(self, predicted: Floats, is_beyond: Bools) -> Floats:
         """A number within its bounds, the second class's log-odds, or each class's log share."""
         if predicted.shape[1] == 1:
-            return np.clip(predicted, self.low, self.high)
+            lows, highs = self.bounds.of_rows(is_beyond)
+            return np.clip(predicted, lows[:, None], highs[:, None])
         logs: Floats = np.log(predicted)
         return logs if logs.shape[1] > 2 else logs[:, 1:] - logs[:, :1]
 
@@ -102,16 +107,37 @@ def class_outputs(kriged: Floats, votes: Floats, link: Link) -> list[Floats]:
     return [kriged, np.log(np.clip(kriged, floor, 1)), np.log(np.maximum(votes, 0) + floor / 5)]
 
 
-def fit_stack(held: HeldOut, link: Link, copy_errors: Floats) -> Stack:
-    """`copy_errors` are squared differences between the targets of copies, halved."""
-    outputs, targets, sample_weights = held
+def fit_stack(
+    held: HeldOut, link: Link, target: Target, copy_errors: Floats, *, are_later: bool
+) -> Stack:
+    """`target` is that of all the split's rows, which gives the constant.
+
+    `copy_errors` are squared differences between the targets of copies, halved.
+    """
+    outputs, targets, sample_weights, cv_groups = held
     if link.is_classes:
-        stack = _fit_classes(held, link)
-        errors = softmax(stack.scores(outputs), axis=1)
+        full = _fit_classes(held, link)
+        constant = by_class(link.prior()[None])[0]
+    else:
+        full = _fit_numbers(held, link)
+        constant = np.average(target.values, weights=target.sample_weights, keepdims=True)
+
+    def shrunk(share: float) -> Stack:
+        return Stack(share * full.weights, share * full.intercepts + (1 - share) * constant)
+
+    def predict(share: float) -> Floats:
+        predicted = shrunk(share).predict(outputs)
+        return predicted if link.is_classes else predicted[:, 0]
+
+    share = skill_share(
+        Target(targets, target.classes, sample_weights), cv_groups, predict, are_later=are_later
+    )
+    stack = shrunk(share)
+    errors = stack.predict(outputs)
+    if link.is_classes:
         errors[np.arange(len(errors)), targets.astype(np.int64)] -= 1
     else:
-        stack = _fit_numbers(held, link)
-        errors = stack.scores(outputs) - targets[:, None]
+        errors -= targets[:, None]
     usual = sample_weights @ (errors**2).sum(axis=1) / (sample_weights.sum() or 1)
     if not usual:
         return stack
@@ -121,7 +147,7 @@ def fit_stack(held: HeldOut, link: Link, copy_errors: Floats) -> Stack:
 
 
 def _fit_numbers(held: HeldOut, link: Link) -> Stack:
-    _, targets, sample_weights = held
+    _, targets, sample_weights, _ = held
     members = held.outputs[:, 0]
     weights = np.array(_PRIOR_WEIGHTS[members.shape[1]])
     smearing = np.ones(members.shape[1])
@@ -130,7 +156,6 @@ def _fit_numbers(held: HeldOut, link: Link) -> Stack:
         smearing = (
             sample_weights @ (targets - link.origin) / (sample_weights @ (members - link.origin))
         )
-        smearing **= len(targets) / (len(targets) + 20)
         members = link.origin + smearing * (members - link.origin)
     errors = targets - members @ weights
     unit = np.abs(errors).max(initial=0)

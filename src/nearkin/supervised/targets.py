@@ -26,6 +26,7 @@ MAX_CLASSES = 1000
 REGRESSION_FEATURES = ("mean", "median")
 CLASS_FEATURES = ("mode", "shares")
 _MAX_CODES = 30  # whole numbers with more values are amounts, unless they leave no gap
+_CERTAIN_KAPPA = 0.8  # "almost perfect" agreement, by Landis and Koch (1977)
 _EVIDENCE_ROWS = 2000  # the sample on which a column or the target is judged
 _MIN_PROBABILITY = 1e-6  # also that of a class which training lacked
 _MIN_WEIGHT = 1e-9  # a nugget is divided by it
@@ -66,14 +67,19 @@ class Target:
         return Target(self.values[rows], self.classes, self.sample_weights[rows])
 
 
+def row_losses(target: Target, predicted: Floats) -> Floats:
+    """Each row's squared error, or the negative log of its class's probability."""
+    if not target.n_classes:
+        return (target.values - predicted) ** 2
+    own = predicted[np.arange(len(predicted)), target.values.astype(np.int64)]
+    losses: Floats = -np.log(np.maximum(own, _MIN_PROBABILITY))
+    return losses
+
+
 def loss(target: Target, predicted: Floats) -> float:
     """The root mean squared error, or the log-loss."""
-    y = target.values
-    weights = target.sample_weights
-    if not target.n_classes:
-        return float(np.sqrt(np.average((y - predicted) ** 2, weights=weights)))
-    own = predicted[np.arange(len(y)), y.astype(np.int64)]
-    return float(np.average(-np.log(np.maximum(own, _MIN_PROBABILITY)), weights=weights))
+    mean = np.average(row_losses(target, predicted), weights=target.sample_weights)
+    return float(mean if target.n_classes else np.sqrt(mean))
 
 
 def target_column(table: Table, y: Any) -> Column:
@@ -268,20 +274,25 @@ def _holds_classes(column: Column, numbers: Floats, features: Collection[str], r
         return False
     is_common = np.isin(codes, np.argsort(-counts, kind="stable")[:_MAX_CODES])
     sample = np.random.default_rng(0).permutation(np.flatnonzero(is_common))[:_EVIDENCE_ROWS]
-    return _lacks_order(rows.values[known[sample]], codes[sample])
+    return _lacks_order(rows.values[known[sample]], codes[sample], is_consecutive)
 
 
-def _lacks_order(cells: Floats, codes: Ints) -> bool:
+def _lacks_order(cells: Floats, codes: Ints, is_consecutive: bool) -> bool:
     """Whether similar rows share their value more often than its place in the order explains.
 
     Where the target is ordered and its ranks correlate by r among similar rows, its other
     contrasts do so by r cubed or less. Among class codes the ranks are a contrast like any other.
+    Codes such as 1, 2, 3 that the columns all but determine are classes too, even if they happen to
+    have an order, as species do by size. A count or a rating is rarely so certain.
     """
     joint = _joint_distribution(cells, codes)
     n_contrasts = len(joint) - 1
     if n_contrasts < 2:
         return False
     marginal = joint.sum(axis=0)
+    by_chance = marginal @ marginal
+    if is_consecutive and (np.trace(joint) - by_chance) / (1 - by_chance) > _CERTAIN_KAPPA:
+        return True
     ranks = np.cumsum(marginal) - marginal / 2 - 0.5  # centred mid-ranks
     rank_correlation = ranks @ joint @ ranks / (marginal @ ranks**2)
     # This trace is the sum of the correlations of any full set of orthogonal contrasts.

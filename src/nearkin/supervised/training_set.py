@@ -13,7 +13,7 @@ from nearkin.metrics.geometry import Points
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
-from nearkin.supervised.copies import number_copies
+from nearkin.supervised.records import link_by_target, number_records
 from nearkin.supervised.targets import Target, check_target_leak, read_target, target_column
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field
@@ -85,7 +85,7 @@ class TrainingSet(Inputs):
     target : Target
     cv_groups : ndarray
         Rows with the same number belong on the same side of any split. They are the rows of one
-        group, or without groups a row and its copies.
+        group, or without groups those of one record.
     group_field, time_field : Field or None
         How the groups and the times of later rows are read.
     """
@@ -108,6 +108,13 @@ class TrainingSet(Inputs):
     def labelled(self) -> Ints:
         """The positions of the rows that have a target."""
         return np.flatnonzero(~np.isnan(self.target.values))
+
+    def linked_by_target(self) -> Self:
+        """With the records that only their targets reveal, for honest scores and ranges."""
+        if self.groups is not None:
+            return self
+        records = link_by_target(self.space, self.rows, self.target.values, self.cv_groups)
+        return replace(self, cv_groups=records)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the points, which are quicker to make again than to send."""
@@ -145,7 +152,7 @@ class TableReading:
             table=table,
             space=space,
             target=target,
-            cv_groups=number_copies(space, rows) if group_codes is None else group_codes,
+            cv_groups=number_records(space, rows) if group_codes is None else group_codes,
             group_field=group_field,
             time_field=time_field,
         )

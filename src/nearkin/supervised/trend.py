@@ -30,9 +30,10 @@ from nearkin.supervised.basis import (
 )
 from nearkin.supervised.design import Design
 from nearkin.supervised.interactions import Interactions, choose_interactions
+from nearkin.supervised.relevance import column_relevance
 from nearkin.supervised.ridge import RidgeFit, fit_ridge
+from nearkin.supervised.training_set import TrainingSet
 from nearkin.table.rows import Rows
-from nearkin.table.schema import Schema
 
 TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use every row
 _MAX_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
@@ -113,19 +114,27 @@ def column_strengths(trend: Trend, rows: Rows) -> Floats:
     return strengths
 
 
+def column_curve(trend: Trend, rows: Rows, j: int) -> Floats:
+    """What the terms of column j add to each row's outputs."""
+    own = np.flatnonzero(trend.terms.columns == j)
+    return term_matrix(trend.terms.take(own), rows) @ trend.coefficients[own]
+
+
 class _Regressors(NamedTuple):
-    """The inputs of `fit_ridge`, with each input's group and each group's family."""
+    """The inputs of `fit_ridge`, with each input's group, and each group's family and relevance."""
 
     X: Design
     groups: Ints
     families: Ints
+    relevance: Floats
 
-    def with_products(self, products: Floats, kinds: Ints) -> "_Regressors":
+    def with_products(self, products: Floats, kinds: Ints, relevance: Floats) -> "_Regressors":
         """Each product is a group of its own."""
         return _Regressors(
             self.X.beside(products),
             np.append(self.groups, len(self.families) + np.arange(len(kinds))),
             np.append(self.families, _RANK_LINE + 1 + kinds),
+            np.append(self.relevance, relevance),
         )
 
 
@@ -146,29 +155,40 @@ class _Response(NamedTuple):
         return _against_rest(joined) if self.is_multinomial else joined
 
 
+class TrendFit(NamedTuple):
+    trend: Trend
+    left_out: Floats  # the leave-one-out scores of the first rows
+    relevance: Floats  # for each column, the probability that it has any effect
+
+
 def fit_trend(
-    schema: Schema,
-    columns: Ints,
-    rows: Rows,
+    data: TrainingSet,
+    positions: Ints,
     Y: Floats,
-    sample_weights: Floats,
     *,
     logistic: bool,
     n_left_out: int,
-) -> tuple[Trend, Floats]:
-    """Fit shuffled rows to standardised numbers, or to class indicators.
+    columns: Ints | None = None,
+) -> TrendFit:
+    """Fit the shuffled rows at `positions` to standardised numbers, or to class indicators.
 
-    Also returns the leave-one-out scores of the first rows, at most `n_left_out` of them.
+    The `columns` are by default all that have a weight.
     """
-    terms = choose_terms(schema, rows, columns)
+    rows = data.rows.take(positions)
+    if columns is None:
+        columns = data.space.weighted_columns
+    terms = choose_terms(data.space.schema, rows, columns)
     if len(terms.shapes) > _MAX_TERMS:
         terms = _strongest_terms(terms, rows.take(slice(_MIN_ROWS)), Y[:_MIN_ROWS])
     affordable_rows = _MAX_WORK / (Y.shape[1] * (len(terms.shapes) + 50) ** 2)
     sample = slice(int(np.clip(affordable_rows, _MIN_ROWS, TREND_ROWS)))
-    Y = _smoothed_labels(Y[sample]) if logistic else Y[sample]
-    weights = sample_weights[sample] / sample_weights[sample].mean()
+    weights = data.target.sample_weights[positions[sample]]
+    weights = weights / weights.mean()
     terms, T = term_design(terms, rows.take(sample))
-    return _fit_terms(terms, T, _Response(Y, weights, logistic), n_left_out)
+    cv_groups = data.cv_groups[positions[sample]]
+    relevance = column_relevance(terms, T, Y[sample], weights, cv_groups, rows.values.shape[1])
+    Y = _smoothed_labels(Y[sample]) if logistic else Y[sample]
+    return _fit_terms(terms, T, _Response(Y, weights, logistic), relevance, n_left_out)
 
 
 def _strongest_terms(terms: Terms, rows: Rows, Y: Floats) -> Terms:
@@ -188,12 +208,12 @@ def _smoothed_labels(Y: Floats) -> Floats:
 
 
 def _fit_terms(
-    terms: Terms, T: Design, response: _Response, n_left_out: int
-) -> tuple[Trend, Floats]:
+    terms: Terms, T: Design, response: _Response, relevance: Floats, n_left_out: int
+) -> TrendFit:
     """Fit the curves, and then the curves with their interactions. `T` is centred in place."""
     term_means = np.append(np.zeros(T.n_sparse), T.dense.mean(axis=0))
     T.dense[:] -= term_means[T.n_sparse :]
-    regressors, to_terms = _additive_regressors(terms, T)
+    regressors, to_terms = _additive_regressors(terms, T, relevance)
     variances = np.full(len(regressors.families), 0.1 if response.logistic else 0.02)
 
     if response.Y.shape[1] > _MAX_OUTPUTS or not len(term_means):
@@ -210,7 +230,13 @@ def _fit_terms(
         )
         products, factor_means = _products(T, chosen)
         product_means = products.mean(axis=0)
-        regressors = regressors.with_products(products - product_means, chosen.kinds)
+        # A pair of terms has passed a test of its own, which vouches for both its columns.
+        relevance = relevance.copy()
+        relevance[terms.columns[chosen.paired_terms]] = 1.0
+        of_terms = relevance[terms.columns, None]
+        of_factors = np.where(chosen.loadings != 0, of_terms, of_terms.min()).max(axis=0)
+        of_products = of_factors[chosen.pairs].min(axis=1)
+        regressors = regressors.with_products(products - product_means, chosen.kinds, of_products)
         fits = _fit_outputs(regressors, response, chosen.starting_variances, n_left_out, additive)
         loadings = chosen.loadings
         pairs = chosen.pairs
@@ -225,10 +251,10 @@ def _fit_terms(
     trend = Trend(
         terms, loadings, offsets, pairs, coefficients, intercepts, response.is_multinomial
     )
-    return trend, response.join([fit.left_out for fit in fits])
+    return TrendFit(trend, response.join([fit.left_out for fit in fits]), relevance)
 
 
-def _additive_regressors(terms: Terms, T: Design) -> tuple[_Regressors, Floats]:
+def _additive_regressors(terms: Terms, T: Design, relevance: Floats) -> tuple[_Regressors, Floats]:
     """The regressors, and the matrix that turns their coefficients into those of the terms.
 
     Beside each column's splines stands their sum, a line in the column's ranks. Both kinds of line
@@ -237,8 +263,13 @@ def _additive_regressors(terms: Terms, T: Design) -> tuple[_Regressors, Floats]:
     is_spline = terms.shapes == SPLINE
     curved_columns = np.flatnonzero(np.bincount(terms.columns[is_spline]) > 1)
     in_sum = is_spline[:, None] & (terms.columns[:, None] == curved_columns)
-    sums = in_sum.astype(np.float64)
-    X = T.beside(T @ sums)
+    rank_lines = T @ in_sum.astype(np.float64)
+    is_needed = np.ones(len(curved_columns), np.bool_)
+    for at, j in enumerate(curved_columns.tolist()):
+        is_needed[at] = not _is_straight(terms, T, j, rank_lines[:, at])
+    curved_columns = curved_columns[is_needed]
+    sums = in_sum[:, is_needed].astype(np.float64)
+    X = T.beside(rank_lines[:, is_needed])
     shapes = np.append(terms.shapes, np.full(len(curved_columns), _RANK_LINE))
     columns = np.append(terms.columns, curved_columns)
 
@@ -252,7 +283,19 @@ def _additive_regressors(terms: Terms, T: Design) -> tuple[_Regressors, Floats]:
     # A group is one column's regressors of one shape, and that shape is its family.
     n_shapes = _RANK_LINE + 1
     keys, groups = np.unique(columns * n_shapes + shapes, return_inverse=True)
-    return _Regressors(X, groups, keys % n_shapes), to_terms
+    return _Regressors(X, groups, keys % n_shapes, relevance[keys // n_shapes]), to_terms
+
+
+def _is_straight(terms: Terms, T: Design, j: int, rank_line: Floats) -> bool:
+    """Whether column j is spread so evenly, as times are, that its ranks are its own line.
+
+    The two would share the slope, and only the line's part would go on beyond the training range.
+    """
+    own = np.flatnonzero((terms.columns == j) & (terms.shapes == LINE))
+    if not len(own):
+        return False
+    line = T.dense[:, own[0] - T.n_sparse]
+    return bool(line @ rank_line > 0.995 * np.sqrt((line @ line) * (rank_line @ rank_line)))
 
 
 def _products(T: Design, interactions: Interactions) -> tuple[Floats, Floats]:
@@ -291,6 +334,7 @@ def _fit_outputs(
             regressors.groups,
             regressors.families,
             np.append(earlier[c].variances, variances) if earlier else variances,
+            relevance=regressors.relevance**2,  # it scales a coefficient, so its variance twice
             logistic=response.logistic,
             start=earlier[c].scores if earlier else None,
             offsets=-np.log(odds.sum(axis=1)) if response.is_multinomial else 0.0,

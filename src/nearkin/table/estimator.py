@@ -93,6 +93,11 @@ class ColumnMaker(TableEstimator):
     # Whether `new_columns` starts with the table's own columns, which replace those of a file.
     fills_cells: ClassVar[bool] = False
 
+    @property
+    def rows_together(self) -> int:
+        """A table of just so many rows must come in one piece, as it may be the training table."""
+        return 0
+
     def new_columns(self, X: Any, method: str | None = None) -> Any:
         """The columns that this model adds to a table, under their names.
 
@@ -108,7 +113,8 @@ class ColumnMaker(TableEstimator):
         -------
         DataFrame
             The new columns, with a row for each row of `X`. It is of the same library as `X` and
-            has its index; for an array it is Polars. A row's values do not depend on the others.
+            has its index; for an array it is Polars. A row's values do not depend on the others,
+            except that `NeighborFeatures` knows its whole training table.
         """
         self.check_method(method)
         table = as_table(X)
