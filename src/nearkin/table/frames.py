@@ -9,7 +9,6 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.utils import check_array
 
 from nearkin.runtime.arrays import Array, Ints
 from nearkin.runtime.messages import InputError, Setting, counted
@@ -252,6 +251,9 @@ def _backing_array(series: Any) -> Array | None:
 
 
 def _as_array(X: Any) -> Array:
+    # Imported late, since it takes longer than reading most files does.
+    from sklearn.utils import check_array
+
     # NumPy would turn a list of mixed rows into text.
     cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
     array: Array = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
