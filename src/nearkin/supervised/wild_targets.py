@@ -39,11 +39,11 @@ def find_wild_rows(data: TrainingSet, rows: Ints) -> Ints:
     if data.target.n_classes or len(rows) < _TAIL_ROWS:
         return rows[:0]
     deviations = data.target.values[rows] - np.median(data.target.values[rows])
-    ranks = _suspects(deviations)
-    suspects = np.flatnonzero(ranks >= 0)
+    is_suspect = _are_suspects(deviations)
+    suspects = np.flatnonzero(is_suspect)
     if not len(suspects):
         return rows[:0]
-    others = np.flatnonzero(ranks < 0)[:_TREND_ROWS]
+    others = np.flatnonzero(~is_suspect)[:_TREND_ROWS]
     spread = np.median(np.abs(deviations[deviations != 0]))
     tamed = np.arcsinh(deviations / spread)
     of_others, of_suspects = _residuals(
@@ -58,7 +58,7 @@ def find_wild_rows(data: TrainingSet, rows: Ints) -> Ints:
     for side in (1, -1):
         own = side * deviations[suspects] > 0
         # Rows at the median, such as the zeros of a rare amount, say nothing of either tail.
-        tail_of_targets = np.unique(side * tamed[(ranks < 0) & (side * deviations > 0)])
+        tail_of_targets = np.unique(side * tamed[~is_suspect & (side * deviations > 0)])
         tail_of_residuals = side * of_others[side * deviations[others] > 0]
         for sizes, tail in ((tamed[suspects], tail_of_targets), (of_suspects, tail_of_residuals)):
             is_wild[own] |= _beyond_a_gap(side * sizes[own], targets[own], is_code[own], tail)
@@ -66,8 +66,8 @@ def find_wild_rows(data: TrainingSet, rows: Ints) -> Ints:
     return np.sort(wild[~_are_foretold(data, wild, rows[others])])
 
 
-def _suspects(deviations: Floats) -> Ints:
-    """For the rows of each influential value, its rank from the most extreme; -1 for the others.
+def _are_suspects(deviations: Floats) -> Bools:
+    """Which rows hold an influential value.
 
     Equal values are judged as one, since a code such as 999999 is one slip in many rows.
     """
@@ -79,8 +79,7 @@ def _suspects(deviations: Floats) -> Ints:
     is_influential &= np.cumsum(counts[order]) <= max(2, _MAX_SHARE * len(deviations))
     # Several slips may hide each other, so all that are more extreme than one are suspects too.
     n_suspects = np.flatnonzero(is_influential).max(initial=-1) + 1
-    ranks = np.argsort(order)[codes]
-    return np.where(ranks < n_suspects, ranks, -1)
+    return np.isin(codes, order[:n_suspects])
 
 
 def _residuals(
