@@ -40,7 +40,7 @@ _MAX_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide t
 _MIN_ROWS = 5000  # but not below this
 _MAX_TERMS = 768
 _MAX_OUTPUTS = 10  # with more classes, there are no interactions
-_LABEL_SMOOTHING = 0.05
+_LABEL_SMOOTHING = 0.1  # as in Szegedy and others (2016); 0.05 and 0.2 both did worse
 _BLOCK_ROWS = 256
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
