@@ -172,10 +172,7 @@ NOISE_SHAPES = {
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("shape", NOISE_SHAPES)
 @pytest.mark.parametrize("kind", [*REGRESSORS, nk.NeighborClassifier, nk.BlendClassifier])
-def test_on_noise_no_predictor_is_much_worse_than_the_constant(kind, shape, seed, request):
-    if (kind, shape, seed) == (nk.NeighborClassifier, "copies", 1):
-        reason = "these few cases hold a pattern by chance, which cross-validation confirms"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_on_noise_no_predictor_is_much_worse_than_the_constant(kind, shape, seed):
     is_classes = kind not in REGRESSORS
     (X, y), (new, truth) = noise_case(shape, is_classes, seed)
     model = kind(group_column="group" if shape == "groups" else None).fit(X, y)
@@ -395,6 +392,29 @@ def test_a_rare_gap_keeps_its_meaning():
     y[:14] = random.normal(4, 0.3, 14)
     new = numbers(random, 20, 2).assign(x0=np.nan)
     assert nk.NeighborRegressor().fit(X, y).predict(new).mean() == pytest.approx(4, abs=0.5)
+
+
+def test_a_gap_on_its_own_does_not_mean_what_a_missing_form_meant():
+    random = np.random.default_rng(0)
+    X = numbers(random, 1500, 3)
+    y = 10 + 2 * X["x0"].to_numpy() + X["x1"].to_numpy() + random.normal(0, 0.3, 1500)
+    X.loc[:59, ["x0", "x1"]] = np.nan
+    y[:60] = random.normal(2, 0.3, 60)
+    model = nk.NeighborRegressor().fit(X, y)
+    new = numbers(random, 200, 3).assign(x0=np.nan)
+    assert model.predict(new).mean() == pytest.approx(10, abs=0.5)
+    assert model.predict(new.assign(x1=np.nan)).mean() == pytest.approx(2, abs=0.5)
+
+
+def test_a_missing_column_that_acts_only_with_another_is_filled():
+    random = np.random.default_rng(0)
+    X = numbers(random, 1500, 3)
+    X["twin"] = X["x0"] + random.normal(0, 0.3, 1500)
+    y = (5 * X["x0"] * X["x1"] + 10 * X["x2"]).to_numpy() + random.normal(0, 0.3, 1500)
+    new = X[1000:].assign(x0=np.nan)
+    model = nk.NeighborRegressor().fit(X[:1000], y[:1000])
+    refit = nk.NeighborRegressor().fit(X[:1000].drop(columns="x0"), y[:1000])
+    assert rmse(y[1000:], model.predict(new)) < 1.1 * rmse(y[1000:], refit.predict(new))
 
 
 def test_three_columns_that_matter_only_together_do_not_fade():

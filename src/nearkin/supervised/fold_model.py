@@ -26,7 +26,7 @@ from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.copies import Frequencies
 from nearkin.supervised.drift import forecaster
-from nearkin.supervised.hot_deck import HotDeck
+from nearkin.supervised.hot_deck import GapPatterns, HotDeck
 from nearkin.supervised.links import Link
 from nearkin.supervised.spec import FeatureSpec, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
@@ -57,6 +57,10 @@ class SharedState:
     @cached_property
     def frequencies(self) -> Frequencies:
         return Frequencies(self.data.space, self.data.rows)
+
+    @cached_property
+    def gap_patterns(self) -> GapPatterns:
+        return GapPatterns(self.data.space, self.data.rows)
 
     def warping_encoder(self, columns: Ints) -> WarpingEncoder:
         """For a learned distance's columns, which most distances share."""
@@ -210,7 +214,7 @@ class FoldModel:
         self._lows = np.where(is_number, np.fmin.reduce(rows.values), np.nan)
         self._highs = np.where(is_number, np.fmax.reduce(rows.values), np.nan)
 
-        self._hot_deck = HotDeck(data, visible, trend)
+        self._hot_deck = HotDeck(data, visible, trend, self._link)
         if self._learned.carry is not None:
             self._forecaster = forecaster(data, trend, visible)
 
@@ -378,18 +382,19 @@ class FoldModel:
         votes /= np.maximum(np.cumsum(votes, axis=1)[:, -1:], 1e-300)
         return class_outputs(scores, link.centre + kriged.sum(self._centred, votes), link)
 
-    def has_gaps(self, rows: Rows) -> Bools:
-        """Which rows are predicted by averaging over their missing cells."""
-        if not self._shared.averages_gaps or self.residual_gp is None:
-            return np.zeros(len(rows), bool)
-        has_gaps: Bools = np.count_nonzero(self._hot_deck.gaps(rows), axis=1) > 0
-        return has_gaps
+    def gaps(self, rows: Rows) -> Bools:
+        """The missing cells over which a prediction is averaged."""
+        is_complete = not np.isnan(rows.values).any()
+        if is_complete or not self._shared.averages_gaps or self.residual_gp is None:
+            return np.zeros(rows.values.shape, bool)
+        return self._hot_deck.worth_filling(self._shared.gap_patterns.unfamiliar(rows))
 
     def _averaged_estimate(self, rows: Rows, kriged: list[Kriged]) -> Floats:
         predicted = self._predict(rows, kriged)
-        lacking = np.flatnonzero(self.has_gaps(rows))
+        gaps = self.gaps(rows)
+        lacking = np.flatnonzero(gaps.any(axis=1))
         if len(lacking):
-            completions = self._hot_deck.completed(rows.take(lacking))
+            completions = self._hot_deck.completed(rows.take(lacking), gaps[lacking])
             predicted[lacking] = 0
             for completed in completions:
                 own = self.krige(completed, self._shared.data.space.project(completed))

@@ -130,7 +130,7 @@ class NeighborModel:
         has_gaps = np.zeros(len(inputs), bool)
         if np.isnan(inputs.rows.values).any():
             for model, members in self.fold_models(self.new_splits(inputs)):
-                has_gaps[members] = model.has_gaps(inputs.rows.take(members))
+                has_gaps[members] = model.gaps(inputs.rows.take(members)).any(axis=1)
         return has_gaps
 
     def beyond(self, inputs: Inputs) -> Floats:
