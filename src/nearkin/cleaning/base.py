@@ -27,7 +27,8 @@ from nearkin.table.rows import Rows
 class Cleaner(MetricEstimator, ColumnMaker):
     """An estimator that judges each column by the training rows that are nearest in the others.
 
-    The training rows that it keeps for that are its reference rows.
+    The training rows that it keeps for that are its reference rows. A latitude and a longitude
+    stay two numbers, since each cell is filled or judged on its own.
     """
 
     n_jobs: int | None
@@ -43,7 +44,7 @@ class Cleaner(MetricEstimator, ColumnMaker):
         """
         self.forget_fit()
         check_jobs(self.n_jobs)
-        metric, rows = fit_own_metric(self._metric_by_rank(), table)
+        metric, rows = fit_own_metric(self._metric_by_rank(), table, places=False)
         positions = random.permutation(len(rows))[:max_rows]
         self._reference = rows.detached(positions, metric.space_.schema.set_columns)
         return cast(Gower, metric), positions

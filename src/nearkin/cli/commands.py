@@ -102,6 +102,14 @@ class Similar(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     before: Annotated[
         str | None, flag("COL", "Only matches that are earlier than the row in this column.")
     ] = None
+    within: Annotated[
+        Texts,
+        flag(
+            "COL=LIMIT",
+            "Only matches that differ from the row by at most so much, as in sqft=300, sold=365d "
+            "or lat,long=2km. May be repeated.",
+        ),
+    ] = None
     neighbors: Annotated[
         int | None,
         flag("N", "How many for each row; 5 by default.", None, "-k", "--neighbors", min=1),

@@ -119,16 +119,26 @@ def unweighted_metric(options: DistanceOptions, table: FileTable) -> Metric:
 
 
 def weight_factors(options: DistanceOptions, table: FileTable) -> dict[Hashable, float]:
-    """Each COL=W of --weight, under the table's spelling of the column."""
+    """Each COL=W of --weight, under the table's spelling of the column, or under its place."""
     factors: dict[Hashable, float] = {}
     for typed, factor in options.factors:
-        name = table.source.columns.find(typed, "--weight")
+        name = _weighted_column(typed, table)
         if name in factors:
             raise ValueError(f"Column {quoted(name)} is given two weights. Keep one.")
-        if name not in table.compared:
-            raise _not_compared(table, name)
         factors[name] = factor
     return factors
+
+
+def _weighted_column(typed: str, table: FileTable) -> Hashable:
+    name = table.source.columns.find_one_or_pair(typed, "--weight")
+    for place in table.schema.places:
+        if name == place or name in place:
+            return place
+    if isinstance(name, tuple):
+        raise ValueError(f"The columns {quoted(typed)} are no place. Give each its own --weight.")
+    if name not in table.compared:
+        raise _not_compared(table, name)
+    return name
 
 
 def _not_compared(table: FileTable, name: str) -> ValueError:

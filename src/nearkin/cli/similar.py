@@ -1,6 +1,6 @@
 """`nearkin similar`: matches as the rows of a file, or as tables in a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from difflib import get_close_matches
 
 import numpy as np
@@ -23,6 +23,7 @@ from nearkin.files.cells import as_text
 from nearkin.files.reading import FileTable
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import FileError, counted, listed, quoted
+from nearkin.search.calipers import columns_of, read_within
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.search.similar import Matches, find_matches
 from nearkin.table.frames import Table
@@ -110,11 +111,30 @@ def _search(options: Similar, table: FileTable) -> tuple[NearestNeighbors, list[
     """The unfitted search, and the columns that restrict it."""
     same = [table.source.columns.find(name, "--same") for name in options.same or ()]
     before = table.source.columns.find(options.before, "--before") if options.before else None
-    limits = [*same, before] if before else list(same)
+    within = _within(options.within or [], table)
+    near = map(str, columns_of(*within))
+    limits = list(dict.fromkeys([*same, *([before] if before else []), *near]))
     metric = metric_of(options, table)
     metric.kinds = dict.fromkeys(limits, "ignore") | table.kinds
     parameters = given(n_neighbors=options.neighbors, n_jobs=options.jobs)
-    return NearestNeighbors(metric=metric, same=same, before=before, **parameters), limits
+    search = NearestNeighbors(metric=metric, same=same, before=before, within=within, **parameters)
+    return search, limits
+
+
+def _within(texts: list[str], table: FileTable) -> dict[Hashable, str]:
+    """Each COL=LIMIT of --within, under the table's spelling of the column or the pair."""
+    within: dict[Hashable, str] = {}
+    for text in texts:
+        typed, _, limit = text.rpartition("=")
+        if not typed:
+            raise ValueError(
+                f"--within needs COL=LIMIT, not {quoted(text)}; as in sqft=300, sold=365d or "
+                "lat,long=2km."
+            )
+        key = table.source.columns.find_one_or_pair(typed, "--within")
+        if within.setdefault(key, limit) != limit:
+            raise ValueError(f"Column {quoted(typed)} is given two limits. Keep one.")
+    return read_within(within, table.source.names)
 
 
 def _inputs(own: FileTable, first: FileTable, limits: list[str]) -> pl.DataFrame:
@@ -196,6 +216,13 @@ def _side(prefix: str, table: FileTable, positions: Ints) -> dict[str, pl.Series
     return columns
 
 
+def _compared_text(table: FileTable, name: str, position: int) -> str:
+    """A row's cell in a column of the distance, or both of its cells in a place."""
+    places = {str(place): place for place in table.schema.places}
+    names = map(str, places.get(name, [name]))
+    return ",".join(cell_text(table, each, position) or "missing" for each in names)
+
+
 def _show(pairs: pl.DataFrame, queries: FileTable, table: FileTable) -> None:
     """Print each query row, and under it its nearest rows."""
     shown = dict.fromkeys(filter(None, [label_name(table), table.roles.get("target")]))
@@ -209,8 +236,8 @@ def _show(pairs: pl.DataFrame, queries: FileTable, table: FileTable) -> None:
         rows = []
         for row, distance, *names in own.select("similar_row", "distance", "^difference_.$").rows():
             differences = [
-                f"{plain(name, 30)} {cell_text(table, name, row - 1) or 'missing'} "
-                f"({cell_text(queries, name, query) or 'missing'})"
+                f"{plain(name, 30)} {_compared_text(table, name, row - 1)} "
+                f"({_compared_text(queries, name, query)})"
                 for name in filter(None, names)
             ]
             cells = [cell_text(table, name, row - 1, 40) for name in shown]

@@ -106,7 +106,7 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
     emphasis : dict, optional
         Column name to a factor, for some columns only. Such a column counts that many times as
         much as the most relevant one, and the others as the evidence says. If the metric has
-        weights, the factors multiply them.
+        weights, the factors multiply them. A place goes by its pair of names, or by either.
     method : {"landmark", "bourgain"}, default="landmark"
         The embedding. Under "bourgain", k-means' result is not refined.
     n_jobs : int, default=-1

@@ -18,6 +18,7 @@ from nearkin.cluster.silhouettes import count_distinct, k_means
 from nearkin.embedding.embedder import draw_seed
 from nearkin.embedding.kernels import fill_product
 from nearkin.metrics.gower import GowerSpace
+from nearkin.metrics.places import PlaceScale
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node
@@ -74,6 +75,8 @@ class CellEncoder:
         Each used column's share of the average distance, over the largest share.
     linear, cyclic : list of int
         The quantities, by their positions among the used columns.
+    places : list of PlaceScale
+        The places, each of which gives three numbers.
     level_of_code : dict
         For each other column, the level of each of its codes.
     number_columns, level_columns : ndarray
@@ -84,6 +87,7 @@ class CellEncoder:
     importances: Floats
     linear: list[int]
     cyclic: list[int]
+    places: list[PlaceScale]
     level_of_code: dict[int, Ints]
     number_columns: Ints
     level_columns: Ints
@@ -95,7 +99,8 @@ class CellEncoder:
         linear = []
         cyclic = []
         level_of_code = {}
-        for j in np.flatnonzero(shares).tolist():
+        places = [place for place in space.places if shares[place.columns[0]]]
+        for j in np.flatnonzero(shares * ~space.schema.are_coordinates).tolist():
             field = space.schema.used[j]
             if field.period:
                 cyclic.append(j)
@@ -103,18 +108,22 @@ class CellEncoder:
                 linear.append(j)
             else:
                 level_of_code[j] = _merge_rare_levels(space, j)
-        number_columns = np.array(linear + cyclic + cyclic, np.int64)
+        of_places = [place.columns[0] for place in places for _ in range(3)]
+        number_columns = np.array(linear + cyclic + cyclic + of_places, np.int64)
         n_levels = [levels.max() + 1 for levels in level_of_code.values()]
         level_columns = np.repeat(np.array(list(level_of_code), np.int64), n_levels)
-        return cls(space, importances, linear, cyclic, level_of_code, number_columns, level_columns)
+        return cls(
+            space, importances, linear, cyclic, places, level_of_code, number_columns, level_columns
+        )
 
     def encode(self, rows: Rows) -> Cells:
         coords = self.space.project(rows).coords
         linear = self._over_span(coords, self.linear).clip(0, 1)
         # A cyclic column's span is half of its period.
         sines, cosines = sine_and_cosine(self._over_span(coords, self.cyclic), period=2)
+        offsets = [place.offsets(coords[:, place.columns]).clip(-1, 1) for place in self.places]
         # In C order a row is summed in the same way in any batch.
-        numbers = np.ascontiguousarray(np.hstack([linear, cosines, sines]))
+        numbers = np.ascontiguousarray(np.hstack([linear, cosines, sines, *offsets]))
         is_present = (~np.isnan(numbers)).astype(np.float64)
         importances = self.importances[self.number_columns]
         coverage = (is_present * (importances / importances.sum())).sum(axis=1)
@@ -334,7 +343,7 @@ class _ExpectationMaximisation:
 def _scaled_axes(encoder: CellEncoder, centred: Floats, variances: Floats, n_axes: int) -> Floats:
     """The leading principal axes, once each column has the variance of its importance."""
     columns = encoder.number_columns
-    of_column = np.bincount(columns, variances)[columns]  # a circle has two numbers
+    of_column = np.bincount(columns, variances)[columns]  # a circle or a place has several numbers
     factors = np.sqrt(encoder.importances[columns] / np.where(of_column > 1e-12, of_column, 1))
     _, eigenvectors = np.linalg.eigh(factors[:, None] * (centred.T @ centred) * factors)
     axes: Floats = factors[:, None] * eigenvectors[:, ::-1][:, :n_axes]

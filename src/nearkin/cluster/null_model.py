@@ -1,5 +1,7 @@
 """The null model: tables that resemble a given one but have no clusters."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.random import RandomState
 from scipy.optimize import isotonic_regression
@@ -8,6 +10,7 @@ from scipy.stats import rankdata
 
 from nearkin.cluster.redundancy import column_groups
 from nearkin.cluster.relevance import MAX_COLUMNS, continuous_columns, spike
+from nearkin.metrics.places import unwrapped
 from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats
@@ -24,6 +27,7 @@ def null_table(rows: Rows, space: MetricSpace, random: RandomState) -> Rows:
     the metric's scale, and the numbers move together only as a Gaussian copula's do. Redundant
     columns move as one, and whether a number is at its spike is taken as a category.
     """
+    rows, space = _with_longitudes_unwrapped(rows, space)
     columns = _columns_by_content(rows, space)
     values = _shuffle_columns(rows, space, columns, random)
     numbers = [
@@ -36,6 +40,16 @@ def null_table(rows: Rows, space: MetricSpace, random: RandomState) -> Rows:
     for j, fractions in zip(numbers, copula.T, strict=True):
         _follow_copula(values[:, j], fractions, space.summaries[j], scales.get(j), random)
     return Rows(values, rows.sets)
+
+
+def _with_longitudes_unwrapped(rows: Rows, space: MetricSpace) -> tuple[Rows, MetricSpace]:
+    """Or a town on the date line would have two peaks, and be redrawn all around the Earth."""
+    values = rows.values.copy()
+    summaries = list(space.summaries)
+    for _, j in space.schema.places.values():
+        summaries[j] = unwrapped(summaries[j])
+        values[values[:, j] < summaries[j].values[0], j] += 360
+    return Rows(values, rows.sets), replace(space, summaries=summaries)
 
 
 def _columns_by_content(rows: Rows, space: MetricSpace) -> list[int]:

@@ -13,7 +13,7 @@ from nearkin.metrics.estimator import fit_own_metric, with_space
 from nearkin.metrics.gower import Gower, GowerSpace
 from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.metrics.space import MetricSpace
-from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
+from nearkin.metrics.weights import Weights, halved, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.table.frames import Table, require_column
@@ -97,7 +97,7 @@ def _choose_weights(
     factors = np.ones(len(weights))
     if given is None:
         sampled = np.random.default_rng(seed).permutation(len(rows))[:_EVIDENCE_ROWS]
-        factors = relevances(space, rows.take(sampled))
+        factors = space.schema.larger_of_pairs(relevances(space, rows.take(sampled)))
     if emphasis is not None:
         factors = _emphasised(space, factors, emphasis)
     return weights * factors
@@ -108,21 +108,26 @@ def _balanced_weights(space: MetricSpace) -> Floats:
     if not space.is_additive:
         return space.with_weights("balanced").weights
     means = space.mean_differences
-    return inverse_weights(np.where(means > 0, np.maximum(means, _MIN_MEAN_DIFFERENCE), 0))
+    capped = np.where(means > 0, np.maximum(means, _MIN_MEAN_DIFFERENCE), 0)
+    return halved(inverse_weights(capped, space.schema), space.schema)
 
 
 def _emphasised(space: MetricSpace, factors: Floats, emphasis: Mapping[Hashable, float]) -> Floats:
     """The factors, with those of `emphasis` checked and put in their places."""
     if not isinstance(emphasis, Mapping):
         raise InputError(Setting("emphasis"), f" must be a dict by column name; got {emphasis!r}.")
-    by_name = space.by_name(factors)
-    for name in emphasis:
-        if name not in by_name:
-            require_column(name, space.schema.names, "emphasis")
+    schema = space.schema
+    compared_as = {field.name: field.compared_as for field in schema.used}
+    chosen = {name: float(factors[j]) for name, j in schema.compared.items()}
+    for name, factor in emphasis.items():
+        if name not in chosen and name not in compared_as:
+            require_column(name, schema.names, "emphasis")
             raise InputError(
                 f"Column {name!r} is not compared. Declare its kind to emphasise it.", column=name
             )
-    return resolve_weights(by_name | dict(emphasis), space.schema, lambda: factors)
+        chosen[compared_as.get(name, name)] = factor
+    # These multiply weights that are halved already, so both coordinates get the whole factor.
+    return schema.larger_of_pairs(schema.pooled(resolve_weights(chosen, schema, lambda: factors)))
 
 
 def _skewed_columns(schema: Schema, summaries: list[Summary]) -> list[Hashable]:
@@ -167,11 +172,12 @@ class ColumnUse(NamedTuple):
 def column_uses(space: MetricSpace) -> list[ColumnUse]:
     """How a fitted metric uses each column, the largest share of the average distance first."""
     shares = space.shares() if space.is_additive else {}
+    weights = space.by_compared(space.weights)
     uses = []
-    for j, field in enumerate(space.schema.used):
+    for name, j in space.schema.compared.items():
+        kind = space.schema.used[j].kind
         scale = _scale_name(space, j)
-        weight = float(space.weights[j])
-        uses.append(ColumnUse(str(field.name), field.kind, scale, weight, shares.get(field.name)))
+        uses.append(ColumnUse(str(name), kind, scale, weights[name], shares.get(name)))
     return sorted(uses, key=lambda use: -(use.weight if use.share is None else use.share))
 
 

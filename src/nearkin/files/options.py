@@ -194,11 +194,18 @@ def _loosened(name: str, value: Any) -> Any:
     """Take one value for a list of one, and a number for a sheet or a stand-in such as -999."""
     if name == "sheet":
         return _whole_as_text(value)
+    if name == "kinds" and isinstance(value, Mapping):
+        return {_pair_as_text(key): kind for key, kind in value.items()}
     if not is_list_option(name):
         return value
     is_several = isinstance(value, Iterable) and not isinstance(value, str)
     values = list(value) if is_several else [value]
     return list(map(_whole_as_text, values)) if name == "holes" else values
+
+
+def _pair_as_text(key: Any) -> Any:
+    """A place's two columns as a command and a settings file name them."""
+    return ",".join(map(str, key)) if isinstance(key, tuple) else key
 
 
 def _whole_as_text(value: Any) -> Any:

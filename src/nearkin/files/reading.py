@@ -22,6 +22,7 @@ from nearkin.table.frames import Table, TypedTable
 from nearkin.table.inference import learn_columns
 from nearkin.table.kinds import Ignored
 from nearkin.table.notation import Reason
+from nearkin.table.pairing import by_column, kind_name
 from nearkin.table.policy import joined_sentences
 from nearkin.table.reader import Evidence, Reader
 from nearkin.table.schema import Schema
@@ -233,7 +234,9 @@ def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileT
 def _set_aside(error: FileError, options: ReadOptions) -> ReadOptions:
     """Return options under which a problem does not arise, or the same if there are none."""
     if error.column is not None:
-        return replace(options, kinds={**options.kinds, str(error.column): "words"})
+        # The column cannot be words and part of a place as well.
+        kinds = {name: kind for name, kind in options.kinds.items() if kind_name(kind) != "place"}
+        return replace(options, kinds={**kinds, str(error.column): "words"})
     for part in reversed(error.args):
         if isinstance(part, Setting) and part.value == "skip":
             return replace(options, **{part.name: part.value})  # type: ignore[arg-type]
@@ -252,9 +255,7 @@ def first_table(
     held = {role: names.find(name, f"--{role}") for role, name in roles.items() if name is not None}
     if "target" in held and held["target"] in (held.get("group"), held.get("time")):
         raise FileError("The target cannot be the group or the time as well. Name another column.")
-    kinds: dict[Any, Kind | None] = {}
-    for name, kind in options.kinds.items():
-        kinds[names.find(name, Setting("ignore" if kind == "ignore" else "kinds"))] = kind
+    kinds = _given_kinds(names, options)
     _note_made_up_names(source, options)
     coerced = {names.find(name, Setting("coerce")) for name in options.coerce}
     policy = file_policy(source, block, options, coerced)
@@ -273,6 +274,15 @@ def first_table(
     ]
     schema = Schema(tuple(field for field, _ in typed), held)
     return _table(source, block, schema, typed, reader)
+
+
+def _given_kinds(names: Names, options: ReadOptions) -> dict[Any, Kind | None]:
+    """The kinds that the options declare, under the file's own name for each column."""
+    kinds: dict[Any, Kind | None] = {}
+    for name, kind in options.kinds.items():
+        find = names.find_one_or_pair if kind_name(kind) == "place" else names.find
+        kinds[find(name, Setting("ignore" if kind == "ignore" else "kinds"))] = kind
+    return dict(by_column(kinds) or {})
 
 
 def _declared(

@@ -115,6 +115,16 @@ class Names:
             hint = f"Its columns are {listed(chain.from_iterable(self._spellings.values()), 12)}."
         raise FileError(f"{self._owner} has no column {quoted(wanted)} for ", asker, f". {hint}")
 
+    def find_one_or_pair(self, wanted: str, asker: str | Setting) -> str | tuple[str, ...]:
+        """As `find`, but text such as `lat,long` that is no column's name gives a pair of them."""
+        if "," not in wanted or self.get(wanted) is not None:
+            return self.find(wanted, asker)
+        # A name may have a comma of its own.
+        commas = [at for at, sign in enumerate(wanted) if sign == ","]
+        pairs = [(wanted[:at].strip(), wanted[at + 1 :].strip()) for at in commas]
+        pair = next((each for each in pairs if all(map(self.get, each))), pairs[0])
+        return tuple(self.find(name, asker) for name in pair)
+
 
 @dataclass
 class Source:

@@ -253,6 +253,7 @@ def geometry_and_covariance(
             geometry.spans,
             kernel.weights,
             geometry.false_shares,
+            geometry.partners,
         )
     # A geometry rescales its weights, and the bandwidth undoes that.
     bandwidth = float(kernel.weights.max() / geometry.weights.max())

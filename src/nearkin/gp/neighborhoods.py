@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.distances import distances
-from nearkin.metrics.geometry import CYCLE, EXPECTED, SET, Geometry, Points
+from nearkin.metrics.distances import around_circle, distances
+from nearkin.metrics.geometry import CYCLE, EXPECTED, PLACE, SET, Geometry, Points
+from nearkin.metrics.sphere import capped_angles
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline
 from nearkin.runtime.vectors import (
@@ -130,7 +131,7 @@ def gather_cells(near: Neighborhoods, q: int, work: Workspace) -> int:
 
     n_linear = 0
     n_other = 0
-    for j in geometry.active:
+    for j in geometry.needed:
         own = near.queries.coords[q, j]
         work.cells[j, QUERY] = own
         low = high = own
@@ -144,6 +145,8 @@ def gather_cells(near: Neighborhoods, q: int, work: Workspace) -> int:
         for a in range(size, padded_size):  # the unused lanes must hold finite numbers
             work.cells[j, a] = low if low == low else 0.0
             work.missing_costs[j, a] = 0.0
+        if geometry.weights[j] == 0:  # the second column of a place
+            continue
 
         is_plain = not has_missing and geometry.comparisons[j] < SET
         work.is_plain[j] = is_plain
@@ -253,7 +256,11 @@ def column_differences(
     if work.is_plain[j]:
         return minimum(gaps * geometry.slopes[j], geometry.weights[j])
     if geometry.comparisons[j] == CYCLE:
-        gaps = minimum(gaps, gap(gaps, 2 * geometry.spans[j]))
+        gaps = around_circle(gaps, geometry.spans[j])
+    elif geometry.comparisons[j] == PLACE:
+        partner = geometry.partners[j]
+        partner_cells = load(work.cells, partner * CELL_STRIDE + b)
+        gaps = capped_angles(x, work.cells[partner, a], others, partner_cells, geometry.spans[j])
     terms = minimum(gaps * geometry.slopes[j], geometry.weights[j])
     if x != x:
         return load(work.missing_costs, j * CELL_STRIDE + b)

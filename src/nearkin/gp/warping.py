@@ -9,6 +9,7 @@ A row x gets learned coordinates of two sorts, and keeps its other columns:
 
 The distance is the sum of the coordinates' absolute differences and the kept columns' weighted
 ones. That is again a Gower sum, so the exact search serves it. `learning` fits it to the target.
+A place's coordinates are two numbers here, so that it can be stretched and turned like the rest.
 
 See Snoek, Swersky, Zemel and Adams (2014), Input warping for Bayesian optimization of
 non-stationary functions; and Weinberger and Tesauro (2007), Metric learning for kernel regression.
@@ -26,6 +27,7 @@ from nearkin.metrics.geometry import (
     CYCLE,
     LABEL,
     NUMBER,
+    PLACE,
     SET,
     SKIP,
     Geometry,
@@ -77,8 +79,9 @@ class WarpingEncoder:
         geometry = space.geometry
         summaries = space.summaries
         comparisons = geometry.comparisons[columns]
-        self.numbers = columns[comparisons == NUMBER]
-        self._kept = columns[comparisons != NUMBER]
+        is_number = (comparisons == NUMBER) | (comparisons == PLACE)
+        self.numbers = columns[is_number]
+        self._kept = columns[~is_number]
         self._cycles = columns[comparisons == CYCLE]
         self._radians_per_unit = np.pi / geometry.spans[self._cycles]
         flagged = [j for j in (*self.numbers, *self._cycles) if summaries[j].n_missing]
@@ -308,6 +311,7 @@ class DistanceLearner(Learner):
         self, space: MetricSpace, weights: Floats, rows: Rows, random: np.random.Generator
     ) -> None:
         """`weights` are the columns' parts at the start, and `rows` are shuffled."""
+        weights = space.schema.larger_of_pairs(weights)
         self._columns = np.flatnonzero(weights)
         encoder = WarpingEncoder(space, self._columns)
         self._encoder = encoder

@@ -1,7 +1,7 @@
 """What both metrics share: the estimator that the user configures, around its `MetricSpace`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from copy import copy
 from typing import Any, Self
 
@@ -19,6 +19,8 @@ from nearkin.runtime.state import Node
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.fields import Kind, Kinds, Unseen
 from nearkin.table.frames import Row, Table, as_table, cells_of_row
+from nearkin.table.pairing import by_column, kind_name
+from nearkin.table.places import Place
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema, learn_schema
 from nearkin.table.summary import Summary, read_summary, summarise, write_summary
@@ -70,10 +72,9 @@ class Metric(TableEstimator, ABC):
     def _set_space(self, space: MetricSpace) -> Self:
         self.space_ = space
         self.kinds_ = {field.name: field.kind for field in space.schema.fields}
-        used = space.by_name(space.weights)
-        self.weights_ = {
-            name: used.get(name, 0.0) for name, kind in self.kinds_.items() if kind != "ignore"
-        }
+        used = space.by_compared(space.weights)
+        names = [field.compared_as for field in space.schema.fields if not field.is_ignored]
+        self.weights_ = {name: used.get(name, 0.0) for name in names}
         space.schema.describe_input(self)
         return self
 
@@ -83,7 +84,8 @@ class Metric(TableEstimator, ABC):
         Returns
         -------
         dict
-            From column name to share. The shares add up to 1, unless no column varies.
+            From column name, or a place's pair of names, to share. The shares add up to 1, unless
+            no column varies.
         """
         return self.space_.shares()
 
@@ -147,19 +149,20 @@ class Metric(TableEstimator, ABC):
         DataFrame
             Of the library and index of `X`, or of `Y` if only that has several rows; Polars for an
             array. For `Gower` a row sums to the distance. For `CosineJaccard` it sums to the
-            squared distance, and one column, "numbers", stands for all the numeric ones.
+            squared distance, and one column, "numbers", stands for all the numeric ones. A place
+            has one column, with a name such as "lat,long".
         """
         left = self._as_table(X)
         right = self._as_table(Y)
         a, b = self._paired_points(left, right)
         table = left if left.n_rows == a.n_rows and not isinstance(left, Row) else right
         parts, joint = self.space_.parts(a, b)
+        columns: dict[Hashable, Floats] = {}
         if joint is not None:
-            name = "numbers"
-            while name in parts:
-                name += "_"
-            parts = {name: joint, **parts}
-        return table.indexed_like(table.new_frame(parts))
+            columns[_unused("numbers", parts)] = joint
+        for name, part in parts.items():
+            columns[_unused(str(name), parts) if isinstance(name, Place) else name] = part
+        return table.indexed_like(table.new_frame(columns))
 
     def _joint_points(self, X: Any, Y: Any) -> tuple[Points, Points]:
         """Two tables' points, in which a label that `fit` did not see has the same code."""
@@ -223,17 +226,22 @@ class Metric(TableEstimator, ABC):
         return hasattr(self, "space_")
 
 
+def _unused(name: str, taken: Container[Hashable]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
 def is_ignored(kind: Kind | None) -> bool:
-    named = kind.get("kind") if isinstance(kind, Mapping) else kind
-    return isinstance(named, str) and named == "ignore"
+    return kind_name(kind) == "ignore"
 
 
 def declared_kinds(metric: Metric, names: Iterable[Hashable]) -> Kinds | None:
     """The metric's `kinds` for a table of these columns, with its `remainder` applied."""
     check_option("remainder", metric.remainder, ("infer", "ignore"))
-    kinds = metric.kinds or {}
+    kinds = by_column({} if metric.kinds is None else metric.kinds)
     if metric.remainder == "infer" or not isinstance(kinds, Mapping):
-        return metric.kinds
+        return kinds
     # The table need not have a column that is ignored.
     compared = {name: kind for name, kind in kinds.items() if not is_ignored(kind)}
     return dict.fromkeys(names, "ignore") | compared

@@ -9,7 +9,6 @@ import numpy as np
 from nearkin.metrics import distances
 from nearkin.metrics.base import Metric
 from nearkin.metrics.geometry import (
-    COMPARISONS,
     COSINE,
     CYCLE,
     EUCLIDEAN,
@@ -21,6 +20,7 @@ from nearkin.metrics.geometry import (
     Points,
     make_geometry,
 )
+from nearkin.metrics.places import PlaceScale, comparisons_of, learn_places
 from nearkin.metrics.space import MetricSpace, periods_of
 from nearkin.metrics.weights import Weights, inverse_weights, resolve_weights
 from nearkin.runtime.arrays import Floats, Ints
@@ -94,7 +94,7 @@ class CosineJaccardSpace(MetricSpace):
                     "Use 0, or a number from 1e-50 to 1e50.",
                     column=name,
                 )
-        geometry = _geometry(self.schema, self.numbers, self.numeric, resolved)
+        geometry = _geometry(self.schema, self.numbers, self.places, self.numeric, resolved)
         return replace(self, weights=resolved, geometry=geometry)
 
     def _balanced_weights(self) -> Floats:
@@ -109,7 +109,7 @@ class CosineJaccardSpace(MetricSpace):
             counts = np.append(self.summaries[j].counts, self.summaries[j].n_missing)
             means[j] = 1 - np.sum((counts / counts.sum()) ** 2)
         if per_number == 0:
-            return inverse_weights(means)
+            return inverse_weights(means, self.schema)
         weights = np.ones(len(means))
         np.divide(per_number, means, out=weights, where=means > 0)
         return weights
@@ -117,6 +117,9 @@ class CosineJaccardSpace(MetricSpace):
     def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         coords = np.zeros((len(rows), rows.values.shape[1] + 1))
         coords[:, :-1] = np.where(np.isnan(rows.values), self._fills(rows), rows.values)
+        for place in self.places:
+            projected = place.project(rows.values)
+            coords[:, place.columns] = np.where(np.isnan(projected), place.centre, projected)
 
         numbers = self.numbers
         factors = numbers.factors(self.weights)
@@ -152,7 +155,7 @@ class CosineJaccardSpace(MetricSpace):
         parts = distances.parts(self.geometry, a, b)
         others = {
             name: parts[:, j]
-            for j, name in enumerate(self.used_names)
+            for name, j in self.schema.compared.items()
             if self._comparisons[j] != NUMBER
         }
         joint = parts[:, -1] if len(self.numbers.columns) else None
@@ -172,7 +175,8 @@ class CosineJaccard(Metric):
     """The root of a weighted sum of squared parts: the numbers, each category, each set.
 
     Numbers, dates and ordinals are standardised and compared together. A missing number is the
-    training median; a missing category, set or cyclic value equals only another missing one.
+    training median; a missing category, set or cyclic value equals only another missing one. A
+    place has a part of its own, as under `Gower`, and a missing one lies at the median coordinates.
 
     Parameters
     ----------
@@ -195,7 +199,8 @@ class CosineJaccard(Metric):
     kinds_ : dict
         Each column's kind.
     weights_ : dict
-        The weight of each column that is not ignored; 0 for a column that was empty.
+        The weight of each column that is not ignored; 0 for a column that was empty. A place has
+        one entry, under its pair of names.
     space_ : MetricSpace
         All that was learned, in the form that nearkin's estimators use.
     n_features_in_ : int
@@ -251,31 +256,39 @@ class CosineJaccard(Metric):
 
     def _make_space(self, schema: Schema, summaries: list[Summary]) -> CosineJaccardSpace:
         check_option("numeric", self.numeric, _NUMERIC)
-        columns = np.flatnonzero([field.comparison == "number" for field in schema.used])
+        columns = np.flatnonzero(comparisons_of(schema) == NUMBER)
         moments = [_median_mean_deviation(summaries[j]) for j in columns]
         medians, means, deviations = np.reshape(moments, (-1, 3)).T
         numbers = Standardiser(columns, medians, means, deviations)
         equal = np.ones(len(summaries))
-        geometry = _geometry(schema, numbers, self.numeric, equal)
-        space = CosineJaccardSpace(schema, summaries, equal, geometry, self.numeric, numbers)
+        places = learn_places(schema, summaries)
+        geometry = _geometry(schema, numbers, places, self.numeric, equal)
+        space = CosineJaccardSpace(
+            schema, summaries, equal, geometry, places, self.numeric, numbers
+        )
         return space.with_weights(self.weights)
 
     def _read_settings(self, node: Node) -> dict[str, Any]:
         return {"numeric": node["numeric"].choice(_NUMERIC)}
 
 
-def _geometry(schema: Schema, numbers: Standardiser, numeric: str, weights: Floats) -> Geometry:
+def _geometry(
+    schema: Schema, numbers: Standardiser, places: list[PlaceScale], numeric: str, weights: Floats
+) -> Geometry:
     """Each array has an entry for each used column, and one for the extra axis."""
-    of_columns = [COMPARISONS[field.comparison] for field in schema.used]
-    comparisons = np.array([*of_columns, NUMBER])
+    comparisons = np.append(comparisons_of(schema), NUMBER)
     comparisons[comparisons == FLAG] = LABEL
     has_angle = numeric != "euclidean" and np.count_nonzero(numbers.factors(weights)) > 1
     form = COSINE if has_angle and numeric == "cosine" else EUCLIDEAN
     spans = np.where(comparisons == CYCLE, np.append(periods_of(schema), 0.0) / 2, 1.0)
-    part_weights = np.append(weights, 1.0 if has_angle else 0.0)
+    for place in places:
+        spans[place.columns] = place.span
+    part_weights = np.append(schema.pooled(weights), 1.0 if has_angle else 0.0)
     # A number's weight is already in its coordinate.
     part_weights[numbers.columns] = np.where(weights[numbers.columns] > 0, 1.0, 0.0)
-    return make_geometry(form, comparisons, np.zeros(len(spans)), spans, part_weights)
+    lows = np.zeros(len(spans))
+    partners = np.append(schema.partners, len(weights))
+    return make_geometry(form, comparisons, lows, spans, part_weights, partners=partners)
 
 
 def _drawn_rows(summaries: list[Summary], seed: int) -> Rows:

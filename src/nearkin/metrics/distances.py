@@ -8,13 +8,16 @@ import numpy as np
 
 from nearkin.metrics.geometry import (
     COSINE,
+    CYCLE,
     EXPECTED,
     FLAG,
     NUMBER,
+    PLACE,
     SET,
     Geometry,
     Points,
 )
+from nearkin.metrics.sphere import capped_angles, chords
 from nearkin.runtime.arrays import Floats, Ints, require_memory
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.threads import run_blocks
@@ -86,6 +89,36 @@ def _set_distances(a: Points, x: float, b: Points, ys: Vector) -> Vector:
 
 
 @inline
+def _place_differences(
+    geometry: Geometry, j: int, a: Points, i: int, us: Vector, vs: Vector
+) -> Vector:
+    """From the place in row i of `a` to others, and NaN where one of those is missing."""
+    span = geometry.spans[j]
+    angles = capped_angles(a.coords[i, j], a.coords[i, geometry.partners[j]], us, vs, span)
+    return where_equal(us, us, angles / span, us)
+
+
+@inline
+def around_circle(gaps: Vector, span: float) -> Vector:
+    """The shorter way round a cycle, whose span is half of its period."""
+    return minimum(gaps, gap(gaps, 2 * span))
+
+
+@inline
+def _within_limit(
+    geometry: Geometry, c: int, a: Points, i: int, ys: Vector, partner_ys: Vector, sums: Vector
+) -> Vector:
+    """The sums, with NaN where a cell is missing, or too far from row i of `a` for caliper c."""
+    j = geometry.calipers[c]
+    gaps = gap(ys, a.coords[i, j])
+    if geometry.comparisons[j] == CYCLE:
+        gaps = around_circle(gaps, geometry.spans[j])
+    elif geometry.comparisons[j] == PLACE:
+        gaps = chords(a.coords[i, j], a.coords[i, geometry.partners[j]], ys, partner_ys)
+    return where_equal(minimum(gaps, geometry.limits[c]), gaps, sums, np.nan)
+
+
+@inline
 def column_sums(
     geometry: Geometry, j: int, a: Points, i: int, b: Points, ys: Vector, costs: Vector
 ) -> tuple[Vector, Vector]:
@@ -93,6 +126,7 @@ def column_sums(
 
     For Gower these are the differences and the weights. Otherwise they are the squares of the other
     columns and of the numbers. `costs` go with `ys`, and are read only if the cell is missing.
+    For a place, `ys` are its differences already.
     """
     x = a.coords[i, j]
     weight = geometry.weights[j]
@@ -118,9 +152,11 @@ def column_sums(
     else:
         if comparison == SET:
             parts = _set_distances(a, x, b, ys)
+        elif comparison == PLACE:
+            parts = ys
         else:
             span = geometry.spans[j]
-            parts = minimum(minimum(gaps, gap(gaps, 2 * span)), span) / span
+            parts = minimum(around_circle(gaps, span), span) / span
         terms = (parts * parts if form > EXPECTED else parts) * weight
     if form > EXPECTED:
         return terms, zeros
@@ -154,9 +190,16 @@ def distances(geometry: Geometry, a: Points, i: int, b: Points, rows: Ints) -> V
         ys = costs = gather(b.coords, rows, j)
         if geometry.form == EXPECTED and a.coords[i, j] != a.coords[i, j]:
             costs = gather(b.missing_costs, rows, j)
+        if geometry.comparisons[j] == PLACE:
+            partner_ys = gather(b.coords, rows, geometry.partners[j])
+            ys = _place_differences(geometry, j, a, i, ys, partner_ys)
         first, second = column_sums(geometry, j, a, i, b, ys, costs)
         firsts += first
         seconds += second
+    for c, j in enumerate(geometry.calipers):
+        ys = gather(b.coords, rows, j)
+        partner_ys = gather(b.coords, rows, geometry.partners[j])
+        firsts = _within_limit(geometry, c, a, i, ys, partner_ys, firsts)
     return _combine(geometry.form, firsts, seconds)
 
 
@@ -173,21 +216,28 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, out: Floats) -> None:
         for k in range(n_vectors * DOUBLE_LANES):
             own = tile[k // DOUBLE_LANES]
             source = start + min(k, width - 1)  # Spare lanes repeat the last row.
-            for j in geometry.active:
+            for j in geometry.needed:
                 own[0, j, k % DOUBLE_LANES] = b.coords[source, j]
                 if has_costs:
                     own[1, j, k % DOUBLE_LANES] = b.missing_costs[source, j]
         for i in range(len(a.coords)):
             for k in range(0, width, DOUBLE_LANES):
                 firsts = seconds = filled(0.0)
+                cells = 2 * k * n_columns
                 for column in geometry.active:
                     j = natural(column)
-                    at = 2 * k * n_columns + j * DOUBLE_LANES
-                    ys = load(tile, at)
-                    costs = load(tile, at + n_columns * DOUBLE_LANES)
+                    ys = load(tile, cells + j * DOUBLE_LANES)
+                    costs = load(tile, cells + (n_columns + j) * DOUBLE_LANES)
+                    if geometry.comparisons[j] == PLACE:
+                        partner_ys = load(tile, cells + geometry.partners[j] * DOUBLE_LANES)
+                        ys = _place_differences(geometry, j, a, i, ys, partner_ys)
                     first, second = column_sums(geometry, j, a, i, b, ys, costs)
                     firsts += first
                     seconds += second
+                for c, j in enumerate(geometry.calipers):
+                    ys = load(tile, cells + j * DOUBLE_LANES)
+                    partner_ys = load(tile, cells + geometry.partners[j] * DOUBLE_LANES)
+                    firsts = _within_limit(geometry, c, a, i, ys, partner_ys, firsts)
                 store(row, k, _combine(geometry.form, firsts, seconds))
             for k in range(width):
                 out[i, natural(start + k)] = row[k]
@@ -197,7 +247,8 @@ def fill_matrix(geometry: Geometry, a: Points, b: Points, out: Floats) -> None:
 def fill_paired(geometry: Geometry, a: Points, b: Points, out: Floats, parts: Floats) -> None:
     """If `parts` has rows, also each column's part of the distance; of its square, outside Gower.
 
-    `parts` starts as zeros. Its extra, last column gets the numbers' joint part.
+    `parts` starts as zeros. Its extra, last column gets the numbers' joint part. Calipers serve
+    only the search, and are not applied.
     """
     for i in range(len(out)):
         firsts = seconds = few_zeros()
@@ -205,6 +256,9 @@ def fill_paired(geometry: Geometry, a: Points, b: Points, out: Floats, parts: Fl
             cost = b.missing_costs[i, j] if geometry.form == EXPECTED else 0.0
             ys = broadcast_like(firsts, b.coords[i, j])
             costs = broadcast_like(firsts, cost)
+            if geometry.comparisons[j] == PLACE:
+                partner_ys = broadcast_like(firsts, b.coords[i, geometry.partners[j]])
+                ys = _place_differences(geometry, j, a, i, ys, partner_ys)
             first, second = column_sums(geometry, j, a, i, b, ys, costs)
             firsts += first
             seconds += second

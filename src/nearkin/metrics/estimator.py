@@ -13,6 +13,7 @@ from nearkin.runtime.state import Node
 from nearkin.table.estimator import TableEstimator
 from nearkin.table.fields import Kind
 from nearkin.table.frames import Table
+from nearkin.table.pairing import by_column
 from nearkin.table.parameters import read_unfitted, write_unfitted
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
@@ -60,11 +61,17 @@ def fit_own_metric(
     supervised: bool = False,
     ignore: Iterable[Hashable] = (),
     time_column: Hashable | None = None,
+    places: bool = True,
 ) -> tuple[Metric, Rows]:
-    """An estimator's `metric_`, and its training table, encoded."""
+    """An estimator's `metric_`, and its training table, encoded.
+
+    Without `places`, a latitude and a longitude are two numbers.
+    """
     own = own_metric(metric, supervised=supervised, ignore=ignore)
     roles = {} if time_column is None else {"time": time_column}
     schema = metric_schema(own, table, roles)
+    if not places:
+        schema = schema.with_places(())
     rows = schema.encode(table, type(own).__name__)
     space = fit_space(own, schema, summarise(schema, rows))
     return with_space(own, space), rows
@@ -76,7 +83,7 @@ def with_space(metric: Metric, space: MetricSpace) -> Metric:
     The space's columns and weights are written into its parameters, so that `clone` keeps them.
     """
     fitted: Metric = type(metric)(**metric.get_params(deep=False))._set_space(space)
-    kinds: dict[Hashable, Kind | None] = dict(metric.kinds or {})
+    kinds: dict[Hashable, Kind | None] = dict(by_column(metric.kinds) or {})
     kinds.update((field.name, field.declaration) for field in space.schema.used)
     fitted.kinds = kinds
     fitted.weights = dict(fitted.weights_)

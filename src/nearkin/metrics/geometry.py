@@ -7,8 +7,9 @@ import numpy as np
 from nearkin.runtime.arrays import Array, Floats, Ints, take_rows
 
 # How two cells of a column are compared. A CYCLE's cells lie from 0 up to its period, and its span
-# is half of that.
-NUMBER, LABEL, FLAG, SET, CYCLE = range(5)
+# is half of that. A PLACE is two columns, projected as in `sphere`. Its span is an angle, and only
+# the latitude's column has a weight.
+NUMBER, LABEL, FLAG, SET, CYCLE, PLACE = range(6)
 COMPARISONS = {"number": NUMBER, "label": LABEL, "flag": FLAG, "set": SET, "circle": CYCLE}
 
 # How the columns' differences become a distance. The first two are Gower's weighted mean. The
@@ -45,7 +46,11 @@ class Points(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """How points are compared. Arrays have an entry for each column of `Points.coords`."""
+    """How points are compared. Arrays have an entry for each column of `Points.coords`.
+
+    Two points that lie further apart in one of the `calipers` than its limit have no distance: it
+    is NaN, as where they have no column to compare.
+    """
 
     form: int
     comparisons: Ints
@@ -56,6 +61,10 @@ class Geometry(NamedTuple):
     active: Ints  # the columns with weight
     total: float  # their weights, summed in order
     false_shares: Floats  # of a FLAG column's training values; 0 for other columns
+    partners: Ints  # the other column of a PLACE; for any other column, itself
+    calipers: Ints  # the columns with a limit
+    limits: Floats  # the largest gap in each of those; for a PLACE, the longest chord
+    needed: Ints  # the active columns and the calipers, with their partners
 
 
 def make_geometry(
@@ -65,6 +74,7 @@ def make_geometry(
     spans: Floats,
     weights: Floats,
     false_shares: Floats | None = None,
+    partners: Ints | None = None,
 ) -> Geometry:
     if form <= EXPECTED:
         # A mean ignores the weights' size, and a power of two rescales them without rounding.
@@ -75,4 +85,19 @@ def make_geometry(
     total = float(np.cumsum(weights)[-1])
     active = np.flatnonzero(weights)
     false_shares = np.zeros(len(weights)) if false_shares is None else false_shares
-    return Geometry(form, comparisons, lows, spans, weights, slopes, active, total, false_shares)
+    partners = np.arange(len(weights)) if partners is None else partners
+    return Geometry(
+        form,
+        comparisons,
+        lows,
+        spans,
+        weights,
+        slopes,
+        active,
+        total,
+        false_shares,
+        partners,
+        calipers=np.empty(0, np.int64),
+        limits=np.empty(0),
+        needed=np.union1d(active, partners[active]),
+    )

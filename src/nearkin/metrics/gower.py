@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from nearkin.metrics.geometry import (
     Points,
     make_geometry,
 )
+from nearkin.metrics.places import PlaceScale, comparisons_of, learn_places
 from nearkin.metrics.scales import (
     LogScale,
     Scales,
@@ -85,9 +87,10 @@ class GowerSpace(MetricSpace):
 
     @property
     def description(self) -> str:
+        of_places = "Places are compared by great-circle distance. " if self.places else ""
         return (
             f"Distances run from 0 to 1. Numbers and dates are compared {_SCALES[self.scale]}. "
-            f"{_MISSING[self.missing]}"
+            f"{of_places}{_MISSING[self.missing]}"
         )
 
     def with_weights(self, weights: Weights) -> Self:
@@ -95,10 +98,20 @@ class GowerSpace(MetricSpace):
         return replace(self, weights=resolved, geometry=geometry)
 
     def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
-        return self.project_columns(rows, np.arange(rows.values.shape[1]), n_jobs)
+        points = self.project_columns(rows, np.arange(rows.values.shape[1]), n_jobs)
+        if self.places and points.coords is rows.values:
+            points = points._replace(coords=rows.values.copy())
+        for place in self.places:
+            projected = place.project(rows.values)
+            points.coords[:, place.columns] = projected
+            if len(points.missing_costs):
+                both_missing = self.scales.both_missing_costs[place.columns[0]]
+                costs = np.nan_to_num(place.missing_costs(projected), nan=both_missing)
+                points.missing_costs[:, place.columns] = costs[:, None]
+        return points
 
     def project_columns(self, rows: Rows, columns: Ints, n_jobs: int | None = 1) -> Points:
-        """As `project`, for rows that hold only these of the used columns."""
+        """As `project`, for rows that hold only these of the used columns, and no place."""
         if self.logs:
             rows = replace(rows, values=rows.values.copy())
             for at, j in enumerate(columns.tolist()):
@@ -130,7 +143,8 @@ class GowerSpace(MetricSpace):
                 costs[present, at] = by_set[inverse]
 
     def parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], None]:
-        return dict(zip(self.used_names, self.column_parts(a, b).T, strict=True)), None
+        parts = self.column_parts(a, b)
+        return {name: parts[:, j] for name, j in self.schema.compared.items()}, None
 
     def column_parts(self, a: Points, b: Points) -> Floats:
         return distances.parts(self.geometry, a, b)[:, :-1]
@@ -140,14 +154,31 @@ def _weigh(
     weights: Weights, schema: Schema, summaries: list[Summary], scales: Scales, missing: str
 ) -> tuple[Floats, Geometry]:
     """The weight of each used column, and the geometry under those weights."""
-    resolved = resolve_weights(weights, schema, lambda: inverse_weights(scales.mean_differences))
+    balanced = partial(inverse_weights, scales.mean_differences, schema)
+    resolved = resolve_weights(weights, schema, balanced)
     form = EXPECTED if missing == "expected" else SKIP
     first_shares = [summary.shares[0] for summary in summaries]
     false_shares = np.where(scales.comparisons == FLAG, first_shares, 0.0)
     geometry = make_geometry(
-        form, scales.comparisons, scales.lows, scales.spans, resolved, false_shares
+        form,
+        comparisons_of(schema),
+        scales.lows,
+        scales.spans,
+        schema.pooled(resolved),
+        false_shares,
+        schema.partners,
     )
     return resolved, geometry
+
+
+def _with_places(scales: Scales, places: list[PlaceScale]) -> Scales:
+    """Both coordinates get their place's span and mean difference."""
+    spans = scales.spans.copy()
+    means = scales.mean_differences.copy()
+    for place in places:
+        spans[place.columns] = place.span
+        means[place.columns] = place.missing_costs(place.typical).mean()
+    return scales._replace(spans=spans, mean_differences=means)
 
 
 class Gower(Metric):
@@ -162,10 +193,12 @@ class Gower(Metric):
         Column name to "numeric", "datetime", "categorical", "ordinal", "boolean", "asymmetric",
         "set", "words", "spelling", "ignore", ("cyclic", period), or a list of ordinal levels; or
         to a dict of one of these as "kind" and of how the column's text is written, such as
-        "date_order". Other columns' kinds follow from their dtypes and their text. An array's
-        columns are named 0, 1, 2, ...
+        "date_order". A pair of names, a latitude and a longitude, may be given the kind "place".
+        Other columns' kinds follow from their dtypes and their text, and places from their names
+        and ranges. An array's columns are named 0, 1, 2, ...
     weights : dict or "balanced", optional
-        Column name to weight; other columns get 1. A tuple of names shares one weight.
+        Column name to weight; other columns get 1. A tuple of names shares one weight. A place
+        is one column, whose weight goes by its pair of names or by either of them.
         With "balanced", every column adds the same to the average distance.
     scale : {"auto", "range", "robust", "rank"}, default="auto"
         Whether numbers and dates are compared by value, over the training range; over that range
@@ -190,7 +223,8 @@ class Gower(Metric):
     kinds_ : dict
         Each column's kind.
     weights_ : dict
-        The weight of each column that is not ignored; 0 for a column that was empty.
+        The weight of each column that is not ignored; 0 for a column that was empty. A place has
+        one entry, under its pair of names.
     space_ : MetricSpace
         All that was learned, in the form that nearkin's estimators use.
     n_features_in_ : int
@@ -278,11 +312,22 @@ class Gower(Metric):
         comparisons = np.array([COMPARISONS[field.comparison] for field in schema.used])
         wants_rank = is_rankable & (scale == "rank")
         scales = learn_scales(comparisons, scaled, wants_rank, periods_of(schema))
+        places = learn_places(schema, summaries)
+        scales = _with_places(scales, places)
         if self.both_missing == "expected":
             scales = scales._replace(both_missing_costs=scales.mean_differences)
         weights, geometry = _weigh(self.weights, schema, summaries, scales, missing)
         return GowerSpace(
-            schema, summaries, weights, geometry, scale, missing, self.both_missing, scales, logs
+            schema,
+            summaries,
+            weights,
+            geometry,
+            places,
+            scale,
+            missing,
+            self.both_missing,
+            scales,
+            logs,
         )
 
     def _learn_logs(self, schema: Schema, summaries: list[Summary]) -> dict[int, LogScale]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from nearkin.metrics.geometry import Geometry, Points
+from nearkin.metrics.places import PlaceScale
 from nearkin.metrics.weights import Weights
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.table.frames import as_table
@@ -35,9 +36,11 @@ class MetricSpace(ABC):
     summaries : list of Summary
         The training values of each used column.
     weights : ndarray
-        The weight of each used column.
+        The weight of each used column. A place's two coordinates each have half of its weight.
     geometry : Geometry
-        How two points are compared.
+        How two points are compared. Here a place's whole weight is at its latitude.
+    places : list of PlaceScale
+        The scale of each place.
     """
 
     title: ClassVar[str]
@@ -47,6 +50,7 @@ class MetricSpace(ABC):
     summaries: list[Summary]
     weights: Floats
     geometry: Geometry
+    places: list[PlaceScale]
 
     def encode(self, X: Any, owner: str = "The metric") -> Rows:
         """A table's cells as numbers. Errors name `owner` as the one that was given the table."""
@@ -70,7 +74,10 @@ class MetricSpace(ABC):
 
     @abstractmethod
     def column_parts(self, a: Points, b: Points) -> Floats:
-        """What each used column adds to each paired distance, with no part left joint."""
+        """What each used column adds to each paired distance, with no part left joint.
+
+        A place's part is at its latitude.
+        """
 
     @property
     @abstractmethod
@@ -84,7 +91,10 @@ class MetricSpace(ABC):
 
     @property
     def mean_differences(self) -> Floats:
-        """Each used column's mean difference between two training values, if `is_additive`."""
+        """Each used column's mean difference between two training values, if `is_additive`.
+
+        Both coordinates of a place have the place's.
+        """
         raise NotImplementedError
 
     @property
@@ -100,12 +110,16 @@ class MetricSpace(ABC):
         """One value for each used column, under that column's name."""
         return dict(zip(self.used_names, values.tolist(), strict=True))
 
+    def by_compared(self, amounts: Floats) -> dict[Hashable, float]:
+        """As `by_name`, but a place has one entry: the sum of its coordinates' amounts."""
+        pooled = self.schema.pooled(amounts)
+        return {name: float(pooled[j]) for name, j in self.schema.compared.items()}
+
     def shares(self) -> dict[Hashable, float]:
-        """Each used column's share of the average distance, largest first, if `is_additive`."""
+        """Each column's share of the average distance, largest first, if `is_additive`."""
         parts = self.geometry.weights * self.mean_differences
-        shares = self.by_name(parts / (parts.sum() or 1.0))
-        names = self.used_names
-        return {names[j]: shares[names[j]] for j in np.argsort(-parts, kind="stable")}
+        shares = self.by_compared(parts / (parts.sum() or 1.0))
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
 def periods_of(schema: Schema) -> Floats:

@@ -15,21 +15,36 @@ Weights: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 
 
 def resolve_weights(weights: Weights, schema: Schema, balanced: Callable[[], Floats]) -> Floats:
-    """The weight of each used column. `balanced` gives them for `weights="balanced"`."""
+    """The weight of each used column, of which a place's two coordinates each have half.
+
+    `balanced` gives them for `weights="balanced"`, with a place's whole weight at its latitude.
+    """
     if isinstance(weights, str) and weights == "balanced":
-        return balanced()
+        return halved(balanced(), schema)
     if weights is not None and not isinstance(weights, Mapping):
         raise InputError(
             Setting("weights"), f" must be a dict by column name, or 'balanced'; got {weights!r}."
         )
     given = _by_column(weights or {}, schema)
-    resolved = np.array([given.get(field.name, 1.0) for field in schema.used])
+    whole = np.array([given.get(field.name, 1.0) for field in schema.used])
+    for place, (latitude, _) in schema.places.items():
+        if given.keys() & set(place):
+            whole[latitude] = sum(given.get(name, 0.0) for name in place)
+    resolved = halved(whole, schema)
     if not resolved.any():
         raise InputError(
             f"All weights are zero. Give at least one column, such as {schema.used[0].name!r}, "
             "a positive weight."
         )
     return resolved
+
+
+def halved(weights: Floats, schema: Schema) -> Floats:
+    """With each latitude's weight divided between it and its longitude."""
+    halves = weights.copy()
+    for latitude, longitude in schema.places.values():
+        halves[[latitude, longitude]] = weights[latitude] / 2
+    return halves
 
 
 def _by_column(weights: Mapping[Any, float], schema: Schema) -> dict[Hashable, float]:
@@ -51,10 +66,13 @@ def _by_column(weights: Mapping[Any, float], schema: Schema) -> dict[Hashable, f
     return given
 
 
-def inverse_weights(mean_parts: Floats) -> Floats:
-    """Weights, averaging 1, that make these means equal. A constant column keeps the weight 1."""
+def inverse_weights(mean_parts: Floats, schema: Schema) -> Floats:
+    """Weights, averaging 1, that make these means equal. A constant column keeps the weight 1.
+
+    A place counts once, at its latitude.
+    """
     weights = np.ones(len(mean_parts))
-    varies = mean_parts > 0
+    varies = (mean_parts > 0) & np.isin(np.arange(len(weights)), list(schema.compared.values()))
     if varies.any():
         weights[varies] = 1 / mean_parts[varies]
         weights[varies] /= weights[varies].mean()

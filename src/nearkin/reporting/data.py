@@ -50,7 +50,7 @@ class ShownColumn:
     """A column of the page.
 
     `extent` is its range or its levels, in words. Its `weight` is 0 if it is no part of the
-    distance.
+    distance, and that of its place if it is a coordinate.
     """
 
     field: Field
@@ -170,7 +170,7 @@ def _table_columns(
             # The distance ignores a target, but its declared levels still order its colours.
             shown_as = learn_field(column, declared_kinds[name])
         cells, extent = _cells_and_extent(column, shown_as, roles)
-        weight = fitted.weights_.get(name, 0.0)
+        weight = fitted.weights_.get(fitted_field.compared_as, 0.0)
         columns.append(ShownColumn(fitted_field, cells, extent, roles, weight))
     return columns
 

@@ -97,8 +97,10 @@ def find_clusters(data: ReportData, given: EmbeddedKMeans) -> EmbeddedKMeans:
     if not hasattr(given, "labels_"):
         clusters: EmbeddedKMeans = clone(given).set_params(metric=data.adapt_metric(given.metric))
         return clusters.fit(data.table)
+    space = given.metric_.space_
+    weights = space.by_name(space.weights)
     for name in data.excluded:
-        if given.metric_.weights_.get(name):
+        if weights.get(name):
             raise InputError(
                 f"These clusters compare {name!r}, which must stay out. Fit without it.",
                 column=name,

@@ -101,9 +101,16 @@ def _page_rows(data: ReportData, searches: list[RowSearch], mapped: Ints, k: int
         "nMapped": len(mapped),
         "k": k,
         "columns": [_column(data, column, positions, len(mapped)) for column in data.columns],
+        "places": _places(data),
         "views": views,
     }
     return PageRows(positions, len(mapped), script_data)
+
+
+def _places(data: ReportData) -> list[list[int]]:
+    """Where the latitude and the longitude of each place stand among the page's columns."""
+    shown = {each.field.name: j for j, each in enumerate(data.columns) if each.field.is_used}
+    return [[shown[name] for name in place] for place in data.metric.space_.schema.places]
 
 
 def _distance_parts(
@@ -114,7 +121,7 @@ def _distance_parts(
     used = []
     parts = []
     for column in data.columns:
-        name = column.field.name
+        name = column.field.compared_as
         # A label or a target that was given as values may bear the name of a used column.
         is_used = column.field.is_used and bool(search.metric.weights_.get(name))
         used.append(is_used)

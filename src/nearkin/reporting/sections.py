@@ -14,6 +14,8 @@ from nearkin.modelling.verdict import VARIANTS
 from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
 from nearkin.reporting.data import ReportData, ShownColumn
 from nearkin.reporting.results import WEAK_SILHOUETTE, ReportResults
+from nearkin.table.fields import Field
+from nearkin.table.places import Coordinate
 
 _MAX_NOTICES = 50
 _MAX_TRAITS = 5  # on a cluster's card
@@ -30,7 +32,7 @@ def template_values(results: ReportResults) -> dict[str, Any]:
         "n_rows": data.table.n_rows,
         "n_mapped": results.sample.n_mapped,
         "n_held": len(results.sample.positions),
-        "n_used": len([column for column in data.columns if column.weight > 0]),
+        "n_used": np.count_nonzero(list(data.metric.weights_.values())),
         "first_row": data.origin.first_row,
         "metric_name": data.metric.space_.title,
         "weighting": _weighting(data.given_metric),
@@ -173,11 +175,19 @@ def _column_row(
         "name": column.name,
         "kind": _shown_kind(column),
         "weight": column.weight,
-        "in_clusters": uses.get(str(field.name)) if field.is_used else None,
+        "in_clusters": uses.get(str(field.compared_as)) if field.is_used else None,
+        "shares_with": _latitude_name(field) if column.weight else None,
         "missing": np.count_nonzero(np.isnan(column.cells.values)),
         "extent": one_line(column.extent),
         "reason": one_line(reason),
     }
+
+
+def _latitude_name(field: Field) -> str | None:
+    """For a longitude, the column in whose line the figures of its place stand."""
+    if isinstance(field, Coordinate) and not field.is_latitude:
+        return one_line(field.place.latitude, MAX_NAME_LENGTH)
+    return None
 
 
 def _shown_kind(column: ShownColumn) -> str:

@@ -19,6 +19,7 @@ from nearkin.runtime.vectors import (
 )
 from nearkin.search.grid import FULL_SCALE, Grid, as_code
 from nearkin.search.plans import (
+    BARRIERS,
     CAP,
     CAPPED_GAP,
     CODE,
@@ -33,6 +34,7 @@ from nearkin.search.plans import (
     MISSING_COST,
     OPERATION,
     OTHERS,
+    PLACES,
     PLANE,
     Plans,
 )
@@ -66,6 +68,24 @@ def _set_cost(geometry: Geometry, n_absent: Vector, sizes: Vector, size: int, ca
 
 
 @inline
+def _place_cost(geometry: Geometry, grid: Grid, term: Array, squares: Vector) -> Vector:
+    """From the squared gaps on a place's axes. float32 rounding is covered by the factor."""
+    j = term[COLUMN]
+    codes_in_span = grid.axes.resolutions[j] * geometry.spans[j]
+    rate = 0.999 * geometry.weights[j] * grid.scale / codes_in_span
+    if geometry.form > EXPECTED:
+        rate /= codes_in_span
+    else:
+        squares = square_root(squares)
+    return to_uint16(minimum(squares * min(rate, float(MISSING)), term[CAP]))
+
+
+@inline
+def _left_out_cost(geometry: Geometry, grid: Grid, term: Array, state: State) -> int:
+    return as_code(state.charged * geometry.weights[term[COLUMN]] * grid.scale)
+
+
+@inline
 def _outside(low: Vector, high: Vector, first: int, last: int) -> Vector:
     """How far the codes from `first` to `last` lie from those between `low` and `high`."""
     return (low - last) | (broadcast_like(high, first) - high)
@@ -89,7 +109,7 @@ def _other_costs(
         cap = terms[t, CAP]
         codes = load_like(zeros, leaf, terms[t, PLANE])
         if operation <= FALSE_FLAG:
-            left_out = as_code(state.charged * geometry.weights[terms[t, COLUMN]] * grid.scale)
+            left_out = _left_out_cost(geometry, grid, terms[t], state)
             missing_cost = terms[t, MISSING_COST]
             if missing_cost == LEFT_OUT:
                 missing_cost = left_out
@@ -110,6 +130,36 @@ def _other_costs(
             total += where_equal(codes, MISSING, terms[t, MISSING_COST], cost)
             n_absent = zeros
     return total
+
+
+@inline
+def _place_costs(
+    zeros: Vector, geometry: Geometry, grid: Grid, leaf: Array, terms: Array, state: State
+) -> Vector:
+    """What the terms among PLACES add, for the rows of a leaf."""
+    total = zeros
+    for first in range(0, len(terms), 3):
+        squares = to_float32(zeros)
+        for t in range(first, first + 3):
+            apart = to_float32(gap(load_like(zeros, leaf, terms[t, PLANE]), terms[t, CODE]) - 1)
+            squares = multiply_add(apart, apart, squares)
+        term = terms[first]
+        missing_cost = term[MISSING_COST]
+        if missing_cost == LEFT_OUT:
+            missing_cost = _left_out_cost(geometry, grid, term, state)
+        cost = _place_cost(geometry, grid, term, squares)
+        total += where_equal(load_like(zeros, leaf, term[PLANE]), MISSING, missing_cost, cost)
+    return total
+
+
+@inline
+def _leaf_barriers(zeros: Vector, leaf: Array, terms: Array) -> Vector:
+    """Not 0 for the rows of a leaf that the terms among BARRIERS rule out."""
+    barriers = zeros
+    for t in range(len(terms)):
+        codes = load_like(zeros, leaf, terms[t, PLANE])
+        barriers |= _outside(codes, codes, terms[t, CODE], terms[t, CAP])
+    return barriers
 
 
 @inline
@@ -145,6 +195,8 @@ def leaf_bounds(
     for chunk in range(len(ends) - 1):
         others = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
         part = _other_costs(zeros, geometry, grid, leaf, others, state)
+        own = terms[PLACES, ends[chunk, PLACES] : ends[chunk + 1, PLACES]]
+        part += _place_costs(zeros, geometry, grid, leaf, own, state)
         own = mismatches[ends[chunk, MISMATCHES] : ends[chunk + 1, MISMATCHES]]
         part += _mismatch_costs(zeros, grid, leaf, own)
         own = gaps[ends[chunk, GAPS] : ends[chunk + 1, GAPS]]
@@ -162,6 +214,8 @@ def leaf_bounds(
             earlier = load_like(lanes, plans.sums, 0) if chunk else zeros
             total = (part >> grid.shift) + earlier
             store(plans.sums, 0, total)
+    if ends[-1, BARRIERS]:
+        total = barred(total, _leaf_barriers(zeros, leaf, terms[BARRIERS, : ends[-1, BARRIERS]]))
     if state.first_rank >= 0:
         ranks = load_like(lanes, leaf, grid.n_planes - 1)
         total = barred(total, _outside(ranks, ranks, state.first_rank, state.last_rank))
@@ -219,6 +273,22 @@ def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
 
 
 @inline
+def _place_box_costs(geometry: Geometry, grid: Grid, boxes: Array, terms: Array) -> Vector:
+    """What the terms among PLACES add at least, for any row in each of a node's boxes."""
+    total = zeros = broadcast_like(lane_numbers(), 0)
+    for first in range(0, len(terms), 3):
+        squares = to_float32(zeros)
+        for t in range(first, first + 3):
+            apart = _outside_boxes(boxes, terms[t, PLANE], terms[t, CODE], terms[t, CODE])
+            away = to_float32(apart - 1)
+            squares = multiply_add(away, away, squares)
+        term = terms[first]
+        missing_cost = _side(boxes, term[PLANE], NONE_MISSING) | max(0, term[MISSING_COST])
+        total += minimum(_place_cost(geometry, grid, term, squares), missing_cost)
+    return total
+
+
+@inline
 def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Plans) -> Vector:
     """To the boxes of a node, by the first plan.
 
@@ -233,6 +303,8 @@ def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Pl
     for chunk in range(len(ends) - 1):
         own = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
         part = _other_box_costs(geometry, boxes, own)
+        own = terms[PLACES, ends[chunk, PLACES] : ends[chunk + 1, PLACES]]
+        part += _place_box_costs(geometry, grid, boxes, own)
         own = terms[MISMATCHES, ends[chunk, MISMATCHES] : ends[chunk + 1, MISMATCHES]]
         for t in range(len(own)):
             apart = _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
@@ -249,6 +321,9 @@ def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Pl
                 squares = multiply_add(away, away, squares)
             part = _root_of_sum(geometry, grid, part, squares)
         total += part >> grid.shift
+    for t in range(ends[-1, BARRIERS]):
+        term = terms[BARRIERS, t]
+        total = barred(total, _outside_boxes(boxes, term[PLANE], term[CODE], term[CAP]))
     if state.first_rank >= 0:
         barriers = _outside_boxes(boxes, grid.n_planes - 1, state.first_rank, state.last_rank)
         total = barred(total, barriers)

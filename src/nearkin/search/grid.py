@@ -7,6 +7,8 @@ A row is a code in each of several planes:
 - A label's code is its own, modulo 65,535. A collision only hides a difference.
 - A set is a signature of 256 bits (a Bloom filter) in 16 planes, and its size in one more. A
   member whose bit is clear is surely absent.
+- A place has a code on each of three `axes`, and so has a caliper on one. Any other caliper has
+  one code.
 - Under `missing="expected"`, each column has one more plane, of costs against a missing value.
 - Under a restriction, a last plane holds the leading bits of the row's rank.
 
@@ -19,9 +21,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, NUMBER, SET, Geometry, Points
+from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, NUMBER, PLACE, SET, Geometry, Points
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
+from nearkin.search.axes import Axes, make_axes, n_axes, on_axes
 from nearkin.search.results import Reference
 from nearkin.search.thresholds import MISSING
 
@@ -38,7 +41,7 @@ _COVERED = (0.99, 0.9, 0.5)  # the shares of the rows that finer grids may hold 
 
 
 class Grid(NamedTuple):
-    """Arrays have an entry for each column of the geometry, except `chunk_ends`."""
+    """Arrays have an entry for each column of the geometry, except `chunk_ends` and `coded`."""
 
     scale: float  # quanta in a unit of weight
     number_scale: float  # the same for Gower; otherwise quanta in a unit of coordinate
@@ -55,6 +58,8 @@ class Grid(NamedTuple):
     lowest: Floats
     highest: Floats
     has_missing: Bools
+    axes: Axes
+    coded: Ints  # the columns with planes: the active ones, and then the calipers
 
 
 def make_grids(reference: Reference) -> list[Grid]:
@@ -63,7 +68,7 @@ def make_grids(reference: Reference) -> list[Grid]:
     coords = reference.points.coords
     coarse = _coarse_grid(reference)
     numbers = geometry.active[geometry.comparisons[geometry.active] == NUMBER]
-    sample = coords[:: math.ceil(len(coords) / _SAMPLE_ROWS), numbers]
+    sample = _sample(coords)[:, numbers]
     middles = (~np.isnan(sample)).sum(axis=0) // 2
     medians = np.nan_to_num(np.sort(sample, axis=0)[middles, np.arange(len(numbers))])
     slopes = geometry.slopes[numbers]
@@ -77,6 +82,10 @@ def make_grids(reference: Reference) -> list[Grid]:
     coarse.centres[numbers[is_clipped]] = medians[is_clipped]
     finer = [_zoomed(geometry, coarse, zoom, centres) for zoom in reversed(zooms)]
     return [*finer, coarse]
+
+
+def _sample(coords: Floats) -> Floats:
+    return coords[:: math.ceil(len(coords) / _SAMPLE_ROWS)]
 
 
 def _zoomed(geometry: Geometry, coarse: Grid, zoom: float, centres: Floats) -> Grid:
@@ -137,7 +146,9 @@ def _coarse_grid(reference: Reference) -> Grid:
         distance_scale = FULL_SCALE / max(np.sqrt(others + numbers), 1e-100)
 
     widths = np.where(comparisons == SET, SIGNATURE_PLANES + 1, 1)
-    widths[~is_active] = 0
+    widths[comparisons == PLACE] = 3
+    coded = np.append(geometry.active, geometry.calipers)
+    widths[~np.isin(np.arange(len(widths)), coded)] = 0
     n_planes = int(widths.sum())
     if geometry.form == EXPECTED:
         n_planes += len(geometry.active)
@@ -158,6 +169,8 @@ def _coarse_grid(reference: Reference) -> Grid:
         lowest=lowest,
         highest=highest,
         has_missing=has_missing,
+        axes=make_axes(geometry, _sample(reference.points.coords)),
+        coded=coded,
     )
 
 
@@ -198,6 +211,11 @@ def number_code(x: float, centre: float, slope: float, scale: float) -> int:
 
 
 @inline
+def axis_code(axes: Axes, j: int, axis: int, x: float) -> int:
+    return number_code(x, axes.origins[j, axis], axes.resolutions[j], 1.0)
+
+
+@inline
 def as_code(quanta: float) -> int:
     """A cost, rounded down into a lane."""
     return int(min(quanta, MISSING - 1.0))
@@ -227,6 +245,16 @@ def _fill_signature(points: Points, x: float, leaf: Array, plane: int, lane: int
 
 
 @inline
+def _fill_axes(geometry: Geometry, grid: Grid, j: int, rows: Floats, leaf: Array) -> None:
+    for lane in range(len(rows)):
+        position = on_axes(geometry, rows, lane, j)
+        for axis in range(n_axes(geometry, j)):
+            x = position[axis]
+            code = MISSING if x != x else axis_code(grid.axes, j, axis, x)
+            leaf[grid.planes[j] + axis, lane] = code
+
+
+@inline
 def _fill_column(
     reference: Reference, grid: Grid, j: int, first: int, size: int, leaf: Array
 ) -> None:
@@ -235,7 +263,10 @@ def _fill_column(
     rows = points.coords[first : first + size]
     plane = grid.planes[j]
     codes = leaf[plane]
-    if geometry.comparisons[j] == NUMBER or geometry.comparisons[j] == CYCLE:
+    is_caliper = geometry.weights[j] == 0
+    if is_caliper or geometry.comparisons[j] == PLACE:
+        _fill_axes(geometry, grid, j, rows, leaf)
+    elif geometry.comparisons[j] == NUMBER or geometry.comparisons[j] == CYCLE:
         centre = grid.centres[j]
         slope = geometry.slopes[j]
         scale = number_scale(geometry, grid, j)
@@ -249,7 +280,7 @@ def _fill_column(
         for lane in range(size):
             x = rows[lane, j]
             codes[lane] = MISSING if x != x else int(x) % MISSING
-    if geometry.form == EXPECTED:
+    if geometry.form == EXPECTED and not is_caliper:
         costs = points.missing_costs[first : first + size]
         codes = leaf[grid.cost_planes[j]]
         quanta = geometry.weights[j] * grid.scale
@@ -261,7 +292,7 @@ def _fill_column(
 def fill_codes(reference: Reference, grid: Grid, first: Ints, sizes: Ints, leaves: Array) -> None:
     """Write the codes of each leaf's rows. `leaves` starts as zeros."""
     for leaf in range(len(leaves)):
-        for j in reference.geometry.active:
+        for j in grid.coded:
             _fill_column(reference, grid, j, first[leaf], sizes[leaf], leaves[leaf])
         if not len(reference.ranks):
             continue

@@ -61,7 +61,8 @@ class Index:
         points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
         reference = ties.distinct_rows(geometry, points, groups, ranks)
         self._levels = [Level(reference, grid, None) for grid in make_grids(reference)]
-        if strategy == "tree" or restriction or reference.points.n_rows > _LONG:
+        is_restricted = restriction is not None or len(geometry.calipers) > 0
+        if strategy == "tree" or is_restricted or reference.points.n_rows > _LONG:
             self._sorted_levels()[0].tree  # noqa: B018 (reading it builds it)
 
     def visit_order(self, queries: Points, n_jobs: int | None = 1) -> Ints:

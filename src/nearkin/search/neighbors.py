@@ -17,7 +17,8 @@ from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import check_jobs
-from nearkin.search.restrictions import RestrictingColumns
+from nearkin.search.calipers import Within
+from nearkin.search.restrictions import CaliperColumns, RestrictingColumns
 from nearkin.search.row_index import Queries, RowIndex, index_table
 from nearkin.table.frames import as_table
 
@@ -41,7 +42,10 @@ class NearestNeighbors(MetricEstimator):
     same : column name or list of names, default=()
         A row's neighbours must equal it in these columns.
     before : column name, optional
-        A row's neighbours must be strictly earlier, or less, in this column. Under either
+        A row's neighbours must be strictly earlier, or less, in this column.
+    within : dict, optional
+        Column name to the most by which a row's neighbours may differ from it there: a number,
+        or a `timedelta` for dates. For a place, the pair of its names to kilometres. Under any
         restriction, a row that has a missing value there has no neighbours and is nobody's.
 
     Attributes
@@ -102,6 +106,7 @@ class NearestNeighbors(MetricEstimator):
         radius: float = 0.1,
         same: Any = (),
         before: Hashable | None = None,
+        within: Within = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.metric = metric
@@ -109,6 +114,7 @@ class NearestNeighbors(MetricEstimator):
         self.radius = radius
         self.same = same
         self.before = before
+        self.within = within
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the metric and index the rows.
@@ -127,7 +133,7 @@ class NearestNeighbors(MetricEstimator):
         """
         check_count("n_neighbors", self.n_neighbors)
         check_jobs(self.n_jobs)
-        self._set_index(*index_table(self.metric, as_table(X), self.same, self.before))
+        self._set_index(*index_table(self.metric, as_table(X), self.same, self.before, self.within))
         return self
 
     def _set_index(self, metric: Metric, index: RowIndex) -> None:
@@ -139,6 +145,8 @@ class NearestNeighbors(MetricEstimator):
         index = self._row_index
         state = save_metric_and_rows(self.metric_, index.rows)
         state["restriction"] = index.limits.save() if index.limits else None
+        if index.near:
+            state["within"] = index.near.save()
         return state
 
     def load_state(self, node: Node) -> None:
@@ -146,7 +154,10 @@ class NearestNeighbors(MetricEstimator):
         limits = None
         if saved := node.optional("restriction"):
             limits = RestrictingColumns.load(saved, metric.space_.schema, len(rows))
-        self._set_index(metric, RowIndex(metric.space_, rows, limits))
+        near = None
+        if "within" in node.of(dict):
+            near = CaliperColumns.load(node["within"], metric.space_.schema, len(rows))
+        self._set_index(metric, RowIndex(metric.space_, rows, limits, near))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -196,7 +207,7 @@ class NearestNeighbors(MetricEstimator):
         positions : ndarray of shape (n_queries,), holding arrays
             Their row positions in the training table.
         """
-        distances, positions, starts = self._within(X, radius)
+        distances, positions, starts = self._in_radius(X, radius)
         if return_distance:
             return _ragged(distances, starts), _ragged(positions, starts)
         return _ragged(positions, starts)
@@ -261,7 +272,7 @@ class NearestNeighbors(MetricEstimator):
         scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
             An entry for each neighbour. Each row is sorted by distance.
         """
-        distances, positions, starts = self._within(X, radius)
+        distances, positions, starts = self._in_radius(X, radius)
         with_self = X is None and include_self
         return self._graph(distances, positions, starts, mode, with_self)
 
@@ -271,7 +282,7 @@ class NearestNeighbors(MetricEstimator):
             return self._row_index.own_queries()
         return self._row_index.queries(as_table(X), type(self).__name__)
 
-    def _within(self, X: Any, radius: float | None) -> tuple[Floats, Ints, Ints]:
+    def _in_radius(self, X: Any, radius: float | None) -> tuple[Floats, Ints, Ints]:
         radius = self.radius if radius is None else radius
         if not isinstance(radius, Real) or not radius >= 0:
             raise InputError(Setting("radius"), f" must be a number, 0 or more; got {radius!r}.")

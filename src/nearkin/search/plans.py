@@ -4,15 +4,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nearkin.metrics.geometry import CYCLE, EXPECTED, FLAG, NUMBER, SET, Geometry, Points
+from nearkin.metrics.geometry import CYCLE, EXPECTED, FLAG, NUMBER, PLACE, SET, Geometry, Points
 from nearkin.runtime.arrays import Array, Ints
 from nearkin.runtime.compiler import inline, natural
 from nearkin.runtime.vectors import TILE_LANES
+from nearkin.search.axes import n_axes, on_axes
 from nearkin.search.grid import (
     LAST_NUMBER,
     SIGNATURE_PLANES,
     Grid,
     as_code,
+    axis_code,
     number_code,
     number_scale,
     signature_bit,
@@ -22,8 +24,10 @@ from nearkin.search.thresholds import MISSING, State, reset_state
 
 # The fields of a term. CAP is the most that it can cost.
 OPERATION, COLUMN, PLANE, CODE, CAP, MISSING_COST = range(6)
-# A plan has three lists of terms. The first two need no check for caps or missing values.
-GAPS, MISMATCHES, OTHERS = range(3)
+# A plan has five lists of terms. The first two need no check for caps or missing values. A place is
+# a term for each of its three axes. A term among BARRIERS bars the codes outside CODE to CAP.
+GAPS, MISMATCHES, OTHERS, PLACES, BARRIERS = range(5)
+_N_LISTS = 5
 # The operations among OTHERS. A set is a MEMBER for each member, and then END_OF_SET,
 # whose CODE is its size.
 CAPPED_GAP, CYCLIC_GAP, MISMATCH, FALSE_FLAG, COST_OF_MISSING, MEMBER, END_OF_SET = range(7)
@@ -44,9 +48,10 @@ class Plans(NamedTuple):
 
 def empty_plans(geometry: Geometry, grid: Grid, states: Array) -> Plans:
     size = len(states)
-    room = len(geometry.active) + np.count_nonzero(geometry.comparisons == SET) * _MAX_MEMBERS
-    terms = np.empty((size, 3, room, MISSING_COST + 1), np.int32)
-    ends = np.zeros((size, len(grid.chunk_ends) + 1, 3), np.int64)
+    room = len(grid.coded) + np.count_nonzero(geometry.comparisons == SET) * _MAX_MEMBERS
+    room += np.count_nonzero(geometry.comparisons == PLACE)  # Its two columns make three terms.
+    terms = np.empty((size, _N_LISTS, room, MISSING_COST + 1), np.int32)
+    ends = np.zeros((size, len(grid.chunk_ends) + 1, _N_LISTS), np.int64)
     return Plans(terms, ends, states, np.empty(TILE_LANES, np.uint16))
 
 
@@ -137,6 +142,12 @@ def _plan_column(
         code = number_code(x, grid.centres[j], geometry.slopes[j], scale)
         period = int(2 * geometry.weights[j] * scale) if geometry.form <= EXPECTED else 0
         term = CYCLIC_GAP, j, plane, code, period, missing_cost
+    elif comparison == PLACE:
+        position = on_axes(geometry, queries.coords, q, j)
+        for axis in range(3):
+            code = axis_code(grid.axes, j, axis, position[axis])
+            _append_term(terms, sizes, PLACES, (0, j, plane + axis, code, cap, missing_cost))
+        return
     elif comparison == SET:
         if cap == 0:
             return
@@ -159,6 +170,24 @@ def _plan_column(
 
 
 @inline
+def _plan_caliper(
+    geometry: Geometry, grid: Grid, queries: Points, q: int, c: int, terms: Array, sizes: Ints
+) -> None:
+    """Append a barrier on each axis of caliper c, beyond which no row is within its limit."""
+    j = geometry.calipers[c]
+    position = on_axes(geometry, queries.coords, q, j)
+    reach = geometry.limits[c] * (1 + 1e-9) + 1e-14  # This allows for rounding.
+    for axis in range(n_axes(geometry, j)):
+        low = position[axis] - reach
+        high = position[axis] + reach
+        if geometry.comparisons[j] == CYCLE and (low <= 0 or high >= 2 * geometry.spans[j]):
+            continue  # The codes within reach lie at both ends.
+        first = axis_code(grid.axes, j, axis, low)
+        last = axis_code(grid.axes, j, axis, high)
+        _append_term(terms, sizes, BARRIERS, (0, j, grid.planes[j] + axis, first, last, 0))
+
+
+@inline
 def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans, i: int) -> None:
     """Write query q's plan into slot i."""
     state = plans.states[i]
@@ -170,7 +199,7 @@ def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans
     state.is_zoomed = grid.is_zoomed
     first = 0
     for chunk, end in enumerate(grid.chunk_ends):
-        for each in range(3):
+        for each in range(_N_LISTS):
             ends[chunk + 1, each] = ends[chunk, each]
         sizes = ends[chunk + 1]
         for j in geometry.active[first:end]:
@@ -184,6 +213,10 @@ def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans
     state.weight /= 1 << grid.shift
     state.optional_weight /= 1 << grid.shift
     state.margin /= 1 << grid.shift
+    for c, j in enumerate(geometry.calipers):
+        _plan_caliper(geometry, grid, batch.points, q, c, terms, ends[-1])
+        if batch.points.coords[q, j] != batch.points.coords[q, j]:
+            state.weight = 0.0  # No row is near a missing value, and this ends the search.
     state.first_rank = state.last_rank = -1
     if len(batch.ranges):
         state.first_rank = batch.ranges[q, 0] >> grid.rank_shift

@@ -1,4 +1,4 @@
-"""Which rows a query may have: those that equal it in some columns, and precede it in another."""
+"""Which rows a query may have: those that equal it, precede it or lie near it in some columns."""
 
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, Self
@@ -8,11 +8,13 @@ import numpy as np
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.state import Node
+from nearkin.search.calipers import Caliper, Within, columns_of, read_within
 from nearkin.table.columns import Column
 from nearkin.table.fields import Kinds
 from nearkin.table.frames import Table, require_column
+from nearkin.table.places import Place
 from nearkin.table.rows import Rows, SetPool
-from nearkin.table.schema import Schema, learn_field
+from nearkin.table.schema import Schema, learn_field, learn_place
 
 
 class Restriction:
@@ -121,27 +123,80 @@ class RestrictingColumns:
 
     @classmethod
     def load(cls, node: Node, fitted: Schema, n_rows: int) -> Self:
-        schema = Schema.load(node["columns"])
-        are_known = all(field.is_used and field.name in fitted.names for field in schema.fields)
-        node["columns"].require(are_known, "be columns of the table that have values")
-        rows = schema.load_rows(node["rows"])
-        node["rows"].require(len(rows) == n_rows, "be as many as the training rows")
+        schema, rows = _load_columns(node, fitted, n_rows)
         return cls(schema, rows, node["before"].of(bool))
 
 
+class CaliperColumns(NamedTuple):
+    """The columns that `within` names, whether or not the metric compares them."""
+
+    schema: Schema
+    rows: Rows
+    calipers: tuple[Caliper, ...]
+
+    @classmethod
+    def fit(cls, table: Table, within: Within, fitted: Schema, kinds: Kinds | None) -> Self | None:
+        """None if there are no such columns. Those that `fitted` uses are read as it reads them."""
+        limits = read_within(within, table.names)
+        if not limits:
+            return None
+        kinds = kinds or {}
+        fields = {field.name: field for field in fitted.used}
+        for key in limits:
+            if isinstance(key, Place) and key not in fitted.places:
+                fields.update(zip(key, learn_place(table, key, kinds), strict=True))
+            elif not isinstance(key, Place) and key not in fields:
+                fields[key] = learn_field(table[key], kinds.get(key), "limit")
+        names = columns_of(*limits)
+        for name in names:
+            if not fields[name].is_used:
+                raise _unusable(name, "within", "has no values. Name another.")
+        schema = Schema(tuple(fields[name] for name in names)).with_places(limits)
+        calipers = tuple(Caliper.of(schema, key, limit) for key, limit in limits.items())
+        return cls(schema, _encode(schema, [table[name] for name in names]), calipers)
+
+    def cells(self, table: Table, fitted: Schema, owner: str) -> Floats:
+        """Those of a table like the `fitted` one."""
+        return _encode(self.schema, fitted.columns_of(table, self.schema.names, owner)).values
+
+    def save(self) -> dict[str, Any]:
+        calipers = [caliper.save() for caliper in self.calipers]
+        return {"columns": self.schema.save(), "rows": self.rows.save(), "calipers": calipers}
+
+    @classmethod
+    def load(cls, node: Node, fitted: Schema, n_rows: int) -> Self:
+        schema, rows = _load_columns(node, fitted, n_rows)
+        calipers = tuple(Caliper.load(entry, schema) for entry in node["calipers"].entries())
+        return cls(schema, rows, calipers)
+
+
+def _load_columns(node: Node, fitted: Schema, n_rows: int) -> tuple[Schema, Rows]:
+    schema = Schema.load(node["columns"])
+    are_known = all(field.is_used and field.name in fitted.names for field in schema.fields)
+    node["columns"].require(are_known, "be columns of the table that have values")
+    rows = schema.load_rows(node["rows"])
+    node["rows"].require(len(rows) == n_rows, "be as many as the training rows")
+    return schema, rows
+
+
 class Limits(NamedTuple):
-    """The columns of `same` and `before`, as positions among a schema's used ones.
+    """The columns of `same`, `before` and `within`, as positions among a schema's used ones.
 
     These restrict a search among rows that are already encoded, after their table is gone.
     """
 
     same: tuple[int, ...] = ()
     before: int | None = None
+    calipers: tuple[Caliper, ...] = ()
 
     @classmethod
-    def of(cls, schema: Schema, same: list[Hashable], before: Hashable | None) -> Self:
+    def of(
+        cls, schema: Schema, same: list[Hashable], before: Hashable | None, within: Within = None
+    ) -> Self:
         used = [field.name for field in schema.used]
-        for name, parameter in _named_by(same, before):
+        limits = read_within(within, schema.names)
+        near = [(name, "within") for name in columns_of(*limits)]
+        for name, parameter in _named_by(same, before) + near:
             require_column(name, schema.names, Setting(parameter))
             if name not in used:
                 problem = (
@@ -150,14 +205,20 @@ class Limits(NamedTuple):
                 )
                 raise _unusable(name, parameter, problem, Setting("weights", 0, name), ".")
         positions = tuple(used.index(name) for name in same)
+        calipers = tuple(Caliper.of(schema, key, limit) for key, limit in limits.items())
         if before is None:
-            return cls(positions)
+            return cls(positions, None, calipers)
         if before in same:
             conflict = ("is in ", Setting("same"), " too. No row can satisfy both.")
             raise _unusable(before, "before", *conflict)
         if not schema.used[used.index(before)].is_quantity:
             raise _unusable(before, "before", "has no order. Name one of numbers or dates.")
-        return cls(positions, used.index(before))
+        return cls(positions, used.index(before), calipers)
+
+    @property
+    def has_ranks(self) -> bool:
+        """Whether they need a `Restriction`."""
+        return bool(self.same) or self.before is not None
 
     def cells(self, schema: Schema, rows: Rows) -> tuple[Floats, Floats | None]:
         """As `Restriction` takes them."""

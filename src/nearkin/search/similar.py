@@ -1,6 +1,6 @@
 """`similar`: each row's nearest rows as a frame, with the columns in which they differ most."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import narwhals as nw
@@ -14,6 +14,7 @@ from nearkin.runtime.checks import check_count
 from nearkin.runtime.messages import InputError, Setting, listed, warn
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs
+from nearkin.search.calipers import Within, columns_of, read_within
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.search.restrictions import column_list
 from nearkin.search.row_index import Queries, RowIndex, index_table
@@ -27,8 +28,8 @@ _BLOCK_CELLS = 2**20
 class Matches(NamedTuple):
     """Pairs of a query and one of its nearest rows, by query and then nearest first.
 
-    `differences[i]` holds the positions, among the table's columns, of those that add most to pair
-    i's distance, and the number of columns where no other differs.
+    `differences[i]` holds the positions, among the distance's `columns`, of those that add most to
+    pair i's distance, and the number of columns where no other differs.
     """
 
     queries: Ints
@@ -36,15 +37,16 @@ class Matches(NamedTuple):
     ranks: Ints
     distances: Floats
     differences: Ints
+    columns: list[Hashable]
 
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:
-        fields = zip(*parts, strict=True)
-        return cls._make(np.concatenate(field) for field in fields)
+        *arrays, columns = zip(*parts, strict=True)
+        return cls._make([*map(np.concatenate, arrays), columns[0]])
 
-    def difference_columns(self, table: Table, fitted: Sequence[Hashable] = ()) -> dict[str, Any]:
-        """The differences by name, as series of the table's library; by default its own names."""
-        names = table.text_column([*map(str, fitted or table.names), None])
+    def difference_columns(self, table: Table) -> dict[str, Any]:
+        """The differences by name, as series of the table's library."""
+        names = table.text_column([*map(str, self.columns), None])
         return {
             f"difference_{n}": nw.maybe_reset_index(names[columns]).to_native()
             for n, columns in enumerate(self.differences.T, start=1)
@@ -79,6 +81,7 @@ def similar(
     same: Any = (),
     before: Hashable | None = None,
     *,
+    within: Within = None,
     n_jobs: int | None = -1,
 ) -> Any:
     """The rows of a table that are most like each query, by exact nearest-neighbour search.
@@ -98,6 +101,9 @@ def similar(
         A match must equal its query in these columns.
     before : column name, optional
         A match must be strictly earlier, or less, than its query in this column.
+    within : dict, optional
+        Column name to the most by which a match may differ from its query there: a number, or a
+        `timedelta` for dates. For a place, the pair of its names to kilometres.
     n_jobs : int, default=-1
         Threads; -1 means one for each core. Results do not depend on it.
 
@@ -123,7 +129,7 @@ def similar(
     (1, 'weight', 'honda accord', 2205)
     """
     table = as_table(table)
-    search = NearestNeighbors(n_neighbors, metric, n_jobs, same=same, before=before)
+    search = NearestNeighbors(n_neighbors, metric, n_jobs, same=same, before=before, within=within)
     if query is None:
         labels = table.labels()
         found = find_matches(search, table)
@@ -179,13 +185,14 @@ def find_matches(
     if query is not None:
         metric = _without_absent_columns(search, table, query, absent)
     check_jobs(search.n_jobs)
-    _, index = index_table(metric, table, search.same, search.before)
+    _, index = index_table(metric, table, search.same, search.before, search.within)
     queries = index.own_queries() if query is None else index.queries(query, type(search).__name__)
     if namesakes is not None:
         queries = _skipping_itself(queries, index, namesakes)
     if positions is None:
         positions = np.arange(len(queries.rows))
 
+    columns = list(index.space.schema.compared)
     advance = stage("Finding similar rows", len(positions))
     size = max(1, _BLOCK_CELLS // (k * len(index.space.schema.used)))
     for block in blocks(len(positions), size):
@@ -196,7 +203,7 @@ def find_matches(
         own, slots = np.nonzero(is_match)
         rows = found[is_match]
         differences = largest_differences(index.space, asked.rows.take(own), index.rows.take(rows))
-        yield Matches(chosen[own], rows, slots + 1, distances[is_match], differences)
+        yield Matches(chosen[own], rows, slots + 1, distances[is_match], differences, columns)
 
 
 def _skipping_itself(query: Queries, index: RowIndex, namesakes: Ints) -> Queries:
@@ -215,12 +222,13 @@ def largest_differences(space: MetricSpace, a: Rows, b: Rows) -> Ints:
     # CosineJaccard gives equal numbers a part, where the rows' vectors differ in length.
     a_cells = a.identity(schema.set_columns).reshape(-1, 1)
     b_cells = b.identity(schema.set_columns).reshape(-1, 1)
-    parts[rows_equal(a_cells, b_cells).reshape(parts.shape)] = 0
+    are_equal = rows_equal(a_cells, b_cells).reshape(parts.shape)
+    parts[are_equal & are_equal[:, schema.partners]] = 0
+    parts = parts[:, list(schema.compared.values())]
     parts = np.pad(parts, ((0, 0), (0, N_DIFFERENCES - 1)))  # A table may have fewer columns.
     order = np.argsort(-parts, axis=1, kind="stable")[:, :N_DIFFERENCES]
-    columns = np.flatnonzero([field.is_used for field in schema.fields])
     differs = np.take_along_axis(parts, order, 1) > 0
-    return np.where(differs, columns.take(order, mode="clip"), len(schema.fields))
+    return np.where(differs, order, len(schema.compared))
 
 
 def match_frame(
@@ -231,12 +239,11 @@ def match_frame(
     match_labels: Any,
     cells: dict[Any, Any],
     extra: Mapping[str, Any] | None = None,
-    fitted: Sequence[Hashable] = (),
 ) -> Any:
     """A frame of the table's library, with a row for each match.
 
     The labels, the matches' `cells` and the `extra` columns, which follow the distance, have an
-    entry for each match. The differences are among the `fitted` columns, or else the table's own.
+    entry for each match.
     """
     columns = {
         "query": query_labels,
@@ -244,7 +251,7 @@ def match_frame(
         "rank": matches.ranks,
         "distance": matches.distances,
         **(extra or {}),
-        **matches.difference_columns(table, fitted),
+        **matches.difference_columns(table),
     }
     return table.new_frame(beside_cells(columns, cells))
 
@@ -271,7 +278,11 @@ def _without_absent_columns(
         if query.has_names and table.has_names:  # Otherwise columns are matched by position.
             present = set(query.names)
             absent = [name for name in table.names if name not in present]
-    restricting = {"same": column_list(search.same, table), "before": [search.before]}
+    restricting = {
+        "same": column_list(search.same, table),
+        "before": [search.before],
+        "within": columns_of(*read_within(search.within, table.names)),
+    }
     for parameter, names in restricting.items():
         for name in names:
             if name in absent:

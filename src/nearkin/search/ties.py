@@ -67,8 +67,8 @@ def _find_copies(geometry: Geometry, coords: Floats, groups: Ints) -> tuple[Ints
 
     def compared(rows: Ints | slice) -> Floats:
         cells = coords[rows]
-        if len(geometry.active) < cells.shape[1]:
-            cells = cells[:, geometry.active]
+        if len(geometry.needed) < cells.shape[1]:
+            cells = cells[:, geometry.needed]
         return np.column_stack([cells, groups[rows]]) if len(groups) else cells
 
     sample = np.flatnonzero(np.random.default_rng(0).random(len(coords)) < 1 / _SAMPLED)
@@ -169,5 +169,6 @@ def far_queries(geometry: Geometry, grid: Grid, queries: Points) -> Ints:
 
 def without_numbers(geometry: Geometry, grid: Grid, points: Points) -> Points:
     """The points as far queries see them: in each column, all numbers are one."""
-    is_flat: Bools = (geometry.comparisons == NUMBER) & ~np.isnan(points.coords)
+    is_compared = (geometry.comparisons == NUMBER) & (geometry.weights > 0)
+    is_flat: Bools = is_compared & ~np.isnan(points.coords)
     return points._replace(coords=np.where(is_flat, grid.lowest, points.coords))

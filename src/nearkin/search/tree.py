@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.geometry import CYCLE, EXPECTED, NUMBER, SET, Geometry
+from nearkin.metrics.geometry import CYCLE, EXPECTED, NUMBER, PLACE, SET, Geometry
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import LANES, TILE_LANES
@@ -21,6 +21,8 @@ LOW, HIGH, NONE_MISSING = range(3)
 
 _SAMPLE_PAIRS = 32
 _FEW_CHILDREN = LANES // 4
+# In limits. Rows whose mean gap in a caliper is wider are parted by it before any other column.
+_WIDE_GAP = 1.0
 
 
 class Shape(NamedTuple):
@@ -42,18 +44,45 @@ class Tree(NamedTuple):
     height: int
 
 
+class _Candidates(NamedTuple):
+    """The planes by which rows may be parted. Costs are in the quanta of the numbers' codes."""
+
+    planes: Ints
+    is_number: Bools
+    caps: Floats  # what a mismatch costs
+    rates: Floats  # what a gap of one code costs
+    floors: Floats  # the mean cost up to which a plane is not worth a cut
+
+
+def _candidates(geometry: Geometry, grid: Grid) -> _Candidates:
+    columns = grid.coded
+    comparisons = geometry.comparisons[columns]
+    weights = geometry.weights[columns]
+    caps = (np.sqrt(weights) if geometry.form > EXPECTED else weights) * grid.number_scale
+    resolutions = grid.axes.resolutions[columns]
+    rates = np.ones(len(columns))
+    is_place = comparisons == PLACE
+    rates[is_place] = caps[is_place] / (resolutions * geometry.spans[columns])[is_place]
+
+    # A gap as wide as a caliper's limit costs more than any in a column of the distance.
+    calipers = slice(len(geometry.active), None)
+    most = max(caps.max(), MISSING)
+    rates[calipers] = most / np.clip(geometry.limits * resolutions[calipers], 0.5, MISSING)
+    floors = np.zeros(len(columns))
+    floors[calipers] = _WIDE_GAP * most
+
+    is_number = np.isin(comparisons, (NUMBER, CYCLE, PLACE))
+    owners = np.repeat(np.arange(len(columns)), np.where(is_place, 3, 1))
+    axes = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    planes = grid.planes[columns[owners]] + axes
+    return _Candidates(planes, is_number[owners], caps[owners], rates[owners], floors[owners])
+
+
 def split_rows(geometry: Geometry, grid: Grid, tiles: Tree, groups: Ints) -> tuple[Shape, Ints]:
     """A k-d tree's shape, and the order of the rows in it. Groups are parted first."""
-    active = geometry.active
-    planes = grid.planes[active]
-    comparisons = geometry.comparisons[active]
-    # What a mismatch costs, in the quanta of the numbers' codes.
-    weights = geometry.weights[active]
-    caps = (np.sqrt(weights) if geometry.form > EXPECTED else weights) * grid.number_scale
-    is_number = (comparisons == NUMBER) | (comparisons == CYCLE)
     order = np.argsort(groups, kind="stable")
     cut_depths = np.zeros(len(order), np.int64)
-    _split_rows(tiles.leaves, groups[order], order, planes, is_number, caps, cut_depths)
+    _split_rows(tiles.leaves, groups[order], order, _candidates(geometry, grid), cut_depths)
     return _shape(cut_depths), order
 
 
@@ -124,10 +153,9 @@ def _code(tiles: Array, row: int, plane: int) -> int:
 
 
 @inline
-def _widest_plane(
-    tiles: Array, rows: Ints, planes: Ints, is_number: Bools, caps: Floats, sums: Floats
-) -> int:
-    """Which of `planes` has the largest mean difference over a sample of pairs."""
+def _widest_plane(tiles: Array, rows: Ints, candidates: _Candidates, sums: Floats) -> int:
+    """Which candidate has the largest mean difference over a sample of pairs."""
+    planes, is_number, caps, rates, floors = candidates
     for c in range(len(planes)):
         sums[c] = 0.0
     for pair in range(_SAMPLE_PAIRS):
@@ -139,12 +167,12 @@ def _widest_plane(
             if x != y and (x == MISSING or y == MISSING):
                 sums[c] += caps[c] / 2
             elif is_number[c]:
-                sums[c] += abs(float(x) - float(y))
+                sums[c] += abs(float(x) - float(y)) * rates[c]
             else:
                 sums[c] += caps[c] * (x != y)  # Multiplying by the boolean avoids a branch.
     best = 0
     for c in range(len(planes)):
-        if sums[c] > sums[best]:
+        if sums[c] > max(sums[best], floors[c] * _SAMPLE_PAIRS):
             best = c
     return best
 
@@ -211,18 +239,12 @@ def _partition(rows: Ints, keys: Array, pivot: int, n_less: int, n_equal: int, s
 
 @kernel
 def _split_rows(
-    tiles: Array,
-    groups: Ints,
-    order: Ints,
-    planes: Ints,
-    is_number: Bools,
-    caps: Floats,
-    cut_depths: Ints,
+    tiles: Array, groups: Ints, order: Ints, candidates: _Candidates, cut_depths: Ints
 ) -> None:
     """Halve `order` until it fits leaves. `cut_depths[i]` > 0 where a leaf begins at `order[i]`."""
     keys = np.empty(len(order), np.uint16)
     spare = np.empty(len(order), np.int64)
-    sums = np.empty(len(planes))
+    sums = np.empty(len(candidates.planes))
     counts = np.empty(256, np.int64)
     pending = [(0, len(order), 1)]
     while pending:
@@ -234,16 +256,16 @@ def _split_rows(
         if groups[start] != groups[stop - 1]:
             cut = start + _middle_border(groups[start:stop])
         else:
-            c = _widest_plane(tiles, rows, planes, is_number, caps, sums)
+            c = _widest_plane(tiles, rows, candidates, sums)
             for i in range(size):
-                keys[i] = _code(tiles, rows[i], planes[c])
+                keys[i] = _code(tiles, rows[i], candidates.planes[c])
             target = size // 2
             if size > 2 * LANES:  # The lower side gets a whole number of full leaves.
                 n_leaves = (size + LANES - 1) // LANES
                 target = n_leaves // 2 * LANES
             pivot, n_less, n_equal = _select(keys, size, target, counts)
             _partition(rows, keys, pivot, n_less, n_equal, spare)
-            is_at_number = is_number[c] and pivot != MISSING
+            is_at_number = candidates.is_number[c] and pivot != MISSING
             cut = start + _choose_cut(size, target, n_less, n_equal, is_at_number)
         cut_depths[cut] = depth
         pending.append((cut, stop, depth + 1))

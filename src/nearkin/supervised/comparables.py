@@ -12,6 +12,7 @@ import numpy as np
 from nearkin.gp.learning import MIN_MEAN_DIFFERENCE
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.search.calipers import with_calipers, with_cells
 from nearkin.search.index import Index
 from nearkin.search.restrictions import Limits, Restriction
 from nearkin.search.similar import N_DIFFERENCES, Matches, largest_differences, match_frame
@@ -59,7 +60,7 @@ class SplitSearch:
             if model.shared.learns_weights:
                 self.space = self._reweighted(trend.scores(sample).var(axis=0).mean())
         self._restriction = None
-        if limits != UNLIMITED and len(self.visible):
+        if limits.has_ranks and len(self.visible):
             cells = limits.cells(data.space.schema, data.rows.take(self.visible))
             self._restriction = Restriction(*cells)
 
@@ -74,8 +75,11 @@ class SplitSearch:
 
     @cached_property
     def _index(self) -> Index:
-        points = self._model.data.points.take(self.visible)
-        return Index(self.space.geometry, points, restriction=self._restriction)
+        data = self._model.data
+        calipers = self._limits.calipers
+        geometry = with_calipers(self.space.geometry, calipers, self.space.schema)
+        points = with_cells(data.points, calipers, data.rows.values).take(self.visible)
+        return Index(geometry, points, restriction=self._restriction)
 
     @cached_property
     def _link(self) -> Link:
@@ -85,7 +89,7 @@ class SplitSearch:
         ranges = None
         if self._restriction:
             ranges = self._restriction.ranges(*self._limits.cells(self.space.schema, rows))
-        points = self.space.project(rows, n_jobs)
+        points = with_cells(self.space.project(rows, n_jobs), self._limits.calipers, rows.values)
         distances, places = self._index.nearest(points, k, ranges=ranges, n_jobs=n_jobs)
         found = self.visible.take(places, mode="clip")
         adjusted = np.nan if self._model.data.target.n_classes else self._adjusted(rows, found)
@@ -162,7 +166,9 @@ class Comparables:
         matched = found.rows[is_match]
         theirs = data.rows.take(matched)
         differences = self._differences(inputs.take(queries), theirs, limits)
-        matches = Matches(queries, matched, slots + 1, found.distances[is_match], differences)
+        distances = found.distances[is_match]
+        columns = list(data.space.schema.compared)
+        matches = Matches(queries, matched, slots + 1, distances, differences, columns)
 
         targets = data.target.take(matched).labels()
         extra = {"target": targets.tolist() if targets.dtype == object else targets}
@@ -180,7 +186,6 @@ class Comparables:
             match_labels=label_column(table, labels, matched),
             cells=cells,
             extra=extra,
-            fitted=data.space.schema.names,
         )
 
     def _differences(self, queries: Inputs, matched: Rows, limits: Limits) -> Ints:

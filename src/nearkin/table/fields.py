@@ -115,6 +115,11 @@ class Field:
         return self.comparison == "set"
 
     @property
+    def compared_as(self) -> Hashable:
+        """The name of the distance's column: this one's own, or that of the place it is part of."""
+        return self.name
+
+    @property
     def n_codes(self) -> int:
         return len(self.levels)
 
@@ -271,7 +276,11 @@ class Field:
         )
         node["period"].require(bool(period) == (kind.comparison == "circle"), "suit the kind")
         field._check_levels(node["levels"])
-        return field
+        return field._with_saved_parts(node)
+
+    def _with_saved_parts(self, node: Node) -> "Field":
+        """The field with what only its own kind saves."""
+        return self
 
     def _check_levels(self, node: Node) -> None:
         node.require(not self.levels, "be empty for this kind")

@@ -27,7 +27,9 @@ from nearkin.table.fields import (
 from nearkin.table.kinds import Datetime, Ordinal
 from nearkin.table.notation import Notation, Reason
 from nearkin.table.numbers import is_amount, is_code, is_word_unit
+from nearkin.table.pairing import kind_name, take_pairing, with_places
 from nearkin.table.parsing import Parsed
+from nearkin.table.places import Coordinate
 from nearkin.table.reader import Reader
 
 # Up to so many distinct values may be the levels of a category.
@@ -45,7 +47,7 @@ _REASONS = {
 
 
 class Declaration(NamedTuple):
-    """A declared kind's class, if there is one; its levels or period; and the notation."""
+    """A declared kind's class, if there is one; its levels, period or pair; and the notation."""
 
     kind: type[Field] | None
     argument: Any
@@ -80,7 +82,7 @@ def learn_columns(
     typed = {field.name: (field, column) for field, column in chosen}
     for field, column in read_columns(reader, unread):
         typed[field.name] = (field.learned(column), column)
-    return list(typed.values())
+    return with_places(typed.values(), reader)
 
 
 def _brought_field(column: Column, declared: Kind | None, reader: Reader) -> Field | None:
@@ -98,8 +100,11 @@ def _brought_field(column: Column, declared: Kind | None, reader: Reader) -> Fie
 def read_declaration(name: Hashable, declared: Any) -> Declaration:
     """Take apart what `kinds` says of one column."""
     notation = Notation()
+    pairing = None
     if isinstance(declared, Mapping) and "kind" in declared:
         parts = {key: part for key, part in declared.items() if key != "kind"}
+        if kind_name(declared) == Coordinate.kind:
+            pairing = take_pairing(name, parts)
         try:
             notation = msgspec.convert(parts, Notation)
         except msgspec.ValidationError as error:
@@ -118,7 +123,7 @@ def read_declaration(name: Hashable, declared: Any) -> Declaration:
                 f"{', '.join(KINDS)}, or a list of ordinal levels.",
                 column=name,
             )
-        return Declaration(KINDS[declared], None, notation)
+        return Declaration(KINDS[declared], pairing, notation)
     match declared:
         case [str(kind), Real() as argument] if kind in KINDS and KINDS[kind].takes_number:
             return Declaration(KINDS[kind], argument, notation)

@@ -1,12 +1,14 @@
 """The columns of a training table, and the encoding of any table by them."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.messages import InputError, Setting, listed, quoted, warn
 from nearkin.runtime.state import Node
 from nearkin.table.columns import Column
@@ -16,7 +18,9 @@ from nearkin.table.inference import learn_columns, read_declaration
 from nearkin.table.kinds import Categorical
 from nearkin.table.labels import merged_spellings
 from nearkin.table.notation import Reason
+from nearkin.table.pairing import by_column
 from nearkin.table.parsing import NOUNS, first_row
+from nearkin.table.places import Coordinate, Place
 from nearkin.table.policy import Parts, Policy, Wording, joined_sentences
 from nearkin.table.reader import Reader
 from nearkin.table.rows import Rows, SetPool, read_codes, read_sets
@@ -49,6 +53,57 @@ class Schema:
     @cached_property
     def set_columns(self) -> list[int]:
         return [j for j, field in enumerate(self.used) if field.is_set]
+
+    @cached_property
+    def places(self) -> dict[Place, tuple[int, int]]:
+        """For each place, the positions of its latitude and its longitude among the used fields."""
+        positions = {field.name: j for j, field in enumerate(self.used)}
+        return {
+            field.place: (positions[field.place.latitude], positions[field.place.longitude])
+            for field in self.used
+            if isinstance(field, Coordinate)
+        }
+
+    @cached_property
+    def partners(self) -> Ints:
+        """For each used field, the position of its place's other coordinate, or else its own."""
+        partners = np.arange(len(self.used))
+        for latitude, longitude in self.places.values():
+            partners[[latitude, longitude]] = longitude, latitude
+        return partners
+
+    @property
+    def are_coordinates(self) -> Bools:
+        """Whether each used field is part of a place."""
+        return np.array([isinstance(field, Coordinate) for field in self.used])
+
+    @cached_property
+    def compared(self) -> dict[Hashable, int]:
+        """The distance's columns, with their positions. A place has that of its latitude."""
+        longitudes = {longitude for _, longitude in self.places.values()}
+        return {field.compared_as: j for j, field in enumerate(self.used) if j not in longitudes}
+
+    def pooled(self, amounts: Floats) -> Floats:
+        """An amount for each used field, with that of each longitude moved to its latitude."""
+        pooled = amounts.copy()
+        for latitude, longitude in self.places.values():
+            pooled[[latitude, longitude]] = amounts[latitude] + amounts[longitude], 0.0
+        return pooled
+
+    def larger_of_pairs(self, values: Floats) -> Floats:
+        """A value for each used field, in which both coordinates of a place get their larger."""
+        larger: Floats = np.maximum(values, values[self.partners])
+        return larger
+
+    def with_places(self, kept: Collection[Hashable]) -> "Schema":
+        """With only these places. The coordinates of any other become numbers of their own."""
+        fields = [
+            field.as_number()
+            if isinstance(field, Coordinate) and field.place not in kept
+            else field
+            for field in self.fields
+        ]
+        return dataclasses.replace(self, fields=tuple(fields))
 
     def matches_by_name(self, table: Table) -> bool:
         are_both_named = table.has_names and self.names != list(range(len(self.names)))
@@ -120,6 +175,8 @@ class Schema:
         schema = cls(tuple(map(Field.load, node.entries())))
         node.require(len(set(schema.names)) == len(schema.names), "have distinct names")
         node.require(schema.used, "include a column that is neither ignored nor empty")
+        paired = Counter(field.place for field in schema.used if isinstance(field, Coordinate))
+        node.require(set(paired.values()) <= {2}, "have both coordinates of each place")
         return schema
 
     def load_rows(self, node: Node) -> Rows:
@@ -156,7 +213,7 @@ def learn_schema(
         raise InputError("The table has no rows (0 samples). Fit on at least one row.")
     if not schema.used:
         raise InputError("Every column is ignored or empty. Give at least one column with values.")
-    _warn(table, schema.fields, kinds or {}, reader)
+    _warn(table, schema.fields, by_column(kinds) or {}, reader)
     return schema
 
 
@@ -174,6 +231,7 @@ def _fields(
         raise InputError(
             Setting("kinds"), f" must be a dict from column name to kind; got {kinds!r}."
         )
+    kinds = by_column(kinds)
     names = set(table.names)
     for name in kinds or {}:
         if name not in names:
@@ -183,18 +241,38 @@ def _fields(
 
 
 def learn_field(column: Column, declared: Kind | None = None, role: str | None = None) -> Field:
-    """The field of one column. As a "group" or a "time", it is read as that role needs."""
+    """The field of one column. As a "group", a "time" or a "limit", it is read as that needs."""
     if role is not None:
         # How the distance treats the column does not matter here, but how it is written does.
-        kind, levels, notation = read_declaration(column.name, declared)
-        own = "categorical" if role == "group" else None
-        if role == "time" and kind is not None and kind.comparison == "number":
-            own = kind.kind if levels is None else levels
-        declared = {"kind": own, **notation.as_dict()}
+        kind, argument, notation = read_declaration(column.name, declared)
+        declared = {"kind": _kind_for(role, kind, argument), **notation.as_dict()}
     roles = {} if role is None else {role: column.name}
     reader = Reader(learning=True, cleans=role == "group", roles=roles)
     field, _ = learn_columns([column], {column.name: declared}, reader)[0]
     return field
+
+
+def _kind_for(role: str, kind: type[Field] | None, argument: Any) -> Kind | None:
+    """What a role keeps of a column's declared kind. None leaves it to inference."""
+    if role == "group":
+        return "categorical"
+    if kind is Coordinate:
+        return "numeric"
+    if kind is not None and kind.comparison == "number":
+        return kind.kind if argument is None else argument
+    if kind is not None and kind.comparison == "circle" and role == "limit":
+        return kind.kind if argument is None else (kind.kind, argument)
+    return None
+
+
+def learn_place(table: Table, place: Place, kinds: Kinds) -> list[Field]:
+    """The fields of two columns as a declared place. `kinds` says only how their text is read."""
+    declared = {}
+    for name in place:
+        notation = read_declaration(name, kinds.get(name)).notation
+        declared[name] = {"kind": Coordinate.kind, "pair": place, **notation.as_dict()}
+    columns = [table[name] for name in place]
+    return [field for field, _ in learn_columns(columns, declared, Reader(learning=True))]
 
 
 def _warn(table: Table, fields: Sequence[Field], kinds: Kinds, reader: Reader) -> None:

@@ -10,8 +10,27 @@ const breakable = (text) =>
   text.split(/(?<=_)|(?<=\p{Ll})(?=\p{Lu})/u).flatMap((piece) => [piece, element("wbr")]);
 const columnHeading = (name) => element("th", { scope: "row" }, ...breakable(name));
 
+/** The columns of the distance, in which a place's latitude and longitude are one. */
+function comparedColumns() {
+  const longitudes = new Map(data.places.map((pair) => pair.map((j) => data.columns[j])));
+  const isLongitude = new Set(longitudes.values());
+  return data.columns
+    .filter((column) => column.parts && !isLongitude.has(column))
+    .map((column) => {
+      const longitude = longitudes.get(column);
+      if (!longitude) return column;
+      const name = `${column.name}, ${longitude.name}`;
+      return { name, parts: column.parts, of: [column, longitude] };
+    });
+}
+
+function textOf(column, row) {
+  const texts = (column.of ?? [column]).map((each) => cellOf(each, row));
+  return texts.includes(null) ? null : texts.join(", ");
+}
+
 function valueOf(column, row) {
-  const text = cellOf(column, row);
+  const text = textOf(column, row);
   if (text === null) return element("i", { class: "value" }, "missing");
   if (text === "") return element("i", { class: "value" }, "empty");
   return element("span", { class: "value", title: text }, ...breakable(text));
@@ -78,7 +97,7 @@ function comparisonBodies(row, neighbours) {
   };
 
   const total = (column) => neighbours.reduce((sum, each) => sum + column.parts[each.slot], 0);
-  const compared = data.columns.filter((column) => column.parts);
+  const compared = comparedColumns();
   const differing = compared.filter(total).sort((a, b) => total(b) - total(a));
   const numbers = data.columns.filter((column) => column.used && !column.parts).map(columnLine);
   if (numbers.length) {
