@@ -49,7 +49,7 @@ class _Trials:
         limit: int,
         advance: Advance,
     ) -> None:
-        self.columns = space.weighted_columns
+        self.columns = np.flatnonzero(space.schema.pooled(space.weights))  # A place counts once.
         self.scores: dict[tuple[float, ...], Floats] = {}
         self._given = space
         self._score = score
@@ -191,7 +191,8 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         splits = read_splits(self.cv, X, data, rows, int(random.randint(2**31)))
         advance = stage("Trying weights", n_trials, verbose=features.verbose)
         trials = _Trials(data.space, self._scorer(features, data, splits), n_trials, advance)
-        self._try_weights(trials, data.space.weights[trials.columns], random)
+        schema = data.space.schema
+        self._try_weights(trials, schema.pooled(data.space.weights)[trials.columns], random)
 
         tried = list(trials.scores)
         scores = np.array(list(trials.scores.values()))
@@ -204,7 +205,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         self.best_weights_ = dict(best.weights_)
         columns = {"trial": np.arange(len(tried)), "score": means, "score_sd": scores.std(axis=1)}
         for j, weights in zip(trials.columns, np.array(tried).T, strict=True):
-            columns[f"weight_{data.space.used_names[j]}"] = weights
+            columns[f"weight_{schema.used[j].compared_as}"] = weights
         self.trials_ = table.new_frame(columns)
 
         # Step by step, since how a Pipeline passes groups and weights depends on a global setting.

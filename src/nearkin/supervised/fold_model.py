@@ -21,7 +21,7 @@ from nearkin.gp.kriging import (
 from nearkin.gp.learning import KernelParameters, geometry_and_covariance
 from nearkin.gp.neighborhoods import N_NEIGHBORS, Neighborhoods
 from nearkin.gp.warping import LearnedDistance, WarpingEncoder, learned_points
-from nearkin.metrics.geometry import NUMBER, Geometry, Points
+from nearkin.metrics.geometry import Geometry, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.copies import Frequencies
@@ -209,8 +209,9 @@ class FoldModel:
         self._centred = np.zeros_like(self._residuals)
         self._centred[visible] = self._link.standardised(outputs)
 
-        is_number = (geometry.comparisons == NUMBER) & (geometry.weights > 0)
-        is_number = is_number[: rows.values.shape[1]]
+        schema = data.space.schema
+        is_number = np.array([field.comparison == "number" for field in schema.used])
+        is_number &= schema.larger_of_pairs(geometry.weights[: len(schema.used)]) > 0
         self._lows = np.where(is_number, np.fmin.reduce(rows.values), np.nan)
         self._highs = np.where(is_number, np.fmax.reduce(rows.values), np.nan)
 

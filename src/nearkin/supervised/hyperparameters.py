@@ -293,10 +293,11 @@ class _Learner:
         weights = data.space.geometry.weights
         if not self.shared.learns_weights:
             return weights
-        weights = weights * relevance
+        schema = data.space.schema
+        weights = weights * schema.larger_of_pairs(relevance)
         if np.count_nonzero(weights) <= _MAX_COLUMNS:
             return weights
-        strengths = column_strengths(trend, data.rows.take(rows[:2000]))
+        strengths = schema.pooled(column_strengths(trend, data.rows.take(rows[:2000])))
         strengths[weights == 0] = -1
         ranks = np.argsort(np.argsort(-strengths, kind="stable"))
         return np.where(ranks < _MAX_COLUMNS, weights, 0.0)

@@ -14,6 +14,7 @@ from nearkin.runtime.checks import check_count
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
+from nearkin.search.calipers import Within
 from nearkin.search.restrictions import Limits, column_list
 from nearkin.supervised.base import NeighborEstimator, ProbabilisticClassifier, Regressor
 from nearkin.supervised.comparables import Comparables, Found
@@ -99,7 +100,13 @@ class _Predictor(NeighborEstimator):
         return self
 
     def comparables(
-        self, X: Any, n_neighbors: int = 5, *, same: Any = (), before: Hashable | None = None
+        self,
+        X: Any,
+        n_neighbors: int = 5,
+        *,
+        same: Any = (),
+        before: Hashable | None = None,
+        within: Within = None,
     ) -> Any:
         """The training rows that are most like each row, in the columns that matter for the target.
 
@@ -113,6 +120,9 @@ class _Predictor(NeighborEstimator):
             A comparable must equal the row in these columns.
         before : column name, optional
             A comparable must be strictly earlier, or less, in this column.
+        within : dict, optional
+            Column name to the most by which a comparable may differ from the row there: a number,
+            or a `timedelta` for dates. For a place, the pair of its names to kilometres.
 
         Returns
         -------
@@ -123,7 +133,7 @@ class _Predictor(NeighborEstimator):
         table = as_table(X)
         k = check_count("n_neighbors", n_neighbors)
         inputs = self.read_inputs(table)
-        limits = Limits.of(self.metric_.space_.schema, column_list(same, table), before)
+        limits = Limits.of(self.metric_.space_.schema, column_list(same, table), before, within)
         return self._comparables.frame(inputs, k, self.n_jobs, limits, self._labels)
 
     @property
