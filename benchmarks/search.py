@@ -1,6 +1,7 @@
 """The search beside its peers, in one run.
 
-    python benchmarks/search.py [peers] [processors] [options] [hard] [wide] [restricted] [pairwise]
+    python benchmarks/search.py [peers] [processors] [options] [hard] [wide] [restricted] [places]
+        [within] [pairwise]
 
 R takes part if `Rscript` is on the path, with its package `gower`.
 """
@@ -16,7 +17,7 @@ from unittest import mock
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 from search_peers import PEERS, K, gower_matrix
-from search_tables import FRESH_TABLES, TABLES, cliffs, dataset, split
+from search_tables import FRESH_TABLES, TABLES, cliffs, dataset, located, split, uniform
 from timing import fastest, header, row, run_parts, timed
 
 import nearkin as nk
@@ -163,6 +164,43 @@ def restricted():
         )
 
 
+def places():
+    header("Table, with a place", "As two numbers, µs", "As a place, µs", "Ratio")
+    tables = {"the place alone": lambda: uniform()[[]], **TABLES}
+    for name, make in tables.items():
+        reference, queries = split(located(make()))
+        metrics = nk.Gower({"lat": "numeric"}), nk.Gower()
+        searches = [partial(fitted(reference, each).kneighbors, queries) for each in metrics]
+        numbers, place = 1e6 * in_turns(searches, 7) / len(queries)
+        row(name, f"{numbers:.1f}", f"{place:.1f}", f"{place / numbers:.2f}")
+
+
+def within():
+    """Time over that of the unrestricted search, by the share of all pairs that a limit allows."""
+    shares = (0.9, 0.5, 0.1, 0.01, 0.001, 0.00001)
+    header("Table", "Limit on", "Unrestricted, µs", *(f"{100 * share:g}%" for share in shares))
+    for name, make in TABLES.items():
+        table = located(make())
+        table["time"] = np.random.default_rng(1).random(len(table))
+        reference, queries = split(table)
+        pairs = (reference.sample(10**6, replace=True, random_state=seed) for seed in (0, 1))
+        a, b = (each[["lat", "long", "time"]].to_numpy().T for each in pairs)
+        # Within one county the Earth is flat enough for choosing the limits.
+        apart = 111.2 * np.hypot(a[0] - b[0], (a[1] - b[1]) * np.cos(np.radians(a[0])))
+        cases = {
+            "the place": (("lat", "long"), apart, {"time": "ignore"}),
+            "a compared number": ("time", np.abs(a[2] - b[2]), None),
+            "an ignored number": ("time", np.abs(a[2] - b[2]), {"time": "ignore"}),
+        }
+        for title, (key, gaps, kinds) in cases.items():
+            limits = [None, *({key: limit} for limit in np.quantile(gaps[gaps > 0], shares))]
+            indexes = (nk.NearestNeighbors(K, nk.Gower(kinds), 1, within=each) for each in limits)
+            searches = [partial(each.fit(reference).kneighbors, queries) for each in indexes]
+            plain, *others = in_turns(searches, 7)
+            ratios = (f"{each / plain:.2f}" for each in others)
+            row(name, title, f"{1e6 * plain / len(queries):.1f}", *ratios)
+
+
 def in_turns(functions, repeats):
     """Each one's shortest time. Taking turns spreads a slow spell of the machine over all."""
     return np.min([[timed(each)[1] for each in functions] for _ in range(repeats)], axis=0)
@@ -191,4 +229,4 @@ def pairwise():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(peers, processors, options, hard, wide, restricted, pairwise)
+    run_parts(peers, processors, options, hard, wide, restricted, places, within, pairwise)

@@ -44,6 +44,14 @@ def cliffs(n_rows=20_000, n_numbers=8, n_categories=2):
     )
 
 
+def located(table, n_towns=30):
+    """With a made-up place for each row, in the towns of a county that is 100 km wide."""
+    random = np.random.default_rng(2)
+    towns = random.uniform(-0.45, 0.45, (n_towns, 2))
+    offsets = random.choice(towns, len(table)) + random.normal(0, 0.04, (len(table), 2))
+    return table.assign(lat=47.5 + offsets[:, 0], long=-122 + 1.48 * offsets[:, 1])
+
+
 TABLES = {
     "diamonds": lambda: dataset("ggplot2", "diamonds", ["price"]),
     "flights": lambda: dataset("nycflights13", "flights")[FLIGHT_COLUMNS],

@@ -104,3 +104,22 @@ def test_a_saved_model_reads_the_place_of_a_later_file(nearkin):
     nearkin("apply m.kin new.csv --out b.csv")
     wanted = nk.load("m.kin").new_columns(new)["kin_estimate"]
     assert_array_equal(pl.read_csv("b.csv")["kin_estimate"], wanted)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "impute",
+        "outliers",
+        "embed --metric cosine-jaccard",
+        "cluster --weight lat,long=2",
+        "features --target sqft --weight balanced --weight lat=2",
+    ],
+)
+def test_every_command_takes_a_place_with_a_missing_half(nearkin, command):
+    random = np.random.default_rng(0)
+    table = pl.DataFrame(random.normal(50, 1, (60, 4)), ["lat", "long", "age", "sqft"])
+    table.with_columns(table["long"].scatter(3, None)).write_csv("gaps.csv")
+    assert "place: lat, long" in nearkin(f"{command} gaps.csv --out a.csv").stderr
+    numbers = pl.read_csv("a.csv").drop("long").select(pl.selectors.numeric())
+    assert np.isfinite(numbers.to_numpy()).all()

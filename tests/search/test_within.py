@@ -211,3 +211,15 @@ def test_a_pair_that_is_no_place_is_refused():
 def test_a_query_needs_the_columns_of_its_limits():
     with refused(column="lon", setting="within"):
         nk.similar(SALES, {"lat": 0, "sqft": 1000}, within={PAIR: 5})
+
+
+@pytest.mark.usefixtures("strategy")
+@pytest.mark.parametrize("n_numbers", [3, 140])
+@pytest.mark.parametrize("within", [{}, {PAIR: 12, "skewed0": 5.0}])
+def test_beside_skewed_numbers_on_finer_grids_and_in_several_sums(n_numbers, within):
+    case = random_place_case("city", ("boolean",), n_train=700, n_query=20, weight=0.01)
+    random = np.random.default_rng(0)
+    for table in case[:2]:
+        for j in range(n_numbers):
+            table[f"skewed{j}"] = random.lognormal(0, 4, len(table["lat"])).tolist()
+    check(case, nk.Gower(weights=case.weights, scale="range"), within)

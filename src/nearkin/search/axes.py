@@ -1,6 +1,6 @@
 """The axes along which a grid codes places and calipers.
 
-A place has three, those of its unit vector: the straight line between two places is never longer
+A place has three, for its unit vector: the straight line between two places is never longer
 than the way along the surface. Any other column has one, its own. Unlike those of a number, these
 codes are the same on every grid.
 """
@@ -20,6 +20,7 @@ _CODES = 16000  # in a place's span, or in the extent of a caliper's column
 class Axes(NamedTuple):
     """Arrays have an entry for each column of the geometry."""
 
+    directions: Floats  # (n_columns, 3, 3); for a place, a row for each axis
     origins: Floats  # (n_columns, 3), which get the middle code
     resolutions: Floats  # codes in a unit
 
@@ -27,27 +28,31 @@ class Axes(NamedTuple):
 def make_axes(geometry: Geometry, sample: Floats) -> Axes:
     """From the coordinates of some rows."""
     n_columns = len(geometry.weights)
-    axes = Axes(np.zeros((n_columns, 3)), np.zeros(n_columns))
+    axes = Axes(np.zeros((n_columns, 3, 3)), np.zeros((n_columns, 3)), np.zeros(n_columns))
     for j in geometry.active[geometry.comparisons[geometry.active] == PLACE]:
-        axes.origins[j], _ = _middle_and_extent(geometry, sample, j)
+        _lay_axes(geometry, sample, j, axes)
         axes.resolutions[j] = _CODES / geometry.spans[j]
     for j, limit in zip(geometry.calipers, geometry.limits, strict=True):
-        axes.origins[j], extent = _middle_and_extent(geometry, sample, j)
+        extent = _lay_axes(geometry, sample, j, axes)
         axes.resolutions[j] = _CODES / np.clip(max(extent, limit), 1e-300, 1e300)
     return axes
 
 
-def _middle_and_extent(geometry: Geometry, sample: Floats, j: int) -> tuple[Floats, float]:
-    """The median on each axis, and the widest range without the outermost rows."""
+def _lay_axes(geometry: Geometry, sample: Floats, j: int, axes: Axes) -> float:
+    """Set column j's directions and origin. Returns its widest range, less the outermost rows."""
     present = sample[~np.isnan(sample[:, j])]
     if not len(present):
-        return np.zeros(1), 0.0
+        return 0.0
     values = present[:, [j]]
     if geometry.comparisons[j] == PLACE:
-        values = unit_vectors(present[:, [j, geometry.partners[j]]])
-    low, middle, high = np.quantile(values, [0.01, 0.5, 0.99], axis=0, method="nearest")
+        vectors = unit_vectors(present[:, [j, geometry.partners[j]]])
+        # Two axes then lie along the ground, so that a box around a town is no wider than it.
+        upwards = np.median(vectors, axis=0, keepdims=True)
+        axes.directions[j] = np.linalg.svd(upwards).Vh
+        values = vectors @ axes.directions[j].T
+    low, axes.origins[j], high = np.quantile(values, [0.01, 0.5, 0.99], axis=0, method="nearest")
     with np.errstate(over="ignore"):
-        return middle, float((high - low).max())
+        return float((high - low).max())
 
 
 @inline
@@ -56,9 +61,10 @@ def n_axes(geometry: Geometry, j: int) -> int:
 
 
 @inline
-def on_axes(geometry: Geometry, coords: Floats, row: int, j: int) -> tuple[float, float, float]:
-    """Where a cell lies on each of its column's axes. NaN if it is missing."""
-    x = coords[row, j]
-    if geometry.comparisons[j] == PLACE:
-        return unit_vector(x, coords[row, geometry.partners[j]])
-    return x, x, x
+def on_axis(geometry: Geometry, axes: Axes, coords: Floats, row: int, j: int, axis: int) -> float:
+    """Where a cell lies on one of its column's axes. NaN if it is missing."""
+    if geometry.comparisons[j] != PLACE:
+        return float(coords[row, j])
+    x, y, z = unit_vector(coords[row, j], coords[row, geometry.partners[j]])
+    direction = axes.directions[j, axis]
+    return float(x * direction[0] + y * direction[1] + z * direction[2])

@@ -3,7 +3,7 @@
 A column's values are cut into 15 bins, and missing values make a 16th. A query holds a byte for
 each bin: the least that a row there adds to the distance. One instruction looks up a whole vector
 of rows, so this is twice as fast as a 16-bit grid. Its bounds let a few more rows through, and too
-many where a table is wide or very dense.
+many where a table is wide or very dense. A place has no bins, and adds nothing to a bound.
 """
 
 import math
@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.metrics.distances import column_sums
-from nearkin.metrics.geometry import EXPECTED, SET, Geometry, Points
-from nearkin.runtime.arrays import Array, Floats
+from nearkin.metrics.geometry import EXPECTED, PLACE, SET, Geometry, Points
+from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import (
     BYTE_LANES,
@@ -44,8 +44,9 @@ _CEILING = 254  # one below the bound of an empty lane
 
 
 class Bins(NamedTuple):
-    """Arrays go by the geometry's active columns."""
+    """Arrays go by `columns`."""
 
+    columns: Ints  # the geometry's active ones, but for places
     codes: Array  # (n_tiles, n_columns, BYTE_LANES)
     lowest: Floats  # (n_columns, TABLE_SIZE), of the values in each bin
     highest: Floats
@@ -56,13 +57,19 @@ class Bins(NamedTuple):
     scale: float  # quanta in a unit of weight, before the shift
 
 
+def _binned_columns(geometry: Geometry) -> Ints:
+    columns: Ints = geometry.active[geometry.comparisons[geometry.active] != PLACE]
+    return columns
+
+
 def can_look_up(reference: Reference) -> bool:
     geometry = reference.geometry
+    columns = _binned_columns(geometry)
     return bool(
         CAN_LOOK_UP
         and geometry.form <= EXPECTED
-        and len(geometry.active) <= _MAX_COLUMNS
-        and geometry.comparisons[geometry.active].max() < SET
+        and 0 < len(columns) <= _MAX_COLUMNS
+        and geometry.comparisons[columns].max() < SET
         and not len(reference.ranks)
     )
 
@@ -70,10 +77,11 @@ def can_look_up(reference: Reference) -> bool:
 def make_bins(reference: Reference) -> Bins:
     geometry = reference.geometry
     points = reference.points
-    n_columns = len(geometry.active)
+    columns = _binned_columns(geometry)
+    n_columns = len(columns)
     # Multiplying by a large prime shuffles the rows.
     rows = np.arange(min(points.n_rows, _SAMPLE_ROWS)) * 2654435761 % points.n_rows
-    sample = np.ascontiguousarray(points.coords[rows].T[geometry.active])
+    sample = np.ascontiguousarray(points.coords[rows].T[columns])
     typical = _typical_sum(geometry, sample)
     n_groups = math.ceil(n_columns / _GROUP)
     n_tiles = math.ceil(points.n_rows / BYTE_LANES)
@@ -82,6 +90,7 @@ def make_bins(reference: Reference) -> Bins:
     barriers[1, n_in_last_tile:] = 255
     shape = n_columns, TABLE_SIZE
     bins = Bins(
+        columns=columns,
         codes=aligned_empty((n_tiles, n_columns, BYTE_LANES), np.uint8),
         lowest=np.full(shape, np.inf),
         highest=np.full(shape, -np.inf),
@@ -99,9 +108,10 @@ def make_bins(reference: Reference) -> Bins:
 
 
 def _differences(geometry: Geometry, sample: Floats) -> Floats:
-    """Weighted, between consecutive values. The sample has a row for each active column."""
-    slopes = geometry.slopes[geometry.active, None]
-    weights = geometry.weights[geometry.active, None]
+    """Weighted, between consecutive values. The sample has a row for each binned column."""
+    columns = _binned_columns(geometry)
+    slopes = geometry.slopes[columns, None]
+    weights = geometry.weights[columns, None]
     with np.errstate(over="ignore"):
         return np.minimum(np.fmax(np.abs(np.diff(sample)) * slopes, 0), weights)
 
@@ -138,7 +148,7 @@ def _cuts(ordered: Floats, gaps: Floats) -> Floats:
 def _fill_bins(geometry: Geometry, points: Points, cuts: Floats, bins: Bins) -> None:
     for row in range(len(points.coords)):
         for c in range(len(cuts)):
-            j = natural(geometry.active[c])
+            j = natural(bins.columns[c])
             x = points.coords[row, j]
             code = 0
             for at in range(_N_CUTS):
@@ -168,7 +178,7 @@ def fill_tables(
 ) -> None:
     """The difference to each bin's nearest value, plus the charge for any weight left out."""
     for half in range(len(bins.lowest) * TABLE_SIZE // FEW_LANES):
-        j = natural(geometry.active[half // (TABLE_SIZE // FEW_LANES)])
+        j = natural(bins.columns[half // (TABLE_SIZE // FEW_LANES)])
         zeros = few_zeros()
         x = queries.coords[q, j]
         nearest = minimum(broadcast_like(zeros, x), load_like(zeros, bins.highest, half))

@@ -153,13 +153,15 @@ def _place_costs(
 
 
 @inline
-def _leaf_barriers(zeros: Vector, leaf: Array, terms: Array) -> Vector:
-    """Not 0 for the rows of a leaf that the terms among BARRIERS rule out."""
-    barriers = zeros
-    for t in range(len(terms)):
-        codes = load_like(zeros, leaf, terms[t, PLANE])
-        barriers |= _outside(codes, codes, terms[t, CODE], terms[t, CAP])
-    return barriers
+def within_calipers(bounds: Vector, leaf: Array, plans: Plans, i: int, shift: int) -> Vector:
+    """A leaf's bounds, barred by the BARRIERS of plan i. Its codes lack their `shift` last bits."""
+    terms = plans.terms[i, BARRIERS]
+    for t in range(plans.ends[i, -1, BARRIERS]):
+        codes = load_like(bounds, leaf, terms[t, PLANE])
+        first = terms[t, CODE] >> shift
+        last = terms[t, CAP] >> shift
+        bounds = barred(bounds, _outside(codes, codes, first, last))
+    return bounds
 
 
 @inline
@@ -214,8 +216,7 @@ def leaf_bounds(
             earlier = load_like(lanes, plans.sums, 0) if chunk else zeros
             total = (part >> grid.shift) + earlier
             store(plans.sums, 0, total)
-    if ends[-1, BARRIERS]:
-        total = barred(total, _leaf_barriers(zeros, leaf, terms[BARRIERS, : ends[-1, BARRIERS]]))
+    total = within_calipers(total, leaf, plans, i, 0)
     if state.first_rank >= 0:
         ranks = load_like(lanes, leaf, grid.n_planes - 1)
         total = barred(total, _outside(ranks, ranks, state.first_rank, state.last_rank))

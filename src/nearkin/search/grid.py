@@ -24,12 +24,13 @@ import numpy as np
 from nearkin.metrics.geometry import COSINE, CYCLE, EXPECTED, NUMBER, PLACE, SET, Geometry, Points
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel
-from nearkin.search.axes import Axes, make_axes, n_axes, on_axes
+from nearkin.search.axes import Axes, make_axes, n_axes, on_axis
 from nearkin.search.results import Reference
 from nearkin.search.thresholds import MISSING
 
 FULL_SCALE = 65000  # the largest distance on the coarsest grid; rounding may add _CHUNK_COLUMNS
 LAST_NUMBER = 32767  # numbers take the codes up to this, so that differences fit a signed lane
+BYTE_SHIFT = 7  # which fits those codes into a byte
 SIGNATURE_PLANES = 16
 _NUMBER_SCALE = 16000  # the most quanta in one number's span, which leaves room beyond its range
 _CHUNK_COLUMNS = 128  # more columns than this would each get too few of one sum's quanta
@@ -247,9 +248,8 @@ def _fill_signature(points: Points, x: float, leaf: Array, plane: int, lane: int
 @inline
 def _fill_axes(geometry: Geometry, grid: Grid, j: int, rows: Floats, leaf: Array) -> None:
     for lane in range(len(rows)):
-        position = on_axes(geometry, rows, lane, j)
         for axis in range(n_axes(geometry, j)):
-            x = position[axis]
+            x = on_axis(geometry, grid.axes, rows, lane, j, axis)
             code = MISSING if x != x else axis_code(grid.axes, j, axis, x)
             leaf[grid.planes[j] + axis, lane] = code
 

@@ -21,8 +21,8 @@ from nearkin.runtime.vectors import (
     where_equal,
 )
 from nearkin.search.bins import Bins, fill_tables, tile_bounds, weigh_query
-from nearkin.search.bounds import leaf_bounds, node_bounds
-from nearkin.search.grid import Grid
+from nearkin.search.bounds import leaf_bounds, node_bounds, within_calipers
+from nearkin.search.grid import BYTE_SHIFT, Grid
 from nearkin.search.plans import Plans, make_plan
 from nearkin.search.refining import SPARE, Workspace, finish_query, keep_bounds, refine
 from nearkin.search.results import Batch, Reference, distance_to_beat
@@ -121,6 +121,7 @@ def _scan_group(
     reference: Reference,
     on_grid: OnGrid | None,
     in_bins: InBins | None,
+    barriers: OnGrid | None,
     batch: Batch,
     queries: Ints,
     spans: Ints,
@@ -135,6 +136,8 @@ def _scan_group(
         high = max(high, spans[i, 1])
         if on_grid is not None:
             make_plan(geometry, on_grid.grid, batch, queries[i], on_grid.plans, i)
+        if barriers is not None:  # This comes first, since it writes to the same state.
+            make_plan(geometry, barriers.grid, batch, queries[i], barriers.plans, i)
         if in_bins is not None:
             weigh_query(geometry, in_bins.bins, batch.points, queries[i], workspace.states[i])
         update_threshold(workspace.states[i], distance_to_beat(batch, queries[i]))
@@ -166,7 +169,11 @@ def _scan_group(
                         if state.charged != state.tabled:
                             fill_tables(geometry, bins, batch.points, q, state.charged, tables)
                             state.tabled = state.charged
-                        keep_bounds(tile_bounds(bins, tile, tables), tile, state, kept, first_rows)
+                        bounds = tile_bounds(bins, tile, tables)
+                        if barriers is not None:
+                            codes = barriers.tiles.leaves[tile]
+                            bounds = within_calipers(bounds, codes, barriers.plans, i, BYTE_SHIFT)
+                        keep_bounds(bounds, tile, state, kept, first_rows)
                 if state.n_kept >= room or (state.n_kept and not n_left):
                     refine(reference, batch, q, workspace, i)
 
@@ -176,6 +183,7 @@ def scan(
     reference: Reference,
     on_grid: OnGrid | None,
     in_bins: InBins | None,
+    barriers: OnGrid | None,
     batch: Batch,
     queries: Ints,
     spans: Ints,
@@ -184,15 +192,15 @@ def scan(
 ) -> int:
     """Bound the tiles from `spans[i, 0]` up to `spans[i, 1]` for each query, several at a time.
 
-    Bounds come from either a grid or bins; the way that is None is not compiled. Returns the number
-    of exact distances.
+    Bounds come from either a grid or bins; the way that is None is not compiled. Bins take the
+    `barriers` of any calipers from a grid in bytes. Returns the number of exact distances.
     """
     size = len(workspace.kept)
     n_compared = 0
     for start in range(0, len(queries), size):
         group = queries[start : start + size]
         own_spans = spans[start : start + size]
-        _scan_group(reference, on_grid, in_bins, batch, group, own_spans, workspace)
+        _scan_group(reference, on_grid, in_bins, barriers, batch, group, own_spans, workspace)
         for i in range(len(group)):
             is_final[start + i] = finish_query(batch, group[i], workspace.states[i])
             n_compared += workspace.states[i].n_compared

@@ -8,7 +8,7 @@ from nearkin.metrics.geometry import CYCLE, EXPECTED, FLAG, NUMBER, PLACE, SET, 
 from nearkin.runtime.arrays import Array, Ints
 from nearkin.runtime.compiler import inline, natural
 from nearkin.runtime.vectors import TILE_LANES
-from nearkin.search.axes import n_axes, on_axes
+from nearkin.search.axes import n_axes, on_axis
 from nearkin.search.grid import (
     LAST_NUMBER,
     SIGNATURE_PLANES,
@@ -143,9 +143,9 @@ def _plan_column(
         period = int(2 * geometry.weights[j] * scale) if geometry.form <= EXPECTED else 0
         term = CYCLIC_GAP, j, plane, code, period, missing_cost
     elif comparison == PLACE:
-        position = on_axes(geometry, queries.coords, q, j)
         for axis in range(3):
-            code = axis_code(grid.axes, j, axis, position[axis])
+            position = on_axis(geometry, grid.axes, queries.coords, q, j, axis)
+            code = axis_code(grid.axes, j, axis, position)
             _append_term(terms, sizes, PLACES, (0, j, plane + axis, code, cap, missing_cost))
         return
     elif comparison == SET:
@@ -175,11 +175,11 @@ def _plan_caliper(
 ) -> None:
     """Append a barrier on each axis of caliper c, beyond which no row is within its limit."""
     j = geometry.calipers[c]
-    position = on_axes(geometry, queries.coords, q, j)
     reach = geometry.limits[c] * (1 + 1e-9) + 1e-14  # This allows for rounding.
     for axis in range(n_axes(geometry, j)):
-        low = position[axis] - reach
-        high = position[axis] + reach
+        position = on_axis(geometry, grid.axes, queries.coords, q, j, axis)
+        low = position - reach
+        high = position + reach
         if geometry.comparisons[j] == CYCLE and (low <= 0 or high >= 2 * geometry.spans[j]):
             continue  # The codes within reach lie at both ends.
         first = axis_code(grid.axes, j, axis, low)

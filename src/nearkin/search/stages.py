@@ -17,7 +17,7 @@ from nearkin.search.kernels import InBins, OnGrid, scan, search_tree
 from nearkin.search.plans import empty_plans
 from nearkin.search.refining import Workspace, make_workspace
 from nearkin.search.results import Batch, Reference, heap_push_all
-from nearkin.search.tree import Shape, Tree, make_tiles, make_tree
+from nearkin.search.tree import Shape, Tree, in_bytes, make_tiles, make_tree
 
 Strategy: TypeAlias = Literal["auto", "tree", "scan", "bins"]
 # Searches for some queries of a batch. It says which results are final, and what they cost.
@@ -36,6 +36,7 @@ _CLEAR_GAIN = 0.8  # the costs are rough, and flatter bins where values are miss
 _MAX_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
 _KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
 MATRIX_CELLS = 2**20
+_IN_TILES = {"tiles", "bins", "_byte_tiles", "_tile_ranks"}
 
 
 class Level:
@@ -51,7 +52,7 @@ class Level:
     def __getstate__(self) -> dict[str, Any]:
         """Without what is in tiles, whose width depends on the processor."""
         kept = vars(self).copy()  # Another thread may add to it.
-        return {name: kept[name] for name in kept.keys() - {"tiles", "bins", "_tile_ranks"}}
+        return {name: kept[name] for name in kept.keys() - _IN_TILES}
 
     @cached_property
     def tree(self) -> Tree:
@@ -65,6 +66,10 @@ class Level:
     @cached_property
     def bins(self) -> Bins:
         return make_bins(self.reference)
+
+    @cached_property
+    def _byte_tiles(self) -> Tree:
+        return in_bytes(self.tiles)
 
     @cached_property
     def _discount(self) -> float:
@@ -89,7 +94,7 @@ class Level:
         on_grid = OnGrid(self.grid, self.tiles, plans)
         spans = self._spans(batch, queries)
         is_final = np.empty(len(queries), bool)
-        scan(self.reference, on_grid, None, batch, queries, spans, workspace, is_final)
+        scan(self.reference, on_grid, None, None, batch, queries, spans, workspace, is_final)
         return is_final, float(np.diff(spans).sum() * TILE_LANES / LANES)
 
     def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
@@ -99,8 +104,13 @@ class Level:
         tables = np.empty((len(workspace.states), len(bins.lowest), TABLE_SIZE), np.uint8)
         spans = np.full((len(queries), 2), [0, len(bins.codes)])
         is_final = np.empty(len(queries), bool)
+        barriers = None
+        if len(self.reference.geometry.calipers):
+            plans = empty_plans(self.reference.geometry, self.grid, workspace.states)
+            barriers = OnGrid(self.grid, self._byte_tiles, plans)
+        in_bins = InBins(bins, tables)
         n_compared = scan(
-            self.reference, None, InBins(bins, tables), batch, queries, spans, workspace, is_final
+            self.reference, None, in_bins, barriers, batch, queries, spans, workspace, is_final
         )
         # Only the exact distances beyond those that a grid would need count as a cost.
         n_extra = n_compared - len(queries) * (batch.positions.shape[1] + FEW_LANES)

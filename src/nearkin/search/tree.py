@@ -12,7 +12,7 @@ from nearkin.metrics.geometry import CYCLE, EXPECTED, NUMBER, PLACE, SET, Geomet
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import LANES, TILE_LANES
-from nearkin.search.grid import SIGNATURE_PLANES, Grid, fill_codes
+from nearkin.search.grid import BYTE_SHIFT, SIGNATURE_PLANES, Grid, fill_codes
 from nearkin.search.results import Reference
 from nearkin.search.thresholds import MISSING
 
@@ -21,8 +21,12 @@ LOW, HIGH, NONE_MISSING = range(3)
 
 _SAMPLE_PAIRS = 32
 _FEW_CHILDREN = LANES // 4
-# In limits. Rows whose mean gap in a caliper is wider are parted by it before any other column.
-_WIDE_GAP = 1.0
+# Rows are parted by a caliper first, until their mean gap in it is about its limit. Where very many
+# rows are still together, it pays to stop sooner: the other columns then prune more.
+_ROWS_A_LIMIT = 2048
+_NARROWEST_GAP = 0.5  # in limits
+_WIDEST_GAP = 2.5
+_FEW_COLUMNS = 12  # With more, the others prune so little that those gaps shrink.
 
 
 class Shape(NamedTuple):
@@ -51,7 +55,7 @@ class _Candidates(NamedTuple):
     is_number: Bools
     caps: Floats  # what a mismatch costs
     rates: Floats  # what a gap of one code costs
-    floors: Floats  # the mean cost up to which a plane is not worth a cut
+    limit_costs: Floats  # the unit of a caliper's allowed gap, as a cost; 0 for other planes
 
 
 def _candidates(geometry: Geometry, grid: Grid) -> _Candidates:
@@ -68,14 +72,14 @@ def _candidates(geometry: Geometry, grid: Grid) -> _Candidates:
     calipers = slice(len(geometry.active), None)
     most = max(caps.max(), MISSING)
     rates[calipers] = most / np.clip(geometry.limits * resolutions[calipers], 0.5, MISSING)
-    floors = np.zeros(len(columns))
-    floors[calipers] = _WIDE_GAP * most
+    limit_costs = np.zeros(len(columns))
+    limit_costs[calipers] = most * min(1, (_FEW_COLUMNS / len(geometry.active)) ** 2)
 
     is_number = np.isin(comparisons, (NUMBER, CYCLE, PLACE))
     owners = np.repeat(np.arange(len(columns)), np.where(is_place, 3, 1))
     axes = np.arange(len(owners)) - np.searchsorted(owners, owners)
     planes = grid.planes[columns[owners]] + axes
-    return _Candidates(planes, is_number[owners], caps[owners], rates[owners], floors[owners])
+    return _Candidates(planes, is_number[owners], caps[owners], rates[owners], limit_costs[owners])
 
 
 def split_rows(geometry: Geometry, grid: Grid, tiles: Tree, groups: Ints) -> tuple[Shape, Ints]:
@@ -108,6 +112,13 @@ def make_tiles(reference: Reference, grid: Grid) -> Tree:
     first = np.arange(0, n_rows, TILE_LANES)
     shape = Shape(first, np.minimum(n_rows - first, TILE_LANES), len(first), 1)
     return make_tree(reference, grid, shape, TILE_LANES)
+
+
+def in_bytes(tiles: Tree) -> Tree:
+    """Tiles as wide as those of bins, with the leading byte of each code, for their barriers."""
+    codes = np.minimum(tiles.leaves >> BYTE_SHIFT, 255).astype(np.uint8)
+    codes = np.pad(codes, ((0, len(codes) % 2), (0, 0), (0, 0)))
+    return tiles._replace(leaves=np.concatenate([codes[::2], codes[1::2]], axis=2))
 
 
 def make_tree(reference: Reference, grid: Grid, shape: Shape, lanes: int = LANES) -> Tree:
@@ -153,9 +164,14 @@ def _code(tiles: Array, row: int, plane: int) -> int:
 
 
 @inline
-def _widest_plane(tiles: Array, rows: Ints, candidates: _Candidates, sums: Floats) -> int:
-    """Which candidate has the largest mean difference over a sample of pairs."""
-    planes, is_number, caps, rates, floors = candidates
+def _widest_plane(
+    tiles: Array, rows: Ints, candidates: _Candidates, allowed_gap: float, sums: Floats
+) -> int:
+    """Which candidate has the largest mean difference over a sample of pairs.
+
+    A caliper is passed over unless its mean gap, in limits, is above `allowed_gap`.
+    """
+    planes, is_number, caps, rates, limit_costs = candidates
     for c in range(len(planes)):
         sums[c] = 0.0
     for pair in range(_SAMPLE_PAIRS):
@@ -172,7 +188,7 @@ def _widest_plane(tiles: Array, rows: Ints, candidates: _Candidates, sums: Float
                 sums[c] += caps[c] * (x != y)  # Multiplying by the boolean avoids a branch.
     best = 0
     for c in range(len(planes)):
-        if sums[c] > max(sums[best], floors[c] * _SAMPLE_PAIRS):
+        if sums[c] > max(sums[best], allowed_gap * limit_costs[c] * _SAMPLE_PAIRS):
             best = c
     return best
 
@@ -246,9 +262,9 @@ def _split_rows(
     spare = np.empty(len(order), np.int64)
     sums = np.empty(len(candidates.planes))
     counts = np.empty(256, np.int64)
-    pending = [(0, len(order), 1)]
+    pending = [(0, len(order), 1, 0.0)]
     while pending:
-        start, stop, depth = pending.pop()
+        start, stop, depth, allowed_gap = pending.pop()
         rows = order[start:stop]
         size = stop - start
         if size <= LANES:
@@ -256,7 +272,11 @@ def _split_rows(
         if groups[start] != groups[stop - 1]:
             cut = start + _middle_border(groups[start:stop])
         else:
-            c = _widest_plane(tiles, rows, candidates, sums)
+            # The first cut by a column of the distance fixes the gap for all below it.
+            gap = allowed_gap or min(max(size / _ROWS_A_LIMIT, _NARROWEST_GAP), _WIDEST_GAP)
+            c = _widest_plane(tiles, rows, candidates, gap, sums)
+            if candidates.limit_costs[c] == 0:
+                allowed_gap = gap
             for i in range(size):
                 keys[i] = _code(tiles, rows[i], candidates.planes[c])
             target = size // 2
@@ -268,8 +288,8 @@ def _split_rows(
             is_at_number = candidates.is_number[c] and pivot != MISSING
             cut = start + _choose_cut(size, target, n_less, n_equal, is_at_number)
         cut_depths[cut] = depth
-        pending.append((cut, stop, depth + 1))
-        pending.append((start, cut, depth + 1))
+        pending.append((cut, stop, depth + 1, allowed_gap))
+        pending.append((start, cut, depth + 1, allowed_gap))
 
 
 @kernel
