@@ -101,6 +101,16 @@ def _quantiles(values, n):
     return [sorted(values)[math.ceil((i + 0.5) / n * len(values)) - 1] for i in range(n)]
 
 
+def _farthest(start, south, north, longitude):
+    """The largest angle to a stretch of a meridian, by looking ever more closely at the best."""
+    for _ in range(20):
+        latitudes = np.linspace(south, north, 9)
+        angles = [angle(start, (latitude, longitude)) for latitude in latitudes]
+        best = np.argmax(angles)
+        south, north = latitudes[max(best - 1, 0)], latitudes[min(best + 1, 8)]
+    return max(angles)
+
+
 class PlaceColumn:
     """As `naive.Column`. `seen` are the places that stand for a missing one."""
 
@@ -115,9 +125,8 @@ class PlaceColumn:
         latitudes, longitudes = naive.tame(latitudes), naive.tame(longitudes)
         south, north = min(latitudes), max(latitudes)
         width = min(max(longitudes) - min(longitudes), 180)
-        along_side = {*np.linspace(south, north, 5), 0, -south, -north}
-        ends = [x for x in along_side if south <= x <= north]
-        self.span = max(1e-7, *(angle((a, 0), (b, width)) for a in ends for b in ends))
+        starts = np.linspace(south, north, 5)
+        self.span = max(1e-7, *(_farthest((a, 0), south, north, width) for a in starts))
 
     def difference(self, a, b, scale=None):
         return min(1.0, angle(a, b) / self.span)

@@ -107,6 +107,14 @@ def test_the_span_of_a_table_across_the_date_line_is_its_own_width():
     assert_allclose(nk.Gower().fit(islands).pairwise(islands)[0], [0, 0.4, 1])
 
 
+def test_the_span_of_a_wide_box_may_end_between_its_corners():
+    corners = make_table({"lat": [11.25, -22.5], "lon": [0.0, 135.0]})
+    distance = nk.Gower().fit(corners).pairwise(corners)[0, 1]
+    span = kilometres((11.25, 0), (-15.7115, 135))
+    assert distance == pytest.approx(kilometres(*corners.rows()) / span)
+    assert distance < 1
+
+
 def test_stand_ins_at_zero_do_not_squeeze_the_real_places():
     random = np.random.default_rng(0)
     city = {"lat": random.normal(47.6, 0.1, 200), "lon": random.normal(-122.3, 0.1, 200)}

@@ -104,10 +104,11 @@ def unwrapped(longitudes: Summary) -> Summary:
 
 def _diameter(latitudes: Summary, longitudes: Summary) -> float:
     """The largest angle between two points of the box that these coordinates span."""
-    south, north = latitudes.values[[0, -1]]
+    corners = latitudes.values[[0, -1]]
     width = min(float(np.ptp(longitudes.values)), 180.0)
-    # Its ends lie on the two sides: in corners, on the equator or mirrored in the equator.
-    ends = np.clip([south, north, 0, -south, -north], south, north)
+    # It runs from a corner to another, or to where the far side turns back towards that corner.
+    turns = np.arctan(np.tan(np.radians(corners)) / np.cos(np.radians(width)))
+    ends = np.append(corners, np.clip(np.degrees(turns), *corners))
     west = unit_vectors(stereographic(ends, np.zeros(len(ends))))[:, None]
     east = unit_vectors(stereographic(ends, np.full(len(ends), width)))[None]
     halves = np.arctan2(np.linalg.norm(west - east, axis=2), np.linalg.norm(west + east, axis=2))
