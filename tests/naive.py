@@ -65,7 +65,8 @@ class Column:
         if self.kind == "words":
             return set(re.findall(r"\w+", cell.casefold()))
         if self.kind == "spelling":
-            padded = [f"  {word} " for word in re.findall(r"\w+", cell.casefold())]
+            plain = cell.casefold().replace("é", "e")
+            padded = [f"  {word} " for word in re.findall(r"\w+", plain)]
             return {word[i : i + 3] for word in padded for i in range(len(word) - 2)}
         return set(cell) if self.kind == "set" else cell
 

@@ -107,6 +107,10 @@ SPECIMENS = {
     "regressor-long": (nk.NeighborRegressor(_gower(), target_scale="log", cv=2), PRICES),
     "features-long": (_features("estimate"), CLASSES[LONG_ROWS % 24]),
     "regressor-wild-long": (nk.NeighborRegressor(_gower(), cv=2), WILD_PRICES),
+    "regressor-text-long": (
+        nk.NeighborRegressor(nk.Gower({**KINDS, "note": "text"}), cv=2),
+        np.log(PRICES) + 3 * LONG["note"].str.contains("owl").fill_null(False).to_numpy(),
+    ),
     "landmarks": (nk.LandmarkEmbedding(12, _gower(), n_landmarks=10), None),
     "bourgain": (nk.BourgainEmbedding(nk.CosineJaccard(KINDS), pool_size=8), None),
     "clusters": (nk.EmbeddedKMeans(metric=_gower(), max_clusters=3), None),

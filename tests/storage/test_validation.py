@@ -107,7 +107,7 @@ FAULTS = [
     ("features", "views.0.weights", put(slice(None), 0), "not be all zero"),
     ("features", "views.0.nugget", -1.0, "`float` >= 0"),
     ("features", TREND, None, "be an object"),
-    ("features", f"{TREND}.shapes", put(0, 5), "hold 0 to 4"),
+    ("features", f"{TREND}.shapes", put(0, 6), "hold 0 to 5"),
     ("features", f"{TREND}.shapes", put(0, 3), "in set columns only"),
     ("features", f"{TREND}.columns", put(0, 9), "hold 0 to 8"),
     ("features", f"{TREND}.lows", put(slice(None), 1e300), "ramps that rise"),

@@ -17,7 +17,7 @@ from nearkin.cleaning.base import Cleaner
 from nearkin.cleaning.estimate import ColumnEstimate, TableModel
 from nearkin.cleaning.gaussian import Basis, Gaussian, fit_gaussian
 from nearkin.metrics.base import Metric
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node, read_value, write_value
@@ -33,6 +33,7 @@ from nearkin.table.columns import (
 from nearkin.table.fields import Field, written
 from nearkin.table.frames import Table, as_table
 from nearkin.table.parameters import as_output
+from nearkin.table.prose import Text
 from nearkin.table.rows import Rows, SetPool
 
 FILLED = "kin_filled"
@@ -157,7 +158,8 @@ class NeighborImputer(TransformerMixin, Cleaner):
 
         self._column_seed = int(random.randint(2**31))
         self._column_estimates: dict[int, ColumnEstimate] = {}
-        self._learn_columns(j for j, summary in enumerate(space.summaries) if summary.n_missing)
+        has_gaps = np.array([summary.n_missing > 0 for summary in space.summaries])
+        self._learn_columns(np.flatnonzero(has_gaps & _are_fillable(fields)).tolist())
         self.set_metric(metric)
         return self
 
@@ -250,7 +252,8 @@ class NeighborImputer(TransformerMixin, Cleaner):
         """For each column that has missing values, their rows and the encoded values for them."""
         is_missing = np.isnan(rows.values)
         has_donors = ~np.isnan(self._reference.values).all(axis=0)
-        columns = np.flatnonzero(is_missing.any(axis=0) & has_donors).tolist()
+        is_fillable = has_donors & _are_fillable(self.metric_.space_.schema.used)
+        columns = np.flatnonzero(is_missing.any(axis=0) & is_fillable).tolist()
         self._learn_columns(columns)
         advance = stage("Filling", int(is_missing[:, columns].sum()), verbose=self.verbose)
         estimates = {}
@@ -313,6 +316,11 @@ class NeighborImputer(TransformerMixin, Cleaner):
             self._original_cells.append(_read_cells(entry["cells"], len(distinct)))
 
 
+def _are_fillable(fields: list[Field]) -> Bools:
+    """Text is evidence only. Another row's review is no guess at this row's."""
+    return np.array([not isinstance(field, Text) for field in fields])
+
+
 def _read_cells(node: Node, n_cells: int) -> list[Any] | None:
     if node.data is None:
         return None
@@ -333,7 +341,7 @@ def _filled_names(fills: dict[Hashable, tuple[Ints, list[Any]]], n_rows: int) ->
 
 def _original_cells(field: Field, column: Column, rows: Ints, values: Floats) -> list[Any] | None:
     """These rows' cells as the table held them, or None if their encoded `values` say as much."""
-    if field.is_rankable and not column.holds_text:
+    if isinstance(field, Text) or (field.is_rankable and not column.holds_text):
         return None
     codes, distinct = column.coded
     cells = [_plain_cell(distinct[code]) for code in codes[rows].tolist()]

@@ -186,7 +186,7 @@ class ColumnOptions(FileOptions):
         flag(
             "COL=KIND",
             "How to compare a column: numeric, datetime, cyclic, categorical, ordinal, boolean, "
-            "asymmetric, set, words, spelling, place or ignore. Give levels in order, as in "
+            "asymmetric, set, text, words, spelling, place or ignore. Give levels in order, as in "
             "size=ordinal:S,M,L, a period as in hour=cyclic:24, and a place's two columns as in "
             "lat,long=place. May be repeated.",
             _COLUMNS,

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions
+from nearkin.cli.options import ColumnOptions, DistanceOptions, FileOptions, LearningOptions
 from nearkin.cli.terminal import plain, progress, show_notices, show_status
 from nearkin.files.cells import as_text, strip
 from nearkin.files.options import LAYOUT_TYPES, OPTION_TYPES, SECOND, ReadOptions, is_list_option
@@ -86,7 +86,9 @@ def read_first(path: Path, options: ColumnOptions) -> FileTable:
     with progress(f"Reading {path.name}"):
         factors = options.factors if isinstance(options, DistanceOptions) else []
         weighted = [name for name, factor in factors if factor]
-        table = read_file(path, read_options(options), keep=weighted, **options.roles)
+        learns = isinstance(options, LearningOptions)
+        reading = read_options(options)
+        table = read_file(path, reading, keep=weighted, learns_target=learns, **options.roles)
     show_reading(table)
     return table
 

@@ -18,6 +18,7 @@ from nearkin.reporting.data import Origin
 from nearkin.reporting.page import SUFFIXES
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import counted, quoted
+from nearkin.table.notation import Reason
 
 
 class ReportCommand(EstimatorCommand[Report]):
@@ -93,4 +94,6 @@ def _origin(table: FileTable) -> Origin:
         return strip(as_text(table.cells.get_column(name).gather(positions))).to_list()
 
     reasons = {field.name: table.schema.explanation(field) for field in table.schema.fields}
-    return Origin(written, reasons, list(map(worded, table.notices)), first_row=1)
+    declared = [field.name for field in table.schema.fields if field.reason is Reason.DECLARED]
+    notices = list(map(worded, table.notices))
+    return Origin(written, reasons, notices, first_row=1, declared=declared)

@@ -96,7 +96,7 @@ class Folder:
                 f"({quoted(error, 100)}). Give it one type in all of them."
             ) from error
         source = Source(self.path, "parquet", first.header, kinds=first.kinds)
-        return first_table(source, _numbered(cells), options, roles), files
+        return first_table(source, _numbered(cells), options, roles, learns_target=True), files
 
     @contextmanager
     def mirrored(self, out: Path, flag: str, *others: Path | None) -> Iterator[Path]:

@@ -174,6 +174,7 @@ def read_file(
     options: ReadOptions | None = None,
     *,
     keep: Collection[str] | None = (),
+    learns_target: bool = False,
     **roles: str | None,
 ) -> FileTable:
     """Read a whole file and choose the kind of each column.
@@ -184,6 +185,8 @@ def read_file(
     options : ReadOptions, optional
     keep : collection of str, or None
         Columns that are not to be left out as identifiers or their like; None for all.
+    learns_target : bool
+        Whether a model will learn from the target. Then names and titles count by their words.
     **roles
         The "target", "group", "time" and "label" column, in any spelling. They are kept too.
 
@@ -195,7 +198,7 @@ def read_file(
     options = options or ReadOptions()
     source = identify(path)
     block = Block.joined(list(read_cells(source, options)))
-    return first_table(source, block, options, roles, keep)
+    return first_table(source, block, options, roles, keep, learns_target=learns_target)
 
 
 class FileProblems(FileError):
@@ -210,9 +213,10 @@ def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileT
     Each problem is set aside, by the remedy that it names, so that the next can show itself.
     """
     problems: list[FileError] = []
+    learns_target = roles.get("target") is not None
     while len(problems) < _MAX_PROBLEMS:
         try:
-            table = read_file(path, options, keep=(), **roles)
+            table = read_file(path, options, keep=(), learns_target=learns_target, **roles)
         except FileError as error:
             if problems and error.args == problems[-1].args:
                 break
@@ -249,6 +253,8 @@ def first_table(
     options: ReadOptions,
     roles: Mapping[str, str | None],
     keep: Collection[str] | None = (),
+    *,
+    learns_target: bool = False,
 ) -> FileTable:
     """Choose the kind of each column of a whole table's cells."""
     names = source.columns
@@ -259,7 +265,7 @@ def first_table(
     _note_made_up_names(source, options)
     coerced = {names.find(name, Setting("coerce")) for name in options.coerce}
     policy = file_policy(source, block, options, coerced)
-    reader = Reader(policy, learning=True, cleans=True, roles=held)
+    reader = Reader(policy, learning=True, cleans=True, roles=held, has_target=learns_target)
 
     columns = [_column(cells, source) for cells in block.cells.iter_columns()]
     reasons = {}

@@ -247,10 +247,12 @@ def declared_kinds(metric: Metric, names: Iterable[Hashable]) -> Kinds | None:
     return dict.fromkeys(names, "ignore") | compared
 
 
-def metric_schema(metric: Metric, table: Table, roles: Mapping[str, Hashable] | None) -> Schema:
+def metric_schema(
+    metric: Metric, table: Table, roles: Mapping[str, Hashable] | None, *, has_target: bool = False
+) -> Schema:
     """How the metric reads a table: for itself if `roles` is None, and else for an estimator."""
     kinds = declared_kinds(metric, table.names)
-    return learn_schema(table, kinds, roles, keep=weighted_names(metric.weights))
+    return learn_schema(table, kinds, roles, weighted_names(metric.weights), has_target=has_target)
 
 
 def fit_space(metric: Metric, schema: Schema, summaries: list[Summary]) -> MetricSpace:

@@ -97,6 +97,11 @@ class CosineJaccardSpace(MetricSpace):
         geometry = _geometry(self.schema, self.numbers, self.places, self.numeric, resolved)
         return replace(self, weights=resolved, geometry=geometry)
 
+    def for_columns(
+        self, schema: Schema, summaries: list[Summary], weights: Weights
+    ) -> MetricSpace:
+        return CosineJaccard(weights=weights, numeric=self.numeric)._make_space(schema, summaries)
+
     def _balanced_weights(self) -> Floats:
         """Measured under equal weights, between rows drawn from the summaries column by column."""
         equal = self.with_weights(None)

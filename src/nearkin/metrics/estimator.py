@@ -69,7 +69,7 @@ def fit_own_metric(
     """
     own = own_metric(metric, supervised=supervised, ignore=ignore)
     roles = {} if time_column is None else {"time": time_column}
-    schema = metric_schema(own, table, roles)
+    schema = metric_schema(own, table, roles, has_target=supervised)
     if not places:
         schema = schema.with_places(())
     rows = schema.encode(table, type(own).__name__)

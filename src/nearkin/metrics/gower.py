@@ -97,6 +97,15 @@ class GowerSpace(MetricSpace):
         resolved, geometry = _weigh(weights, self.schema, self.summaries, self.scales, self.missing)
         return replace(self, weights=resolved, geometry=geometry)
 
+    def for_columns(
+        self, schema: Schema, summaries: list[Summary], weights: Weights
+    ) -> MetricSpace:
+        log = [self.used_names[j] for j in self.logs]
+        metric = Gower(
+            None, weights, self.scale, self.missing, log=log, both_missing=self.both_missing
+        )
+        return metric._make_space(schema, summaries)
+
     def project(self, rows: Rows, n_jobs: int | None = 1) -> Points:
         points = self.project_columns(rows, np.arange(rows.values.shape[1]), n_jobs)
         if self.places and points.coords is rows.values:
@@ -191,9 +200,9 @@ class Gower(Metric):
     ----------
     kinds : dict, optional
         Column name to "numeric", "datetime", "categorical", "ordinal", "boolean", "asymmetric",
-        "set", "words", "spelling", "ignore", ("cyclic", period), or a list of ordinal levels; or
-        to a dict of one of these as "kind" and of how the column's text is written, such as
-        "date_order". A pair of names, a latitude and a longitude, may be given the kind "place".
+        "set", "text", "words", "spelling", "ignore", ("cyclic", period), or a list of ordinal
+        levels; or to a dict of one of these as "kind" and of how the column's text is written, such
+        as "date_order". A pair of names, a latitude and a longitude, may be given the kind "place".
         Other columns' kinds follow from their dtypes and their text, and places from their names
         and ranges. An array's columns are named 0, 1, 2, ...
     weights : dict or "balanced", optional

@@ -69,6 +69,12 @@ class MetricSpace(ABC):
         """The same scales under other weights."""
 
     @abstractmethod
+    def for_columns(
+        self, schema: Schema, summaries: list[Summary], weights: Weights
+    ) -> "MetricSpace":
+        """A distance with the same settings, for a table that has these columns and then more."""
+
+    @abstractmethod
     def parts(self, a: Points, b: Points) -> tuple[dict[Hashable, Floats], Floats | None]:
         """Each column's own part of each paired distance, and any that numbers have jointly."""
 

@@ -1,15 +1,19 @@
 """A mixed table as a matrix for scikit-learn's models: one-hot and cross-fitted target encoding."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from nearkin.modelling.splits import stratified_folds
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.supervised.terms import Vocabulary, texts_of
+from nearkin.supervised.text_ridge import Response, fit_text
 from nearkin.supervised.training_set import TrainingSet
-from nearkin.table.expansion import indicators, occurrences, sine_and_cosine
+from nearkin.table.expansion import calendar, indicators, is_date, occurrences, sine_and_cosine
 from nearkin.table.fields import Field
+from nearkin.table.prose import Text
 from nearkin.table.rows import Rows
 
 FEW_LEVELS = 16
@@ -18,7 +22,6 @@ _N_FOLDS = 10
 _PRIOR_ROWS = 3  # a level's mean is shrunk as if it had this many more rows of the overall mean
 _MAX_OUTPUTS = 10
 _MAX_MEMBERS = 300  # of all set columns together
-_MICROSECONDS_A_DAY = 86_400e6
 
 # From a table's rows and the position of a column to the columns that stand for it.
 _Step = Callable[[Rows, int], Floats]
@@ -28,7 +31,8 @@ class Encoder:
     """Numbers stay, dates add their calendar, sets become indicators, and NaN stays NaN.
 
     A category of up to `one_hot` levels becomes indicators. Otherwise it becomes its level's mean
-    target, which is cross-fitted for the training rows if there are many levels.
+    target, which is cross-fitted for the training rows if there are many levels. A text becomes
+    its topics, and the cross-fitted prediction of a ridge regression on its terms.
     """
 
     def __init__(self, one_hot: int = 0) -> None:
@@ -44,7 +48,9 @@ class Encoder:
         for j, field in enumerate(schema.used):
             step: _Step = partial(_quantity, field)
             block = None
-            if field.is_set:
+            if j in data.derived.vocabularies:
+                step, block = self._text(data, j, errors, folds)
+            elif field.is_set:
                 _, members = occurrences(field, rows.values[:, j], rows.sets)
                 most = max(FEW_LEVELS, _MAX_MEMBERS // len(schema.set_columns))
                 step = partial(_members, field, _commonest(members, most))
@@ -62,6 +68,25 @@ class Encoder:
 
     def _kept(self, matrix: Floats) -> Floats:
         return matrix[:, self._varies] if self._varies.any() else np.zeros((len(matrix), 1))
+
+    def _text(self, data: TrainingSet, j: int, errors: Floats, folds: Ints) -> tuple[_Step, Floats]:
+        """The step for a text, and the training rows' columns, which are cross-fitted."""
+        field = data.space.schema.used[j]
+        assert isinstance(field, Text)
+        places = field.label_places(data.rows.values[:, j], data.rows.sets)
+        levels, by_label = self._levels(places, len(field.labels) + 1, errors, folds)
+        if by_label is None:
+            by_label = levels[_codes(places, len(levels) - 2)]
+
+        texts = texts_of(data.rows)[j]
+        weights = data.target.sample_weights
+        outputs = errors[:, 1:] / weights[:, None]
+        response = Response(outputs, weights / weights.mean(), data.cv_groups, logistic=False)
+        fit = fit_text({j: texts}, response)
+        step = _TextStep(field, levels, data.derived.vocabularies[j], fit.weights.get(j))
+        if not fit.weights:
+            return step, by_label
+        return step, np.hstack([by_label, step.vocabulary.coordinates(texts), fit.held_out])
 
     def _levels(
         self, cells: Floats, n_codes: int, errors: Floats, folds: Ints
@@ -82,6 +107,24 @@ class Encoder:
         axis = np.linalg.svd(means * np.sqrt(sums[:, :1]), full_matrices=False)[2][0]
         ranks = np.argsort(np.argsort(means @ axis, kind="stable"))
         return ranks[:, None].astype(float), None
+
+
+@dataclass(frozen=True)
+class _TextStep:
+    """A text's label as a category; and if its terms tell anything, its topics and their score."""
+
+    field: Text
+    levels: Floats
+    vocabulary: Vocabulary
+    weights: Floats | None
+
+    def __call__(self, rows: Rows, j: int) -> Floats:
+        places = self.field.label_places(rows.values[:, j], rows.sets)
+        by_label = self.levels[_codes(places, len(self.levels) - 2)]
+        if self.weights is None:
+            return by_label
+        texts = texts_of(rows)[j]
+        return np.hstack([by_label, self.vocabulary.coordinates(texts), texts.times(self.weights)])
 
 
 def _errors(data: TrainingSet) -> Floats:
@@ -126,8 +169,6 @@ def _quantity(field: Field, rows: Rows, j: int) -> Floats:
     cells = rows.values[:, j]
     if field.period:
         return np.column_stack([cells % field.period, *sine_and_cosine(cells, field.period)])
-    if field.kind != "datetime" or field.form in ("duration", "time of day"):
+    if not is_date(field):
         return cells[:, None]
-    days, time_of_day = np.divmod(cells / _MICROSECONDS_A_DAY, 1)
-    weekday = (days + 3) % 7  # day 0 was a Thursday
-    return np.column_stack([cells, weekday, days % 365.2425, time_of_day])
+    return np.column_stack([cells, *calendar(cells).values()])

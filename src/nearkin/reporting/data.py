@@ -1,6 +1,6 @@
 """The table that a report is about: its columns, their roles, and its distance."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from nearkin.metrics.base import Metric
+from nearkin.metrics.base import Metric, declared_kinds
 from nearkin.metrics.estimator import fit_own_metric
 from nearkin.metrics.gower import Gower
 from nearkin.reporting.cells import MAX_NAME_LENGTH, Cells, one_line, read_cells
@@ -18,6 +18,7 @@ from nearkin.table.columns import Column
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column, require_column
 from nearkin.table.kinds import Ignored
+from nearkin.table.prose import Text, is_worded
 from nearkin.table.schema import learn_field, read_target_text
 
 _MAX_COLUMNS = 2000
@@ -33,6 +34,8 @@ class Origin:
         `written(column, positions)` gives those cells as the file has them.
     reasons : dict
         Why each column was read as it was.
+    declared : collection
+        The columns whose kind the user gave, if the metric declares them all.
     notices : sequence of str
         What the user was told while the file was read.
     first_row : int
@@ -43,6 +46,7 @@ class Origin:
     reasons: Mapping[Any, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     first_row: int = 0
+    declared: Collection[Hashable] | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,21 @@ class ReportData:
         copy.kinds = kinds
         copy.remainder = "ignore"
         return copy
+
+    def metric_for_target(self) -> Metric:
+        """As `adapt_metric`, but names and titles count by their words, as with any target."""
+        metric = self.adapt_metric(self.given_metric)
+        declared = self.origin.declared
+        if declared is None:
+            declared = declared_kinds(self.given_metric, self.table.names) or {}
+        kinds = dict(metric.kinds or {})
+        for own in self.metric.space_.schema.fields:
+            is_free = own.name not in declared and own.name not in self.excluded
+            is_label = own.kind == "categorical" or own.is_ignored
+            if is_free and is_label and is_worded(self.table[own.name], has_target=True):
+                kinds[own.name] = Text.kind
+        metric.kinds = kinds
+        return metric
 
     def column_with(self, role: str) -> ShownColumn | None:
         return next((column for column in self.columns if role in column.roles), None)

@@ -82,7 +82,7 @@ def evaluate_target(data: ReportData, **parameters: Any) -> TargetResults:
     `parameters` go to both `NeighborFeatures` and `evaluate`. A target that is wrong in itself
     raises an error, but one that has too few rows to be evaluated does not.
     """
-    metric = data.adapt_metric(data.given_metric)
+    metric = data.metric_for_target()
     features = NeighborFeatures(metric=metric, **parameters).fit(data.table, data.target)
     n_classes = len(getattr(features, "classes_", ()))
     try:

@@ -123,7 +123,8 @@ def _distance_parts(
     for column in data.columns:
         name = column.field.compared_as
         # A label or a target that was given as values may bear the name of a used column.
-        is_used = column.field.is_used and bool(search.metric.weights_.get(name))
+        is_own = column.field.is_used or not column.roles
+        is_used = is_own and bool(search.metric.weights_.get(name))
         used.append(is_used)
         parts.append(own_shares.get(name) if is_used else None)
     return {"used": used, "parts": parts, "jointParts": joint_shares}

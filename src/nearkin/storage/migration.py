@@ -42,15 +42,21 @@ def _format_1_to_2(document: Node) -> None:
 
 
 def _format_2_to_3(document: Node) -> None:
-    """Format 2 set no row aside, took a missing cell as it was, and had symmetric ranges."""
+    """Format 2 set no row aside, took a missing cell as it was, and had symmetric ranges.
+
+    Its estimate saw neither the cycles of a date nor any terms of a text.
+    """
     model = document["model"]
     if model["type"].data not in ("features", "regressor", "classifier"):
         return
     learned = model["learned"]
     learned["averages_gaps"] = False
+    learned["derived"] = {"cycles": [], "texts": []}
     for view in learned["views"].entries():
         view["set_aside"] = None
         view["carry"] = None
+        if trend := view.optional("trend"):
+            trend["texts"] = []
         if stack := view.optional("stack"):
             stack["duplicate_share"] = 1.0
             stack["outer_low"] = stack["low"].data  # its bounds held for any row

@@ -160,6 +160,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
     def read_inputs(self, table: Table) -> Inputs:
         """A table's encoded rows, with their times if the model has any."""
         rows = self.encode_rows(table)
+        rows = self.model_.data.derived.with_texts(table, rows)
         self._check_entities(rows)
         time_field = self.model_.folds.time_field
         if time_field is None:
@@ -171,10 +172,11 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         name = self.entity_column_
         if name is None or len(rows) < _MIN_CHECKED_ROWS:
             return
-        space = self.metric_.space_
-        j = space.used_names.index(name)
-        cells = rows.values[:, j]
-        known = space.summaries[j].values
+        shared = self.model_.shared
+        j = shared.data.space.used_names.index(name)
+        cells = shared.expand(rows).values[:, j]
+        summary = shared.expanded.space.summaries[j]
+        known = summary.values[summary.counts > 0]
         is_new = known.take(np.searchsorted(known, cells), mode="clip") != cells
         if is_new.mean() > 0.5:
             warn(

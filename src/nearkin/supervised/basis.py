@@ -7,8 +7,11 @@ A number x gets a term for each interval [low, high] between two knots at its qu
 Together they span the linear splines on those knots that are constant beyond them. A term's
 coefficient is the curve's rise over its interval, so a ridge penalty is one on first differences,
 as in Eilers and Marx (1996), Flexible smoothing with B-splines and penalties.
+
+A number on a circle, such as an hour, gets sines and cosines instead.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,19 +20,22 @@ from scipy import sparse
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import kernel
 from nearkin.supervised.design import Design
+from nearkin.supervised.terms import texts_of
 from nearkin.table.expansion import occurrences
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.schema import Schema
 
-# The shapes of terms. Those after LINE are indicators.
+# The shapes of terms.
 SPLINE = 0  # a spline basis function, which rises from 0 at `low` to 1 at `high`
 LINE = 1  # the same, but across the whole column and more
 LEVEL = 2  # the cell is the level `low`
 MEMBER = 3  # the cell's set holds the member `low`
 MISSING = 4  # the cell is missing
+WAVE = 5  # a cosine from 0 to 1, which peaks at `low` and next at `high`
 
 RARE_SHARE = 0.01  # of the rows. A rarer level is held sparse, and is in no pair of terms.
 _MAX_SPLINES = 5  # for one column
+_MAX_HARMONICS = 4  # of one circle
 _SPLINE_BUDGET = 400  # for all columns together
 _LEVEL_BUDGET = 300
 _MIN_COUNT = 2  # rows, for a level to get a term
@@ -80,6 +86,11 @@ def choose_terms(schema: Schema, rows: Rows, columns: Ints) -> Terms:
             continue
         if len(present) < len(cells):
             terms.append(_Term(MISSING, j))
+        if j in texts_of(rows):  # whose terms are far too many, and have a ridge of their own
+            continue
+        if field.period:
+            terms += _wave_terms(j, field.period, len(np.unique(present)), n_splines)
+            continue
         if field.is_quantity:
             terms += _number_terms(j, np.sort(present), n_splines)
             continue
@@ -118,6 +129,16 @@ def _number_terms(j: int, ascending: Floats, n_splines: int) -> list[_Term]:
     return [*splines, line] if n_splines > 1 else [line]
 
 
+def _wave_terms(j: int, period: float, n_values: int, n_splines: int) -> list[_Term]:
+    """Fourier terms, which join where the circle closes. Three harmonics give any weekly curve."""
+    waves = []
+    for harmonic in range(1, min(_MAX_HARMONICS, n_values // 2, n_splines) + 1):
+        length = period / harmonic
+        for peak in (0, length / 4):  # a cosine and a sine
+            waves.append(_Term(WAVE, j, peak, peak + length))
+    return waves
+
+
 @kernel
 def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
     shapes, columns, lows, highs, fills = terms
@@ -134,6 +155,9 @@ def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> Non
                 out[i, t] = 1.0 if x == low else 0.0
             elif shape == MISSING:
                 out[i, t] = 1.0 if x != x else 0.0
+            elif shape == WAVE:
+                turns = (x - low) / (highs[t] - low)
+                out[i, t] = 0.5 if x != x else 0.5 + 0.5 * math.cos(2 * math.pi * turns)
             elif x != x:  # a missing set holds no member
                 out[i, t] = 0.0
             else:
@@ -157,7 +181,7 @@ def term_matrix(terms: Terms, rows: Rows) -> Floats:
 def term_design(terms: Terms, rows: Rows) -> tuple[Terms, Design]:
     """The terms, with any sparse ones first, and their values."""
     shares = term_matrix(terms, rows.take(slice(_SPARSE_BLOCK))).mean(axis=0)
-    is_rare = (terms.shapes > LINE) & (shares < RARE_SHARE)
+    is_rare = np.isin(terms.shapes, (LEVEL, MEMBER, MISSING)) & (shares < RARE_SHARE)
     rare = np.flatnonzero(is_rare)
     if len(rare) * len(rows) < _MIN_SPARSE_CELLS:
         return terms, Design(term_matrix(terms, rows))

@@ -22,7 +22,8 @@ from nearkin.supervised.model import NeighborModel, within_budget
 from nearkin.supervised.training_set import Inputs
 from nearkin.supervised.trend import column_strengths
 from nearkin.table.fields import Field
-from nearkin.table.rows import Rows
+from nearkin.table.prose import Text
+from nearkin.table.rows import Rows, SetPool
 
 _STRENGTH_ROWS = 2000
 
@@ -41,7 +42,8 @@ class Found(NamedTuple):
 class SplitSearch:
     """The rows of one split, under its distance for comparables.
 
-    `strengths` say how much of the trend's variance each used column gives.
+    `strengths` say how much of the trend's variance each used column gives, and `of_cycles` how
+    much the cycles of dates add.
     """
 
     def __init__(self, model: NeighborModel, split: int, limits: Limits) -> None:
@@ -53,10 +55,13 @@ class SplitSearch:
         self.visible = model.folds.visible(split)
         self.space = data.space
         self.strengths = np.zeros(data.rows.values.shape[1])
+        self.of_cycles = 0.0
         trend = self._learned.trend
         if trend is not None and len(self.visible):
-            sample = data.rows.take(self.visible[:_STRENGTH_ROWS])
-            self.strengths = column_strengths(trend, sample)
+            sample = model.shared.expanded.rows.take(self.visible[:_STRENGTH_ROWS])
+            strengths = column_strengths(trend, sample)
+            self.strengths = data.derived.pooled(strengths)
+            self.of_cycles = strengths[data.derived.cycle_columns].sum()
             if model.shared.learns_weights:
                 self.space = self._reweighted(trend.scores(sample).var(axis=0).mean())
         self._restriction = None
@@ -67,7 +72,7 @@ class SplitSearch:
     def _reweighted(self, explained: float) -> MetricSpace:
         """A column's share of the distance is its share of the kernel plus that of the trend."""
         differences = np.maximum(self.space.mean_differences, MIN_MEAN_DIFFERENCE)
-        kernel = self._learned.kernel.weights * differences
+        kernel = self._model.shared.own_weights(self._learned.kernel) * differences
         # A trend that explains little has little say, and none has more than the kernel.
         trend = min(explained, 1) * self.strengths / (self.strengths.sum() or 1)
         weights = (kernel / kernel.sum() + trend) / differences
@@ -97,15 +102,16 @@ class SplitSearch:
 
     def _adjusted(self, rows: Rows, found: Ints) -> Floats:
         """As in an appraiser's sales comparison approach."""
-        data = self._model.data
+        shared = self._model.shared
+        data = shared.data
         trend = self._learned.trend
         stack = self._learned.stack
         assert trend is not None
         assert stack is not None
         distinct, places = np.unique(found.ravel(), return_inverse=True)
-        scores = trend.scores(data.rows.take(distinct))[places].reshape(found.shape)
+        scores = trend.scores(shared.expanded.rows.take(distinct))[places].reshape(found.shape)
         targets = data.target.values[found]
-        changes = self.changes(targets, trend.scores(rows) - scores)
+        changes = self.changes(targets, trend.scores(shared.expand(rows)) - scores)
         return np.clip(targets + changes, stack.bounds.low, stack.bounds.high)
 
     def changes(self, targets: Floats, steps: Floats) -> Floats:
@@ -175,9 +181,9 @@ class Comparables:
         if not data.target.n_classes:
             extra["adjusted"] = found.adjusted[is_match]
         cells = {
-            field.name: _decoded(field, values)
+            field.name: _decoded(field, values, theirs.sets)
             for field, values in zip(data.space.schema.used, theirs.values.T, strict=True)
-            if not field.is_set
+            if not field.is_set or (isinstance(field, Text) and field.labels)
         }
         return match_frame(
             table,
@@ -199,10 +205,14 @@ class Comparables:
         return differences
 
 
-def _decoded(field: Field, values: Floats) -> Any:
+def _decoded(field: Field, values: Floats, sets: SetPool) -> Any:
     """Encoded cells as they were read. Levels that mix text with numbers all become text."""
     if field.is_amount:
         return values
+    if isinstance(field, Text):
+        labels = [*field.labels.values(), None]
+        codes = np.nan_to_num(field.label_places(values, sets), nan=-1)
+        return [labels[int(code)] for code in codes]
     is_mixed = len({isinstance(level, str) for level in field.levels}) > 1
     decode = field.text_of if is_mixed else field.cell
     distinct, places = np.unique(values, return_inverse=True)

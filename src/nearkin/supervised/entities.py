@@ -13,6 +13,8 @@ import numpy as np
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.threads import serial_blas
 from nearkin.supervised.links import Link
+from nearkin.supervised.terms import texts_of
+from nearkin.supervised.text_ridge import Response, fit_text
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.supervised.trend import fit_trend
 from nearkin.table.fields import Field
@@ -31,9 +33,9 @@ def find_entity_column(data: TrainingSet) -> int | None:
     """
     if data.groups is not None:
         return None
-    fields = data.space.schema.used
+    fields = data.derived.expanded_schema.used  # in which a text is its label
     columns = data.space.weighted_columns
-    rows = data.rows
+    rows = data.derived.expanded(data.rows)
     _, first_of_group = np.unique(data.cv_groups[data.labelled], return_index=True)
     known = data.labelled[first_of_group]
     outputs = Link.of(data.target, known).standardised(data.target.outputs(known))
@@ -44,6 +46,7 @@ def find_entity_column(data: TrainingSet) -> int | None:
         cells = rows.values[known, j]
         if _could_name(fields[j], cells) and _intraclass_correlation(fields[j], cells, outputs):
             candidates.append(j)
+    candidates = [j for j in candidates if not _words_explain(data, j, known, outputs)]
     if not candidates:
         return None
 
@@ -70,6 +73,17 @@ def _could_name(field: Field, cells: Floats) -> bool:
         return False
     n_values = len(np.unique(cells))
     return n_values >= _MIN_ENTITIES and 1.1 * n_values < len(cells) < 2 * n_values**2
+
+
+def _words_explain(data: TrainingSet, j: int, known: Ints, outputs: Floats) -> bool:
+    """Whether a text's words tell the target of new labels, as those of a job title do."""
+    texts = texts_of(data.rows).get(j)
+    if texts is None:
+        return False
+    _, firsts = np.unique(data.rows.values[known, j], return_index=True)
+    firsts = np.random.default_rng(0).permutation(firsts)[:_SAMPLE_ROWS]  # one row for each label
+    response = Response(outputs[firsts], np.ones(len(firsts)), firsts, logistic=False)
+    return bool(fit_text({j: texts.take(known[firsts])}, response).weights)
 
 
 def _trend_residuals(data: TrainingSet, columns: Ints, outputs: Floats) -> Floats:

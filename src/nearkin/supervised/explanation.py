@@ -6,7 +6,7 @@ from nearkin.metrics import distances
 from nearkin.runtime.arrays import Array, Ints, blocks
 from nearkin.supervised.fold_model import FoldModel
 from nearkin.supervised.model import NeighborModel
-from nearkin.supervised.training_set import Inputs, TrainingSet
+from nearkin.supervised.training_set import Inputs
 from nearkin.table.rows import Rows
 
 _BLOCK_CELLS = 2000  # rows times outputs
@@ -24,17 +24,19 @@ def explained(model: NeighborModel, inputs: Inputs, most: int | None) -> dict[st
     for fold_model, members in groups:
         for block in blocks(len(members), block_rows):
             own = members[block]
-            parts.append(_explained(model.data, fold_model, inputs.rows.take(own), own, most))
+            parts.append(_explained(model, fold_model, inputs.rows.take(own), own, most))
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = np.argsort(columns["query"], kind="stable")
     return {name: values[order] for name, values in columns.items()}
 
 
 def _explained(
-    data: TrainingSet, fold_model: FoldModel, rows: Rows, positions: Ints, most: int | None
+    model: NeighborModel, fold_model: FoldModel, rows: Rows, positions: Ints, most: int | None
 ) -> dict[str, Array]:
-    points = data.space.project(rows)
-    estimate, baseline, kriged, parts = fold_model.decompose(rows, points)
+    data = model.data
+    expanded = model.shared.expand(rows)
+    expanded_points = model.shared.expanded.space.project(expanded)
+    estimate, baseline, kriged, parts = fold_model.decompose(expanded, expanded_points)
     # The output to explain is that of the predicted class. Two classes share one, with a sign.
     outputs = estimate.argmax(axis=1)
     predicted = outputs
@@ -59,6 +61,7 @@ def _explained(
         order = order[ranks < most]
     queries = queries[order]
     neighbors = neighbors[order]
+    points = data.space.project(rows)
     columns = {
         "query": positions[queries],
         "neighbor": neighbors,

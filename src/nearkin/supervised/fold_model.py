@@ -55,18 +55,30 @@ class SharedState:
         return SharedState, (self.data, self.spec, self.learns_weights, self.averages_gaps)
 
     @cached_property
+    def expanded(self) -> TrainingSet:
+        """The training set as the models see it. They take new rows from `expand`."""
+        return self.data.expanded()
+
+    def expand(self, rows: Rows) -> Rows:
+        return self.data.derived.expanded(rows)
+
+    def own_weights(self, kernel: KernelParameters) -> Floats:
+        """A kernel's learned weights, for the table's own columns."""
+        return self.data.derived.own_weights(kernel.weights, self.expanded.space, self.data.space)
+
+    @cached_property
     def frequencies(self) -> Frequencies:
-        return Frequencies(self.data.space, self.data.rows)
+        return Frequencies(self.expanded.space, self.expanded.rows)
 
     @cached_property
     def gap_patterns(self) -> GapPatterns:
-        return GapPatterns(self.data.space, self.data.rows)
+        return GapPatterns(self.expanded.space, self.expanded.rows)
 
     def warping_encoder(self, columns: Ints) -> WarpingEncoder:
         """For a learned distance's columns, which most distances share."""
         key = columns.tobytes()
         if key not in self._encoders:
-            self._encoders[key] = WarpingEncoder(self.data.space, columns)
+            self._encoders[key] = WarpingEncoder(self.expanded.space, columns)
         return self._encoders[key]
 
 
@@ -171,12 +183,12 @@ class Decomposition(NamedTuple):
 
 
 class FoldModel:
-    """The model of the split that holds the `visible` training rows."""
+    """The model of the split that holds the `visible` training rows. It takes expanded rows."""
 
     def __init__(
         self, shared: SharedState, visible: Ints, learned: Hyperparameters, link: Link | None = None
     ) -> None:
-        data = shared.data
+        data = shared.expanded
         self._shared = shared
         self._learned = learned
         known = visible if learned.prior_rows is None else learned.prior_rows
@@ -200,7 +212,7 @@ class FoldModel:
             self._prepare_estimate(visible, learned.trend, geometry)
 
     def _prepare_estimate(self, visible: Ints, trend: Trend, geometry: Geometry) -> None:
-        data = self._shared.data
+        data = self._shared.expanded
         rows = data.rows.take(visible)
         outputs = data.target.outputs(visible)
         # What each model krigs. Both are 0 for the rows outside the split.
@@ -212,6 +224,7 @@ class FoldModel:
         schema = data.space.schema
         is_number = np.array([field.comparison == "number" for field in schema.used])
         is_number &= schema.larger_of_pairs(geometry.weights[: len(schema.used)]) > 0
+        is_number[len(self._shared.data.space.schema.used) :] = False  # a topic has no drift
         self._lows = np.where(is_number, np.fmin.reduce(rows.values), np.nan)
         self._highs = np.where(is_number, np.fmax.reduce(rows.values), np.nan)
 
@@ -233,7 +246,7 @@ class FoldModel:
         if self.residual_gp is None:
             return np.tile(np.concatenate(self._priors), (len(rows), 1))
         spec = self._shared.spec
-        target = self._shared.data.target
+        target = self._shared.expanded.target
         distances, places = self.residual_gp.nearest(points, spec.n_searched)
         columns = []
         for (name, k), prior in zip(spec.parts, self._priors, strict=True):
@@ -398,7 +411,7 @@ class FoldModel:
             completions = self._hot_deck.completed(rows.take(lacking), gaps[lacking])
             predicted[lacking] = 0
             for completed in completions:
-                own = self.krige(completed, self._shared.data.space.project(completed))
+                own = self.krige(completed, self._shared.expanded.space.project(completed))
                 predicted[lacking] += self._predict(completed, own) / len(completions)
         return self._as_estimate(rows, predicted)
 

@@ -58,7 +58,7 @@ def learn_hyperparameters(
     advance = runner.stage("Learning from the target", 2 * len(folds.all_splits))
     advance(2 * len(folds.all_splits) - len(to_tune) - len(sources))
 
-    data = shared.data
+    data = shared.expanded
     data.points  # noqa: B018  once, before the threads start
     random = np.random.default_rng([settings.seed, 2**32])
     parts = deal(np.bincount(data.cv_groups), _HELD_PARTS, random)[data.cv_groups]
@@ -124,7 +124,7 @@ class _Learner:
 
     def start(self, weights: Floats | None = None) -> KernelParameters:
         """The kernel before any learning, under these weights or else the metric's."""
-        space = self.shared.data.space
+        space = self.shared.expanded.space
         if space.is_additive:
             differences = space.mean_differences
         else:
@@ -136,7 +136,7 @@ class _Learner:
     @serial_blas()
     def tune(self, split: int) -> Validation:
         """Learn the distances, the slow part, without some rows on which they are then judged."""
-        data = self.shared.data
+        data = self.shared.expanded
         target = data.target
         visible = self.folds.visible(split)
         random = np.random.default_rng([self.seed, split])
@@ -148,7 +148,7 @@ class _Learner:
         rest, held = self._hold_out(split, visible)
         fit = self._fit_trend(split, rest, link)
         rows = rest[: len(fit.left_out)]
-        weights = self._faded_weights(fit.trend, fit.relevance, rest)
+        weights = self._faded(data.space.geometry.weights, fit.trend, fit.relevance, rest)
         outputs = target.outputs(rows)
         residuals = link.residuals(outputs, fit.left_out)
         kernel = self._learn_kernel(rows, residuals, self.start(weights), random)
@@ -156,7 +156,9 @@ class _Learner:
         if self.shared.learns_weights and len(rows) >= _MIN_ROWS and len(held):
             sample = self._learning_rows(rows, link.standardised(outputs))
             # Relevance is blind to pure interactions, which this distance may yet find.
-            weights = self._faded_weights(fit.trend, np.sqrt(fit.relevance), rest)
+            weights = self._faded(
+                self._weights_with_cycles(), fit.trend, np.sqrt(fit.relevance), rest
+            )
             distance = learn_distance(data.space, weights, data.rows.take(rows), sample, random)
             learned = replace(learned, distances=(distance,))
 
@@ -180,7 +182,7 @@ class _Learner:
         commonest = max(forms, key=forms.count)
         sources = [source for source in sources if source.form == commonest]
 
-        target = self.shared.data.target
+        target = self.shared.expanded.target
         visible = self.folds.visible(split)
         origin = self._origin(visible, is_log=commonest[0])
         link = Link.of(target, visible, origin)
@@ -207,22 +209,22 @@ class _Learner:
         distances = [distance for source in sources for distance in source.learned.distances]
         n_kept = max(1, _ENSEMBLE_ROWS // len(visible))
         carry = None
-        if self.shared.data.times is not None:
+        if self.shared.expanded.times is not None:
             carry = float(np.mean([source.learned.carry or 0.0 for source in sources]))
         return Hyperparameters(kernel, trend, origin, tuple(distances[:n_kept]), stack, carry=carry)
 
     def _carry(self, visible: Ints, link: Link) -> float | None:
-        if self.shared.data.times is None:
+        if self.shared.expanded.times is None:
             return None
         return learn_carry(
-            self.shared.data, visible, link, lambda rows: self._new_trend(rows, link, 0).trend
+            self.shared.expanded, visible, link, lambda rows: self._new_trend(rows, link, 0).trend
         )
 
     def _plain_kernel(self, rows: Ints, random: np.random.Generator) -> KernelParameters:
         """Without a trend, the neighbours have the whole target to explain."""
         if not self.shared.learns_weights:
             return self.start()
-        target = self.shared.data.target
+        target = self.shared.expanded.target
         values = Link.of(target, rows).standardised(target.outputs(rows))
         return self._learn_kernel(rows, values, self.start(), random)
 
@@ -239,15 +241,15 @@ class _Learner:
 
     def _is_judged_on_later_rows(self, rows: Ints) -> bool:
         """With groups the held-out rows are those of other groups, and one time cannot be cut."""
-        return self.shared.data.groups is None and bool(np.ptp(self.folds.times[rows]))
+        return self.shared.expanded.groups is None and bool(np.ptp(self.folds.times[rows]))
 
     def _origin(self, visible: Ints, is_log: bool) -> float | None:
-        values = self.shared.data.target.values[visible]
+        values = self.shared.expanded.target.values[visible]
         return links.log_origin(values, self.target_scale == "log") if is_log else None
 
     def _prefers_logs(self, split: int, visible: Ints) -> bool:
         """Whether a trend of the logs predicts a skewed target better, in its own units."""
-        target = self.shared.data.target
+        target = self.shared.expanded.target
         if target.n_classes:
             return False
         if self.target_scale != "auto":
@@ -261,7 +263,7 @@ class _Learner:
 
     def _trend_error(self, split: int, rows: Ints, link: Link) -> float:
         """The leave-one-out squared error of a trend on this scale, in the target's units."""
-        target = self.shared.data.target
+        target = self.shared.expanded.target
         values = target.outputs(rows)
         weights = target.sample_weights[rows]
         left_out = self._fit_trend(split, rows, link).left_out
@@ -281,20 +283,32 @@ class _Learner:
         return self.trends[key]
 
     def _new_trend(self, rows: Ints, link: Link, n_left_out: int) -> TrendFit:
-        data = self.shared.data
+        data = self.shared.expanded
         outputs = data.target.outputs(rows)
         if not link.is_classes:
             outputs = link.standardised(outputs)
-        return fit_trend(data, rows, outputs, logistic=link.is_classes, n_left_out=n_left_out)
+        own = self.shared.data
+        columns = np.flatnonzero(own.space.weights[own.derived.sources])
+        return fit_trend(
+            data, rows, outputs, logistic=link.is_classes, n_left_out=n_left_out, columns=columns
+        )
 
-    def _faded_weights(self, trend: Trend, relevance: Floats, rows: Ints) -> Floats:
-        """The metric's weights, each by its column's relevance; 0 for the weakest of very many."""
-        data = self.shared.data
-        weights = data.space.geometry.weights
+    def _weights_with_cycles(self) -> Floats:
+        """The metric's weights, in which each cycle of a date has that of the date."""
+        derived = self.shared.data.derived
+        weights = self.shared.expanded.space.geometry.weights.copy()
+        weights[derived.cycle_columns] = weights[derived.sources[derived.cycle_columns]]
+        return weights
+
+    def _faded(self, weights: Floats, trend: Trend, relevance: Floats, rows: Ints) -> Floats:
+        """The weights, each by its column's relevance; 0 for the weakest of very many."""
+        data = self.shared.expanded
         if not self.shared.learns_weights:
             return weights
         schema = data.space.schema
-        weights = weights * schema.larger_of_pairs(relevance)
+        faded = weights * schema.larger_of_pairs(relevance)
+        if faded.any():  # Useless text fades in full, and may be all that there is.
+            weights = faded
         if np.count_nonzero(weights) <= _MAX_COLUMNS:
             return weights
         strengths = schema.pooled(column_strengths(trend, data.rows.take(rows[:2000])))
@@ -303,7 +317,7 @@ class _Learner:
         return np.where(ranks < _MAX_COLUMNS, weights, 0.0)
 
     def _learning_rows(self, rows: Ints, values: Floats) -> LearningRows:
-        data = self.shared.data
+        data = self.shared.expanded
         cv_groups = data.cv_groups[rows]
         if self._is_judged_on_later_rows(rows):  # which have no neighbour of their own day
             cv_groups = time_blocks(self.folds.times[rows])
@@ -312,7 +326,7 @@ class _Learner:
     def _learn_kernel(
         self, rows: Ints, values: Floats, start: KernelParameters, random: np.random.Generator
     ) -> KernelParameters:
-        data = self.shared.data
+        data = self.shared.expanded
         return learning.learn_kernel(
             data.space.geometry,
             data.points.take(rows),
@@ -324,7 +338,7 @@ class _Learner:
 
     def _duplicate_share(self, visible: Ints) -> float:
         """Of the CV groups of several rows, the share whose targets are all the same."""
-        data = self.shared.data
+        data = self.shared.expanded
         targets = data.target.values[visible]
         _, firsts, codes, sizes = np.unique(
             data.cv_groups[visible], return_index=True, return_inverse=True, return_counts=True
@@ -334,7 +348,7 @@ class _Learner:
 
     def _copy_errors(self, visible: Ints) -> Floats:
         """Half the squared difference between the targets of two copies of each copied row."""
-        data = self.shared.data
+        data = self.shared.expanded
         if data.groups is not None or not self.shared.learns_weights:
             return np.zeros(0)
         rows = visible[np.argsort(data.cv_groups[visible], kind="stable")]

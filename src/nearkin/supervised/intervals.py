@@ -29,7 +29,6 @@ from nearkin.supervised.saved import load_trend, save_trend
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.supervised.trend import Trend, fit_trend
 from nearkin.table.rows import Rows
-from nearkin.table.schema import Schema
 
 N_COMPARABLES = 16
 MIN_ROWS = 10
@@ -70,7 +69,7 @@ class Extrapolation(NamedTuple):
         shares = space.geometry.weights[: len(search.strengths)]
         if space.is_additive:
             shares = shares * space.mean_differences
-        kriged = max(1 - search.strengths.sum() - noise_share, 0)
+        kriged = max(1 - search.strengths.sum() - search.of_cycles - noise_share, 0)
         return cls(search.strengths, kriged * shares / (shares.sum() or 1))
 
     def variances(self, horizons: Floats) -> Floats:
@@ -209,13 +208,13 @@ class Intervals(NamedTuple):
         }
 
     @classmethod
-    def load(cls, node: Node, schema: Schema) -> "Intervals":
+    def load(cls, node: Node, data: TrainingSet) -> "Intervals":
         predicted = node["predicted"].floats(None)
         node["predicted"].require(len(predicted), "not be empty")
         n_inputs = _N_SEGMENTS + _N_DIFFICULTIES
         error_trend = None
         if entry := node.optional("error_trend"):
-            error_trend = load_trend(entry, schema, n_outputs=1)
+            error_trend = load_trend(entry, data, n_outputs=1)
             n_inputs += 1
         return cls(
             predicted=predicted,
@@ -226,7 +225,9 @@ class Intervals(NamedTuple):
             error_trend=error_trend,
             least=node["least"].floats(n_inputs),
             slopes=node["slopes"].floats(n_inputs),
-            extrapolation=Extrapolation(*node["extrapolation"].floats(2, len(schema.used), low=0)),
+            extrapolation=Extrapolation(
+                *node["extrapolation"].floats(2, len(data.space.schema.used), low=0)
+            ),
         )
 
 

@@ -89,7 +89,8 @@ class NeighborModel:
         learned = {split: self.learned[split] for split in self.folds.splits_after_fit}
         space = data.space
         if self.shared.learns_weights:
-            space = space.with_weights(space.by_name(learned[self.folds.full_split].kernel.weights))
+            weights = self.shared.own_weights(learned[self.folds.full_split].kernel)
+            space = space.with_weights(space.by_name(weights))
         shared = SharedState(
             replace(data, space=space), self.shared.spec, self.shared.learns_weights
         )
@@ -122,7 +123,8 @@ class NeighborModel:
         """Another model's predictions for new rows, drawn towards their copies' targets."""
         drawn = predicted.reshape(len(inputs), -1).copy()
         for model, members in self.fold_models(self.new_splits(inputs)):
-            drawn[members] = model.toward_copies(inputs.rows.take(members), drawn[members])
+            rows = self.shared.expand(inputs.rows.take(members))
+            drawn[members] = model.toward_copies(rows, drawn[members])
         return drawn.reshape(predicted.shape)
 
     def has_gaps(self, inputs: Inputs) -> Bools:
@@ -130,20 +132,21 @@ class NeighborModel:
         has_gaps = np.zeros(len(inputs), bool)
         if np.isnan(inputs.rows.values).any():
             for model, members in self.fold_models(self.new_splits(inputs)):
-                has_gaps[members] = model.gaps(inputs.rows.take(members)).any(axis=1)
+                rows = self.shared.expand(inputs.rows.take(members))
+                has_gaps[members] = model.gaps(rows).any(axis=1)
         return has_gaps
 
     def beyond(self, inputs: Inputs) -> Floats:
         """From 0 for a new row within every number's range, to 1 for one well outside some."""
         model, _ = next(self.fold_models(np.array([self.folds.full_split])))
-        return model.beyond(inputs.rows)
+        return model.beyond(self.shared.expand(inputs.rows))
 
     def features(self, rows: Rows, splits: Ints, n_jobs: int | None, advance: Advance) -> Floats:
         """The features of each row from its split. `advance` counts rows."""
         out = self._new_output(len(rows))
         for model, members in self.fold_models(splits):
-            own = rows.take(members)
-            points = self.data.space.project(own)
+            own = self.shared.expand(rows.take(members))
+            points = self.shared.expanded.space.project(own)
             out[members] = self._fill(model, own, points, n_jobs, advance)
         return out
 
@@ -174,8 +177,10 @@ class NeighborModel:
     ) -> Floats:
         """Of training rows that share a split, whose model is not kept."""
         model = self._fold_model(int(self.own_splits[positions[0]]))
-        rows = self.data.rows.take(positions)
-        return self._fill(model, rows, self.data.points.take(positions), n_jobs, advance)
+        data = self.shared.expanded
+        return self._fill(
+            model, data.rows.take(positions), data.points.take(positions), n_jobs, advance
+        )
 
     def _new_output(self, n_rows: int) -> Floats:
         width = len(self.column_names)

@@ -185,7 +185,7 @@ class _Predictor(NeighborEstimator):
         self._labels = load_labels(node.optional("labels"), len(self.model_.data))
         self.cv_scores_ = node["cv_scores"].of(dict[str, int | float])
         saved = node.optional("intervals")
-        self._intervals = Intervals.load(saved, self.metric_.space_.schema) if saved else None
+        self._intervals = Intervals.load(saved, self.model_.data) if saved else None
         node["features"].require(
             self.model_.shared.spec.features == ("estimate",), "be the estimate alone"
         )

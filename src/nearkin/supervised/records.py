@@ -2,7 +2,8 @@
 
 There is one rule, that of Fellegi and Sunter (1969), A theory for record linkage. Two rows are one
 record if no cell contradicts that, and if the cells in which they agree would hardly agree by
-chance in any pair of the table. Cells agree up to rounding, and a missing cell says nothing.
+chance in any pair of the table. Cells agree up to rounding, and neither a missing cell nor free
+text says anything against it.
 
 Rows that differ in one real column may be a record that was loaded twice, or two runs of a designed
 experiment. Only their targets can tell, so that test serves the scores, but never the features.
@@ -17,6 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.supervised.copies import PlainIndex, compared_cells, number_copies
+from nearkin.table.prose import is_free_text
 from nearkin.table.rows import Rows, group_equal_rows, row_hashes
 
 _PROBE_ROWS = 500  # if none of these has a rounded copy, the others are not searched
@@ -34,6 +36,10 @@ def number_records(space: MetricSpace, rows: Rows) -> Ints:
     for j, pairs in linker.equal_but_for_one_column():
         has_gap = np.isnan(linker.cells[pairs, j]).any(axis=1)
         links.append(linker.linked(pairs[has_gap]))
+    is_other = np.array([not is_free_text(space.schema.used[j]) for j in space.weighted_columns])
+    if not is_other.all():  # A record that was entered twice may well be worded in two ways.
+        others = linker.cells.compress(is_other, axis=1)
+        links.append(_Linker(others, is_quantity[is_other]).rounded_copies())
     return _joined(copies, distinct[np.vstack(links)])
 
 

@@ -16,7 +16,8 @@ from nearkin.gp.warping import N_SEGMENTS, LearnedDistance
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.state import Node, read_labels, write_value
-from nearkin.supervised.basis import LEVEL, LINE, MEMBER, MISSING, SPLINE, Terms
+from nearkin.supervised.basis import LEVEL, LINE, MEMBER, MISSING, SPLINE, WAVE, Terms
+from nearkin.supervised.derived import DerivedColumns
 from nearkin.supervised.fold_model import Hyperparameters, SharedState
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.links import Bounds
@@ -24,13 +25,13 @@ from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.spec import FEATURES, FeatureSpec
 from nearkin.supervised.stacking import Stack
 from nearkin.supervised.targets import CLASS_FEATURES, MAX_CLASSES, REGRESSION_FEATURES, Target
+from nearkin.supervised.terms import texts_of
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.supervised.trend import Trend
 from nearkin.table.fields import Field
 from nearkin.table.rows import read_codes
-from nearkin.table.schema import Schema
 
-_SHAPES = [SPLINE, LINE, LEVEL, MEMBER, MISSING]  # a file holds positions in this list
+_SHAPES = [SPLINE, LINE, LEVEL, MEMBER, MISSING, WAVE]  # a file holds positions in this list
 _COVARIANCE_KEYS = (
     "bandwidth",
     "nugget",
@@ -53,6 +54,7 @@ def save_model(model: NeighborModel, metric: Metric) -> dict[str, Any]:
         classes = {"type": target.classes.dtype.name, "labels": write_value(target.classes)}
     return {
         **save_metric_and_rows(metric, model.data.rows),
+        "derived": model.data.derived.save(model.data.rows),
         "targets": target.values,
         "sample_weights": None if (target.sample_weights == 1).all() else target.sample_weights,
         "classes": classes,
@@ -71,6 +73,7 @@ def save_model(model: NeighborModel, metric: Metric) -> dict[str, Any]:
 def load_model(node: Node, time_column: Hashable) -> tuple[NeighborModel, Metric]:
     metric, rows = load_metric_and_rows(node)
     space = metric.space_
+    derived, rows = DerivedColumns.load(node["derived"], space.schema, rows)
     target = _read_target(node, len(rows))
     folds = _read_folds(node["folds"], target)
     node.require(folds.time_field is None or time_column in space.schema.names, "have its time")
@@ -84,7 +87,12 @@ def load_model(node: Node, time_column: Hashable) -> tuple[NeighborModel, Metric
     node.require(space.is_additive or not learns_weights, "learn weights for Gower only")
     # After fit, the folds say all that is needed of groups, copies and times.
     data = TrainingSet(
-        rows=rows, space=space, target=target, cv_groups=folds.folds, time_field=folds.time_field
+        rows=rows,
+        space=space,
+        derived=derived,
+        target=target,
+        cv_groups=folds.folds,
+        time_field=folds.time_field,
     )
     shared = SharedState(data, spec, learns_weights, node["averages_gaps"].of(bool))
 
@@ -185,7 +193,7 @@ def _write_split(learned: Hyperparameters) -> dict[str, Any]:
 
 
 def _read_split(node: Node, shared: SharedState, is_empty: bool) -> Hyperparameters:
-    space = shared.data.space
+    space = shared.expanded.space
     target = shared.data.target
     weights = node["weights"].floats(len(space.geometry.weights), low=0)
     node["weights"].require(weights.any(), "not be all zero")
@@ -197,7 +205,7 @@ def _read_split(node: Node, shared: SharedState, is_empty: bool) -> Hyperparamet
         rows = node["prior_rows"].integers(None, below=len(target.values))
         node["prior_rows"].require(not np.isnan(target.values[rows]).any(), "have targets")
         return Hyperparameters(kernel, prior_rows=rows)
-    trend = load_trend(node["trend"], space.schema, target.n_outputs)
+    trend = load_trend(node["trend"], shared.expanded, target.n_outputs)
     origin = None
     if entry := node.optional("origin"):
         entry.require(not target.n_classes, "be null for classes")
@@ -248,7 +256,7 @@ def _write_distance(distance: LearnedDistance) -> dict[str, Any]:
 
 
 def _read_distance(node: Node, shared: SharedState) -> LearnedDistance:
-    columns = node["columns"].integers(None, below=len(shared.data.space.schema.used))
+    columns = node["columns"].integers(None, below=len(shared.expanded.space.schema.used))
     encoder = shared.warping_encoder(node["columns"].ascending(columns))
     heights = node["heights"].floats(len(encoder.numbers), N_SEGMENTS, low=0)
     projection = node["mixing"].floats(encoder.n_projection_inputs, encoder.n_projected)
@@ -273,21 +281,32 @@ def save_trend(trend: Trend) -> dict[str, Any]:
         "coefficients": trend.coefficients,
         "intercepts": trend.intercepts,
         "multinomial": trend.is_multinomial,
+        "texts": [{"column": j, "weights": own} for j, own in trend.text_weights.items()],
     }
 
 
-def load_trend(node: Node, schema: Schema, n_outputs: int) -> Trend:
+def load_trend(node: Node, data: TrainingSet, n_outputs: int) -> Trend:
+    """A trend for rows like those of `data`."""
+    schema = data.space.schema
     shapes = np.array(_SHAPES)[node["shapes"].integers(None, below=len(_SHAPES))]
     n_terms = len(shapes)
     columns = node["columns"].integers(n_terms, below=len(schema.used))
     lows = node["lows"].floats(n_terms)
     highs = node["highs"].floats(n_terms)
     fills = node["fills"].floats(n_terms)
-    node.require((lows < highs)[np.isin(shapes, [SPLINE, LINE])].all(), "have ramps that rise")
+    node.require(
+        (lows < highs)[np.isin(shapes, [SPLINE, LINE, WAVE])].all(), "have ramps that rise"
+    )
     are_sets = np.isin(columns[shapes == MEMBER], schema.set_columns)
     node.require(are_sets.all(), "look for members in set columns only")
     offsets = node["offsets"].floats(None)
     pairs = node["pairs"].integers(None, 2, below=len(offsets))
+    text_weights = {}
+    texts = texts_of(data.rows)
+    for entry in node["texts"].entries():
+        j = entry["column"].integer()
+        entry["column"].require(j in texts, "be a text's")
+        text_weights[j] = entry["weights"].floats(texts[j].n_terms, n_outputs)
     return Trend(
         terms=Terms(shapes=shapes, columns=columns, lows=lows, highs=highs, fills=fills),
         loadings=node["loadings"].floats(n_terms, len(offsets)),
@@ -296,4 +315,5 @@ def load_trend(node: Node, schema: Schema, n_outputs: int) -> Trend:
         coefficients=node["coefficients"].floats(n_terms + len(pairs), n_outputs),
         intercepts=node["intercepts"].floats(n_outputs),
         is_multinomial=node["multinomial"].of(bool) and n_outputs > 1,
+        text_weights=text_weights,
     )

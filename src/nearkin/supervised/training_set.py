@@ -13,6 +13,7 @@ from nearkin.metrics.geometry import Points
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
+from nearkin.supervised.derived import DerivedColumns
 from nearkin.supervised.records import link_by_target, number_records
 from nearkin.supervised.targets import Target, check_target_leak, read_target, target_column
 from nearkin.table.columns import Column
@@ -82,6 +83,8 @@ class TrainingSet(Inputs):
     ----------
     space : MetricSpace
         The distance between the rows, which no target has shaped.
+    derived : DerivedColumns
+        The cycles of its dates, and the terms and topics of its texts.
     target : Target
     cv_groups : ndarray
         Rows with the same number belong on the same side of any split. They are the rows of one
@@ -91,6 +94,7 @@ class TrainingSet(Inputs):
     """
 
     space: MetricSpace
+    derived: DerivedColumns
     target: Target
     cv_groups: Ints
     group_field: Field | None = None
@@ -103,6 +107,14 @@ class TrainingSet(Inputs):
     @cached_property
     def points(self) -> Points:
         return self.space.project(self.rows)
+
+    def expanded(self) -> Self:
+        """With the derived columns as if they were the table's own."""
+        if self.derived.is_empty:
+            return self
+        space = self.derived.expanded_space(self.space)
+        rows = self.derived.expanded(self.rows)
+        return replace(self, rows=rows, space=space, derived=DerivedColumns(space.schema))
 
     @property
     def labelled(self) -> Ints:
@@ -141,16 +153,20 @@ class TableReading:
         group_field, group_codes = self._read_groups(table, groups)
         time_field, times = self._read_times(table)
         column = read_target_text(target_column(table, y), table, self.target_type)
-        metric, rows = fit_own_metric(self.metric, table, time_column=self.time_column)
+        metric, rows = fit_own_metric(
+            self.metric, table, supervised=True, time_column=self.time_column
+        )
         space = metric.space_
         target = read_target(column, self.target_type, self.features, rows)
         check_target_leak(space.schema, rows, column, target)
+        derived, rows = DerivedColumns.learn(space, table, rows)
         return TrainingSet(
             rows=rows,
             groups=group_codes,
             times=times,
             table=table,
             space=space,
+            derived=derived,
             target=target,
             cv_groups=number_records(space, rows) if group_codes is None else group_codes,
             group_field=group_field,
@@ -161,7 +177,8 @@ class TableReading:
         """Only the target of `training_set`, for which no metric needs to be fitted."""
         column = read_target_text(target_column(table, y), table, self.target_type)
         roles = {} if self.time_column is None else {"time": self.time_column}
-        rows = metric_schema(self.metric, table, roles).encode(table, type(self.metric).__name__)
+        schema = metric_schema(self.metric, table, roles, has_target=True)
+        rows = schema.encode(table, type(self.metric).__name__)
         return read_target(column, self.target_type, self.features, rows)
 
     def _read_groups(self, table: Table, groups: Any) -> tuple[Field | None, Ints | None]:

@@ -6,12 +6,14 @@ For each output, the standardised target or a class's log-odds is modelled as
 
 The curves f_j are sums of the terms in `basis`. They are fitted first, and `interactions` then
 chooses the factors g_k and h_k for a second fit of everything. Both fits are by `ridge`, where each
-column learns its own penalty. The neighbours later correct what the trend leaves.
+column learns its own penalty. The terms of texts get their weights from `text_ridge`, and
+their sum joins the second fit. The neighbours later correct what the trend leaves.
 
 See Hastie and Tibshirani (1990), Generalized Additive Models; and Hengl, Heuvelink and Rossiter
 (2007), About regression-kriging: from equations to case studies.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +23,8 @@ from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import kernel
 from nearkin.supervised.basis import (
     LINE,
-    MISSING,
     SPLINE,
+    WAVE,
     Terms,
     choose_terms,
     term_design,
@@ -32,8 +34,11 @@ from nearkin.supervised.design import Design
 from nearkin.supervised.interactions import Interactions, choose_interactions
 from nearkin.supervised.relevance import column_relevance
 from nearkin.supervised.ridge import RidgeFit, fit_ridge
+from nearkin.supervised.terms import texts_of
+from nearkin.supervised.text_ridge import Response, TextFit, fit_text
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.table.rows import Rows
+from nearkin.table.schema import Schema
 
 TREND_ROWS = 20_000  # a longer table gives a sample; the neighbours still use every row
 _MAX_WORK = 2e9  # rows x terms^2 x classes, which lowers that sample for wide tables
@@ -45,14 +50,22 @@ _BLOCK_ROWS = 256
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
 # Coefficients come in families: the shapes of terms, this one, and the kinds of interaction.
-_RANK_LINE = MISSING + 1
+_RANK_LINE = WAVE + 1
+
+
+class _Products(NamedTuple):
+    """As in `Trend`, in a form that a kernel takes."""
+
+    loadings: Floats
+    offsets: Floats
+    pairs: Ints
 
 
 class Trend(NamedTuple):
     """`intercepts + [terms, products] @ coefficients`, for each output.
 
     A product is that of two factors, named by a row of `pairs`. The factors are
-    `terms @ loadings + offsets`, clipped.
+    `terms @ loadings + offsets`, clipped. A text column adds its TF-IDF times its `text_weights`.
     """
 
     terms: Terms
@@ -62,12 +75,17 @@ class Trend(NamedTuple):
     coefficients: Floats
     intercepts: Floats
     is_multinomial: bool
+    text_weights: dict[int, Floats]
 
     def scores(self, rows: Rows) -> Floats:
         """Standardised numbers, or each class's log-odds against the rest."""
         out = np.empty((len(rows), len(self.intercepts)))
+        products = _Products(self.loadings, self.offsets, self.pairs)
         for block in blocks(len(rows), _BLOCK_ROWS):
-            _fill_scores(self, term_matrix(self.terms, rows.take(block)), out[block])
+            T = term_matrix(self.terms, rows.take(block))
+            _fill_scores(products, self.coefficients, self.intercepts, T, out[block])
+        for j, weights in self.text_weights.items():
+            out += texts_of(rows)[j].times(weights)
         return _against_rest(out) if self.is_multinomial else out
 
 
@@ -79,29 +97,31 @@ def _against_rest(scores: Floats) -> Floats:
 
 
 @kernel
-def _fill_scores(trend: Trend, T: Floats, out: Floats) -> None:
+def _fill_scores(
+    products: _Products, coefficients: Floats, intercepts: Floats, T: Floats, out: Floats
+) -> None:
     """Row by row, because a matrix product's rounding depends on the batch."""
-    n_terms = len(trend.loadings)
-    factors = np.empty(len(trend.offsets))
+    n_terms = len(products.loadings)
+    factors = np.empty(len(products.offsets))
     for i in range(len(T)):
         for f in range(len(factors)):
-            factors[f] = trend.offsets[f]
+            factors[f] = products.offsets[f]
         for c in range(out.shape[1]):
-            out[i, c] = trend.intercepts[c]
-        for t in range(len(trend.coefficients)):
+            out[i, c] = intercepts[c]
+        for t in range(len(coefficients)):
             if t < n_terms:
                 value = T[i, t]
                 if value != 0:
                     for f in range(len(factors)):
-                        factors[f] += value * trend.loadings[t, f]
+                        factors[f] += value * products.loadings[t, f]
             else:
                 value = 1.0
                 for side in range(2):
-                    factor = factors[trend.pairs[t - n_terms, side]]
+                    factor = factors[products.pairs[t - n_terms, side]]
                     value *= max(-_FACTOR_LIMIT, min(factor, _FACTOR_LIMIT))
             if value != 0:
                 for c in range(out.shape[1]):
-                    out[i, c] += value * trend.coefficients[t, c]
+                    out[i, c] += value * coefficients[t, c]
 
 
 def column_strengths(trend: Trend, rows: Rows) -> Floats:
@@ -111,6 +131,8 @@ def column_strengths(trend: Trend, rows: Rows) -> Floats:
     for j in np.unique(trend.terms.columns):
         own = np.flatnonzero(trend.terms.columns == j)
         strengths[j] = (T[:, own] @ trend.coefficients[own]).var(axis=0).sum()
+    for j, weights in trend.text_weights.items():
+        strengths[j] += texts_of(rows)[j].times(weights).var(axis=0).sum()
     return strengths
 
 
@@ -137,22 +159,24 @@ class _Regressors(NamedTuple):
             np.append(self.relevance, relevance),
         )
 
+    def with_text(self, scores: Floats) -> "_Regressors":
+        """The texts' score is one more regressor, and a family of its own."""
+        return _Regressors(
+            self.X.beside(scores[:, None]),
+            np.append(self.groups, len(self.families)),
+            np.append(self.families, self.families.max(initial=0) + 1),
+            np.append(self.relevance, 1.0),
+        )
 
-class _Response(NamedTuple):
-    """What the trend is fitted to, with a column of `Y` for each output."""
 
-    Y: Floats
-    sample_weights: Floats
-    logistic: bool
+def _is_multinomial(response: Response) -> bool:
+    return response.logistic and response.Y.shape[1] > 1
 
-    @property
-    def is_multinomial(self) -> bool:
-        return self.logistic and self.Y.shape[1] > 1
 
-    def join(self, scores: list[Floats]) -> Floats:
-        """The outputs' scores side by side, as `Trend.scores` gives them."""
-        joined = np.column_stack(scores)
-        return _against_rest(joined) if self.is_multinomial else joined
+def _joined(response: Response, scores: list[Floats]) -> Floats:
+    """The outputs' scores side by side, as `Trend.scores` gives them."""
+    joined = np.column_stack(scores)
+    return _against_rest(joined) if _is_multinomial(response) else joined
 
 
 class TrendFit(NamedTuple):
@@ -174,21 +198,56 @@ def fit_trend(
 
     The `columns` are by default all that have a weight.
     """
-    rows = data.rows.take(positions)
     if columns is None:
         columns = data.space.weighted_columns
-    terms = choose_terms(data.space.schema, rows, columns)
+    targets = _smoothed_labels(Y) if logistic else Y
+    weights = data.target.sample_weights[positions]
+    response = Response(targets, weights, data.cv_groups[positions], logistic)
+    rows = data.rows.take(positions)
+    fit = partial(_fit_columns, data.space.schema, rows, Y, response)
+    texts = {j: own for j, own in texts_of(rows).items() if j in columns}
+    if not texts:
+        return fit(columns, None, n_left_out)
+
+    # A text is judged on what the other columns leave. If useless, it then changes nothing.
+    is_coordinate = np.isin(columns, [at for own in texts.values() for at in own.coordinates])
+    plain = fit(columns[~is_coordinate], None, len(positions))
+    sample = slice(len(plain.left_out))
+    texts = {j: own.take(sample) for j, own in texts.items()}
+    text = fit_text(texts, response.take(sample), plain.left_out)
+    useless = [at for j in texts.keys() - text.weights for at in (j, *texts[j].coordinates)]
+    found = plain._replace(left_out=plain.left_out[:n_left_out])
+    if text.weights:
+        found = fit(columns[~(is_coordinate & np.isin(columns, useless))], text, n_left_out)
+    found.relevance[np.setdiff1d(useless, found.trend.terms.columns).astype(np.int64)] = 0.0
+    found.relevance[list(text.weights)] = 1.0
+    return found
+
+
+def _fit_columns(
+    schema: Schema,
+    rows: Rows,
+    Y: Floats,
+    response: Response,
+    columns: Ints,
+    text: TextFit | None,
+    n_left_out: int,
+) -> TrendFit:
+    """Choose these columns' terms, and fit them on as many of the rows as can be afforded."""
+    terms = choose_terms(schema, rows, columns)
     if len(terms.shapes) > _MAX_TERMS:
         terms = _strongest_terms(terms, rows.take(slice(_MIN_ROWS)), Y[:_MIN_ROWS])
     affordable_rows = _MAX_WORK / (Y.shape[1] * (len(terms.shapes) + 50) ** 2)
-    sample = slice(int(np.clip(affordable_rows, _MIN_ROWS, TREND_ROWS)))
-    weights = data.target.sample_weights[positions[sample]]
-    weights = weights / weights.mean()
-    terms, T = term_design(terms, rows.take(sample))
-    cv_groups = data.cv_groups[positions[sample]]
-    relevance = column_relevance(terms, T, Y[sample], weights, cv_groups, rows.values.shape[1])
-    Y = _smoothed_labels(Y[sample]) if logistic else Y[sample]
-    return _fit_terms(terms, T, _Response(Y, weights, logistic), relevance, n_left_out)
+    n_rows = int(np.clip(affordable_rows, _MIN_ROWS, TREND_ROWS))
+    if text is not None:
+        n_rows = min(n_rows, len(text.held_out))
+        text = text._replace(held_out=text.held_out[:n_rows])
+    response = response.take(slice(n_rows))
+    terms, T = term_design(terms, rows.take(slice(n_rows)))
+    relevance = column_relevance(
+        terms, T, Y[:n_rows], response.sample_weights, response.cv_groups, len(schema.used)
+    )
+    return _fit_terms(terms, T, text, response, relevance, n_left_out)
 
 
 def _strongest_terms(terms: Terms, rows: Rows, Y: Floats) -> Terms:
@@ -208,7 +267,12 @@ def _smoothed_labels(Y: Floats) -> Floats:
 
 
 def _fit_terms(
-    terms: Terms, T: Design, response: _Response, relevance: Floats, n_left_out: int
+    terms: Terms,
+    T: Design,
+    text: TextFit | None,
+    response: Response,
+    relevance: Floats,
+    n_left_out: int,
 ) -> TrendFit:
     """Fit the curves, and then the curves with their interactions. `T` is centred in place."""
     term_means = np.append(np.zeros(T.n_sparse), T.dense.mean(axis=0))
@@ -217,14 +281,14 @@ def _fit_terms(
     variances = np.full(len(regressors.families), 0.1 if response.logistic else 0.02)
 
     if response.Y.shape[1] > _MAX_OUTPUTS or not len(term_means):
-        fits = _fit_outputs(regressors, response, variances, n_left_out)
+        fits = _fit_outputs(regressors, response, variances, n_left_out, text=text)
         loadings = np.zeros((len(term_means), 0))
         pairs = np.zeros((0, 2), np.int64)
         factor_means = product_means = np.zeros(0)
     else:
         additive = _fit_outputs(regressors, response, variances, n_left_out=0)
         curves = to_terms @ np.column_stack([fit.coefficients for fit in additive])
-        scores = response.join([fit.scores for fit in additive])
+        scores = _joined(response, [fit.scores for fit in additive])
         chosen = choose_interactions(
             terms, T, response.Y, curves, scores, logistic=response.logistic
         )
@@ -237,21 +301,34 @@ def _fit_terms(
         of_factors = np.where(chosen.loadings != 0, of_terms, of_terms.min()).max(axis=0)
         of_products = of_factors[chosen.pairs].min(axis=1)
         regressors = regressors.with_products(products - product_means, chosen.kinds, of_products)
-        fits = _fit_outputs(regressors, response, chosen.starting_variances, n_left_out, additive)
+        fits = _fit_outputs(
+            regressors, response, chosen.starting_variances, n_left_out, additive, text
+        )
         loadings = chosen.loadings
         pairs = chosen.pairs
 
     # Express the fit in the terms and products as they are, neither centred nor scaled.
     fitted = np.column_stack([fit.coefficients for fit in fits])
+    text_weights = {}
+    if text:  # The last regressor is its score.
+        text_weights = {j: own * fitted[-1] for j, own in text.weights.items()}
+        fitted = fitted[:-1]
     n_additive = to_terms.shape[1]
     coefficients = np.vstack([to_terms @ fitted[:n_additive], fitted[n_additive:]])
     intercepts = np.array([fit.intercept for fit in fits])
     intercepts -= np.append(term_means, product_means) @ coefficients
     offsets = -term_means @ loadings - factor_means
     trend = Trend(
-        terms, loadings, offsets, pairs, coefficients, intercepts, response.is_multinomial
+        terms,
+        loadings,
+        offsets,
+        pairs,
+        coefficients,
+        intercepts,
+        _is_multinomial(response),
+        text_weights,
     )
-    return TrendFit(trend, response.join([fit.left_out for fit in fits]), relevance)
+    return TrendFit(trend, _joined(response, [fit.left_out for fit in fits]), relevance)
 
 
 def _additive_regressors(terms: Terms, T: Design, relevance: Floats) -> tuple[_Regressors, Floats]:
@@ -309,10 +386,11 @@ def _products(T: Design, interactions: Interactions) -> tuple[Floats, Floats]:
 
 def _fit_outputs(
     regressors: _Regressors,
-    response: _Response,
+    response: Response,
     variances: Floats,
     n_left_out: int,
     earlier: list[RidgeFit] | None = None,
+    text: TextFit | None = None,
 ) -> list[RidgeFit]:
     """Fit each output, going on from its `earlier` fit, to whose variances these are appended.
 
@@ -324,20 +402,23 @@ def _fit_outputs(
         odds = _odds(np.column_stack([fit.scores for fit in earlier]))
     else:
         odds = np.tile(Y.mean(axis=0), (len(Y), 1))
+    if text:  # Its score is already on the right scale.
+        variances = np.append(variances, 1.0)
     fits: dict[int, RidgeFit] = {}
     rarest_first = np.argsort(Y.sum(axis=0), kind="stable").tolist()
     for c in rarest_first:
         odds[:, c] = 0  # so that a row's sum is that of the other classes
+        own = regressors if text is None else regressors.with_text(text.held_out[:, c])
         fits[c] = fit_ridge(
-            regressors.X,
+            own.X,
             Y[:, c],
-            regressors.groups,
-            regressors.families,
+            own.groups,
+            own.families,
             np.append(earlier[c].variances, variances) if earlier else variances,
-            relevance=regressors.relevance**2,  # it scales a coefficient, so its variance twice
+            relevance=own.relevance**2,  # it scales a coefficient, so its variance twice
             logistic=response.logistic,
             start=earlier[c].scores if earlier else None,
-            offsets=-np.log(odds.sum(axis=1)) if response.is_multinomial else 0.0,
+            offsets=-np.log(odds.sum(axis=1)) if _is_multinomial(response) else 0.0,
             n_left_out=n_left_out,
             sample_weights=response.sample_weights,
         )

@@ -215,7 +215,7 @@ def _note_left_out(
     notice = f"left {listed(names, 3)} out of the distance ({reason.value}); "
     cells = reader.sample(column, ()) if field.is_label and column.holds_text else ()
     if any(" " in str(cell) for cell in cells):
-        by_words = Setting("kinds", "words", column.name)
+        by_words = Setting("kinds", "text", column.name)
         by_spelling = Setting("kinds", "spelling", column.name)
         reader.note(column, notice, by_words, " or ", by_spelling, " compares its text")
     else:

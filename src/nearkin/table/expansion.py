@@ -6,8 +6,12 @@ Each model chooses its own levels and scales. These are the steps that all of th
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.table.dates import HOUR
 from nearkin.table.fields import Field
 from nearkin.table.rows import SetPool
+
+DAY = 24 * HOUR
+CYCLES = {"week": 7.0, "year": 365.2425, "day": 1.0}  # of the calendar, in days
 
 
 def occurrences(field: Field, cells: Floats, sets: SetPool) -> tuple[Ints, Ints]:
@@ -41,3 +45,15 @@ def sine_and_cosine(cells: Floats, period: float) -> tuple[Floats, Floats]:
     """Cyclic values as points on the unit circle. A missing cell stays NaN."""
     angles = 2 * np.pi * cells / period
     return np.sin(angles), np.cos(angles)
+
+
+def is_date(field: Field) -> bool:
+    """Whether the cells are points in time, and not durations or times of day."""
+    return field.kind == "datetime" and field.family == "date"
+
+
+def calendar(dates: Floats) -> dict[str, Floats]:
+    """Where encoded dates lie in each of the `CYCLES`, in days. A week begins on Monday."""
+    days, time_of_day = np.divmod(dates / DAY, 1)
+    weekday = (days + 3) % CYCLES["week"]  # day 0 was a Thursday
+    return {"week": weekday, "year": days % CYCLES["year"], "day": time_of_day}

@@ -30,6 +30,7 @@ from nearkin.table.numbers import is_amount, is_code, is_word_unit
 from nearkin.table.pairing import kind_name, take_pairing, with_places
 from nearkin.table.parsing import Parsed
 from nearkin.table.places import Coordinate
+from nearkin.table.prose import Text, is_worded
 from nearkin.table.reader import Reader
 
 # Up to so many distinct values may be the levels of a category.
@@ -136,6 +137,7 @@ def _chosen(column: Column, declared: Kind | None, reader: Reader) -> Field:
     if kind is not None:
         return kind(column.name, notation=notation).chosen(column, reader, None, argument)
     is_time = reader.has_role(column.name, "time")
+    has_role = column.name in reader.roles.values()
     family = "text"
     reason = Reason.CATEGORIES
     if is_time or not column.is_categorical:
@@ -144,6 +146,9 @@ def _chosen(column: Column, declared: Kind | None, reader: Reader) -> Field:
     if column.ordered_levels() is not None:
         kind = Ordinal
         reason = Reason.CATEGORIES
+    elif family == "text" and not has_role and is_worded(column, has_target=reader.has_target):
+        kind = Text
+        reason = Reason.WORDS
     return kind(column.name, notation=notation, reason=reason).chosen(column, reader, family, None)
 
 

@@ -366,6 +366,9 @@ class Members(WithLevels):
 
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         self._require(column, "text" if self.family == "text" else "lists", self.family)
+        return self._encode_members(column, unseen, sets)
+
+    def _encode_members(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         positions: dict[tuple[int, ...], int] = {}
         found = []
         for cell in column.coded.cells:
@@ -462,12 +465,19 @@ class Words(Members):
 
 
 class Spelling(Words):
-    """Text as the set of its letter triples (trigrams), so that a slip changes few of them."""
+    """Text as the set of its letter triples (trigrams), so that a slip changes few of them.
+
+    Its `form` is "plain" if accents do not count, as in all but the models of older releases.
+    """
 
     kind = "spelling"
+    _forms = ("plain", "")
+
+    def chosen(self, column: Column, reader: Reader, family: str | None, argument: Any) -> Self:
+        return replace(self, form="plain")
 
     def members(self, cell: Any) -> Iterable[Label]:
-        return text.trigrams(str(cell))
+        return text.trigrams(text.without_accents(str(cell)) if self.form else str(cell))
 
     def cell(self, value: float) -> Any:
         """A triple as the part of a word that it is, such as "jo..." at its start."""

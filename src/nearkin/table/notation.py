@@ -76,6 +76,7 @@ class Reason(Enum):
     DURATIONS = "durations"
     BOOLEANS = "true and false"
     TEXT = "text"
+    WORDS = "text of several words"
     CODES = "codes made of digits"
     CATEGORIES = "categories"
     LISTS = "lists"

@@ -61,12 +61,15 @@ class Reader:
         as estimators and commands do.
     roles : dict
         The column of each of "target", "group", "time" and "label" that has one.
+    has_target : bool
+        Whether the table is read for a model that learns from a target which texts matter.
     """
 
     policy: Policy = FRAME_POLICY
     learning: bool = False
     cleans: bool = False
     roles: Mapping[str, Hashable] = dataclasses.field(default_factory=dict)
+    has_target: bool = False
     evidence: Evidence = dataclasses.field(default_factory=Evidence)
     notes: list[Note] = dataclasses.field(default_factory=list)
 

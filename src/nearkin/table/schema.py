@@ -201,13 +201,18 @@ def learn_schema(
     kinds: Kinds | None,
     roles: Mapping[str, Hashable] | None = None,
     keep: Collection[Hashable] = (),
+    *,
+    has_target: bool = False,
 ) -> Schema:
     """A field for each column, with a warning of what was decided without the user's word.
 
     With `roles`, which may be empty, the table is read for an estimator: the spellings of a label
     are merged, and columns such as identifiers are left out, except those in `roles` and `keep`.
+    If it `has_target`, names and titles count by their words, as prose always does.
     """
-    reader = Reader(learning=True, cleans=roles is not None, roles=roles or {})
+    reader = Reader(
+        learning=True, cleans=roles is not None, roles=roles or {}, has_target=has_target
+    )
     schema = Schema(_fields(table, kinds, reader, keep))
     if table.n_rows == 0:
         raise InputError("The table has no rows (0 samples). Fit on at least one row.")

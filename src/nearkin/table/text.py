@@ -35,6 +35,15 @@ whole_number = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2})?").fullmatch
 
 # Letters and digits, and the combining marks of Latin, Hebrew, Arabic, Indic and Thai script.
 _WORD = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0e4e]+")
+# Scripts that put no space between words: Thai, Lao, Myanmar, Khmer, kana, and then Han.
+_HAN = "\u3400-\u9fff\U00020000-\U0003ffff"
+_UNSPACED = re.compile(f"([\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3041-\u30ff{_HAN}]+)")
+_is_han = re.compile(f"[{_HAN}]").match
+_ACCENTS = re.compile("[\u0300-\u036f]+")
+# Unicode gives these letters no accent that could be taken off.
+_PLAIN_LETTERS = str.maketrans(
+    {"ł": "l", "ø": "o", "đ": "d", "ð": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
+)
 # A hyphen within a word, or an underscore that stands alone.
 _JOINER = re.compile(r"-(?<=\w-)(?=\w)|_(?<!\w_)(?!\w)")
 _PRINTED_MEMBER = re.compile(r""""[^"]*"|'[^']*'|[^,\s][^,]*""")
@@ -76,6 +85,40 @@ def spelling_key(text: str) -> str:
 
 def words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def without_accents(text: str) -> str:
+    """In lower case, with plain letters for é, ł and the like. Kana and Indic marks stay."""
+    if text.isascii():
+        return text.lower()
+    apart = unicodedata.normalize("NFKD", text).casefold()
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", apart).translate(_PLAIN_LETTERS))
+
+
+def tokens(text: str) -> list[str]:
+    """The words of running text in any script, in their order and without case or accents.
+
+    A script without spaces gives every two neighbouring characters, as in search engines, and each
+    Han character too, since that has a meaning of its own.
+    """
+    plain = without_accents(text)
+    if plain.isascii():
+        return _WORD.findall(plain)
+    found = []
+    for place, part in enumerate(_UNSPACED.split(plain)):
+        if place % 2 == 0:  # The unspaced runs stand at the odd places.
+            found += _WORD.findall(part)
+        elif len(part) == 1:
+            found.append(part)
+        else:
+            found += [part[i : i + 2] for i in range(len(part) - 1)]
+            found += filter(_is_han, part)
+    return found
+
+
+def n_unspaced(text: str) -> int:
+    """How many characters are of scripts without spaces."""
+    return sum(map(len, _UNSPACED.findall(text)))
 
 
 def trigrams(text: str) -> set[str]:
