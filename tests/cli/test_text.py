@@ -29,6 +29,8 @@ def test_predict_and_apply_give_pythons_result(nearkin, staff):
     assert set(model.metric_.kinds_.values()) == {"text"}
     for name in ("a.parquet", "b.parquet"):
         assert_allclose(pl.read_parquet(name)["kin_prediction"], model.predict(staff[300:]))
+    # The first text that differs from row to row names the comparables, though it is compared.
+    assert set(pl.read_parquet("a.parquet")["kin_comparable_1"]) <= set(staff["note"])
 
 
 def test_columns_shows_what_a_target_changes(nearkin, staff):

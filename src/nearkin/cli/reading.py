@@ -16,6 +16,7 @@ from nearkin.files.reading import FileTable, read_file, read_second
 from nearkin.runtime.messages import counted, first_few, quoted
 from nearkin.table.fields import KINDS, Kind
 from nearkin.table.notation import Reason
+from nearkin.table.prose import is_free_text
 from nearkin.table.text import folded
 
 _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
@@ -127,11 +128,12 @@ def cells_of(table: FileTable, name: str | None) -> pl.Series | None:
 
 
 def label_name(table: FileTable) -> str | None:
-    """Return the column that names the rows: that of --label, or else an identifier."""
+    """Return the column that names the rows: that of --label, or else the first that could."""
     if "label" in table.roles:
         return table.roles["label"]
     for field in table.schema.fields:
         is_name = field.reason in (Reason.IDENTIFIER, Reason.NEARLY_UNIQUE)
+        is_name |= field.reason is Reason.WORDS and is_free_text(field)
         cells = cells_of(table, str(field.name)) if is_name else None
         # One that runs from 1 to the last row would only repeat the rows' numbers.
         if cells is not None and as_text(cells[[0, -1]]).to_list() != ["1", str(len(cells))]:

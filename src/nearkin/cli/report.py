@@ -39,6 +39,8 @@ class ReportCommand(EstimatorCommand[Report]):
         options = self.options
         table = self.table
         label = label_name(table)
+        if label in table.compared:  # As the page's label, prose would no longer be compared.
+            label = None
         self.page = make_report(
             table.with_fields(pl.DataFrame(map(table.shown, self.names))),
             table.roles.get("target"),
@@ -94,6 +96,7 @@ def _origin(table: FileTable) -> Origin:
         return strip(as_text(table.cells.get_column(name).gather(positions))).to_list()
 
     reasons = {field.name: table.schema.explanation(field) for field in table.schema.fields}
-    declared = [field.name for field in table.schema.fields if field.reason is Reason.DECLARED]
+    inferred = {field.name for field in table.schema.fields if field.reason is not Reason.DECLARED}
+    inferred -= set(table.roles.values())
     notices = list(map(worded, table.notices))
-    return Origin(written, reasons, notices, first_row=1, declared=declared)
+    return Origin(written, reasons, notices, first_row=1, inferred=inferred)

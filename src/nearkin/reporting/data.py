@@ -34,19 +34,19 @@ class Origin:
         `written(column, positions)` gives those cells as the file has them.
     reasons : dict
         Why each column was read as it was.
-    declared : collection
-        The columns whose kind the user gave, if the metric declares them all.
     notices : sequence of str
         What the user was told while the file was read.
     first_row : int
         The number by which the first row goes.
+    inferred : collection, optional
+        The columns to which the user gave neither a kind nor a role, if the metric declares all.
     """
 
     written: Callable[[str, Ints], list[str]] | None = None
     reasons: Mapping[Any, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     first_row: int = 0
-    declared: Collection[Hashable] | None = None
+    inferred: Collection[Hashable] | None = None
 
 
 @dataclass(frozen=True)
@@ -106,14 +106,14 @@ class ReportData:
     def metric_for_target(self) -> Metric:
         """As `adapt_metric`, but names and titles count by their words, as with any target."""
         metric = self.adapt_metric(self.given_metric)
-        declared = self.origin.declared
-        if declared is None:
+        inferred = self.origin.inferred
+        if inferred is None:
             declared = declared_kinds(self.given_metric, self.table.names) or {}
+            inferred = set(self.table.names) - {*declared, *self.excluded}
         kinds = dict(metric.kinds or {})
         for own in self.metric.space_.schema.fields:
-            is_free = own.name not in declared and own.name not in self.excluded
-            is_label = own.kind == "categorical" or own.is_ignored
-            if is_free and is_label and is_worded(self.table[own.name], has_target=True):
+            is_label = own.name in inferred and (own.kind == "categorical" or own.is_ignored)
+            if is_label and is_worded(self.table[own.name], has_target=True):
                 kinds[own.name] = Text.kind
         metric.kinds = kinds
         return metric

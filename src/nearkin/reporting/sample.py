@@ -118,13 +118,13 @@ def _distance_parts(
 ) -> dict[str, Any]:
     """Whether each column of the page is used, and its part in each neighbour's distance."""
     own_shares, joint_shares = _shares_by_column(search, mapped, neighbors)
+    # A label or a target that was given as values may bear the name of a column, which follows it.
+    of_table = {column.field.name: column for column in data.columns}
     used = []
     parts = []
     for column in data.columns:
         name = column.field.compared_as
-        # A label or a target that was given as values may bear the name of a used column.
-        is_own = column.field.is_used or not column.roles
-        is_used = is_own and bool(search.metric.weights_.get(name))
+        is_used = of_table[column.field.name] is column and bool(search.metric.weights_.get(name))
         used.append(is_used)
         parts.append(own_shares.get(name) if is_used else None)
     return {"used": used, "parts": parts, "jointParts": joint_shares}
