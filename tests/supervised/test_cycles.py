@@ -23,6 +23,12 @@ def test_a_weekly_pattern_goes_on(time_column, weights):
     assert rmse(y[560:], model.predict(X[560:])) < 2.3
 
 
+def test_local_midnights_that_lie_on_two_days_in_utc():
+    X, y = sales()
+    X["day"] = X["day"].dt.tz_localize("Europe/London")
+    assert rmse(y[560:], nk.NeighborRegressor().fit(X[:560], y[:560]).predict(X[560:])) < 2.6
+
+
 def test_the_season_and_the_time_of_day_go_on():
     random = np.random.default_rng(0)
     hours = np.sort(random.uniform(0, 4 * 8766, 1600))

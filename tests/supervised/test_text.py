@@ -14,7 +14,7 @@ from sklearn.metrics import root_mean_squared_error as rmse
 from sklearn.pipeline import make_pipeline
 
 import nearkin as nk
-from errors import warned
+from errors import refused, warned
 from nearkin.supervised import terms, text_ridge
 from nearkin.supervised.terms import Texts
 from texts import addresses, identifiers, job_titles, reviews
@@ -65,10 +65,11 @@ def test_a_job_titles_words_tell_the_pay_of_a_new_title_or_a_typo():
     assert rmse(pay[is_new], model.predict(mistyped)) < 0.5 * pay.std()
 
 
-def test_names_whose_words_say_nothing_are_still_entities():
+@pytest.mark.parametrize("names", [addresses(100), reviews(100)[0]], ids=["short", "long"])
+def test_names_whose_words_say_nothing_are_still_entities(names):
     random = np.random.default_rng(0)
     customers = random.integers(100, size=900)
-    X = pd.DataFrame({"name": np.array(addresses(100))[customers], "x": random.random(900)})
+    X = pd.DataFrame({"name": np.array(names)[customers], "x": random.random(900)})
     with warned(column="name", setting="group_column"):
         model = nk.NeighborRegressor(cv=2).fit(X, random.normal(size=100)[customers])
     assert model.metric_.kinds_["name"] == "text"
@@ -130,6 +131,50 @@ def test_a_record_that_is_worded_twice_does_not_see_its_target():
     y = np.repeat(random.normal(size=250), 2)
     estimate = nk.NeighborFeatures().fit_transform(X.assign(note=reviews(500)[0]), y)[:, 0]
     assert rmse(y, estimate) > 0.98 * y.std()
+
+
+@pytest.mark.parametrize("change", [lambda text: text + " (edited)", lambda text: text[:255]])
+def test_a_text_that_was_edited_or_cut_does_not_see_its_target(change):
+    long = [
+        " ".join(parts) for parts in zip(*(reviews(200, seed=i)[0] for i in range(3)), strict=True)
+    ]
+    X = pd.DataFrame({"t": long + list(map(change, long))})
+    y = np.tile(np.random.default_rng(0).normal(size=200), 2)
+    assert rmse(y, nk.NeighborFeatures().fit_transform(X, y)[:, 0]) > 0.95 * y.std()
+
+
+def test_texts_from_one_template_are_no_copies():
+    templates, _ = reviews(12)
+    chosen = np.random.default_rng(0).integers(12, size=480)
+    X = pd.DataFrame({"t": [f"{templates[k]} n{i}" for i, k in enumerate(chosen)]})
+    y = np.sin(chosen)
+    estimate = nk.NeighborFeatures(target_type="regression").fit_transform(X, y)[:, 0]
+    assert rmse(y, estimate) < 0.2 * y.std()
+
+
+def test_a_text_that_equals_the_target_is_refused():
+    titles, _ = job_titles(900)
+    X = pd.DataFrame({"title": titles, "x": np.arange(900) / 7})
+    common = X[X["title"].isin(X["title"].unique()[:60])]
+    with refused(column="title", setting="kinds"):
+        nk.NeighborClassifier().fit(common, common["title"])
+
+
+def test_a_placeholder_counts_as_a_missing_text():
+    texts, _ = reviews(400)
+    lengths = np.random.default_rng(0).integers(12, 21, size=400)
+    X = pd.DataFrame({"t": [" ".join(t.split()[:n]) for t, n in zip(texts, lengths, strict=True)]})
+    model = nk.NeighborRegressor(cv=2).fit(X, lengths)
+    predicted = model.predict(pd.DataFrame({"t": [None, "", "n/a", texts[0].split()[0]]}))
+    assert_allclose(predicted, lengths.mean(), atol=1.5)
+
+
+def test_cosine_jaccard_with_text_comes_back_from_a_file(tmp_path):
+    X, y = review_table(300)
+    model = nk.NeighborClassifier(nk.CosineJaccard(), cv=2).fit(X, y)
+    nk.save(model, tmp_path / "model.kin")
+    new, _ = review_table(20, seed=1)
+    assert_array_equal(nk.load(tmp_path / "model.kin").predict_proba(new), model.predict_proba(new))
 
 
 def test_a_text_that_differs_in_a_stop_word_is_a_new_row():

@@ -141,3 +141,18 @@ def test_an_estimator_points_out_stand_ins_at_zero():
     assert np.isnan(space.encode(dirty).values[3:]).all()
     # Among places around it, the point is as real as any other.
     nk.NearestNeighbors(1).fit(make_table({"lat": [0.0, 0.0, 1.0], "lon": [0.0, 0.0, 2.0]}))
+
+
+@pytest.mark.parametrize(
+    ("names", "kind"),
+    [(("late", "longe"), "numeric"), (("Lat", "Long_"), "place"), (("latDeg", "lonDeg"), "place")],
+)
+def test_a_word_for_a_coordinate_must_end(names, kind):
+    table = make_table(dict(zip(names, ([1.5, 2.5], [3.5, 4.5]), strict=True)))
+    assert set(nk.Gower().fit(table).kinds_.values()) == {kind}
+
+
+def test_the_fitted_kinds_can_be_declared_again():
+    table = make_table({"lat": [1.5, 2.5], "lon": [3.5, 4.5]})
+    kinds = nk.Gower().fit(table).kinds_
+    assert nk.Gower(kinds).fit(table).weights_ == {("lat", "lon"): 1}

@@ -21,10 +21,12 @@ def kind_of(cells, *, has_target):
     return nk.NearestNeighbors().fit(table).metric_.kinds_["t"]
 
 
+TAMIL = "இந்த உணவு மிகவும் சுவையாக இருந்தது"
 COLUMNS = {
     "prose": (reviews(200)[0], "text", "text"),
     "capitals": ([each.upper() for each in reviews(200)[0]], "text", "text"),
     "chinese": (reviews(200, "chinese")[0], "text", "text"),
+    "tamil": ([f"{TAMIL} {TAMIL[: 1 + i % 9]}{i}" for i in range(99)], "text", "text"),
     "addresses": (addresses(200), "ignore", "text"),
     "job titles": (job_titles(600)[0], "categorical", "text"),
     "identifiers": (identifiers(200), "ignore", "ignore"),
@@ -140,11 +142,22 @@ def test_lists_are_no_text():
 def test_the_imputer_reads_text_but_writes_none():
     texts, is_good = reviews(400)
     texts[0] = None
+    texts[-60:] = ["no comment"] * 60
     stars = np.where(is_good, 5.0, 1.0)
     table = pd.DataFrame({"review": texts, "stars": np.where(np.arange(400) < 60, np.nan, stars)})
     filled = nk.NeighborImputer().fit_transform(table)
     assert filled["review"].equals(table["review"])
     assert np.abs(filled["stars"] - stars)[1:60].mean() < 1.2
+
+
+def test_the_imputer_fills_long_labels_that_repeat():
+    codes = np.random.default_rng(0).integers(60, size=600)
+    labels = np.array(reviews(60)[0], object)[codes]
+    table = pd.DataFrame({"code": [f"c{code}" for code in codes], "diagnosis": labels})
+    table.loc[:19, "diagnosis"] = None
+    imputer = nk.NeighborImputer().fit(table)
+    assert imputer.metric_.kinds_["diagnosis"] == "text"
+    assert imputer.transform(table)["diagnosis"].tolist() == labels.tolist()
 
 
 def test_names_stay_out_without_a_target_and_the_notice_says_so():

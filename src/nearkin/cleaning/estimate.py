@@ -21,6 +21,7 @@ from nearkin.metrics.gower import GowerSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints, blocks
 from nearkin.runtime.state import Node
 from nearkin.search.index import Index
+from nearkin.table.prose import is_free_text
 from nearkin.table.rows import Rows
 
 _CONTEXT_COLUMNS = 24
@@ -241,7 +242,10 @@ class ColumnEstimate(NamedTuple):
         others = model.related_columns(j)
         context = _Context(model, np.append(j, others))
         weights = model.space.geometry.weights
-        geometry = context.geometry(np.append(weights[weights > 0].mean(), weights[others]))
+        # A search by free text would scan every row, so only the normal model reads its words.
+        is_text = np.array([is_free_text(field) for field in model.space.schema.used])
+        searched = np.where(is_text, 0.0, weights)
+        geometry = context.geometry(np.append(weights[weights > 0].mean(), searched[others]))
         differences = np.append(1 / _GUESS_SPAN, model.space.mean_differences[others])
         start = learning.starting_kernel(geometry.weights, differences, free=True)
 

@@ -33,7 +33,7 @@ from nearkin.table.columns import (
 from nearkin.table.fields import Field, written
 from nearkin.table.frames import Table, as_table
 from nearkin.table.parameters import as_output
-from nearkin.table.prose import Text
+from nearkin.table.prose import is_free_text
 from nearkin.table.rows import Rows, SetPool
 
 FILLED = "kin_filled"
@@ -317,8 +317,8 @@ class NeighborImputer(TransformerMixin, Cleaner):
 
 
 def _are_fillable(fields: list[Field]) -> Bools:
-    """Text is evidence only. Another row's review is no guess at this row's."""
-    return np.array([not isinstance(field, Text) for field in fields])
+    """Free text is evidence only. Another row's review is no guess at this row's."""
+    return np.array([not is_free_text(field) for field in fields])
 
 
 def _read_cells(node: Node, n_cells: int) -> list[Any] | None:
@@ -341,7 +341,7 @@ def _filled_names(fills: dict[Hashable, tuple[Ints, list[Any]]], n_rows: int) ->
 
 def _original_cells(field: Field, column: Column, rows: Ints, values: Floats) -> list[Any] | None:
     """These rows' cells as the table held them, or None if their encoded `values` say as much."""
-    if isinstance(field, Text) or (field.is_rankable and not column.holds_text):
+    if is_free_text(field) or (field.is_rankable and not column.holds_text):
         return None
     codes, distinct = column.coded
     cells = [_plain_cell(distinct[code]) for code in codes[rows].tolist()]

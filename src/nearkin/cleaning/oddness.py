@@ -20,6 +20,7 @@ from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import serial_blas
 from nearkin.search.index import Index
+from nearkin.table.prose import is_free_text
 from nearkin.table.rows import Rows, group_equal_rows
 from nearkin.table.summary import Summary
 
@@ -53,6 +54,8 @@ class Contexts(NamedTuple):
             with_others = correlations - 2 * np.eye(len(norms))
             contexts = np.argsort(-with_others, axis=1, kind="stable")[:, :_CONTEXT_COLUMNS].copy()
             weights = np.zeros(contexts.shape)
+            # A search by free text would scan every row, for each column.
+            norms[[is_free_text(field) for field in space.schema.used]] = np.inf
             for j, columns in enumerate(contexts):
                 among = correlations[np.ix_(columns, columns)]
                 coefficients = _nonnegative_ridge(among, with_others[j, columns])

@@ -16,7 +16,6 @@ from nearkin.files.reading import FileTable, read_file, read_second
 from nearkin.runtime.messages import counted, first_few, quoted
 from nearkin.table.fields import KINDS, Kind
 from nearkin.table.notation import Reason
-from nearkin.table.prose import is_free_text
 from nearkin.table.text import folded
 
 _DECLARATION = re.compile(rf"(.+?)=\s*({'|'.join(KINDS)})\s*(?::(.*))?", re.IGNORECASE | re.DOTALL)
@@ -133,7 +132,7 @@ def label_name(table: FileTable) -> str | None:
         return table.roles["label"]
     for field in table.schema.fields:
         is_name = field.reason in (Reason.IDENTIFIER, Reason.NEARLY_UNIQUE)
-        is_name |= field.reason is Reason.WORDS and is_free_text(field)
+        is_name |= field.reason is Reason.WORDS and not field.form  # Its texts hardly repeat.
         cells = cells_of(table, str(field.name)) if is_name else None
         # One that runs from 1 to the last row would only repeat the rows' numbers.
         if cells is not None and as_text(cells[[0, -1]]).to_list() != ["1", str(len(cells))]:

@@ -100,7 +100,8 @@ class CosineJaccardSpace(MetricSpace):
     def for_columns(
         self, schema: Schema, summaries: list[Summary], weights: Weights
     ) -> MetricSpace:
-        return CosineJaccard(weights=weights, numeric=self.numeric)._make_space(schema, summaries)
+        # The settings are those that a saved model keeps.
+        return CosineJaccard(weights=weights, **self.settings)._make_space(schema, summaries)
 
     def _balanced_weights(self) -> Floats:
         """Measured under equal weights, between rows drawn from the summaries column by column."""

@@ -133,7 +133,10 @@ def _limit_of(field: Field, given: Any) -> float:
             column=field.name,
         )
     if field.family in ("number", "text"):  # The text is that of ordinal levels.
-        return _checked(_amount(given, _NO_UNIT), field.name, given, "a number")
+        needed = "a number"
+        if isinstance(given, str) and _amount(given, _KILOMETRES) >= 0:
+            needed = "kilometres for a latitude and a longitude together, or else a number"
+        return _checked(_amount(given, _NO_UNIT), field.name, given, needed)
     needed = "a span of time, such as '365 days' or '12h'"
     return _checked(_microseconds(given), field.name, given, needed)
 

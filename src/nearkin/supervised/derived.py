@@ -16,7 +16,8 @@ from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.supervised.terms import RowsWithTexts, Texts, Vocabulary, texts_of
-from nearkin.table.expansion import CYCLES, DAY, calendar, is_date
+from nearkin.table.dates import DAY
+from nearkin.table.expansion import CYCLES, calendar, is_date
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table
 from nearkin.table.kinds import Categorical, Cyclic, Numeric
@@ -27,6 +28,7 @@ from nearkin.table.summary import Summary, summarise
 
 # Over a shorter time, a cycle cannot be told from a drift.
 _MIN_PERIODS = 1.5
+_OTHER_TEXT = "\0other"  # the level of a text that has no label
 
 
 class _AddedName(NamedTuple):
@@ -95,14 +97,22 @@ class DerivedColumns:
         of_added = [each.name.source for each in self._added]  # type: ignore[attr-defined]
         return np.array([*range(len(self.schema.used)), *of_added], np.int64)
 
+    def with_labels(self, rows: Rows) -> tuple[Schema, Rows]:
+        """The table's own columns and cells, in which each text has become its label."""
+        if not self._text_fields:
+            return self.schema, rows
+        values = rows.values.copy()
+        for j, own in self._text_fields.items():
+            values[:, j] = own.label_places(values[:, j], rows.sets)
+        schema = Schema(self.expanded_schema.fields[: len(self.schema.used)])
+        return schema, replace(rows, values=values)
+
     def expanded(self, rows: Rows) -> Rows:
         if self.is_empty:
             return rows
         cycles = [calendar(rows.values[:, j])[name] for j, name in self.cycles]
         topics = [each.coordinates(texts_of(rows)[j]) for j, each in self.vocabularies.items()]
-        values = np.column_stack([rows.values, *cycles, *topics])
-        for j, own in self._text_fields.items():
-            values[:, j] = own.label_places(rows.values[:, j], rows.sets)
+        values = np.column_stack([self.with_labels(rows)[1].values, *cycles, *topics])
         texts = {}
         for j, each in texts_of(rows).items():
             _, *coordinates = np.flatnonzero(self.sources == j).tolist()
@@ -119,7 +129,7 @@ class DerivedColumns:
     def expanded_schema(self) -> Schema:
         fields = list(self.schema.used)
         for j, own in self._text_fields.items():
-            fields[j] = Categorical(own.name, levels=tuple(range(len(own.labels) + 1)))
+            fields[j] = Categorical(own.name, levels=(*own.labels.values(), _OTHER_TEXT))
         return Schema((*fields, *self._added))
 
     @property

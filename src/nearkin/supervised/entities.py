@@ -33,9 +33,9 @@ def find_entity_column(data: TrainingSet) -> int | None:
     """
     if data.groups is not None:
         return None
-    fields = data.derived.expanded_schema.used  # in which a text is its label
+    schema, rows = data.derived.with_labels(data.rows)
+    fields = schema.used
     columns = data.space.weighted_columns
-    rows = data.derived.expanded(data.rows)
     _, first_of_group = np.unique(data.cv_groups[data.labelled], return_index=True)
     known = data.labelled[first_of_group]
     outputs = Link.of(data.target, known).standardised(data.target.outputs(known))

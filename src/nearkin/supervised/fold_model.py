@@ -31,9 +31,10 @@ from nearkin.supervised.links import Link
 from nearkin.supervised.spec import FeatureSpec, prior_of, summarise_neighbors
 from nearkin.supervised.stacking import Stack, all_shares, by_class, class_outputs
 from nearkin.supervised.targets import Target
+from nearkin.supervised.terms import texts_of
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.supervised.trend import Trend
-from nearkin.table.rows import Rows
+from nearkin.table.rows import Rows, rows_equal
 
 _MARGIN = 0.02  # of a number's range
 _LONG_TABLE = 200_000  # rows, beyond which the learned-metric GP's search is most of the work
@@ -355,6 +356,11 @@ class FoldModel:
         is_copy = near.distances == 0
         if stack is None or not stack.intraclass_correlation or not is_copy.any():
             return predicted
+        for texts in texts_of(rows).values():  # A useless text is no part of the learned distance.
+            columns = np.array(texts.coordinates)
+            at, slots = np.nonzero(is_copy)
+            theirs = self._shared.expanded.rows.values[np.ix_(near.neighbors[at, slots], columns)]
+            is_copy[at, slots] = rows_equal(theirs, rows.values[np.ix_(at, columns)])
         n_copies = np.count_nonzero(is_copy, axis=1)
         equal_weights = np.where(is_copy, 1 / np.maximum(n_copies, 1)[:, None], 0.0)
         copied = link.centre + (link.scale or 1.0) * near.sum(self._centred, equal_weights)

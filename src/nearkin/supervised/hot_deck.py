@@ -136,7 +136,7 @@ class HotDeck:
                 response = np.column_stack([response, rankdata(known.values[:, j])])
             response = (response - response.mean(axis=0)) / (response.std(axis=0) + 1e-12)
             others = np.setdiff1d(data.space.weighted_columns, [j])
-            # A loaded model knows no CV groups, and must choose the same donors.
+            # CV groups would shape this trend, but a loaded model has none, and must agree.
             by_row = replace(data, cv_groups=np.arange(len(data)))
             trend = fit_trend(
                 by_row, self._pool[has_cell], response, logistic=False, n_left_out=0, columns=others

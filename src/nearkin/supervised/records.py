@@ -3,7 +3,7 @@
 There is one rule, that of Fellegi and Sunter (1969), A theory for record linkage. Two rows are one
 record if no cell contradicts that, and if the cells in which they agree would hardly agree by
 chance in any pair of the table. Cells agree up to rounding, and neither a missing cell nor free
-text says anything against it.
+text says anything against it. Texts that are nearly the same never agree by chance.
 
 Rows that differ in one real column may be a record that was loaded twice, or two runs of a designed
 experiment. Only their targets can tell, so that test serves the scores, but never the features.
@@ -18,7 +18,8 @@ from scipy.sparse.csgraph import connected_components
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.supervised.copies import PlainIndex, compared_cells, number_copies
-from nearkin.table.prose import is_free_text
+from nearkin.supervised.near_texts import near_duplicates
+from nearkin.table.prose import Text, is_free_text
 from nearkin.table.rows import Rows, group_equal_rows, row_hashes
 
 _PROBE_ROWS = 500  # if none of these has a rounded copy, the others are not searched
@@ -36,11 +37,24 @@ def number_records(space: MetricSpace, rows: Rows) -> Ints:
     for j, pairs in linker.equal_but_for_one_column():
         has_gap = np.isnan(linker.cells[pairs, j]).any(axis=1)
         links.append(linker.linked(pairs[has_gap]))
-    is_other = np.array([not is_free_text(space.schema.used[j]) for j in space.weighted_columns])
-    if not is_other.all():  # A record that was entered twice may well be worded in two ways.
-        others = linker.cells.compress(is_other, axis=1)
-        links.append(_Linker(others, is_quantity[is_other]).rounded_copies())
+    links += _reworded(space, rows.take(distinct), linker.cells, is_quantity)
     return _joined(copies, distinct[np.vstack(links)])
+
+
+def _reworded(space: MetricSpace, rows: Rows, cells: Floats, is_quantity: Bools) -> list[Ints]:
+    """Pairs that differ only in text: the other cells agree beyond chance, or the words do."""
+    columns = space.weighted_columns
+    fields = [space.schema.used[j] for j in columns]
+    if not any(isinstance(field, Text) for field in fields):
+        return []
+    is_free = np.array([is_free_text(field) for field in fields])
+    linker = _Linker(np.where(is_free, np.nan, cells), is_quantity)
+    links = [linker.rounded_copies()] if is_free.any() else []
+    for at, field in enumerate(fields):
+        if isinstance(field, Text):
+            pairs = near_duplicates(rows.values[:, columns[at]], rows.sets)
+            links.append(linker.linked(pairs, ignored=at, log_chance=-np.inf))
+    return links
 
 
 def link_by_target(space: MetricSpace, rows: Rows, targets: Floats, records: Ints) -> Ints:

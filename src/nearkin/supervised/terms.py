@@ -1,7 +1,7 @@
 """Text as numbers, without any target: its terms' TF-IDF, and topics by latent semantic analysis.
 
-The terms of a text are its words and their pairs. A short text also has the parts of its words,
-which survive a typo, and its whole self. A term is there or not, however often it occurs.
+The terms of a text are its words, their pairs and its whole self. A short text also has the parts
+of its words, which survive a typo. A term is there or not, however often it occurs.
 
 See Deerwester, Dumais, Furnas, Landauer and Harshman (1990), Indexing by latent semantic analysis.
 """
@@ -24,13 +24,14 @@ from nearkin.runtime.threads import serial_blas
 from nearkin.table import text
 from nearkin.table.columns import Column
 from nearkin.table.fields import written
-from nearkin.table.prose import SHORT_TEXT
 from nearkin.table.rows import Rows, SetPool, read_sets
 
 _N_TOPICS = 12  # 24 gained little, and took a third longer
+_SHORT_TEXT = 80  # characters, up to which the usual text is a name or a title
 _MAX_TERMS = 50_000
 _TOPIC_TERMS = 4000  # the commonest, of which the topics are made
 _SAMPLE_CHARACTERS = 4_000_000  # from which the terms and the topics are learned
+_SHORTEST = 0.01  # of the rows, which are too few to learn from
 _BLOCK_TEXTS = 8192
 
 _letters_or_digits = re.compile(r"\d+|\D+").findall
@@ -38,9 +39,8 @@ _letters_or_digits = re.compile(r"\d+|\D+").findall
 
 def terms_of(whole: str, *, is_short: bool) -> list[str]:
     words = text.tokens(whole)
-    terms = [*words, *map(" ".join, pairwise(words))] or [""]  # to have no word is a term too
+    terms = [*words, *map(" ".join, pairwise(words)), "=" + text.spelling_key(whole)]
     if is_short:
-        terms.append("=" + text.spelling_key(whole))
         for word in words:
             terms += _parts(word)
     return terms
@@ -136,6 +136,9 @@ class Vocabulary:
         Of the first terms, in each topic.
     centre : ndarray
         The mean of each coordinate, which is what a missing text gets.
+    min_length : int
+        A text with fewer known terms counts as missing. Nearly all training texts have twice
+        as many, so it is a placeholder such as "n/a", or is in another language.
     """
 
     terms: list[str]
@@ -143,15 +146,16 @@ class Vocabulary:
     idf: Floats
     loadings: Floats
     centre: Floats
+    min_length: int
 
     @classmethod
     def learn(cls, column: Column) -> tuple[Self, Texts]:
         """From a training column that has been read, whose own texts come with it."""
         codes, cells = column.coded_by_appearance
         cells = [written(cell) for cell in cells]
-        n_characters = sum(map(len, cells))
-        is_short = n_characters <= SHORT_TEXT * len(cells)
-        step = 1 + n_characters // _SAMPLE_CHARACTERS
+        lengths = list(map(len, cells))
+        is_short = bool(np.median(lengths) <= _SHORT_TEXT)
+        step = 1 + sum(lengths) // _SAMPLE_CHARACTERS
         vectorizer = _vectorizer(is_short)
         found = csr_array(vectorizer.fit_transform(cells[::step]))
 
@@ -164,10 +168,12 @@ class Vocabulary:
         tfidf = _tfidf(found[:, kept], idf)
 
         loadings = _topic_loadings(tfidf[:, :_TOPIC_TERMS])
-        sample = _coordinates(Texts(tfidf, np.arange(len(n_rows))), loadings)
-        vocabulary = cls(terms, is_short, idf, loadings, np.average(sample, 0, n_rows))
+        sample = Texts(tfidf, np.repeat(np.arange(len(n_rows)), n_rows))
+        centre = _coordinates(sample, loadings).mean(axis=0)
+        min_length = int(np.quantile(sample.lengths, _SHORTEST)) // 2
+        vocabulary = cls(terms, is_short, idf, loadings, centre, min_length)
         if step == 1:  # Every text has been counted already.
-            return vocabulary, Texts(tfidf, np.where(codes < 0, len(cells), codes))
+            return vocabulary, vocabulary._texts(tfidf, codes)
         return vocabulary, vocabulary.read(column)
 
     @cached_property
@@ -181,7 +187,12 @@ class Vocabulary:
             for block in blocks(len(cells), _BLOCK_TEXTS)
         ]
         found = csr_array(vstack(parts))
-        return Texts(_tfidf(found, self.idf), np.where(codes < 0, len(cells), codes))
+        return self._texts(_tfidf(found, self.idf), codes)
+
+    def _texts(self, tfidf: csr_array, codes: Ints) -> Texts:
+        missing = tfidf.shape[0] - 1
+        texts = Texts(tfidf, np.where(codes < 0, missing, codes))
+        return Texts(tfidf, np.where(texts.lengths < self.min_length, missing, texts.places))
 
     def coordinates(self, texts: Texts) -> Floats:
         """Each row's topics, and then its length."""
@@ -195,6 +206,7 @@ class Vocabulary:
             "idf": self.idf,
             "loadings": self.loadings,
             "centre": self.centre,
+            "min_length": self.min_length,
             "texts": SetPool(texts.tfidf.indptr, texts.tfidf.indices).save(),
             "places": texts.places,
         }
@@ -206,7 +218,8 @@ class Vocabulary:
         idf = node["idf"].floats(len(terms), low=1)
         loadings = node["loadings"].floats(min(len(terms), _TOPIC_TERMS), None)
         centre = node["centre"].floats(loadings.shape[1] + 1)
-        vocabulary = cls(terms, node["short"].of(bool), idf, loadings, centre)
+        min_length = node["min_length"].integer()
+        vocabulary = cls(terms, node["short"].of(bool), idf, loadings, centre, min_length)
 
         starts, members = read_sets(node["texts"], below=len(terms))
         n_texts = len(starts) - 2

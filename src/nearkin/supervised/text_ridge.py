@@ -47,7 +47,7 @@ class TextFit(NamedTuple):
 
 
 def fit_text(texts: dict[int, Texts], response: Response, known: Floats | None = None) -> TextFit:
-    """What the texts of shuffled rows add to another model's `known` scores, if any."""
+    """What the texts add to another model's `known` scores, if any."""
     ridges = {j: _Ridges(own, response) for j, own in texts.items()}
     weights = {j: np.zeros((own.n_terms, response.Y.shape[1])) for j, own in texts.items()}
     held_out = np.zeros(response.Y.shape)
@@ -121,7 +121,7 @@ class _Ridges:
         n_rows = len(self._places)
         self._rows_of_text = csr_array((np.ones(n_rows, "f4"), (self._places, np.arange(n_rows))))
 
-        # The CV groups are dealt in the order in which they appear, which is a random one.
+        # The CV groups are dealt in turn, in the order in which they appear.
         _, firsts, codes = np.unique(response.cv_groups, return_index=True, return_inverse=True)
         self._folds = np.argsort(np.argsort(firsts))[codes] % _N_FOLDS
         self._weights = response.sample_weights

@@ -158,8 +158,8 @@ class TableReading:
         )
         space = metric.space_
         target = read_target(column, self.target_type, self.features, rows)
-        check_target_leak(space.schema, rows, column, target)
         derived, rows = DerivedColumns.learn(space, table, rows)
+        check_target_leak(*derived.with_labels(rows), column, target)
         return TrainingSet(
             rows=rows,
             groups=group_codes,

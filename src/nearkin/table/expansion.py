@@ -6,11 +6,10 @@ Each model chooses its own levels and scales. These are the steps that all of th
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.table.dates import HOUR
+from nearkin.table.dates import DAY
 from nearkin.table.fields import Field
 from nearkin.table.rows import SetPool
 
-DAY = 24 * HOUR
 CYCLES = {"week": 7.0, "year": 365.2425, "day": 1.0}  # of the calendar, in days
 
 
@@ -53,7 +52,10 @@ def is_date(field: Field) -> bool:
 
 
 def calendar(dates: Floats) -> dict[str, Floats]:
-    """Where encoded dates lie in each of the `CYCLES`, in days. A week begins on Monday."""
-    days, time_of_day = np.divmod(dates / DAY, 1)
-    weekday = (days + 3) % CYCLES["week"]  # day 0 was a Thursday
-    return {"week": weekday, "year": days % CYCLES["year"], "day": time_of_day}
+    """Where encoded dates lie in each of the `CYCLES`, in days. A week begins on Monday.
+
+    They are not rounded to whole days, since a day in UTC may hold parts of two local ones.
+    """
+    days = dates / DAY
+    weekdays = (days + 3) % CYCLES["week"]  # day 0 was a Thursday
+    return {"week": weekdays, "year": days % CYCLES["year"], "day": days % CYCLES["day"]}

@@ -43,6 +43,11 @@ def by_column(kinds: Kinds | None) -> Kinds | None:
         return kinds
     pairs = [key for key, declared in kinds.items() if _is_pair(key, declared)]
     expanded = {key: declared for key, declared in kinds.items() if key not in pairs}
+    # Two columns that are each declared a place, as in `kinds_`, are paired by their names.
+    singles = [key for key in expanded if isinstance(kinds[key], str) and kinds[key] == "place"]
+    for place in named_places(singles):
+        for name in place:
+            expanded[name] = {"kind": Coordinate.kind, "pair": tuple(place)}
     for pair in pairs:
         place = checked_place(pair, Setting("kinds"))
         for name in place:
@@ -112,8 +117,15 @@ def _by_affixes(names: list[str], word: re.Pattern[str]) -> dict[Affixes, list[s
     for name in sorted(names, key=len):
         lower = name.lower()
         for match in word.finditer(lower):
-            found[lower[: match.start()], lower[match.end() :]].append(name)
+            if not _runs_on(name[match.end() - 1 : match.end() + 1]):
+                before = lower[: match.start()]
+                found[before, lower[match.end() :].rstrip("_")].append(name)
     return found
+
+
+def _runs_on(letters: str) -> bool:
+    """Whether a word goes on after its seeming last letter, as `lat` does in `late`."""
+    return len(letters) == 2 and letters.isalpha() and (letters.isupper() or letters[1].islower())
 
 
 def with_places(columns: Iterable[Typed], reader: Reader) -> list[Typed]:

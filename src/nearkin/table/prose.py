@@ -22,8 +22,6 @@ from nearkin.table.fields import Field, Unseen, level_counts, written
 from nearkin.table.kinds import Words
 from nearkin.table.rows import SetPool
 
-SHORT_TEXT = 80  # characters on average, up to which texts are names or titles
-
 # Before a level, these marks say that it is no plain keyword. No word holds either.
 _STOP_WORD = "!"
 _LABEL = "="
@@ -41,10 +39,14 @@ _SHARING_TEXTS = 0.25
 
 
 class Text(Words):
-    """Running text as the set of its keywords. Its `form` is "labels" if whole texts repeat."""
+    """Running text as the set of its keywords.
+
+    Its `form` is "labels" if most rows repeat another's text, "mixed" if some do, and otherwise "".
+    The first two have labels.
+    """
 
     kind = "text"
-    _forms = ("", "labels")
+    _forms = ("", "mixed", "labels")
 
     def members(self, cell: Any) -> Iterable[Label]:
         whole = written(cell)
@@ -102,13 +104,11 @@ class Text(Words):
     def _with_stop_words(self, column: Column, texts: list[str], counts: Counter[str]) -> Self:
         most = max(_STOP_SHARE * len(texts), _MIN_STOP_COUNT)
         stop_words = sorted(word for word, count in counts.items() if count > most)
-        repeats = len(texts) < _REPEATING * (len(column) - column.n_missing)
-        is_short = sum(map(len, texts)) <= SHORT_TEXT * len(texts)
-        return replace(
-            self,
-            levels=tuple(_STOP_WORD + word for word in stop_words),
-            form="labels" if repeats and is_short else "",
-        )
+        n_present = len(column) - column.n_missing
+        form = ""
+        if len(texts) < _REPEATING * n_present:
+            form = "labels" if 2 * len(texts) <= n_present else "mixed"
+        return replace(self, levels=tuple(_STOP_WORD + word for word in stop_words), form=form)
 
     def joined(self, others: Sequence[Field]) -> Self:
         return self._with_more(chain.from_iterable(other.levels for other in others))
@@ -133,8 +133,8 @@ class Text(Words):
 
 
 def is_free_text(field: Field) -> bool:
-    """Whether it is text whose cells hardly repeat."""
-    return isinstance(field, Text) and not field.form
+    """Whether it is text in which most rows have their own wording."""
+    return isinstance(field, Text) and field.form != "labels"
 
 
 def is_worded(column: Column, *, has_target: bool) -> bool:
@@ -155,8 +155,8 @@ def is_worded(column: Column, *, has_target: bool) -> bool:
 def _is_prose(texts: list[str]) -> bool:
     """Names and addresses are short, and most of their words have a capital or a digit."""
     whole = " ".join(texts)
-    words = [word.strip(".,!?;:") for word in whole.split()]
-    n_lower_case = sum(word.isalpha() and not word[0].isupper() for word in words)
+    words = whole.split()
+    n_lower_case = sum(word[0].isalpha() and not word[0].isupper() for word in words)
     n_lower_case += text.n_unspaced(whole) // _UNSPACED_WORD
     is_long = len(words) >= _PROSE_WORDS * len(texts)
     return is_long or n_lower_case >= _PROSE_LOWER_CASE_WORDS * len(texts)
@@ -164,7 +164,7 @@ def _is_prose(texts: list[str]) -> bool:
 
 def _share_words(texts: list[str]) -> bool:
     """Whether many texts share a word with some others, unlike identifiers such as CUST-0042."""
-    words = [{word for word in text.tokens(each) if word.isalpha()} for each in texts]
+    words = [{word for word in text.tokens(each) if not text.has_digit(word)} for each in texts]
     counts = Counter(chain.from_iterable(words))
     shared = {word for word, count in counts.items() if 1 < count < _REPEATING * len(texts)}
     n_sharing = sum(not own.isdisjoint(shared) for own in words)
