@@ -173,7 +173,7 @@ class Vocabulary:
         min_length = int(np.quantile(sample.lengths, _SHORTEST)) // 2
         vocabulary = cls(terms, is_short, idf, loadings, centre, min_length)
         if step == 1:  # Every text has been counted already.
-            return vocabulary, vocabulary._texts(tfidf, codes)
+            return vocabulary, vocabulary._of_rows(tfidf, codes)
         return vocabulary, vocabulary.read(column)
 
     @cached_property
@@ -187,9 +187,9 @@ class Vocabulary:
             for block in blocks(len(cells), _BLOCK_TEXTS)
         ]
         found = csr_array(vstack(parts))
-        return self._texts(_tfidf(found, self.idf), codes)
+        return self._of_rows(_tfidf(found, self.idf), codes)
 
-    def _texts(self, tfidf: csr_array, codes: Ints) -> Texts:
+    def _of_rows(self, tfidf: csr_array, codes: Ints) -> Texts:
         missing = tfidf.shape[0] - 1
         texts = Texts(tfidf, np.where(codes < 0, missing, codes))
         return Texts(tfidf, np.where(texts.lengths < self.min_length, missing, texts.places))
