@@ -125,6 +125,15 @@ def test_a_rows_own_target_changes_no_bit_of_its_features():
     assert (after != before).any()
 
 
+def test_a_useless_text_still_tells_a_training_row_that_comes_back():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"size": random.integers(80, size=300), "note": reviews(300)[0]})
+    features = nk.NeighborFeatures()
+    out_of_fold = features.fit_transform(X, np.sin(X["size"]) + random.normal(size=300))
+    assert features.metric_.shares()["note"] < 1e-5
+    assert_array_equal(features.transform(X[:50]), out_of_fold[:50])
+
+
 def test_a_record_that_is_worded_twice_does_not_see_its_target():
     random = np.random.default_rng(0)
     X = pd.DataFrame(np.repeat(random.normal(size=(250, 4)), 2, axis=0)).add_prefix("x")

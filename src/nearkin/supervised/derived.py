@@ -7,7 +7,7 @@ so a model takes them as any other table.
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from nearkin.table.summary import Summary, summarise
 
 # Over a shorter time, a cycle cannot be told from a drift.
 _MIN_PERIODS = 1.5
+_TRACE = 1e-6
 _OTHER_TEXT = "\0other"  # the level of a text that has no label
 
 
@@ -40,9 +41,18 @@ class _AddedName(NamedTuple):
 
 @dataclass(frozen=True)
 class DerivedColumns:
-    """Columns go by their positions among the used ones of `schema`.
+    """What was derived from a training table.
 
-    `cycles` are pairs of a date's column and a key of `CYCLES`.
+    Attributes
+    ----------
+    schema : Schema
+        The table's own. Columns go by their positions among its used ones.
+    cycles : list
+        Pairs of a date's column and a key of `CYCLES`.
+    vocabularies : dict
+        For each text column that has a weight.
+    summaries : list of Summary
+        The training values of each expanded column.
     """
 
     schema: Schema
@@ -94,7 +104,7 @@ class DerivedColumns:
     @cached_property
     def sources(self) -> Ints:
         """The table's own column behind each expanded one."""
-        of_added = [each.name.source for each in self._added]  # type: ignore[attr-defined]
+        of_added = [cast(_AddedName, each.name).source for each in self._added]
         return np.array([*range(len(self.schema.used)), *of_added], np.int64)
 
     def with_labels(self, rows: Rows) -> tuple[Schema, Rows]:
@@ -145,8 +155,9 @@ class DerivedColumns:
         for j in self._text_fields:
             summary = self.summaries[j]
             has_labels = np.count_nonzero(summary.counts) > 1 or summary.n_missing > 0
-            # The label and the coordinates each count as one column, which learning may change.
-            weights[self.sources == j] /= max(np.count_nonzero(self.sources == j) - 1, 1)
+            # The label counts as one column, and all the coordinates as another.
+            n_coordinates = np.count_nonzero(self.sources == j) - 1
+            weights[self.sources == j] /= max(n_coordinates, 1)
             weights[j] = space.weights[j] if has_labels else 0.0
         schema = self.expanded_schema
         by_name = dict(zip(schema.names, weights.tolist(), strict=True))
@@ -166,8 +177,10 @@ class DerivedColumns:
         """From the expanded columns' weights. A text gets the share that its parts had together."""
         own = weights[: len(self.schema.used)].copy()
         shares = self.pooled(weights * np.maximum(expanded.mean_differences, MIN_MEAN_DIFFERENCE))
-        for j in self._text_fields:
-            own[j] = shares[j] / max(space.mean_differences[j], MIN_MEAN_DIFFERENCE)
+        for j in self.vocabularies:
+            # A useless text keeps a trace of weight, since it still tells one row from another.
+            share = max(shares[j], _TRACE * shares.sum())
+            own[j] = share / max(space.mean_differences[j], MIN_MEAN_DIFFERENCE)
         return own
 
     def save(self, rows: Rows) -> dict[str, Any]:

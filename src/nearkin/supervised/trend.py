@@ -6,13 +6,14 @@ For each output, the standardised target or a class's log-odds is modelled as
 
 The curves f_j are sums of the terms in `basis`. They are fitted first, and `interactions` then
 chooses the factors g_k and h_k for a second fit of everything. Both fits are by `ridge`, where each
-column learns its own penalty. The terms of texts get their weights from `text_ridge`, and
-their sum joins the second fit. The neighbours later correct what the trend leaves.
+column learns its own penalty. The terms of texts get their weights from `text_ridge`, and their sum
+joins the second fit. The neighbours later correct what the trend leaves.
 
 See Hastie and Tibshirani (1990), Generalized Additive Models; and Hengl, Heuvelink and Rossiter
 (2007), About regression-kriging: from equations to case studies.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ from nearkin.supervised.design import Design
 from nearkin.supervised.interactions import Interactions, choose_interactions
 from nearkin.supervised.relevance import column_relevance
 from nearkin.supervised.ridge import RidgeFit, fit_ridge
-from nearkin.supervised.terms import texts_of
+from nearkin.supervised.terms import Texts, texts_of
 from nearkin.supervised.text_ridge import Response, TextFit, fit_text
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.table.rows import Rows
@@ -206,22 +207,36 @@ def fit_trend(
     rows = data.rows.take(positions)
     fit = partial(_fit_columns, data.space.schema, rows, Y, response)
     texts = {j: own for j, own in texts_of(rows).items() if j in columns}
-    if not texts:
-        return fit(columns, None, n_left_out)
+    if texts:
+        return _fit_with_texts(fit, columns, texts, response, n_left_out)
+    return fit(columns, None, n_left_out)
 
-    # A text is judged on what the other columns leave. If useless, it then changes nothing.
-    is_coordinate = np.isin(columns, [at for own in texts.values() for at in own.coordinates])
-    plain = fit(columns[~is_coordinate], None, len(positions))
-    sample = slice(len(plain.left_out))
+
+def _fit_with_texts(
+    fit: Callable[[Ints, TextFit | None, int], TrendFit],
+    columns: Ints,
+    texts: dict[int, Texts],
+    response: Response,
+    n_left_out: int,
+) -> TrendFit:
+    """Each text is judged on what the other columns leave, so a useless one changes nothing."""
+    coordinates = [at for own in texts.values() for at in own.coordinates]
+    plain_columns = columns[~np.isin(columns, coordinates)]
+    found = fit(plain_columns, None, len(response.Y))
+
+    sample = slice(len(found.left_out))
     texts = {j: own.take(sample) for j, own in texts.items()}
-    text = fit_text(texts, response.take(sample), plain.left_out)
-    useless = [at for j in texts.keys() - text.weights for at in (j, *texts[j].coordinates)]
-    found = plain._replace(left_out=plain.left_out[:n_left_out])
+    text = fit_text(texts, response.take(sample), found.left_out)
     if text.weights:
-        found = fit(columns[~(is_coordinate & np.isin(columns, useless))], text, n_left_out)
-    found.relevance[np.setdiff1d(useless, found.trend.terms.columns).astype(np.int64)] = 0.0
-    found.relevance[list(text.weights)] = 1.0
-    return found
+        useful = np.array([at for j in text.weights for at in texts[j].coordinates], np.int64)
+        found = fit(np.union1d(plain_columns, useful), text, n_left_out)
+
+    # Of a useless text, only whether it is missing has a term, and can matter.
+    relevance = found.relevance.copy()
+    for j in {*texts, *coordinates} - set(found.trend.terms.columns):
+        relevance[j] = 0.0
+    relevance[list(text.weights)] = 1.0
+    return TrendFit(found.trend, found.left_out[:n_left_out], relevance)
 
 
 def _fit_columns(
