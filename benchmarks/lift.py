@@ -116,7 +116,7 @@ def show_apart(title, names, given, measure, more=()):
     development = [name for name in names if name not in aside]
     groups = {"development": development, "aside": aside, "more": more}
     for group, members in groups.items():
-        if given.group in (None, group):
+        if members and given.group in (None, group):
             chosen = [name for name in members if not given.only or name in given.only]
             show(f"{title}, {group}", ((name, measure(name)) for name in chosen))
 
