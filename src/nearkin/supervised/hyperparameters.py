@@ -155,10 +155,7 @@ class _Learner:
         learned = Hyperparameters(kernel, fit.trend, origin, carry=self._carry(visible, link))
         if self.shared.learns_weights and len(rows) >= _MIN_ROWS and len(held):
             sample = self._learning_rows(rows, link.standardised(outputs))
-            # Relevance is blind to pure interactions, which this distance may yet find.
-            weights = self._faded(
-                self._weights_with_cycles(), fit.trend, np.sqrt(fit.relevance), rest
-            )
+            weights = self._faded(self._weights_with_cycles(), fit.trend, fit.relevance, rest)
             distance = learn_distance(data.space, weights, data.rows.take(rows), sample, random)
             learned = replace(learned, distances=(distance,))
 
