@@ -71,6 +71,18 @@ def noise_columns(split):
     return replace(split, train=widened(split.train), test=widened(split.test))
 
 
+def random_words(split):
+    """A column of 20 made-up words a row, drawn by Zipf's law."""
+    random = np.random.default_rng(split.seed)
+    words = np.array(["".join(each) for each in random.choice(list("abcdefghijklm"), (3000, 6))])
+
+    def widened(X):
+        drawn = (len(words) ** random.random((len(X), 20))).astype(int)
+        return X.assign(words=[" ".join(row) for row in words[drawn]])
+
+    return replace(split, train=widened(split.train), test=widened(split.test))
+
+
 def loaded_twice(split):
     """Half the records, each twice, with a random day of loading."""
     random = np.random.default_rng(split.seed)
@@ -143,6 +155,8 @@ def dirty_ratios(name, folder, seed, model):
     row["2% wrong targets / clean"] = error(split, model(wrong_targets(split))) / clean
     row["noise columns / none"] = beside_noise(split, model)
     row["column missing / refit"] = missing_in_new_rows(split, model)
+    if model is not default_booster:  # which takes no text
+        row["random words / none"] = error(split, model(random_words(split))) / clean
     if model is default_booster:
         row["loaded twice: reported / true"] = boosters_reported_error(loaded_twice(split))
     elif model.__name__ == "predictor":
