@@ -134,6 +134,16 @@ def test_a_useless_text_still_tells_a_training_row_that_comes_back():
     assert_array_equal(features.transform(X[:50]), out_of_fold[:50])
 
 
+def test_copies_still_lean_on_each_other_beside_a_useless_text():
+    random = np.random.default_rng(0)
+    cases = random.integers(60, size=900)
+    X = pd.DataFrame(random.integers(6, size=(60, 5))[cases]).add_prefix("x")
+    y = random.normal(size=60)[cases]
+    X["note"] = reviews(900)[0]
+    model = nk.NeighborRegressor().fit(X[:700], y[:700])
+    assert rmse(y[700:], model.predict(X[700:])) < 0.2
+
+
 def test_a_record_that_is_worded_twice_does_not_see_its_target():
     random = np.random.default_rng(0)
     X = pd.DataFrame(np.repeat(random.normal(size=(250, 4)), 2, axis=0)).add_prefix("x")

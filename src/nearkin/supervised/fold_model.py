@@ -5,7 +5,7 @@ under the metric's learned weights. The *learned-metric GP* krigs the target its
 learned distance.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from nearkin.gp.learning import KernelParameters, geometry_and_covariance
 from nearkin.gp.neighborhoods import N_NEIGHBORS, Neighborhoods
 from nearkin.gp.warping import LearnedDistance, WarpingEncoder, learned_points
 from nearkin.metrics.geometry import Geometry, Points
+from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.search.index import Index
 from nearkin.supervised.copies import Frequencies
@@ -34,7 +35,7 @@ from nearkin.supervised.targets import Target
 from nearkin.supervised.terms import texts_of
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.supervised.trend import Trend
-from nearkin.table.rows import Rows, rows_equal
+from nearkin.table.rows import Rows
 
 _MARGIN = 0.02  # of a number's range
 _LONG_TABLE = 200_000  # rows, beyond which the learned-metric GP's search is most of the work
@@ -51,6 +52,7 @@ class SharedState:
         self.learns_weights = learns_weights
         self.averages_gaps = averages_gaps  # see `hot_deck`
         self._encoders: dict[bytes, WarpingEncoder] = {}
+        self._frequencies: dict[bytes, Frequencies] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedState, (self.data, self.spec, self.learns_weights, self.averages_gaps)
@@ -67,9 +69,21 @@ class SharedState:
         """A kernel's learned weights, for the table's own columns."""
         return self.data.derived.own_weights(kernel.weights, self.expanded.space, self.data.space)
 
-    @cached_property
-    def frequencies(self) -> Frequencies:
-        return Frequencies(self.expanded.space, self.expanded.rows)
+    def copies_space(self, kernel: KernelParameters) -> MetricSpace:
+        """The expanded space without the texts that a kernel dropped, in which copies are equal."""
+        space = self.expanded.space
+        weights = space.weights.copy()
+        for j, texts in texts_of(self.expanded.rows).items():
+            columns = [j, *texts.coordinates]
+            weights[columns] = np.where(kernel.weights[columns] > 0, weights[columns], 0.0)
+        return replace(space, weights=weights)
+
+    def frequencies(self, kernel: KernelParameters) -> Frequencies:
+        space = self.copies_space(kernel)
+        key = space.weighted_columns.tobytes()
+        if key not in self._frequencies:
+            self._frequencies[key] = Frequencies(space, self.expanded.rows)
+        return self._frequencies[key]
 
     @cached_property
     def gap_patterns(self) -> GapPatterns:
@@ -356,18 +370,13 @@ class FoldModel:
         is_copy = near.distances == 0
         if stack is None or not stack.intraclass_correlation or not is_copy.any():
             return predicted
-        for texts in texts_of(rows).values():  # A useless text is no part of the learned distance.
-            columns = np.array(texts.coordinates)
-            at, slots = np.nonzero(is_copy)
-            theirs = self._shared.expanded.rows.values[np.ix_(near.neighbors[at, slots], columns)]
-            is_copy[at, slots] = rows_equal(theirs, rows.values[np.ix_(at, columns)])
         n_copies = np.count_nonzero(is_copy, axis=1)
         equal_weights = np.where(is_copy, 1 / np.maximum(n_copies, 1)[:, None], 0.0)
         copied = link.centre + (link.scale or 1.0) * near.sum(self._centred, equal_weights)
         copied = all_shares(copied).clip(0, 1) if link.is_classes else link.estimate(copied)
         credibility = stack.credibility(np.where(self.beyond(rows) == 0, n_copies, 0))
         # That duplicates agree says nothing of a row that is equal to them by chance.
-        is_no_chance = np.exp(-self._shared.frequencies.expected(rows))
+        is_no_chance = np.exp(-self._shared.frequencies(self._learned.kernel).expected(rows))
         credibility *= stack.duplicate_share * is_no_chance + (1 - stack.duplicate_share)
         return predicted + credibility[:, None] * (copied - predicted)
 

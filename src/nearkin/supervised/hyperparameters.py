@@ -194,7 +194,7 @@ class _Learner:
             held,
             link,
             target.take(visible),
-            self._copy_errors(visible),
+            self._copy_errors(visible, kernel),
             are_later=self._is_judged_on_later_rows(visible),
         )
         stack = stack._replace(duplicate_share=self._duplicate_share(visible))
@@ -343,7 +343,7 @@ class _Learner:
         n_differing = np.bincount(codes, targets != targets[firsts][codes])[sizes > 1]
         return float(np.mean(n_differing == 0)) if len(n_differing) else 1.0
 
-    def _copy_errors(self, visible: Ints) -> Floats:
+    def _copy_errors(self, visible: Ints, kernel: KernelParameters) -> Floats:
         """Half the squared difference between the targets of two copies of each copied row."""
         data = self.shared.expanded
         if data.groups is not None or not self.shared.learns_weights:
@@ -353,8 +353,9 @@ class _Learner:
         has_previous = np.append(False, has_next[:-1])
         firsts = np.flatnonzero(has_next & ~has_previous)
         # A prediction leans on exact copies only.
-        one, _ = compared_cells(data.space, data.rows.take(rows[firsts]))
-        other, _ = compared_cells(data.space, data.rows.take(rows[firsts + 1]))
+        space = self.shared.copies_space(kernel)
+        one, _ = compared_cells(space, data.rows.take(rows[firsts]))
+        other, _ = compared_cells(space, data.rows.take(rows[firsts + 1]))
         firsts = firsts[rows_equal(one, other)]
         gaps: Floats = data.target.values[rows[firsts]] - data.target.values[rows[firsts + 1]]
         if data.target.n_classes:

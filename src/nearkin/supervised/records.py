@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints
-from nearkin.supervised.copies import PlainIndex, compared_cells, number_copies
+from nearkin.supervised.copies import MIN_CELL, PlainIndex, compared_cells, number_copies
 from nearkin.supervised.near_texts import near_duplicates
 from nearkin.table.prose import Text, is_free_text
 from nearkin.table.rows import Rows, group_equal_rows, row_hashes
@@ -49,7 +49,7 @@ def _reworded(space: MetricSpace, rows: Rows, cells: Floats, is_quantity: Bools)
         return []
     is_free = np.array([is_free_text(field) for field in fields])
     linker = _Linker(np.where(is_free, np.nan, cells), is_quantity)
-    links = [linker.rounded_copies()] if is_free.any() else []
+    links = [linker.rounded_copies(), linker.exact_copies()] if is_free.any() else []
     for at, field in enumerate(fields):
         if isinstance(field, Text):
             pairs = near_duplicates(rows.values[:, columns[at]], rows.sets)
@@ -118,6 +118,17 @@ class _Linker:
         # The rows are in the order of their hashes, so the first are a random sample.
         found = among(np.arange(min(n_rows, _PROBE_ROWS)))
         return among(np.arange(n_rows)) if len(found) and n_rows > _PROBE_ROWS else found
+
+    def exact_copies(self) -> Ints:
+        """Pairs that chain together equal rows, if those are few, or chance would give none."""
+        starts, positions = group_equal_rows(self.cells)
+        sizes = np.diff(starts)
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        same = np.flatnonzero(np.diff(groups) == 0)
+        pairs = np.column_stack([positions[same], positions[same + 1]])
+        # The question is whether one row has an equal by chance, not whether any row has.
+        unlikely = self.linked(pairs, log_chance=-np.log(len(self.cells) / 2))
+        return np.vstack([pairs[sizes[groups[same]] < MIN_CELL], unlikely])
 
     def equal_but_for_one_column(self) -> Iterator[tuple[int, Ints]]:
         """For each column, pairs that chain together the rows which are equal in all the others."""

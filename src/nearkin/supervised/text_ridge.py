@@ -51,6 +51,9 @@ def fit_text(texts: dict[int, Texts], response: Response, known: Floats | None =
     ridges = {j: _Ridges(own, response) for j, own in texts.items()}
     weights = {j: np.zeros((own.n_terms, response.Y.shape[1])) for j, own in texts.items()}
     held_out = np.zeros(response.Y.shape)
+    # Schwarz's penalty for using a text at all, over all outputs. It is doubled, since each row
+    # also trains the models that the others test, which doubles the variance of a gain by luck.
+    min_gain = 2 * np.log(response.Y.size)
     for output, y in enumerate(response.Y.T):
         scores = np.zeros(len(y)) if known is None else known[:, output]
         fitted = expit(scores) if response.logistic else scores
@@ -64,7 +67,7 @@ def fit_text(texts: dict[int, Texts], response: Response, known: Floats | None =
         fits = [own.fit(responses) for own in ridges.values()]
         candidates = np.hstack([fit.held_out for fit in fits])
         row_weights = curvatures * response.sample_weights
-        shares = _stack(candidates, errors / curvatures, scores, row_weights, len(fits))
+        shares = _stack(candidates, errors / curvatures, scores, row_weights, len(fits), min_gain)
         held_out[:, output] = candidates @ shares
         for j, fit, own_shares in zip(texts, fits, np.split(shares, len(fits)), strict=True):
             weights[j][:, output] = fit.coefficients @ own_shares
@@ -72,11 +75,16 @@ def fit_text(texts: dict[int, Texts], response: Response, known: Floats | None =
 
 
 def _stack(
-    candidates: Floats, errors: Floats, known: Floats, row_weights: Floats, n_texts: int
+    candidates: Floats,
+    errors: Floats,
+    known: Floats,
+    row_weights: Floats,
+    n_texts: int,
+    min_gain: float,
 ) -> Floats:
     """The candidates' weights beside the `known` scores. Each text has as many.
 
-    The weakest text is dropped until each pays its way, which is backward elimination.
+    The weakest text is dropped until each gains `min_gain`, which is backward elimination.
     """
     columns = np.column_stack([np.ones(len(known)), known, candidates, known + errors])
     # This small triangle has the same least squares as the rows have, less their intercept.
@@ -97,7 +105,7 @@ def _stack(
     while kept:
         shares, deviance = fitted(kept)
         without, weakest = min((fitted(kept - {text})[1], text) for text in kept)
-        if without - deviance > np.log(len(errors)):  # Schwarz's penalty, for using it at all
+        if without - deviance > min_gain:
             return shares
         kept.remove(weakest)
     return np.zeros(len(owners))
