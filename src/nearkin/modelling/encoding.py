@@ -76,7 +76,7 @@ class Encoder:
         places = field.label_places(data.rows.values[:, j], data.rows.sets)
         levels, by_label = self._levels(places, len(field.labels) + 1, errors, folds)
         if by_label is None:
-            by_label = levels[_codes(places, len(levels) - 2)]
+            by_label = _of_cells(levels, places)
 
         texts = texts_of(data.rows)[j]
         weights = data.target.sample_weights
@@ -120,7 +120,7 @@ class _TextStep:
 
     def __call__(self, rows: Rows, j: int) -> Floats:
         places = self.field.label_places(rows.values[:, j], rows.sets)
-        by_label = self.levels[_codes(places, len(self.levels) - 2)]
+        by_label = _of_cells(self.levels, places)
         if self.weights is None:
             return by_label
         texts = texts_of(rows)[j]
@@ -154,7 +154,11 @@ def _codes(cells: Floats, n_codes: int) -> Ints:
 
 
 def _look_up(levels: Floats, rows: Rows, j: int) -> Floats:
-    return levels[_codes(rows.values[:, j], len(levels) - 2)]
+    return _of_cells(levels, rows.values[:, j])
+
+
+def _of_cells(levels: Floats, cells: Floats) -> Floats:
+    return levels[_codes(cells, len(levels) - 2)]
 
 
 def _members(field: Field, members: Ints, rows: Rows, j: int) -> Floats:

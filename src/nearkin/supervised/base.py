@@ -174,7 +174,8 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
             return
         shared = self.model_.shared
         j = shared.data.space.used_names.index(name)
-        cells = shared.expand(rows).values[:, j]
+        _, labelled = shared.data.derived.with_labels(rows)
+        cells = labelled.values[:, j]
         summary = shared.expanded.space.summaries[j]
         known = summary.values[summary.counts > 0]
         is_new = known.take(np.searchsorted(known, cells), mode="clip") != cells
