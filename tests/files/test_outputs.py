@@ -99,6 +99,47 @@ def test_a_sheet_keeps_types_and_formats(tmp_path, write):
     assert line.startswith("0.25,1.5,00501,2024-01-31,09:00:00,30:00:00,TRUE,")
 
 
+def formatted_like(tmp_path, first, written):
+    """The sheet of `written`, whose column kin is to be shown as the first table's price is."""
+    with Outputs() as outputs:
+        output = outputs.table(tmp_path / "out.xlsx")
+        output.format_like(first, "price", ["kin"])
+        output.write(written, pl.DataFrame({"kin": [433206.5113068186], "other": [0.5]}))
+    return openpyxl.load_workbook(output.path).active
+
+
+def test_an_added_column_takes_the_format_of_a_sheets_column(tmp_path, read):
+    book = openpyxl.Workbook()
+    for row in [["size", "price"], [1, 500.5], [2, 300], [4, "NA"], [3, 250]]:
+        book.active.append(row)
+    book.active["B3"].number_format = book.active["B5"].number_format = '#,##0 "€"'
+    book.save(path := tmp_path / "in.xlsx")
+    sheet = formatted_like(tmp_path, read_file(path), read("size\n5\n"))
+    assert [cell.number_format for cell in sheet[2]] == ["General", '#,##0 "€"', "General"]
+    assert sheet["B2"].value == 433206.5113068186
+    (width,) = (
+        each.width for each in sheet.column_dimensions.values() if each.min <= 2 <= each.max
+    )
+    assert width > len("100,433,207 €")
+
+
+@pytest.mark.parametrize(
+    ("text", "number_format"),
+    [
+        ("price\tn\n$1,200.50\t1\n$80\t2\n", '"$"#,##0.00'),
+        ("price\tn\n$1,200\t1\n$80\t2\n", '"$"#,##0'),
+        ("price;n\n1.200,5 €;1\n80 €;2\n", '#,##0.0" €"'),
+        ("price;n\nCHF 12.25;1\nCHF 80;2\n", '"CHF "#,##0.00'),
+        ("price,n\n12.5%,1\n8%,2\n", "0.0%"),
+        ("price,n\n12.5,1\n8,2\n", "General"),
+        ("cost,n\n$5,1\n$8,2\n", "General"),
+    ],
+)
+def test_an_added_column_takes_the_notation_of_a_text_column(tmp_path, read, text, number_format):
+    sheet = formatted_like(tmp_path, read(text), read("size\n5\n"))
+    assert sheet["B2"].number_format == number_format
+
+
 def test_plain_csv_cells_get_their_types_and_others_stay_text(read, write):
     table = read(
         "n,holed,zip,money,day,long\n"

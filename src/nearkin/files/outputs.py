@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from nearkin.files.number_formats import number_format_of
 from nearkin.files.reading import FileTable
 from nearkin.files.source import Notices
 from nearkin.files.writers import CsvWriter, OutputRows, ParquetWriter, Writer
@@ -46,6 +47,16 @@ class TableOutput:
         self.rows = 0
         self.added: list[str] = []
         self._writer = writer
+        self._number_formats: dict[str, str] = {}
+
+    def format_like(self, table: FileTable, column: str, new_names: Iterable[str]) -> None:
+        """Have a sheet show the numbers of these new columns as `table` shows that column's.
+
+        The values stay exact. `table` need not be the one that is written, nor have the column.
+        """
+        number_format = number_format_of(table, column)
+        if number_format is not None:
+            self._number_formats.update(dict.fromkeys(new_names, number_format))
 
     def check(self, table: FileTable, new_names: Sequence[str]) -> None:
         """Refuse, before the work of computing them, new columns that could not be written."""
@@ -59,13 +70,14 @@ class TableOutput:
             raise ValueError(f"{len(table)} rows were read, but there are {new.height} to add.")
         header = [*table.source.header, *new.columns]
         cells = table.cells.hstack(_without_nan(new))
-        self._append(OutputRows(header, cells, like=table, n_copied=table.cells.width))
+        self._append(OutputRows(header, cells, table, table.cells.width, self._number_formats))
         self.added = new.columns
 
     def write_results(self, results: pl.DataFrame, like: FileTable | None = None) -> None:
         """Append rows of nearkin's own; CSV gets the separator and decimal mark of `like`."""
         self._writer.check_size(self.rows + results.height, results.width)
-        self._append(OutputRows(results.columns, _without_nan(results), like))
+        cells = _without_nan(results)
+        self._append(OutputRows(results.columns, cells, like, number_formats=self._number_formats))
 
     def _append(self, rows: OutputRows) -> None:
         with _writing(self.path):

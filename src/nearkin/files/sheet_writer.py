@@ -57,10 +57,7 @@ class SheetWriter(Writer):
         if self._sheet is None:
             self._start(rows)
         plain = rows.plain_values()
-        columns = [
-            _cells(column, rows.styles(column.name), plain.get(column.name))
-            for column in rows.cells.iter_columns()
-        ]
+        columns = [_cells(rows, column, plain.get(column.name)) for column in rows.cells]
         for cells in zip(*columns, strict=True):
             self._row += 1
             for position, (value, number_format) in enumerate(cells):
@@ -84,9 +81,10 @@ class SheetWriter(Writer):
         except XlsxWriterException:  # Other programs allow names that Excel does not.
             self._sheet = self._book.add_worksheet()
         self._sheet.freeze_panes(1, 0)
-        for position, (name, dtype) in enumerate(zip(rows.header, rows.cells.dtypes, strict=True)):
-            # A date that does not fit its column shows as ####.
-            cell_width = 19 if dtype in (pl.Datetime, pl.String) else 11
+        for position, (name, column) in enumerate(zip(rows.header, rows.cells, strict=True)):
+            # A date or a formatted number that does not fit its column shows as ####.
+            is_wide = column.dtype in (pl.Datetime, pl.String) or _is_formatted(rows, column.name)
+            cell_width = 19 if is_wide else 11
             width = min(40, max(cell_width, len(name) + 2))
             self._sheet.set_column(position, position, width)
             self._write(position, name, name, None)
@@ -122,10 +120,18 @@ class SheetWriter(Writer):
         return self._formats[number_format]
 
 
+def _is_formatted(rows: OutputRows, name: str) -> bool:
+    styles = rows.styles(name)
+    if styles is None:
+        return name in rows.number_formats
+    return not styles.str.ends_with(":General").all()
+
+
 def _cells(
-    column: pl.Series, styles: pl.Series | None, plain: pl.Series | None
+    rows: OutputRows, column: pl.Series, plain: pl.Series | None
 ) -> Iterator[tuple[Any, str | None]]:
     """Yield the value and number format of each cell; what a sheet would change becomes text."""
+    styles = rows.styles(column.name)
     if styles is not None:
         for value, style in zip(column, styles, strict=True):
             if style is None:
@@ -138,8 +144,9 @@ def _cells(
     values = unwrapped(column) if plain is None else plain
     if values.dtype.is_nested() or values.dtype == pl.Binary:
         values = as_text(values)
+    asked_format = rows.number_formats.get(column.name) if values.dtype.is_numeric() else None
     for value, text in zip(values, as_text(column), strict=True):
-        yield (value if _fits(value) else text), None
+        yield (value if _fits(value) else text), asked_format
 
 
 def _fits(value: Any) -> bool:

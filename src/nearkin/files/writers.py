@@ -39,12 +39,15 @@ class OutputRows:
         The table whose layout the file should follow.
     n_copied : int
         How many columns, from the first on, are the cells of `like`.
+    number_formats : dict of str to str
+        How a sheet is to show the numbers of some of the other columns.
     """
 
     header: list[str]
     cells: pl.DataFrame
     like: FileTable | None = field(default=None, repr=False)
     n_copied: int = 0
+    number_formats: dict[str, str] = field(default_factory=dict)
 
     def styles(self, name: str) -> pl.Series | None:
         """Return the styles of a column that was copied from a sheet."""
