@@ -163,6 +163,10 @@ class Cluster(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     name: Annotated[
         Texts, flag("N=NAME", "Name cluster N, as an earlier run numbered it. May be repeated.")
     ] = None
+    target_type: Annotated[
+        Literal["regression", "classification"] | None,
+        flag("TYPE", "regression gives the target's mean, and classification its shares."),
+    ] = None
     save: SaveFile = None
     keep_formulas: KeepFormulas = False
 
@@ -181,6 +185,8 @@ class Cluster(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     def check(self) -> None:
         super().check()
         _ = self.names  # Reading them checks them.
+        if self.target_type and self.target is None:
+            raise ValueError("--target-type applies to a target. Give --target, or leave it out.")
 
 
 class Report(RunOptions, ColumnOptions, MetricOptions, TargetOptions, ShownOptions):
@@ -222,9 +228,11 @@ class Report(RunOptions, ColumnOptions, MetricOptions, TargetOptions, ShownOptio
     def check(self) -> None:
         super().check()
         evaluates = self.target is not None and not self.no_evaluate
-        if (self.target_type or self.group or self.time) and not evaluates:
+        if self.target_type and self.target is None:
+            raise ValueError("--target-type applies to a target. Give --target, or leave it out.")
+        if (self.group or self.time) and not evaluates:
             raise ValueError(
-                "--target-type, --group and --time apply to the evaluation of a target. "
+                "--group and --time apply to the evaluation of a target. "
                 "Give --target without --no-evaluate, or leave them out."
             )
 

@@ -14,7 +14,7 @@ from nearkin.files.outputs import TableOutput
 from nearkin.files.reading import FileTable
 from nearkin.metrics.base import Metric
 from nearkin.metrics.cosine_jaccard import CosineJaccard
-from nearkin.metrics.estimator import fit_own_metric
+from nearkin.metrics.estimator import with_emphasis
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.compiler import on_first_compile
 from nearkin.runtime.messages import option, quoted
@@ -93,17 +93,10 @@ class EstimatorCommand(Command[OwnOptions]):
 def metric_of(options: DistanceOptions, table: FileTable, *, supervised: bool = False) -> Metric:
     """An unfitted metric for `table.inputs`; `supervised` if it will serve a target."""
     metric = unweighted_metric(options, table)
+    if options.base_weights == "balanced":
+        metric.weights = "balanced"
     factors = weight_factors(options, table)
-    if options.base_weights != "balanced":
-        metric.weights = factors or None
-        return metric
-    metric.weights = "balanced"
-    if factors:
-        # The factors multiply the balanced weights, which only a fit can give.
-        fitted, _ = fit_own_metric(metric, table.training_table, supervised=supervised)
-        balanced = fitted.weights_
-        metric.weights = {name: weight * factors.get(name, 1) for name, weight in balanced.items()}
-    return metric
+    return with_emphasis(metric, factors, table.training_table, supervised=supervised)
 
 
 def declared_target(table: FileTable) -> dict[Hashable, Kind]:

@@ -1,6 +1,6 @@
 """How an estimator makes a metric its own, and the base of the estimators that have one."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from sklearn.base import clone
@@ -75,6 +75,19 @@ def fit_own_metric(
     rows = schema.encode(table, type(own).__name__)
     space = fit_space(own, schema, summarise(schema, rows))
     return with_space(own, space), rows
+
+
+def with_emphasis(
+    metric: Metric, factors: Mapping[Hashable, float], table: Table, *, supervised: bool = False
+) -> Metric:
+    """An unfitted copy whose weights are multiplied by some columns' factors."""
+    emphasised: Metric = clone(metric).set_params(weights=factors or metric.weights)
+    if factors and metric.weights:
+        # Only a fit can give balanced weights, and they depend on the scale that a target brings.
+        own, _ = fit_own_metric(metric, table, supervised=supervised)
+        given = own.space_.by_compared(own.space_.with_weights(factors).weights)
+        emphasised.weights = {name: own.weights_[name] * given[name] for name in given}
+    return emphasised
 
 
 def with_space(metric: Metric, space: MetricSpace) -> Metric:
