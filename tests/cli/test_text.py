@@ -25,7 +25,7 @@ def staff(nearkin):
 def test_predict_and_apply_give_pythons_result(nearkin, staff):
     nearkin("predict staff.csv new.csv --target pay --out a.parquet --save model.kin")
     nearkin("apply model.kin new.csv --out b.parquet")
-    model = nk.NeighborRegressor().fit(staff[:300].drop("pay"), staff["pay"][:300])
+    model = nk.BlendRegressor().fit(staff[:300].drop("pay"), staff["pay"][:300])
     assert set(model.metric_.kinds_.values()) == {"text"}
     for name in ("a.parquet", "b.parquet"):
         assert_allclose(pl.read_parquet(name)["kin_prediction"], model.predict(staff[300:]))

@@ -83,8 +83,8 @@ def test_the_default_takes_a_raw_table_on_any_number_of_threads(monkeypatch):
     assert np.mean(one.predict(new) == labels[160:]) > 0.7
     columns = pickle.loads(pickle.dumps(one)).new_columns(new)
     assert list(columns)[:2] == ["kin_prediction", "kin_probability_high"]
-    assert_array_equal(columns.iloc[:, 1:], one.predict_proba(new))
-    assert one.new_columns(new[:0]).shape == (0, 5)
+    assert_array_equal(columns.iloc[:, 1:5], one.predict_proba(new))
+    assert one.new_columns(new[:0]).shape == (0, 11)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_with_time_a_row_is_predicted_from_earlier_rows_alone():
     blend = nk.BlendRegressor(Spy(), cv=2, time_column="t").fit(timed, Y)
     query = X[:4].assign(t=[10, 40, 59, 60])
     inputs = training_set(query, Y[:4]).with_features(["kin_estimate"], np.zeros((4, 1)))
-    seen = blend._ensemble.members(inputs, query["t"].to_numpy() * 1.0)["model"]
+    seen = blend.estimate_.ensemble.members(inputs, query["t"].to_numpy() * 1.0)["model"]
     assert_array_equal(seen, [np.nan, 29, 44, 59])
     assert blend.predict(query)[0] == pytest.approx(blend.features_.transform(query)[0, 0])
 

@@ -7,7 +7,6 @@ Once a release has written a format, its files and the tables here must never ch
 
 import datetime as dt
 import json
-from inspect import signature
 from pathlib import Path
 
 import narwhals as nw
@@ -111,6 +110,12 @@ SPECIMENS = {
         nk.NeighborRegressor(nk.Gower({**KINDS, "note": "text"}), cv=2),
         np.log(PRICES) + 3 * LONG["note"].str.contains("owl").fill_null(False).to_numpy(),
     ),
+    "blend-regressor-long": (
+        nk.BlendRegressor(metric=nk.Gower({**KINDS, "note": "text"}), cv=2, n_reasons=1),
+        np.log(PRICES) + 3 * LONG["note"].str.contains("owl").fill_null(False).to_numpy(),
+    ),
+    "blend-classifier": (nk.BlendClassifier(metric=_gower(), cv=2, time_column="day"), CLASSES),
+    "blend-forest": (nk.BlendClassifier(metric=_gower(), cv=2), np.arange(24) % 11),
     "landmarks": (nk.LandmarkEmbedding(12, _gower(), n_landmarks=10), None),
     "bourgain": (nk.BourgainEmbedding(nk.CosineJaccard(KINDS), pool_size=8), None),
     "clusters": (nk.EmbeddedKMeans(metric=_gower(), max_clusters=3), None),
@@ -122,10 +127,10 @@ SPECIMENS = {
 
 
 def savable_classes():
-    """Every public estimator that holds no estimator of the user's."""
+    """Every public estimator that needs no estimator of the user's."""
     public = [getattr(nk, name) for name in nk.__all__]
     estimators = [cls for cls in public if isinstance(cls, type) and hasattr(cls, "fit")]
-    return {cls for cls in estimators if "estimator" not in signature(cls).parameters}
+    return set(estimators) - {nk.WeightSearch}
 
 
 def fitted(name):
@@ -141,6 +146,11 @@ def outputs(estimator, query=QUERY):
             found[method] = getattr(estimator, method)(query)
     if hasattr(estimator, "predict_interval") and estimator.cv_scores_.get("n_rows", 0) >= 10:
         found["ranges"] = estimator.predict_interval(query)
+    if hasattr(estimator, "cv_predictions_"):
+        found["out of fold"] = estimator.cv_predictions_
+        found["contributions"] = estimator.contributions(query[:1])
+    if hasattr(estimator, "cv_predictions_") and hasattr(estimator, "predict_set"):
+        found["sets"] = estimator.predict_set(query, 0.7)
     if isinstance(estimator, nk.NeighborImputer):  # its cells have many types
         found["transform"] = list(map(str, nw.from_native(found["transform"]).rows()))
     if hasattr(estimator, "kneighbors"):

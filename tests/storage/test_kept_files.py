@@ -6,6 +6,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import logit
 from storage.specimens import HERE, QUERY, RELEASED_FORMATS, outputs, savable_classes
 
 import nearkin as nk
@@ -41,6 +42,17 @@ def test_format_2_keeps_its_symmetric_ranges_also_beyond_its_numbers():
     for name, expected in json.loads((HERE / "format-2-ranges.json").read_text()).items():
         found = nk.load(HERE / "format-2" / f"{name}.kin").predict_interval(far, 0.8)
         np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+def test_a_predictor_of_format_2_has_contributions_but_nothing_of_its_folds():
+    model = nk.load(HERE / "format-2" / "classifier.kin")
+    log_odds = logit(model.predict_proba(QUERY).max(axis=1))
+    np.testing.assert_allclose(model.contributions(QUERY).sum_horizontal(), log_odds)
+    assert not hasattr(model, "cv_predictions_")
+    with pytest.raises(nk.InputError, match="Fit it again"):
+        model.predict_set(QUERY)
+    with pytest.raises(nk.InputError, match="Fit it again"):
+        model.new_columns(QUERY, y=["low"] * len(QUERY))
 
 
 def test_every_format_and_type_is_kept():

@@ -49,8 +49,8 @@ def state(value):
     """Parameters and public attributes at any depth, in a form that can be compared."""
     if isinstance(value, BaseEstimator) or hasattr(value, "__dataclass_fields__"):
         names = getattr(value, "__dataclass_fields__", vars(value))
-        # A loaded `model_` lacks what only fit needs, so it is judged by its outputs.
-        public = [name for name in names if name[0] != "_" and name != "model_"]
+        # A loaded model lacks what only fit needs, so it is judged by its outputs.
+        public = [name for name in names if name[0] != "_" and name not in ("model_", "estimate_")]
         return type(value), {name: state(getattr(value, name)) for name in public}
     if isinstance(value, dict):
         return {key: state(item) for key, item in value.items()}

@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -122,3 +123,13 @@ def test_a_model_that_packs_beyond_the_limit_is_stored_unpacked(tmp_path, monkey
     with zipfile.ZipFile(tmp_path / "model") as packed:
         assert packed.getinfo("floats.npy").compress_type == zipfile.ZIP_STORED
     assert nk.load(tmp_path / "model").n_samples_fit_ == 50_000
+
+
+def test_a_blend_around_the_users_model_is_refused(tmp_path):
+    blend = nk.BlendRegressor(DummyRegressor(), weights="metric", cv=2)
+    blend.fit(np.arange(20.0)[:, None], np.sin(np.arange(20)))
+    with pytest.raises(TypeError, match="pickle"):
+        nk.save(blend, tmp_path / "m.kin")
+    with pytest.raises(ValueError, match="a model of your own"):
+        nk.save(blend.set_params(estimator=None), tmp_path / "m.kin")
+    assert not list(tmp_path.iterdir())

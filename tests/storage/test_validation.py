@@ -19,6 +19,7 @@ from storage.specimens import SPECIMENS, outputs
 from storage.tampering import fresh, kept, opened, places, sealed
 
 import nearkin as nk
+from nearkin.modelling.ensemble import MEMBERS
 from nearkin.storage import ModelFileError
 from nearkin.storage.archive import FORMAT
 
@@ -140,14 +141,39 @@ FAULTS = [
 
 @pytest.mark.parametrize(("name", "place", "change", "message"), FAULTS, ids=range(len(FAULTS)))
 def test_each_rule(name, place, change, message, path):
-    document = opened(kept(name))
+    assert_refused(opened(kept(name)), 1, place, change, message, path)
+
+
+def assert_refused(document, format_, place, change, message, path):
     *steps, key = (int(step) if step.isdigit() else step for step in place.split("."))
     entry = document["model"]["learned"]
     for step in steps:
         entry = entry[step]
     entry[key] = change(entry[key]) if callable(change) else change
     with pytest.raises(ModelFileError, match=f"is damaged: .*{re.escape(message)}"):
-        nk.load(sealed(document, path))
+        nk.load(sealed(document, path, format_))
+
+
+BOOSTER = "ensemble.bags.model.models.0"
+
+
+@pytest.mark.parametrize(
+    ("place", "change", "message"),
+    [
+        (f"{BOOSTER}.trees.children", put((0, 1), 0), "be later nodes"),
+        (f"{BOOSTER}.trees.columns", put(0, 10**4), "hold -1 to"),
+        (f"{BOOSTER}.trees.outputs", put(0, 1), "hold 0 to 0"),
+        (f"{BOOSTER}.trees.starts", reversed_order, "rise"),
+        (f"{BOOSTER}.trees.thresholds", put(0, np.nan), "finite"),
+        (f"{BOOSTER}.encoder.steps", first_removed, "entries"),
+        ("ensemble.bags.model.models", [], "not be empty"),
+        ("ensemble.weights", dict.fromkeys(MEMBERS, 0.5), "add up to 1"),
+        ("ensemble.test_splits", put(0, 2), "hold -1 to 1"),
+    ],
+)
+def test_each_rule_of_a_blend(place, change, message, path):
+    document, format_ = specimen("blend-regressor-long", FORMAT)
+    assert_refused(document, format_, place, change, message, path)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,8 @@ def test_a_rows_columns_are_those_of_the_methods_in_any_batch(model):
     columns = model.new_columns(NEW[:40])
     assert_array_equal(columns["kin_prediction"], model.predict(NEW[:40]))
     assert_array_equal(columns.select("kin_low", "kin_high"), model.predict_interval(NEW[:40]))
-    assert_array_equal(columns[:, 3:].to_numpy().ravel(), model.comparables(NEW[:40], 3)["match"])
+    found = model.comparables(NEW[:40], 3)
+    assert_array_equal(columns[:, 3:].to_numpy().reshape(-1, 2), found["match", "target"])
     assert columns[7].equals(pickle.loads(pickle.dumps(model)).new_columns(NEW[7]))
     assert model.new_columns(NEW[:0]).schema == columns.schema
     assert model.new_columns(NEW[:40], "predict_interval").equals(columns[:, 1:3])
@@ -176,7 +177,7 @@ def test_with_times_a_row_sees_earlier_rows_and_later_targets_change_nothing():
     assert first.cv_scores_["n_rows"] < 90
     blind = first.new_columns(early[:1].with_columns(year=1990)).row(0)
     assert blind[1] < blind[0] < blind[2]
-    assert blind[3:] == (None, None, None)
+    assert blind[3:] == (None,) * 6
 
 
 def test_groups_are_held_out_whole():

@@ -19,6 +19,7 @@ from nearkin.cli.options import (
     LearningOptions,
     MetricOptions,
     OutFile,
+    RestrictionOptions,
     RunOptions,
     SaveFile,
     ShownOptions,
@@ -61,11 +62,18 @@ class Evaluate(ColumnOptions, FeatureOptions):
     ] = None
 
 
-class Predict(ColumnOptions, LearningOptions):
-    """Predict the target of new rows, with a range or probabilities, and comparable rows."""
+class Predict(ColumnOptions, LearningOptions, RestrictionOptions):
+    """Predict a target, with a range or probabilities, comparable rows and reasons."""
 
     file: Annotated[Path, typer.Argument(metavar="TRAIN", help="Rows whose target is known.")]
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="The rows to predict.")]
+    new: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[NEW]",
+            help="The rows to predict. By default those of TRAIN, each without its own target.",
+            show_default=False,
+        ),
+    ] = None
     out: OutFile
     coverage: Annotated[
         float | None,
@@ -73,6 +81,10 @@ class Predict(ColumnOptions, LearningOptions):
     ] = None
     comparables: Annotated[
         int | None, flag("N", "How many similar training rows to name; 3 by default.", min=0)
+    ] = None
+    explain: Annotated[
+        int | None,
+        flag("N", "Name the N columns that move each prediction most, and by how much.", min=0),
     ] = None
     label: Annotated[
         str | None, flag("COL", "The column that names a comparable. It is not compared.")
@@ -82,7 +94,7 @@ class Predict(ColumnOptions, LearningOptions):
 
 
 # The search is exact, and takes --seed only so that one set of options serves every command.
-class Similar(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
+class Similar(RunOptions, ColumnOptions, MetricOptions, ShownOptions, RestrictionOptions):
     """Find each row's nearest rows, and the columns in which they differ most."""
 
     file: InputFile
@@ -95,20 +107,6 @@ class Similar(RunOptions, ColumnOptions, MetricOptions, ShownOptions):
     ] = None
     query: Annotated[
         Path | None, flag("FILE", "Match this file's rows against those of the first.")
-    ] = None
-    same: Annotated[
-        Texts, flag("COL", "Only matches that equal the row in this column. May be repeated.")
-    ] = None
-    before: Annotated[
-        str | None, flag("COL", "Only matches that are earlier than the row in this column.")
-    ] = None
-    within: Annotated[
-        Texts,
-        flag(
-            "COL=LIMIT",
-            "Only matches that differ from the row by at most so much, as in sqft=300, sold=365d "
-            "or lat,long=2km. May be repeated.",
-        ),
     ] = None
     neighbors: Annotated[
         int | None,
@@ -283,9 +281,9 @@ class Columns(ColumnOptions):
 
 # Each with the module that does its work, in a class such as `FeaturesCommand`.
 COMMANDS: dict[type, str] = {
-    Features: "supervised",
+    Features: "features",
     Evaluate: "evaluate",
-    Predict: "supervised",
+    Predict: "predict",
     Similar: "similar",
     Embed: "embedding",
     Cluster: "embedding",

@@ -12,10 +12,10 @@ import polars as pl
 
 from nearkin.cli.commands import Apply, Features
 from nearkin.cli.estimators import EstimatorCommand, working
+from nearkin.cli.features import features_of, show_learning
 from nearkin.cli.options import DaskOptions, worded
 from nearkin.cli.reading import read_options, show_reading
 from nearkin.cli.skeleton import show_written
-from nearkin.cli.supervised import features_of, show_learning
 from nearkin.cli.terminal import Bar, progress, show_notices, show_status
 from nearkin.distributed.cluster import joined_cluster, large_models, local_cluster
 from nearkin.distributed.estimators import WorkerCopy

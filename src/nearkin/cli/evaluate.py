@@ -2,9 +2,9 @@
 
 from nearkin.cli.commands import Evaluate
 from nearkin.cli.estimators import EstimatorCommand
+from nearkin.cli.features import features_of
 from nearkin.cli.options import given
 from nearkin.cli.reading import read_first
-from nearkin.cli.supervised import features_of
 from nearkin.cli.terminal import show
 from nearkin.modelling import evaluation
 

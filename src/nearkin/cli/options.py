@@ -37,6 +37,7 @@ _FLAGS = {
     "n_components": "--components",
     "n_jobs": "--jobs",
     "n_neighbors": "--neighbors",
+    "n_reasons": "--explain",
     "not_holes": "--not-hole",
     "random_state": "--seed",
     "skip_lines": "--skip-line",
@@ -215,6 +216,25 @@ class ShownOptions(Options):
         str | None, flag("COL", "The column that names a row. It is not compared.")
     ] = None
     target: Annotated[str | None, flag("COL", "An outcome to keep out of the distance.")] = None
+
+
+class RestrictionOptions(Options):
+    """Which rows may be a row's matches or comparables."""
+
+    same: Annotated[
+        Texts, flag("COL", "Only rows that equal this one in this column. May be repeated.")
+    ] = None
+    before: Annotated[
+        str | None, flag("COL", "Only rows that are earlier than this one in this column.")
+    ] = None
+    within: Annotated[
+        Texts,
+        flag(
+            "COL=LIMIT",
+            "Only rows that differ from this one by at most so much, as in sqft=300, sold=365d "
+            "or lat,long=2km. May be repeated.",
+        ),
+    ] = None
 
 
 class DistanceOptions(Options):

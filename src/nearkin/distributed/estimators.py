@@ -72,6 +72,9 @@ def transform(estimator: Any, ddf: Any, *, method: str | None = None) -> Any:
     check_frame("ddf", ddf)
     empty = estimator.new_columns(ddf._meta, method)
     new_dtypes = {name: dtype for name, dtype in empty.dtypes.items() if name not in ddf.columns}
+    # Dask guesses the Parquet type of objects from rows that it makes up, and guesses wrong.
+    new_dtypes |= {name: "string" for name, dtype in new_dtypes.items() if dtype.kind == "O"}
+    empty = empty.astype(new_dtypes)
     return ddf.map_partitions(
         _apply,
         broadcast(WorkerCopy(estimator)),

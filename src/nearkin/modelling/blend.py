@@ -1,155 +1,67 @@
 """`BlendRegressor` and `BlendClassifier`: any model and the neighbours, combined by stacking."""
 
-from collections.abc import Hashable
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Hashable, Mapping
+from typing import Any, cast
 
-import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.metrics.base import Metric
-from nearkin.modelling.baselines import default_model
-from nearkin.modelling.ensemble import Ensemble
-from nearkin.modelling.models import Model
-from nearkin.modelling.splits import make_splits
-from nearkin.modelling.users_model import UsersModel
-from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.progress import stage
-from nearkin.supervised.base import ProbabilisticClassifier, Regressor
-from nearkin.supervised.comparables import Comparables
+from nearkin.modelling.blended import Blended
+from nearkin.runtime.state import Node
+from nearkin.search.calipers import Within
+from nearkin.supervised.estimate import Estimate
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.held_out import held_out_rows
-from nearkin.supervised.intervals import N_COMPARABLES, Intervals, check_coverage, require_intervals
-from nearkin.supervised.targets import loss
-from nearkin.supervised.training_set import Inputs
-from nearkin.table.estimator import ColumnMaker
-from nearkin.table.frames import Table, as_table
+from nearkin.supervised.model import NeighborModel
+from nearkin.supervised.predicting import ClassPredictor, NumberPredictor, Predictor
+from nearkin.supervised.settings import Settings
+from nearkin.supervised.training_set import TrainingSet
+from nearkin.table.frames import make_frame
 
 
-class _Blend(ColumnMaker):
-    target_type: str
+class _Blend(Predictor):
+    estimator: Any
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        metric: Metric | None = None,
-        weights: str = "learn",
-        cv: int = 5,
-        group_column: Hashable | None = None,
-        time_column: Hashable | None = None,
-        random_state: Any = 0,
-        n_jobs: int | None = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.estimator = estimator
-        self.metric = metric
-        self.weights = weights
-        self.cv = cv
-        self.group_column = group_column
-        self.time_column = time_column
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    def fit_estimate(self, data: TrainingSet, settings: Settings) -> Estimate:
+        blended = Blended.fit(self.estimator, data, settings)
+        assert data.table is not None
+        self._frame_library = data.table.library
+        return blended
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit the members, and weigh them.
+    def load_estimate(self, model: NeighborModel, node: Node) -> Estimate:
+        node["keeps_folds"].require(model.has_folds, "be true for a blend")
+        self._frame_library = node["library"].choice(("pandas", "polars", "pyarrow"))
+        return Blended.load(node["ensemble"], model)
 
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-            The training table, without the target.
-        y : array-like of shape (n_rows,)
-            The target, which no row may lack.
-        sample_weight : array-like of shape (n_rows,), optional
-            How much each row's target counts; only their ratios matter.
-        groups : array-like of shape (n_rows,), optional
-            In place of `group_column`.
+    def save_state(self) -> dict[str, Any]:
+        own = {"ensemble": self._blended.save(), "library": self._frame_library}
+        return super().save_state() | own
 
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        shared = self.get_params(deep=False)
-        del shared["estimator"]
-        features = NeighborFeatures(target_type=self.target_type, known_rows="new", **shared)
-        table = as_table(X)
-        data = features.training_set(table, y, groups, sample_weight, complete=True)
-        with_target = data.labelled  # a row of weight 0 counts as one without a target
-        data = data.take(with_target)
-        seed = check_random_state(self.random_state).randint(2**31)
-        make_splits(data, self.cv, seed)  # refuses too few rows before any work is done
-        model: Model
-        if self.estimator is None:
-            model = default_model(data.target, seed)
-        else:
-            model = UsersModel(self.estimator, data, seed)
+    def set_estimate(self, estimate: Estimate, metric: Metric | None = None) -> None:
+        super().set_estimate(estimate, metric)
+        self.loss_ = self._blended.ensemble.loss
+        features = NeighborFeatures(target_type=self.target_type, known_rows="new")
+        own = self.get_params(deep=False)
+        features.set_params(**{name: own[name] for name in own.keys() & features.get_params()})
+        self.features_ = features.fitted_as(estimate.model)
 
-        values = features.fit_training_set(data)
-        usable = np.setdiff1d(data.labelled, features.wild_rows_)
-        data = data.with_features(features.model_.column_names, values).take(usable)
-        splits = make_splits(data, self.cv, seed)
-        advance = stage("Fitting the models", 2 * len(splits), verbose=self.verbose)
-        ensemble = Ensemble.fit(model, data, splits, self.n_jobs, advance)
+    @property
+    def _blended(self) -> Blended:
+        return cast(Blended, self.estimate_)
 
-        members = ensemble.out_of_fold(data)
-        predicted = ensemble.combine(members)
-        tested = data.target.take(ensemble.tested)
-        self._ensemble = ensemble
-        self.features_ = features
-        self.wild_rows_ = with_target[features.wild_rows_]
-        self.members_ = table.new_frame(
-            {
-                "member": list(members),
-                "weight": list(ensemble.weights.values()),
-                "loss": [loss(tested, own) for own in members.values()],
-            }
-        )
-        self.loss_ = loss(tested, predicted)
-        if data.target.classes is None:
-            self._calibrate(usable[ensemble.tested], predicted)
-        else:
-            self.classes_ = data.target.classes
-        data.space.schema.describe_input(self)
-        return self
-
-    def _calibrate(self, tested: Ints, predicted: Floats) -> None:
-        model = self.features_.model_
-        held, places, _ = np.intersect1d(tested, held_out_rows(model), return_indices=True)
-        self._intervals = Intervals.fit(model, held, predicted[places], self.n_jobs)
-        self._comparables = Comparables(model)
-
-    def _read_inputs(self, X: Any) -> Inputs:
+    @property
+    def members_(self) -> Any:
+        """A frame of each `member`, its `weight` and its out-of-fold `loss`."""
         check_is_fitted(self)
-        table = as_table(X)
-        inputs = self.features_.read_inputs(table)
-        schema = self.features_.metric_.space_.schema
-        if table.names != schema.names and schema.matches_by_name(table):
-            # The user's model expects the columns of fit, in their order.
-            table = Table(table.without([name for name in table.names if name not in schema.names]))
-            table = Table(table.with_columns({}, first=schema.names))
-        return replace(inputs, table=table)
-
-    def _blend(self, inputs: Inputs) -> Floats:
-        if not len(inputs):
-            return np.empty((0, len(self.classes_)) if is_classifier(self) else 0)
-        model = self.features_.model_
-        advance = stage("Features of new rows", len(inputs), verbose=self.verbose)
-        values = model.features(inputs.rows, model.new_splits(inputs), self.n_jobs, advance)
-        inputs = inputs.with_features(model.column_names, values)
-        members = self._ensemble.members(inputs, inputs.times)
-        return self._ensemble.blend(members, inputs, model)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
+        ensemble = self._blended.ensemble
+        columns = {
+            "member": list(ensemble.weights),
+            "weight": list(ensemble.weights.values()),
+            "loss": list(ensemble.losses.values()),
+        }
+        return make_frame(columns, self._frame_library)
 
 
-class BlendRegressor(Regressor, _Blend):
+class BlendRegressor(NumberPredictor, _Blend):
     """Predict a number by a model and the nearest rows together.
 
     There are three members: the model, the estimate of `NeighborFeatures`, and the model with that
@@ -158,9 +70,9 @@ class BlendRegressor(Regressor, _Blend):
     Parameters
     ----------
     estimator : estimator, optional
-        Any scikit-learn regressor. It gets the columns of `X`, or numbers made
-        of them if it refuses those, and keeps its own seed and threads. By default histogram
-        gradient boosting, stopped early on the fold that it left out.
+        Any scikit-learn regressor. It gets the columns of `X`, or numbers made of them if it
+        cannot take those, and keeps its own seed and threads. By default histogram gradient
+        boosting, stopped early on the fold that it left out. Only then can the blend be saved.
     metric : Gower or CosineJaccard, optional
         Copied and fitted on the training table. By default `Gower()`.
     weights : {"learn", "metric"}, default="learn"
@@ -181,6 +93,14 @@ class BlendRegressor(Regressor, _Blend):
         Threads; -1 means one for each core. Results do not depend on it.
     verbose : bool, default=False
         Whether to name each stage on standard error.
+    coverage : float, default=0.9
+        The share of true values that a range should hold.
+    n_comparables : int, default=3
+        How many comparables `new_columns` and `nearkin apply` name for each row.
+    n_reasons : int, default=0
+        How many of each row's largest `contributions` they name.
+    same, before, within : optional
+        Restrict the comparables, as in `comparables`. The prediction does not depend on them.
 
     Attributes
     ----------
@@ -188,6 +108,12 @@ class BlendRegressor(Regressor, _Blend):
         Each `member`, its `weight` and its out-of-fold `loss`, which is the RMSE.
     loss_ : float
         The out-of-fold loss of the blend.
+    cv_scores_ : dict
+        The out-of-fold `rmse` and `mae`, as for `NeighborRegressor`.
+    cv_predictions_ : ndarray of shape (n_rows,)
+        Each training row's prediction from the other folds.
+    metric_, comparables_metric_ : Gower or CosineJaccard
+        The fitted metric, and the distance of `comparables`.
     features_ : NeighborFeatures
         The fitted features.
     wild_rows_ : ndarray
@@ -196,7 +122,7 @@ class BlendRegressor(Regressor, _Blend):
     See Also
     --------
     BlendClassifier : The same for classes.
-    NeighborRegressor : The nearest rows alone, with comparables.
+    NeighborRegressor : The nearest rows alone, which is quicker to fit.
     evaluate : Compare the blend with its members on your table.
 
     Notes
@@ -220,6 +146,8 @@ class BlendRegressor(Regressor, _Blend):
     (3, 2)
     """
 
+    saved_as = "blend-regressor"
+
     def __init__(
         self,
         estimator: Any = None,
@@ -233,59 +161,32 @@ class BlendRegressor(Regressor, _Blend):
         random_state: Any = 0,
         n_jobs: int | None = -1,
         verbose: bool = False,
+        coverage: float = 0.9,
+        n_comparables: int = 3,
+        n_reasons: int = 0,
+        same: Any = (),
+        before: Hashable | None = None,
+        within: Within = None,
     ) -> None:
-        super().__init__(
-            estimator,
-            metric=metric,
-            weights=weights,
-            cv=cv,
-            group_column=group_column,
-            time_column=time_column,
-            random_state=random_state,
-            n_jobs=n_jobs,
-            verbose=verbose,
-        )
+        self.estimator = estimator
+        self.metric = metric
+        self.weights = weights
         self.target_scale = target_scale
-
-    def predict(self, X: Any) -> Floats:
-        """Predict each row's target.
-
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-            The rows, with the columns that `fit` saw.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            The expected target of each row.
-        """
-        return self._blend(self._read_inputs(X))
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """A range around each prediction, as `NeighborRegressor.predict_interval` gives.
-
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-            The rows, with the columns that `fit` saw.
-        coverage : float, default=0.9
-            The share of new rows whose target should lie in their range.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, 2)
-            The lower and the upper end.
-        """
-        coverage = check_coverage(coverage)
-        inputs = self._read_inputs(X)
-        predicted = self._blend(inputs)
-        intervals = require_intervals(self._intervals)
-        found = self._comparables.find(inputs, N_COMPARABLES, self.n_jobs)
-        return intervals.around(self._comparables, inputs.rows, found, predicted, coverage)
+        self.cv = cv
+        self.group_column = group_column
+        self.time_column = time_column
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.coverage = coverage
+        self.n_comparables = n_comparables
+        self.n_reasons = n_reasons
+        self.same = same
+        self.before = before
+        self.within = within
 
 
-class BlendClassifier(ProbabilisticClassifier, _Blend):
+class BlendClassifier(ClassPredictor, _Blend):
     """Predict a class by a model and the nearest rows together.
 
     There are three members: the model, the estimate of `NeighborFeatures`, and the model with that
@@ -294,10 +195,10 @@ class BlendClassifier(ProbabilisticClassifier, _Blend):
     Parameters
     ----------
     estimator : estimator, optional
-        Any classifier with `predict_proba`. It gets the columns of `X`, or numbers made
-        of them if it refuses those, and keeps its own seed and threads. By default histogram
-        gradient boosting, stopped early on the fold that it left out, or for more than ten
-        classes a forest.
+        Any classifier with `predict_proba`. It gets the columns of `X`, or numbers made of them if
+        it cannot take those, and keeps its own seed and threads. By default histogram gradient
+        boosting, stopped early on the fold that it left out, or for more than ten classes a
+        forest. Only then can the blend be saved.
     metric : Gower or CosineJaccard, optional
         Copied and fitted on the training table. By default `Gower()`.
     weights : {"learn", "metric"}, default="learn"
@@ -315,6 +216,15 @@ class BlendClassifier(ProbabilisticClassifier, _Blend):
         Threads; -1 means one for each core. Results do not depend on it.
     verbose : bool, default=False
         Whether to name each stage on standard error.
+    class_weight : dict or "balanced", optional
+        Multiplies the weight of each class's rows, as in scikit-learn. That moves the probabilities
+        towards the heavier classes.
+    n_comparables : int, default=3
+        How many comparables `new_columns` and `nearkin apply` name for each row.
+    n_reasons : int, default=0
+        How many of each row's largest `contributions` they name.
+    same, before, within : optional
+        Restrict the comparables, as in `comparables`. The prediction does not depend on them.
 
     Attributes
     ----------
@@ -322,6 +232,12 @@ class BlendClassifier(ProbabilisticClassifier, _Blend):
         Each `member`, its `weight` and its out-of-fold `loss`, which is the log-loss.
     loss_ : float
         The out-of-fold loss of the blend.
+    cv_scores_ : dict
+        The out-of-fold `log_loss`, `accuracy`, `auc` and more, as for `NeighborClassifier`.
+    cv_predictions_ : ndarray of shape (n_rows, n_classes)
+        Each training row's probabilities from the other folds.
+    metric_, comparables_metric_ : Gower or CosineJaccard
+        The fitted metric, and the distance of `comparables`.
     features_ : NeighborFeatures
         The fitted features.
     classes_ : ndarray
@@ -330,7 +246,7 @@ class BlendClassifier(ProbabilisticClassifier, _Blend):
     See Also
     --------
     BlendRegressor : The same for numbers.
-    NeighborClassifier : The nearest rows alone, with comparables.
+    NeighborClassifier : The nearest rows alone, which is quicker to fit.
     evaluate : Compare the blend with its members on your table.
 
     Notes
@@ -351,17 +267,39 @@ class BlendClassifier(ProbabilisticClassifier, _Blend):
     ['USA']
     """
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Each class's probability.
+    saved_as = "blend-classifier"
 
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-            The rows, with the columns that `fit` saw.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-            In the order of `classes_`.
-        """
-        return self._blend(self._read_inputs(X))
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        metric: Metric | None = None,
+        weights: str = "learn",
+        cv: int = 5,
+        group_column: Hashable | None = None,
+        time_column: Hashable | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+        class_weight: Mapping[Any, float] | str | None = None,
+        n_comparables: int = 3,
+        n_reasons: int = 0,
+        same: Any = (),
+        before: Hashable | None = None,
+        within: Within = None,
+    ) -> None:
+        self.estimator = estimator
+        self.metric = metric
+        self.weights = weights
+        self.cv = cv
+        self.group_column = group_column
+        self.time_column = time_column
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.class_weight = class_weight
+        self.n_comparables = n_comparables
+        self.n_reasons = n_reasons
+        self.same = same
+        self.before = before
+        self.within = within

@@ -64,8 +64,8 @@ def evaluate(
         The target. Rows without one are left out.
     estimator : estimator, optional
         Your own regressor, or classifier with `predict_proba`. It gets the columns of `X`, or
-        numbers made of them if it refuses those, followed by the features. By default the blend's
-        booster and a linear model are tried, which see the columns that the metric compares.
+        numbers made of them if it cannot take those, followed by the features. By default the
+        blend's booster and a linear model are tried, on the columns that the metric compares.
     cv : int, splitter or iterable of splits, default=5
         A number of folds keeps a row's copies on one side. A splitter is used as it is.
     scoring : str or callable, optional
@@ -139,7 +139,7 @@ def evaluate(
     if max_rows is not None and len(rows) > check_count("max_rows", max_rows):
         rows = np.sort(np.random.default_rng(seed).choice(rows, max_rows, replace=False))
     splits = read_splits(cv, X, data.linked_by_target(), rows, seed)
-    measure = Measure(scoring, data.target)
+    measure = Measure(scoring, data.take(rows))
     for train, test in splits:
         if data.target.n_classes and np.ptp(data.target.values[train]) == 0:
             raise InputError("A fold's training rows hold one class only. More of each are needed.")
@@ -254,6 +254,7 @@ class _Trial:
             margins,
             loss_name=self.measure.name,
             greater_is_better=self.measure.greater_is_better,
+            best=self.measure.best,
             n_rows=len(rows),
             n_available=self.n_available,
             library=self.data.table.library,
@@ -285,16 +286,17 @@ class _Trial:
         train, test = sides["default"]
         n_jobs = self.default.n_jobs
         inner = _inner_splits(train, self.default.cv, self.seed)
-        ensemble = Ensemble.fit(model, train, inner, n_jobs)
+        ensemble = Ensemble.fit(model, train, neighbors.estimate_names, inner, n_jobs)
         members = ensemble.members(test)
         blend = ensemble.blend(members, test, neighbors)
         if isinstance(model, UsersModel):
             predicted = _single_fits(model, sides)
         else:  # the booster is a mean over folds on its own too
             plain_train, plain_test = sides["plain"]
+            plain_bag, _ = Bag.fit(model, plain_train, inner, n_jobs)
             predicted = {
                 "without": members[MODEL],
-                "plain": Bag(model, plain_train, inner, n_jobs).predict(plain_test),
+                "plain": plain_bag.predict(plain_test),
                 "default": members[WITH_FEATURES],
             }
         return _with_average(predicted) | {"blend": blend}

@@ -1,5 +1,6 @@
 """Any model on a raw table: what every one can do, and the matrix that most are given."""
 
+from collections.abc import Hashable
 from copy import copy
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ class Model:
 
     name: str
     one_hot = 0  # see `Encoder`; a model that takes indicators also gets standardised numbers
+    skipped: frozenset[Hashable] = frozenset()  # the columns that `Encoder` leaves out
     _estimator: Any  # the fitted one
     _n_classes: int
     _classes: Ints | None  # those that training had
@@ -57,6 +59,9 @@ class Model:
             return self._all_classes(np.ones((len(inputs), 1)))
         return self._all_classes(self._predict(inputs))
 
+    def save(self) -> dict[str, Any]:
+        raise ValueError("it was fitted with a model of your own")
+
     def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
         raise NotImplementedError
 
@@ -72,7 +77,7 @@ class Model:
 
     def _learn_matrix(self, train: TrainingSet) -> Floats:
         """Learn how rows become numbers, and return the training rows'."""
-        self._encoder = Encoder(self.one_hot)
+        self._encoder = Encoder(self.one_hot, self.skipped)
         self._scaler = None
         encoded = self._encoder.fit_transform(train, self.seed)
         matrix = np.column_stack([encoded, *train.features.values()])

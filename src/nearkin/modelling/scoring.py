@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import t as student
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from nearkin.modelling.fitting import Sample
 from nearkin.modelling.models import given_weights
 from nearkin.modelling.splits import N_SPLITS, stratified_folds
 from nearkin.runtime.arrays import Array, Floats
 from nearkin.runtime.messages import InputError, Setting, quoted
-from nearkin.supervised.targets import Target, loss
+from nearkin.supervised.targets import loss
 from nearkin.supervised.training_set import TrainingSet
+from nearkin.table.estimator import class_labels
 
 _SHORT_NAMES = {
     "auc": "roc_auc",
@@ -50,14 +53,16 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
 class Measure:
     """The RMSE or the log-loss, or a scikit-learn scorer. A negated loss gets its sign back."""
 
-    def __init__(self, scoring: Any, target: Target) -> None:
+    def __init__(self, scoring: Any, data: TrainingSet) -> None:
+        n_classes = data.target.n_classes
         self._scoring = scoring
         self._scorer = None
-        self.name = "log-loss" if target.n_classes else "RMSE"
+        self.name = "log-loss" if n_classes else "RMSE"
         self.greater_is_better = False
+        self.best = 0.0
         if isinstance(scoring, str):
-            full = _full_name(scoring, target.n_classes)
-            default = "neg_log_loss" if target.n_classes else _SHORT_NAMES["rmse"]
+            full = _full_name(scoring, n_classes)
+            default = "neg_log_loss" if n_classes else _SHORT_NAMES["rmse"]
             if full != default:
                 self._scorer = get_scorer(full)
                 short = [key for key, name in _SHORT_NAMES.items() if full.startswith(name)]
@@ -68,9 +73,22 @@ class Measure:
         elif scoring is not None:
             raise InputError(Setting("scoring"), f" must be a name or a scorer; got {scoring!r}.")
         if self._scorer is not None:
-            self.greater_is_better = getattr(self._scorer, "_sign", 1) > 0
-            if self.name == "score" and not self.greater_is_better:
-                self.name = "loss"
+            self._find_direction(data)
+
+    def _find_direction(self, data: TrainingSet) -> None:
+        """A scorer is a negated loss if even perfect predictions get no more than 0."""
+        self.greater_is_better = True  # as every scorer has it
+        self.check(data)
+        target = data.target
+        perfect = target.values
+        if target.n_classes:
+            perfect = np.eye(target.n_classes)[perfect.astype(np.int64)]
+        with warnings.catch_warnings(action="ignore"):
+            best = self(data, perfect)
+        if best <= 0:
+            self.greater_is_better = False
+            self.name = "loss" if self.name == "score" else self.name
+        self.best = abs(best) if np.isfinite(best) else 1.0
 
     def check(self, test: TrainingSet) -> None:
         """Refuse a scorer that cannot judge these rows, before any model is fitted."""
@@ -82,6 +100,8 @@ class Measure:
             with warnings.catch_warnings(action="ignore"):
                 is_defined = np.isfinite(self(test, guess))
             problem = "" if is_defined else "it is undefined on these rows; fewer folds may do"
+        except InputError:
+            raise
         except AttributeError:
             if k:
                 raise
@@ -104,13 +124,16 @@ class Measure:
             model = _Numbers(predicted)
             y = target.values
         else:
-            # Named scorers take 1 for the positive class, so they get positions for labels.
-            is_named = isinstance(self._scoring, str)
-            classes = np.arange(target.n_classes) if is_named else target.classes
+            classes = target.classes
+            if isinstance(self._scoring, str):
+                # A named scorer's positive class is 1. Where no class is 1, the second stands in.
+                classes = class_labels(classes)
+                if 1 not in classes.tolist():
+                    classes = np.arange(target.n_classes)
             model = _Probabilities(predicted, classes)
             y = classes[target.values.astype(np.int64)]
-        weights = {} if given_weights(target) is None else {"sample_weight": target.sample_weights}
-        score = float(self._scorer(model, test.without_features().frame(), y, **weights))
+        X = test.without_features().frame()
+        score = weighted_score(self._scorer, model, Sample(X, y, given_weights(target)))
         return score if self.greater_is_better else -score
 
     def replicates(self, test: TrainingSet, predicted: Floats, n_splits: int) -> list[float]:
@@ -130,6 +153,24 @@ class Measure:
         except ValueError:  # a part lacks a class that the scorer needs
             return [whole]
         return [n_parts * whole - (n_parts - 1) * score for score in scores]
+
+
+def weighted_score(scorer: Any, model: Any, test: Sample) -> float:
+    """Call a scikit-learn scorer, with the rows' weights if they have any."""
+    options = {} if test.weights is None else {"sample_weight": test.weights}
+    try:
+        with config_context(enable_metadata_routing=False):  # the weights need no request
+            return float(scorer(model, test.X, test.y, **options))
+    except TypeError as error:
+        if not options or "sample_weight" not in str(error):
+            raise
+        raise InputError(
+            "This ",
+            Setting("scoring"),
+            " takes no ",
+            Setting("sample_weight"),
+            ". Choose one that does, or leave the weights out.",
+        ) from error
 
 
 def _full_name(scoring: str, n_classes: int) -> str:

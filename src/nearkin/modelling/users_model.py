@@ -1,32 +1,25 @@
 """The user's own estimator as a `Model`."""
 
-import warnings
-from collections.abc import Callable
-from copy import deepcopy
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-from sklearn import config_context
-from sklearn.base import clone, is_classifier
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.base import is_classifier
 
 from nearkin.modelling.encoding import FEW_LEVELS
+from nearkin.modelling.estimator_parts import library_of, parameters_of, parts_of
+from nearkin.modelling.fitting import Sample, fit_in_place, safe_copy, safe_table, stops_early
 from nearkin.modelling.models import Model, given_weights
 from nearkin.modelling.splits import N_SPLITS, make_splits
-from nearkin.runtime.arrays import Array, Floats
-from nearkin.runtime.messages import InputError, Setting, warn
+from nearkin.modelling.users_input import PlainFrame, reads_tables
+from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.messages import InputError, first_few, warn
 from nearkin.supervised.targets import Target
 from nearkin.supervised.training_set import Inputs, TrainingSet
-from nearkin.table.frames import Table
-
-_PROBE_ROWS = 200
+from nearkin.table.columns import as_label
 
 
 class UsersModel(Model):
-    """The user's estimator, on the table as it is, or as numbers if it refuses that."""
+    """The user's estimator, on what `users_input` says that it takes."""
 
     name = "estimator"
 
@@ -43,112 +36,103 @@ class UsersModel(Model):
             )
         if not data.target.n_classes and is_classifier(estimator):
             raise InputError(f"{title} is a classifier, but the target is read as numbers.")
-        self._choose_input(data)
-        if self.one_hot:
+        self._stops_early = stops_early(estimator)
+        # XGBoost takes no labels but 0, 1, 2, ..., and LightGBM 4.7 no others for held-out rows.
+        numbering = {"xgboost", "lightgbm"} if self._stops_early else {"xgboost"}
+        self._takes_positions = any(library_of(part) in numbering for part in parts_of(estimator))
+        self._plain = None if reads_tables(estimator) else PlainFrame.of(estimator, data)
+        self._new_estimator(n_features=0)  # refuses unfit parameters before any work is done
+        if self._plain is not None and self._plain.encoded:
+            self.one_hot = FEW_LEVELS
+            self.skipped = frozenset(self._plain.categories)
+            causes = first_few([repr(name) for name in self._plain.encoded])
             warn(
-                f"{title} refuses the table as it is, so it gets the columns as standardised "
-                "numbers, with missing values filled in. To choose the encoding, pass a pipeline.",
+                f"{title} refuses the table as it is, because of {causes}. So it gets the columns "
+                "as standardised numbers, with missing values filled in. To choose the encoding, "
+                "pass a pipeline.",
             )
 
-    def _choose_input(self, data: TrainingSet) -> None:
-        """Set `one_hot` if the estimator needs numbers in place of the table."""
-        assert data.table is not None
-        if _may_crash(self._unfitted, data.table):
-            self.one_hot = FEW_LEVELS
-            return
-        parts = [self._unfitted, *self._unfitted.get_params().values()]
-        picks_columns = any(isinstance(part, ColumnTransformer) for part in parts)
-        if picks_columns or self._can_fit(data):
-            return
-        self.one_hot = FEW_LEVELS
-        if not self._can_fit(data):  # the fault is not the table's, so let the real fit say it
-            self.one_hot = 0
-
-    def _can_fit(self, data: TrainingSet) -> bool:
-        """A trial on a few rows, which hold every class and kind of missing value."""
-        rows = [np.arange(0, len(data), max(1, len(data) // _PROBE_ROWS))]
-        for code in range(data.target.n_classes):
-            rows.append(np.flatnonzero(data.target.values == code)[:N_SPLITS])
-        rows.append(np.isnan(data.rows.values).argmax(axis=0))
-        few = data.take(np.unique(np.concatenate(rows)))
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                self.fitted(few).predict(few)
-        except Exception:  # each library has its own class
-            return False
-        return True
-
-    @property
-    def _stops_early(self) -> bool:
-        return has_fit_parameter(self._unfitted, "eval_set") and any(
-            name.startswith("early_stopping_round") and value
-            for name, value in self._unfitted.get_params().items()
-        )
+    def _new_estimator(self, n_features: int) -> Any:
+        estimator = safe_copy(self._unfitted)
+        if self._plain is not None:
+            self._plain.adapt(estimator, n_features)
+        return estimator
 
     def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
         if self._stops_early and held_out is None:
             rest, held = make_splits(train, N_SPLITS, self.seed)[-1]
             self.fit(train.take(rest), train.take(held))
             return
-        X = self._learn_matrix(train) if self.one_hot else train.frame()
-
-        def fit(labels: Callable[[Target], Array]) -> Any:
-            options = {}
-            if self._stops_early and held_out is not None:
-                options = self._stopping(self._given(held_out), labels(held_out.target))
-            weights = given_weights(train.target)
-            return fit_copy(self._unfitted, X, labels(train.target), weights, **options)
-
+        X = self._table_for(train, self._learn_matrix(train) if self.one_hot else None)
+        stopping = None
+        if self._stops_early and held_out is not None:
+            stopping = self._sample(self._given(held_out), held_out.target)
+        estimator = self._new_estimator(len(train.features))
+        if self._classes is not None and self._takes_positions:
+            _number_class_weights(estimator, self._known_classes(train.target).labels())
         try:
-            self._estimator = fit(Target.labels)
-        except ValueError:
-            classes = self._classes
-            if classes is None:
-                raise
-            # XGBoost takes no labels but 0, 1, 2, ...
-            self._estimator = fit(lambda target: np.searchsorted(classes, target.values))
+            self._estimator = fit_in_place(estimator, self._sample(X, train.target), stopping)
+        except Exception as error:  # each library has its own class
+            if train.features and not isinstance(error, InputError):
+                raise _refusal_of_features(estimator, train, error) from error
+            raise
+        if self._n_classes:
+            self._class_columns = self._columns_of_classes(train.target)
 
-    def _stopping(self, X: Any, y: Array) -> dict[str, Any]:
-        """The options that give a booster the rows on which it stops early."""
-        if has_fit_parameter(self._unfitted, "eval_X"):  # LightGBM's newer spelling
-            return {"eval_X": X, "eval_y": y}
-        return {"eval_set": [(X, y)]}
+    def _sample(self, X: Any, target: Target) -> Sample:
+        return Sample(X, self._labels_of(target), given_weights(target))
+
+    def _labels_of(self, target: Target) -> Array:
+        if self._classes is not None and self._takes_positions:
+            return np.searchsorted(self._classes, target.values)
+        return target.labels()
+
+    def _known_classes(self, target: Target) -> Target:
+        """One row of each class that training had."""
+        assert self._classes is not None
+        return Target(self._classes.astype(np.float64), target.classes, np.ones(len(self._classes)))
+
+    def _columns_of_classes(self, target: Target) -> Ints:
+        """Where the estimator's probabilities have each class, which may be in any order."""
+        given = [_spelling(label) for label in self._labels_of(self._known_classes(target))]
+        own = [_spelling(label) for label in getattr(self._estimator, "classes_", given)]
+        if sorted(own) != sorted(given):
+            raise InputError(
+                f"Your model's classes_ are {first_few(own)}, but it was fitted on "
+                f"{first_few(given)}. Its probabilities cannot be matched with the classes."
+            )
+        return np.array([own.index(label) for label in given])
+
+    def _predict(self, inputs: Inputs) -> Any:
+        predicted = super()._predict(inputs)
+        return np.asarray(predicted)[:, self._class_columns] if self._n_classes else predicted
 
     def _given(self, inputs: Inputs) -> Any:
-        return super()._given(inputs) if self.one_hot else inputs.frame()
+        return self._table_for(inputs, super()._given(inputs) if self.one_hot else None)
+
+    def _table_for(self, inputs: Inputs, matrix: Floats | None) -> Any:
+        if self._plain is None:
+            return safe_table(self._unfitted, inputs.frame())
+        return self._plain.frame(inputs, matrix)
 
 
-def _may_crash(estimator: Any, table: Table) -> bool:
-    """LightGBM and CatBoost end the process on Polars or Arrow columns that they cannot read."""
-    while isinstance(estimator, Pipeline) or hasattr(estimator, "estimator"):
-        estimator = estimator[0] if isinstance(estimator, Pipeline) else estimator.estimator
-    libraries = {each.__module__.partition(".")[0] for each in type(estimator).__mro__}
-    if libraries.isdisjoint({"lightgbm", "catboost"}) or estimator.get_params().get("cat_features"):
-        return False
-    if not table.is_frame or table.library == "pandas":
-        return False
-    dtypes = nw.from_native(table.take(np.arange(1))).schema.values()
-    return not all(each.is_integer() or each.is_float() or each == nw.Boolean for each in dtypes)
+def _spelling(label: Any) -> str:
+    """The same for 1, 1.0 and "1", since CatBoost may hand one back for another."""
+    return str(as_label(label))
 
 
-def fit_copy(estimator: Any, X: Any, y: Array, weights: Floats | None, **options: Any) -> Any:
-    """Fit a clone. In a pipeline, the weights go to the last step."""
-    try:
-        model = clone(estimator)
-    except RuntimeError:  # CatBoost copies its list of categories, which clone takes for a change
-        model = deepcopy(estimator)
-    if weights is None:
-        model.fit(X, y, **options)
-        return model
-    prefix = ""
-    last = model
-    while isinstance(last, Pipeline):
-        name, last = last.steps[-1]
-        prefix += f"{name}__"
-    if not has_fit_parameter(last, "sample_weight") and not hasattr(last, "estimator"):
-        raise InputError(
-            f"{type(last).__name__} takes no ", Setting("sample_weight"), ". Use another model."
-        )
-    with config_context(enable_metadata_routing=False):
-        model.fit(X, y, **{f"{prefix}sample_weight": weights}, **options)
-    return model
+def _number_class_weights(estimator: Any, labels: Array) -> None:
+    """Give any weights of classes under the positions that stand for these labels."""
+    for part in parts_of(estimator):
+        weights = parameters_of(part).get("class_weight")
+        if isinstance(weights, dict):
+            part.set_params(class_weight={i: weights.get(c, 1) for i, c in enumerate(labels)})
+
+
+def _refusal_of_features(estimator: Any, train: TrainingSet, error: Exception) -> InputError:
+    added = first_few(list(train.features))
+    return InputError(
+        f"{type(estimator).__name__} failed on the table with {added} after its columns. If a "
+        "parameter lists one entry for each column, name the columns instead. It said: "
+        f"{str(error).strip()}"
+    )

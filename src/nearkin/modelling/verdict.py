@@ -45,6 +45,8 @@ class Evaluation:
         "RMSE" or "log-loss", or what `scoring` measures.
     greater_is_better : bool
         True for a score such as the AUC. A loss such as the MAE is positive, and lower is better.
+    best : float
+        What perfect predictions get: 0 for most losses, and 1 for most scores.
     n_rows, n_available : int
         The rows used, and the rows with a target of which they are a sample.
     library : str
@@ -59,6 +61,7 @@ class Evaluation:
     margins: dict[str, dict[str, float]]
     loss_name: str
     greater_is_better: bool
+    best: float
     n_rows: int
     n_available: int
     library: str
@@ -127,10 +130,10 @@ class Evaluation:
         return f"Test {self.loss_name}, mean ± sd over {folds} of {self.n_rows:,} rows{sample}"
 
     def _gain(self, model: str, variant: str) -> tuple[float, float]:
-        """The gain and its margin, as shares of the loss, or of what a score lacks to 1."""
+        """The gain and its margin, as shares of the way that was left to a perfect result."""
         without = self.losses[model]["without"].mean()
         change = self.losses[model][variant].mean() - without
-        room = abs(1 - without if self.greater_is_better else without) or 1.0
+        room = abs(self.best - without) or 1.0
         gain = change if self.greater_is_better else -change
         return gain / room, self.margins[model][variant] / room
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize
-from sklearn import config_context
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
@@ -18,16 +17,17 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.metrics.estimator import with_space
 from nearkin.metrics.space import MetricSpace
 from nearkin.modelling.evaluation import add_features, match_target_type
+from nearkin.modelling.fitting import Sample, fit_in_place, safe_copy, safe_table, shield_booster
 from nearkin.modelling.models import given_weights
+from nearkin.modelling.scoring import weighted_score
 from nearkin.modelling.splits import Split, read_splits
-from nearkin.modelling.users_model import fit_copy
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import Advance, listening, stage
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.hyperparameters import TrendCache
-from nearkin.supervised.targets import scored_target, weigh_target
+from nearkin.supervised.targets import Target, scored_target, weigh_target
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import as_table
@@ -211,9 +211,10 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         # Step by step, since how a Pipeline passes groups and weights depends on a global setting.
         features.set_params(metric=clone(best))
         richer = as_table(features.fit_transform(X, y, groups=groups, sample_weight=sample_weight))
-        target = data.target.take(rows)
-        model = fit_copy(self.estimator, richer.take(rows), target.labels(), given_weights(target))
+        model = self._fitted_model(richer.take(rows), data.target.take(rows))
         self.best_estimator_ = Pipeline([("features", features), ("model", model)])
+        if richer.is_frame and richer.library != "pandas":
+            shield_booster(self.best_estimator_)
         data.space.schema.describe_input(self)
         return self
 
@@ -253,23 +254,20 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
                 train, test, _ = add_features(
                     quiet, weighted.take(train_rows), weighted.take(test_rows), cache
                 )
-                model = fit_copy(
-                    self.estimator,
-                    train.frame(),
-                    train.target.labels(),
-                    given_weights(train.target),
-                )
-                weights = given_weights(test.target)
-                scores.append(self._score(model, test.frame(), test.target.labels(), weights))
+                model = self._fitted_model(train.frame(), train.target)
+                scores.append(self._score(model, self._sample(test.frame(), test.target)))
             return np.array(scores)
 
         return score
 
-    def _score(self, model: Any, X: Any, y: Any, weights: Any) -> float:
-        scorer = check_scoring(self.estimator, self.scoring)
-        options = {} if weights is None else {"sample_weight": weights}
-        with config_context(enable_metadata_routing=False):  # the weights need no request
-            return float(scorer(model, X, y, **options))
+    def _sample(self, X: Any, target: Target) -> Sample:
+        return Sample(safe_table(self.estimator, X), target.labels(), given_weights(target))
+
+    def _fitted_model(self, X: Any, target: Target) -> Any:
+        return fit_in_place(safe_copy(self.estimator), self._sample(X, target))
+
+    def _score(self, model: Any, test: Sample) -> float:
+        return weighted_score(check_scoring(self.estimator, self.scoring), model, test)
 
     @property
     def classes_(self) -> Any:
@@ -344,9 +342,10 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
             Greater is better.
         """
         check_is_fitted(self)
-        features, model = self.best_estimator_
-        y = scored_target(X, y, getattr(features, "classes_", None))
-        return self._score(model, features.transform(X), y, sample_weight)
+        features = self.best_estimator_["features"]
+        y = scored_target(as_table(X), y, getattr(features, "classes_", None))
+        richer = safe_table(self.estimator, features.transform(X))
+        return self._score(self.best_estimator_["model"], Sample(richer, y, sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

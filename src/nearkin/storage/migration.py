@@ -44,13 +44,18 @@ def _format_1_to_2(document: Node) -> None:
 def _format_2_to_3(document: Node) -> None:
     """Format 2 set no row aside, took a missing cell as it was, and had symmetric ranges.
 
-    Its estimate saw neither the cycles of a date nor any terms of a text.
+    Its estimate saw neither the cycles of a date nor any terms of a text. A predictor kept
+    nothing of its folds.
     """
     model = document["model"]
     if model["type"].data not in ("features", "regressor", "classifier"):
         return
     learned = model["learned"]
     learned["averages_gaps"] = False
+    learned["prefix"] = "kin_"
+    learned["plain_names"] = False
+    learned["keeps_folds"] = False
+    learned["sets"] = None
     learned["derived"] = {"cycles": [], "texts": []}
     for view in learned["views"].entries():
         view["set_aside"] = None

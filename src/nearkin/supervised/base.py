@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import MetricEstimator, own_metric, with_space
@@ -24,7 +23,7 @@ from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.saved import load_model, save_model
 from nearkin.supervised.settings import Runner, Settings
 from nearkin.supervised.spec import FeatureSpec
-from nearkin.supervised.targets import scored_target, weigh_target
+from nearkin.supervised.targets import weigh_target
 from nearkin.supervised.training_set import Inputs, TableReading, TrainingSet, read_times
 from nearkin.supervised.wild_targets import warn_of_wild_rows
 from nearkin.table.columns import Column
@@ -208,55 +207,3 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-
-class _Scored:
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Score the predictions for some rows against their true targets.
-
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-            The rows to predict.
-        y : array-like of shape (n_rows,)
-            Their targets. Text is read as in `fit`.
-        sample_weight : array-like of shape (n_rows,), optional
-            How much each row counts.
-
-        Returns
-        -------
-        float
-            R² for numbers, and the accuracy for classes.
-        """
-        check_is_fitted(self)
-        y = scored_target(X, y, getattr(self, "classes_", None))
-        return float(super().score(X, y, sample_weight))  # type: ignore[misc]
-
-
-class Regressor(_Scored, RegressorMixin):
-    """A regressor whose target may be text, such as prices."""
-
-    target_type = "regression"
-
-
-class ProbabilisticClassifier(_Scored, ClassifierMixin):
-    """A classifier whose `predict` follows from its `predict_proba`."""
-
-    target_type = "classification"
-
-    def predict(self, X: Any) -> Array:
-        """Predict each row's class.
-
-        Parameters
-        ----------
-        X : DataFrame or ndarray of shape (n_rows, n_columns)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            The most probable class of each.
-        """
-        positions = self.predict_proba(X).argmax(axis=1)
-        labels: Array = self.classes_[positions]
-        return labels

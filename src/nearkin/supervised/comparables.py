@@ -4,6 +4,7 @@ The kriging weights say only what the trend leaves unexplained, so under them a 
 may be near. Here a column also counts as far as the trend follows it.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from nearkin.table.prose import Text
 from nearkin.table.rows import Rows, SetPool
 
 _STRENGTH_ROWS = 2000
+_MIN_FOLDS = 5
 
 
 UNLIMITED = Limits()
@@ -50,8 +52,8 @@ class SplitSearch:
         data = model.data
         self._model = model
         self._limits = limits
-        # A finished model has dropped its folds' own splits, unless new rows can have them.
-        self._learned = model.learned.get(split, model.learned[model.folds.full_split])
+        # Plain folds all take the distance and the trend of new rows, as their ranges will.
+        self._learned = model.learned[model.folds.full_split if model.folds.is_plain else split]
         self.visible = model.folds.visible(split)
         self.space = data.space
         self.strengths = np.zeros(data.rows.values.shape[1])
@@ -141,11 +143,33 @@ class Comparables:
         return search
 
     def find(self, inputs: Inputs, k: int, n_jobs: int | None, limits: Limits = UNLIMITED) -> Found:
-        """The comparables of new rows."""
-        return self.find_in(self.model.new_splits(inputs), inputs.rows, k, n_jobs, limits)
+        """The comparables of each row, among the rows from which it is predicted."""
+        return self._find_in(self.model.new_splits(inputs), inputs.rows, k, n_jobs, limits)
 
-    def find_in(
-        self, splits: Ints, rows: Rows, k: int, n_jobs: int | None, limits: Limits = UNLIMITED
+    def find_others(
+        self, inputs: Inputs, k: int, n_jobs: int | None, limits: Limits = UNLIMITED
+    ) -> Found:
+        """As `find`, but a training row may have any other row, unless groups or times forbid."""
+        if inputs.own is None or not self.model.folds.is_plain:
+            return self.find(inputs, k, n_jobs, limits)
+        found = self.find(replace(inputs, own=None), k + 1, n_jobs, limits)
+        is_itself = found.rows == inputs.own[:, None]
+        others = np.argsort(is_itself, axis=1, kind="stable")[:, :k]
+        kept = np.arange(len(inputs))[:, None], others
+        return Found(found.distances[kept], found.rows[kept], found.adjusted[kept])
+
+    def find_as_held_out(self, inputs: Inputs, k: int, n_jobs: int | None) -> Found:
+        """Those by which a range is set. A training row's are of the other folds.
+
+        Under few folds those are so sparse that every new row would seem easy. Then a row gets all
+        but itself, which errs on the wide side.
+        """
+        if self.model.folds.n_folds >= _MIN_FOLDS:
+            return self.find(inputs, k, n_jobs)
+        return self.find_others(inputs, k, n_jobs)
+
+    def _find_in(
+        self, splits: Ints, rows: Rows, k: int, n_jobs: int | None, limits: Limits
     ) -> Found:
         """The comparables of each row within the split that is given for it."""
         shape = len(rows), k

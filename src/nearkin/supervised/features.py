@@ -17,6 +17,7 @@ from nearkin.runtime.state import Node
 from nearkin.supervised.base import NeighborEstimator
 from nearkin.supervised.copies import Tolerance
 from nearkin.supervised.cross_fitting import FittedFeatures, fit_features
+from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.settings import Runner
 from nearkin.supervised.spec import FeatureSpec
 from nearkin.supervised.training_set import TrainingSet, groups_column, read_groups
@@ -24,6 +25,7 @@ from nearkin.table.estimator import class_labels
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_table
 from nearkin.table.parameters import as_output
+from nearkin.table.records import as_rows
 
 
 class NeighborFeatures(TransformerMixin, NeighborEstimator):
@@ -69,6 +71,8 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         Whether `transform` recognises training rows and gives them their out-of-fold features.
     keep_columns : bool, default=False
         Whether to return the input table with the features as further columns.
+    prefix : str, default="kin_"
+        What the features' names begin with. Two steps for two targets each need their own.
     random_state : int, RandomState or None, default=0
         Decides the folds and the learning's random batches.
     n_jobs : int, default=-1
@@ -135,6 +139,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         time_column: Hashable | None = None,
         known_rows: str = "out_of_fold",
         keep_columns: bool = False,
+        prefix: str = "kin_",
         random_state: Any = 0,
         n_jobs: int | None = -1,
         verbose: bool = False,
@@ -150,6 +155,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self.time_column = time_column
         self.known_rows = known_rows
         self.keep_columns = keep_columns
+        self.prefix = prefix
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -294,7 +300,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         ndarray of shape (n_rows, n_features), or DataFrame
             The features; with `keep_columns`, after the table's own columns.
         """
-        table = as_table(X)
+        table = as_table(X) if self.keep_columns else as_rows(X)
         return self._output(table, self._values(table, groups))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -325,7 +331,7 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
     # Fitting
 
     def _spec(self) -> FeatureSpec:
-        return FeatureSpec.of(self.features, self.n_neighbors)
+        return FeatureSpec.of(self.features, self.n_neighbors, self.prefix)
 
     def _check_parameters(self) -> None:
         check_option("known_rows", self.known_rows, ("out_of_fold", "new"))
@@ -347,6 +353,12 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         self._fitted_features = fitted
         self._report_findings(data)
         return values
+
+    def fitted_as(self, model: NeighborModel) -> Self:
+        """Take a finished model as this one's own. No training row is then recognised."""
+        self._set_model(model)
+        self._fitted_features = FittedFeatures(model, None, Tolerance())
+        return self
 
     def save_state(self) -> dict[str, Any]:
         tolerance = self._fitted_features.tolerance
@@ -416,9 +428,10 @@ class NeighborFeatures(TransformerMixin, NeighborEstimator):
         """By name. Unless a method is asked for, a class is its label rather than its position."""
         columns = dict(zip(self.model_.column_names, values.T, strict=True))
         if method is None and hasattr(self, "classes_"):
-            for name, positions in columns.items():
-                if name.startswith(("kin_nearest", "kin_mode_")):
-                    columns[name] = class_labels(self.classes_)[positions.astype(np.int64)]
+            spec = self.model_.shared.spec
+            target = self.model_.data.target
+            for name in spec.names_of("nearest", target) + spec.names_of("mode", target):
+                columns[name] = class_labels(self.classes_)[columns[name].astype(np.int64)]
         return columns
 
     def _output(self, table: Table, values: Floats) -> Any:

@@ -86,7 +86,9 @@ class Folds:
         return split % (self.n_folds + 1)
 
     def is_latest(self, split: int) -> bool:
-        """Whether it serves rows that are later than every training row."""
+        """Whether it serves new rows that are later than every training row."""
+        if self.is_plain:
+            return split == self.full_split
         return split >= self.full_split - self.n_folds
 
     def cross_validation_splits(self, split: int) -> range:

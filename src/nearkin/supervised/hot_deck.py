@@ -76,7 +76,7 @@ class HotDeck:
         self._trend = trend
         self._link = link
         self._does_matter: dict[int, bool] = {}
-        self._predictors: dict[int, tuple[Trend, Floats]] = {}
+        self._column_trends: dict[int, tuple[Trend, Floats]] = {}
 
     @cached_property
     def _pool_rows(self) -> Rows:
@@ -126,7 +126,7 @@ class HotDeck:
 
         It predicts the cell's effect on the target, and the rank of a number too.
         """
-        if j not in self._predictors:
+        if j not in self._column_trends:
             data = self._data
             has_cell = ~np.isnan(self._pool_rows.values[:, j])
             known = self._pool_rows.take(has_cell)
@@ -142,5 +142,5 @@ class HotDeck:
                 by_row, self._pool[has_cell], response, logistic=False, n_left_out=0, columns=others
             ).trend
             scores = np.where(has_cell[:, None], trend.scores(self._pool_rows), np.inf)
-            self._predictors[j] = trend, scores
-        return self._predictors[j]
+            self._column_trends[j] = trend, scores
+        return self._column_trends[j]

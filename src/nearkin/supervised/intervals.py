@@ -39,7 +39,6 @@ _FLOOR = 0.03  # of a mean, added before any log, since errors and distances may
 _LARGE_ERROR = 10.0  # times the expected one; a row with a larger one pulls no harder
 _MAX_MISSES = 1.3  # in a quarter of the predictions, about so many times those allowed
 _MIN_QUARTER = 100  # rows
-_MIN_FOLDS = 5
 _MAX_STEP = 20.0  # deviations of the target, so that a width in logs stays finite
 _PENALTY = 30.0  # in rows, so that a short table's intervals stay near a constant width
 
@@ -110,7 +109,7 @@ class Intervals(NamedTuple):
         roots = (roots - roots.mean()) / (roots.std() or 1)
         by_columns = fit_trend(data, held, roots, logistic=False, n_left_out=len(held))
 
-        found = _held_out_comparables(comparables, held, n_jobs)
+        found = comparables.find_as_held_out(model.own_inputs(held), N_COMPARABLES, n_jobs)
         difficulty = _difficulty_features(model, found, predicted)
         units = np.where(difficulty.any(axis=0), difficulty.mean(axis=0), 1)
         inputs = np.hstack([_inputs(predicted, difficulty / units, predicted), by_columns.left_out])
@@ -239,22 +238,6 @@ def require_intervals(intervals: Intervals | None) -> Intervals:
             "enough rows."
         )
     return intervals
-
-
-def _held_out_comparables(comparables: Comparables, held: Ints, n_jobs: int | None) -> Found:
-    """Those of the other folds, which were all that the prediction had.
-
-    Under few folds those are so sparse that every new row would seem easy. Then a row gets all but
-    itself, which errs on the wide side.
-    """
-    model = comparables.model
-    rows = model.data.rows.take(held)
-    folds = model.folds
-    if folds.n_folds >= _MIN_FOLDS or not folds.is_plain:
-        return comparables.find_in(model.own_splits[held], rows, N_COMPARABLES, n_jobs)
-    splits = np.full(len(held), folds.full_split)
-    found = comparables.find_in(splits, rows, N_COMPARABLES + 1, n_jobs)
-    return Found(found.distances[:, 1:], found.rows[:, 1:], found.adjusted[:, 1:])
 
 
 def _conformal_quantile(values: Floats, level: float) -> Floats:

@@ -74,19 +74,41 @@ class NeighborModel:
     def column_names(self) -> list[str]:
         return self.shared.spec.column_names(self.data.target)
 
+    @property
+    def estimate_names(self) -> list[str]:
+        """Those of the `column_names` that are the estimate's."""
+        return self.shared.spec.names_of("estimate", self.data.target)
+
     @cached_property
     def own_splits(self) -> Ints:
         """The split of each training row."""
         return self.folds.splits(self.folds.folds, self.folds.times)
 
     def new_splits(self, inputs: Inputs) -> Ints:
-        """The splits of rows that may see every fold, as a predictor's do."""
-        return self.folds.new_splits(len(inputs), inputs.times)
+        """The splits of a predictor's rows: a new row may see every fold, a training row not."""
+        splits = self.folds.new_splits(len(inputs), inputs.times)
+        if inputs.own is None:
+            return splits
+        return np.where(inputs.own >= 0, self.own_splits[inputs.own], splits)
 
-    def finished(self) -> "NeighborModel":
-        """With the learned weights in its space, and only the splits that later rows can have."""
+    def own_inputs(self, positions: Ints) -> Inputs:
+        """Some training rows, to be predicted out of fold."""
+        times = None if self.folds.time_field is None else self.folds.times[positions]
+        return Inputs(rows=self.data.rows.take(positions), times=times, own=positions)
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether it can predict its training rows out of fold."""
+        return len(self.learned) == len(self.folds.all_splits)
+
+    def finished(self, *, keeps_folds: bool = False) -> "NeighborModel":
+        """With the learned weights in its space, and only the splits that later rows can have.
+
+        With `keeps_folds`, those of the training rows stay too.
+        """
         data = self.data
-        learned = {split: self.learned[split] for split in self.folds.splits_after_fit}
+        splits = self.folds.all_splits if keeps_folds else self.folds.splits_after_fit
+        learned = {split: self.learned[split] for split in splits}
         space = data.space
         if self.shared.learns_weights:
             weights = self.shared.own_weights(learned[self.folds.full_split].kernel)
@@ -112,6 +134,11 @@ class NeighborModel:
                     newest_first = {split: model} | self._fold_models
                     self._fold_models = within_budget(newest_first, self._n_cells)
             yield model, members
+
+    def drop_fold_indexes(self) -> None:
+        """Free the memory of every model but that of new rows."""
+        kept = self._fold_models.items()
+        self._fold_models = {split: each for split, each in kept if split == self.folds.full_split}
 
     def _fold_model(self, split: int) -> FoldModel:
         return FoldModel(self.shared, self.folds.visible(split), self.learned[split])
@@ -150,23 +177,19 @@ class NeighborModel:
             out[members] = self._fill(model, own, points, n_jobs, advance)
         return out
 
-    def out_of_fold(
-        self, runner: Runner, advance: Advance, positions: Ints | None = None
-    ) -> Floats:
-        """The features of the training rows, or of some. `advance` counts rows."""
-        if positions is None:
-            positions = np.arange(len(self.data))
-        out = self._new_output(len(positions))
-        splits = self.own_splits[positions]
+    def out_of_fold(self, runner: Runner, advance: Advance) -> Floats:
+        """The features of the training rows. `advance` counts rows."""
+        out = self._new_output(len(self.data))
+        splits = self.own_splits
         by_split = [np.flatnonzero(splits == split) for split in np.unique(splits)]
         if runner.executor is None:
             for members in by_split:
-                out[members] = self._own_features(positions[members], runner.n_jobs, advance)
+                out[members] = self._own_features(members, runner.n_jobs, advance)
             return out
         tasks = []
         for members in by_split:
             tasks += np.array_split(members, math.ceil(len(members) / _TASK_ROWS))
-        results = runner.executor.map(self._own_features, [positions[task] for task in tasks])
+        results = runner.executor.map(self._own_features, tasks)
         for task, values in zip(tasks, results, strict=True):
             out[task] = values
             advance(len(task))

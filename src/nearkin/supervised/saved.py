@@ -63,9 +63,12 @@ def save_model(model: NeighborModel, metric: Metric) -> dict[str, Any]:
         "neighbor_counts": list(model.shared.spec.counts),
         "learned_weights": bool(model.shared.learns_weights),
         "averages_gaps": model.shared.averages_gaps,
+        "prefix": model.shared.spec.prefix,
+        "plain_names": model.shared.spec.has_plain_names,
+        "keeps_folds": model.has_folds,
         "views": [
-            _write_split(model.learned[split]) | {"set_aside": model.folds.set_aside.get(split)}
-            for split in model.folds.splits_after_fit
+            _write_split(learned) | {"set_aside": model.folds.set_aside.get(split)}
+            for split, learned in model.learned.items()
         ],
     }
 
@@ -82,7 +85,9 @@ def load_model(node: Node, time_column: Hashable) -> tuple[NeighborModel, Metric
     spec = FeatureSpec.of(
         [name.choice(suited) for name in node["features"].entries()],
         [count.integer(1, 2**63 - 1) for count in node["neighbor_counts"].entries()],
+        node["prefix"].of(str),
     )
+    spec = replace(spec, has_plain_names=node["plain_names"].of(bool))
     learns_weights = node["learned_weights"].of(bool)
     node.require(space.is_additive or not learns_weights, "learn weights for Gower only")
     # After fit, the folds say all that is needed of groups, copies and times.
@@ -96,7 +101,7 @@ def load_model(node: Node, time_column: Hashable) -> tuple[NeighborModel, Metric
     )
     shared = SharedState(data, spec, learns_weights, node["averages_gaps"].of(bool))
 
-    splits = folds.splits_after_fit
+    splits = folds.all_splits if node["keeps_folds"].of(bool) else folds.splits_after_fit
     first_rows = _earliest(folds)
     learned = {}
     set_aside = {}

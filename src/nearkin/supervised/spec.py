@@ -16,17 +16,27 @@ from nearkin.table.columns import as_label
 
 FEATURES = ("estimate", "nearest", "mean", "median", "mode", "shares", "distance")
 _FIXED_COUNTS = {"estimate": N_NEIGHBORS, "nearest": 1}
+_PLAIN_CHARACTERS = str.maketrans(
+    {"[": "(", "]": ")", "{": "(", "}": ")", "<": "under ", ",": ";", ":": ".", '"': "'"}
+    | dict.fromkeys("\t\n\r", " ")
+)
+PREFIX = "kin_"
 
 
 @dataclass(frozen=True)
 class FeatureSpec:
-    """The features that are wanted, and the numbers of neighbours for those that take one."""
+    """The features that are wanted, and the numbers of neighbours for those that take one.
+
+    With `has_plain_names`, a class is spelt in a column's name so that every booster accepts it.
+    """
 
     features: tuple[str, ...]
     counts: tuple[int, ...]
+    prefix: str = PREFIX
+    has_plain_names: bool = True
 
     @classmethod
-    def of(cls, features: Any, n_neighbors: Any) -> "FeatureSpec":
+    def of(cls, features: Any, n_neighbors: Any, prefix: Any = PREFIX) -> "FeatureSpec":
         names = _several(features)
         counts = _several(n_neighbors)
         for parameter, values in (("features", names), ("n_neighbors", counts)):
@@ -36,7 +46,9 @@ class FeatureSpec:
                 )
         for name in names:
             check_option("features", name, FEATURES)
-        return cls(names, tuple(check_count("n_neighbors", k) for k in counts))
+        if not isinstance(prefix, str):
+            raise InputError(Setting("prefix"), f" must be text, such as 'kin_'; got {prefix!r}.")
+        return cls(names, tuple(check_count("n_neighbors", k) for k in counts), prefix)
 
     @cached_property
     def parts(self) -> list[tuple[str, int]]:
@@ -52,13 +64,30 @@ class FeatureSpec:
         return max(k for _, k in self.parts)
 
     def column_names(self, target: Target) -> list[str]:
-        classes = [] if target.classes is None else [as_label(label) for label in target.classes]
+        return [name for feature in self.features for name in self.names_of(feature, target)]
+
+    def names_of(self, feature: str, target: Target) -> list[str]:
+        """The columns of one feature; none if it is not wanted."""
+        classes = [] if target.classes is None else [str(as_label(c)) for c in target.classes]
+        if self.has_plain_names:
+            classes = plain_names(classes)
+        per_class = feature == "shares" or (feature == "estimate" and len(classes) > 2)
         names = []
-        for name, k in self.parts:
-            stem = f"kin_{name}" if name in _FIXED_COUNTS else f"kin_{name}_{k}"
-            per_class = name == "shares" or (name == "estimate" and len(classes) > 2)
+        for k in (k for name, k in self.parts if name == feature):
+            stem = self.prefix + (feature if feature in _FIXED_COUNTS else f"{feature}_{k}")
             names += [f"{stem}_{label}" for label in classes] if per_class else [stem]
         return names
+
+
+def plain_names(names: Iterable[str]) -> list[str]:
+    """Distinct names that LightGBM and XGBoost accept, and as like these as can be."""
+    found: dict[str, str] = {}
+    for name in names:
+        plain = name.translate(_PLAIN_CHARACTERS)
+        while plain.replace(" ", "_") in found:  # LightGBM takes a space for an underscore
+            plain += "_"
+        found[plain.replace(" ", "_")] = plain
+    return list(found.values())
 
 
 def _several(value: Any) -> tuple[Any, ...]:

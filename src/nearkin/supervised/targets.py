@@ -5,8 +5,9 @@ and class codes have none. A column that merely repeats the target is refused as
 """
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -14,10 +15,10 @@ import numpy as np
 
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.checks import check_option
-from nearkin.runtime.messages import InputError, Setting, warn
+from nearkin.runtime.messages import InputError, Setting, first_few, warn
 from nearkin.table.columns import TIME_FAMILIES, Column, as_label
 from nearkin.table.fields import Field
-from nearkin.table.frames import Table, as_column, as_table
+from nearkin.table.frames import Table, as_column
 from nearkin.table.levels import Levels
 from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema, read_target_text
@@ -102,13 +103,13 @@ def target_column(table: Table, y: Any) -> Column:
     return column
 
 
-def scored_target(X: Any, y: Any, classes: Array | None) -> Any:
+def scored_target(table: Table, y: Any, classes: Array | None) -> Any:
     """`y` in the form of a model's predictions: text as numbers, or spelt as the `classes`."""
     column = as_column(y, "y")
     if not column.holds_text:
         return y
     if classes is None:
-        return read_target_text(column, as_table(X), "regression").numbers()
+        return read_target_text(column, table, "regression").numbers()
     levels = Levels(classes.tolist())
     codes, cells = column.coded
     labels = []
@@ -117,6 +118,19 @@ def scored_target(X: Any, y: Any, classes: Array | None) -> Any:
         labels.append(cell if position is None else classes[position])
     labels.append(None)  # for the code of a missing cell
     return np.array(labels, object)[codes].tolist()
+
+
+def known_targets(table: Table, y: Any, classes: Array | None) -> Floats:
+    """As `Target.values`, for a fitted model. NaN stands for a missing one, or an unknown class."""
+    column = target_column(table, y)
+    if classes is None:
+        numbers = read_target_text(column, table, "regression")
+        if not _is_numeric(numbers):
+            raise InputError("The model predicts numbers, but y holds other values.")
+        return numbers.numbers()
+    levels = Levels([as_label(each) for each in classes])
+    positions = [levels.find(as_label(cell), loosely=True) for cell in column.coded.cells]
+    return column.coded.spread(np.nan if each is None else each for each in positions)
 
 
 def _is_numeric(column: Column) -> bool:
@@ -190,6 +204,47 @@ def weigh_target(target: Target, sample_weight: Any) -> Target:
     weights = weights / weights.max()
     weights = np.maximum(weights / weights[~np.isnan(values)].mean(), _MIN_WEIGHT)
     return Target(values, target.classes, weights)
+
+
+def weigh_classes(target: Target, class_weight: Any) -> Target:
+    """With each row's weight multiplied by that of its class."""
+    if class_weight is None:
+        return target
+    assert target.classes is not None
+    codes = np.nan_to_num(target.values).astype(np.int64)
+    weights = np.where(np.isnan(target.values), 0.0, target.sample_weights)
+    if isinstance(class_weight, Mapping):
+        by_class = _class_weights(class_weight, target.classes)
+    elif isinstance(class_weight, str) and class_weight == "balanced":
+        by_class = 1 / np.maximum(np.bincount(codes, weights, target.n_classes), _MIN_WEIGHT)
+    else:
+        raise InputError(
+            Setting("class_weight"), f" must be a dict, 'balanced' or None; got {class_weight!r}."
+        )
+    return weigh_target(target, weights * by_class[codes])
+
+
+def _class_weights(given: Mapping[Any, Any], classes: Array) -> Floats:
+    """1 for a class that is not named. An unknown name is a slip, unless all are named."""
+    levels = Levels([as_label(each) for each in classes])
+    by_class = np.full(len(classes), np.nan)
+    unknown = []
+    for label, weight in given.items():
+        if not isinstance(weight, Real) or not 0 < float(weight) < np.inf:
+            raise InputError(
+                Setting("class_weight"), f" needs positive numbers; {label!r} has {weight!r}."
+            )
+        position = levels.find(as_label(label), loosely=True)
+        if position is None:
+            unknown.append(label)
+        else:
+            by_class[position] = weight
+    if unknown and np.isnan(by_class).any():
+        shown = first_few([repr(as_label(each)) for each in classes])
+        raise InputError(
+            Setting("class_weight"), f" names {unknown[0]!r}, but the classes are {shown}."
+        )
+    return np.where(np.isnan(by_class), 1.0, by_class)
 
 
 def check_target_leak(schema: Schema, rows: Rows, y: Column, target: Target) -> None:

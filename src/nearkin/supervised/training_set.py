@@ -33,6 +33,9 @@ class Inputs:
         Their encoded cells.
     groups, times : ndarray or None
         Each row's group code and time, where the model has those.
+    own : ndarray or None
+        The position of the training row that each row is, or -1 for a new one. A training row is
+        predicted without its fold.
     table, positions
         The user's own table and the rows' positions in it, for a model that reads it as it is.
     features : dict
@@ -42,6 +45,7 @@ class Inputs:
     rows: Rows
     groups: Ints | None = None
     times: Floats | None = None
+    own: Ints | None = None
     table: Table | None = None
     positions: Ints | None = None
     features: dict[str, Floats] = field(default_factory=dict)
@@ -57,6 +61,7 @@ class Inputs:
             "rows": self.rows.take(rows),
             "groups": None if self.groups is None else self.groups[rows],
             "times": None if self.times is None else self.times[rows],
+            "own": None if self.own is None else self.own[rows],
             "positions": rows if self.positions is None else self.positions[rows],
             "features": {name: values[rows] for name, values in self.features.items()},
         }

@@ -14,11 +14,13 @@ from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.state import Node
 from nearkin.table.columns import as_label
 from nearkin.table.frames import Table, as_table
+from nearkin.table.records import as_rows
 from nearkin.table.schema import Schema
 
 METHODS = ("transform", "predict", "predict_proba", "predict_interval")
 CLUSTER = "kin_cluster"
 PREDICTION = "kin_prediction"
+RESIDUAL = "kin_residual"
 INTERVAL = ("kin_low", "kin_high")
 
 # By the name that a model file gives them, which stays if the class is renamed.
@@ -117,7 +119,7 @@ class ColumnMaker(TableEstimator):
             except that `NeighborFeatures` knows its whole training table.
         """
         self.check_method(method)
-        table = as_table(X)
+        table = as_table(X) if self.fills_cells else as_rows(X)
         return table.indexed_like(table.new_frame(self.compute_columns(table, method)))
 
     def check_method(self, method: str | None) -> None:
@@ -128,8 +130,6 @@ class ColumnMaker(TableEstimator):
 
     def compute_columns(self, table: Table, method: str | None) -> dict[str, Array]:
         """By default, a predictor's. It must also serve a table without rows."""
-        if method == "predict_interval" and hasattr(self, "predict_interval"):
-            return dict(zip(INTERVAL, self.predict_interval(table).T, strict=True))
         # Another library's model inside this one would refuse a table without rows.
         would_refuse = table.n_rows == 0 and isinstance(self, MetaEstimatorMixin)
         if method == "predict" or not hasattr(self, "predict_proba"):
@@ -138,10 +138,7 @@ class ColumnMaker(TableEstimator):
             classes = getattr(self, "classes_", None)
             return {PREDICTION: np.empty(0) if classes is None else classes[:0]}
         shares = np.empty((0, len(self.classes_))) if would_refuse else self.predict_proba(table)
-        columns = dict(zip(probability_names(self.classes_), shares.T, strict=True))
-        if method is None:
-            return {PREDICTION: class_labels(self.classes_)[shares.argmax(axis=1)], **columns}
-        return columns
+        return class_columns(self.classes_, shares, method)
 
 
 def _writable(value: Any) -> Any:
@@ -163,6 +160,16 @@ def _writable(value: Any) -> Any:
 def class_labels(classes: Iterable[Any]) -> Array:
     """The classes as a file should hold them: 1, not 1.0."""
     return np.array([as_label(label) for label in classes])
+
+
+def class_columns(classes: Array, shares: Array, method: str | None) -> dict[str, Array]:
+    """A classifier's new columns, from its probabilities."""
+    if method == "predict":
+        return {PREDICTION: classes[shares.argmax(axis=1)]}
+    columns = dict(zip(probability_names(classes), shares.T, strict=True))
+    if method is None:
+        return {PREDICTION: class_labels(classes)[shares.argmax(axis=1)], **columns}
+    return columns
 
 
 def probability_names(classes: Iterable[Any]) -> list[str]:

@@ -71,6 +71,14 @@ def _write_metric(metric: Any) -> Any:
     return None if metric is None else write_unfitted(metric)
 
 
+def _write_estimator(estimator: Any) -> None:
+    if estimator is not None:
+        raise TypeError(
+            f"A blend around your own {type(estimator).__name__} cannot be saved, because a model "
+            "file holds no other library's objects. Use the default model; or use pickle."
+        )
+
+
 def _write_kinds(kinds: Any) -> Any:
     """Levels are stored as the labels that they stand for, whatever held them."""
     if isinstance(kinds, Mapping):
@@ -97,12 +105,14 @@ def _read_jobs(node: Node) -> int | None:
 
 _WRITERS: dict[str, Callable[[Any], Any]] = {
     "metric": _write_metric,
+    "estimator": _write_estimator,
     "kinds": _write_kinds,
     "keep_columns": bool,
 }
 # Those that a fitted estimator acts on without a check of its own. `fit` checks the others.
 _READERS: dict[str, Callable[[Node], Any]] = {
     "metric": _read_metric,
+    "estimator": lambda node: node.require(node.data is None, "be null"),
     "n_jobs": _read_jobs,
     "known_rows": lambda node: node.choice(("out_of_fold", "new")),
     "keep_columns": lambda node: node.of(bool),

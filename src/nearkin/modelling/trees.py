@@ -1,0 +1,147 @@
+"""Fitted decision trees as plain arrays, which a model file can hold and a kernel can walk."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.compiler import kernel, natural
+from nearkin.runtime.state import Node
+
+_BLOCK_ROWS = 128  # which pass through one tree while that is in the cache
+
+
+class Trees(NamedTuple):
+    """The nodes of several trees, one tree after another. A row gets the sum of its leaves.
+
+    Attributes
+    ----------
+    roots : ndarray
+        Each tree's first node.
+    columns, thresholds : ndarray
+        What each node tests. A leaf has the column -1.
+    children : ndarray of shape (n_nodes, 3)
+        Where a row goes on if its cell is at most the threshold, above it, or missing.
+    starts, outputs, values : ndarray
+        Leaf i adds `values[k]` to `outputs[k]`, for k from `starts[i]` to `starts[i + 1]`.
+    """
+
+    roots: Ints
+    columns: Ints
+    thresholds: Floats
+    children: Ints
+    starts: Ints
+    outputs: Ints
+    values: Floats
+
+    def sums(self, matrix: Floats, n_outputs: int) -> Floats:
+        out = np.zeros((len(matrix), n_outputs))
+        add_leaves(self, np.ascontiguousarray(matrix), out)
+        return out
+
+    def save(self) -> dict[str, Any]:
+        return self._asdict()
+
+    @classmethod
+    def load(cls, node: Node, n_columns: int, n_outputs: int) -> "Trees":
+        columns = node["columns"].integers(None, low=-1, below=n_columns)
+        n_nodes = len(columns)
+        roots = node["roots"].ascending(node["roots"].integers(None, below=n_nodes))
+        node["roots"].require(roots[0] == 0, "begin at the first node")
+        n_children = 2 * np.count_nonzero(columns >= 0)
+        node["columns"].require(len(roots) + n_children == n_nodes, "be those of binary trees")
+        children = node["children"].integers(n_nodes, 3, below=n_nodes)
+        # Children that come later in their own tree make every walk end at a leaf, and soon.
+        ends = np.append(roots[1:], n_nodes)
+        tree_ends = np.repeat(ends, ends - roots)
+        are_later = (children > np.arange(n_nodes)[:, None]) & (children < tree_ends[:, None])
+        node["children"].require(are_later[columns >= 0].all(), "be later nodes of their own tree")
+        outputs = node["outputs"].integers(None, below=n_outputs)
+        starts = node["starts"].integers(n_nodes + 1, below=len(outputs) + 1)
+        sizes = np.diff(starts)
+        node["starts"].require(((sizes >= 0) & (sizes <= n_outputs)).all(), "rise in small steps")
+        thresholds = node["thresholds"].floats(n_nodes)
+        values = node["values"].floats(len(outputs))
+        return cls(roots, columns, thresholds, children, starts, outputs, values)
+
+
+@kernel
+def add_leaves(trees: Trees, matrix: Floats, out: Floats) -> None:
+    for first in range(0, len(matrix), _BLOCK_ROWS):
+        for root in trees.roots:
+            for i in range(first, min(first + _BLOCK_ROWS, len(matrix))):
+                node = natural(root)
+                while trees.columns[node] >= 0:
+                    cell = matrix[i, natural(trees.columns[node])]
+                    # A sum, since a branch here would be mispredicted half the time.
+                    side = (cell > trees.thresholds[node]) + 2 * (cell != cell)
+                    node = natural(trees.children[node, side])
+                for k in range(trees.starts[node], trees.starts[node + 1]):
+                    out[i, trees.outputs[k]] += trees.values[k]
+
+
+def trees_of_booster(booster: Any) -> tuple[Trees, Floats]:
+    """Those of scikit-learn's histogram gradient boosting, and the scores that they add to.
+
+    It has no public way to them, so its caller checks the result against its own predictions.
+    """
+    trees = [tree.nodes for of_round in booster._predictors for tree in of_round]
+    nodes = np.concatenate(trees)
+    sizes = [len(each) for each in trees]
+    is_leaf = nodes["is_leaf"].astype(bool)
+    outputs = np.repeat(np.arange(len(trees)) % booster.n_trees_per_iteration_, sizes)
+    joined = _joined(
+        sizes,
+        columns=np.where(is_leaf, -1, nodes["feature_idx"].astype(np.int64)),
+        thresholds=nodes["num_threshold"],
+        sides=(nodes["left"], nodes["right"], nodes["missing_go_to_left"]),
+        leaves=(np.flatnonzero(is_leaf), outputs[is_leaf], nodes["value"][is_leaf]),
+    )
+    return joined, np.array(booster._baseline_prediction, np.float64).ravel()
+
+
+def trees_of_forest(forest: Any) -> Trees:
+    """Those of a scikit-learn forest of classifiers, whose sums are then the classes' shares."""
+    trees = [each.tree_ for each in forest.estimators_]
+
+    def of_all(name: str) -> Array:
+        return np.concatenate([getattr(tree, name) for tree in trees])
+
+    left = of_all("children_left")
+    shares = of_all("value")[:, 0]
+    shares[left >= 0] = 0
+    nodes, outputs = np.nonzero(shares)
+    return _joined(
+        [tree.node_count for tree in trees],
+        columns=np.where(left < 0, -1, of_all("feature")),
+        thresholds=of_all("threshold"),
+        sides=(left, of_all("children_right"), of_all("missing_go_to_left")),
+        leaves=(nodes, outputs, shares[nodes, outputs] / len(trees)),
+    )
+
+
+def _joined(
+    sizes: Sequence[int],
+    *,
+    columns: Array,
+    thresholds: Floats,
+    sides: tuple[Array, Array, Array],
+    leaves: tuple[Array, Array, Floats],
+) -> Trees:
+    """From nodes whose children are counted within their own tree."""
+    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int64)
+    left, right, missing_goes_left = sides
+    children = np.column_stack([left, right, np.where(missing_goes_left, left, right)])
+    children = children.astype(np.int64) + np.repeat(roots, sizes)[:, None]
+    nodes, outputs, values = leaves
+    return Trees(
+        roots=roots,
+        columns=columns.astype(np.int64),
+        # A node that only tells missing cells from others has the threshold inf.
+        thresholds=np.nan_to_num(thresholds),
+        children=np.where(columns[:, None] < 0, 0, children),
+        starts=np.searchsorted(nodes, np.arange(len(columns) + 1)).astype(np.int64),
+        outputs=outputs.astype(np.int64),
+        values=np.array(values, np.float64),
+    )
