@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from errors import refused
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import read_file
 from nearkin.runtime.messages import FileError
@@ -34,6 +35,46 @@ def test_same_table_however_saved(read, way):
     typed = read(SAVED[way]).typed
     assert typed.rows() == list(FRAME.itertuples(index=False, name=None))
     assert typed.columns == list(FRAME)
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Trees of the county, as measured in 2020.\nSizes are in feet, or so.\nAsk the office.\n",
+        "Trees of Kent\nSizes are in feet; prices in dollars\nAsk us\n",
+        'The "big" trees.  Measured in 2020, by hand.\nIt\'s all in feet\nFrom the Kent office\n',
+    ],
+)
+@pytest.mark.parametrize(
+    "table",
+    [
+        "name   size  price\nAsh    12    3.5\nElm    7     4.25\nOak    130   9\n",
+        "year   flow\n1990   3.5\n1991   4.5\n1992   1.5\n",
+        "id  size price age\n 1    12   3.5   7\n 2     7  4.25   8\n 3   130     9   2\n",
+    ],
+)
+def test_prose_above_an_aligned_table(read, prose, gap, table):
+    found = read(prose + gap + table)
+    assert [found.cells.columns, *map(list, found.cells.rows())] == [
+        line.split() for line in table.splitlines()
+    ]
+
+
+def test_a_json_number_is_never_read_again(read, tmp_path):
+    table = read('{"a": 1.234, "b": "1,5"}\n{"a": "n/a", "b": "2,5"}\n{"a": 2.345, "b": "3"}\n')
+    assert table.typed.rows() == [(1.234, 1.5), (None, 2.5), (2.345, 3)]
+    for name in "out.csv", "out.xlsx":
+        with Outputs() as outputs:
+            outputs.table(tmp_path / name).write(table, pl.DataFrame())
+        assert read_file(tmp_path / name).typed.equals(table.typed)
+
+
+def test_half_an_emoji_in_json_is_named(read):
+    whole = '{"n": 1, "note": "\\ud83d\\ude00 \\\\ud83d"}\n'
+    assert read(whole).cells["note"][0] == "\U0001f600 \\ud83d"
+    with refused(column="note", setting="skip_lines", match=r"line 2.*\\ud83d"):
+        read(whole + '{"n": 2, "note": "cut \\ud83d"}\n')
 
 
 def test_spaces_with_quotes_and_gaps(read, tmp_path):

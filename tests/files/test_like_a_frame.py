@@ -49,6 +49,9 @@ WRITTEN = {
     "town": lambda n: ["Paris", "PARIS", "Nice", "Köln", "nice"][n % 5],
     "padded code": lambda n: f"{n:05}",
     "code": lambda n: f"k{n}",
+    "class": lambda n: ["1", "2", "1B", "4"][n % 4],
+    "spelt length": lambda n: f"{n // 60 + 1}h {n % 60}m",
+    "stopwatch": lambda n: f"{n // 60:02}:{n % 60:02}.70",
     "rating": lambda n: ["1. Low", "2. Medium", "3. High"][n % 3],
     "stars": lambda n: ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"][n % 5],
 }
@@ -116,6 +119,26 @@ def kind_of(request, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("zipcode", [98030, 98059, 98001] * 4, "categorical"),
+        ("ZIP CODE", [98030.0, 2134.0, None] * 4, "categorical"),
+        ("billingPostcode", [2000, 3000, 0] * 4, "categorical"),
+        ("zip", list(range(98001, 98013)), "numeric"),
+        ("income_by_zip", [98030, 98059, 98001] * 4, "numeric"),
+        ("zip_population", [98030, 98059, 98001] * 4, "numeric"),
+        ("zip", [1, 2, 3] * 4, "numeric"),
+    ],
+)
+def test_postcodes_are_labels(tmp_path, name, cells, kind):
+    frame = pl.DataFrame({name: cells, "other": "same"})
+    frame.write_csv(path := tmp_path / "table.csv")
+    assert nk.describe_columns(frame)["kind"][0] == nk.describe_columns(path)["kind"][0] == kind
+    assert nk.describe_columns(nk.read_table(path))["kind"][0] == kind
+    assert nk.Gower({name: "numeric"}).fit(frame).kinds_[name] == "numeric"
+
+
+@pytest.mark.parametrize(
     "cells",
     [
         ["1. Low", "2. High"],
@@ -123,6 +146,15 @@ def kind_of(request, tmp_path):
         ["5 stars", "4 stars", "3 stars", "1 star"] * 3,
         ["3 BHK", "2 BHK", "1 RK"] * 4,
         ["2 years", "3 years", "4 years", "10+ years"] * 4 + ["unknown"],
+        ["5 stars", "4 stars"] * 9 + ["1 star"],
+        ["2 days", "3 days", "1 month"] * 4,
+        ["1", "2", "4"] * 30 + ["1B", "2A"] * 3,
+        ["1", "2", "4"] * 30 + ["1B"],
+        ["0", "1", "2", "3+"] * 9,
+        ["none", "1", "2", "many"] * 9,
+        ["4", "6", "8"] * 9 + ["rotary"],
+        [*map(str, range(1, 17)), "C", "D"],
+        [*map(str, range(100, 200)), "c168", "c203", "c204", "c266"] * 2,
     ],
 )
 def test_numbered_labels_are_labels(kind_of, cells):
@@ -138,6 +170,11 @@ def test_numbered_labels_are_labels(kind_of, cells):
         ["$5", "$6", "€7"] * 20,
         ["2024-01-31", "2024-02-29"] * 20 + ["2024-02-30", "2024-01-31"],
         [str(age) for age in range(18, 80)] * 3 + ["4O", "40"],
+        [str(age) for age in range(18, 80)] * 3 + ["old", "young", "about 40", "25ish", "40"],
+        [str(pay) for pay in range(9000, 9090)] * 2 + ["10k", "20k", "30k", "40k", "9000"],
+        ["1", "2", "4", "unknown"] * 20,
+        ["1", "2", "--", "4"] * 20,
+        ["4", "8", "10"] * 20 + ["1O", "4"],
     ],
 )
 def test_a_slip_among_values_is_refused(kind_of, cells):

@@ -42,6 +42,56 @@ def test_the_index_and_the_order_of_categories_are_written_again(tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(copied(path)).drop(columns="new"), expected)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [[0, 1], pd.MultiIndex.from_tuples([("a", "x"), ("a", "y")]), pd.CategoricalIndex(["a", "b"])],
+)
+def test_pandas_opens_the_output_whatever_its_columns_were_called(tmp_path, names):
+    frame = pd.DataFrame([[1.5, 2.5], [3.5, 4.5]], index=pd.Index([9, 2], name="id"), columns=names)
+    frame.to_parquet(path := tmp_path / "in.parquet")
+    again = pd.read_parquet(copied(path))
+    assert list(again) == [*map(str, names), "new"]
+    assert again.to_numpy().tolist() == [[1.5, 2.5, 0], [3.5, 4.5, 1]]
+    pd.testing.assert_index_equal(again.index, frame.index)
+
+
+@pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(1001, 1004, name="id"),
+        pd.RangeIndex(3, name="id"),
+        pd.RangeIndex(10, 4, -2),
+        pd.RangeIndex(5, 8, name="x"),
+        pd.Index([3, 9, 4]),
+        pd.MultiIndex.from_arrays([[1, 1, 2], [7, 8, 7]], names=["year", None]),
+    ],
+)
+def test_any_index_comes_back(tmp_path, small_blocks, index):
+    frame = pd.DataFrame({"x": [1.5, 2.5, 9.0]}, index=index)
+    frame.to_parquet(path := tmp_path / "in.parquet")
+    assert read_file(path).compared == ["x"]
+    pd.testing.assert_frame_equal(nk.read_table(path), frame)
+    pd.testing.assert_frame_equal(pd.read_parquet(copied(path)).drop(columns="new"), frame)
+
+
+def test_an_index_of_consecutive_keys_is_a_column_of_other_formats(tmp_path, small_blocks):
+    frame = pd.DataFrame({"x": 0.5}, index=pd.RangeIndex(1001, 1021, name="id"))
+    frame.to_parquet(path := tmp_path / "in.parquet", row_group_size=7)
+    assert pd.read_csv(copied(path, ".csv"))["id"].tolist() == list(frame.index)
+
+
+def test_an_ordered_dictionary_is_ordinal_without_pandas(tmp_path):
+    def sizes(*, ordered):
+        return pa.DictionaryArray.from_arrays([2, 0, 2], ["S", "M", "L"], ordered=ordered)
+
+    table = pa.table({"size": sizes(ordered=True), "shape": sizes(ordered=False)})
+    pq.write_table(table, path := tmp_path / "in.parquet")
+    for each in path, copied(path):
+        kinds = read_file(each).kinds
+        assert (kinds["size"], kinds["shape"]) == (["S", "M", "L"], "categorical")
+
+
 def test_far_int96_dates_are_kept(tmp_path):
     days = [dt.datetime(9999, 12, 31), dt.datetime(2020, 1, 1), None]
     table = pa.table({"end": days, "start": [dt.datetime(1500, 1, 1), *days[1:]]})

@@ -154,6 +154,27 @@ def test_two_more_header_rows_and_units(first_cells):
     assert len(first_cells("a,b / TBD,none / 1,2 / 3,4", holes=["TBD", "none"])) == 3
 
 
+@pytest.mark.parametrize("length", [1, 50])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "RespondentID,Do you cycle?,Region / ,Response,Response| / 9011,Yes,East / 9012,No,West",
+        "Id,Age,What do you eat?, / ,Response,Bread,Milk| / 9011,30,Bread, / 9012,41,,Milk",
+    ],
+)
+def test_the_second_header_of_a_survey(first_cells, text, length):
+    top, rows = text.split("|")
+    with refused(error=FileError, match="line 2:") as caught:
+        first_cells(top + rows * length)
+    assert remedies(caught)[0] == Setting("notes", "skip")
+    assert first_cells(top + rows * length, notes="skip") == ["9011", "9012"] * length
+
+
+@pytest.mark.parametrize("first", [",Yes,North", ",NA,NA"])
+def test_a_first_row_that_only_lacks_its_key_is_data(first_cells, first):
+    assert len(first_cells(f"Id,Cycles,Region / {first}" + " / 1,Yes,East / 2,No,West" * 2)) == 5
+
+
 def test_a_table_of_words_without_names(first_cells):
     text = "a,x,m / b,y,m / a,x,n / b,x,m"
     with refused(error=FileError) as caught:

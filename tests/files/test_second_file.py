@@ -11,8 +11,9 @@ import pytest
 from errors import refused
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.reading import read_blocks, read_file, read_second
-from nearkin.runtime.messages import FileError, InputError
+from nearkin.runtime.messages import FileError, InputError, Setting
 from nearkin.runtime.state import Node, Numbers
+from nearkin.storage.migration import upgrade
 from nearkin.table.schema import Schema
 
 FIRST = """zip;Größe;day;town;size;tags;note;y
@@ -71,6 +72,34 @@ def test_words_in_a_numeric_column_and_missing_columns(save, schema):
         read_second(save(HEADER + "1;big;;x;L;a\n"), schema)
     with refused(column="day", match="4 columns"):
         read_second(save("zip;Größe\n1;2\n"), schema)
+
+
+def test_a_column_that_only_the_first_file_has_can_be_ignored(read, save):
+    first = "size,town,paid,y\n1,Ash,5,2\n3,Elm,6,4\n"
+    second = save("size,town\n2,Ash\n")
+    with refused(column="paid") as caught:
+        read_second(second, read(first, {"target": "y"}).schema)
+    assert Setting("ignore", ["paid"]) in caught.value.args
+    assert (
+        len(read_second(second, read(first, {"target": "y"}, kinds={"paid": "ignore"}).schema)) == 1
+    )
+    # A saved model's columns are settled.
+    with refused(column="paid") as caught:
+        list(read_blocks(second, read(first, {"target": "y"}).schema))
+    assert not any(isinstance(part, Setting) for part in caught.value.args)
+
+
+def test_an_empty_column_of_a_short_file_gets_a_notice(read, save):
+    (notice,) = read_second(save("a,b\n1,\n2,\n"), read("a,b\n1,2\n3,4\n").schema).notices
+    assert "'b' (2 cells)" in str(notice)
+
+
+def test_a_dash_that_an_old_model_coerced_stays_missing(read, save):
+    fields = read("fee,n\n$5.50,1\n$6,2\n", coerce=("fee",)).schema.save()
+    path = save("fee,n\n $-   ,1\n$7,2\n")
+    assert read_second(path, restored(fields)).typed["fee"].to_list() == [0, 7]
+    upgrade(Node({"model": {"type": "gower", "learned": {"columns": fields}}}, Numbers({})), 2)
+    assert read_second(path, restored(fields)).typed["fee"].to_list() == [None, 7]
 
 
 def test_another_currency_is_refused(read, save):

@@ -37,6 +37,21 @@ def test_spellings_of_numbers(column, cells):
     assert column(cells) == AMOUNTS
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [" $12.00 ", " $-   ", " $(3.50)"],
+        ["$ 12.00", "$     -", "-$3.50"],
+        ["12,00 €", " -   € ", "-3,50 €"],
+        [" 12.00 ", " -   ", " (3.50)"],
+    ],
+)
+def test_an_accountants_dash_is_zero(read, column, cells):
+    assert column(cells) == [12, 0, -3.5]
+    assert column(cells, holes=(cells[1].strip(),)) == [12, None, -3.5]
+    assert str(read("x\ty\n" + "\t1\n".join(cells) + "\t1\n").notices[0]).endswith("(1 cell).")
+
+
 def test_a_late_fraction_is_kept(column):
     assert column(["1"] * 2001 + ["1.5", "1"])[-2] == 1.5
 

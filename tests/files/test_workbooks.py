@@ -17,12 +17,12 @@ from nearkin.runtime.messages import FileError
 DAY = dt.datetime(2024, 1, 31)
 
 
-def rewritten(path, change):
+def rewritten(path, change, rename=str):
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name).decode() for name in archive.namelist()}
     with zipfile.ZipFile(path, "w") as archive:
         for name, text in parts.items():
-            archive.writestr(name, change(text))
+            archive.writestr(rename(name), change(text))
     return path
 
 
@@ -97,6 +97,18 @@ def test_built_in_date_formats_are_dates_and_keep_their_ids(tmp_path, epoch):
     assert "formatCode" not in styles
     assert {"14", "31", "57"} <= set(re.findall(r'numFmtId="(\d+)"', styles))
     assert read_file(out).cells.row(0) == (*table.cells.row(0), 1)
+
+
+def test_any_character_may_be_escaped(save):
+    path = save([["first_x0020_name"], ["a_x00e9__x20AC_"], ["_xD83D__xDE00_"]], ".xlsx")
+    assert read_file(path).cells["first name"].to_list() == ["aé€", "\U0001f600"]
+
+
+def test_the_case_of_a_parts_name_does_not_count(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "in.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["town", "Ash", "Elm"])
+    rewritten(path, str, lambda name: name.replace("sharedStrings", "SharedStrings"))
+    assert read_file(path).cells["town"].to_list() == ["Ash", "Elm"]
 
 
 def test_other_zip_files_are_named(save, tmp_path):

@@ -84,3 +84,34 @@ def test_a_full_disk_names_the_destination(tmp_path):
         fill()
     assert caught.value.filename == str(tmp_path / "model.kin")
     assert not contents(tmp_path)
+
+
+@pytest.fixture
+def shared_file(tmp_path):
+    """A file that another group than ours may write, and that anyone may read."""
+    (path := tmp_path / "old.csv").write_text("old")
+    if not hasattr(os, "chown"):
+        pytest.skip("files have no groups here")
+    groups = set(os.getgroups()) | ({12345} if os.geteuid() == 0 else set())
+    groups.discard(path.stat().st_gid)
+    if not groups:
+        pytest.skip("the user has no second group")
+    os.chown(path, -1, min(groups))
+    path.chmod(0o664)
+    return path
+
+
+def test_a_replaced_file_keeps_its_group(shared_file):
+    group = shared_file.stat().st_gid
+    write(shared_file)
+    assert shared_file.read_text() == "new"
+    assert (shared_file.stat().st_gid, shared_file.stat().st_mode & 0o777) == (group, 0o664)
+
+
+def test_a_group_that_cannot_be_kept_does_not_pass_its_rights_on(shared_file, monkeypatch):
+    def not_allowed(*_):
+        raise OSError(errno.EPERM, "not a member")
+
+    monkeypatch.setattr(os, "chown", not_allowed)
+    write(shared_file)
+    assert shared_file.stat().st_mode & 0o777 == 0o644

@@ -89,9 +89,20 @@ def read_table(
 
 def _with_index(frame: pl.DataFrame, table: FileTable) -> Any:
     """Return a pandas frame, with the index that the file stored if there is one."""
-    index = [str(field.name) for field in table.schema.fields if field.reason is Reason.ROW_LABELS]
-    whole = frame.with_columns(unwrapped(table.cells[name]) for name in index).to_pandas()
-    return whole.set_index(index) if index else whole
+    import pandas as pd
+
+    levels = table.source.index
+    # A level for which the user declared a kind is a column.
+    stored = [each for each in levels if isinstance(each.values, str) and each.values not in frame]
+    whole = frame.with_columns(
+        unwrapped(table.cells[str(each.values)]) for each in stored
+    ).to_pandas()
+    if stored:
+        whole = whole.set_index([each.values for each in stored])
+        whole.index.names = [each.name for each in stored]
+    elif levels and isinstance(levels[0].values, range):
+        whole.index = pd.RangeIndex.from_range(levels[0].values, name=levels[0].name)
+    return whole
 
 
 def describe_columns(table: Any, metric: "Metric | None" = None, **options: Any) -> Any:

@@ -104,7 +104,7 @@ def _with_filled_column(table: FileTable, new: pl.Series, notation: Notation) ->
     donors = _rows_holding(wanted, new, is_given)
     styles = table.block.styles
     usual_style = None
-    if styles is not None:
+    if styles is not None and name in styles:
         own_styles = styles.get_column(name)
         usual_style = own_styles.filter(is_given).drop_nulls().mode().sort().first()
         chosen = own_styles.gather(donors).scatter(donors.is_null().arg_true(), usual_style)

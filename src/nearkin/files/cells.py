@@ -28,6 +28,8 @@ _FAMILIES: dict[object, str] = {
 _DTYPES = {"boolean": pl.Boolean(), "time of day": pl.Time(), "set": pl.List(pl.String)}
 BUILT_IN = "built-in "
 """Before its id, this stands for a number format that the workbook does not spell out."""
+NUMBER_STYLE = "number:"
+"""The start of the style of a cell that the file stores as a number."""
 FORMULA_START = r"\s*[=+@-]|[\t\r]"
 """A spreadsheet may run a text that starts so as a formula."""
 
@@ -186,7 +188,7 @@ def text_and_style(value: Any, number_format: str) -> tuple[str, str]:
         # The format 00000 is how a spreadsheet shows the leading zeros of a postcode.
         return str(int(value)).zfill(len(number_format)), f"code:{number_format}"
     if isinstance(value, int | float):
-        return repr(value).removesuffix(".0"), f"number:{number_format}"
+        return repr(value).removesuffix(".0"), NUMBER_STYLE + number_format
     if isinstance(value, dt.date):
         return str(value).removesuffix(" 00:00:00"), f"date:{number_format}"
     if isinstance(value, dt.time):
@@ -203,7 +205,8 @@ def native_column(texts: pl.Series, styles: pl.Series) -> pl.Series:
     """Return the column in its own type if all its cells have one, and otherwise as text."""
     kinds = {style.partition(":")[0] for style in styles.drop_nulls().unique()}
     has_text = styles.null_count() > texts.null_count()
-    if has_text or len(kinds) != 1 or kinds == {"code"}:
+    # A sheet stores a short duration as it does a time of day, so these are told apart as text is.
+    if has_text or len(kinds) != 1 or kinds <= {"code", "time"}:
         return texts
     if kinds == {"number"}:
         return _int_or_float(texts)

@@ -31,11 +31,11 @@ def read_delimited(source: Source, options: ReadOptions) -> Iterator[Block]:
         lines = _first_lines(stream, source, layout)
         if lines and lines[0].endswith("\r\n"):
             source.line_end = "\r\n"
-        separator = find_separator(lines, source, layout)
+        separator, first_line = find_separator(lines, source, layout)
         sample = _first_rows(lines, stream, separator, source)
         source.separator = separator[0]
 
-        header = find_header(sample, source, layout)
+        header = find_header(sample, source, layout, first_line)
         below = [row for row in sample if row.line > header.line]
         if _has_row_names(header, below, stream, source):
             header.cells.insert(0, "")

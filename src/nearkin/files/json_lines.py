@@ -5,6 +5,8 @@ line in its errors. So a first pass finds each column's one type, and a second r
 """
 
 import json
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +14,7 @@ from typing import IO, Any, TypeAlias
 
 import polars as pl
 
+from nearkin.files.cells import NUMBER_STYLE
 from nearkin.files.limits import check_columns
 from nearkin.files.options import ReadOptions
 from nearkin.files.source import Block, Source, block_rows
@@ -19,6 +22,7 @@ from nearkin.files.text_stream import open_text, read_lines
 from nearkin.runtime.messages import FileError
 
 _Key: TypeAlias = tuple[str, ...]  # the keys that lead to a value in nested objects
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _DOCUMENT = (
     "If the file is one JSON document, write an object a line, as "
     "pandas.read_json(path).to_json(out, orient='records', lines=True) does."
@@ -39,7 +43,13 @@ def read_json_lines(source: Source, options: ReadOptions) -> Iterator[Block]:
                 _column(name, [row.get(key) for _, row in rows], dtype)
                 for name, (key, dtype) in zip(source.names, dtypes.items(), strict=True)
             ]
-            yield Block(pl.DataFrame(columns), pl.Series([line for line, _ in rows]))
+            styles = [
+                _number_styles(name, [row.get(key) for _, row in rows])
+                for name, key in zip(source.names, dtypes, strict=True)
+                if dtypes[key] == pl.String
+            ]
+            lines = pl.Series([line for line, _ in rows])
+            yield Block(pl.DataFrame(columns), lines, pl.DataFrame(styles) if styles else None)
 
 
 def _objects(
@@ -56,7 +66,25 @@ def _objects(
                 options.layout.setting("skip_lines", [line]),
                 f". {_DOCUMENT}",
             ) from error
+        if "\\ud" in text or "\\uD" in text:
+            _check_whole_characters(row, line, source, options)
         yield line, row
+
+
+def _check_whole_characters(
+    row: dict[_Key, Any], line: int, source: Source, options: ReadOptions
+) -> None:
+    """JSON writes an emoji as two escapes (surrogates), and one alone is no character."""
+    for key, value in row.items():
+        half = _SURROGATE.search(json.dumps([key, value], ensure_ascii=False))
+        if half:
+            raise FileError(
+                f"{source.at(line, '.'.join(key))}: \\u{ord(half[0]):x} is half of a character, as "
+                "when a text was cut within an emoji. Delete it, or leave the row out with ",
+                options.layout.setting("skip_lines", [line]),
+                ".",
+                column=".".join(key),
+            )
 
 
 def _flatten(values: dict[str, Any], path: _Key) -> Iterator[tuple[_Key, Any]]:
@@ -118,6 +146,14 @@ def _column(name: str, values: list[Any], dtype: Any) -> pl.Series:
     elif dtype == pl.List:
         values = [None if members is None else list(map(_text, members)) for members in values]
     return pl.Series(name, values, dtype)
+
+
+def _number_styles(name: str, values: list[Any]) -> pl.Series:
+    """Mark the numbers among text as a sheet does, so that their decimal mark is not in doubt."""
+    are_numbers = (type(value) is float and math.isfinite(value) for value in values)
+    return pl.Series(
+        name, [f"{NUMBER_STYLE}General" if each else None for each in are_numbers], pl.String
+    )
 
 
 def _text(value: Any) -> str | None:

@@ -16,7 +16,7 @@ from nearkin.table.text import SPACES, is_missing_word
 SAMPLE_ROWS = 200
 # Where files were joined, a byte-order mark may stand before a repeated name and its quotes.
 AROUND_NAMES = SPACES + '"'
-_MAX_TITLE_ROWS = 30
+MAX_TITLE_ROWS = 30
 _FIGURE = re.compile(r"[-+($€£ ]*\d[-+\d.,:/' eET]*[%)$€£]?")
 _MARKS_OF_PROSE = set(":?*#=()[]{}©†‡")
 
@@ -50,15 +50,20 @@ def usual_length(rows: Sequence[FileRow]) -> int:
     return max(lengths, key=lambda length: (lengths[length], length), default=1)
 
 
-def find_header(sample: Sequence[FileRow], source: Source, layout: Layout) -> FileRow:
-    """Return the row of column names; a table without one gets empty names on line 0."""
+def find_header(
+    sample: Sequence[FileRow], source: Source, layout: Layout, first_line: int = 0
+) -> FileRow:
+    """Return the row of column names; a table without one gets empty names on line 0.
+
+    The lines before `first_line` are known to be prose.
+    """
     rows = [row for row in sample if row.line not in layout.skip_lines and row.filled]
     if not rows:
         raise FileError(f"{source.path} is empty. It needs a row of column names and rows of data.")
     if layout.header_line == 0:
         return FileRow(0, [""] * usual_length(rows))
     if layout.header_line is None:
-        return _infer_header(rows, source, layout)
+        return _infer_header(rows, source, layout, first_line)
     for row in rows:
         if row.line == layout.header_line:
             return row
@@ -69,8 +74,11 @@ def find_header(sample: Sequence[FileRow], source: Source, layout: Layout) -> Fi
     )
 
 
-def _infer_header(rows: Sequence[FileRow], source: Source, layout: Layout) -> FileRow:
-    position = _likeliest_header(rows)
+def _infer_header(
+    rows: Sequence[FileRow], source: Source, layout: Layout, first_line: int
+) -> FileRow:
+    n_prose = len([row for row in rows[:-1] if row.line < first_line])
+    position = n_prose + _likeliest_header(rows[n_prose:])
     header = rows[position]
     check_columns(header.filled_length, source.at(header.line))
     if _is_data(header, rows[position + 1 :]):
@@ -94,7 +102,7 @@ def _likeliest_header(rows: Sequence[FileRow]) -> int:
     usual = usual_length(rows)
     n_filled = [len(row.filled) for row in rows]
     width = max(n for n, row in zip(n_filled, rows, strict=True) if len(row.cells) <= usual)
-    for position in range(1, min(len(rows), _MAX_TITLE_ROWS)):
+    for position in range(1, min(len(rows), MAX_TITLE_ROWS)):
         row = rows[position]
         is_fullest_yet = n_filled[position] > max(width // 2, *n_filled[:position])
         if not is_fullest_yet or len(row.cells) > usual:

@@ -20,6 +20,7 @@ from nearkin.files.layout import (
 )
 from nearkin.files.source import Block, Source
 from nearkin.files.totals import TOTAL_NAME
+from nearkin.table.text import is_missing_word
 
 MAX_NOTES = 50  # below a table
 MAX_FURTHER_HEADERS = 3
@@ -66,7 +67,27 @@ def count_further_headers(rows: Sequence[FileRow]) -> int:
             continue
         if _is_further_header(rows[count - 1], below):
             return count
-    return 0
+    return int(len(rows) > 1 and _names_answers(rows[0], rows[1:]))
+
+
+def _names_answers(row: FileRow, below: Sequence[FileRow]) -> bool:
+    """Whether the row is a survey's second header, which names the parts of each question.
+
+    It lacks the key that every respondent has, and none of its cells is a usual answer.
+    """
+    if row.cells[0].strip() or not all(other.cells[0].strip() for other in below):
+        return False
+    # A column of ticks holds the name of its choice and nothing else, so it is no evidence.
+    answers = [
+        (cell, column)
+        for cell, column in column_patterns(row, below)
+        if not is_missing_word(cell)
+        and (column.values.keys() != {cell} or column.size == len(below))
+    ]
+    if any(column.fits(cell) for cell, column in answers):
+        return False
+    is_repeated = len({cell for cell, _ in answers}) < len(answers)
+    return is_repeated or any(column.has_figures or column.has_repeats for _, column in answers)
 
 
 def _has_usual_value(row: FileRow, others: Sequence[FileRow]) -> bool:

@@ -2,10 +2,8 @@
 
 import polars as pl
 
-from nearkin.files.cells import spread_sample, strip
+from nearkin.files.cells import NUMBER_STYLE, spread_sample, strip
 from nearkin.files.reading import FileTable
-
-_NUMBER_STYLE = "number:"
 
 
 def number_format_of(table: FileTable, name: str) -> str | None:
@@ -13,12 +11,12 @@ def number_format_of(table: FileTable, name: str) -> str | None:
     own = table.found.get(name) or table.source.columns.get(name)
     if own is None:
         return None
-    if table.block.styles is not None:
-        styles = table.block.styles.get_column(own)
-        of_numbers = styles.filter(styles.str.starts_with(_NUMBER_STYLE))
+    styles = table.block.styles_of(own)
+    if styles is not None and table.source.format == "xlsx":
+        of_numbers = styles.filter(styles.str.starts_with(NUMBER_STYLE))
         if len(of_numbers):
             usual: str = of_numbers.mode().sort()[0]
-            return usual.removeprefix(_NUMBER_STYLE)
+            return usual.removeprefix(NUMBER_STYLE)
     unit = next((field.notation.unit for field in table.schema.fields if field.name == name), None)
     cells = table.cells.get_column(own)
     if unit is None or cells.dtype != pl.String:

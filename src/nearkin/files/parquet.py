@@ -1,4 +1,4 @@
-"""Reading a Parquet file, with what pandas' metadata says about its columns.
+"""Reading a Parquet file, with what its metadata says about its columns.
 
 PyArrow is optional. Only it can read the order of categories, and write an index for pandas.
 """
@@ -11,10 +11,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from nearkin.files.limits import check_columns
+from nearkin.files.pandas_metadata import describe_frame
 from nearkin.files.source import Block, Source, block_rows
 from nearkin.runtime.messages import FileError, quoted
 
@@ -62,59 +62,45 @@ def _has_clipped_times(scan: pl.LazyFrame, position: int) -> bool:
     return bool(scan.select(is_at_an_end.any()).collect().item())
 
 
-class _Categories(msgspec.Struct):
-    ordered: bool = False
-
-
-class _PandasColumn(msgspec.Struct):
-    field_name: str | None = None
-    pandas_type: str | None = None
-    metadata: _Categories | None = None
-
-
-class _PandasFrame(msgspec.Struct):
-    """The part that matters here of the "pandas" key, as pandas' developer guide describes it."""
-
-    index_columns: list[str | dict[str, object]] = []
-    columns: list[_PandasColumn] = []
-
-
 def read_parquet(source: Source) -> Iterator[Block]:
-    """Yield the rows, and fill in the header and the kinds of `source`."""
+    """Yield the rows, and fill in the header, the kinds and the index of `source`."""
     with scanned(source.path) as (scan, metadata):
         schema = scan.collect_schema()
         source.header = schema.names()
-        ordered = _read_pandas_metadata(source, schema, metadata.get("pandas"))
-        row = 1
+        index = None
+        if "pandas" in metadata:
+            n_rows = scan.select(pl.len()).collect().item()
+            index = describe_frame(source, metadata["pandas"], n_rows)
+        ordered = _ordered_types(source, schema, metadata)
+        start = 0
         for cells in scan.collect_batches(chunk_size=block_rows(len(source.header))):
-            cells.columns = source.names
-            yield Block(cells.cast(ordered), pl.int_range(row, row + cells.height, eager=True))
-            row += cells.height
+            end = start + cells.height
+            cells.columns = source.names[: cells.width]
+            if index is not None:
+                labels = pl.Series(source.names[-1], index[start:end], pl.Int64)
+                cells.insert_column(cells.width, labels)
+            yield Block(cells.cast(ordered), pl.int_range(start + 1, end + 1, eager=True))
+            start = end
 
 
-def _read_pandas_metadata(source: Source, schema: pl.Schema, pandas: str | None) -> dict[Any, Any]:
-    """Note the index and the categories of a pandas frame, and return the ordered ones' types."""
-    try:
-        frame = msgspec.json.decode(pandas or "{}", type=_PandasFrame)
-    except msgspec.DecodeError:
-        source.note("its pandas metadata is damaged, so an index is read as any other column")
+def _ordered_types(source: Source, schema: pl.Schema, metadata: dict[str, str]) -> dict[Any, Any]:
+    """Note which categories of text have an order, and return the types that hold it."""
+    if pl.Categorical not in schema.dtypes() or not find_spec("pyarrow"):
         return {}
-    source.pandas = pandas
-    names = dict(zip(source.header, source.names, strict=True))
+    arrow_schema = _arrow_schema(metadata["ARROW:schema"])
     ordered = {}
-    for column in frame.columns:
-        stored = column.field_name
-        if stored is None or stored not in names:
-            continue
-        name = names[stored]
-        is_ordered = column.metadata is not None and column.metadata.ordered
-        if stored in frame.index_columns:
-            source.kinds[name] = "ignore"
-        elif column.pandas_type == "categorical":
-            source.kinds[name] = "ordinal" if is_ordered else "categorical"
-        if is_ordered and schema[stored] == pl.Categorical and find_spec("pyarrow"):
-            ordered[name] = pl.Enum(_stored_levels(source.path, stored))
+    # A Polars Enum is stored as ordered whether or not it means an order, and is not among these.
+    for field, name in zip(arrow_schema, source.names, strict=False):
+        if schema.get(field.name) == pl.Categorical and getattr(field.type, "ordered", False):
+            source.kinds.setdefault(name, "ordinal")
+            ordered[name] = pl.Enum(_stored_levels(source.path, field.name))
     return ordered
+
+
+def _arrow_schema(packed: str) -> Any:
+    import pyarrow as pa
+
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(packed)))
 
 
 def _stored_levels(path: Path, column: str) -> list[str]:
@@ -126,13 +112,16 @@ def _stored_levels(path: Path, column: str) -> list[str]:
     return list(dict.fromkeys(levels))
 
 
-def pandas_metadata(pandas: str, context: Any) -> dict[str, str]:
-    """Return the metadata by which pandas restores the index of a file that Polars is writing."""
+def output_metadata(source: Source, context: Any) -> dict[str, str]:
+    """Return the metadata that keeps a source's index and orders in a file that Polars writes."""
+    pandas = {} if source.pandas is None else {"pandas": source.pandas}
     if not find_spec("pyarrow"):
-        return {"pandas": pandas}
-    import pyarrow as pa
-
-    # PyArrow looks for it within the Arrow schema alone.
-    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(context.arrow_schema)))
-    packed = schema.with_metadata({**(schema.metadata or {}), "pandas": pandas}).serialize()
-    return {"pandas": pandas, "ARROW:schema": base64.b64encode(packed).decode()}
+        return pandas
+    schema = _arrow_schema(context.arrow_schema)
+    for position, name in enumerate(source.names):
+        if source.kinds.get(name) == "ordinal" and not pandas:
+            # Without Polars' mark of an Enum, it is an ordered dictionary again.
+            schema = schema.set(position, schema.field(position).remove_metadata())
+    # PyArrow looks for pandas' part within the Arrow schema alone.
+    packed = schema.with_metadata({**(schema.metadata or {}), **pandas}).serialize()
+    return {**pandas, "ARROW:schema": base64.b64encode(packed).decode()}

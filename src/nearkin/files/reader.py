@@ -9,7 +9,15 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from nearkin.files.cells import as_text, blank, spread_sample, stored_family, strip
+from nearkin.files.cells import (
+    NUMBER_STYLE,
+    as_text,
+    blank,
+    spread_sample,
+    stored_family,
+    strip,
+    unguarded,
+)
 from nearkin.files.options import Layout, ReadOptions
 from nearkin.files.source import Block, Source
 from nearkin.runtime.messages import FileError, Setting, quoted
@@ -17,7 +25,7 @@ from nearkin.runtime.threads import R, T, map_ahead
 from nearkin.table.columns import Coded, Column
 from nearkin.table.numbers import CODE
 from nearkin.table.parsing import Parsed, first_row, is_absent, parse, sample_cells
-from nearkin.table.policy import Note, Parser, Policy, Readable, Wording
+from nearkin.table.policy import Note, ParsedColumn, Parser, Policy, Readable, Wording
 
 
 def column_of(cells: pl.Series) -> Column:
@@ -32,7 +40,7 @@ def file_policy(
         separator=source.separator or "",
         given=options.notation,
         coerced=coerced,
-        wording=_FileWording(source, block.lines, options.layout),
+        wording=_FileWording(source, block, options.layout),
         parser=_PolarsParser(block.styles),
     )
 
@@ -42,12 +50,12 @@ class _FileWording(Wording):
     """Messages name the file and the line, and remedies are options for the whole file."""
 
     source: Source
-    lines: pl.Series
+    block: Block
     layout: Layout
     noun = "file"
 
     def error(self, column: Column, cell: Any, problem: str, *remedy: str | Setting) -> FileError:
-        place = self.source.at(self.lines[first_row(column, cell)], str(column.name))
+        place = self.source.at(self.block.lines[first_row(column, cell)], str(column.name))
         return FileError(f"{place}: {quoted(cell)} {problem} ", *remedy, column=column.name)
 
     def setting(self, field: Readable, column: Column, part: str, value: Any) -> Setting:
@@ -57,11 +65,23 @@ class _FileWording(Wording):
             return Setting("coerce", column.name)
         return Setting(part, list(value) if isinstance(value, tuple) else value)
 
+    def holes(
+        self, columns: Sequence[ParsedColumn], texts: Sequence[str]
+    ) -> tuple[Setting, dict[Hashable, int]]:
+        """The option reaches every column, those of labels too."""
+        counts: dict[Hashable, int] = {}
+        for cells in self.block.cells:
+            if stored_family(cells.dtype) in ("text", "number"):
+                text = unguarded(as_text(cells))
+                if count := int(strip(text).is_in(texts).sum()):
+                    counts[cells.name] = count
+        return Setting("holes", list(texts)), counts
+
     def skip_row(self, column: Column, cell: Any) -> Setting | None:
         row = first_row(column, cell)
         if row not in (0, len(column) - 1):
             return None
-        return self.layout.setting("skip_lines", [self.lines[row]])
+        return self.layout.setting("skip_lines", [self.block.lines[row]])
 
 
 @dataclass
@@ -100,9 +120,9 @@ class _PolarsParser(Parser):
 
     def parse(self, column: Column, family: str, holes: Sequence[str], *, expected: bool) -> Parsed:
         cells: pl.Series = column.native
-        if family == "number" and self.styles is not None:
-            # A sheet stores these as numbers, so their decimal mark is not in doubt.
-            is_stored = self.styles[cells.name].str.starts_with("number:") & ~cells.is_in(holes)
+        if family == "number" and self.styles is not None and cells.name in self.styles:
+            # The file stores these as numbers, so their decimal mark is not in doubt.
+            is_stored = self.styles[cells.name].str.starts_with(NUMBER_STYLE) & ~cells.is_in(holes)
             if is_stored.any():
                 return parse(_with_numbers(cells, is_stored), family, holes, expected=expected)
         parsed = None

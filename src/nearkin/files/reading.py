@@ -23,13 +23,12 @@ from nearkin.table.inference import learn_columns
 from nearkin.table.kinds import Ignored
 from nearkin.table.notation import Reason
 from nearkin.table.pairing import by_column, kind_name
-from nearkin.table.policy import joined_sentences
+from nearkin.table.policy import Parts, joined_sentences
 from nearkin.table.reader import Evidence, Reader
 from nearkin.table.schema import Schema
 from nearkin.table.text import differ_when_folded, folded
 
 _MAX_PROBLEMS = 20
-# Fewer rows may well all lack a value in one column.
 _FEW_ROWS = 10
 
 
@@ -237,6 +236,9 @@ def inspect_file(path: Path, options: ReadOptions, **roles: str | None) -> FileT
 
 def _set_aside(error: FileError, options: ReadOptions) -> ReadOptions:
     """Return options under which a problem does not arise, or the same if there are none."""
+    for part in error.args:
+        if isinstance(part, Setting) and part.name == "holes" and isinstance(part.value, list):
+            return replace(options, holes=(*options.holes, *part.value))
     if error.column is not None:
         # The column cannot be words and part of a place as well.
         kinds = {name: kind for name, kind in options.kinds.items() if kind_name(kind) != "place"}
@@ -357,7 +359,7 @@ def read_second(
     options = (options or ReadOptions()).for_second_file()
     source = identify(path)
     block = Block.joined(list(read_cells(source, options)))
-    return next(_later_tables(source, iter([block]), schema, options, partial))
+    return next(_later_tables(source, iter([block]), schema, options, partial, can_ignore=True))
 
 
 def read_blocks(
@@ -378,13 +380,19 @@ def _later_tables(
     schema: Schema,
     options: ReadOptions,
     partial: bool = False,
+    *,
+    can_ignore: bool = False,
 ) -> Iterator[FileTable]:
     evidence = Evidence()
     found = None
     for block in file_blocks:
+        # A file's last few rows may well all lack a value.
+        is_telling = found is None or block.cells.height >= _FEW_ROWS
         if found is None:  # The file's names are known only now.
             coerced = {source.columns.get(name) for name in options.coerce}
-            found = _matched(schema, source, partial)
+            found = _matched(schema, source)
+            if not partial:
+                _require_inputs(schema, source, found, can_ignore=can_ignore)
             # A later file's target is only shown.
             coerced.add(found.get(schema.roles.get("target")))
         policy = file_policy(source, block, options, coerced)
@@ -395,19 +403,20 @@ def _later_tables(
             if field.name in found
         ]
         typed = read_columns(reader, columns)
-        _note_empty_columns(typed, reader)
+        if is_telling:
+            _note_empty_columns(typed, reader)
         yield _table(source, block, schema, typed, reader)
 
 
 def _note_empty_columns(typed: list[Typed], reader: Reader) -> None:
     for field, column in typed:
         is_compared = field.is_used and field.name not in reader.roles.values()
-        if is_compared and len(column) >= _FEW_ROWS and column.is_empty:
+        if is_compared and column.is_empty:
             notice = f"found only missing values in {quoted(column.name)}"
             reader.note(column, notice, n_cells=len(column))
 
 
-def _matched(schema: Schema, source: Source, partial: bool) -> dict[Hashable, str]:
+def _matched(schema: Schema, source: Source) -> dict[Hashable, str]:
     """Find a schema's columns in a file. The target and the label may be absent."""
     exact = set(schema.names) & set(source.names)
     # A column that is spelt exactly as one of the schema's cannot stand in for another as well.
@@ -419,14 +428,31 @@ def _matched(schema: Schema, source: Source, partial: bool) -> dict[Hashable, st
         name = str(field.name) if field.name in exact else spare.get(str(field.name))
         if name is not None:
             found[field.name] = name
-    absent = [field.name for field in _inputs(schema) if field.name not in found]
-    if absent and not partial:
-        raise FileError(
-            f"{source.title} lacks {counted(len(absent), 'column')} of the first file: "
-            f"{listed(absent)}. It has {listed(source.names, 8)}. Add or rename what is missing.",
-            column=absent[0],
-        )
     return found
+
+
+def _require_inputs(
+    schema: Schema, source: Source, found: Collection[Hashable], *, can_ignore: bool
+) -> None:
+    """Refuse a file that lacks a column. A saved model has no way to ignore one."""
+    absent = [field.name for field in _inputs(schema) if field.name not in found]
+    if not absent:
+        return
+    remedy: Parts = ("Add or rename what is missing.",)
+    has_others = any(name in found for name in schema.names if not schema.roles_of(name))
+    if can_ignore and has_others and not any(map(schema.roles_of, absent)):
+        ignoring = Setting("ignore", absent[:_MAX_PROBLEMS])
+        remedy = ("Leave it out of both with ", ignoring, ", or add or rename what is missing.")
+        # A column that the first file lacks may be the same under another name.
+        known = {folded(str(name)) for name in schema.names}
+        if not known.issuperset(map(folded, source.names)):
+            remedy = ("Rename or add what is missing, or leave it out of both with ", ignoring, ".")
+    raise FileError(
+        f"{source.title} lacks {counted(len(absent), 'column')} of the first file: "
+        f"{listed(absent)}. It has {listed(source.names, 8)}. ",
+        *remedy,
+        column=absent[0],
+    )
 
 
 def _is_typed(schema: Schema, field: Field) -> bool:

@@ -1,20 +1,22 @@
 """Finding the separator of a text file from its first lines."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 
-from nearkin.files.layout import FileRow, heads_figures, usual_length
+from nearkin.files.layout import MAX_TITLE_ROWS, FileRow, heads_figures, is_figure, usual_length
 from nearkin.files.options import Layout
 from nearkin.files.records import ALIGNED, Records
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
+from nearkin.table.text import is_missing_word
 
 # The comma comes last, because files with the other separators often have commas in their cells.
 _SEPARATORS = "\t;|,"
 _DECIMAL_COMMA = re.compile(r"(-?[0-9.]+(,[0-9]+)?)?\s*")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+_WORD = re.compile(r'"[^"]*"|\S+')
 _QUOTED_OR_NUMBER = re.compile(r'(?<!\S)("(?:[^"]|"")*+"|-?[0-9.]+(,[0-9]+)?)(?!\S)')
 
 
@@ -24,25 +26,60 @@ def hinted_separator(lines: Sequence[str]) -> str | None:
     return hint[1] if hint else None
 
 
-def find_separator(lines: Sequence[str], source: Source, layout: Layout) -> str:
-    """Return the separator, which may be `ALIGNED`: the user's, the file's own or the likeliest."""
+def find_separator(lines: Sequence[str], source: Source, layout: Layout) -> tuple[str, int]:
+    """Return the separator, which may be `ALIGNED`: the user's, the file's own or the likeliest.
+
+    Also returns the line before which the table cannot start. Split at spaces, the prose above a
+    table would pass for rows.
+    """
     given = layout.separator or hinted_separator(lines)
     if given is not None and given != " ":
-        return given
-    table_lines = [
-        line
+        return given, 0
+    numbered = {
+        number: line
         for number, line in enumerate(lines, start=1)
         if number >= (layout.header_line or 0) and number not in layout.skip_lines and line.strip()
-    ]
+    }
+    first_line = _line_below_prose(numbered) if layout.header_line is None else 0
+    table_lines = [line for number, line in numbered.items() if number >= first_line]
     spaces = _spacing(table_lines, source)
     if given == " ":
-        return spaces
+        return spaces, first_line
     likeliest = _likeliest_separator(lines, source)
     if _is_spaced(table_lines, spaces, likeliest, source):
         remedy = layout.setting("separator", ",")
         source.note(("split the lines at spaces; ", remedy, " keeps them whole"))
-        return spaces
-    return likeliest or ","
+        return spaces, first_line
+    return likeliest or ",", 0
+
+
+def _line_below_prose(lines: Mapping[int, str]) -> int:
+    """Return the line that plainly holds the names of a table of spaced words, or else 0."""
+    rows = [FileRow(number, _WORD.findall(line)) for number, line in lines.items()]
+    usual = usual_length(rows[1:])
+    aligned = {number for number, line in lines.items() if "  " in line.rstrip()}
+    candidates = []
+    for at, (row, next_row) in enumerate(pairwise(rows[:MAX_TITLE_ROWS])):
+        # pandas indents the names, above an index that has none.
+        is_indented = lines[row.line].startswith("  ") and len(row.cells) == usual - 1
+        cells = ["", *row.cells] if is_indented else row.cells
+        if len(cells) != usual or any(map(is_missing_word, cells)):
+            continue
+        below = rows[at + 1 :]
+        if heads_figures(FileRow(row.line, cells), below):
+            is_wide = usual > 2 or not aligned.isdisjoint([row.line, next_row.line])
+            if is_wide and (row.line in aligned or len(next_row.cells) == usual):
+                candidates.append(row.line)
+        elif row.line in aligned:
+            follows_row = (
+                at > 0 and rows[at - 1].line == row.line - 1 and len(rows[at - 1].cells) == usual
+            )
+            are_words = not any(map(is_figure, cells))
+            if are_words and not follows_row and _count_of_length(below, usual) == len(below):
+                candidates.append(row.line)
+            break
+    # A line of prose may have as many words as the table has columns, but it is not aligned.
+    return next((line for line in candidates if line in aligned), min(candidates, default=0))
 
 
 def _split(lines: Sequence[str], separator: str, source: Source) -> list[FileRow]:
@@ -71,11 +108,6 @@ def _is_spaced(lines: Sequence[str], spaces: str, rival: str | None, source: Sou
     """Whether spaces separate the cells, and are not just within those of `rival` or of none."""
     rows = _split(lines, spaces, source)
     usual = usual_length(rows[1:])
-    # A title may stand above the names, if these plainly are such.
-    start = next((at for at, row in enumerate(rows) if len(row.cells) == usual), 0)
-    if start > 0 and usual > 2 and heads_figures(rows[start], rows[start + 1 :]):
-        rows = rows[start:]
-        lines = lines[rows[0].line - 1 :]
     if len(rows) < 2 or len(rows[0].cells) < 2:
         return False
     header, *below = rows

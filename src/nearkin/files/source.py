@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -126,6 +126,13 @@ class Names:
         return tuple(self.find(name, asker) for name in pair)
 
 
+class IndexLevel(NamedTuple):
+    """A level of a pandas index: its name, and the file's column or the range that holds it."""
+
+    name: Hashable
+    values: str | range
+
+
 @dataclass
 class Source:
     """One input file, and how its table is laid out.
@@ -140,6 +147,8 @@ class Source:
         What the file's own metadata says of some columns. The user's word overrules it.
     pandas : str or None
         The description of the frame that pandas or Dask saved as this Parquet file.
+    index : list of IndexLevel
+        The levels of that frame's index, unless it only counted the rows from 0.
     short_rows : dict of int to FileError
         By line, the refusals of rows with too few cells, which wait in case these are footnotes.
     """
@@ -154,6 +163,7 @@ class Source:
     sheet_advice: str = ""
     kinds: dict[str, Kind] = field(default_factory=dict)
     pandas: str | None = None
+    index: list[IndexLevel] = field(default_factory=list)
     short_rows: dict[int, FileError] = field(default_factory=dict)
     notices: Notices = field(default_factory=Notices)
 
@@ -197,7 +207,8 @@ class Block:
     lines : polars.Series
         The line or row of the file on which each row starts.
     styles : polars.DataFrame or None
-        For a sheet, "type:number format" of each cell that is not text.
+        For a sheet, "type:number format" of each cell that is not text. For JSON Lines, the same
+        of the fractions in its columns of text.
     """
 
     cells: pl.DataFrame
@@ -213,6 +224,10 @@ class Block:
             pl.concat([block.lines for block in blocks]),
             pl.concat(styles) if styles else None,
         )
+
+    def styles_of(self, name: str) -> pl.Series | None:
+        """Return a column's styles, if it has any."""
+        return None if self.styles is None else self.styles.get_column(name, default=None)
 
     def keep(self, rows: pl.Series) -> "Block":
         """Return the rows where the mask is true."""

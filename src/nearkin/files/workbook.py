@@ -8,7 +8,8 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
 from xml.etree.ElementTree import Element, XMLPullParser, parse
 from zipfile import ZipFile
 
@@ -21,8 +22,9 @@ from nearkin.files.layout import FileRow
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
 
-# Only what XML cannot hold is escaped. Some writers leave a text such as img_x1080_a as it is.
-_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
+# Some writers fail to escape a text such as img_x1080_a, and none has a reason to escape the
+# letters with such codes.
+_ESCAPED = re.compile(r"_x(?!1[0-9]{3})([0-9A-Fa-f]{4})_")
 _LOCAL_DATE_IDS = {*range(27, 37), *range(50, 59), *range(71, 82)}  # East Asian and Thai
 _TRUE = ("1", "true")
 
@@ -56,6 +58,7 @@ class Workbook:
     def __init__(self, archive: ZipFile, source: Source) -> None:
         self._archive = archive
         self._source = source
+        self._members = {_part_key(name): name for name in archive.namelist()}
         self.merges: list[Merge] = []
         main_part, book = self._open_main_part()
         parts = self._related(main_part)
@@ -70,7 +73,7 @@ class Workbook:
     def _open_main_part(self) -> tuple[str, Element]:
         """Return the name and the root of the part that lists the sheets."""
         path = self._source.path
-        parts = self._related("") if "_rels/.rels" in self._archive.namelist() else {}
+        parts = self._related("") if "_rels/.rels" in self._members else {}
         main_part = next((part for role, part in parts.values() if role == "officeDocument"), "")
         if main_part.endswith(".bin"):
             raise FileError(f"{path} is a binary (.xlsb) workbook. Save it as xlsx or CSV.")
@@ -192,14 +195,17 @@ class Workbook:
             related[key] = (role, target.lstrip("/"))
         return related
 
+    def _open(self, part: str) -> IO[bytes]:
+        return self._archive.open(self._members.get(_part_key(part), part))
+
     def _root(self, part: str) -> Element:
-        with self._archive.open(part) as stream:
+        with self._open(part) as stream:
             return parse(stream).getroot()
 
     def _elements(self, part: str, *endings: str) -> Iterator[Element]:
         """Yield the elements of a long part one by one, whatever their namespace and prefix."""
         parser: Any = XMLPullParser()
-        with self._archive.open(part) as stream:
+        with self._open(part) as stream:
             # Larger pieces keep enough elements alive to set off the garbage collector.
             while piece := stream.read(2048):
                 parser.feed(piece)
@@ -208,6 +214,11 @@ class Workbook:
                         yield element
                         element.clear()
         parser.close()
+
+
+def _part_key(name: str) -> str:
+    """The name of a part is a URI, whose letter case does not count."""
+    return unquote(name).lower()
 
 
 def _worksheets(book: Element, parts: dict[str, tuple[str, str]]) -> list[Sheet]:
@@ -260,4 +271,6 @@ def _rich_text(item: Element | None) -> str:
 def _unescaped(text: str) -> str:
     if "_x" not in text:
         return text
-    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
+    units = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
+    # The codes are UTF-16, in which an emoji takes two.
+    return units.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import polars as pl
 
-from nearkin.files.cells import FORMULA_START, as_text, blank
-from nearkin.files.parquet import pandas_metadata, scan_file
+from nearkin.files.cells import FORMULA_START, NUMBER_STYLE, as_text, blank
+from nearkin.files.parquet import output_metadata, scan_file
 from nearkin.files.reading import FileTable
-from nearkin.files.source import Notices, block_rows
+from nearkin.files.source import Notices, Source, block_rows
 from nearkin.runtime.messages import Setting
 from nearkin.table.numbers import CURRENCY, UNIT
 
@@ -50,13 +50,10 @@ class OutputRows:
     number_formats: dict[str, str] = field(default_factory=dict)
 
     def styles(self, name: str) -> pl.Series | None:
-        """Return the styles of a column that was copied from a sheet."""
+        """Return the styles of a column that was copied from a sheet or from JSON Lines."""
         if self.like is None or not self.n_copied:
             return None
-        styles = self.like.block.styles
-        if styles is None or name not in styles:
-            return None
-        return styles.get_column(name)
+        return self.like.block.styles_of(name)
 
     def plain_values(self) -> dict[str, pl.Series]:
         """Return the values of cells copied from a text file that are plainly what they seem.
@@ -206,6 +203,9 @@ class CsvWriter(Writer):
             return text.str.replace(".", ",", literal=True) if self._decimal_comma else text
         if column.dtype.is_temporal():
             return as_text(column)
+        if styles is not None and self._decimal_comma:
+            is_number = styles.str.starts_with(NUMBER_STYLE).fill_null(False)
+            column = column.str.replace(".", ",", literal=True).zip_with(is_number, column)
         return self._guarded(as_text(column))
 
     def _guarded(self, text: pl.Series) -> pl.Series:
@@ -243,14 +243,14 @@ class ParquetWriter(Writer):
         super().__init__(path)
         self._parts: list[Path] = []
         self._names: list[str] = []
-        self._pandas: str | None = None
+        self._source: Source | None = None
         # By a column's position: the type of its first plain values, and whether all were such.
         self._plain_types: dict[int, object] = {}
         self._is_plain: dict[int, bool] = {}
 
     def append(self, rows: OutputRows) -> None:
         if rows.like is not None and rows.n_copied:
-            self._pandas = rows.like.source.pandas
+            self._source = rows.like.source
         # Parquet needs distinct names.
         are_distinct = len(set(rows.header)) == len(rows.header)
         self._names = rows.header if are_distinct else rows.cells.columns
@@ -283,5 +283,8 @@ class ParquetWriter(Writer):
         parts = [scan_file(part).select(chosen) for part in self._parts]
         # A column of whole numbers in one block may have fractions in the next.
         joined = pl.concat(parts, how="vertical_relaxed")
-        metadata = partial(pandas_metadata, self._pandas) if self._pandas else None
+        source = self._source
+        metadata = None
+        if source is not None and (source.pandas or source.kinds):
+            metadata = partial(output_metadata, source)
         joined.sink_parquet(self.path, metadata=metadata)

@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -114,8 +115,22 @@ def _prepare(draft: Path, destination: Path) -> None:
     else:
         with draft.open("rb+") as stream:
             os.fsync(stream.fileno())
-    if destination.exists():  # What its owner made private stays private.
-        shutil.copymode(destination, draft)
+    if destination.exists():
+        _copy_access(destination, draft)
+
+
+def _copy_access(old: Path, draft: Path) -> None:
+    """Give the draft the owner, group and mode of what it replaces, as far as that is allowed."""
+    wanted = old.stat()
+    if hasattr(os, "chown"):  # Windows has none.
+        for owner, group in (-1, wanted.st_gid), (wanted.st_uid, -1):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+    mode = stat.S_IMODE(wanted.st_mode)
+    if draft.stat().st_gid != wanted.st_gid:
+        # Another group must not inherit the old one's rights, so it gets what anyone had.
+        mode = (mode & ~stat.S_IRWXG) | (mode & stat.S_IRWXO) << 3
+    draft.chmod(mode)
 
 
 def _install(draft: Path, destination: Path, undo: ExitStack) -> None:

@@ -91,6 +91,11 @@ def parse_dates(texts: Sequence[str], *, expected: bool) -> dict[str, Floats]:
     return {"day": values[:, 0], "month": values[:, 1]}
 
 
+def has_short_year(date: str) -> bool:
+    """Whether the text of a date gives its year with two digits."""
+    return re.search(r"\d{4}", _TIME_PART.sub("", date)) is None
+
+
 def parse_clock(text: str) -> float:
     """Read a cell such as 9:30, 9:30 pm or 130:15:00 as the time since midnight."""
     match = _CLOCK.fullmatch(text.lower())

@@ -21,7 +21,7 @@ from nearkin.table.rows import row_hashes
 _MIN_IDENTIFIER_ROWS = 50
 # Where so many equal pairs are expected, chance gives none in 1 column of 20,000.
 _MIN_COLLISIONS = 10
-_NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9
 
 # A ColumnTransformer puts its step's name before these.
 _OUR_COLUMNS = re.compile(
@@ -127,7 +127,7 @@ def _exclusion_of_labels(field: Field, column: Column) -> Reason | None:
             counts[i] = 0
     n_distinct = np.count_nonzero(counts)
     n_present = counts.sum()
-    if n_present < _MIN_IDENTIFIER_ROWS or n_distinct < _NEARLY_ALL * n_present:
+    if n_present < _MIN_IDENTIFIER_ROWS or n_distinct < NEARLY_ALL * n_present:
         return None
     return Reason.IDENTIFIER if n_distinct == n_present else Reason.NEARLY_UNIQUE
 
@@ -160,7 +160,7 @@ def _is_identifier(name: str, values: Floats) -> bool:
     high = float(values[-1])
     if len(values) ** 2 < 2 * _MIN_COLLISIONS * (high - low + 1):
         return False
-    if _MEASURE_NAMES.search(_words(name)):
+    if _MEASURE_NAMES.search(text.name_words(name)):
         return False
     # Unix times, dates such as 20240131 and designed measurements do not repeat either.
     is_epoch = any(1.1e9 * unit < low and high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
@@ -197,16 +197,11 @@ def _is_copied_identifier(choice: Choice, compared: Sequence[Choice]) -> bool:
     if any((other.coded.codes != other.coded.codes[examples[codes]]).any() for other in others):
         return False
     rows = np.column_stack([other.coded.codes[examples[:-1]] for other in others])
-    return len(np.unique(row_hashes(rows.astype(np.float64)))) >= _NEARLY_ALL * len(cells)
+    return len(np.unique(row_hashes(rows.astype(np.float64)))) >= NEARLY_ALL * len(cells)
 
 
 def _is_named_as_identifier(name: str) -> bool:
-    return _words(name).rpartition(" ")[2] in _IDENTIFIER_NAMES
-
-
-def _words(name: str) -> str:
-    """A name such as customerId or customer_id, as "customer id"."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
+    return text.name_words(name).rpartition(" ")[2] in _IDENTIFIER_NAMES
 
 
 def _note_left_out(

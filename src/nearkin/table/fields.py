@@ -14,6 +14,7 @@ from nearkin.table.conventions import observe_convention
 from nearkin.table.labels import without_missing
 from nearkin.table.notation import CONVENTIONS, Notation, Reason
 from nearkin.table.parsing import NOUNS, Parsed
+from nearkin.table.policy import ParsedColumn
 from nearkin.table.reader import Reader
 from nearkin.table.values import read_values
 
@@ -315,9 +316,9 @@ def read_columns(reader: Reader, columns: Sequence[Typed]) -> list[Typed]:
 
     results = policy.parser.map(parse, pairs)
     parsed = {j: result for j, result in enumerate(results) if result is not None}
-    for j, result in parsed.items():
-        field, column = pairs[j]
-        observe_convention(reader, field, column, result)
+    reader.parsed = [ParsedColumn(*pairs[j], result) for j, result in parsed.items()]
+    for each in reader.parsed:
+        observe_convention(reader, *each)
     for j, result in parsed.items():
         field, column = pairs[j]
         notation, values = read_values(reader, field, column, result)

@@ -1,18 +1,19 @@
 """Choosing each column's kind, from its cells and the user's word, for frames and files alike."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from nearkin.runtime.messages import InputError, Setting, listed, quoted
-from nearkin.table import text
+from nearkin.runtime.messages import InputError, Setting, counted, listed, quoted
+from nearkin.table import mixed, text
 from nearkin.table.columns import TIME_FAMILIES, Column, family_of
-from nearkin.table.exclusion import Choice, exclusion_of, without_misleading
+from nearkin.table.durations import are_running_times
+from nearkin.table.exclusion import NEARLY_ALL, Choice, exclusion_of, without_misleading
 from nearkin.table.fields import (
     DEFAULT_KINDS,
     KINDS,
@@ -26,15 +27,17 @@ from nearkin.table.fields import (
 )
 from nearkin.table.kinds import Datetime, Ordinal
 from nearkin.table.notation import Notation, Reason
-from nearkin.table.numbers import is_amount, is_code, is_word_unit
+from nearkin.table.numbers import is_code, is_word_unit
 from nearkin.table.pairing import kind_name, take_pairing, with_places
 from nearkin.table.parsing import Parsed
 from nearkin.table.places import Coordinate
 from nearkin.table.prose import Text, is_worded
 from nearkin.table.reader import Reader
 
-# Up to so many distinct values may be the levels of a category.
-_FEW_LEVELS = 20
+# Such as zipcode, "ZIP CODE" and billing_postcode, but not "income by zip".
+_is_postcode_name = re.compile(
+    r"(?!.*\b(by|per|in|of)\b)(.* )?((zip|post|postal|pin) ?code|zip|plz|postleitzahl) ?[0-9]?"
+).fullmatch
 
 _REASONS = {
     "number": Reason.NUMBERS,
@@ -153,11 +156,14 @@ def _chosen(column: Column, declared: Kind | None, reader: Reader) -> Field:
 
 
 def _inferred_family(column: Column, notation: Notation, reader: Reader) -> tuple[str, Reason]:
+    may_be_codes = not reader.has_role(column.name, "time")
     if not column.holds_text:
         families = column.families
         if families != {"number", "boolean"} and len(families) > 1:
             raise _mixed(column)
         family = max(families, default="text")
+        if family == "number" and _are_postcodes(column, notation, reader):
+            return "text", Reason.POSTCODES
         return family, Reason.EMPTY if column.is_empty else _REASONS[family]
     family = reader.likeliest_family(column, notation.holes)
     if family == "text":
@@ -165,17 +171,21 @@ def _inferred_family(column: Column, notation: Notation, reader: Reader) -> tupl
             raise _mixed(column)
         return family, Reason.EMPTY if column.is_empty else Reason.TEXT
     parsed = reader.parse(column, family, notation.holes, expected=False)
-    if family == "number" and any(map(is_code, map(str, parsed.cells))):
-        return "text", Reason.CODES
     unread = parsed.unread(notation.holes)
-    is_time = reader.has_role(column.name, "time")
-    may_be_codes = family == "number" and reader.policy.text_is_deliberate and not is_time
-    if may_be_codes and _are_cast_codes(column, parsed, unread):
-        return "text", Reason.CODES
-    if unread and not notation.coerce and not is_time and _are_numbered_labels(parsed, unread):
+    if family == "number":
+        if any(map(is_code, map(str, parsed.cells))):
+            return "text", Reason.CODES
+        if _are_postcodes(column, notation, reader):
+            return "text", Reason.POSTCODES
+        is_cast = reader.policy.text_is_deliberate and not unread and _are_cast(column, parsed)
+        if may_be_codes and is_cast:
+            return "text", Reason.CODES
+    if unread and not notation.coerce and _is_text(column, family, parsed, unread, reader):
         return "text", Reason.TEXT
-    if unread and not notation.coerce and _has_many_unread(column, family, parsed, unread, reader):
-        return "text", Reason.TEXT
+    if family == "time of day" and are_running_times(
+        column.name, parsed.cells, parsed.best, parsed.counts
+    ):
+        family = "duration"
     return family, _REASONS[family]
 
 
@@ -191,59 +201,50 @@ def _mixed(column: Column) -> InputError:
     )
 
 
-def _are_cast_codes(column: Column, parsed: Parsed, unread: Mapping[Any, int]) -> bool:
-    """Whether a frame's plain whole numbers are text on purpose, as when codes were cast to it."""
-    if not all(text.whole_number(str(cell)) for cell in compress(parsed.cells, parsed.is_read)):
+def _are_postcodes(column: Column, notation: Notation, reader: Reader) -> bool:
+    """Whether numbers are named and formed as postcodes are, and repeat as labels must."""
+    has_use = reader.has_role(column.name, "time") or reader.has_role(column.name, "target")
+    if has_use or not _is_postcode_name(text.name_words(str(column.name))):
         return False
-    if unread:
-        # A word or two among many numbers is a slip, which is why the column was left as text.
-        return parsed.n_values <= _FEW_LEVELS or len(unread) > 3
-    # So is a word such as NA, or a blank.
+    if column.holds_text:
+        parsed = reader.parse(column, "number", notation.holes, expected=False)
+        if parsed.unit:
+            return False
+        column = parsed.column(parsed.best)
+    values = column.numbers()
+    values = values[~np.isnan(values)]
+    # A few, such as 0 for an unknown address, may have any form.
+    is_formed = (values >= 100) & (values < 1e8)
+    are_formed = 2 * is_formed.sum() > len(values) and (values == np.floor(values)).all()
+    return bool(are_formed and len(np.unique(values)) < NEARLY_ALL * len(values))
+
+
+def _are_cast(column: Column, parsed: Parsed) -> bool:
+    """Whether a frame's whole numbers are text on purpose, as when codes were cast to it."""
+    # A word such as NA, or a blank, is another reason why the column was left as text.
     cells = column.coded_by_appearance.cells
     has_missing_word = any(cells[i] != "" for i in np.flatnonzero(~parsed.is_read))
-    return parsed.values_repeat and not has_missing_word
+    return parsed.values_repeat and not has_missing_word and mixed.are_whole(parsed)
 
 
-def _are_numbered_labels(parsed: Parsed, unread: Mapping[Any, int]) -> bool:
-    """Whether the cells are levels such as `1. Low` and `2. High`, or `1 star` and `5 stars`.
-
-    The commonest word passes for a unit, so the cells with another word were not read. They are
-    levels and not slips if they repeat, or if that word belongs to one number only.
-    """
-    counts = [count for cell, count in unread.items() if text.has_digit(str(cell))]
-    if not counts or not is_word_unit(parsed.unit):
-        return False
-    if parsed.n_values == 1:
-        return True
-    return parsed.n_values <= _FEW_LEVELS and parsed.values_repeat and max(counts) > 1
-
-
-def _has_many_unread(
+def _is_text(
     column: Column, family: str, parsed: Parsed, unread: Mapping[Any, int], reader: Reader
 ) -> bool:
-    """Whether the cells that were not read are too many to be slips that need settling."""
-    if family == "boolean":
-        return True
-    n_read = parsed.n_rows_read
+    """Whether the unread cells make the column text, with a note if most cells were values."""
+    are_many = mixed.are_many(parsed, unread)
+    needs_order = reader.has_role(column.name, "time") and not are_many
+    if needs_order or not mixed.are_labels(family, parsed, unread):
+        return False
     n_unread = sum(unread.values())
-    # Amounts in two currencies, or with two conventions, are not labels however many there are.
-    are_amounts = family == "number" and all(is_amount(str(cell)) for cell in unread)
-    if are_amounts and (parsed.unit or parsed.proof):
-        return False
-    is_read_somehow = ~np.isnan(list(parsed.readings.values())).all(axis=0)
-    if parsed.proof and parsed.counts[is_read_somehow].sum() == n_read + n_unread:
-        return False
-    are_rare = 4 * n_unread <= n_read
-    are_placeholders = len(unread) <= 3 and (n_unread <= n_read or parsed.n_values > _FEW_LEVELS)
-    if are_rare or are_placeholders:
-        return False
-    if n_read > n_unread:
+    is_worth_telling = are_many or (reader.policy.has_notices and not is_word_unit(parsed.unit))
+    if family != "boolean" and parsed.n_rows_read > n_unread and is_worth_telling:
         field = DEFAULT_KINDS[family](column.name).chosen(column, reader, family, None)
+        values = _REASONS[family].value
         reader.note(
             column,
-            f"read {quoted(column.name)} as text: beside its {_REASONS[family].value} it has many "
-            f"cells such as {listed(list(unread)[:3])}; ",
+            f"read {quoted(column.name)} as text, since it has {listed(unread, 3)} beside its "
+            f"{values}; ",
             reader.policy.wording.setting(field, column, "coerce", True),
-            " makes those missing values",
+            f" keeps the {values}, and makes {counted(n_unread, 'cell')} missing",
         )
     return True

@@ -21,6 +21,7 @@ from nearkin.table.labels import Changes, matched_spellings, merged_spellings, w
 from nearkin.table.levels import Levels
 from nearkin.table.policy import Wording
 from nearkin.table.reader import Reader
+from nearkin.table.short_times import first_year_for
 
 
 class Numeric(Field):
@@ -56,6 +57,11 @@ class Datetime(Field):
     def chosen(self, column: Column, reader: Reader, family: str | None, argument: Any) -> Self:
         family = family or reader.likeliest_family(column, self.notation.holes)
         return replace(self, form=family if family in TIME_FAMILIES else "date")
+
+    def _with_levels(self, column: Column) -> Self:
+        if self.notation.first_year or column.families != {"date"}:
+            return self
+        return self.with_notation(self.notation.but(first_year=first_year_for(column.numbers())))
 
     def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
         self._require(column, f"{self.form} values", self.form)

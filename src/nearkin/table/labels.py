@@ -36,6 +36,11 @@ def without_missing(reader: Reader, field: Readable, column: Column) -> tuple[No
     coded = column.coded_by_appearance
     texts = [cell.strip(text.SPACES) if isinstance(cell, str) else None for cell in coded.cells]
     holes = _missing_words(reader, field, column, texts) if seeks_words else set(notation.holes)
+    given = reader.policy.given
+    # An option that was meant for a column of numbers reaches the labels too.
+    for word in sorted(set(given.holes if given else ()).intersection(texts)):
+        notice = f"read {quoted(word)} in {quoted(column.name)} as missing values"
+        reader.note(column, notice, n_cells=_count(column, texts, word))
     if reader.learning and holes != set(notation.holes):
         notation = notation.but(holes=tuple(sorted(holes)))
     if not is_deliberate:
@@ -44,6 +49,11 @@ def without_missing(reader: Reader, field: Readable, column: Column) -> tuple[No
         return notation, column
     kept = (None if key in holes else cell for key, cell in zip(texts, coded.cells, strict=True))
     return notation, Column(column.name, coded.replaced(kept))
+
+
+def _count(column: Column, texts: list[str | None], word: str) -> int:
+    """How many rows hold a word. `texts` are the distinct cells, trimmed."""
+    return int(column.coded_by_appearance.counts()[[each == word for each in texts]].sum())
 
 
 def _without_sentinels(column: Column, holes: Sequence[str]) -> Column:
@@ -77,10 +87,19 @@ def _missing_words(
         what = f"read {quoted(word)} in {quoted(column.name)} as a"
         if word in holes:
             keep = setting(field, column, "not_holes", (word,))
-            reader.note(column, f"{what} missing value; ", keep, " keeps it")
+            reader.note(
+                column,
+                f"{what} missing value; ",
+                keep,
+                " keeps it",
+                n_cells=_count(column, texts, word),
+            )
         elif reader.policy.has_notices:
             drop = setting(field, column, "holes", (word,))
-            reader.note(column, f"{what} value; ", drop, " makes it a missing value")
+            n_cells = _count(column, texts, word)
+            reader.note(
+                column, f"{what} value; ", drop, " makes it a missing value", n_cells=n_cells
+            )
     return holes
 
 

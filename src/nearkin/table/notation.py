@@ -22,6 +22,10 @@ class Notation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ----------
     decimal, date_order
         The decimal mark, and the order of day and month.
+    first_year
+        The first of the hundred years in which one of two digits lies. None is 1969.
+    short_clock
+        "minutes" if a duration such as 36:26 is minutes and seconds, and not hours and minutes.
     separator
         That of the file which showed the decimal mark, or "". A file with another separator may
         have another mark too.
@@ -40,6 +44,8 @@ class Notation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     decimal: Literal["point", "comma"] | None = None
     date_order: Literal["day", "month"] | None = None
+    first_year: Annotated[int, msgspec.Meta(ge=1900, le=1969)] | None = None
+    short_clock: Literal["minutes"] | None = None
     separator: str | None = None
     unit: str | None = None
     set_separator: Annotated[str, msgspec.Meta(min_length=1)] | None = None
@@ -78,6 +84,7 @@ class Reason(Enum):
     TEXT = "text"
     WORDS = "text of several words"
     CODES = "codes made of digits"
+    POSTCODES = "postcodes"
     CATEGORIES = "categories"
     LISTS = "lists"
     EMPTY = "empty"

@@ -38,6 +38,9 @@ _DECORATED = re.compile(
     r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?(?P<exponent>[eE][+-]?[0-9]+)?)"
     rf"(?P<end>[-)]?)(?P<after>{UNIT})?(?P<close>\)?)"
 )
+# A spreadsheet's accounting formats write 0 as a dash: beside a currency, or padded just so.
+_ACCOUNTING_ZERO = re.compile(rf"(?:(?P<before>{CURRENCY}) *-|- *(?P<after>{_SIGN}))")
+PADDED_ZERO = " -   "
 
 
 def _pattern(decimal: str, group: str) -> re.Pattern[str]:
@@ -93,7 +96,7 @@ def parse_numbers(texts: Sequence[str], counts: Ints) -> tuple[dict[str, Floats]
         suited = [form if form and mark in form.marks else None for form in formats]
         values = np.array(
             [
-                form.sign * float(cell[form.digits].translate(swapped, dropped) + shift)
+                form.sign * float(cell[form.digits].translate(swapped, dropped) + shift or b"0")
                 if form
                 else nan
                 for cell, form in zip(cells, map(suited.__getitem__, shape_of), strict=True)
@@ -105,15 +108,20 @@ def parse_numbers(texts: Sequence[str], counts: Ints) -> tuple[dict[str, Floats]
 
 def is_word_unit(unit: str | None) -> bool:
     """Whether a unit is a word, such as kg or stars, and not a currency or a percent sign."""
-    return unit is not None and unit != "%" and not _is_currency(unit)
+    return unit is not None and unit != "%" and not is_currency(unit)
 
 
-def _is_currency(unit: str | None) -> bool:
+def is_currency(unit: str | None) -> bool:
     return unit is not None and re.match(CURRENCY, f"{unit} ") is not None
 
 
 def _format(shape: str) -> _Format | None:
-    match = _DECORATED.fullmatch(shape) if len(shape) <= _MAX_LENGTH else None
+    if len(shape) > _MAX_LENGTH:
+        return None
+    if zero := _ACCOUNTING_ZERO.fullmatch(shape):
+        currency = (zero["before"] or zero["after"]).strip()
+        return _Format(slice(0), list(_DIGITS), 1, currency, is_zero=True)
+    match = _DECORATED.fullmatch(shape)
     if match is None or (match["before"] and match["after"]):
         return None
     signs = "".join(filter(None, match.group("open", "sign", "inner", "end", "close")))
@@ -137,13 +145,13 @@ def _in_one_unit(
             rows[form.unit] += int(count)
     unit = max(sorted(filter(None, rows)), key=rows.__getitem__, default=None)
     # A currency may be left off. Beside 5% or 5 million, though, a bare 5 is another quantity.
-    is_currency = _is_currency(unit)
-    if not is_currency and rows[None] >= rows[unit]:
+    is_money = is_currency(unit)
+    if not is_money and rows[None] >= rows[unit]:
         unit = None
 
     def suits(form: _Format) -> bool:
         if form.unit is None:
-            return unit is None or is_currency or form.is_zero
+            return unit is None or is_money or form.is_zero
         return form.unit == unit
 
     return unit, [form if form and suits(form) else None for form in formats]

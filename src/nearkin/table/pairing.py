@@ -165,7 +165,8 @@ def _check_values(field: Coordinate, column: Column, wording: Wording) -> None:
         remedy: Parts = ("Nor is any other. Are these degrees, with the latitude named first?",)
     elif len(impossible) and field.is_strict:
         coerce = wording.setting(field, column, "coerce", True)
-        remedy = ("Correct it, or make such cells missing values with ", coerce, ".")
+        cells = counted(len(impossible), "cell")
+        remedy = (f"Correct it, or give up {cells} as missing with ", coerce, ".")
     else:
         return
     raise wording.error(column, as_label(impossible[0]), field.problem, *remedy)
@@ -198,10 +199,14 @@ def _note_stand_ins(place: Place, pair: dict[Hashable, Typed], reader: Reader) -
     others = sizes[sizes > 0]
     if n_zeros > 1 and len(others) and others.min() > _OPEN_SEA:
         field, column = pair[place.latitude]
+        remedy: Parts = ("empty those cells",)
+        # A file's option would reach the zeros of every column.
+        if reader.policy.given is None:
+            setting = reader.policy.wording.setting(field, column, "holes", ("0",))
+            remedy = ("make it missing, as ", setting, " does")
         reader.note(
             column,
             f"found {counted(n_zeros, 'row')} with {quoted(place)} at 0,0, far from all others; "
-            "if that stands for an unknown place, make it missing, as ",
-            reader.policy.wording.setting(field, column, "holes", ("0",)),
-            " does",
+            "if that stands for an unknown place, ",
+            *remedy,
         )

@@ -11,7 +11,8 @@ import numpy as np
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.table import dates, text
 from nearkin.table.columns import Coded, Column, family_of, number_of, time_value
-from nearkin.table.numbers import parse_numbers
+from nearkin.table.durations import parse_durations
+from nearkin.table.numbers import PADDED_ZERO, parse_numbers
 
 # The families that text can be parsed as, in the order in which they are tried.
 NOUNS = {
@@ -101,16 +102,19 @@ def parse(column: Column, family: str, holes: Sequence[str], *, expected: bool) 
     counts = coded.counts()
     unit = None
     if family == "number":
+        if PADDED_ZERO in coded.cells and "-" not in holes:
+            texts[coded.cells.index(PADDED_ZERO)] = "0"
         readings, unit = parse_numbers(texts, counts)
     elif family == "date":
         readings = dates.parse_dates(texts, expected=expected)
     elif family == "boolean":
         truths = text.EXPECTED_TRUTHS if expected else text.TRUTHS
         readings = {"": np.array([truths.get(each.lower(), np.nan) for each in texts], np.float64)}
+    elif family == "duration":
+        readings = {"": parse_durations(texts, expected=expected)}
     else:
         clock = np.fromiter(map(dates.parse_clock, texts), np.float64)
-        if family == "time of day":
-            clock[(clock < 0) | (clock >= dates.DAY)] = np.nan
+        clock[(clock < 0) | (clock >= dates.DAY)] = np.nan
         readings = {"": clock}
     if column.families != {"text"}:  # Some cells are values already.
         for i, cell in enumerate(cells):

@@ -53,6 +53,14 @@ class Readable(Protocol):
     def text_of(self, value: float) -> str: ...
 
 
+class ParsedColumn(NamedTuple):
+    """A column of text that has been parsed as its field's family."""
+
+    field: Readable
+    column: Column
+    parsed: Parsed
+
+
 class Wording:
     """How messages point at a cell and at a remedy. This one is for a frame."""
 
@@ -67,6 +75,20 @@ class Wording:
         """How the user sets one part of a column's notation."""
         changed = field.with_notation(field.notation.but(**{part: value}))
         return Setting("kinds", changed.declaration, column.name)
+
+    def holes(
+        self, columns: Sequence[ParsedColumn], texts: Sequence[str]
+    ) -> tuple[Setting, dict[Hashable, int]]:
+        """How the user makes these texts missing values, and how many each column then loses."""
+        kinds = {}
+        counts = {}
+        for field, column, parsed in columns:
+            unread = parsed.where(~parsed.is_read)
+            if count := sum(unread.get(each, 0) for each in texts):
+                notation = field.notation.but(holes=(*field.notation.holes, *texts))
+                kinds[column.name] = field.with_notation(notation).declaration
+                counts[column.name] = count
+        return Setting("kinds", kinds), counts
 
     def skip_row(self, column: Column, cell: Any) -> Setting | None:
         """How the user leaves out the one row that holds this cell, if it may be no data."""

@@ -16,7 +16,7 @@ from nearkin.runtime.threads import R
 from nearkin.table import text
 from nearkin.table.columns import Coded, Column
 from nearkin.table.parsing import NOUNS, Parsed, parse
-from nearkin.table.policy import FRAME_POLICY, Note, Policy
+from nearkin.table.policy import FRAME_POLICY, Note, ParsedColumn, Policy
 
 
 class Evidence:
@@ -63,6 +63,9 @@ class Reader:
         The column of each of "target", "group", "time" and "label" that has one.
     has_target : bool
         Whether the table is read for a model that learns from a target which texts matter.
+    parsed : list of ParsedColumn
+        The columns of numbers, times and booleans that are being read, so that one refusal can
+        speak for them all.
     """
 
     policy: Policy = FRAME_POLICY
@@ -72,6 +75,7 @@ class Reader:
     has_target: bool = False
     evidence: Evidence = dataclasses.field(default_factory=Evidence)
     notes: list[Note] = dataclasses.field(default_factory=list)
+    parsed: list[ParsedColumn] = dataclasses.field(default_factory=list)
 
     def has_role(self, name: Hashable, role: str) -> bool:
         return role in self.roles and self.roles[role] == name
@@ -113,6 +117,8 @@ class Reader:
             return family
         # A cell outside the sample may be longer than a day.
         as_times = self.parse(column, "time of day", holes, expected=False).best
+        if not np.isnan(as_times).any():
+            return family
         as_durations = self.parse(column, "duration", holes, expected=False).best
         return "duration" if np.isnan(as_durations).sum() < np.isnan(as_times).sum() else family
 

@@ -13,6 +13,14 @@ MISSING_WORDS = frozenset(
     for word in _MISSING
     for letters in product(*zip(word, word.upper(), strict=True))
 )
+# These may stand for a missing value too, but only the user can say so.
+is_stand_in = re.compile(
+    r"[\W_]+|#[A-Z/0]+[!?]|0+([-/.])0+\1[0: ]+|99([-/.])99\2(99)+|[-+]?inf(inity)?|none|nil|unk"
+    r"|unknown|missing|blank|empty|undefined|error|tb[acd]|n[./]? ?[dkrv]\.?|n[ ._]a|k\. ?a\.?"
+    r"|no (data|value|answer)|not (available|applicable|known|given|stated|reported|recorded)",
+    re.IGNORECASE,
+).fullmatch
+MAYBE_ZERO = ("-", "\u2013", "\u2014", "none", "nil")
 SPACES = " \t\r\n\0\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 SET_SEPARATORS = ";|,"
 
@@ -85,6 +93,11 @@ def spelling_key(text: str) -> str:
 
 def words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def name_words(name: str) -> str:
+    """A column's name such as customerId or customer_id, as "customer id"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
 
 
 def without_accents(text: str) -> str:
