@@ -48,6 +48,7 @@ def _format_2_to_3(document: Node) -> None:
     nothing of its folds.
     """
     model = document["model"]
+    _keep_dashes_missing(model.data)
     if model["type"].data not in ("features", "regressor", "classifier"):
         return
     learned = model["learned"]
@@ -73,6 +74,24 @@ def _format_2_to_3(document: Node) -> None:
         intervals["signed"] = False
         intervals["error_trend"] = None
         intervals["extrapolation"] = np.zeros((2, n_columns))
+
+
+def _keep_dashes_missing(data: Any) -> None:
+    """Format 2 could not read the dash that accounts write for 0, so `coerce` made it missing."""
+    if isinstance(data, list):
+        for item in data:
+            _keep_dashes_missing(item)
+    elif isinstance(data, dict):
+        notation = data.get("notation")
+        if isinstance(notation, dict) and notation.get("coerce") and data.get("kind") == "numeric":
+            unit = notation.get("unit") or ""
+            gaps = ["", " ", "  ", "   "]
+            dashes = ["-", *(f"{unit}{gap}-" for gap in gaps), *(f"-{gap}{unit}" for gap in gaps)]
+            holes = notation.setdefault("holes", [])
+            if isinstance(holes, list):
+                holes += sorted({dash.strip() for dash in dashes})
+        for item in data.values():
+            _keep_dashes_missing(item)
 
 
 # Each step stands under the format that it reads.
