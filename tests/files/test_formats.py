@@ -50,6 +50,7 @@ def test_same_table_however_saved(read, way):
     "table",
     [
         "name   size  price\nAsh    12    3.5\nElm    7     4.25\nOak    130   9\n",
+        "land   2020  2021\nChad   1.5   2.5\nMali   3.5   4.5\nTogo   5.5   6.5\n",
         "year   flow\n1990   3.5\n1991   4.5\n1992   1.5\n",
         "id  size price age\n 1    12   3.5   7\n 2     7  4.25   8\n 3   130     9   2\n",
     ],

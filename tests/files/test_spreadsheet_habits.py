@@ -28,6 +28,14 @@ def test_codes_that_lost_their_zeros_match_and_new_ones_are_noticed(read, save):
     assert "such as '1'" in str(second.notices[1])
 
 
+@pytest.mark.parametrize("mark", ",. ")
+def test_postcodes_lose_the_thousands_mark_that_a_number_format_gave_them(read, save, mark):
+    plain = "zip\tn\n" + "98030\t1\n98059\t2\n" * 2
+    grouped = plain.replace("98", f"98{mark}")
+    for table in read(grouped), read_second(save(grouped), read(plain).schema):
+        assert table.typed["zip"].to_list() == ["98030", "98059"] * 2
+
+
 def test_padded_codes_survive_our_own_workbook(save, tmp_path):
     path = save([["zip", "n"], [1001, 1], [7030, 2]], ".xlsx")
     book = openpyxl.load_workbook(path)

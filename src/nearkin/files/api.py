@@ -179,7 +179,7 @@ def _warn_of(table: FileTable) -> None:
 
 def _with_dtype(field: Field, values: pl.Series) -> pl.Series:
     """A category dtype says that labels are to be taken as they are, and in what order."""
-    is_declared = field.reason in (Reason.DECLARED, Reason.CATEGORIES)
+    is_declared = field.reason in (Reason.DECLARED, Reason.CATEGORIES, Reason.POSTCODES)
     is_told = is_declared or field.notation.spellings == "exact"
     if field.family != "text" or field.is_set or not field.is_used or not is_told:
         return values

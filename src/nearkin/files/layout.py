@@ -182,6 +182,13 @@ def heads_figures(row: FileRow, below: Sequence[FileRow]) -> bool:
     )
 
 
+def could_be_names(row: FileRow) -> bool:
+    """Whether the row has no missing value, and no figures but such as years in their order."""
+    figures = [cell for cell in row.filled if is_figure(cell)]
+    has_values = bool(figures) and not _are_numbered_names(figures)
+    return not (has_values or any(map(is_missing_word, row.filled)))
+
+
 def _is_data(row: FileRow, below: Sequence[FileRow]) -> bool:
     """Whether the row that should hold the names is plainly a row of values."""
     if heads_figures(row, below):

@@ -3,14 +3,19 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice
 
-from nearkin.files.layout import MAX_TITLE_ROWS, FileRow, heads_figures, is_figure, usual_length
+from nearkin.files.layout import (
+    MAX_TITLE_ROWS,
+    FileRow,
+    could_be_names,
+    heads_figures,
+    usual_length,
+)
 from nearkin.files.options import Layout
 from nearkin.files.records import ALIGNED, Records
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
-from nearkin.table.text import is_missing_word
 
 # The comma comes last, because files with the other separators often have commas in their cells.
 _SEPARATORS = "\t;|,"
@@ -58,28 +63,28 @@ def _line_below_prose(lines: Mapping[int, str]) -> int:
     rows = [FileRow(number, _WORD.findall(line)) for number, line in lines.items()]
     usual = usual_length(rows[1:])
     aligned = {number for number, line in lines.items() if "  " in line.rstrip()}
-    candidates = []
-    for at, (row, next_row) in enumerate(pairwise(rows[:MAX_TITLE_ROWS])):
+    unaligned_names = []
+    for at, row in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
         # pandas indents the names, above an index that has none.
         is_indented = lines[row.line].startswith("  ") and len(row.cells) == usual - 1
-        cells = ["", *row.cells] if is_indented else row.cells
-        if len(cells) != usual or any(map(is_missing_word, cells)):
+        names = FileRow(row.line, ["", *row.cells] if is_indented else row.cells)
+        below = rows[at + 1 : at + MAX_TITLE_ROWS]
+        if len(names.cells) != usual or not could_be_names(names):
             continue
-        below = rows[at + 1 :]
-        if heads_figures(FileRow(row.line, cells), below):
-            is_wide = usual > 2 or not aligned.isdisjoint([row.line, next_row.line])
-            if is_wide and (row.line in aligned or len(next_row.cells) == usual):
-                candidates.append(row.line)
-        elif row.line in aligned:
-            follows_row = (
-                at > 0 and rows[at - 1].line == row.line - 1 and len(rows[at - 1].cells) == usual
+        if row.line in aligned:
+            # Without figures, only its place tells the names from a row of data.
+            is_first = (
+                at == 0 or rows[at - 1].line < row.line - 1 or len(rows[at - 1].cells) != usual
             )
-            are_words = not any(map(is_figure, cells))
-            if are_words and not follows_row and _count_of_length(below, usual) == len(below):
-                candidates.append(row.line)
+            is_regular = _count_of_length(below, usual) == len(below)
+            if heads_figures(names, below) or (is_first and is_regular and not unaligned_names):
+                return row.line
             break
-    # A line of prose may have as many words as the table has columns, but it is not aligned.
-    return next((line for line in candidates if line in aligned), min(candidates, default=0))
+        is_wide = usual > 2 or below[0].line in aligned
+        if is_wide and len(below[0].cells) == usual and heads_figures(names, below):
+            # This may still be a line of prose with as many words as the table has columns.
+            unaligned_names.append(row.line)
+    return min(unaligned_names, default=0)
 
 
 def _split(lines: Sequence[str], separator: str, source: Source) -> list[FileRow]:

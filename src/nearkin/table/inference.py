@@ -1,6 +1,5 @@
 """Choosing each column's kind, from its cells and the user's word, for frames and files alike."""
 
-import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -10,7 +9,7 @@ import msgspec
 import numpy as np
 
 from nearkin.runtime.messages import InputError, Setting, counted, listed, quoted
-from nearkin.table import mixed, text
+from nearkin.table import mixed
 from nearkin.table.columns import TIME_FAMILIES, Column, family_of
 from nearkin.table.durations import are_running_times
 from nearkin.table.exclusion import NEARLY_ALL, Choice, exclusion_of, without_misleading
@@ -31,13 +30,9 @@ from nearkin.table.numbers import is_code, is_word_unit
 from nearkin.table.pairing import kind_name, take_pairing, with_places
 from nearkin.table.parsing import Parsed
 from nearkin.table.places import Coordinate
+from nearkin.table.postcodes import have_postcode_form, is_postcode_name
 from nearkin.table.prose import Text, is_worded
 from nearkin.table.reader import Reader
-
-# Such as zipcode, "ZIP CODE" and billing_postcode, but not "income by zip".
-_is_postcode_name = re.compile(
-    r"(?!.*\b(by|per|in|of)\b)(.* )?((zip|post|postal|pin) ?code|zip|plz|postleitzahl) ?[0-9]?"
-).fullmatch
 
 _REASONS = {
     "number": Reason.NUMBERS,
@@ -204,19 +199,19 @@ def _mixed(column: Column) -> InputError:
 def _are_postcodes(column: Column, notation: Notation, reader: Reader) -> bool:
     """Whether numbers are named and formed as postcodes are, and repeat as labels must."""
     has_use = reader.has_role(column.name, "time") or reader.has_role(column.name, "target")
-    if has_use or not _is_postcode_name(text.name_words(str(column.name))):
+    if has_use or not is_postcode_name(column.name):
         return False
     if column.holds_text:
         parsed = reader.parse(column, "number", notation.holes, expected=False)
-        if parsed.unit:
-            return False
-        column = parsed.column(parsed.best)
-    values = column.numbers()
-    values = values[~np.isnan(values)]
-    # A few, such as 0 for an unknown address, may have any form.
-    is_formed = (values >= 100) & (values < 1e8)
-    are_formed = 2 * is_formed.sum() > len(values) and (values == np.floor(values)).all()
-    return bool(are_formed and len(np.unique(values)) < NEARLY_ALL * len(values))
+        readings = [] if parsed.unit else list(map(parsed.column, parsed.readings.values()))
+    else:
+        readings = [column]
+    for reading in readings:
+        values = reading.numbers()
+        values = values[~np.isnan(values)]
+        if have_postcode_form(values) and len(np.unique(values)) < NEARLY_ALL * len(values):
+            return True
+    return False
 
 
 def _are_cast(column: Column, parsed: Parsed) -> bool:

@@ -20,6 +20,7 @@ from nearkin.table.fields import Field, Kind, Typed, Unseen, level_counts, short
 from nearkin.table.labels import Changes, matched_spellings, merged_spellings, without_missing
 from nearkin.table.levels import Levels
 from nearkin.table.policy import Wording
+from nearkin.table.postcodes import is_postcode_name, ungrouped
 from nearkin.table.reader import Reader
 from nearkin.table.short_times import first_year_for
 
@@ -224,6 +225,14 @@ class Categorical(WithLevels):
     kind = "categorical"
     comparison = "label"
     default_for = ("text",)
+
+    def read_text(self, column: Column, reader: Reader) -> Typed:
+        if not reader.policy.text_is_deliberate and is_postcode_name(self.name):
+            coded = column.coded_by_appearance
+            changes = ungrouped(set(coded.cells).difference(self.levels))
+            if changes:
+                column = Column(column.name, coded.renamed(changes))
+        return super().read_text(column, reader)
 
     def _with_levels(self, column: Column) -> Self:
         return replace(self, levels=Levels.distinct(column.labels().cells))
