@@ -83,3 +83,9 @@ def test_the_columns_of_an_earlier_run_share_a_notice(tmp_path):
     (tmp_path / "a.csv").write_text(f"x,{added}\n" + "".join(f"{n}{',0.5' * 20}\n" for n in "13"))
     [notice] = run(tmp_path / "a.csv").stderr.splitlines()
     assert "'kin_probability_2' and 17 more out of the distance" in notice
+
+
+def test_a_table_of_over_a_thousand_columns(tmp_path):
+    lines = [",".join(f"{start}{n}" for n in range(1001)) for start in ("x", "1", "2")]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    assert len(shown(run(tmp_path / "a.csv"))) == 1001

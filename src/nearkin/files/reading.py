@@ -151,7 +151,8 @@ class FileTable:
 
     def describe(self) -> dict[str, list[Any]]:
         """Return the columns of `describe_columns`."""
-        return self.schema.describe(Table(pl.DataFrame(map(self.shown, self.source.names))))
+        columns = [self.shown(name) for name in self.source.names]
+        return self.schema.describe(Table(pl.DataFrame(columns)))
 
 
 def _is_compared(schema: Schema, field: Field) -> bool:

@@ -10,6 +10,7 @@ from nearkin.files.layout import (
     FileRow,
     could_be_names,
     heads_figures,
+    is_figure,
     usual_length,
 )
 from nearkin.files.options import Layout
@@ -63,7 +64,7 @@ def _line_below_prose(lines: Mapping[int, str]) -> int:
     rows = [FileRow(number, _WORD.findall(line)) for number, line in lines.items()]
     usual = usual_length(rows[1:])
     aligned = {number for number, line in lines.items() if "  " in line.rstrip()}
-    unaligned_names = []
+    unaligned_names: list[int] = []
     for at, row in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
         # pandas indents the names, above an index that has none.
         is_indented = lines[row.line].startswith("  ") and len(row.cells) == usual - 1
@@ -77,7 +78,8 @@ def _line_below_prose(lines: Mapping[int, str]) -> int:
                 at == 0 or rows[at - 1].line < row.line - 1 or len(rows[at - 1].cells) != usual
             )
             is_regular = _count_of_length(below, usual) == len(below)
-            if heads_figures(names, below) or (is_first and is_regular and not unaligned_names):
+            is_plain = heads_figures(names, below) or any(map(is_figure, names.cells))
+            if is_plain or (is_first and is_regular and not unaligned_names):
                 return row.line
             break
         is_wide = usual > 2 or below[0].line in aligned
