@@ -131,3 +131,42 @@ def test_refusals(refused, homes, arguments, words):
     homes.head(1).write_csv("one.csv")
     homes.select("age").write_csv("age.csv")
     assert words in refused(f"similar {arguments}")
+
+
+@pytest.fixture
+def two_files(nearkin):
+    Path("controls.csv").write_text("name,x\nu,0\nv,10\nw,100\n")
+    Path("treated.csv").write_text("name,x\np,4\nq,50\nr,1\n")
+    return "similar controls.csv --query treated.csv --label name --scale range"
+
+
+def test_one_to_one_is_what_python_gives_and_keeps_a_row_without_a_match(nearkin, two_files):
+    result = nearkin(f"{two_files} --one-to-one --radius 0.2 --out a.csv")
+    written = pl.read_csv("a.csv")
+    assert written.select("row", "label", "similar_label").rows() == [
+        (1, "p", "v"),
+        (2, "q", None),
+        (3, "r", "u"),
+    ]
+    assert "no match for 1 row (2)" in result.stderr
+    controls, treated = (
+        pl.read_csv(f"{name}.csv").drop("name") for name in ("controls", "treated")
+    )
+    with pytest.warns(nk.TableWarning):
+        found = nk.similar(
+            controls, treated, metric=nk.Gower(scale="range"), radius=0.2, replace=False
+        )
+    assert written["distance"].equals(found["distance"])
+
+
+def test_one_to_one_shows_the_first_rows_of_the_whole_assignment(nearkin):
+    Path("a.csv").write_text("x\n0\n10\n20\n30\n40\n50\n")
+    Path("b.csv").write_text("x\n1\n11\n21\n31\n41\n-1\n")
+    result = nearkin("similar a.csv --query b.csv --one-to-one")
+    assert shown(result)[0][0] == "2"  # The last query needs the first row.
+    assert result.stdout.count("Most like") == 5
+
+
+def test_a_radius_leaves_out_far_matches(nearkin, two_files):
+    nearkin(f"{two_files} --radius 0.05 --out a.csv")
+    assert pl.read_csv("a.csv").select("label", "similar_label").rows() == [("p", "u"), ("r", "u")]

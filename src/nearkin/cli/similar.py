@@ -22,10 +22,10 @@ from nearkin.cli.terminal import plain, show, show_notices, show_table
 from nearkin.files.cells import as_text
 from nearkin.files.reading import FileTable
 from nearkin.runtime.arrays import Ints
-from nearkin.runtime.messages import FileError, counted, listed, quoted
+from nearkin.runtime.messages import FileError, counted, first_few, listed, quoted
 from nearkin.search.calipers import columns_of, read_within
 from nearkin.search.neighbors import NearestNeighbors
-from nearkin.search.similar import Matches, find_matches
+from nearkin.search.similar import Matches, default_count, find_matches, with_unmatched
 from nearkin.table.frames import Table
 from nearkin.table.text import folded
 
@@ -61,21 +61,40 @@ class SimilarCommand(EstimatorCommand[Similar]):
         asked = None
         if self.options.query:
             asked = Table(_inputs(self.queries, table, self.limits))
-        self.blocks = find_matches(self.search, self.inputs, asked, self.positions)
+        self.blocks = find_matches(
+            self.search,
+            self.inputs,
+            asked,
+            self.positions,
+            radius=self.options.radius,
+            replace=not self.options.one_to_one,
+        )
+        if self.options.one_to_one:
+            self.blocks = iter([Matches.join(self.blocks)])
 
     def write(self) -> None:
         self.to_show = []
-        self.n_matched = 0
+        self.n_matches = np.zeros(len(self.queries), np.int64)
         for matches in self.blocks:
-            self.n_matched += int((matches.ranks == 1).sum())
+            np.add.at(self.n_matches, matches.queries, 1)
             pairs = _pairs(matches, self.inputs, self.queries, self.table)
-            if self.output:
-                self.output.write_results(pairs, self.table)
-            else:
+            if not self.output:
                 self.to_show.append(pairs)
+            elif self.options.one_to_one:
+                self.output.write_results(self._with_unmatched(pairs), self.table)
+            else:
+                self.output.write_results(pairs, self.table)
+
+    def _with_unmatched(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """A row without a match keeps its own side of a line."""
+        lines = with_unmatched(pairs, "row", self.positions, self.n_matches[self.positions])
+        own_side = _side("", self.queries, lines["row"].to_numpy())
+        return pl.DataFrame(lines).with_columns(**own_side)
 
     def show(self) -> None:
         for pairs in self.to_show:
+            if not (self.options.row or self.options.find):
+                pairs = pairs.filter(pl.col("row") <= _ROWS_SHOWN)
             _show(pairs, self.queries, self.table)
         show_notices(self._notices())
 
@@ -86,17 +105,31 @@ class SimilarCommand(EstimatorCommand[Similar]):
         if n_offered < self.search.n_neighbors:
             rows = counted(n_offered, "row")
             yield f"{options.file.name} offers only {rows} to match each row with."
-        n_unmatched = len(self.positions) - self.n_matched
-        if n_unmatched:
-            reason = "no other row has a value in the same columns"
-            if self.limits:
-                reason = f"the restriction on {listed(self.limits)} leaves no other row"
-            yield f"found no match for {counted(n_unmatched, 'row')}: {reason}."
-        if not (options.row or options.find) and len(self.positions) < len(self.queries):
+        unmatched = self.positions[self.n_matches[self.positions] == 0]
+        if len(unmatched):
+            rows = counted(len(unmatched), "row")
+            if options.one_to_one:
+                rows += f" ({first_few([str(position + 1) for position in unmatched])})"
+            yield f"found no match for {rows}: {self._why_unmatched()}."
+        if (
+            not self.output
+            and not (options.row or options.find)
+            and len(self.queries) > _ROWS_SHOWN
+        ):
             yield (
-                f"these are the first {len(self.positions)} of {len(self.queries):,} rows. "
+                f"these are the first {_ROWS_SHOWN} of {len(self.queries):,} rows. "
                 "Choose one with --row N or --find LABEL, or write all with --out FILE."
             )
+
+    def _why_unmatched(self) -> str:
+        conditions = [f"the restriction on {listed(self.limits)}"] if self.limits else []
+        if self.options.radius is not None:
+            conditions.append(f"--radius {self.options.radius:g}")
+        if self.options.one_to_one:
+            conditions.append("--one-to-one")
+        if not conditions:
+            return "no other row has a value in the same columns"
+        return f"{' with '.join(conditions)} leaves no other row"
 
 
 def _positions(options: Similar, queries: FileTable) -> Ints:
@@ -104,7 +137,8 @@ def _positions(options: Similar, queries: FileTable) -> Ints:
     chosen = _numbered(queries, options.row or []) + _labelled(queries, options.find or [])
     if chosen:
         return np.array(list(dict.fromkeys(chosen)))
-    return np.arange(len(queries) if options.out else min(len(queries), _ROWS_SHOWN))
+    needs_all = options.out or options.one_to_one  # Then each row's match depends on the others'.
+    return np.arange(len(queries) if needs_all else min(len(queries), _ROWS_SHOWN))
 
 
 def _search(options: Similar, table: FileTable) -> tuple[NearestNeighbors, list[str]]:
@@ -116,7 +150,8 @@ def _search(options: Similar, table: FileTable) -> tuple[NearestNeighbors, list[
     limits = list(dict.fromkeys([*same, *([before] if before else []), *near]))
     metric = metric_of(options, table)
     metric.kinds = dict.fromkeys(limits, "ignore") | table.kinds
-    parameters = given(n_neighbors=options.neighbors, n_jobs=options.jobs)
+    k = options.neighbors or default_count(replace=not options.one_to_one)
+    parameters = given(n_neighbors=k, n_jobs=options.jobs)
     search = NearestNeighbors(metric=metric, same=same, before=before, within=within, **parameters)
     return search, limits
 

@@ -242,19 +242,26 @@ class Index:
 
     def _sorted_rows(self, batch: Batch, radius: float, n_jobs: int | None) -> tuple[Floats, Ints]:
         """Every row for each query, nearest first; those that it may not have come last, at inf."""
-        if self._rare:
-            distances = matrix(self.geometry, batch.points, self._rare.points, n_jobs)
-        else:
-            reference = self._levels[0].reference
-            distances = matrix(self.geometry, batch.points, reference.points, n_jobs)
-            distances = np.take(distances, ties.rows_by_position(reference), axis=1)
-        is_barred = ~(distances <= radius) | (np.arange(self.n_rows) == batch.skipped[:, None])
-        if self._restriction:
-            ranks = self._restriction.ranks
-            is_barred |= (ranks < batch.ranges[:, :1]) | (ranks >= batch.ranges[:, 1:])
-        distances[is_barred] = np.inf
+        distances = self.distances(batch.points, batch.skipped, batch.ranges, radius, n_jobs)
         positions = np.argsort(distances, axis=1, kind="stable")
         return np.take_along_axis(distances, positions, 1), positions
+
+    def distances(
+        self, queries: Points, skipped: Ints, ranges: Ints | None, radius: float, n_jobs: int | None
+    ) -> Floats:
+        """From each query to every row, with inf for a row that it may not have."""
+        if self._rare:
+            distances = matrix(self.geometry, queries, self._rare.points, n_jobs)
+        else:
+            reference = self._levels[0].reference
+            distances = matrix(self.geometry, queries, reference.points, n_jobs)
+            distances = np.take(distances, ties.rows_by_position(reference), axis=1)
+        is_barred = ~(distances <= radius) | (np.arange(self.n_rows) == skipped[:, None])
+        if self._restriction and ranges is not None:
+            ranks = self._restriction.ranks
+            is_barred |= (ranks < ranges[:, :1]) | (ranks >= ranges[:, 1:])
+        distances[is_barred] = np.inf
+        return distances
 
 
 def _as_csr(settled: list[_Settled], sizes: Ints) -> tuple[Floats, Ints, Ints]:

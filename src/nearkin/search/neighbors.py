@@ -283,9 +283,7 @@ class NearestNeighbors(MetricEstimator):
         return self._row_index.queries(as_table(X), type(self).__name__)
 
     def _in_radius(self, X: Any, radius: float | None) -> tuple[Floats, Ints, Ints]:
-        radius = self.radius if radius is None else radius
-        if not isinstance(radius, Real) or not radius >= 0:
-            raise InputError(Setting("radius"), f" must be a number, 0 or more; got {radius!r}.")
+        radius = check_radius(self.radius if radius is None else radius)
         queries = self._queries(X)
         return self._row_index.within(queries, radius, self.n_jobs)
 
@@ -305,3 +303,9 @@ class NearestNeighbors(MetricEstimator):
 def _ragged(values: Array, starts: Ints) -> Array:
     rows = (values[start:stop] for start, stop in pairwise(starts))
     return np.fromiter(rows, object, len(starts) - 1)
+
+
+def check_radius(radius: Any) -> float:
+    if not isinstance(radius, Real) or not float(radius) >= 0:
+        raise InputError(Setting("radius"), f" must be a number, 0 or more; got {radius!r}.")
+    return float(radius)

@@ -65,6 +65,11 @@ class Restriction:
             is_known &= ~np.isnan(before)
         return np.column_stack([first, np.where(is_known, end, first)])
 
+    def take(self, positions: Ints) -> "Restriction":
+        """That of some of the rows, which keep their order of rank."""
+        groups = self.groups[positions, None].astype(np.float64)
+        return Restriction(groups, self.ranks[positions].astype(np.float64))
+
 
 class RestrictingColumns:
     """The columns that `same` and then `before` name, whether or not the metric compares them."""

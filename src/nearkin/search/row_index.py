@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import fit_own_metric
-from nearkin.metrics.geometry import Points
+from nearkin.metrics.geometry import Geometry, Points
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.progress import Advance
@@ -54,14 +54,15 @@ class RowIndex:
         geometry = space.geometry
         if near:
             geometry = with_calipers(geometry, near.calipers, near.schema)
-        points = self._points(Queries(rows, cells=self._own_cells), n_jobs=1)
+        points = self.points(Queries(rows, cells=self._own_cells), n_jobs=1)
         self._index = Index(geometry, points, restriction=restriction)
 
     @property
     def _own_cells(self) -> Floats | None:
         return self.near.rows.values if self.near else None
 
-    def _points(self, queries: Queries, n_jobs: int | None) -> Points:
+    def points(self, queries: Queries, n_jobs: int | None) -> Points:
+        """As the index compares them, with the cells that `within` names."""
         points = self.space.project(queries.rows, n_jobs)
         if self.near is None or queries.cells is None:
             return points
@@ -79,13 +80,18 @@ class RowIndex:
         return Queries(self.space.encode(table, owner), None, ranges, cells)
 
     def nearest(
-        self, queries: Queries, k: int, n_jobs: int | None, advance: Advance | None = None
+        self,
+        queries: Queries,
+        k: int,
+        n_jobs: int | None,
+        advance: Advance | None = None,
+        radius: float = np.inf,
     ) -> tuple[Floats, Ints]:
         """Distances and positions, (n_queries, k). An empty slot holds inf and `len(rows)`."""
         _, skipped, ranges, _ = queries
-        points = self._points(queries, n_jobs)
+        points = self.points(queries, n_jobs)
         return self._index.nearest(
-            points, k, skipped=skipped, ranges=ranges, n_jobs=n_jobs, advance=advance
+            points, k, skipped=skipped, ranges=ranges, radius=radius, n_jobs=n_jobs, advance=advance
         )
 
     def within(
@@ -93,8 +99,51 @@ class RowIndex:
     ) -> tuple[Floats, Ints, Ints]:
         """All rows within the radius, nearest first, as CSR data, indices and row starts."""
         _, skipped, ranges, _ = queries
-        points = self._points(queries, n_jobs)
+        points = self.points(queries, n_jobs)
         return self._index.within(points, radius, skipped=skipped, ranges=ranges, n_jobs=n_jobs)
+
+    def subset(self, positions: Ints) -> "RowSubset":
+        """The search among only the rows at these ascending positions."""
+        return RowSubset(self, self._index.geometry, positions)
+
+
+class RowSubset:
+    """Some rows of a `RowIndex`. Its queries and the positions it gives are those of the whole."""
+
+    def __init__(self, whole: RowIndex, geometry: Geometry, positions: Ints) -> None:
+        self._whole = whole
+        n_rows = len(whole.rows)
+        self._positions = np.append(positions, n_rows)  # the last is for an empty slot
+        self._places = np.full(n_rows, -1)
+        self._places[positions] = np.arange(len(positions))
+        restriction = None
+        if whole.limits:
+            restriction = whole.limits.restriction.take(positions)
+            self._ranks = np.sort(whole.limits.restriction.ranks[positions])
+        cells = whole.near.rows.values[positions] if whole.near else None
+        points = whole.points(Queries(whole.rows.take(positions), cells=cells), n_jobs=1)
+        self._index = Index(geometry, points, restriction=restriction)
+
+    def nearest(
+        self, queries: Queries, k: int, radius: float, n_jobs: int | None
+    ) -> tuple[Floats, Ints]:
+        """As `RowIndex.nearest`."""
+        points, skipped, ranges = self._translated(queries, n_jobs)
+        distances, places = self._index.nearest(
+            points, k, skipped=skipped, ranges=ranges, radius=radius, n_jobs=n_jobs
+        )
+        return distances, self._positions[places]
+
+    def distances(self, queries: Queries, radius: float, n_jobs: int | None) -> Floats:
+        """From each query to each row of the subset, with inf for one that it may not have."""
+        return self._index.distances(*self._translated(queries, n_jobs), radius, n_jobs)
+
+    def _translated(self, queries: Queries, n_jobs: int | None) -> tuple[Points, Ints, Ints | None]:
+        skipped = np.full(len(queries.rows), -1)
+        if queries.skipped is not None:
+            skipped = self._places[queries.skipped]
+        ranges = None if queries.ranges is None else np.searchsorted(self._ranks, queries.ranges)
+        return self._whole.points(queries, n_jobs), skipped, ranges
 
 
 def index_table(

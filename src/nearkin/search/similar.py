@@ -1,6 +1,7 @@
 """`similar`: each row's nearest rows as a frame, with the columns in which they differ most."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import narwhals as nw
@@ -11,11 +12,12 @@ from nearkin.metrics.estimator import own_metric
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.checks import check_count
-from nearkin.runtime.messages import InputError, Setting, listed, warn
+from nearkin.runtime.messages import InputError, Setting, counted, listed, warn
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs
+from nearkin.search.assignment import Pairs, assign
 from nearkin.search.calipers import Within, columns_of, read_within
-from nearkin.search.neighbors import NearestNeighbors
+from nearkin.search.neighbors import NearestNeighbors, check_radius
 from nearkin.search.restrictions import column_list
 from nearkin.search.row_index import Queries, RowIndex, index_table
 from nearkin.table.frames import Row, Table, as_table, cells_of_row
@@ -76,12 +78,14 @@ class RowSearch:
 def similar(
     table: Any,
     query: Any = None,
-    n_neighbors: int = 5,
+    n_neighbors: int | None = None,
     metric: Metric | None = None,
     same: Any = (),
     before: Hashable | None = None,
     *,
     within: Within = None,
+    radius: float | None = None,
+    replace: bool = True,
     n_jobs: int | None = -1,
 ) -> Any:
     """The rows of a table that are most like each query, by exact nearest-neighbour search.
@@ -93,8 +97,9 @@ def similar(
     query : DataFrame, ndarray, Series, tuple or dict, optional
         Several rows, or one. Columns that it lacks are not compared. By default each row of
         `table`. Those, and a pandas row such as `table.loc[7]`, are not their own matches.
-    n_neighbors : int, default=5
-        The matches of each query. There are fewer where too few rows qualify.
+    n_neighbors : int, optional
+        The matches of each query: by default 5, or 1 with `replace=False`. There are fewer where
+        too few rows qualify.
     metric : Gower or CosineJaccard, optional
         Copied and fitted on `table`. By default `Gower()`.
     same : column name or list of names, default=()
@@ -104,6 +109,12 @@ def similar(
     within : dict, optional
         Column name to the most by which a match may differ from its query there: a number, or a
         `timedelta` for dates. For a place, the pair of its names to kilometres.
+    radius : float, optional
+        The greatest distance that a match may have.
+    replace : bool, default=True
+        Whether a row may be the match of several queries. If not, as many queries as possible
+        are matched, with the least total distance (optimal matching). None gets a second match
+        at the cost of another's first.
     n_jobs : int, default=-1
         Threads; -1 means one for each core. Results do not depend on it.
 
@@ -113,7 +124,8 @@ def similar(
         Of the library of `table`, or Polars for an array, with a row for each match: `query` and
         `match`, their pandas index labels or else positions; `rank`, from 1; `distance`;
         `difference_1` to `difference_3`, the columns that add most to it; and the match's cells.
-        A column of the table that has one of those names is prefixed with `match_`.
+        A column of the table that has one of those names is prefixed with `match_`. With
+        `replace=False`, a query without a match has one row, in which all but `query` is missing.
 
     See Also
     --------
@@ -129,14 +141,16 @@ def similar(
     (1, 'weight', 'honda accord', 2205)
     """
     table = as_table(table)
-    search = NearestNeighbors(n_neighbors, metric, n_jobs, same=same, before=before, within=within)
+    k = default_count(replace) if n_neighbors is None else n_neighbors
+    search = NearestNeighbors(k, metric, n_jobs, same=same, before=before, within=within)
+    find = partial(find_matches, search, table, radius=radius, replace=replace)
     if query is None:
         labels = table.labels()
-        found = find_matches(search, table)
+        found = find()
     elif (cells := cells_of_row(query, table.names)) is None:
         queries = as_table(query)
         labels = queries.labels()
-        found = find_matches(search, table, queries)
+        found = find(queries)
     else:
         row = Row({name: cells.get(name) for name in table.names})
         absent = [name for name in table.names if name not in cells]
@@ -145,15 +159,42 @@ def similar(
         if getattr(query, "name", None) is not None:  # A pandas row has its label as its name.
             labels = Table(query.to_frame().T).labels()
             namesakes = np.flatnonzero([label == query.name for label in table.labels()])
-        found = find_matches(search, table, row, absent=absent, namesakes=namesakes)
+        found = find(row, absent=absent, namesakes=namesakes)
     matches = Matches.join(found)
-    return match_frame(
+    frame = match_frame(
         table,
         matches,
         query_labels=labels[matches.queries],
         match_labels=table.labels()[matches.rows],
         cells=table.columns_at(matches.rows),
     )
+    if replace:
+        return frame
+    n_matches = np.bincount(matches.queries, minlength=len(labels))
+    if not n_matches.all():
+        unmatched = labels[n_matches == 0]
+        warn(
+            f"Found no match for {len(unmatched):,} of {counted(len(labels), 'row')}: "
+            f"{listed(unmatched)}. Their 'match' is missing."
+        )
+    return with_unmatched(frame, "query", labels, n_matches)
+
+
+def default_count(replace: bool) -> int:
+    """The matches of each query, unless the user says."""
+    return 5 if replace else 1
+
+
+def with_unmatched(frame: Any, name: str, labels: Any, n_matches: Ints) -> Any:
+    """A frame of matches with a row for each query that has none, empty but for its label.
+
+    `labels` and `n_matches` have an entry for each query, in the frame's order.
+    """
+    queries = np.repeat(np.arange(len(labels)), np.maximum(n_matches, 1))
+    is_match = n_matches[queries] > 0
+    table = Table(frame)
+    columns = table.columns_at(np.where(is_match, np.cumsum(is_match) - 1, -1))
+    return table.new_frame({**columns, name: labels[queries]})
 
 
 def find_matches(
@@ -162,6 +203,8 @@ def find_matches(
     query: Table | None = None,
     positions: Ints | None = None,
     *,
+    radius: float | None = None,
+    replace: bool = True,
     absent: list[Hashable] | None = None,
     namesakes: Ints | None = None,
 ) -> Iterator[Matches]:
@@ -175,12 +218,17 @@ def find_matches(
         Without a query, each row of the table is one.
     positions : ndarray, optional
         Of the only queries wanted.
+    radius, replace
+        As for `similar`.
     absent : list, optional
         Columns not to compare. By default those that the query lacks, with a warning.
     namesakes : ndarray, optional
         The rows that have a single query's label. One that has its cells too is that query.
     """
     k = min(check_count("n_neighbors", search.n_neighbors), table.n_rows)
+    radius = np.inf if radius is None else check_radius(radius)
+    if not isinstance(replace, bool | np.bool_):
+        raise InputError(Setting("replace"), f" must be True or False; got {replace!r}.")
     metric = search.metric
     if query is not None:
         metric = _without_absent_columns(search, table, query, absent)
@@ -192,18 +240,30 @@ def find_matches(
     if positions is None:
         positions = np.arange(len(queries.rows))
 
-    columns = list(index.space.schema.compared)
-    advance = stage("Finding similar rows", len(positions))
     size = max(1, _BLOCK_CELLS // (k * len(index.space.schema.used)))
+    if replace:
+        advance = stage("Finding similar rows", len(positions))
+    else:
+        assigned = assign(index, queries.take(positions), k, radius, search.n_jobs)
     for block in blocks(len(positions), size):
-        chosen = positions[block]
-        asked = queries.take(chosen)
-        distances, found = index.nearest(asked, k, search.n_jobs, advance)
-        is_match = found < table.n_rows
-        own, slots = np.nonzero(is_match)
-        rows = found[is_match]
-        differences = largest_differences(index.space, asked.rows.take(own), index.rows.take(rows))
-        yield Matches(chosen[own], rows, slots + 1, distances[is_match], differences, columns)
+        if replace:
+            asked = queries.take(positions[block])
+            distances, rows = index.nearest(asked, k, search.n_jobs, advance, radius)
+            pairs = Pairs.of_slots(np.arange(block.start, block.stop), rows, distances)
+        else:
+            ends = np.searchsorted(assigned.queries, [block.start, block.stop])
+            pairs = assigned.take(np.arange(*ends))
+        yield _described(pairs, positions, queries, index)
+
+
+def _described(pairs: Pairs, positions: Ints, queries: Queries, index: RowIndex) -> Matches:
+    """With their ranks and differences. The pairs' queries are places in `positions`."""
+    ranks = np.arange(1, len(pairs.rows) + 1) - np.searchsorted(pairs.queries, pairs.queries)
+    own = positions[pairs.queries]
+    space = index.space
+    differences = largest_differences(space, queries.rows.take(own), index.rows.take(pairs.rows))
+    columns = list(space.schema.compared)
+    return Matches(own, pairs.rows, ranks, pairs.distances, differences, columns)
 
 
 def _skipping_itself(query: Queries, index: RowIndex, namesakes: Ints) -> Queries:

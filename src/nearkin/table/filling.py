@@ -1,7 +1,8 @@
 """Putting cells into a column of any frame library, in the type that the column has.
 
-A cell comes as text, a number, a boolean, a time in UTC without a zone, or a list. Where the
-column's type cannot hold it, as a column of whole numbers cannot hold 2.5, the type widens.
+A cell comes as text, a number, a boolean, a time in UTC without a zone, a list, or any object that
+serves as a label. Only where the column's type cannot hold it, as a column of whole numbers cannot
+hold 2.5, does the type widen.
 """
 
 import datetime as dt
@@ -12,7 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from nearkin.runtime.arrays import Array, Ints
-from nearkin.table.columns import is_missing
+from nearkin.table.columns import as_label, is_missing
 
 
 def with_cells(column: Any, positions: Ints, cells: list[Any]) -> Any:
@@ -26,19 +27,41 @@ def with_cells(column: Any, positions: Ints, cells: list[Any]) -> Any:
     order[positions] = len(column) + np.arange(len(positions))
     if nw.dependencies.is_polars_series(column):
         return _polars_appended(column, cells).gather(order)
-    return _arrow_appended(column, cells).take(order)
+    return taken(_arrow_appended(column, cells), order)
+
+
+def taken(series: Any, positions: Ints) -> Any:
+    """A library's own series at these positions, with a missing cell for each -1."""
+    if nw.dependencies.is_pandas_like_series(series):
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iub":
+            series = series.convert_dtypes()  # As floats, long integers would change.
+        cells = series.array.take(positions, allow_fill=True)
+        return nw.dependencies.get_pandas().Series(cells, dtype=series.dtype)
+    if nw.dependencies.is_polars_series(series):
+        return series.gather(nw.dependencies.get_polars().Series(positions).replace(-1, None))
+    arrow = nw.dependencies.get_pyarrow()
+    indices = arrow.array(positions, mask=positions < 0)
+    # Arrow cannot take from views.
+    plain = {"string_view": arrow.large_string(), "binary_view": arrow.large_binary()}
+    if str(series.type) in plain:
+        return series.cast(plain[str(series.type)]).take(indices).cast(series.type)
+    return series.take(indices)
 
 
 def _in_array(array: Array, positions: Ints, cells: list[Any]) -> Array:
-    are_numbers = all(isinstance(cell, int | float) for cell in cells)
+    are_numbers = all(isinstance(cell, int | float | Decimal) for cell in cells)
     if array.dtype.kind in "Mm" or (array.dtype.kind == "f" and are_numbers):
         array = array.copy()
-        array[positions] = cells
+        array[positions] = np.array(cells, array.dtype)
         return array
     array = array.astype(object)
     example = next((cell for cell in array if np.ndim(cell) or not is_missing(cell)), None)
-    array[positions] = np.fromiter((_like(example, cell) for cell in cells), object, len(cells))
+    array[positions] = _objects([_like(example, cell) for cell in cells])
     return array
+
+
+def _objects(cells: list[Any]) -> Array:
+    return np.fromiter(cells, object, len(cells))
 
 
 def _like(example: Any, cell: Any) -> Any:
@@ -52,8 +75,12 @@ def _like(example: Any, cell: Any) -> Any:
             return Decimal(repr(cell))
         case int(), float() if cell.is_integer():
             return type(example)(cell)
+        case float(), int() | Decimal():
+            return float(cell)
         case tuple() | set() | frozenset(), list():
             return type(example)(cell)
+        case np.ndarray(), list():
+            return np.array(cell)
     return cell
 
 
@@ -64,42 +91,81 @@ def _in_pandas(series: Any, positions: Ints, cells: list[Any]) -> Any:
         filled = _in_array(series.to_numpy(), positions, cells)
         result = pandas.Series(filled, series.index, filled.dtype, series.name)
         return result if dtype == np.object_ else result.infer_objects()
-    new = pandas.Series(cells)
+    if isinstance(dtype, pandas.SparseDtype):  # Its cells cannot be set.
+        dense = _in_pandas(series.sparse.to_dense(), positions, cells)
+        return dense.astype(dtype) if dtype.subtype in (dense.dtype, np.object_) else dense
+    if isinstance(dtype, pandas.ArrowDtype):
+        column = with_cells(series.array.__arrow_array__(), positions, cells)
+        return pandas.Series(
+            pandas.arrays.ArrowExtensionArray(column), series.index, name=series.name
+        )
     if isinstance(dtype, pandas.CategoricalDtype):
-        if len(dtype.categories):
-            new = new.astype(dtype.categories.dtype)
-        series = series.cat.add_categories(new[~new.isin(dtype.categories)].unique())
+        categories = {as_label(category): category for category in dtype.categories}
+        cells = [categories.get(as_label(cell), cell) for cell in cells]
+        unseen = dict.fromkeys(cell for cell in cells if as_label(cell) not in categories)
+        series = series.cat.add_categories(list(unseen)) if unseen else series
     elif isinstance(dtype, pandas.DatetimeTZDtype):
-        new = new.dt.tz_localize("UTC")
-    elif pandas.api.types.is_integer_dtype(dtype) and not _are_whole(cells):
-        series = series.astype("Float64")
+        cells = [pandas.Timestamp(cell, tz="UTC") for cell in cells]
+    elif pandas.api.types.is_integer_dtype(dtype):
+        limits = np.iinfo(dtype.numpy_dtype)
+        if not _are_whole(cells):
+            series = series.astype("Float64")
+        elif not limits.min <= min(cells) <= max(cells) <= limits.max:
+            series = series.astype("Int64")
+        cells = _whole_as_int(cells)
     result = series.copy()
-    result.iloc[positions] = new.astype(series.dtype).array
+    result.iloc[positions] = pandas.array(_objects(cells), series.dtype)
     return result
 
 
 def _polars_appended(series: Any, cells: list[Any]) -> Any:
     polars = nw.dependencies.get_polars()
     dtype = series.dtype
-    new = polars.Series(cells, strict=False)
     if dtype == polars.Enum:
         dtype = polars.Enum(list(dict.fromkeys([*dtype.categories, *cells])))
+    if dtype.is_integer() and _are_whole(cells):
+        new = polars.Series(_whole_as_int(cells), dtype=dtype, strict=False)
+        if new.has_nulls():
+            new = polars.Series(_whole_as_int(cells))
+            dtype = new.dtype
+    elif dtype == polars.Object:
+        new = polars.Series(cells, dtype=dtype)
     else:
-        would_cut = dtype.is_integer() and not _are_whole(cells)
-        if would_cut or dtype == polars.Null or new.cast(dtype, strict=False).has_nulls():
+        new = polars.Series(_uniform(cells), strict=False)
+        if dtype.is_integer() or dtype == polars.Null or new.cast(dtype, strict=False).has_nulls():
             dtype = new.dtype
     return polars.concat([series.cast(dtype), new.cast(dtype).alias(series.name)])
 
 
 def _arrow_appended(column: Any, cells: list[Any]) -> Any:
     arrow = nw.dependencies.get_pyarrow()
-    new = arrow.array(cells)
+    wanted = column.type.value_type if arrow.types.is_dictionary(column.type) else column.type
     try:
-        new = new.cast(column.type)
-    except (arrow.ArrowInvalid, arrow.ArrowNotImplementedError):
+        if arrow.types.is_integer(wanted) and _are_whole(cells):
+            new = arrow.array(_whole_as_int(cells), wanted)
+        else:
+            new = arrow.array(_uniform(cells)).cast(wanted)
+        if wanted != column.type:
+            new = new.dictionary_encode().cast(column.type)
+    except (arrow.ArrowInvalid, arrow.ArrowNotImplementedError, OverflowError):
+        new = arrow.array(_uniform(cells))
         column = column.cast(new.type)
     return arrow.chunked_array([*column.chunks, new])
 
 
+def _uniform(cells: list[Any]) -> Any:
+    """The cells in one type, which holds all their digits."""
+    for cell in cells:
+        if isinstance(cell, np.datetime64 | np.timedelta64):
+            return np.array(cells, cell.dtype)
+        if isinstance(cell, Decimal):
+            return [_like(cell, each) for each in cells]
+    return cells
+
+
 def _are_whole(cells: list[Any]) -> bool:
-    return not any(isinstance(cell, float) and cell % 1 for cell in cells)
+    return all(isinstance(cell, int | float | Decimal) and cell == int(cell) for cell in cells)
+
+
+def _whole_as_int(cells: list[Any]) -> list[Any]:
+    return list(map(int, cells)) if _are_whole(cells) else cells

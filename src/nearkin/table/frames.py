@@ -14,7 +14,7 @@ from nearkin.runtime.arrays import Array, Ints
 from nearkin.runtime.messages import InputError, Setting, counted
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, TypedColumn
-from nearkin.table.filling import with_cells
+from nearkin.table.filling import taken, with_cells
 
 
 class Table:
@@ -63,6 +63,19 @@ class Table:
             array = _backing_array(self._frame.to_native()[name])
             return self._frame.get_column(name) if array is None else array
         return self._frame.get_column(name)
+
+    def cells_at(self, name: Hashable, positions: Ints) -> list[Any]:
+        """Some cells of a column, none of them missing, as objects that hold all their digits."""
+        cells = self._cells(name)
+        if isinstance(cells, np.ndarray):
+            cells = cells[positions]
+        else:
+            cells = nw.from_native(taken(cells.to_native(), positions), series_only=True)
+            if not isinstance(cells.dtype, nw.Datetime | nw.Duration):
+                return list(cells.to_list())
+            cells = cells.to_numpy()
+        # `tolist` would turn nanoseconds into integers.
+        return list(cells) if cells.dtype.kind in "Mm" else list(cells.tolist())
 
     def take(self, positions: Array) -> Any:
         """Those rows, as the kind of table that came in."""
@@ -135,12 +148,15 @@ class Table:
         return np.arange(self.n_rows) if index is None else index.to_flat_index()
 
     def columns_at(self, positions: Array) -> dict[Any, Any]:
-        """Those rows, as columns for `new_frame`."""
+        """Those rows, as columns for `new_frame`. In a frame, -1 gives missing cells."""
+        if self._frame is not None and (self.library == "pyarrow" or np.any(positions < 0)):
+            columns = self._frame.to_dict().items()
+            return {name: taken(cells.to_native(), positions) for name, cells in columns}
         if self._frame is not None:
             return dict(nw.maybe_reset_index(self._frame[positions]).to_dict())
         series = import_module("polars").Series
-        columns = enumerate(self._array[positions].T)
-        return {str(j): series(cells.tolist(), strict=False) for j, cells in columns}
+        arrays = enumerate(self._array[positions].T)
+        return {str(j): series(cells.tolist(), strict=False) for j, cells in arrays}
 
     def indexed_like(self, frame: Any) -> Any:
         """Give a pandas frame of one row per row this table's index."""
