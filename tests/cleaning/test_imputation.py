@@ -117,7 +117,8 @@ def test_new_rows_are_filled_from_the_training_table_alone(numbers):
     imputer = nk.NeighborImputer().fit(train)
     filled = imputer.transform(new)
     assert_array_equal(np.vstack([imputer.transform(part) for part in np.split(new, 10)]), filled)
-    assert np.isin(filled[np.isnan(new)], train).all()
+    assert np.isin(filled[:, 3:][np.isnan(new[:, 3:])], train).all()
+    assert_allclose(filled[:, :3], numbers[0][300:, :3], atol=1e-12)  # These three make a sum.
 
 
 def test_a_column_is_learned_alike_when_first_filled_and_when_saved(tables, tmp_path):
@@ -170,12 +171,6 @@ def test_too_many_columns_are_refused_and_leave_nothing_of_the_last_fit():
         imputer.fit(np.eye(3, 501))
     with pytest.raises(NotFittedError):
         imputer.transform(np.eye(3))
-
-
-@pytest.fixture
-def no_learning(monkeypatch):
-    """These checks are about the interface, so the weights may stay as they start."""
-    monkeypatch.setattr("nearkin.gp.learning.learn_kernel", lambda *given: given[3])
 
 
 @estimator_checks.parametrize_with_checks([nk.NeighborImputer()])

@@ -113,3 +113,57 @@ def test_only_the_options_of_gower_are_offered(nearkin, command):
     offered = set(nearkin(f"{command} --help").stdout.split())
     assert {"--weight", "--scale"} <= offered
     assert not {"--metric", "--numeric"} & offered
+
+
+@pytest.fixture
+def survey(nearkin):
+    """Only owners have a mileage, and the first two of them lack it. One age is missing."""
+    lines = ["owner,mileage,age"]
+    for n in range(60):
+        mileage = 100 * (n % 7) if n % 2 and n > 3 else ""
+        lines.append(f"{'yes' if n % 2 else 'no'},{mileage},{20 + n % 7 if n else ''}")
+    Path("a.csv").write_text("\n".join(lines))
+
+
+def test_a_question_that_was_not_asked_is_left_unless_the_user_says(nearkin, survey):
+    result = nearkin("impute a.csv --out b.csv")
+    written = pl.read_csv("b.csv")
+    assert written["mileage"].is_null().equals(written["owner"] == "no")
+    assert "left 30 cells of 'mileage' empty" in result.stderr
+    assert [line.split()[:2] for line in result.stdout.splitlines()[-2:]] == [
+        ["mileage", "2"],
+        ["age", "1"],
+    ]
+    nearkin("impute a.csv --out c.csv --inapplicable fill")
+    assert not pl.read_csv("c.csv")["mileage"].has_nulls()
+
+
+def test_only_some_columns_are_filled(nearkin, survey):
+    result = nearkin("impute a.csv --out b.csv --only AGE")
+    assert pl.read_csv("b.csv").null_count().row(0) == (0, 32, 0)
+    assert "left" not in result.stderr
+
+
+def test_a_new_total_or_date_is_written_as_the_file_writes_the_others(nearkin):
+    lines = ["net;tax;total;start;end"]
+    for n in range(80):
+        net, tax = 1000 + n * n * 1.25, n % 7 * 10
+        amounts = [
+            f"{each:_.2f} €".replace(".", ",").replace("_", ".") for each in (net, tax, net + tax)
+        ]
+        start = dt.date(2020, 1, 13) + dt.timedelta(n * 37 % 80 * 11)
+        lines.append(";".join([*amounts, *(f"{start + dt.timedelta(d):%d/%m/%Y}" for d in (0, 3))]))
+    gaps = [hidden(hidden(line, 2), 4) if i % 9 == 1 else line for i, line in enumerate(lines)]
+    Path("a.csv").write_text("\n".join(gaps), encoding="utf-8")
+    nearkin("impute a.csv --out b.csv")
+    assert Path("b.csv").read_text(encoding="utf-8-sig").splitlines() == lines
+
+
+def test_long_integers_in_a_file_stay_exact(nearkin):
+    whole = pl.DataFrame(
+        {"shop": list("abc") * 20, "code": [2**64 - 1, 2**64 - 2, 7] * 20},
+        {"shop": pl.String, "code": pl.UInt64},
+    )
+    whole.with_columns(pl.when(pl.int_range(60) > 5).then("code")).write_parquet("a.parquet")
+    nearkin("impute a.parquet --out b.parquet")
+    assert_frame_equal(pl.read_parquet("b.parquet"), whole)

@@ -1,5 +1,6 @@
 """What both cleaners share: the training rows that they keep, and distances over a few columns."""
 
+from collections.abc import Hashable
 from typing import Any, cast
 
 import numpy as np
@@ -11,17 +12,22 @@ from nearkin.metrics.estimator import (
     MetricEstimator,
     fit_own_metric,
     load_metric_and_rows,
+    own_metric,
     save_metric_and_rows,
 )
 from nearkin.metrics.geometry import FLAG, LABEL, Geometry, Points, make_geometry
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
-from nearkin.runtime.state import Node
+from nearkin.runtime.state import LARGEST_COUNT, Node
 from nearkin.runtime.threads import check_jobs
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
+
+# The share of rows that may be wrong without hiding a pattern, and the prior odds of a wrong cell.
+RARE = 0.05
+SAMPLE_ROWS = 2000  # in which patterns are sought
 
 
 class Cleaner(MetricEstimator, ColumnMaker):
@@ -45,6 +51,10 @@ class Cleaner(MetricEstimator, ColumnMaker):
         self.forget_fit()
         check_jobs(self.n_jobs)
         metric, rows = fit_own_metric(self._metric_by_rank(), table, places=False)
+        if codes := _blurred_codes(metric, table):
+            again = own_metric(self._metric_by_rank())
+            again.kinds = {**(again.kinds or {}), **dict.fromkeys(codes, "categorical")}
+            metric, rows = fit_own_metric(again, table, places=False)
         positions = random.permutation(len(rows))[:max_rows]
         self._reference = rows.detached(positions, metric.space_.schema.set_columns)
         return cast(Gower, metric), positions
@@ -71,6 +81,23 @@ class Cleaner(MetricEstimator, ColumnMaker):
         metric, self._reference = load_metric_and_rows(node)
         node["metric"].require(isinstance(metric, Gower), "be Gower's")
         self.set_metric(metric)
+
+
+def _blurred_codes(metric: Metric, table: Table) -> list[Hashable]:
+    """The columns of integers so long that floats confuse some of them. Those are no amounts."""
+    space = metric.space_
+    codes = []
+    for field, summary in zip(space.schema.used, space.summaries, strict=True):
+        if field.is_amount and np.abs(summary.values).max() >= LARGEST_COUNT:
+            cells = table[field.name].coded.cells
+            if len(cells) > len(summary.values) and all(type(cell) is int for cell in cells):
+                codes.append(field.name)
+    return codes
+
+
+def beats_chance(n_broken: Any, n_by_chance: Any) -> bool:
+    """Whether a rule is real: far fewer rows break it than do once its columns are shuffled."""
+    return bool(n_broken + 0.5 <= RARE * n_by_chance)
 
 
 def subspace(geometry: Geometry, columns: Ints, weights: Floats) -> Geometry:

@@ -5,55 +5,30 @@ completes the other numbers for the distance. The second has no trend and takes 
 are, and so follows relations that are far from linear.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nearkin.cleaning.base import subspace
-from nearkin.cleaning.gaussian import INDICATOR_SCALE, Basis, Gaussian, ZScore
+from nearkin.cleaning.gaussian import INDICATOR_SCALE, TableModel, ZScore
 from nearkin.gp import learning
 from nearkin.gp.kriging import fill_weights
 from nearkin.gp.learning import KernelParameters, LearningRows
 from nearkin.gp.neighborhoods import N_NEIGHBORS, Neighborhoods
 from nearkin.metrics import distances
 from nearkin.metrics.geometry import NUMBER, Geometry, Points, make_geometry
-from nearkin.metrics.gower import GowerSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints, blocks
 from nearkin.runtime.state import Node
 from nearkin.search.index import Index
 from nearkin.table.prose import is_free_text
 from nearkin.table.rows import Rows
 
-_CONTEXT_COLUMNS = 24
 _MAX_OUTPUTS = 10  # of a column's variables, that its weights are learned for
 _GUESS_SPAN = 8.0  # of the normal model's guess, in standard deviations
 _N_CANDIDATES = 16  # for a vote
 _MIN_CONSENSUS = 0.95  # the weight of the neighbours with one value, for a vote on a number
 _BLOCK = 256
-
-
-class TableModel(NamedTuple):
-    """The reference rows, and what was learned of all their columns together."""
-
-    space: GowerSpace
-    rows: Rows
-    basis: Basis
-    gaussian: Gaussian
-
-    def donors(self, j: int) -> Ints:
-        """The positions of the rows in which a column is present."""
-        return np.flatnonzero(~np.isnan(self.rows.values[:, j]))
-
-    def related_columns(self, j: int) -> Ints:
-        """The other columns that correlate most with this one, the closest first."""
-        owners = self.basis.owners
-        covariance = self.gaussian.covariance
-        deviations = np.sqrt(covariance.diagonal())
-        is_own = owners == j
-        correlations = covariance[is_own] / deviations / deviations[is_own, None]
-        strengths = np.bincount(owners, np.sum(correlations**2, axis=0))
-        others = np.setdiff1d(self.space.geometry.active, j)
-        return others[np.argsort(-strengths[others], kind="stable")[:_CONTEXT_COLUMNS]]
 
 
 class _Design(NamedTuple):
@@ -260,19 +235,33 @@ class ColumnEstimate(NamedTuple):
 
     def values(self, rows: Rows) -> Floats:
         """For each row, an encoded value that the column has in the reference rows."""
+        donors = self._donors()
+        cells = _DonorCells(self.context, donors)
+        return np.concatenate([cells.choose(each) for each in self._solutions(donors, rows)])
+
+    def votes(self, rows: Rows) -> tuple[Floats, Floats]:
+        """For each row, its neighbours' cells in the column and their weights."""
+        donors = self._donors()
+        solutions = list(self._solutions(donors, rows))
+        neighbors = np.vstack([each.neighbors for each in solutions])
+        weights = np.vstack([each.weights for each in solutions])
+        return donors.values[neighbors, self.context.target], weights
+
+    def _donors(self) -> Rows:
+        model = self.context.model
+        return model.rows.take(model.donors(self.context.target))
+
+    def _solutions(self, donors: Rows, rows: Rows) -> Iterator[_Solution]:
+        """For one block of the rows after another."""
         context = self.context
-        donors = context.model.rows.take(context.model.donors(context.target))
         krigings = [
             _Kriging(context, kernel, of_donors, of_queries)
             for kernel, of_donors, of_queries in zip(
                 self.kernels, context.designs(donors), context.designs(rows), strict=True
             )
         ]
-        cells = _DonorCells(context, donors)
-        out = np.empty(len(rows))
         for block in blocks(len(rows), _BLOCK):
-            out[block] = cells.choose(_average([kriging.solve(block) for kriging in krigings]))
-        return out
+            yield _average([kriging.solve(block) for kriging in krigings])
 
     def save(self) -> dict[str, Any]:
         kernels = [

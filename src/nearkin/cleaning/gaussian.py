@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from nearkin.metrics.gower import GowerSpace
 from nearkin.metrics.scales import without_wild_values
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints, blocks
@@ -17,6 +18,7 @@ from nearkin.table.expansion import indicators, occurrences, sine_and_cosine
 from nearkin.table.rows import Rows
 from nearkin.table.summary import Summary
 
+_CONTEXT_COLUMNS = 24
 _EM_STEPS = 8
 _SAMPLE_CELLS = 500_000
 _PRIOR_ROWS = 3  # of unit variance and no correlation, which keep the covariance invertible
@@ -149,7 +151,45 @@ class Gaussian(NamedTuple):
         return completed
 
 
-def fit_gaussian(basis: Basis, rows: Rows) -> Gaussian:
+class TableModel(NamedTuple):
+    """The reference rows, and what was learned of all their columns together."""
+
+    space: GowerSpace
+    rows: Rows
+    basis: Basis
+    gaussian: Gaussian
+
+    @classmethod
+    def fit(cls, space: GowerSpace, rows: Rows) -> Self:
+        basis = Basis(space, rows)
+        return cls(space, rows, basis, _fit_gaussian(basis, rows))
+
+    @classmethod
+    def load(cls, node: Node, space: GowerSpace, rows: Rows) -> Self:
+        basis = Basis(space, rows)
+        return cls(space, rows, basis, Gaussian.load(node, len(basis.owners)))
+
+    def distinct_values(self, j: int) -> tuple[Floats, Ints]:
+        """A column's values in ascending order, and how many rows have each."""
+        return np.unique(self.rows.values[self.donors(j), j], return_counts=True)
+
+    def donors(self, j: int) -> Ints:
+        """The positions of the rows in which a column is present."""
+        return np.flatnonzero(~np.isnan(self.rows.values[:, j]))
+
+    def related_columns(self, j: int) -> Ints:
+        """The other columns that correlate most with this one, the closest first."""
+        owners = self.basis.owners
+        covariance = self.gaussian.covariance
+        deviations = np.sqrt(covariance.diagonal())
+        is_own = owners == j
+        correlations = covariance[is_own] / deviations / deviations[is_own, None]
+        strengths = np.bincount(owners, np.sum(correlations**2, axis=0))
+        others = np.setdiff1d(self.space.geometry.active, j)
+        return others[np.argsort(-strengths[others], kind="stable")[:_CONTEXT_COLUMNS]]
+
+
+def _fit_gaussian(basis: Basis, rows: Rows) -> Gaussian:
     """The model of the first rows, of which a wide table gives fewer."""
     width = len(basis.owners)
     max_rows = int(np.clip(_SAMPLE_CELLS // width, 500, 5000))

@@ -1,11 +1,7 @@
-"""`NeighborImputer`: each missing value from the rows that are most like its own.
+"""`NeighborImputer`: each missing value from the rows that are most like its own."""
 
-A value that was really observed stands in for each estimate, as in predictive mean matching, so
-every kind of column keeps its type.
-"""
-
-import datetime as dt
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,47 +10,44 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.cleaning.base import Cleaner
-from nearkin.cleaning.estimate import ColumnEstimate, TableModel
-from nearkin.cleaning.gaussian import Basis, Gaussian, fit_gaussian
+from nearkin.cleaning.cells import ColumnCells
+from nearkin.cleaning.filler import Filler
+from nearkin.cleaning.scores import held_out_scores
 from nearkin.metrics.base import Metric
-from nearkin.runtime.arrays import Array, Bools, Floats, Ints
-from nearkin.runtime.messages import InputError, Setting
-from nearkin.runtime.progress import stage
-from nearkin.runtime.state import Node, read_value, write_value
-from nearkin.runtime.threads import run_blocks, serial_blas
-from nearkin.table.columns import (
-    TIME_FAMILIES,
-    Column,
-    as_label,
-    family_of,
-    microseconds,
-    time_value,
-)
-from nearkin.table.fields import Field, written
-from nearkin.table.frames import Table, as_table
+from nearkin.metrics.gower import GowerSpace
+from nearkin.runtime.arrays import Array, Ints
+from nearkin.runtime.checks import check_option
+from nearkin.runtime.messages import InputError, Setting, quoted, warn
+from nearkin.runtime.state import Node
+from nearkin.search.restrictions import column_list
+from nearkin.table.frames import Table, as_table, require_column
 from nearkin.table.parameters import as_output
 from nearkin.table.prose import is_free_text
-from nearkin.table.rows import Rows, SetPool
 
 FILLED = "kin_filled"
 
 MAX_COLUMNS = 500
 _MAX_ROWS = 100_000  # that are kept to fill from
-_CELL_TYPES = (str, int, float, list, dt.datetime, dt.timedelta, dt.time)
 
 
 class NeighborImputer(TransformerMixin, Cleaner):
     """Fill missing values in every kind of column, from the most similar training rows.
 
-    A filled cell always holds a value that its column had in training, written as it was there. So
-    a label is a real label, a count is whole, and a price held as text has its currency. Cells that
-    are present, and columns that the metric ignores, stay as they are.
+    A filled cell holds a value that its column had in training, written as it was there. So a label
+    is a real label, a count is whole, and a price held as text has its currency. Fills keep the
+    rules that the known rows keep: a town lies in its region, an end follows its start, and a
+    total is its sum, even where that takes a new value. Cells that are present never change.
 
     Parameters
     ----------
     metric : Gower, optional
         Copied and fitted on the training table. Each column learns its own weights for the others,
         starting from the metric's. A column of weight 0 is filled, but not used to fill others.
+    columns : column name or list of names, optional
+        The only columns to fill. The others still serve as evidence.
+    inapplicable : {"fill", "leave"}, default="fill"
+        What to do where a column does not apply to a row, as a mileage does not to someone
+        without a car. "fill" gives a complete table, as a pipeline needs, and `fit` warns.
     mark : bool, default=False
         Whether to add the column `kin_filled`, which names each row's filled cells.
     random_state : int, RandomState or None, default=0
@@ -68,6 +61,12 @@ class NeighborImputer(TransformerMixin, Cleaner):
     ----------
     metric_ : Gower
         The fitted metric.
+    scores_ : dict
+        For each column that it can fill: the "error" on "n_rows" held-out rows, that of the median
+        or mode as the "baseline", and the name of the "measure". They are computed when first
+        read, which takes about as long as a fit that has every column to fill.
+    inapplicable_ : dict
+        For each column that does not apply to some rows, which rows those are, in words.
 
     See Also
     --------
@@ -78,8 +77,9 @@ class NeighborImputer(TransformerMixin, Cleaner):
     -----
     A multivariate normal model, fitted by expectation-maximisation [1]_, gives each missing cell a
     first guess. Kriging from the nearest rows [2]_ corrects it, and an observed value then stands
-    in for the estimate, as in predictive mean matching [3]_. This is single imputation, so filled
-    cells vary less than real ones.
+    in for the estimate, as in predictive mean matching [3]_. A row's cells are then settled one by
+    one under the table's rules. This is single imputation, so filled cells vary less than real
+    ones.
 
     References
     ----------
@@ -106,18 +106,21 @@ class NeighborImputer(TransformerMixin, Cleaner):
         self,
         metric: Metric | None = None,
         *,
+        columns: Any = None,
+        inapplicable: str = "fill",
         mark: bool = False,
         random_state: Any = 0,
         n_jobs: int | None = -1,
         verbose: bool = False,
     ) -> None:
         self.metric = metric
+        self.columns = columns
+        self.inapplicable = inapplicable
         self.mark = mark
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @serial_blas()
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keep up to 100,000 rows to fill from, and learn to estimate the columns that need it.
 
@@ -135,6 +138,7 @@ class NeighborImputer(TransformerMixin, Cleaner):
         self
         """
         table = as_table(X)
+        check_option("inapplicable", self.inapplicable, ("fill", "leave"))
         random = check_random_state(self.random_state)
         metric, positions = self._fit_reference(table, _MAX_ROWS, random)
         space = metric.space_
@@ -146,38 +150,79 @@ class NeighborImputer(TransformerMixin, Cleaner):
                 Setting("kinds", "ignore", fields[-1].name),
                 ".",
             )
-        basis = Basis(space, self._reference)
-        gaussian = fit_gaussian(basis, self._reference)
-        self._table_model = TableModel(space, self._reference, basis, gaussian)
-
-        self._original_cells = []
-        for j, field in enumerate(fields):
-            values, donors = self._distinct_values(j)
-            cells = _original_cells(field, table[field.name], positions[donors], values)
-            self._original_cells.append(cells)
-
-        self._column_seed = int(random.randint(2**31))
-        self._column_estimates: dict[int, ColumnEstimate] = {}
-        has_gaps = np.array([summary.n_missing > 0 for summary in space.summaries])
-        self._learn_columns(np.flatnonzero(has_gaps & _are_fillable(fields)).tolist())
+        self._chosen = self._chosen_columns(table, space)
+        self._filler = Filler.fit(space, self._reference, int(random.randint(2**31)))
+        model = self._filler.model
+        self._cells = [ColumnCells.of(model, j, table, positions) for j in range(len(fields))]
+        with_gaps = [j for j in self._chosen if space.summaries[j].n_missing]
+        self._filler.learn(with_gaps, self.n_jobs, self.verbose)
         self.set_metric(metric)
+        if self.inapplicable == "fill":
+            self._warn_of_skips()
         return self
 
-    @serial_blas()
-    def _learn_columns(self, columns: Iterable[int]) -> None:
-        """Each column has its own seed, so it does not matter when it is learned."""
-        new = [j for j in columns if j not in self._column_estimates]
-        if not new:
-            return
-        advance = stage("Learning each column", len(new), verbose=self.verbose)
+    def _chosen_columns(self, table: Table, space: GowerSpace) -> list[int]:
+        """The positions of the columns to fill, among the used ones."""
+        # Free text is evidence only. Another row's review is no guess at this row's.
+        fields = space.schema.used
+        fillable = {field.name: j for j, field in enumerate(fields) if not is_free_text(field)}
+        if self.columns is None:
+            return list(fillable.values())
+        names = column_list(self.columns, table)
+        for name in names:
+            require_column(name, table.names, Setting("columns"))
+            if name not in fillable:
+                raise InputError(
+                    f"Column {quoted(name)} cannot be filled, since it is ignored, an identifier, "
+                    "empty or free text. Leave it out of ",
+                    Setting("columns"),
+                    ", or declare it, as in ",
+                    Setting("kinds", "categorical", name),
+                    ".",
+                    column=name,
+                )
+        return sorted(fillable[name] for name in names)
 
-        def learn(start: int, stop: int) -> None:
-            for j in new[start:stop]:
-                random = np.random.default_rng([self._column_seed, j])
-                self._column_estimates[j] = ColumnEstimate.learn(self._table_model, j, random)
-                advance(1)
+    def _warn_of_skips(self) -> None:
+        for name, condition in self.inapplicable_.items():
+            warn(
+                f"Column {quoted(name)} seems not to apply where {condition}, since those rows "
+                "lack it. They get a value all the same; ",
+                Setting("inapplicable", "leave"),
+                " leaves them empty.",
+                column=name,
+            )
 
-        run_blocks(learn, len(new), self.n_jobs, smallest=1, largest=1)
+    @property
+    def inapplicable_(self) -> dict[Hashable, str]:
+        """For each column that does not apply to some rows, which rows those are, in words."""
+        fields = self.metric_.space_.schema.used
+        skips = [skip for skip in self._filler.rules.skips if skip.column in self._chosen]
+        return {fields[skip.column].name: skip.condition(fields) for skip in skips}
+
+    @cached_property
+    def scores_(self) -> dict[Hashable, dict[str, Any]]:
+        """Each column's error on held-out rows, beside that of its median or mode."""
+        return self.column_scores(self.metric_.space_.used_names)
+
+    def column_scores(self, names: Iterable[Hashable]) -> dict[Hashable, dict[str, Any]]:
+        """As `scores_`, but only for some columns, which takes less time.
+
+        Parameters
+        ----------
+        names : list of column names
+            Those that the imputer does not fill are passed over.
+
+        Returns
+        -------
+        dict
+        """
+        check_is_fitted(self)
+        used = self.metric_.space_.used_names
+        wanted = set(names)
+        columns = [j for j in self._chosen if used[j] in wanted]
+        scores = held_out_scores(self._filler, columns, self.n_jobs)
+        return {used[j]: score for j, score in scores.items()}
 
     def transform(self, X: Any) -> Any:
         """The table with its missing values filled, from the training table alone.
@@ -238,96 +283,37 @@ class NeighborImputer(TransformerMixin, Cleaner):
         rows = self.encode_rows(table)
         space = self.metric_.space_
         columns = space.schema.columns_of(table, space.used_names, type(self).__name__)
+        values = self._filler.filled(rows, self._chosen, self.n_jobs, self.verbose)
+        is_filled = np.isnan(rows.values) & ~np.isnan(values)
+        if self.inapplicable == "leave":
+            for skip in self._filler.rules.skips:
+                is_filled[:, skip.column] &= ~skip.applies(values[:, skip.gate])
         fills = {}
-        for j, (positions, values) in sorted(self._estimate_missing(rows).items()):
-            fills[columns[j].name] = (positions, self._decode(j, values, columns[j]))
+        for j in np.flatnonzero(is_filled.any(axis=0)).tolist():
+            positions = np.flatnonzero(is_filled[:, j])
+            cells = self._cells[j].decode(values[positions, j], columns[j])
+            fills[columns[j].name] = (positions, cells)
         filled = Table(table.with_cells(fills))
         added = {}
         if self.mark:
             added[FILLED] = filled.text_column(_filled_names(fills, table.n_rows))
         return filled.with_columns(added, first=space.schema.names)
 
-    @serial_blas()
-    def _estimate_missing(self, rows: Rows) -> dict[int, tuple[Ints, Floats]]:
-        """For each column that has missing values, their rows and the encoded values for them."""
-        is_missing = np.isnan(rows.values)
-        has_donors = ~np.isnan(self._reference.values).all(axis=0)
-        is_fillable = has_donors & _are_fillable(self.metric_.space_.schema.used)
-        columns = np.flatnonzero(is_missing.any(axis=0) & is_fillable).tolist()
-        self._learn_columns(columns)
-        advance = stage("Filling", int(is_missing[:, columns].sum()), verbose=self.verbose)
-        estimates = {}
-
-        def estimate(start: int, stop: int) -> None:
-            for j in columns[start:stop]:
-                positions = np.flatnonzero(is_missing[:, j])
-                estimates[j] = (positions, self._column_estimates[j].values(rows.take(positions)))
-                advance(len(positions))
-
-        run_blocks(estimate, len(columns), self.n_jobs, smallest=1, largest=1)
-        return estimates
-
-    def _distinct_values(self, j: int) -> tuple[Floats, Ints]:
-        """A column's distinct values in ascending order, and a reference row that holds each."""
-        donors = self._table_model.donors(j)
-        values, firsts = np.unique(self._reference.values[donors, j], return_index=True)
-        return values, donors[firsts]
-
-    def _decode(self, j: int, values: Floats, column: Column) -> list[Any]:
-        """Encoded values as cells that suit this column, which may be text where fit's was not."""
-        field = self.metric_.space_.schema.used[j]
-        originals = self._original_cells[j]
-        wants_text = column.holds_text and column.families <= {"text"}
-        may_hold_text = column.holds_text or column.is_empty or field.family == "text"
-        distinct, _ = self._distinct_values(j)
-        cells = []
-        for value, at in zip(values.tolist(), np.searchsorted(distinct, values), strict=True):
-            cell = None if originals is None else originals[at]
-            if cell is None or (isinstance(cell, str) and not may_hold_text):
-                cell = _typed_cell(field, value, self._reference.sets)
-            cells.append(_as_text(field, cell) if wants_text else cell)
-        return cells
-
     def save_state(self) -> dict[str, Any]:
-        self._learn_columns(range(len(self._original_cells)))
-        estimates = [
-            {**self._column_estimates[j].save(), "cells": write_value(cells)}
-            for j, cells in enumerate(self._original_cells)
-        ]
-        gaussian = self._table_model.gaussian
-        return {
-            **super().save_state(),
-            "means": gaussian.means,
-            "covariance": gaussian.covariance,
-            "estimates": estimates,
-        }
+        self._filler.learn(range(len(self._cells)), self.n_jobs, self.verbose)
+        state = self._filler.save()
+        for j, entry in enumerate(state["estimates"]):
+            entry["cells"] = self._cells[j].save()
+            entry["fills"] = j in self._chosen
+        return {**super().save_state(), **state}
 
     def load_state(self, node: Node) -> None:
         super().load_state(node)
-        space = self.metric_.space_
-        basis = Basis(space, self._reference)
-        gaussian = Gaussian.load(node, len(basis.owners))
-        self._table_model = TableModel(space, self._reference, basis, gaussian)
-        self._column_estimates = {}
-        self._original_cells = []
-        for j, entry in enumerate(node["estimates"].entries(len(space.schema.used))):
-            self._column_estimates[j] = ColumnEstimate.load(entry, self._table_model, j)
-            distinct, _ = self._distinct_values(j)
-            self._original_cells.append(_read_cells(entry["cells"], len(distinct)))
-
-
-def _are_fillable(fields: list[Field]) -> Bools:
-    """Free text is evidence only. Another row's review is no guess at this row's."""
-    return np.array([not is_free_text(field) for field in fields])
-
-
-def _read_cells(node: Node, n_cells: int) -> list[Any] | None:
-    if node.data is None:
-        return None
-    cells: list[Any] = read_value(node)
-    node.entries(n_cells)
-    node.require(all(isinstance(cell, _CELL_TYPES) for cell in cells), "be cells")
-    return cells
+        self._filler = Filler.load(node, self.metric_.space_, self._reference)
+        entries = list(enumerate(node["estimates"].entries()))
+        model = self._filler.model
+        self._cells = [ColumnCells.load(entry["cells"], model, j) for j, entry in entries]
+        self._chosen = [j for j, entry in entries if entry["fills"].of(bool)]
 
 
 def _filled_names(fills: dict[Hashable, tuple[Ints, list[Any]]], n_rows: int) -> list[str | None]:
@@ -337,38 +323,3 @@ def _filled_names(fills: dict[Hashable, tuple[Ints, list[Any]]], n_rows: int) ->
         for position in positions.tolist():
             names[position].append(str(name))
     return [", ".join(own) or None for own in names]
-
-
-def _original_cells(field: Field, column: Column, rows: Ints, values: Floats) -> list[Any] | None:
-    """These rows' cells as the table held them, or None if their encoded `values` say as much."""
-    if is_free_text(field) or (field.is_rankable and not column.holds_text):
-        return None
-    codes, distinct = column.coded
-    cells = [_plain_cell(distinct[code]) for code in codes[rows].tolist()]
-    if field.is_label and field.family == "text":
-        # A label may be spelled in several ways, and its level has the usual one.
-        for i, value in enumerate(values.tolist()):
-            level = field.cell(value)
-            if type(level) is type(cells[i]):
-                cells[i] = level
-    return cells
-
-
-def _plain_cell(cell: Any) -> Any:
-    """In Python's own types, which a model file can hold."""
-    family = family_of(cell)
-    if family in TIME_FAMILIES:
-        return time_value(microseconds(cell), family)
-    return sorted(map(as_label, cell), key=repr) if family == "set" else as_label(cell)
-
-
-def _typed_cell(field: Field, value: float, sets: SetPool) -> Any:
-    if field.is_set:
-        return [field.cell(code) for code in sets.get(int(value)).tolist()]
-    return field.cell(value)
-
-
-def _as_text(field: Field, cell: Any) -> str:
-    if isinstance(cell, list):
-        return (field.notation.set_separator or ";").join(map(written, cell))
-    return written(cell)

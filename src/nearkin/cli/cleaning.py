@@ -1,5 +1,7 @@
 """`nearkin impute` and `outliers`."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from nearkin.cleaning.imputation import FILLED, NeighborImputer
@@ -10,7 +12,7 @@ from nearkin.cli.reading import cell_text, label_name, read_first
 from nearkin.cli.terminal import plain, show, show_notices, show_status, show_table
 from nearkin.files.applying import with_filled_cells
 from nearkin.files.reading import FileTable
-from nearkin.runtime.messages import counted, first_few, listed
+from nearkin.runtime.messages import FileError, counted, figure, first_few, listed, option, quoted
 
 
 class ImputeCommand(EstimatorCommand[Impute]):
@@ -26,26 +28,69 @@ class ImputeCommand(EstimatorCommand[Impute]):
         self.output.check(self.table, [FILLED] if self.options.mark else [])
 
     def work(self) -> None:
-        metric = metric_of(self.options, self.table)
-        self.model = NeighborImputer(metric, mark=self.options.mark, **self.options.running)
+        options = self.options
+        only = [self.table.source.columns.find(name, "--only") for name in options.only or ()]
+        self.model = NeighborImputer(
+            metric_of(options, self.table),
+            columns=self._fillable(only) or None,
+            inapplicable=options.inapplicable,
+            mark=options.mark,
+            **options.running,
+        )
         rows = self.table.training_table
         imputed = self.model.fit(rows).new_columns(rows)
         self.filled, self.marks = with_filled_cells(self.table, imputed)
+        n_filled = self.table.inputs.null_count() - self.filled.inputs.null_count()
+        self.counts = {name: count for name, count in n_filled.row(0, named=True).items() if count}
+        self.scores = self.model.column_scores(self.counts)
+
+    def _fillable(self, names: list[str]) -> list[str]:
+        for name in names:
+            if name not in self.table.compared:
+                raise FileError(
+                    f"Column {quoted(name)} is ignored, or is the label or the target, so it is "
+                    f"not filled. Leave out its --only, or use {option('--kind', f'{name}=KIND')}."
+                )
+        return names
 
     def write(self) -> None:
         self.output.write(self.filled, self.marks)
         self.write_model(self.model)
 
     def show(self) -> None:
-        n_filled = self.table.inputs.null_count() - self.filled.inputs.null_count()
-        counts = {name: count for name, count in n_filled.row(0, named=True).items() if count}
+        counts = self.counts
         most_first = sorted(counts, key=counts.__getitem__, reverse=True)
         shown = [f"{counts[name]:,} in {plain(name, 30)}" for name in most_first]
         details = f": {first_few(shown)}" if shown else ""
         show_status(f"Filled {counted(sum(counts.values()), 'cell')}{details}.")
-        empty = [column.name for column in self.filled.inputs if column.has_nulls()]
+        if self.scores:
+            self._show_scores([name for name in most_first if name in self.scores])
+        show_notices(self._notices())
+
+    def _show_scores(self, names: list[str]) -> None:
+        rows = []
+        for name in names:
+            score = self.scores[name]
+            errors = [figure(score[key], 3) for key in ("error", "baseline")]
+            rows.append([plain(name, 30), f"{self.counts[name]:,}", score["measure"], *errors])
+        header = ["column", "filled", "measure", "these fills", "median or mode"]
+        show()
+        show("Errors on known cells that were hidden for a test:")
+        show()
+        show_table(header, rows, right=["filled", "these fills", "median or mode"])
+
+    def _notices(self) -> Iterator[str]:
+        n_left = self.filled.inputs.null_count().row(0, named=True)
+        skipped = self.model.inapplicable_ if self.options.inapplicable == "leave" else {}
+        for name, condition in skipped.items():
+            yield (
+                f"left {counted(n_left[str(name)], 'cell')} of {quoted(name)} empty: it seems "
+                f"not to apply where {condition}. Use --inapplicable fill to fill them."
+            )
+        wanted = self.model.columns or n_left
+        empty = [name for name in wanted if n_left[name] and name not in skipped]
         if empty:
-            show_notices([f"left {listed(empty)} empty, having no value to fill in."])
+            yield f"left {listed(empty)} empty, having no value to fill in."
 
 
 class OutliersCommand(EstimatorCommand[Outliers]):
