@@ -110,8 +110,20 @@ class Similar(RunOptions, ColumnOptions, MetricOptions, ShownOptions, Restrictio
     ] = None
     neighbors: Annotated[
         int | None,
-        flag("N", "How many for each row; 5 by default.", None, "-k", "--neighbors", min=1),
+        flag(
+            "N",
+            "How many for each row; 5 by default, or 1 with --one-to-one.",
+            None,
+            "-k",
+            "--neighbors",
+            min=1,
+        ),
     ] = None
+    radius: Annotated[float | None, flag("D", "Only matches up to this distance.", min=0)] = None
+    one_to_one: Annotated[
+        bool,
+        flag("", "Use no match twice, with the least total distance.", None, "--one-to-one"),
+    ] = False
     out: Annotated[
         Path | None, flag("FILE", "Write a row for each match, instead of showing a few.")
     ] = None
@@ -240,6 +252,14 @@ class Impute(RunOptions, ColumnOptions, DistanceOptions, ShownOptions):
 
     file: InputFile
     out: Annotated[Path, flag("FILE", "Where to write the rows: .csv, .tsv, .xlsx or .parquet.")]
+    only: Annotated[
+        Texts,
+        flag("COL", "Fill only this column; the others still help. May be repeated."),
+    ] = None
+    inapplicable: Annotated[
+        Literal["leave", "fill"],
+        flag("HOW", "leave (the default) or fill the cells of rows that a column is not for."),
+    ] = "leave"
     mark: Annotated[
         bool, flag("", "Add kin_filled, which names each row's filled cells.", None, "--mark")
     ] = False

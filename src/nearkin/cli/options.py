@@ -27,6 +27,7 @@ TARGET = "Target"
 _WEIGHT_WORDS = ("equal", "balanced")
 # Any other parameter has its option's name.
 _FLAGS = {
+    "columns": "--only",
     "cv": "--folds",
     "features": "--feature",
     "group_column": "--group",

@@ -15,7 +15,10 @@ from nearkin.files.source import block_rows
 from nearkin.runtime.messages import FileError
 from nearkin.storage import load
 from nearkin.table.estimator import ColumnMaker
+from nearkin.table.fields import Field
 from nearkin.table.filling import with_cells
+from nearkin.table.frames import as_column
+from nearkin.table.imitation import written_like
 from nearkin.table.notation import Notation
 
 
@@ -86,13 +89,13 @@ def with_filled_cells(table: FileTable, imputed: pl.DataFrame) -> tuple[FileTabl
     n_inputs = table.inputs.width
     values = pl.DataFrame(columns[:n_inputs])
     marks = pl.DataFrame(columns[n_inputs:])
-    notations = {field.name: field.notation for field in table.schema.fields}
+    fields = {field.name: field for field in table.schema.fields}
     for new in values.iter_columns():
-        table = _with_filled_column(table, new, notations[new.name])
+        table = _with_filled_column(table, new, fields[new.name])
     return replace(table, typed=table.typed.with_columns(values)), marks
 
 
-def _with_filled_column(table: FileTable, new: pl.Series, notation: Notation) -> FileTable:
+def _with_filled_column(table: FileTable, new: pl.Series, field: Field) -> FileTable:
     """Return the table with one column's new values among its cells as they were written."""
     is_given = table.typed.get_column(new.name).is_not_null()
     positions = (~is_given & new.is_not_null()).arg_true()
@@ -112,8 +115,12 @@ def _with_filled_column(table: FileTable, new: pl.Series, notation: Notation) ->
     own = table.cells.get_column(name)
     if own.dtype == pl.String:
         # A sheet's styled cell is held as plain text, which its style turns back into a value.
-        plain = as_text(wanted) if usual_style else _written(wanted, notation, table)
-        wanted = own.gather(donors).fill_null(plain)
+        plain = as_text(wanted) if usual_style else _written(wanted, field.notation, table)
+        texts = own.gather(donors)
+        if texts.has_nulls() and field.is_rankable and not usual_style:
+            given = (each.filter(is_given) for each in (own, new))
+            texts = texts.fill_null(_imitated(wanted, field, *given))
+        wanted = texts.fill_null(plain)
     cells = table.cells.with_columns(with_cells(own, positions.to_numpy(), wanted.to_list()))
     return replace(table, block=replace(table.block, cells=cells, styles=styles))
 
@@ -122,6 +129,15 @@ def _rows_holding(wanted: pl.Series, values: pl.Series, is_given: pl.Series) -> 
     """For each wanted value, the first row that came with it, or null."""
     given = values.to_frame("value").with_row_index().filter(is_given).unique("value", keep="first")
     return wanted.to_frame("value").join(given, "value", "left", maintain_order="left")["index"]
+
+
+def _imitated(wanted: pl.Series, field: Field, cells: pl.Series, values: pl.Series) -> pl.Series:
+    """The wanted values, written as these cells write theirs; null where they do not show how."""
+    order = values.arg_sort()
+    new, known = (as_column(each, "values").numbers() for each in (wanted, values.gather(order)))
+    return pl.Series(
+        written_like(field, new, cells.gather(order).to_list(), known), dtype=pl.String
+    )
 
 
 def _written(values: pl.Series, notation: Notation, table: FileTable) -> pl.Series:

@@ -137,7 +137,9 @@ def as_series(field: Field, column: Column) -> pl.Series:
 def _narrowed(values: pl.Series) -> pl.Series:
     """Int64 if every number is whole, so that 12.0 reads as 12 does, and else Float64."""
     if values.dtype.is_integer():
-        return _int_or_float(values)
+        whole = values.cast(pl.Int64, strict=False)
+        # As floats, integers beyond Int64 would lose their last digits.
+        return whole if whole.null_count() == values.null_count() else values
     values = values.cast(pl.Float64).fill_nan(None)
     # The first values usually show a fraction, and spare a pass over the column.
     if _are_whole(values.head(100)) and _are_whole(values) and (values.abs() < 2**53).all():

@@ -49,6 +49,8 @@ def _format_2_to_3(document: Node) -> None:
     """
     model = document["model"]
     _keep_dashes_missing(model.data)
+    if model["type"].data == "imputer":
+        _upgrade_imputer(model["learned"])
     if model["type"].data not in ("features", "regressor", "classifier"):
         return
     learned = model["learned"]
@@ -168,6 +170,14 @@ def _stack(model: Node) -> dict[str, Any]:
         "low": None,
         "high": None,
     }
+
+
+def _upgrade_imputer(learned: Node) -> None:
+    """It filled every column, each on its own."""
+    learned["rules"] = {"equations": [], "pairs": np.empty((0, 2), np.int64), "skips": []}
+    learned["seed"] = 0
+    for estimate in learned["estimates"].entries():
+        estimate["fills"] = True
 
 
 def _upgrade_clusters(learned: Node) -> None:
