@@ -19,7 +19,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 
 # make bench runs all benchmarks; make bench ONLY=search runs one.
-ONLY ?= lift valuation search jobs embeddings clusters cleaning reading dask_scaling
+ONLY ?= lift valuation answers search jobs embeddings clusters cleaning reading dask_scaling
 bench: .venv/has-bench
 	set -e; for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py; done
 

@@ -39,7 +39,9 @@ def sets_of(kind, name, folder):
     ours, peers, truths = [], [], []
     for split in splits(name, folder):
         model = kind(n_jobs=1).fit(split.train, split.y)
-        own = model.cv_predictions_[np.arange(len(split.y)), np.searchsorted(model.classes_, split.y)]
+        own = model.cv_predictions_[
+            np.arange(len(split.y)), np.searchsorted(model.classes_, split.y)
+        ]
         for found, sets in (
             (ours, model.predict_set(split.test, COVERAGE)),
             (peers, model.predict_proba(split.test) >= np.quantile(own, 1 - COVERAGE)),
@@ -68,9 +70,13 @@ def sets(names, folder):
 
 def contributions_of(kind, split):
     random = np.random.default_rng(0)
-    train, test = (side.assign(noise=random.random(len(side))) for side in (split.train, split.test))
+    train, test = (
+        side.assign(noise=random.random(len(side))) for side in (split.train, split.test)
+    )
     model = kind(n_jobs=1).fit(train, split.y)
-    seconds = np.median([fastest(model.contributions, test[i : i + 1], repeats=2) for i in range(5)])
+    seconds = np.median(
+        [fastest(model.contributions, test[i : i + 1], repeats=2) for i in range(5)]
+    )
     found = model.contributions(test[:N_EXPLAINED]).drop(columns="baseline")
     n_predictions = 16 * max(shapley._N_PREDICTIONS, 2 * found.shape[1] * shapley.N_BACKGROUND_ROWS)
     with (

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import nearkin as nk
 from nearkin.cli import app
+from nearkin.runtime import compiler
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,7 +34,42 @@ def examples(page):
     return program, [words[1:] for words in commands if words[:1] == ["nearkin"]]
 
 
+def kernel_calls(monkeypatch):
+    """From now on, collect each kernel that is called, with the types that it is compiled for."""
+    calls = set()
+    call = compiler._OptionalCache.__call__
+
+    def recorded(kernel, *arguments):
+        name = kernel.dispatcher.py_func.__name__
+        calls.add((name, *(kernel.dispatcher.typeof_pyval(each) for each in arguments)))
+        return call(kernel, *arguments)
+
+    monkeypatch.setattr(compiler._OptionalCache, "__call__", recorded)
+    return calls
+
+
+@pytest.fixture(scope="module")
+def precompiled():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        calls = kernel_calls(monkeypatch)
+        nk.precompile()
+    return calls
+
+
+@pytest.fixture
+def no_new_kernels(precompiled, monkeypatch):
+    calls = kernel_calls(monkeypatch)
+    yield
+    assert {name for name, *_ in calls - precompiled} == set()
+
+
+def test_precompile_runs_every_kernel(precompiled):
+    sources = "".join(text(path) for path in SOURCE.rglob("*.py"))
+    assert {name for name, *_ in precompiled} == set(re.findall(r"@kernel\ndef (\w+)", sources))
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
+@pytest.mark.usefixtures("no_new_kernels")
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("examples").mkdir()

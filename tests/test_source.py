@@ -19,7 +19,7 @@ LAYERS = [
     {"modelling"},
     {"storage", "datasets"},
     {"files"},
-    {"distributed", "reporting"},
+    {"distributed", "reporting", "precompiling"},
     {"cli"},
 ]
 

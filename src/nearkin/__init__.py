@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from nearkin.modelling.blend import BlendRegressor as BlendRegressor
     from nearkin.modelling.evaluation import evaluate as evaluate
     from nearkin.modelling.weight_search import WeightSearch as WeightSearch
+    from nearkin.precompiling import precompile as precompile
     from nearkin.reporting.api import report as report
     from nearkin.reporting.display import MapDisplay as MapDisplay
     from nearkin.runtime.messages import InputError as InputError
@@ -59,6 +60,7 @@ _HOMES = {
     "read_table": "files.api",
     "MapDisplay": "reporting.display",
     "report": "reporting.api",
+    "precompile": "precompiling",
 }
 
 __all__ = [*_HOMES, "datasets"]

@@ -50,6 +50,20 @@ print(Gower().fit([[0], [4]]).paired([[0]], [[1]])[0], fill_paired.dispatcher.st
     assert run(install, code, HOME=str(home), XDG_CACHE_HOME=str(home)) == ["0.25", "None"]
 
 
+def test_a_cache_that_was_installed_read_only_is_used(install, tmp_path):
+    code = """
+import os
+if "NUMBA_CACHE_DIR" in os.environ:  # Permissions do not stop root.
+    os.access = lambda path, mode: "site" not in str(path)
+from nearkin.embedding.kernels import fill_product as kernel
+import numpy as np
+kernel(np.ones((1, 1)), np.ones((1, 1)), np.ones((1, 1)))
+print(len(kernel.dispatcher.stats.cache_hits))
+"""
+    assert run(install, code) == ["0"]
+    assert run(install, code, NUMBA_CACHE_DIR=str(tmp_path / "elsewhere")) == ["1"]
+
+
 CALLEE = """
 from nearkin.runtime.compiler import inline
 from nearkin.runtime.vectors import load, smallest

@@ -18,6 +18,7 @@ from nearkin.cli.options import (
     KeepFormulas,
     LearningOptions,
     MetricOptions,
+    Options,
     OutFile,
     RestrictionOptions,
     RunOptions,
@@ -299,6 +300,10 @@ class Columns(ColumnOptions):
     target: Annotated[str | None, flag("COL", "Read this column as a target.")] = None
 
 
+class Compile(Options):
+    """Compile all of nearkin for this machine now, as when a container is built."""
+
+
 # Each with the module that does its work, in a class such as `FeaturesCommand`.
 COMMANDS: dict[type, str] = {
     Features: "features",
@@ -312,4 +317,5 @@ COMMANDS: dict[type, str] = {
     Outliers: "cleaning",
     Apply: "applying",
     Columns: "columns",
+    Compile: "compiling",
 }

@@ -8,6 +8,7 @@ compile. The results are the same.
 import hashlib
 import os
 import re
+import shutil
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -110,6 +111,8 @@ class _OptionalCache:
             self.dispatcher = self._new_dispatcher(cached=True)
         except RuntimeError:  # No cache folder is writable.
             self.dispatcher = self._new_dispatcher(cached=False)
+        else:
+            _copy_installed_cache(function, Path(self.dispatcher.stats.cache_path))
 
     def __call__(self, *arguments: Any) -> Any:
         for remedy in (self._empty_cache, self._drop_cache):
@@ -135,6 +138,28 @@ class _OptionalCache:
 
     def _drop_cache(self) -> None:
         self.dispatcher = self._new_dispatcher(cached=False)
+
+
+def _copy_installed_cache(function: Callable[..., Any], folder: Path) -> None:
+    """Numba reads no cache that it cannot write, such as the one of a container's image."""
+    source = Path(function.__code__.co_filename)
+    installed = source.with_name("__pycache__")
+    pattern = f"{source.stem}.{function.__qualname__}-*"
+    if os.access(installed, os.W_OK) or any(folder.glob(pattern)):
+        return
+    with suppress(OSError):
+        # The index (.nbi) sorts after the code that it lists (.nbc), so it is copied last.
+        for file in sorted(installed.glob(pattern)):
+            shutil.copyfile(file, folder / file.name)
+
+
+def can_cache() -> bool:
+    """Whether some folder can keep compiled kernels."""
+    try:
+        njit(cache=True)(can_cache)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _arose_before_running(error: Exception) -> bool:

@@ -1,0 +1,84 @@
+"""`precompile`: run every kernel once, on a made-up table, so that Numba caches them all."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nearkin.embedding.bourgain import BourgainEmbedding
+from nearkin.embedding.landmarks import LandmarkEmbedding
+from nearkin.metrics.cosine_jaccard import CosineJaccard
+from nearkin.metrics.gower import Gower
+from nearkin.modelling.blend import BlendRegressor
+from nearkin.runtime.compiler import can_cache
+from nearkin.runtime.progress import listening, stage
+from nearkin.search.index import Index
+from nearkin.search.neighbors import NearestNeighbors
+from nearkin.search.stages import Strategy
+from nearkin.table.frames import make_frame
+
+_N_ROWS = 300
+_N_REPEATS = 20  # so that the queries are worth sorting
+_STRATEGIES: tuple[Strategy, ...] = ("tree", "scan", "bins")
+
+
+def precompile() -> None:
+    """Compile all of nearkin's kernels for this machine, so that no later job waits for that.
+
+    Call it while you build a container or set up a server. It takes under a minute, or a few
+    seconds if all is compiled already. ``nearkin compile`` does the same.
+
+    Raises
+    ------
+    PermissionError
+        If there is no folder in which the result can be kept.
+
+    See Also
+    --------
+    load : Read the model that is to be served.
+
+    Examples
+    --------
+    >>> import nearkin as nk
+    >>> nk.precompile()
+    """
+    if not can_cache():
+        raise PermissionError(
+            "No folder can keep the compiled code. Run this as the user who installed nearkin, or "
+            "set NUMBA_CACHE_DIR to a folder that can be written."
+        )
+    random = np.random.default_rng(0)
+    numbers = {name: random.random(_N_ROWS) for name in ("a", "b")}
+    plain = make_frame(numbers, "polars")
+    tags = [["x", "y"][: i % 3] for i in range(_N_ROWS)]
+    with_sets = make_frame(numbers | {"tags": tags}, "polars")
+    with_names = make_frame(numbers | {"name": np.arange(_N_ROWS)}, "polars")
+    rare_labels = Gower({"name": "categorical"})
+    y = np.sin(9 * numbers["a"]) + numbers["b"]
+
+    # Numba compiles a kernel anew for each combination of the parts that a job leaves out.
+    jobs: list[Callable[[], Any]] = [
+        lambda: _search_every_way(plain),
+        lambda: NearestNeighbors(_N_ROWS - 1, rare_labels).fit(with_names).kneighbors(),
+        lambda: NearestNeighbors(within={"a": 0.5}).fit(plain).kneighbors(),
+        lambda: BlendRegressor(cv=2).fit(plain, y),
+        lambda: BlendRegressor(cv=2).fit(with_sets, y).comparables(with_sets),
+        lambda: LandmarkEmbedding().fit_transform(with_sets),
+        lambda: BourgainEmbedding(CosineJaccard()).fit_transform(with_sets),
+    ]
+    advance = stage("Compiling", len(jobs))
+    for job in jobs:
+        with listening(None), warnings.catch_warnings(action="ignore"):
+            job()
+        advance(1)
+
+
+def _search_every_way(table: Any) -> None:
+    """Also those that only a long table, or an unusual query, would choose."""
+    space = Gower().fit(table).space_
+    points = space.points(table)
+    for strategy in _STRATEGIES:
+        index = Index(space.geometry, points, strategy)
+        index.nearest(points, 1)
+        index.visit_order(points.take(np.tile(np.arange(_N_ROWS), _N_REPEATS)))
