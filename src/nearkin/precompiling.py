@@ -19,7 +19,7 @@ from nearkin.search.stages import Strategy
 from nearkin.table.frames import make_frame
 
 _N_ROWS = 300
-_N_REPEATS = 20  # so that the queries are worth sorting
+_LONG_SHAPE = (70_000, 8)  # too large for the processor's cache, so that queries are sorted
 _STRATEGIES: tuple[Strategy, ...] = ("tree", "scan", "bins")
 
 
@@ -59,7 +59,7 @@ def precompile() -> None:
 
     # Numba compiles a kernel anew for each combination of the parts that a job leaves out.
     jobs: list[Callable[[], Any]] = [
-        lambda: _search_every_way(plain),
+        lambda: _search_every_way(random.random(_LONG_SHAPE)),
         lambda: NearestNeighbors(_N_ROWS - 1, rare_labels).fit(with_names).kneighbors(),
         lambda: NearestNeighbors(within={"a": 0.5}).fit(plain).kneighbors(),
         lambda: BlendRegressor(cv=2).fit(plain, y),
@@ -75,10 +75,9 @@ def precompile() -> None:
 
 
 def _search_every_way(table: Any) -> None:
-    """Also those that only a long table, or an unusual query, would choose."""
+    """Also those that only some tables would choose."""
     space = Gower().fit(table).space_
     points = space.points(table)
     for strategy in _STRATEGIES:
-        index = Index(space.geometry, points, strategy)
-        index.nearest(points, 1)
-        index.visit_order(points.take(np.tile(np.arange(_N_ROWS), _N_REPEATS)))
+        Index(space.geometry, points, strategy).nearest(points.take(slice(_N_ROWS)), 1)
+    Index(space.geometry, points, "tree").visit_order(points)
