@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,7 @@ def test_cluster_finds_and_describes_planted_groups(nearkin):
         "Cluster 1, =hi: 30 rows",
         "Columns that counted: ",
         model.profiles_[1]["traits"][0]["text"],
-        "Target y: 100% high; overall 38%",
+        "Target y: 100% high (overall 38%)",
         f"Typical: row {typical + 1} (n{typical})",
     ):
         assert words in result.stdout
@@ -80,9 +81,42 @@ def test_cluster_sums_up_a_target_by_its_kind(nearkin, cells, words):
     assert f"Target y: {words}" in nearkin("cluster a.csv --target y --out b.csv").stdout
 
 
+@pytest.mark.parametrize(
+    ("levels", "target_type", "words"),
+    [
+        ([10, 20, 30], None, "90% are 10 (overall 54%), 10% are 20"),
+        ([10, 20, 30], "classification", "90% are 10 (overall 54%), 10% are 20"),
+        ([10, 20, 30], "regression", "mean 11.00 (overall 16.60)"),
+        (["No", "Yes", "Yes"], None, "10% Yes (overall 46%)"),
+    ],
+)
+def test_the_command_the_page_and_describe_word_a_target_alike(nearkin, levels, target_type, words):
+    x = np.random.default_rng(0).normal(size=(50, 2)) + 20 * (np.c_[:50] >= 30)
+    y = np.array(levels)[np.repeat([0, 1, 2], [27, 13, 10])]
+    pl.DataFrame(x).with_columns(y=y).write_csv("a.csv")
+    options = "a.csv --target y --clusters 2"
+    if target_type:
+        options += f" --target-type {target_type}"
+    described = nk.EmbeddedKMeans(2).fit(x).describe(1, y, target_type or "auto")
+    summaries = re.findall("Target: (.*)", described)
+    assert summaries[0].startswith(words)
+    assert (
+        re.findall("Target y: (.*)", nearkin(f"cluster {options} --out b.csv").stdout) == summaries
+    )
+    nearkin(f"report {options} --no-evaluate --layout mds --out r.html")
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert re.findall('class="of-target">.*</strong> (.*)</p>', page) == summaries
+
+
 def test_cluster_says_when_there_are_none(nearkin):
     pl.DataFrame(np.random.default_rng(0).normal(size=(100, 3))).write_csv("a.csv")
-    assert "No real clusters" in nearkin("cluster a.csv --out b.csv --clusters 3").stdout
+    unasked = nearkin("cluster a.csv --out b.csv --max-clusters 4").stdout
+    assert unasked.strip().startswith("No real clusters")
+    assert "Cluster 0" not in unasked
+    assert f"--clusters {pl.read_csv('b.csv')['kin_cluster'].n_unique()}" in unasked
+    asked = nearkin("cluster a.csv --out b.csv --clusters 3").stdout
+    assert asked.strip().startswith("No real clusters")
+    assert "Cluster 2" in asked
     assert pl.read_csv("b.csv")["kin_cluster"].n_unique() == 3
 
 

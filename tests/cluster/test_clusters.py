@@ -237,6 +237,6 @@ def test_a_target_is_summed_up_beside_the_overall_one(incomes):
     _, _, fitted = incomes
     is_last = fitted.labels_ == 2
     text = fitted.describe(1, np.where(is_last, "bad", "good"))
-    assert text.endswith(f"Target: 100% bad; overall {is_last.mean():.0%}")
+    assert text.endswith(f"Target: 100% bad (overall {is_last.mean():.0%})")
     with refused(setting="target"):
         fitted.describe(1, [1, 2])

@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import re
 import shutil
 import zlib
@@ -55,12 +56,17 @@ def data_of():
 # Playwright keeps an event loop running, which must end before other folders' tests start theirs.
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    """Chromium, or the Firefox whose path is in NEARKIN_FIREFOX."""
+    firefox = os.environ.get("NEARKIN_FIREFOX")
+    program = firefox or shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         pytest.skip("the report's browser tests need chromium on PATH")
     api = pytest.importorskip("playwright.sync_api", reason="the browser tests need playwright")
     with api.sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program, args=QUIET.split())
+        if firefox:  # This channel drives an ordinary build, by WebDriver BiDi.
+            launched = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        else:
+            launched = playwright.chromium.launch(executable_path=program, args=QUIET.split())
         yield launched
         launched.close()
 

@@ -49,6 +49,10 @@ def is_seen(locator):
     }""")
 
 
+def scrolls_sideways(page):
+    return page.locator("html").evaluate("e => e.scrollWidth > e.clientWidth")
+
+
 def numbers_drawn(page):
     """Where the map last wrote each neighbour's number. Call it once to start watching."""
     page.evaluate("""() => {
@@ -141,7 +145,7 @@ def test_the_keyboard_reaches_search_map_and_legend(visit, cars, cars_report, da
 
 def test_a_phone_needs_no_sideways_scrolling_and_a_tap_chooses(visit, cars, cars_report):
     page = visit(cars_report.html, width=360, has_touch=True)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert not scrolls_sideways(page)
     first = shown_rows(page)
     page.set_viewport_size({"width": 360, "height": 640})
     assert not is_seen(line(page, "Distance").first)
@@ -165,7 +169,7 @@ def test_markup_in_cells_and_names_stays_text(visit):
     table = table.with_columns(pl.Series("w" * 500, ["x" * 5000] * 30))
     report = nk.report(table, target, label, title=HOSTILE[4], n_clusters=5)
     page = visit(report.html, width=360)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert not scrolls_sideways(page)
     assert page.inner_text("h1") == HOSTILE[4]
     assert page.title().startswith(HOSTILE[4])
     page.select_option("#colour-by", others[0])
@@ -293,6 +297,148 @@ def test_a_long_comparison_starts_at_the_top_marks_cuts_and_prints_whole(visit, 
     assert scroller.evaluate("e => e.scrollTop") == 0
     assert note.evaluate(is_cut)
     assert note.evaluate("e => getComputedStyle(e).webkitLineClamp") == "6"  # draws the ellipsis
+    if page.context.browser.browser_type.name == "firefox":
+        pytest.skip("Firefox cannot be told to show a page as printed")
     page.set_viewport_size({"width": 700, "height": 1000})
     page.emulate_media(media="print")
     assert not any(each.evaluate(is_cut) for each in (scroller, note, page.locator(".rows-card")))
+
+
+def settle(page, condition):
+    """Wait for a script's condition. The page's policy forbids `wait_for_function` to evaluate."""
+    for _ in range(100):
+        if page.evaluate(condition):
+            return
+        page.wait_for_timeout(50)
+    pytest.fail(f"never true: {condition}")
+
+
+def state_of(page):
+    menus = {menu.input_value() for menu in page.locator("select.view").all()}
+    return shown_rows(page), menus, page.input_value("#colour-by")
+
+
+def test_back_and_reload_return_to_the_state_before(visit, cars_report):
+    page = visit(cars_report.html)
+    page.locator("#comparison button").first.click()
+    page.select_option("#colour-by", "origin")
+    page.locator("#map").press("ArrowLeft")
+    chosen = state_of(page)
+    page.select_option("#view", "learned")
+    learned = state_of(page)
+    assert learned[1] == {"learned"}
+    assert learned[0][0] == chosen[0][0]
+    page.get_by_role("link", name="Columns").click()
+    settle(page, "scrollY > 500")
+
+    page.evaluate("history.back()")
+    settle(page, "scrollY === 0")
+    assert state_of(page) == learned
+    page.reload()
+    page.locator("#comparison thead").wait_for()
+    assert state_of(page) == learned
+    page.evaluate("history.back()")
+    settle(page, "document.getElementById('view').value === 'own'")
+    assert state_of(page) == chosen
+
+    page.locator("#map").press("ArrowRight")
+    moved = state_of(page)
+    page.reload()
+    page.locator("#comparison thead").wait_for()
+    assert state_of(page) == moved != chosen
+
+
+@pytest.mark.parametrize("link", ["[data-view=learned]", ".cluster:last-child button"])
+def test_back_from_a_link_returns_to_the_link(visit, cars_report, link):
+    page = visit(cars_report.html)
+    before = state_of(page)
+    page.locator(link).evaluate("e => e.scrollIntoView({ block: 'center' })")
+    place = page.evaluate("scrollY")
+    page.click(link)
+    assert page.evaluate("scrollY") < 200 < place
+    page.evaluate("history.back()")
+    settle(page, f"Math.abs(scrollY - {place}) < 60")
+    assert state_of(page) == before
+
+
+def test_a_reload_of_another_report_starts_afresh(visit, cars_report, tmp_path):
+    page = visit(cars_report.html)
+    page.select_option("#view", "learned")
+    nk.report(np.eye(3)).save(tmp_path / "page-0.html")
+    page.reload()
+    page.locator("#comparison thead").wait_for()
+    assert sorted(shown_rows(page)) == [0, 1, 2]
+
+
+def test_the_page_names_the_weights_in_force(visit, cars, cars_report):
+    page = visit(cars_report.html, width=390)
+    weights = page.locator("#columns tbody tr:has(.kind:not(.unused)) [data-name=Weight]")
+    assert "over their range" in page.inner_text("#columns")
+    assert set(weights.all_inner_texts()) == {"1.00"}
+
+    page.locator(".rows-card select").select_option("learned")
+    assert "by rank" in page.inner_text("#columns")
+    assert "over their range" not in page.inner_text("#columns")
+    assert "with weights learned from mpg" in page.inner_text(".rows-card .card-foot")
+    learned = nk.NeighborFeatures().fit(cars.drop("name", "mpg"), cars["mpg"]).metric_.weights_
+    expected = np.array(list(learned.values()))
+    shown = list(map(float, weights.all_inner_texts()))
+    assert shown == pytest.approx(expected / expected.mean(), rel=0.01)
+
+
+@pytest.mark.parametrize(("width", "n_pages"), [(320, 5), (390, 3), (1280, 1)])
+def test_every_neighbour_can_be_seen_whole(visit, cars_report, width, n_pages):
+    page = visit(cars_report.html, width=width)
+    page.locator(".rows-card").evaluate("e => e.scrollIntoView()")
+    headings = page.locator("#comparison [data-row]").all()[1:]
+    assert page.locator("#pager").is_visible() == (n_pages > 1)
+    seen = set()
+    for turn in range(n_pages):
+        if turn:
+            page.click("#farther")
+        picture(page)
+        ranks = [rank for rank, heading in enumerate(headings, 1) if is_seen(heading)]
+        seen.update(ranks)
+        note = page.text_content("#pager-note")
+        assert note.startswith(str(ranks[0]))
+        assert note.endswith(f"{ranks[-1]} of 5 nearest")
+    assert seen == {1, 2, 3, 4, 5}
+    assert page.get_attribute("#farther", "aria-disabled") == "true"
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_page_down_passes_no_line_under_the_header(visit, wide_report, width):
+    page = visit(wide_report.html, width=width)
+    scroller = page.locator(".scroller")
+    height, header = scroller.evaluate(
+        "e => [e.clientHeight, e.querySelector('thead').offsetHeight]"
+    )
+    scroller.evaluate("e => e.addEventListener('scrollend', () => (window.moved = e.scrollTop))")
+    scroller.press("PageDown")
+    settle(page, "window.moved > 0")
+    assert height / 2 < page.evaluate("moved") <= height - header
+
+
+def test_long_names_that_differ_late_are_told_apart(visit):
+    start = "How satisfied are you, all things considered, with the service that you had from our "
+    names = [f"{start}staff {place}" for place in ("in the shop", "on the phone")]
+    side = np.arange(40) % 2
+    table = pl.DataFrame({names[0]: np.array(names)[side], names[1]: 50 * side + np.arange(40)})
+    page = visit(nk.report(table, n_clusters=2).html, width=390)
+    page.select_option("#colour-by", index=1)
+    for place in ("#comparison", "#colour-by", "#legend", ".traits", ".typical", "#columns"):
+        text = page.locator(place).first.text_content()
+        assert "How satisfied are yo…in the shop" in text
+        assert "How satisfied are yo…on the phone" in text
+
+
+def test_slices_are_described_only_if_asked_for(visit):
+    noise = np.random.default_rng(0).normal(size=(60, 3))
+    page = visit(nk.report(noise, layout="mds").html)
+    assert page.inner_text("#clusters p >> nth=0").startswith("No real clusters")
+    assert page.inner_text("#legend span") == "All rows"
+    assert not page.locator(".cluster").first.is_visible()
+    page.click("#slices summary")
+    assert page.locator(".cluster").first.is_visible()
+    asked = visit(nk.report(noise, n_clusters=3, layout="mds").html)
+    assert asked.locator(".cluster").first.is_visible()

@@ -1,3 +1,5 @@
+import re
+
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -76,3 +78,20 @@ def test_python_gives_the_same_page_from_the_raw_text(run, tmp_path, data_of):
     raw = pl.read_csv(tmp_path / "<b>.csv", separator=";")
     own = data_of(nk.report(raw, "grade", "id", evaluate=False).html)
     assert (own["views"], own["clusters"]) == (written["views"], written["clusters"])
+
+
+def test_the_page_has_the_figures_of_evaluate(cars, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cars.drop("name").with_columns(
+        title=cars["name"].str.split(" ").list.first() + " car"
+    ).write_csv("a.csv")
+    options = ["a.csv", "--target", "mpg", "--weight", "balanced", "--weight", "year=2"]
+    printed = CliRunner().invoke(app, ["evaluate", *options, "--folds", "2"]).stdout
+    CliRunner().invoke(app, ["report", *options, "--layout", "mds", "--out", "r.html"])
+    html = (tmp_path / "r.html").read_text(encoding="utf-8")
+    on_page = re.findall(r"([\d.]+) <small>±&nbsp;([\d.]+)", html)
+    assert len(on_page) >= 8
+    assert sorted(on_page) == sorted(re.findall(r"([\d.]+) +(?:±|\+/?-) +([\d.]+)", printed)), (
+        printed
+    )
+    assert "balanced weights, multiplied by those given" in html

@@ -66,7 +66,7 @@ def test_the_page_agrees_with_the_estimators(cars, cars_report, data_of):
     assert "7 columns by Gower distance with equal weights" in words
     for cluster in range(clusters.n_clusters_):
         mean = cars["mpg"].filter(clusters.labels_ == cluster).mean()
-        assert f"mpg : mean {mean:.2f}; overall {cars['mpg'].mean():.2f}" in words
+        assert f"mpg : mean {mean:.2f} (overall {cars['mpg'].mean():.2f})" in words
     assert "sample" not in words
 
 
@@ -230,7 +230,7 @@ def test_cards_give_the_target_the_rows_counted_and_one_unit(data_of):
         report = nk.report(table, "status", n_clusters=2, layout="mds")
     assert len(heard) == 1
     words, rate = words_of(report), data_of(report.html)["columns"]["rate"]
-    assert "status : 55% bad; overall 28%" in words
+    assert "status : 55% bad (overall 28%)" in words
     assert "rate is 26% or more of the 30 rows with a value" in words
     assert rate["cells"][81] == rate["colouring"]["names"][3] == "26%"
     assert "6% to 28%" in words

@@ -14,10 +14,11 @@ from nearkin.cli.options import given
 from nearkin.cli.reading import read_first, row_text, row_title
 from nearkin.cli.terminal import NAMES_SHOWN, plain, show, show_notices, show_status
 from nearkin.cluster.kmeans import CLUSTER_NAME, MISFIT, EmbeddedKMeans
-from nearkin.cluster.profiles import summarise_target
+from nearkin.cluster.outcomes import summarise_target
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.landmarks import LandmarkEmbedding
 from nearkin.files.reading import FileTable
+from nearkin.reporting.texts import distinct_lines
 from nearkin.runtime.messages import counted, first_few
 from nearkin.table.estimator import CLUSTER
 
@@ -83,6 +84,15 @@ class ClusterCommand(EstimatorCommand[Cluster]):
     def work(self) -> None:
         model = clusters_of(self.options, self.table)
         self.model = model.fit(self.table.training_table).rename(self.options.names)
+        target = self.table.role("target")
+        self.outcomes = []
+        if target is not None:
+            self.outcomes = summarise_target(
+                target,
+                model.labels_,
+                kind=declared_target(self.table)[self.table.roles["target"]],
+                **given(target_type=self.options.target_type),
+            )
 
     def write(self) -> None:
         self.write_rows(self.output, self.model, self.table, "Writing the rows")
@@ -93,7 +103,14 @@ class ClusterCommand(EstimatorCommand[Cluster]):
 
     def show(self) -> None:
         model = self.model
-        _show_clusters(model, self.table)
+        show()
+        show(model.describe(0))
+        show(f"Columns that counted: {_columns_text(model)}")
+        if model.is_worth_describing():
+            _show_profiles(model, self.table, self.outcomes)
+        else:
+            show(f"To describe the slices anyway, add --clusters {model.n_clusters_}.")
+        show()
         if self.n_misfits:
             rows = counted(self.n_misfits, "row")
             show_notices([f"{MISFIT} marks {rows} far from every cluster."])
@@ -115,35 +132,28 @@ def clusters_of(options: Cluster | Report, table: FileTable) -> EmbeddedKMeans:
     )
 
 
-def _show_clusters(model: EmbeddedKMeans, table: FileTable) -> None:
-    show()
-    show(model.describe(0))
-    show(f"Columns that counted: {_columns_text(model)}")
-    target = table.role("target")
-    kind = declared_target(table).get(table.roles.get("target"))
-    outcomes = [] if target is None else summarise_target(target, model.labels_, kind)
+def _show_profiles(model: EmbeddedKMeans, table: FileTable, outcomes: list[str]) -> None:
     for number, profile in enumerate(model.profiles_):
         title = f"Cluster {number}"
         if model.names_[number] != title:
             title += f", {plain(model.names_[number], 60)}"
         show()
         show(f"{title}: {counted(profile['size'], 'row')} ({profile['share']:.0%})")
-        for trait in profile["traits"][:_TRAITS_SHOWN]:
-            show(f"  {plain(trait['text'], 300)}")
-        if target is not None:
-            show(f"  Target {plain(target.name, 30)}: {plain(outcomes[number], 100)}")
+        traits = [trait["text"] for trait in profile["traits"][:_TRAITS_SHOWN]]
+        for line in distinct_lines(traits, 300):
+            show(f"  {line}")
+        if outcomes:
+            show(f"  Target {plain(table.roles['target'], 30)}: {plain(outcomes[number], 300)}")
         typical = profile["typical_row"]
         show(f"  Typical: {row_title(table, typical)}: {row_text(table, typical)}")
-    show()
 
 
 def _columns_text(model: EmbeddedKMeans) -> str:
     """The first columns, each with its share of the distance and any scale but the usual."""
     texts = []
-    for use in model.column_table().iter_rows(named=True):
-        if not use["weight"]:
-            continue
-        text = plain(use["column"], 30)
+    uses = model.column_table().filter(pl.col("weight") > 0)
+    for use, name in zip(uses.to_dicts(), distinct_lines(uses["column"], 30), strict=True):
+        text = name
         if use["share"] is not None:
             text += f" {use['share']:.0%}"
         if use["scale"] in ("log", "rank"):

@@ -6,7 +6,12 @@ import polars as pl
 
 from nearkin.cli.commands import Report
 from nearkin.cli.embedding import clusters_of
-from nearkin.cli.estimators import EstimatorCommand, declared_target, metric_of
+from nearkin.cli.estimators import (
+    EstimatorCommand,
+    declared_target,
+    unweighted_metric,
+    weight_factors,
+)
 from nearkin.cli.options import given, worded
 from nearkin.cli.reading import label_name, read_first
 from nearkin.cli.terminal import show_status
@@ -41,11 +46,15 @@ class ReportCommand(EstimatorCommand[Report]):
         label = label_name(table)
         if label in table.compared:  # As the page's label, prose would no longer be compared.
             label = None
+        metric = unweighted_metric(options, table)
+        if options.base_weights == "balanced":
+            metric.weights = "balanced"
         self.page = make_report(
             table.with_fields(pl.DataFrame(map(table.shown, self.names))),
             table.roles.get("target"),
             label if label in self.names else None,
-            metric=_widened(metric_of(options, table), table, self.names),
+            metric=_widened(metric, table, self.names),
+            emphasis=weight_factors(options, table),
             clusters=clusters_of(options, table),
             title=options.title or options.file.name,
             evaluate=not options.no_evaluate,

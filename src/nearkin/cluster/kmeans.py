@@ -20,8 +20,9 @@ from nearkin.cluster.mixture import (
     suits_mixture,
 )
 from nearkin.cluster.null_model import null_table
+from nearkin.cluster.outcomes import summarise_target
 from nearkin.cluster.partition import Partition, Reach
-from nearkin.cluster.profiles import Profile, make_profile, make_profiles, summarise_target
+from nearkin.cluster.profiles import Profile, make_profile, make_profiles
 from nearkin.cluster.silhouettes import (
     N_STARTS,
     Trial,
@@ -465,8 +466,10 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
         records = [use._asdict() for use in column_uses(self.metric_.space_)]
         return self._frame_of(records, ColumnUse._fields)
 
-    def describe(self, n_traits: int = 3, target: Any = None) -> str:
+    def describe(self, n_traits: int = 3, target: Any = None, target_type: str = "auto") -> str:
         """The clusters in words.
+
+        Groups that are only slices are described if their number was given, or they were named.
 
         Parameters
         ----------
@@ -474,6 +477,9 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
             The most to list for a cluster. With 0, only the verdict on the silhouette is given.
         target : array-like of shape (n_rows,), optional
             An outcome of the training rows, to sum up for each cluster.
+        target_type : {"auto", "regression", "classification"}, default="auto"
+            Whether a target of numbers gets its mean or its values' shares. Under "auto", up to 12
+            whole numbers that repeat get shares, since they may be codes.
 
         Returns
         -------
@@ -481,10 +487,12 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
         """
         check_is_fitted(self)
         check_count("n_traits", n_traits, 0)
-        outcomes = None if target is None else summarise_target(target, self.labels_)
+        outcomes = None if target is None else summarise_target(target, self.labels_, target_type)
         lines = [self._verdict()]
         if n_traits == 0:
             return lines[0]
+        if not self.is_worth_describing():
+            return f"{lines[0]}\nTo describe them anyway, fit with n_clusters={self.n_clusters_}."
         for cluster, profile in enumerate(self.profiles_):
             size = f"{counted(profile['size'], 'row')} ({profile['share']:.0%})"
             lines.append(f"{self.names_[cluster]}: {size}")
@@ -492,6 +500,11 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
             if outcomes is not None:
                 lines.append(f"  Target: {outcomes[cluster]}")
         return "\n".join(lines)
+
+    def is_worth_describing(self) -> bool:
+        """Whether the groups are real, or were asked for. Described slices look like findings."""
+        was_asked_for = self.n_clusters != "auto" or bool(self._given_names)
+        return self.has_clusters_ or was_asked_for or self.n_clusters_ == 1
 
     def _verdict(self) -> str:
         figures = (

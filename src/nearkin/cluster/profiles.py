@@ -1,7 +1,7 @@
 """What each cluster is like: its medoid, and the conditions that set it apart from other rows."""
 
 from collections.abc import Hashable
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 from numpy.random import RandomState
@@ -12,18 +12,14 @@ from nearkin.cluster.conditions import (
     in_own_units,
     missing_condition,
     phrase,
-    readable,
     value_conditions,
 )
 from nearkin.embedding.embedder import defined_distances, sample_positions
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.messages import InputError, Setting, figure
-from nearkin.table.columns import TIME_FAMILIES, Label
-from nearkin.table.fields import Field, Kind
-from nearkin.table.frames import as_column
+from nearkin.table.columns import Label
+from nearkin.table.fields import Field
 from nearkin.table.rows import Rows, SetPool
-from nearkin.table.schema import learn_field
 
 _MEDOID_ROWS = 1000  # a larger cluster is sampled
 # The gap between a condition's share in a cluster and its share elsewhere.
@@ -203,47 +199,3 @@ def _median_without(cells: Floats, all_cells: Floats) -> float:
     window = all_cells[middle : middle + len(cells) + 1]
     n_others = np.searchsorted(all_cells, window, "right") - np.searchsorted(cells, window, "right")
     return float(window[np.argmax(n_others > middle)])
-
-
-def summarise_target(target: Any, labels: Ints, kind: Kind | None = None) -> list[str]:
-    """Each cluster's mean, median date or commonest class, beside the same for all rows."""
-    column = as_column(target, "target")
-    if len(column) != len(labels):
-        raise InputError(
-            f"The table has {len(labels):,} rows but the ",
-            Setting("target"),
-            f" has {len(column):,}. Give one value a training row.",
-        )
-    field = learn_field(column, kind)
-    if field.is_set:
-        field = learn_field(column, "categorical")
-    values = field.encode(column, {}, []) if field.is_used else np.full(len(labels), np.nan)
-    is_known = ~np.isnan(values)
-    known = values[is_known]
-    known_labels = labels[is_known]
-    return [
-        _summarise_values(field, known[known_labels == cluster], known)
-        for cluster in range(labels.max() + 1)
-    ]
-
-
-def _summarise_values(field: Field, own: Floats, overall: Floats) -> str:
-    if not len(own):
-        return "missing"
-    if field.is_amount:
-        return f"mean {_mean_text(field, own)}; overall {_mean_text(field, overall)}"
-    if field.family in TIME_FAMILIES:
-        return f"median {_median_time(field, own)}; overall {_median_time(field, overall)}"
-    code = int(np.bincount(own.astype(np.int64)).argmax())
-    name = readable(in_own_units(field, code))
-    return f"{np.mean(own == code):.0%} {name}; overall {np.mean(overall == code):.0%}"
-
-
-def _mean_text(field: Field, values: Floats) -> str:
-    if field.notation.unit == "%":  # read as fractions
-        return f"{figure(100 * values.mean(), 4)}%"
-    return figure(values.mean(), 4)
-
-
-def _median_time(field: Field, values: Floats) -> Label:
-    return in_own_units(field, np.quantile(values, 0.5, method="lower"))

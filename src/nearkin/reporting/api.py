@@ -1,6 +1,6 @@
 """`report`: a table as a page to look at."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -14,7 +14,7 @@ from nearkin.metrics.gower import Gower
 from nearkin.reporting.data import Origin, read_report_data
 from nearkin.reporting.page import ReportPage, render
 from nearkin.reporting.results import compute_results, evaluate_target, find_clusters
-from nearkin.runtime.checks import check_count
+from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.threads import check_jobs
 from nearkin.table.frames import as_table
@@ -30,6 +30,7 @@ def report(
     label: Any = None,
     *,
     metric: Metric | None = None,
+    emphasis: Mapping[Hashable, float] | None = None,
     title: str = "Similar rows",
     layout: str = "auto",
     n_neighbors: int = 5,
@@ -60,6 +61,9 @@ def report(
     metric : Gower or CosineJaccard, optional
         Copied and fitted on the table. By default `Gower()`. If it has no weights, the clusters
         choose their own.
+    emphasis : dict, optional
+        Column name to a factor that multiplies its weight, for some columns only. Use it with
+        `weights="balanced"`, or with clusters that choose their own weights.
     title : str, default="Similar rows"
         The page's heading.
     layout : {"auto", "mds", "tsne", "umap"}, default="auto"
@@ -77,7 +81,8 @@ def report(
     evaluate : bool, default=True
         If false, the target is only shown, which is much quicker.
     target_type : {"auto", "regression", "classification"}, default="auto"
-        Whether the target is a quantity or classes, as for `NeighborFeatures`.
+        Whether the target is a quantity or classes, as for `NeighborFeatures`. The clusters give
+        its mean or its shares as `EmbeddedKMeans.describe` does.
     group_column : column name, optional
         Rows of one group do not see each other's targets, as for `NeighborFeatures`. The column
         stays out of the distance.
@@ -117,11 +122,12 @@ def report(
     check_jobs(n_jobs)
     if check_count("n_neighbors", n_neighbors) > _MAX_NEIGHBORS:
         raise InputError(f"A report shows at most {_MAX_NEIGHBORS} neighbours. Ask for fewer.")
+    check_option("target_type", target_type, ("auto", "regression", "classification"))
     seed = _as_seed(random_state)
     if metric is None:
         metric = Gower()
     if clusters is None:
-        clusters = EmbeddedKMeans(n_clusters, metric, seed, n_jobs=n_jobs)
+        clusters = EmbeddedKMeans(n_clusters, metric, seed, emphasis=emphasis, n_jobs=n_jobs)
     elif not isinstance(clusters, EmbeddedKMeans) or n_clusters != "auto":
         raise InputError(
             "Give an EmbeddedKMeans as ",
@@ -133,7 +139,7 @@ def report(
     _check_n_clusters(clusters)
 
     roles = {"label": label, "target": target, "group": group_column, "time": time_column}
-    data = read_report_data(as_table(X), metric, roles, origin or Origin())
+    data = read_report_data(as_table(X), metric, emphasis or {}, roles, origin or Origin())
     # The target comes first, since it is the likeliest to be refused.
     target_results = None
     if target is not None and evaluate:
@@ -149,6 +155,7 @@ def report(
         data,
         find_clusters(data, clusters),
         target_results,
+        target_type=target_type,
         layout=layout,
         n_neighbors=n_neighbors,
         max_rows=max_rows,

@@ -1,36 +1,20 @@
-"""A column's cells as the short texts that a page shows, and as the colours of its map."""
+"""A column's cells as the texts that a page shows, and as the colours of its map."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
 
+from nearkin.reporting.texts import distinct_lines
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.messages import UNPRINTABLE, counted
+from nearkin.runtime.messages import counted
 from nearkin.table.columns import TIME_FAMILIES, Column, family_of, is_missing, time_value
 from nearkin.table.fields import Field, number_text, written
 from nearkin.table.schema import learn_field
 
-_MAX_CELL_LENGTH = 200
-MAX_NAME_LENGTH = 80
-
 _MAX_COLOURS = 8
 _N_BANDS = 6  # into which an ordered column is cut if it has more values than colours
-
-
-def one_line(value: object, most: int = _MAX_CELL_LENGTH) -> str:
-    """The value as one printable line of at most `most` characters."""
-    text = str(value)
-    if len(text) > most:
-        text = text[: most - 1] + "…"
-    return UNPRINTABLE.sub(_printable, text)
-
-
-def _printable(match: re.Match[str]) -> str:
-    """A space for a tab or a line break, and the replacement character for anything else."""
-    return " " if match[0] in "\t\n\r\u2028\u2029" else "\ufffd"
 
 
 @dataclass(frozen=True)
@@ -41,17 +25,15 @@ class Cells:
     write: Callable[[float], str]
     is_ordered: bool
 
-    def texts(self, positions: Ints) -> list[str | None]:
-        """The cells of those rows, with None for a missing one."""
+    def texts(self, positions: Ints) -> list[str]:
+        """The cells of those rows. A missing one is empty."""
         distinct, codes = np.unique(self.values[positions], return_inverse=True)
-        texts = [None if np.isnan(value) else self.write(value) for value in distinct.tolist()]
+        texts = ["" if np.isnan(value) else self.write(value) for value in distinct.tolist()]
         return [texts[code] for code in codes.tolist()]
 
     def span(self, low: float, high: float) -> str:
         """A range of ordered values, in words."""
-        return " to ".join(
-            one_line(self.write(end), MAX_NAME_LENGTH) for end in sorted({low, high})
-        )
+        return " to ".join(distinct_lines(self.write(end) for end in sorted({low, high})))
 
 
 def read_cells(column: Column, field: Field) -> Cells:
@@ -107,10 +89,10 @@ def _percent_text(fraction: float) -> str:
 def _text(cell: Any) -> str:
     if family_of(cell) == "set":
         members = sorted(_text(member) for member in cell if not is_missing(member))
-        return one_line(", ".join(members))
+        return ", ".join(members)
     if isinstance(cell, float):
         return number_text(cell)
-    return one_line(written(cell))
+    return written(cell)
 
 
 class Colouring(TypedDict):
@@ -146,7 +128,7 @@ def _commonest_levels(cells: Cells, present: Floats) -> tuple[list[str], Ints, b
     order = np.argsort(-counts, kind="stable")
     ranks = np.argsort(order)[codes]
     shown = levels[order[:_MAX_COLOURS]]
-    names = [one_line(cells.write(level), MAX_NAME_LENGTH) for level in shown]
+    names = distinct_lines(cells.write(level) for level in shown)
     is_pooled = len(levels) > _MAX_COLOURS
     if is_pooled:
         names[-1] = counted(len(levels) - _MAX_COLOURS + 1, "other")

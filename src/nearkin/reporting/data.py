@@ -3,15 +3,17 @@
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from nearkin.metrics.base import Metric, declared_kinds
-from nearkin.metrics.estimator import fit_own_metric
+from nearkin.metrics.estimator import fit_own_metric, own_metric, with_emphasis
 from nearkin.metrics.gower import Gower
-from nearkin.reporting.cells import MAX_NAME_LENGTH, Cells, one_line, read_cells
+from nearkin.reporting.cells import Cells, read_cells
+from nearkin.reporting.texts import MAX_CELL_LENGTH, distinct_lines
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.table.columns import Column
@@ -63,10 +65,6 @@ class ShownColumn:
     roles: list[str]
     weight: float
 
-    @property
-    def name(self) -> str:
-        return one_line(self.field.name, MAX_NAME_LENGTH)
-
 
 @dataclass(frozen=True)
 class ReportData:
@@ -76,8 +74,10 @@ class ReportData:
     ----------
     given_metric : Metric
         The user's metric, which is left as it was.
+    emphasis : dict
+        The factors that multiply its weights.
     metric : Metric
-        A copy of that, fitted on the table.
+        A copy with those weights, fitted on the table.
     target : array-like or None
         A value for each row.
     excluded : list
@@ -86,11 +86,29 @@ class ReportData:
 
     table: Table
     given_metric: Metric
+    emphasis: Mapping[Hashable, float]
     metric: Metric
     target: Any
     columns: list[ShownColumn]
     excluded: list[Hashable]
     origin: Origin
+
+    @cached_property
+    def shown_names(self) -> dict[Hashable, str]:
+        """The name by which the page calls each column, and each place."""
+        names = [column.field.name for column in self.columns]
+        shown = dict(zip(names, distinct_lines(names), strict=True))
+        for place in self.metric.space_.schema.places:
+            shown[place] = ", ".join(shown[name] for name in place)
+        return shown
+
+    def name_of(self, column: ShownColumn) -> str:
+        return self.shown_names[column.field.name]
+
+    def is_of_table(self, column: ShownColumn) -> bool:
+        """False for a label or target that was given as values, even under a column's name."""
+        n_given_as_values = len(self.columns) - len(self.table.names)
+        return all(column is not given for given in self.columns[:n_given_as_values])
 
     def adapt_metric(self, metric: Metric | None) -> Metric:
         """An unfitted copy that reads the columns as they were read here, and no others."""
@@ -116,7 +134,7 @@ class ReportData:
             if is_label and is_worded(self.table[own.name], has_target=True):
                 kinds[own.name] = Text.kind
         metric.kinds = kinds
-        return metric
+        return with_emphasis(metric, self.emphasis, self.table, supervised=True)
 
     def column_with(self, role: str) -> ShownColumn | None:
         return next((column for column in self.columns if role in column.roles), None)
@@ -124,17 +142,23 @@ class ReportData:
     def texts(self, column: ShownColumn, positions: Ints) -> list[str | None]:
         """The cells of those rows, with None for a missing one."""
         if self.origin.written is None:
-            return column.cells.texts(positions)
-        written = self.origin.written(str(column.field.name), positions)
+            whole = column.cells.texts(positions)
+        else:
+            whole = self.origin.written(str(column.field.name), positions)
+        lines = distinct_lines(whole, MAX_CELL_LENGTH)
         are_missing = np.isnan(column.cells.values[positions]).tolist()
         return [
-            None if is_missing else one_line(text)
-            for text, is_missing in zip(written, are_missing, strict=True)
+            None if is_missing else line
+            for line, is_missing in zip(lines, are_missing, strict=True)
         ]
 
 
 def read_report_data(
-    table: Table, metric: Metric, roles: Mapping[str, Any], origin: Origin
+    table: Table,
+    metric: Metric,
+    emphasis: Mapping[Hashable, float],
+    roles: Mapping[str, Any],
+    origin: Origin,
 ) -> ReportData:
     """Fit the metric. Each role is None, a column's name, or a value for each row."""
     _check_size(table)
@@ -155,14 +179,15 @@ def read_report_data(
         name = getattr(values, "name", None)
         if name is not None and name in table.names:
             excluded.append(name)
-    fitted, _ = fit_own_metric(metric, table, ignore=excluded, time_column=by_name.get("time"))
+    own = with_emphasis(own_metric(metric, ignore=excluded), emphasis, table)
+    fitted, _ = fit_own_metric(own, table, time_column=by_name.get("time"))
 
     columns = [_column_of_values(role, values, table.n_rows) for role, values in by_values.items()]
     columns += _table_columns(table, metric, fitted, by_name)
     target = roles["target"]
     if "target" in by_name:
         target = table.without([name for name in table.names if name != target])
-    return ReportData(table, metric, fitted, target, columns, excluded, origin)
+    return ReportData(table, metric, emphasis, fitted, target, columns, excluded, origin)
 
 
 def _check_size(table: Table) -> None:

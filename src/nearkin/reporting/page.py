@@ -17,17 +17,28 @@ from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.maps import RowMap
 from nearkin.files.outputs import Outputs
 from nearkin.modelling.verdict import Evaluation
-from nearkin.reporting.cells import one_line
 from nearkin.reporting.results import ReportResults
 from nearkin.reporting.sample import pack
 from nearkin.reporting.sections import cluster_names, cluster_noun, percent, template_values
+from nearkin.reporting.texts import one_line
 from nearkin.runtime.messages import counted, figure
 
 SUFFIXES = (".html", ".htm")
 
 _STYLES = ("page", "explorer", "sections")
 # They are joined into one module, in which each sees what the earlier ones declare.
-_SCRIPTS = ("dom", "rows", "marks", "map", "gestures", "legend", "comparison", "search", "main")
+_SCRIPTS = (
+    "dom",
+    "rows",
+    "marks",
+    "map",
+    "gestures",
+    "legend",
+    "paging",
+    "comparison",
+    "search",
+    "main",
+)
 _MAP_STEPS = 100_000  # Coordinates are rounded to this many steps across a map.
 
 
@@ -119,10 +130,13 @@ def _script_data(results: ReportResults) -> dict[str, Any]:
     views = zip(sample.script_data["views"], results.maps.values(), strict=True)
     return sample.script_data | {
         "views": [view | _unit_coordinates(row_map) for view, row_map in views],
+        "viewNames": list(results.maps),
+        "openingView": results.opening_view,
         "nRows": results.data.table.n_rows,
         "firstRow": results.data.origin.first_row,
         "clusterNoun": cluster_noun(clusters),
         "hasClusters": bool(clusters.has_clusters_),
+        "showsClusters": clusters.is_worth_describing(),
         "clusterNames": cluster_names(clusters),
         "clusters": clusters.labels_[sample.positions].tolist(),
     }

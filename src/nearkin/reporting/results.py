@@ -1,5 +1,6 @@
 """Everything that a report shows, computed by the library's estimators."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 
 from nearkin.cluster.kmeans import EmbeddedKMeans
+from nearkin.cluster.outcomes import summarise_target
 from nearkin.cluster.silhouettes import silhouette
 from nearkin.embedding.maps import RowMap, map_rows
 from nearkin.metrics.base import Metric
 from nearkin.modelling.evaluation import evaluate
 from nearkin.modelling.verdict import Evaluation
-from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
 from nearkin.reporting.data import ReportData
 from nearkin.reporting.sample import PageRows, choose_sample
+from nearkin.reporting.texts import one_line
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import stage
@@ -29,7 +31,7 @@ _SILHOUETTE_ROWS = 1000  # A silhouette needs the distance of every pair.
 class LearnedWeight(NamedTuple):
     """`weight` averages 1 over the columns. `share` is of the distance between two random rows."""
 
-    name: str
+    name: Hashable
     weight: float
     share: float
 
@@ -55,7 +57,7 @@ class TargetResults:
         learned = []
         for name, share in shares.items():
             weight = weights[name] * len(shares) / total
-            learned.append(LearnedWeight(one_line(name, MAX_NAME_LENGTH), weight, share))
+            learned.append(LearnedWeight(name, weight, share))
         return learned
 
 
@@ -65,13 +67,16 @@ class ReportResults:
 
     The reader can switch between views. Each is a map and the nearest rows under one set of
     weights: the "own" ones of the report's metric, those of the "clusters", or the "learned" ones.
-    `maps` has them by those names, and the page opens on `opening_view`.
+    `metrics` and `maps` have them by those names, and the page opens on `opening_view`. `outcomes`
+    has the target within each cluster, in words.
     """
 
     data: ReportData
     clusters: EmbeddedKMeans
     target: TargetResults | None
+    outcomes: list[str]
     sample: PageRows
+    metrics: dict[str, Metric]
     maps: dict[str, RowMap]
     opening_view: str
 
@@ -115,6 +120,7 @@ def compute_results(
     clusters: EmbeddedKMeans,
     target: TargetResults | None,
     *,
+    target_type: str,
     layout: str,
     n_neighbors: int,
     max_rows: int,
@@ -143,7 +149,24 @@ def compute_results(
         maps[view] = map_rows(search.metric.space_, rows, sample.n_mapped, layout, seed)
         advance(1)
     opening_view = _opening_view(clusters, sample, maps)
-    return ReportResults(data, clusters, target, sample, maps, opening_view)
+    if target and target.n_classes:  # Learning can tell more codes from amounts than counting can.
+        target_type = "classification"
+    outcomes = _outcomes(data, clusters, target_type)
+    return ReportResults(data, clusters, target, outcomes, sample, metrics, maps, opening_view)
+
+
+def _outcomes(data: ReportData, clusters: EmbeddedKMeans, target_type: str) -> list[str]:
+    column = data.column_with("target")
+    if column is None:
+        return []
+    kind = (data.given_metric.kinds or {}).get(column.field.name)
+    if kind == "ignore":
+        kind = None
+    try:
+        summaries = summarise_target(data.target, clusters.labels_, target_type, kind)
+    except (TypeError, ValueError):  # A target that is only shown may hold anything.
+        return []
+    return [one_line(summary, 400) for summary in summaries]
 
 
 def _sampling_order(n_rows: int, typical_rows: Ints, seed: int) -> Ints:

@@ -118,13 +118,11 @@ def _distance_parts(
 ) -> dict[str, Any]:
     """Whether each column of the page is used, and its part in each neighbour's distance."""
     own_shares, joint_shares = _shares_by_column(search, mapped, neighbors)
-    # A label or a target that was given as values may bear the name of a column, which follows it.
-    of_table = {column.field.name: column for column in data.columns}
     used = []
     parts = []
     for column in data.columns:
         name = column.field.compared_as
-        is_used = of_table[column.field.name] is column and bool(search.metric.weights_.get(name))
+        is_used = data.is_of_table(column) and bool(search.metric.weights_.get(name))
         used.append(is_used)
         parts.append(own_shares.get(name) if is_used else None)
     return {"used": used, "parts": parts, "jointParts": joint_shares}
@@ -163,7 +161,7 @@ def _column(
     texts = data.texts(column, positions)
     code_of = {text: code for code, text in enumerate(dict.fromkeys(texts))}
     return {
-        "name": column.name,
+        "name": data.name_of(column),
         "roles": column.roles,
         "texts": list(code_of),
         "codes": [code_of[text] for text in texts],

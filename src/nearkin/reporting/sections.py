@@ -1,19 +1,21 @@
 """The figures and phrases with which the templates fill the sections of a page."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
+from nearkin.cluster.conditions import readable
 from nearkin.cluster.kmeans import EmbeddedKMeans
-from nearkin.cluster.profiles import Profile, summarise_target
+from nearkin.cluster.profiles import Profile, Trait
 from nearkin.cluster.weights import ColumnUse, column_uses
 from nearkin.embedding.faithfulness import Faithfulness
 from nearkin.embedding.maps import LAYOUT_NAMES
 from nearkin.metrics.base import Metric
 from nearkin.modelling.verdict import VARIANTS
-from nearkin.reporting.cells import MAX_NAME_LENGTH, one_line
 from nearkin.reporting.data import ReportData, ShownColumn
 from nearkin.reporting.results import WEAK_SILHOUETTE, ReportResults
+from nearkin.reporting.texts import distinct_lines, one_line
 from nearkin.table.fields import Field
 from nearkin.table.places import Coordinate
 
@@ -32,19 +34,18 @@ def template_values(results: ReportResults) -> dict[str, Any]:
         "n_rows": data.table.n_rows,
         "n_mapped": results.sample.n_mapped,
         "n_held": len(results.sample.positions),
-        "n_used": np.count_nonzero(list(data.metric.weights_.values())),
         "first_row": data.origin.first_row,
         "metric_name": data.metric.space_.title,
-        "weighting": _weighting(data.given_metric),
+        "weighting": _weighting(data.given_metric, data.emphasis),
         "cluster_weighting": _cluster_weighting(clusters),
-        "distance_rules": data.metric.space_.description,
+        "names": data.shown_names,
         "label": data.column_with("label"),
         "target_column": data.column_with("target"),
         "target": results.target,
         "variants": VARIANTS,
         "views": _views(results),
         "cluster_names": cluster_names(clusters),
-        "target_summaries": _target_summaries(data, clusters),
+        "target_summaries": results.outcomes,
         "clusters": clusters,
         "clusters_overlap": clusters.silhouette_ < WEAK_SILHOUETTE,
         "cards": [_cluster_card(data, profile) for profile in clusters.profiles_],
@@ -64,19 +65,23 @@ def percent(share: float) -> str:
 
 
 def _views(results: ReportResults) -> list[dict[str, Any]]:
-    """What the page says of each map."""
+    """What the page says of each set of weights, and of its map."""
+    data = results.data
     weightings = {
-        "own": _weighting(results.data.given_metric),
+        "own": _weighting(data.given_metric, data.emphasis),
         "clusters": "the clusters\u2019 weights",
     }
-    target = results.data.column_with("target")
+    target = data.column_with("target")
     if target is not None:
-        weightings["learned"] = f"weights learned from {target.name}"
+        weightings["learned"] = f"weights learned from {data.name_of(target)}"
     return [
         {
             "name": view,
             "weighting": weightings[view],
             "is_opening": view == results.opening_view,
+            "n_used": np.count_nonzero(list(results.metrics[view].weights_.values())),
+            "rules": results.metrics[view].space_.description,
+            "readings": _readings(results, view),
             "layout": LAYOUT_NAMES[row_map.layout],
             "keeps_gaps": row_map.layout == "mds",
             "faithfulness": row_map.faithfulness,
@@ -96,19 +101,18 @@ def _map_verdict(faithfulness: Faithfulness) -> str:
     return "Only a rough guide"
 
 
-def _weighting(given: Metric) -> str:
-    """Which weights an unfitted metric asks for."""
-    if not given.weights:
-        return "equal weights"
-    return "balanced weights" if given.weights == "balanced" else "the weights given"
+def _weighting(given: Metric, emphasis: Mapping[Hashable, float] | None) -> str:
+    """Which weights an unfitted metric and its factors ask for."""
+    if given.weights == "balanced":
+        return "balanced weights, multiplied by those given" if emphasis else "balanced weights"
+    return "the weights given" if given.weights or emphasis else "equal weights"
 
 
 def _cluster_weighting(clusters: EmbeddedKMeans) -> str:
     """Which weights the clusters use."""
-    if clusters.metric is None or clusters.metric.weights is None:
-        words = "weights that follow the evidence"
-    else:
-        words = _weighting(clusters.metric)
+    if clusters.metric is not None and clusters.metric.weights is not None:
+        return _weighting(clusters.metric, clusters.emphasis)
+    words = "weights that follow the evidence"
     return f"{words}, multiplied by those given" if clusters.emphasis else words
 
 
@@ -118,28 +122,11 @@ def cluster_noun(clusters: EmbeddedKMeans) -> str:
 
 
 def cluster_names(clusters: EmbeddedKMeans) -> list[str]:
-    names = []
-    for number, name in enumerate(clusters.names_):
-        if name == f"Cluster {number}":
-            names.append(f"{cluster_noun(clusters)} {number}")
-        else:
-            names.append(one_line(name, MAX_NAME_LENGTH))
-    return names
-
-
-def _target_summaries(data: ReportData, clusters: EmbeddedKMeans) -> list[str]:
-    """The target within each cluster, in words, if it can be summarised."""
-    column = data.column_with("target")
-    if column is None:
-        return []
-    kind = (data.given_metric.kinds or {}).get(column.field.name)
-    if kind == "ignore":
-        kind = None
-    try:
-        summaries = summarise_target(data.target, clusters.labels_, kind)
-    except (TypeError, ValueError):  # A target that is only shown may hold anything.
-        return []
-    return [one_line(summary) for summary in summaries]
+    noun = cluster_noun(clusters)
+    return distinct_lines(
+        f"{noun} {number}" if name == f"Cluster {number}" else name
+        for number, name in enumerate(clusters.names_)
+    )
 
 
 def _cluster_card(data: ReportData, profile: Profile) -> dict[str, Any]:
@@ -159,40 +146,68 @@ def _cluster_card(data: ReportData, profile: Profile) -> dict[str, Any]:
     name = None if label is None else typical_cell(label)
     return {
         **profile,
-        "traits": [{**trait, "condition": one_line(trait["condition"])} for trait in traits],
+        "traits": [{**trait, "condition": _condition(data, trait)} for trait in traits],
         "typical_name": name or f"Row {row + data.origin.first_row}",
-        "typical_cells": [(column.name, typical_cell(column)) for column in shown],
+        "typical_cells": [(data.name_of(column), typical_cell(column)) for column in shown],
     }
+
+
+def _condition(data: ReportData, trait: Trait) -> str:
+    """With its column's name as the rest of the page has it."""
+    words = trait["condition"].removeprefix(readable(str(trait["column"])))
+    return data.shown_names[trait["column"]] + one_line(words)
 
 
 def _column_row(
     data: ReportData, column: ShownColumn, uses: dict[str, ColumnUse]
 ) -> dict[str, Any]:
-    """How a column was read, and how the clusters use it."""
+    """What holds of a column under any weights, and how the clusters use it."""
     field = column.field
-    reason = data.origin.reasons.get(field.name) or ", ".join(column.roles) or field.explanation
+    shares_with = None
+    if isinstance(field, Coordinate) and not field.is_latitude and column.weight:
+        # The figures of a place stand in the line of its latitude.
+        shares_with = data.shown_names[field.place.latitude]
     return {
-        "name": column.name,
-        "kind": _shown_kind(column),
-        "weight": column.weight,
+        "name": data.name_of(column),
         "in_clusters": uses.get(str(field.compared_as)) if field.is_used else None,
-        "shares_with": _latitude_name(field) if column.weight else None,
+        "shares_with": shares_with,
         "missing": np.count_nonzero(np.isnan(column.cells.values)),
         "extent": one_line(column.extent),
-        "reason": one_line(reason),
     }
 
 
-def _latitude_name(field: Field) -> str | None:
-    """For a longitude, the column in whose line the figures of its place stand."""
-    if isinstance(field, Coordinate) and not field.is_latitude:
-        return one_line(field.place.latitude, MAX_NAME_LENGTH)
-    return None
+def _readings(results: ReportResults, view: str) -> list[dict[str, Any]]:
+    """How the distance of one view reads and weighs each column."""
+    data = results.data
+    metric = results.metrics[view]
+    weights = metric.weights_
+    if view == "learned" and results.target:  # as in the target's section
+        weights = weights | {each.name: each.weight for each in results.target.weights}
+    used = {field.name: field for field in metric.space_.schema.used}
+    scales = {use.column: use.scale for use in column_uses(metric.space_)}
+    readings = []
+    for column in data.columns:
+        own = column.field
+        field = used.get(own.name, own) if data.is_of_table(column) else own
+        weight = weights.get(field.compared_as, 0.0) if field.is_used else 0.0
+        if field.kind == own.kind:
+            reason = data.origin.reasons.get(own.name) or ", ".join(column.roles) or own.explanation
+        else:
+            reason = "read so for these weights"
+        readings.append(
+            {
+                "kind": _shown_kind(field, column.roles, weight),
+                "weight": weight,
+                "is_logged": bool(weight) and scales.get(str(field.name)) == "log",
+                "reason": one_line(reason),
+            }
+        )
+    return readings
 
 
-def _shown_kind(column: ShownColumn) -> str:
-    if column.roles and not column.weight:
-        return column.roles[0]
-    if column.field.is_empty:
+def _shown_kind(field: Field, roles: list[str], weight: float) -> str:
+    if roles and not weight:
+        return roles[0]
+    if field.is_empty:
         return "empty"
-    return "ignored" if column.field.is_ignored else column.field.kind
+    return "ignored" if field.is_ignored else field.kind

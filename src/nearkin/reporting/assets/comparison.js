@@ -125,6 +125,7 @@ function showComparison(row, choose) {
   const head = comparisonHead(row, neighbours, choose);
   table.replaceChildren(head, ...comparisonBodies(row, neighbours));
   table.parentElement.scrollTo(0, 0);
+  fitComparison();
   const [nearest] = neighbours;
   byId("announcement").textContent = nearest
     ? `${nameOf(row)}. Nearest: ${nameOf(nearest.row)}, at ${distanceText(nearest.distance)}.`

@@ -5,7 +5,13 @@ const byCluster = {
   roles: [],
   colouring: { names: data.clusterNames, codes: data.clusters },
 };
-const colourChoices = [...new Set([byCluster, targetColumn ?? byCluster, ...data.columns])];
+const byNothing = {
+  name: "Nothing",
+  colouring: { names: ["All rows"], codes: mappedRows.map(() => 0) },
+};
+const colourChoices = [
+  ...new Set([byCluster, targetColumn ?? byCluster, ...data.columns, byNothing]),
+];
 const chosenColouring = () => colourChoices[byId("colour-by").selectedIndex];
 
 function showLegend(map) {
@@ -40,7 +46,8 @@ function setUpLegend(map) {
     select.append(element("option", {}, name));
   }
   // Slices in colour would suggest a structure that is not there.
-  select.selectedIndex = !data.hasClusters && targetColumn ? 1 : 0;
+  const withoutClusters = targetColumn ?? (data.showsClusters ? byCluster : byNothing);
+  select.selectedIndex = colourChoices.indexOf(data.hasClusters ? byCluster : withoutClusters);
   select.addEventListener("change", () => showLegend(map));
   showLegend(map);
 }

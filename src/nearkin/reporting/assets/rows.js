@@ -20,12 +20,15 @@ const nameOf = (row) => labelOf(row) || `Row ${numberOf(row)}`;
 const clusterName = (cluster) => data.clusterNames[cluster];
 
 /** Make one view's coordinates, neighbours and parts those of `data`. */
-function useView(index) {
-  const { used, parts, ...rest } = data.views[index];
-  Object.assign(data, rest);
+function useView(name) {
+  const { used, parts, ...rest } = data.views[data.viewNames.indexOf(name)];
+  Object.assign(data, rest, { view: name });
   data.columns.forEach((column, j) => Object.assign(column, { used: used[j], parts: parts[j] }));
 }
-useView(byId("view").selectedIndex);
+useView(data.openingView);
+
+/** The mapped row at this position of the table, or -1. */
+const mappedRowAt = (position) => data.positions.slice(0, data.nMapped).indexOf(position);
 
 /** A mapped row's nearest rows. `slot` indexes the distances and each column's parts. */
 function neighboursOf(row) {
