@@ -101,6 +101,34 @@ def flawed(seed, name, n_rows=600):
     return pd.DataFrame(FLAWS[name](random, labels) | _customers(random, n_rows)), labels
 
 
+RAW_ROWS = 400
+AGES = np.random.default_rng(5).uniform(18, 80, RAW_ROWS)
+CITIES = np.random.default_rng(6).integers(12, size=RAW_ROWS)
+
+# What a raw table holds besides its segments.
+EXTRAS = {
+    "dummies": lambda t: pd.get_dummies(t, dtype=int),
+    "a column twice": lambda t: t.assign(sex=t["gender"].map({"f": "w", "m": "k"})),
+    "two units": lambda t: t.assign(age=AGES, months=(12 * AGES).round()),
+    "bands": lambda t: t.assign(age=AGES, band=pd.cut(AGES, [0, 30, 45, 60, 99]).astype(str)),
+    "regions": lambda t: t.assign(
+        city=[f"c{c}" for c in CITIES], region=[f"r{c % 4}" for c in CITIES]
+    ),
+    "refunds": lambda t: t.assign(spend=t["spend"].mask(t.index % 100 == 0, -5.0)),
+}
+
+
+def raw(seed, extra):
+    table, labels = flawed(seed, "lognormal columns", RAW_ROWS)
+    return EXTRAS[extra](table), labels
+
+
+def small_segment(seed):
+    random = np.random.default_rng(seed)
+    labels = random.choice(3, 1000, p=[0.9, 0.08, 0.02])
+    return pd.DataFrame(_normal(random, labels) | _customers(random, 1000)), labels
+
+
 def _cloud(random, n_rows, width):
     return random.normal(size=(n_rows, width)) + 1.5 * random.normal(size=(n_rows, 1))
 

@@ -1,6 +1,6 @@
 """How well clusters are found, beside PAM, k-prototypes and k-means on one-hot columns.
 
-python benchmarks/clusters.py [flaws] [layouts] [alarms] [real] [wide]
+python benchmarks/clusters.py [flaws] [layouts] [alarms] [real] [wide] [ablations]
     [--tables FOLDER] [--seeds N] [--cache FOLDER]
 
 The peers are always told the true number of clusters.
@@ -11,17 +11,21 @@ import time
 import warnings
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import kmedoids
 import numpy as np
 import pandas as pd
 from cluster_tables import (
+    EXTRAS,
     FLAWS,
     LAYOUTS,
     STRUCTURELESS,
     classified_tables,
     flawed,
     planted,
+    raw,
+    small_segment,
     structureless,
 )
 from joblib import Memory
@@ -152,8 +156,51 @@ def wide(options):
     show("1,000 rows, with six columns of signal", rows)
 
 
+def _no_links(fields, values):
+    return np.zeros((len(fields), len(fields)), bool)
+
+
+# Each rule, and what to replace in `nearkin.cluster` to switch it off.
+ABLATIONS = {
+    "relevance": ("weights.relevances", lambda space, rows: np.ones(len(space.schema.used))),
+    "peaks as evidence": ("relevance._multimodality", lambda summary, scale: 0.0),
+    "log scales": ("weights._is_skewed", lambda summary: False),
+    "columns that rank alike": ("redundancy._rank_alike", _no_links),
+    "dummies": ("redundancy._link_dummies", _no_links),
+    "derived columns": ("relevance.are_derived", _no_links),
+    "the mixture": ("mixture._MAX_CLUSTERS", 0),
+    "its further starts": ("mixture._further_starts", lambda *arguments: []),
+    "the elbow": ("kmeans.find_elbow", lambda *arguments: None),
+}
+
+
+def ablations(options):
+    """The number of clusters is given on the real tables only."""
+    seeds = range(1000, 1000 + options.seeds)
+    hardest = list(LAYOUTS)[-1]
+    groups = {
+        "flawed": [flawed(seed, name) for name in FLAWS for seed in seeds[:2]],
+        "raw": [raw(seeds[0], extra) for extra in EXTRAS] + [small_segment(s) for s in seeds[:2]],
+        "apart only together": [planted(seed, hardest, binary=True) for seed in seeds],
+        "held out": [(table, classes) for _, table, classes in classified_tables(held_out=True)],
+    }
+
+    def index(group, table, labels):
+        k = int(labels.max() + 1) if group == "held out" else "auto"
+        return adjusted_rand_score(labels, nk.EmbeddedKMeans(k, n_jobs=1).fit_predict(table))
+
+    def means():
+        return {name: np.mean([index(name, *each) for each in groups[name]]) for name in groups}
+
+    rows = [{"without": "nothing", **means()}]
+    for rule, (name, replacement) in ABLATIONS.items():
+        with mock.patch(f"nearkin.cluster.{name}", replacement):
+            rows.append({"without": rule, **means()})
+    show("Mean ARI with one rule switched off", rows)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (flaws, layouts, alarms, real, wide)}
+    parts = {part.__name__: part for part in (flaws, layouts, alarms, real, wide, ablations)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--tables", type=Path, help="more tables: NAME.parquet and tables.json")

@@ -169,10 +169,8 @@ def test_the_mixture_follows_clusters_of_unequal_size(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_small_segment_is_not_passed_over_to_halve_a_large_one(seed):
-    random = np.random.default_rng(seed)
-    labels = random.choice(3, 1000, p=[0.9, 0.08, 0.02])
-    columns = TABLES["_normal"](random, labels) | TABLES["_customers"](random, 1000)
-    found = nk.EmbeddedKMeans(3).fit_predict(pd.DataFrame(columns))
+    table, labels = TABLES["small_segment"](seed)
+    found = nk.EmbeddedKMeans(3).fit_predict(table)
     assert adjusted_rand_score(labels, found) >= 0.9
 
 
@@ -202,6 +200,11 @@ def test_a_row_that_fits_no_cluster_is_flagged(incomes):
     assert fitted.misfits(new).tolist() == [False, True, True, True]
     assert fitted.new_columns(new)["kin_misfit"].tolist() == [False, True, True, True]
     assert not fitted.misfits(table[:20].assign(income=np.nan)).any()
+
+
+def test_a_rare_flag_that_hardly_counts_seldom_makes_a_misfit():
+    table, _ = flawed(0, "a flag on 1% of rows")
+    assert nk.EmbeddedKMeans(3).fit(table).misfits(table)[table["flag"]].mean() < 0.5
 
 
 def test_names_are_checked_shown_and_saved(incomes, tmp_path):

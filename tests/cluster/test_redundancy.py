@@ -10,27 +10,13 @@ import nearkin as nk
 from nearkin.cluster.redundancy import are_derived, original_rows
 
 TABLES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "cluster_tables.py"))
-N_ROWS = 400
-AGES = np.random.default_rng(5).uniform(18, 80, N_ROWS)
-CITIES = np.random.default_rng(6).integers(12, size=N_ROWS)
-
-# What a raw table holds besides its segments.
-EXTRAS = {
-    "dummies": lambda t: pd.get_dummies(t, dtype=int),
-    "a column twice": lambda t: t.assign(sex=t["gender"].map({"f": "w", "m": "k"})),
-    "two units": lambda t: t.assign(age=AGES, months=(12 * AGES).round()),
-    "bands": lambda t: t.assign(age=AGES, band=pd.cut(AGES, [0, 30, 45, 60, 99]).astype(str)),
-    "regions": lambda t: t.assign(
-        city=[f"c{c}" for c in CITIES], region=[f"r{c % 4}" for c in CITIES]
-    ),
-    "refunds": lambda t: t.assign(spend=t["spend"].mask(t.index % 100 == 0, -5.0)),
-}
+N_ROWS, AGES, CITIES = TABLES["RAW_ROWS"], TABLES["AGES"], TABLES["CITIES"]
 
 
-@pytest.mark.parametrize("extra", EXTRAS)
+@pytest.mark.parametrize("extra", TABLES["EXTRAS"])
 def test_the_segments_are_found_beside(extra):
-    table, labels = TABLES["flawed"](1, "lognormal columns", N_ROWS)
-    fitted = nk.EmbeddedKMeans(max_clusters=6).fit(EXTRAS[extra](table))
+    table, labels = TABLES["raw"](1, extra)
+    fitted = nk.EmbeddedKMeans(max_clusters=6).fit(table)
     assert fitted.has_clusters_
     assert adjusted_rand_score(labels, fitted.labels_) >= 0.9
 

@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from nearkin.cluster.silhouettes import count_distinct, k_means
+from nearkin.cluster.silhouettes import N_STARTS, count_distinct, k_means
 from nearkin.embedding.embedder import draw_seed
 from nearkin.embedding.kernels import fill_product
 from nearkin.metrics.gower import GowerSpace
@@ -36,11 +36,9 @@ _SPARE_AXES = 14  # principal axes of the numbers, beyond one for each cluster
 _OWN_SHARE = 0.4  # how much of a cluster's covariance is its own rather than the pooled one
 _SHRINKAGE = 0.15  # towards a sphere, which keeps narrow axes small, so that the weights hold
 _MIN_VARIANCE = 1e-4  # where the weightiest column has 1
-_SMOOTHING = 0.02  # how far a cluster's shares of the levels are drawn towards the table's
 
 _MIN_VARIANCE_KEPT = 0.7  # of k-means' variance between clusters
 _MIN_CERTAINTY = 0.9  # the probability of a row's own cluster, as a geometric mean
-_N_STARTS = 2  # of k-means, on each form of the rows
 _PIECES = 4  # for each cluster, in the start that merges them
 _MIN_GAIN = 0.2  # at an elbow, in cost for each row
 _ELBOW_RATIO = 5  # an elbow gains this many times as much as any later cluster
@@ -313,7 +311,7 @@ class _ExpectationMaximisation:
             whitening=self._axes @ roots,
             size_costs=2 * np.log(sizes.sum() / sizes),
             spread_costs=np.tensordot(precisions, self._tie_covariance) - log_determinants,
-            level_costs=self._level_costs(memberships, sizes),
+            level_costs=self._level_costs(memberships),
         )
         standardised = deviations @ roots
         return mixture, np.einsum("kij,kij->ki", standardised, standardised)
@@ -324,17 +322,15 @@ class _ExpectationMaximisation:
         scatters = (deviations * weights[..., None]).mT @ deviations
         counts = (memberships @ self._cells.coverage + 1e-9)[:, None, None]
         pooled = scatters.sum(axis=0) / counts.sum()
-        # A cluster with few rows for its axes keeps closer to the pooled covariance.
-        own = _OWN_SHARE / (counts + n_axes)
-        blended = own * scatters + (1 - own * counts) * pooled
+        blended = _OWN_SHARE * scatters / counts + (1 - _OWN_SHARE) * pooled
         sphere = (_SHRINKAGE * np.trace(pooled) / max(n_axes, 1) + _MIN_VARIANCE) * np.eye(n_axes)
         covariances: Floats = (1 - _SHRINKAGE) * blended + sphere + self._tie_covariance
         return covariances
 
-    def _level_costs(self, memberships: Floats, sizes: Floats) -> Floats:
+    def _level_costs(self, memberships: Floats) -> Floats:
         columns = self._encoder.level_columns
-        prior_rows = 1 + _SMOOTHING * sizes[:, None]
-        counts = (self._rows_by_level @ memberships.T).T + prior_rows * self._level_shares
+        # Each cluster gets one more row with the table's shares, so that no level is impossible.
+        counts = (self._rows_by_level @ memberships.T).T + self._level_shares
         totals = np.array([np.bincount(columns, each)[columns] for each in counts])
         costs: Floats = 2 * np.sqrt(self._encoder.importances[columns]) * np.log(totals / counts)
         return costs
@@ -402,7 +398,7 @@ def fit_mixture(
     em = _ExpectationMaximisation(CellEncoder.of(space), rows, k)
     labels = cdist(points, centres).argmin(axis=1)
     starts = [labels, *_further_starts(points, em.scores, k, random)]
-    solutions = [em.run(start, k, _MAX_STEPS) for start in _distinct_labellings(starts, k)]
+    solutions = [em.run(start, k, _MAX_STEPS) for start in starts]
     min_variance = _MIN_VARIANCE_KEPT * _variance_between(points, labels)
     for solution in sorted(solutions, key=lambda each: each.cost):
         has_all_clusters = len(np.unique(solution.labels)) == k
@@ -421,15 +417,13 @@ def refit_mixture(mixture: Mixture, rows: Rows) -> Mixture:
 
 
 def _further_starts(points: Floats, scores: Floats, k: int, random: RandomState) -> list[Ints]:
-    """Other labels for EM to start from, by k-means on several forms of the rows."""
+    """Other labels for EM to start from, each for clusters that plain k-means would miss."""
+    starts = []
     # On axes of one length, groups that differ in proportions are not hidden by a spread in size.
     leading = scores[:, : k + 2]
     whitened = leading / (leading.std(axis=0) + 0.1)
-    starts = []
-    for vectors in (points, scores, whitened):
-        if vectors.size and count_distinct(vectors) >= k:
-            for _ in range(_N_STARTS):
-                starts.append(k_means(vectors, k, 1, draw_seed(random)).labels)
+    if whitened.size and count_distinct(whitened) >= k:
+        starts.append(k_means(whitened, k, N_STARTS, draw_seed(random)).labels)
     # k-means would rather halve a large cluster than spend a centre on a small one far away. So
     # one start cuts the rows into many pieces, and merges those by average linkage.
     if count_distinct(points) >= _PIECES * k:
@@ -437,15 +431,6 @@ def _further_starts(points: Floats, scores: Floats, k: int, random: RandomState)
         merged = cut_tree(linkage(pieces.centres, "average"), k)
         starts.append(merged[pieces.labels, 0])
     return starts
-
-
-def _distinct_labellings(labellings: list[Ints], k: int) -> list[Ints]:
-    """One of each set of labellings that differ only in how the clusters are numbered."""
-    distinct = {}
-    for labels in labellings:
-        first_members = (labels == np.arange(k)[:, None]).argmax(axis=1)
-        distinct[first_members[labels].tobytes()] = labels
-    return list(distinct.values())
 
 
 def cluster_means(points: Floats, labels: Ints) -> Floats:

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
 from nearkin.cluster.redundancy import column_groups
-from nearkin.cluster.relevance import MAX_COLUMNS, continuous_columns, spike
+from nearkin.cluster.relevance import MAX_COLUMNS, continuous_columns
 from nearkin.metrics.places import unwrapped
 from nearkin.metrics.scales import LogScale, without_wild_values
 from nearkin.metrics.space import MetricSpace
@@ -25,7 +25,7 @@ def null_table(rows: Rows, space: MetricSpace, random: RandomState) -> Rows:
 
     What would make clusters is gone: categories are tied to nothing, each number has one peak on
     the metric's scale, and the numbers move together only as a Gaussian copula's do. Redundant
-    columns move as one, and whether a number is at its spike is taken as a category.
+    columns move as one.
     """
     rows, space = _with_longitudes_unwrapped(rows, space)
     columns = _columns_by_content(rows, space)
@@ -89,8 +89,6 @@ def _follow_copula(
     A continuous column, which has a `scale`, also gets new values with a single peak.
     """
     is_moved = ~np.isnan(column)
-    if scale is not None:
-        is_moved &= column != spike(summary)
     fractions = fractions[is_moved]
     ranks = fractions.argsort().argsort()
     cells = np.sort(column[is_moved])[ranks]

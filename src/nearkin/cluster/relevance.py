@@ -21,11 +21,8 @@ from nearkin.table.summary import Summary
 FEW_VALUES = 12  # up to here a number's values are levels, and the gaps between them mean nothing
 MAX_COLUMNS = 300  # that are compared pair by pair
 _MIN_RELEVANCE = 0.05
-_SAMPLING_ERROR = 1.2  # of a correlation, times the root of the number of rows
 _SIGNIFICANCE = 0.05  # for each column
-_MAX_BINS = 6
-_MIN_SPIKE_SHARE = 0.1  # of the rows
-_MIN_SPIKE_RATIO = 5  # to the count of any other value
+_N_BINS = 6  # of a number; a category keeps twice as many levels
 
 
 def log_scales(space: MetricSpace) -> dict[int, LogScale]:
@@ -44,23 +41,14 @@ def continuous_columns(space: MetricSpace) -> dict[int, LogScale]:
     return scales
 
 
-def spike(summary: Summary) -> float:
-    """The value of a continuous column, often 0, that is so common as to be a category; or NaN."""
-    second, largest = np.sort(summary.counts)[-2:]
-    if largest > max(_MIN_SPIKE_SHARE * summary.counts.sum(), _MIN_SPIKE_RATIO * second):
-        return float(summary.values[summary.counts.argmax()])
-    return np.nan
-
-
 def relevances(space: MetricSpace, rows: Rows) -> Floats:
     """For each used column, from near 0 to 1 for the most relevant.
 
     A column is no evidence for one that is made from it, and equal ones share one relevance.
     """
     fields = space.schema.used
-    n_bins = int(np.clip(np.sqrt(len(rows) / 10), 2, _MAX_BINS))
     codes = np.array(
-        [_discretise(field, rows.values[:, j], rows.sets, n_bins) for j, field in enumerate(fields)]
+        [_discretise(field, rows.values[:, j], rows.sets) for j, field in enumerate(fields)]
     )
     multimodality = np.zeros(len(fields))
     for j, scale in continuous_columns(space).items():
@@ -75,10 +63,8 @@ def relevances(space: MetricSpace, rows: Rows) -> Floats:
     information[are_derived(kept_fields, kept_values)] = 0.0
     evidence = np.maximum(multimodality[kept], information.max(axis=1))
 
-    # Few rows cannot show that a column is unrelated, and a pair may look related by luck.
-    floor = max(_MIN_RELEVANCE, _SAMPLING_ERROR / np.sqrt(len(rows)))
     found = np.zeros(len(fields))
-    found[kept] = _as_correlation(evidence) + floor
+    found[kept] = _as_correlation(evidence) + _MIN_RELEVANCE
     found[kept] /= found.max() * np.bincount(groups)[groups]
     return found
 
@@ -88,7 +74,7 @@ def _as_correlation(information: Floats) -> Floats:
     return np.sqrt(-np.expm1(-2 * information))
 
 
-def _discretise(field: Field, column: Floats, sets: SetPool, n_bins: int) -> Ints:
+def _discretise(field: Field, column: Floats, sets: SetPool) -> Ints:
     """A few groups of cells, with -1 for missing ones: quantile bins, or the commonest levels."""
     is_present = ~np.isnan(column)
     cells = column[is_present]
@@ -97,9 +83,9 @@ def _discretise(field: Field, column: Floats, sets: SetPool, n_bins: int) -> Int
     _, groups, counts = np.unique(cells, return_inverse=True, return_counts=True)
     if not field.is_quantity:
         rank_by_count = np.argsort(np.argsort(-counts, kind="stable"))
-        groups = rank_by_count[groups].clip(max=2 * n_bins - 1)
-    elif len(counts) > n_bins:
-        groups = ((rankdata(cells) - 0.5) * n_bins / len(cells)).astype(np.int64)
+        groups = rank_by_count[groups].clip(max=2 * _N_BINS - 1)
+    elif len(counts) > _N_BINS:
+        groups = ((rankdata(cells) - 0.5) * _N_BINS / len(cells)).astype(np.int64)
     codes = np.full(len(column), -1)
     codes[is_present] = groups
     return codes
@@ -168,7 +154,6 @@ def _beyond_chance(log_ratios: Floats, degrees_of_freedom: Floats, n_tests: int)
 def _multimodality(summary: Summary, scale: LogScale) -> float:
     """The Kullback-Leibler divergence of a histogram from its best fit with one peak, in nats."""
     usual = without_wild_values(summary)
-    usual = usual.take(usual.values != spike(usual))
     counts = _histogram(usual, scale)
     peak = int(counts.argmax())
     rising = isotonic_regression(counts[: peak + 1]).x

@@ -97,22 +97,18 @@ def run_trials(
 def best_trial(trials: list[Trial], n_rows: int, find_preferred: Callable[[], int | None]) -> int:
     """The position of the preferred trial, if it passes, or else of the best.
 
-    As with Tibshirani's gap statistic, the best is the one that beats the null model by most, or
-    the highest if none does. The highest alone often merges neighbouring clusters, since two
-    halves score well in any table.
+    As with Tibshirani's gap statistic, the best is the one that leads the null model by most. The
+    highest silhouette often merges neighbouring clusters, since two halves score well in any table.
     """
-    gaps = {
-        position: trial["silhouette"] - trial["chance_silhouette"]
-        for position, trial in enumerate(trials)
-        if beats_chance(trial["silhouette"], trial["chance_silhouette"], n_rows)
-    }
-    if not gaps:
-        return int(np.argmax([trial["silhouette"] for trial in trials]))
-    if len(gaps) > 1:
+    passes = [
+        beats_chance(each["silhouette"], each["chance_silhouette"], n_rows) for each in trials
+    ]
+    if sum(passes) > 1:
         preferred = find_preferred()
-        if preferred is not None and preferred in gaps:
+        if preferred is not None and passes[preferred]:
             return preferred
-    return max(gaps, key=lambda position: gaps[position])
+    leads = [each["silhouette"] - each["chance_silhouette"] for each in trials]
+    return max(range(len(trials)), key=lambda position: (passes[position], leads[position]))
 
 
 def _try_each_k(

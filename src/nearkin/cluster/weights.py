@@ -23,7 +23,6 @@ from nearkin.table.summary import Summary, summarise
 
 _MIN_MEAN_DIFFERENCE = 0.1  # limits the balanced weight of a rare flag
 _EVIDENCE_ROWS = 5000
-_MIN_SKEWNESS = 1.0  # for a log scale
 _MAX_NEGATIVE = 0.05  # the share of a column's values, for a log scale
 
 
@@ -104,7 +103,7 @@ def _choose_weights(
 
 
 def _balanced_weights(space: MetricSpace) -> Floats:
-    """Capped, or the few rows with a rare flag would lie so far away that they take a cluster."""
+    """Capped, or the few rows with a rare flag would lie so far away that they fit no cluster."""
     if not space.is_additive:
         return space.with_weights("balanced").weights
     means = space.mean_differences
@@ -139,7 +138,7 @@ def _skewed_columns(schema: Schema, summaries: list[Summary]) -> list[Hashable]:
 
 
 def _is_skewed(summary: Summary) -> bool:
-    """Whether an amount has a long right tail, at least half of whose skewness logs remove."""
+    """Whether an amount is skewed to the right, and logs remove at least half of that."""
     usual = without_wild_values(summary)
     is_negative = usual.values < 0
     if usual.shares[is_negative].sum() > _MAX_NEGATIVE:
@@ -148,7 +147,7 @@ def _is_skewed(summary: Summary) -> bool:
     if len(usual.values) <= FEW_VALUES:
         return False
     logs = replace(usual, values=LogScale.of(usual)(usual.values))
-    return _skewness(usual) > max(_MIN_SKEWNESS, 2 * abs(_skewness(logs)))
+    return _skewness(usual) > 2 * abs(_skewness(logs))
 
 
 def _skewness(summary: Summary) -> float:
