@@ -47,9 +47,10 @@ def test_ties_that_chance_gives_are_not_copies():
     assert original_rows(values, []).tolist() == list(range(100))
 
 
-def test_a_column_of_mostly_zeros_makes_no_clusters():
+@pytest.mark.parametrize("spread", [1, 0.15])
+def test_a_column_of_mostly_zeros_makes_no_clusters(spread):
     random = np.random.default_rng(0)
-    table = random.lognormal(3, size=(N_ROWS, 3))
+    table = random.lognormal(3, spread, size=(N_ROWS, 3))
     table[random.random(N_ROWS) < 0.6, 0] = 0
     assert not nk.EmbeddedKMeans(max_clusters=6).fit(table).has_clusters_
 

@@ -442,3 +442,18 @@ def test_slices_are_described_only_if_asked_for(visit):
     assert page.locator(".cluster").first.is_visible()
     asked = visit(nk.report(noise, n_clusters=3, layout="mds").html)
     assert asked.locator(".cluster").first.is_visible()
+
+
+@pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
+@pytest.mark.parametrize("unit", ["", "%"])
+def test_importance_ranks_a_smooth_effect_first_in_the_targets_units(visit, unit):
+    random = np.random.default_rng(0)
+    table = pl.DataFrame(random.uniform(-1, 1, (150, 4)), schema=["noise", "a", "b", "smooth"])
+    y = 50 + 20 * table["smooth"] + 8 * table["a"] * table["b"]
+    table = table.with_columns(y=y.round(2).cast(str) + unit)
+    page = visit(nk.report(table, "y", n_clusters=1, layout="mds").html)
+    names = page.locator("#importance tbody th").all_inner_texts()
+    sizes = list(map(float, page.locator("#importance .bar").all_inner_texts()))
+    assert (names[0], names[-1]) == ("smooth", "noise")
+    assert sizes[0] == pytest.approx(20 * table["smooth"].abs().mean(), rel=0.15)
+    assert ("percentage points" if unit else "units of y") in page.inner_text("#importance")

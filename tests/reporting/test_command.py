@@ -50,6 +50,7 @@ def test_classes_are_evaluated_by_group(run, tmp_path, data_of):
     html = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "read as 2 classes" in html
     assert "Lowest log-loss" in html
+    assert "Which columns matter?" in html
     assert not data_of(html)["columns"]["shop"]["used"]
     assert "item" not in str(data_of(html))
 

@@ -244,6 +244,7 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
         self.typical_rows_ = np.array([profile["typical_row"] for profile in self.profiles_])
         self._reach = Reach.learn(space, data.rows, self.labels_, self.typical_rows_)
         self._library = table.library
+        self._was_number_given = self.n_clusters != "auto"
         self._set_partition(partition)
         return self
 
@@ -502,8 +503,15 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
         return "\n".join(lines)
 
     def is_worth_describing(self) -> bool:
-        """Whether the groups are real, or were asked for. Described slices look like findings."""
-        was_asked_for = self.n_clusters != "auto" or bool(self._given_names)
+        """Whether `describe` goes beyond its verdict. Described slices look like findings.
+
+        Returns
+        -------
+        bool
+            True if the groups are real, their number was given, or one of them was named.
+        """
+        check_is_fitted(self)
+        was_asked_for = self._was_number_given or bool(self._given_names)
         return self.has_clusters_ or was_asked_for or self.n_clusters_ == 1
 
     def _verdict(self) -> str:
@@ -541,6 +549,7 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
             "reach": None if self._reach is None else self._reach.save(),
             "names": [self._given_names.get(cluster) for cluster in range(self.n_clusters_)],
             "library": self._library,
+            "asked_for": self._was_number_given,
             "labels": self.labels_,
             "silhouette": float(self.silhouette_),
             "chance_silhouette": float(self.chance_silhouette_),
@@ -562,6 +571,7 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
         if node.optional("reach") is not None:
             self._reach = Reach.load(node["reach"], embedder.space, k)
         self._library = node["library"].of(str)
+        self._was_number_given = node["asked_for"].of(bool)
         self._load_profiles(node, k)
         self.silhouette_ = node["silhouette"].number()
         self.chance_silhouette_ = node["chance_silhouette"].number()

@@ -18,6 +18,8 @@ from nearkin.table.rows import Rows, row_hashes
 from nearkin.table.summary import Summary
 
 _MAX_KNOTS = 50
+_MIN_SPIKE_SHARE = 0.1  # of the rows
+_MIN_SPIKE_RATIO = 5  # to the count of any other value
 
 
 def null_table(rows: Rows, space: MetricSpace, random: RandomState) -> Rows:
@@ -25,7 +27,7 @@ def null_table(rows: Rows, space: MetricSpace, random: RandomState) -> Rows:
 
     What would make clusters is gone: categories are tied to nothing, each number has one peak on
     the metric's scale, and the numbers move together only as a Gaussian copula's do. Redundant
-    columns move as one.
+    columns move as one, and whether a number is at its spike is taken as a category.
     """
     rows, space = _with_longitudes_unwrapped(rows, space)
     columns = _columns_by_content(rows, space)
@@ -89,6 +91,8 @@ def _follow_copula(
     A continuous column, which has a `scale`, also gets new values with a single peak.
     """
     is_moved = ~np.isnan(column)
+    if scale is not None:
+        is_moved &= column != _spike(summary)
     fractions = fractions[is_moved]
     ranks = fractions.argsort().argsort()
     cells = np.sort(column[is_moved])[ranks]
@@ -97,6 +101,14 @@ def _follow_copula(
         is_usual = (low <= cells) & (cells <= high)
         cells[is_usual] = _redraw(cells[is_usual], fractions[is_usual], scale, random)
     column[is_moved] = cells
+
+
+def _spike(summary: Summary) -> float:
+    """The value of a continuous column, often 0, that is so common as to be a category; or NaN."""
+    second, largest = np.sort(summary.counts)[-2:]
+    if largest > max(_MIN_SPIKE_SHARE * summary.counts.sum(), _MIN_SPIKE_RATIO * second):
+        return float(summary.values[summary.counts.argmax()])
+    return np.nan
 
 
 def _gaussian_copula(numbers: Floats, random: RandomState) -> Floats:

@@ -55,7 +55,8 @@ def report(
     X : DataFrame or ndarray of shape (n_rows, n_columns)
         The table, of two rows or more and at most 2,000 columns.
     target : column name or array-like of shape (n_rows,), optional
-        Stays out of the distance. Adds the weights learned from it, and the result of `evaluate`.
+        Stays out of the distance. Adds the result of `evaluate`, the columns' importance and the
+        learned weights.
     label : column name or array-like of shape (n_rows,), optional
         Names the rows, and stays out of the distance.
     metric : Gower or CosineJaccard, optional

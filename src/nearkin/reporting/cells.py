@@ -24,6 +24,7 @@ class Cells:
     values: Floats
     write: Callable[[float], str]
     is_ordered: bool
+    is_percent: bool = False  # then the values are fractions
 
     def texts(self, positions: Ints) -> list[str]:
         """The cells of those rows. A missing one is empty."""
@@ -48,7 +49,7 @@ def read_cells(column: Column, field: Field) -> Cells:
         return _coded(codes, field.levels, is_ordered=field.is_quantity)
     column = field.typed(column)
     if field.notation.unit == "%":
-        return Cells(column.numbers(), _percent_text, is_ordered=True)
+        return Cells(column.numbers(), _percent_text, is_ordered=True, is_percent=True)
     may_be_ordered = field.is_quantity or (is_ignored and not column.is_categorical)
     if may_be_ordered and column.families == {"number"}:
         return _numbers(column)

@@ -237,7 +237,11 @@ def _cells_and_extent(column: Column, shown_as: Field, roles: Sequence[str]) -> 
         if "target" in roles and not shown_as.is_used:
             # If the target is evaluated, the evaluation says what is wrong with it.
             with suppress(InputError):
-                column = read_target_text(column)
+                as_read = learn_field(column) if column.holds_text else shown_as
+                if as_read.notation.unit == "%":  # As numbers, it would be shown in fractions.
+                    shown_as = as_read
+                else:
+                    column = read_target_text(column)
         cells = read_cells(column, shown_as)
         _, extent = shown_as.overview(column)
         if shown_as.notation.unit == "%" and shown_as.is_used:

@@ -22,7 +22,10 @@ from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import InputError
 from nearkin.runtime.progress import stage
 from nearkin.search.similar import RowSearch
+from nearkin.supervised.contributions import importance
+from nearkin.supervised.estimate import Estimate
 from nearkin.supervised.features import NeighborFeatures
+from nearkin.supervised.settings import Runner
 
 WEAK_SILHOUETTE = 0.2  # Below this, the page says that the clusters overlap.
 _SILHOUETTE_ROWS = 1000  # A silhouette needs the distance of every pair.
@@ -38,10 +41,14 @@ class LearnedWeight(NamedTuple):
 
 @dataclass(frozen=True)
 class TargetResults:
-    """What was learned from the target. Without an `evaluation`, `error` says why there is none."""
+    """What was learned from the target. Without an `evaluation`, `error` says why there is none.
+
+    `importances` has each column's mean absolute contribution to the estimate, largest first.
+    """
 
     n_classes: int
     metric: Metric
+    importances: dict[Hashable, float]
     evaluation: Evaluation | None = None
     error: str = ""
 
@@ -82,7 +89,7 @@ class ReportResults:
 
 
 def evaluate_target(data: ReportData, **parameters: Any) -> TargetResults:
-    """Learn weights from the target, and measure whether neighbour features help to predict it.
+    """Learn weights and importances from the target, and measure whether the features help.
 
     `parameters` go to both `NeighborFeatures` and `evaluate`. A target that is wrong in itself
     raises an error, but one that has too few rows to be evaluated does not.
@@ -90,11 +97,12 @@ def evaluate_target(data: ReportData, **parameters: Any) -> TargetResults:
     metric = data.metric_for_target()
     features = NeighborFeatures(metric=metric, **parameters).fit(data.table, data.target)
     n_classes = len(getattr(features, "classes_", ()))
+    importances = importance(Estimate(features.model_), Runner(features.n_jobs))
     try:
         evaluation = evaluate(data.table, data.target, metric=metric, **parameters)
     except ValueError as error:
-        return TargetResults(n_classes, features.metric_, error=one_line(error, 400))
-    return TargetResults(n_classes, features.metric_, evaluation)
+        return TargetResults(n_classes, features.metric_, importances, error=one_line(error, 400))
+    return TargetResults(n_classes, features.metric_, importances, evaluation)
 
 
 def find_clusters(data: ReportData, given: EmbeddedKMeans) -> EmbeddedKMeans:
