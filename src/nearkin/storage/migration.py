@@ -51,6 +51,8 @@ def _format_2_to_3(document: Node) -> None:
     _keep_dashes_missing(model.data)
     if model["type"].data == "imputer":
         _upgrade_imputer(model["learned"])
+    if model["type"].data == "clusters":
+        model["learned"]["asked_for"] = True  # slices were always described
     if model["type"].data not in ("features", "regressor", "classifier"):
         return
     learned = model["learned"]
