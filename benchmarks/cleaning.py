@@ -24,7 +24,7 @@ from timing import header, row
 import nearkin as nk
 
 MAX_COLUMNS = 40
-PLANTED = 0.01  # of the rows, of each sort
+PLANTED = 0.01  # of the rows, unless a sort says otherwise
 HIDDEN = 0.2  # of the cells
 IMPUTED_TABLES = 8
 
@@ -54,53 +54,119 @@ def one_hot(table):
     return pd.concat([(numbers - numbers.mean()) / numbers.std(), *indicators], axis=1)
 
 
-def planted(table, random):
-    """The table with odd rows, and each row's sort: 0 if untouched, 1 or 2.
-
-    1 is a gross error: one number is multiplied or divided by 100. 2 is a rare combination: a
-    fifth of the cells each take a value that another row has.
-    """
+def slipped(table, rows, random):
+    """One number is multiplied or divided by 100."""
     numbers = table.select_dtypes("number").columns
-    table, sorts = table.astype(dict.fromkeys(numbers, float)), np.zeros(len(table), int)
-    clean, n_each = table.copy(), max(5, int(PLANTED * len(table)))
-    gross, combined = random.choice(len(table), (2, n_each), replace=False)
-    for i in gross:
-        if usable := [name for name in numbers if abs(table.at[i, name]) > 0]:
-            table.at[i, random.choice(usable)] *= random.choice([100, 0.01])
-            sorts[i] = 1
-    for i in combined:
+    usable = {i: [name for name in numbers if abs(table.at[i, name]) > 0] for i in rows}
+    for i, names in usable.items():
+        if names:
+            table.at[i, random.choice(names)] *= random.choice([100, 0.01])
+    return [i for i, names in usable.items() if names]
+
+
+def combined(table, rows, random):
+    """A fifth of the cells each take a value that another row has."""
+    clean = table.copy()
+    for i in rows:
         for name in random.choice(table.columns, -(-table.shape[1] // 5), replace=False):
             others = clean[name].dropna()
             table.at[i, name] = random.choice(others[others != clean.at[i, name]])
-        sorts[i] = 2
-    return table, sorts
+    return rows
+
+
+def beyond(table, rows, random):
+    """One number lies above its column's range by as much as that is wide, like an age of 150."""
+    numbers = table.select_dtypes("number")
+    limits = 2 * numbers.max() - numbers.min()
+    for i in rows:
+        name = random.choice(numbers.columns)
+        table.at[i, name] = limits[name]
+    return rows
+
+
+def backwards(table, rows, random):
+    """Two more columns hold stays of 1 to 7 days. These rows end 200 days before they start."""
+    table["start"] = random.integers(1000, size=len(table)).astype(float)
+    table["end"] = table["start"] + random.integers(1, 8, len(table))
+    table.loc[rows, "end"] = table.loc[rows, "start"] - 200
+    return rows
+
+
+def coded(table, rows, random):
+    """In 6% of the rows, one column holds a code such as 999, a digit longer than its values."""
+    name = random.choice(table.select_dtypes("number").columns)
+    rows = random.choice(len(table), int(0.06 * len(table)), replace=False)
+    table.loc[rows, name] = 10 ** (np.ceil(np.log10(table[name].abs().max() + 1)) + 1) - 1
+    return rows
+
+
+def overcharged(table, rows, random):
+    """One more column holds a fee of 5, and in four rows of 500."""
+    table["fee"] = 5.0
+    table.loc[rows[:4], "fee"] = 500.0
+    return rows[:4]
+
+
+def shared(table, rows, random):
+    """Ten rows share a pair of values, each usual, from opposite ends of two related columns."""
+    ranks = pd.get_dummies(table, prefix_sep="=", dtype=float).rank()
+    ranks = ranks.loc[
+        :, [each in table or ranks[each].gt(ranks[each].min()).mean() > 0.1 for each in ranks]
+    ]
+    owners = np.array([each if each in table else each.partition("=")[0] for each in ranks])
+    correlations = np.nan_to_num(np.corrcoef(ranks.fillna(ranks.mean()).T)) * (
+        owners[:, None] != owners
+    )
+    a, b = np.unravel_index(np.abs(correlations).argmax(), correlations.shape)
+    for j, quantile in ((a, 0.95), (b, 0.05 if correlations[a, b] > 0 else 0.95)):
+        order = ranks.iloc[:, j].dropna().sort_values(kind="stable").index
+        table.loc[rows[:10], owners[j]] = table.at[order[int(quantile * len(order))], owners[j]]
+    return rows[:10]
+
+
+SORTS = (slipped, beyond, backwards, coded, overcharged, combined, shared)
+
+
+def planted(clean, sort):
+    """The table with odd rows of one sort, and which rows those are."""
+    random = np.random.default_rng(0)
+    table = clean.astype(dict.fromkeys(clean.select_dtypes("number").columns, float))
+    rows = random.choice(len(table), max(10, int(PLANTED * len(table))), replace=False)
+    return table, table.index.isin(sort(table, rows, random))
+
+
+def quality(is_odd, oddness):
+    """The ROC AUC, and the precision among as many of the oddest rows as were planted."""
+    oddest = np.argsort(-oddness, kind="stable")[: is_odd.sum()]
+    return roc_auc_score(is_odd, oddness), is_odd[oddest].mean()
+
+
+def plain(table):
+    return one_hot(table).fillna(0).to_numpy()
+
+
+DETECTORS = {
+    "nearkin": lambda t: nk.NeighborOutlierDetector(n_jobs=1).fit(t).score_samples(t),
+    "IsolationForest": lambda t: (
+        IsolationForest(random_state=0).fit(X := plain(t)).score_samples(X)
+    ),
+    "LocalOutlierFactor": lambda t: LocalOutlierFactor().fit(plain(t)).negative_outlier_factor_,
+}
 
 
 def outliers(arguments):
-    """ROC AUC of each sort of planted row against the untouched rows."""
-
-    def plain(table):
-        return one_hot(table).fillna(0).to_numpy()
-
-    methods = {
-        "nearkin": lambda t: nk.NeighborOutlierDetector(n_jobs=1).fit(t).score_samples(t),
-        "IsolationForest": lambda t: (
-            IsolationForest(random_state=0).fit(X := plain(t)).score_samples(X)
-        ),
-        "LocalOutlierFactor": lambda t: LocalOutlierFactor().fit(plain(t)).negative_outlier_factor_,
-    }
-    header("Table", *(f"{name}: gross, combination" for name in methods))
-    every = []
-    for name, clean in mixed_tables(arguments):
-        table, sorts = planted(clean, np.random.default_rng(0))
-        areas = []
-        for method in methods.values():
-            oddness = -method(table)
-            masks = (sorts != 2, sorts != 1)
-            areas.append([roc_auc_score(sorts[each] > 0, oddness[each]) for each in masks])
-        every.append(areas)
-        row(name, *(f"{a:.3f}, {b:.3f}" for a, b in areas))
-    row(f"Mean of {len(every)}", *(f"{a:.3f}, {b:.3f}" for a, b in np.mean(every, axis=0)))
+    """For each sort of planted row, the means over the tables."""
+    tables = [table for _, table in mixed_tables(arguments)]
+    header("Sort", *(f"{name}: AUC, precision" for name in DETECTORS), "Tables lost")
+    for sort in SORTS:
+        results = []
+        for clean in tables:
+            table, is_odd = planted(clean, sort)
+            results.append([quality(is_odd, -score(table)) for score in DETECTORS.values()])
+        areas = np.array(results)[:, :, 0]
+        n_lost = np.sum(areas[:, 1:].max(axis=1) > areas[:, 0] + 0.001)
+        means = (f"{area:.3f}, {precision:.2f}" for area, precision in np.mean(results, axis=0))
+        row(sort.__name__, *means, f"{n_lost} of {len(tables)}")
 
 
 def iterated_forests(table):

@@ -96,3 +96,108 @@ def test_refusals(people):
 @parametrize_with_checks([nk.NeighborOutlierDetector()])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def customers(random, n):
+    """Six clean columns. Some towns are rare, and pay has a long tail."""
+    age = random.integers(18, 81, n)
+    shares = 1 / np.arange(1, 13)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "pay": (random.lognormal(10, 0.5, n) * (1 + age / 80)).round(),
+            "height": random.normal(170, 9, n).round(1),
+            "town": random.choice(list("abcdefghijkl"), n, p=shares / shares.sum()),
+            "plan": random.choice(list("abcd"), n),
+            "member": random.random(n) < 0.3,
+        }
+    )
+
+
+def ranks(table):
+    """Each row's rank, from 0 for the oddest."""
+    return nk.NeighborOutlierDetector().fit(table).score_samples(table).argsort().argsort()
+
+
+@pytest.fixture(params=range(3))
+def random(request):
+    return np.random.default_rng(request.param)
+
+
+@pytest.mark.parametrize(("age", "n_wrong"), [(150, 1), (999, 60)])
+def test_impossible_ages_come_first(random, age, n_wrong):
+    table = customers(random, 1000)
+    table.loc[: n_wrong - 1, "age"] = age
+    assert ranks(table)[:n_wrong].max() < n_wrong
+
+
+def stays(random, first_day):
+    start = pd.Timestamp(first_day) + pd.to_timedelta(random.integers(1000, size=1000), "D")
+    end = start + pd.to_timedelta(random.integers(1, 8, 1000), "D")
+    table = customers(random, 1000).assign(start=start, end=end)
+    table.loc[0, "end"] = start[0] - pd.Timedelta(days=200)
+    return table
+
+
+def test_an_end_before_its_start_comes_first_also_among_later_rows(random):
+    table, later = stays(random, "2020"), stays(random, "2023")
+    detector = nk.NeighborOutlierDetector().fit(table)
+    assert detector.score_samples(table).argmin() == detector.score_samples(later).argmin() == 0
+    assert np.mean(detector.predict(later) < 0) < 0.1
+
+
+@pytest.mark.parametrize("n_wrong", [2, 4])
+def test_a_few_large_fees_come_first(random, n_wrong):
+    table = customers(random, 1000).assign(fee=np.where(np.arange(1000) < n_wrong, 500, 5))
+    assert ranks(table)[:n_wrong].max() < n_wrong
+
+
+def test_a_rare_flag_is_no_gross_error(random):
+    table = customers(random, 1000).assign(flag=(np.arange(1000) < 4).astype(int))
+    table.loc[4, "age"] = 150
+    assert ranks(table)[4] == 0
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        {"sex": "f", "role": "husband"},
+        {"age": 20, "years": 35},
+        {"age": 22, "status": "retired"},
+        {"height": 156, "weight": 88},
+    ],
+    ids=", ".join,
+)
+def test_rows_with_the_same_impossible_pair_do_not_hide_each_other(pair):
+    random, n = np.random.default_rng(10), 4000
+    table = customers(random, n)
+    sex = random.choice(["f", "m"], n)
+    more = {
+        "sex": sex,
+        "role": np.where(random.random(n) < 0.4, "single", np.where(sex == "f", "wife", "husband")),
+        "years": ((table["age"] - 18) * random.random(n)).round(),
+        "status": np.where(table["age"] > 64, "retired", random.choice(["work", "home"], n)),
+        "weight": (0.9 * table["height"] - 80 + random.normal(0, 4, n)).round(1),
+    }
+    table = table.assign(**{name: more[name] for name in pair if name in more})
+    table.loc[:9, list(pair)] = list(pair.values())
+    assert ranks(table)[:10].max() < 20
+
+
+def test_clean_columns_of_any_shape_are_about_as_odd():
+    random, n = np.random.default_rng(0), 2000
+    table = pd.DataFrame(
+        {
+            "flat": random.random(n),
+            "normal": random.normal(size=n),
+            "skewed": random.lognormal(0, 1.5, n),
+            "heavy": random.standard_t(2, n),
+            "mostly zero": random.exponential(size=n) * (random.random(n) < 0.1),
+            "count": random.poisson(2, n),
+            "label": random.choice(list("abcdefgh"), n),
+        }
+    )
+    parts = nk.NeighborOutlierDetector().fit(table).explain(table)
+    # About two cells of each tail should reach the ratio 100.
+    assert ((parts > np.log1p(0.05 * 100)).sum() < 10).all()
+    assert parts["label"].max() < 0.3

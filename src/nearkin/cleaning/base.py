@@ -28,6 +28,7 @@ from nearkin.table.rows import Rows
 # The share of rows that may be wrong without hiding a pattern, and the prior odds of a wrong cell.
 RARE = 0.05
 SAMPLE_ROWS = 2000  # in which patterns are sought
+BLOCK_CELLS = 2**21  # of a temporary array
 
 
 class Cleaner(MetricEstimator, ColumnMaker):

@@ -13,6 +13,7 @@ import numpy as np
 from nearkin.cleaning.base import RARE, SAMPLE_ROWS, beats_chance
 from nearkin.cleaning.gaussian import TableModel
 from nearkin.metrics.scales import without_wild_values
+from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.table.summary import Summary
@@ -139,7 +140,7 @@ class Numbers:
     def __init__(self, model: TableModel) -> None:
         self._model = model
         self._fields = model.space.schema.used
-        self.columns = number_columns(model)
+        self.columns = number_columns(model.space)
         self._values = model.rows.values[:SAMPLE_ROWS]
         self._usual = self._values.copy()  # A wild value would have too much leverage.
         for j in self.columns:
@@ -149,11 +150,6 @@ class Numbers:
             j: np.intersect1d(model.related_columns(j), self.columns).astype(np.int64)
             for j in self.columns
         }
-
-    def regression(self, j: int) -> Equation | None:
-        """Column j as a sum of the few others that explain most of it, if there are any."""
-        found = _forward_selection(self._usual, j, self._related[j])
-        return found and Equation(*found)
 
     def equations(self) -> list[Equation]:
         """Those that hold in nearly every row, and not by chance. The exact ones come first."""
@@ -171,7 +167,7 @@ class Numbers:
         amounts = [j for j in self.columns if self._fields[j].is_amount]
         for j in self.columns:
             step = Grid.of(self._model.space.summaries[j].values).step
-            equation = self.regression(j)
+            equation = regression(self._usual, j, self._related[j])
             identity = equation and self._as_identity(equation, step)
             if identity is None and j in amounts:
                 equation = self._product(logs, j, np.intersect1d(self._related[j], amounts))
@@ -180,14 +176,13 @@ class Numbers:
                 yield identity
 
     def _product(self, logs: Floats, j: int, candidates: Ints) -> Equation | None:
-        found = _forward_selection(logs, j, candidates)
-        if found is None:
+        in_logs = regression(logs, j, candidates)
+        if in_logs is None:
             return None
-        columns, powers = found
-        powers = powers.round()
+        powers = in_logs.coefficients.round()
         if not powers.any():
             return None
-        columns = columns[np.append(True, powers != 0)]
+        columns = in_logs.columns[np.append(True, powers != 0)]
         powers = powers[powers != 0]
         factor = np.exp(np.nanmedian(logs[:, j] - logs[:, columns[1:]] @ powers))
         return Equation(columns, powers, float(factor))
@@ -265,8 +260,8 @@ class Numbers:
         return equation if is_limit else equation._replace(high=np.inf)
 
 
-def number_columns(model: TableModel) -> list[int]:
-    return [j for j, field in enumerate(model.space.schema.used) if field.is_rankable]
+def number_columns(space: MetricSpace) -> list[int]:
+    return [j for j, field in enumerate(space.schema.used) if field.is_rankable]
 
 
 def _are_slips(breaks: Bools) -> bool:
@@ -293,8 +288,8 @@ def _rounded(equation: Equation, digits: int) -> Equation:
     return equation._replace(coefficients=np.array(coefficients))
 
 
-def _forward_selection(values: Floats, j: int, candidates: Ints) -> tuple[Ints, Floats] | None:
-    """Column j and the terms of its regression, and their coefficients.
+def regression(values: Floats, j: int, candidates: Ints) -> Equation | None:
+    """Column j as a sum of the few others that explain most of it, by forward selection.
 
     If the candidates explain all that is left, one of them explains at least an equal share. So
     the selection stops once none does.
@@ -330,7 +325,7 @@ def _forward_selection(values: Floats, j: int, candidates: Ints) -> tuple[Ints, 
     is_term = np.isfinite(coefficients) & (coefficients != 0)
     if not is_term.any():
         return None
-    return np.append(j, columns[terms][is_term]), coefficients[is_term]
+    return Equation(np.append(j, columns[terms][is_term]), coefficients[is_term])
 
 
 def _next_term(design: Floats, is_known: Bools, terms: list[int]) -> int | None:

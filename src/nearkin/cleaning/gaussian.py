@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from nearkin.cleaning.base import BLOCK_CELLS
 from nearkin.metrics.gower import GowerSpace
 from nearkin.metrics.scales import without_wild_values
 from nearkin.metrics.space import MetricSpace
@@ -22,7 +23,6 @@ _CONTEXT_COLUMNS = 24
 _EM_STEPS = 8
 _SAMPLE_CELLS = 500_000
 _PRIOR_ROWS = 3  # of unit variance and no correlation, which keep the covariance invertible
-_BLOCK_CELLS = 2**21
 _INDICATOR_BUDGET = 600  # for all columns together
 _MAX_INDICATORS = 50  # for one column
 INDICATOR_SCALE = 1.5  # so that a common level varies about as much as a standardised number
@@ -220,7 +220,7 @@ def _missing_patterns(values: Floats) -> Iterator[tuple[Ints, Ints]]:
     counts = is_missing.sum(axis=1)
     for count in np.unique(counts[counts > 0]).tolist():
         alike = np.flatnonzero(counts == count)
-        for block in blocks(len(alike), max(1, _BLOCK_CELLS // count**2)):
+        for block in blocks(len(alike), max(1, BLOCK_CELLS // count**2)):
             rows = alike[block]
             _, missing = np.nonzero(is_missing[rows])
             yield rows[:, None], missing.reshape(-1, count)

@@ -1,211 +1,63 @@
 """How odd each cell is: contextual outlier detection, cell by cell.
 
 Each cell is either sound or, with a small prior chance, an error. Its likelihood ratio has two
-factors: how far its value lies outside its column, and how much rarer such values are among the
-rows that are nearest in its context, the columns on which that column depends.
+factors: how far its value lies outside its column, and how much rarer such values are among its
+neighbours. Rows with the same error are each other's neighbours, so a number is also judged by two
+residuals, on which a few rows have no pull. Each of these is calibrated on the reference rows.
 """
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.random import RandomState
-from scipy.optimize import nnls
 
-from nearkin.cleaning.base import subspace, subspace_points
-from nearkin.metrics import distances
-from nearkin.metrics.geometry import FLAG, LABEL, NUMBER, Geometry, Points
+from nearkin.cleaning.base import RARE, SAMPLE_ROWS
+from nearkin.cleaning.contexts import N_RATIOS, Evidence
+from nearkin.cleaning.equations import Equation, Grid, number_columns, regression
+from nearkin.cleaning.tails import Tails
 from nearkin.metrics.space import MetricSpace
-from nearkin.runtime.arrays import Floats, Ints, blocks
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node
-from nearkin.runtime.threads import serial_blas
-from nearkin.search.index import Index
-from nearkin.table.prose import is_free_text
-from nearkin.table.rows import Rows, group_equal_rows
 from nearkin.table.summary import Summary
 
-_CONTEXT_COLUMNS = 12
-_MAX_PAIRS = 20_000  # on which the columns' dependence is measured
-_PAIR_CELLS = 2**22  # a wide table gets fewer pairs
-_RIDGE_PENALTY = 0.1
-_BLOCK = 4096
-_BACKGROUND_ROWS = 256  # that stand for a whole column
-_NEIGHBORS = (16, 64)
-_BANDWIDTHS = (0.02, 0.1)
-_PSEUDOCOUNT = 0.1
-_ERROR_ODDS = 0.05  # the prior odds that a cell is an error
-_MAX_RATIO = 1e9
+_EM_STEPS = 30
 
 
-class Contexts(NamedTuple):
-    """For each column, some others, and weights under which their distance predicts its difference.
+class Marginals(NamedTuple):
+    """Judges each cell against its whole column. Each number has its tails."""
 
-    This is a regression on distance matrices, over random pairs and with no negative weight.
-    """
-
-    columns: Ints
-    weights: Floats
+    space: MetricSpace
+    tails: list[Tails | None]
 
     @classmethod
-    def learn(cls, space: MetricSpace, rows: Rows, random: RandomState) -> Self:
-        with serial_blas():
-            correlations, norms = _correlate_differences(space, rows, random)
-            # A column comes last for itself, and so is in its context only in a narrow table.
-            with_others = correlations - 2 * np.eye(len(norms))
-            contexts = np.argsort(-with_others, axis=1, kind="stable")[:, :_CONTEXT_COLUMNS].copy()
-            weights = np.zeros(contexts.shape)
-            # A search by free text would scan every row, for each column.
-            norms[[is_free_text(field) for field in space.schema.used]] = np.inf
-            for j, columns in enumerate(contexts):
-                among = correlations[np.ix_(columns, columns)]
-                coefficients = _nonnegative_ridge(among, with_others[j, columns])
-                weights[j] = np.where(columns == j, 0.0, coefficients / norms[columns])
-        return cls(contexts, weights)
+    def learn(cls, space: MetricSpace) -> Self:
+        every: list[Tails | None] = []
+        for field, summary in zip(space.schema.used, space.summaries, strict=True):
+            tails = None
+            if field.comparison == "number":
+                values = np.repeat(summary.values, summary.counts)
+                tails = Tails.of(values, Grid.of(summary.values).step, is_amount=field.is_amount)
+            every.append(tails.for_dates() if tails and field.form == "date" else tails)
+        return cls(space, every)
 
-    @classmethod
-    def load(cls, node: Node, n_columns: int) -> Self:
-        width = min(n_columns, _CONTEXT_COLUMNS)
-        return cls(
-            node["context_columns"].integers(n_columns, width, below=n_columns),
-            node["context_weights"].floats(n_columns, width, low=0),
-        )
+    def ratios(self, values: Floats, j: int) -> Floats:
+        """How much likelier each value is as an arbitrary one than as one of its column's."""
+        field = self.space.schema.used[j]
+        if tails := self.tails[j]:
+            return tails.ratios(values)
+        if field.is_label:
+            return _label_ratios(values, self.space.summaries[j])
+        if field.comparison == "number":
+            return _ratios_without_tails(values, self.space.summaries[j])
+        return np.ones(len(values))
 
-
-def _correlate_differences(
-    space: MetricSpace, rows: Rows, random: RandomState
-) -> tuple[Floats, Floats]:
-    """The correlations of the columns' differences in random pairs of rows, and their norms."""
-    width = len(space.geometry.weights)
-    n_pairs = min(_MAX_PAIRS, max(2000, _PAIR_CELLS // width))
-    first, second = random.randint(len(rows), size=(2, n_pairs))
-    are_two = first != second  # a row and itself agree in all columns
-    points = space.project(rows)
-    unweighted = subspace(space.geometry, np.arange(width), np.sign(space.geometry.weights))
-    parts = distances.parts(unweighted, points.take(first[are_two]), points.take(second[are_two]))
-    differences = np.nan_to_num(parts[:, :-1])
-    differences -= differences.sum(axis=0) / max(1, len(differences))
-    norms = np.linalg.norm(differences, axis=0)
-    norms[norms < 1e-9] = np.inf
-    differences /= norms
-    return differences.T @ differences, norms
-
-
-def _nonnegative_ridge(among_inputs: Floats, with_output: Floats) -> Floats:
-    """From correlations, as least squares on the Cholesky factor of the normal equations."""
-    factor = np.linalg.cholesky(among_inputs + _RIDGE_PENALTY * np.eye(len(among_inputs)))
-    coefficients: Floats = nnls(factor.T, np.linalg.solve(factor, with_output))[0]
-    return coefficients
-
-
-class Comparison:
-    """Some rows, set against the reference rows.
-
-    Attributes
-    ----------
-    own_rows : ndarray
-        For each row, the first reference row that equals it, or -1. It is left out of that row's
-        neighbours.
-    """
-
-    def __init__(self, space: MetricSpace, contexts: Contexts, reference: Rows, rows: Rows) -> None:
-        self._space = space
-        self._contexts = contexts
-        self._cells = rows.values
-        self._reference_points = space.project(reference)
-        self._query_points = space.project(rows)
-        set_columns = space.schema.set_columns
-        self.own_rows = _find_equal(rows.identity(set_columns), reference.identity(set_columns))
-
-    def oddness(self, j: int, asked: Ints) -> Floats:
-        """Of these rows' cells in a column, which must be present.
-
-        It is the log of a cell's likelihood with errors allowed over that without, times the
-        column's weight over the mean weight.
-        """
-        geometry = self._space.geometry
-        weight = geometry.weights[j] / geometry.weights[geometry.active].mean()
-        marginal = _marginal_ratios(self._cells[asked, j], self._space, j)
-        contextual = self._contextual_ratios(j, asked)
-        oddness: Floats = weight * np.log1p(_ERROR_ODDS * (1 + marginal) / 2 * contextual)
-        return oddness
-
-    def _contextual_ratios(self, j: int, asked: Ints) -> Floats:
-        """How many neighbours should have a value like each row's, by chance, over how many do."""
-        geometry = self._space.geometry
-        donors = np.flatnonzero(~np.isnan(self._reference_points.coords[:, j]))
-        has_weight = self._contexts.weights[j] > 0
-        ratios = np.ones(len(asked))
-        if not has_weight.any() or not len(donors):
-            return ratios
-
-        context = self._contexts.columns[j, has_weight]
-        in_context = subspace(geometry, context, self._contexts.weights[j, has_weight])
-        index = Index(in_context, subspace_points(self._reference_points, donors, context))
-        own = self.own_rows[asked]
-        skipped = np.where(own < 0, -1, np.searchsorted(donors, own))
-
-        column = np.array([j])
-        in_column = subspace(geometry, column, np.ones(1))
-        donor_cells = subspace_points(self._reference_points, donors, column)
-        for block in blocks(len(asked), _BLOCK):
-            queries = subspace_points(self._query_points, asked[block], context)
-            _, neighbors = index.nearest(queries, max(_NEIGHBORS), skipped=skipped[block])
-            cells = subspace_points(self._query_points, asked[block], column)
-            ratios[block] = _expected_over_observed(in_column, cells, donor_cells, neighbors)
-        return ratios
-
-
-def _find_equal(values: Floats, known: Floats) -> Ints:
-    """For each row of `values`, the first row of `known` that equals it, or -1."""
-    starts, positions = group_equal_rows(np.vstack([known, values]))
-    firsts = np.empty(len(positions), np.int64)
-    firsts[positions] = np.repeat(positions[starts[:-1]], np.diff(starts))
-    found = firsts[len(known) :]
-    return np.where(found < len(known), found, -1)
-
-
-def _expected_over_observed(
-    geometry: Geometry, cells: Points, donor_cells: Points, neighbors: Ints
-) -> Floats:
-    """Both counts are kernel sums. The ratio is averaged over numbers of neighbours and widths."""
-    is_found = neighbors < donor_cells.n_rows
-    queries, _ = np.nonzero(is_found)
-    to_neighbors = np.full(neighbors.shape, np.inf)
-    to_neighbors[is_found] = distances.paired(
-        geometry, cells.take(queries), donor_cells.take(neighbors[is_found])
-    )
-    _, distinct, inverse = np.unique(cells.coords[:, 0], return_index=True, return_inverse=True)
-    background = donor_cells.take(slice(_BACKGROUND_ROWS))
-    to_background = distances.matrix(geometry, cells.take(distinct), background)
-
-    n_found = {k: np.count_nonzero(is_found[:, :k], axis=1) for k in _NEIGHBORS}
-    ratios = []
-    for bandwidth in _BANDWIDTHS:
-        chance = _likeness(to_background, bandwidth).mean(axis=1)[inverse]
-        likeness = _likeness(to_neighbors, bandwidth)
-        for k in _NEIGHBORS:
-            expected = chance * n_found[k]
-            observed = likeness[:, :k].sum(axis=1)
-            ratios.append((expected + _PSEUDOCOUNT) / (observed + _PSEUDOCOUNT))
-    mean: Floats = np.mean(ratios, axis=0)
-    return mean
-
-
-def _likeness(differences: Floats, bandwidth: float) -> Floats:
-    """The Laplacian kernel. It works in place, since allocating costs more than computing."""
-    likeness = differences / -bandwidth
-    np.exp(likeness, out=likeness)
-    return likeness
-
-
-def _marginal_ratios(values: Floats, space: MetricSpace, j: int) -> Floats:
-    """How much likelier each value is as an arbitrary one than as one of its column's."""
-    comparison = space.geometry.comparisons[j]
-    if comparison in (LABEL, FLAG):
-        return _label_ratios(values, space.summaries[j])
-    if comparison == NUMBER:
-        return _number_ratios(values, space.summaries[j])
-    return np.ones(len(values))
+    def usual(self, values: Floats) -> Floats:
+        """Rows without their gross errors, which would cast blame on the cells beside them."""
+        usual = values.copy()
+        for j, tails in enumerate(self.tails):
+            if tails:
+                usual[tails.ratios(values[:, j]) > RARE**-2, j] = np.nan
+        return usual
 
 
 def _label_ratios(codes: Floats, summary: Summary) -> Floats:
@@ -214,18 +66,110 @@ def _label_ratios(codes: Floats, summary: Summary) -> Floats:
     return np.asarray(summary.counts.mean() / np.maximum(counts, 0.5))
 
 
-def _number_ratios(values: Floats, summary: Summary) -> Floats:
-    """1 within the middle 90% of the column, and growing with the square of the way beyond it."""
-    # Where one value has most rows, as zero often has, the others must still give the scale.
+def _ratios_without_tails(values: Floats, summary: Summary) -> Floats:
+    """For a detector of format 2: 1 plus the square of the way beyond the middle 90%."""
     counts = np.minimum(summary.counts, max(1, summary.counts.sum() // 10))
     low, middle, high = replace(summary, counts=counts).quantiles(np.array([0.05, 0.5, 0.95]))
     min_unit = max((high - low) / 10, 1e-300)
     with np.errstate(over="ignore"):
         above = (values - high) / max(high - middle, min_unit)
         below = (low - values) / max(middle - low, min_unit)
-        if low > 0:  # a value may be far too small for its column, and yet not far from it
+        if low > 0:
             log_unit = max(np.log(middle / low), np.log(high / low) / 10, 1e-300)
-            log_below = np.log(low / np.maximum(values, low / 100)) / log_unit
-            below = np.maximum(below, log_below)
-        beyond = np.maximum(above, below).clip(0, _MAX_RATIO**0.5)
-    return np.asarray(1 + beyond**2)
+            below = np.maximum(below, np.log(low / np.maximum(values, low / 100)) / log_unit)
+        return np.asarray(1 + np.maximum(above, below).clip(0, 1e9**0.5) ** 2)
+
+
+class Calibration(NamedTuple):
+    """How far the evidence about one column's cells can be trusted.
+
+    Attributes
+    ----------
+    trust : ndarray
+        The weight of each of the neighbours' ratios. The rest goes to the ratio 1, which says
+        that the context tells nothing.
+    local : Tails, optional
+        Of a number's deviation from its neighbours, in their spread plus `min_spread`.
+    linear : Tails, optional
+        Of its residual in the `equation`.
+    """
+
+    trust: Floats
+    min_spread: float = 0.0
+    local: Tails | None = None
+    equation: Equation | None = None
+    linear: Tails | None = None
+
+    @classmethod
+    def learn(
+        cls, space: MetricSpace, j: int, context: Ints, evidence: Evidence, usual: Floats
+    ) -> Self:
+        """From reference rows that have a value in column j, and their `usual` cells."""
+        calibration = cls(_stacking_weights(evidence.ratios[:SAMPLE_ROWS]))
+        field = space.schema.used[j]
+        if field.comparison != "number" or not len(usual):
+            return calibration
+        step = Grid.of(space.summaries[j].values).step
+        spreads = evidence.spreads[np.isfinite(evidence.spreads)]
+        if len(spreads) and field.form != "date":  # New rows are later than any neighbour.
+            min_spread = float(spreads.mean() / 2 + step)
+            local_step = step / float(np.median(spreads) + min_spread)
+            local = Tails.of(evidence.local_residuals(min_spread), local_step)
+            calibration = calibration._replace(min_spread=min_spread, local=local)
+        numbers = number_columns(space)
+        if j in numbers:
+            candidates = np.setdiff1d(np.intersect1d(context, numbers), j).astype(np.int64)
+            equation = regression(usual[:SAMPLE_ROWS], j, candidates)
+            if equation:
+                linear = Tails.of(equation.residuals(usual), step)
+                calibration = calibration._replace(equation=equation, linear=linear)
+        return calibration
+
+    def oddness(self, marginal: Floats, evidence: Evidence, usual: Floats) -> Floats:
+        """The log of each cell's likelihood with errors allowed, over that without."""
+        contextual = 1 + np.sum(self.trust * (evidence.ratios - 1), axis=1)
+        ratios = (1 + marginal) / 2 * contextual
+        # A far value has far residuals too, so only the strongest evidence counts.
+        # Each residual has half the weight of the value itself.
+        if self.local:
+            local = self.local.ratios(evidence.local_residuals(self.min_spread))
+            ratios = np.maximum(ratios, (local - 1) / 4)
+        if self.equation and self.linear:
+            linear = self.linear.ratios(self.equation.residuals(usual))
+            ratios = np.maximum(ratios, (linear - 1) / 4)
+        return np.asarray(np.log1p(RARE * ratios))
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "trust": self.trust,
+            "local": self.local and {"spread": self.min_spread, "tails": self.local.save()},
+            "linear": self.equation
+            and self.linear
+            and {"equation": self.equation.save(), "tails": self.linear.save()},
+        }
+
+    @classmethod
+    def load(cls, node: Node, space: MetricSpace) -> Self:
+        calibration = cls(node["trust"].floats(N_RATIOS, low=0))
+        node["trust"].require(calibration.trust.sum() <= 1 + 1e-9, "sum to 1 at most")
+        if local := node.optional("local"):
+            tails = Tails.load(local["tails"])
+            calibration = calibration._replace(min_spread=local["spread"].number(0), local=tails)
+        if linear := node.optional("linear"):
+            equation = Equation.load(linear["equation"], number_columns(space))
+            tails = Tails.load(linear["tails"])
+            calibration = calibration._replace(equation=equation, linear=tails)
+        return calibration
+
+
+def _stacking_weights(ratios: Floats) -> Floats:
+    """The mixture of the neighbours' estimates and the column's own that best predicts the cells.
+
+    No row is its own neighbour, so this is leave-one-out stacking, fitted by EM. In a column that
+    depends on nothing, a cell that chance has kept from its neighbours then counts for nothing.
+    """
+    likelihoods = np.column_stack([1 / ratios, np.ones(len(ratios))])
+    weights = np.full(N_RATIOS + 1, 1 / (N_RATIOS + 1))
+    for _ in range(_EM_STEPS if len(ratios) else 0):
+        weights *= np.mean(likelihoods / (likelihoods @ weights)[:, None], axis=0)
+    return weights[:-1]

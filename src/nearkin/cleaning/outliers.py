@@ -7,21 +7,23 @@ from sklearn.base import OutlierMixin
 from sklearn.utils import check_random_state
 
 from nearkin.cleaning.base import Cleaner
-from nearkin.cleaning.oddness import Comparison, Contexts
+from nearkin.cleaning.contexts import Comparison, Contexts
+from nearkin.cleaning.oddness import Calibration, Marginals
+from nearkin.cleaning.tails import Tails
 from nearkin.metrics.base import Metric
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
 from nearkin.runtime.progress import stage
 from nearkin.runtime.state import Node
-from nearkin.runtime.threads import run_blocks
+from nearkin.runtime.threads import run_blocks, serial_blas
+from nearkin.search.similar import N_DIFFERENCES
 from nearkin.table.frames import Table, as_table
 from nearkin.table.rows import Rows
 
 ODDNESS = "kin_oddness"
 
 _MAX_ROWS = 20_000  # that are kept to compare with
-_N_REASONS = 3
 _MIN_REASON = 0.3  # a cell that is less odd is not named as a reason
 
 
@@ -63,7 +65,9 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
     -----
     The method is contextual, or conditional, outlier detection [1]_ [2]_, with each column in turn
     judged in the context of the others. A cell's oddness is a log-likelihood ratio, which rests on
-    kernel density estimates among the nearest rows in that context.
+    kernel density estimates among the nearest rows in that context, and on generalised Pareto
+    tails of each number and of its residuals. These are calibrated column by column on the training
+    rows, so that a part of the score is about as rare in one column as in another.
 
     References
     ----------
@@ -122,6 +126,8 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         random = check_random_state(self.random_state)
         metric, _ = self._fit_reference(as_table(X), _MAX_ROWS, random)
         self._contexts = Contexts.learn(metric.space_, self._reference, random)
+        self._marginals = Marginals.learn(metric.space_)
+        self._calibrations: dict[int, Calibration] = {}
         self._reference_oddness = None
         oddness = self._score_cells(metric.space_, self._reference)
         self._reference_oddness = oddness
@@ -197,7 +203,7 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
             return super().compute_columns(table, method)
         oddness = self._cell_oddness(table)
         names = np.array([str(name) for name in self.metric_.space_.used_names], dtype=object)
-        oddest = np.argsort(-oddness, axis=1, kind="stable")[:, :_N_REASONS]
+        oddest = np.argsort(-oddness, axis=1, kind="stable")[:, :N_DIFFERENCES]
         reasons = names[oddest]
         reasons[np.take_along_axis(oddness, oddest, 1) < _MIN_REASON] = None
         columns = {ODDNESS: oddness.sum(axis=1)}
@@ -209,36 +215,59 @@ class NeighborOutlierDetector(OutlierMixin, Cleaner):
         rows = self.encode_rows(X)
         return self._score_cells(self.metric_.space_, rows)
 
+    @serial_blas()
     def _score_cells(self, space: MetricSpace, rows: Rows) -> Floats:
+        """The first rows to be scored are the reference rows, which calibrate each column."""
         comparison = Comparison(space, self._contexts, self._reference, rows)
+        usual = self._marginals.usual(rows.values)
         oddness = np.zeros(rows.values.shape)
         is_new = np.ones(len(rows), bool)
         if self._reference_oddness is not None:
             is_new = comparison.own_rows < 0
             oddness[~is_new] = self._reference_oddness[comparison.own_rows[~is_new]]
-        columns = space.geometry.active.tolist()
+        active = space.geometry.active
+        columns = active.tolist()
+        weights = space.geometry.weights / space.geometry.weights[active].mean()
         advance = stage("Scoring the columns", len(columns), verbose=self.verbose)
 
         def score_columns(start: int, stop: int) -> None:
             for j in columns[start:stop]:
                 asked = np.flatnonzero(is_new & ~np.isnan(rows.values[:, j]))
-                if len(asked):
-                    oddness[asked, j] = comparison.oddness(j, asked)
+                evidence = comparison.evidence(j, asked)
+                own = usual[asked]
+                if j not in self._calibrations:
+                    context = np.intersect1d(self._contexts.columns[j], active)
+                    self._calibrations[j] = Calibration.learn(space, j, context, evidence, own)
+                marginal = self._marginals.ratios(rows.values[asked, j], j)
+                unweighted = self._calibrations[j].oddness(marginal, evidence, own)
+                oddness[asked, j] = weights[j] * unweighted
                 advance(1)
 
         run_blocks(score_columns, len(columns), self.n_jobs, smallest=1, largest=1)
         return oddness
 
     def save_state(self) -> dict[str, Any]:
+        calibrations = [self._calibrations.get(j) for j in range(len(self._marginals.tails))]
         return {
             **super().save_state(),
             "context_columns": self._contexts.columns,
             "context_weights": self._contexts.weights,
+            "tails": [tails and tails.save() for tails in self._marginals.tails],
+            "calibrations": [each and each.save() for each in calibrations],
             "offset": self.offset_,
         }
 
     def load_state(self, node: Node) -> None:
         super().load_state(node)
-        self._contexts = Contexts.load(node, len(self.metric_.space_.schema.used))
+        space = self.metric_.space_
+        n_columns = len(space.schema.used)
+        self._contexts = Contexts.load(node, n_columns)
+        tails = node["tails"].entries(n_columns)
+        self._marginals = Marginals(
+            space, [None if entry.data is None else Tails.load(entry) for entry in tails]
+        )
+        entries = node["calibrations"].entries(n_columns)
+        active = space.geometry.active.tolist()
+        self._calibrations = {j: Calibration.load(entries[j], space) for j in active}
         self._reference_oddness = None
         self.offset_ = node["offset"].number()

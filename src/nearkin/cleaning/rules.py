@@ -54,7 +54,7 @@ class Rules:
 
     @classmethod
     def load(cls, node: Node, model: TableModel) -> Self:
-        numbers = number_columns(model)
+        numbers = number_columns(model.space)
         schema = model.space.schema
         equations = [Equation.load(entry, numbers) for entry in node["equations"].entries()]
         pairs = node["pairs"].integers(None, 2, below=len(schema.used))
