@@ -51,6 +51,8 @@ def _format_2_to_3(document: Node) -> None:
     _keep_dashes_missing(model.data)
     if model["type"].data == "imputer":
         _upgrade_imputer(model["learned"])
+    elif model["type"].data == "outliers":
+        _upgrade_outliers(model["learned"])
     if model["type"].data == "clusters":
         model["learned"]["asked_for"] = True  # slices were always described
     if model["type"].data not in ("features", "regressor", "classifier"):
@@ -172,6 +174,15 @@ def _stack(model: Node) -> dict[str, Any]:
         "low": None,
         "high": None,
     }
+
+
+def _upgrade_outliers(learned: Node) -> None:
+    """It fitted no tails, judged no residuals, and took the mean of its neighbours' ratios."""
+    columns = learned["metric"]["learned"]["summaries"].entries()
+    learned["tails"] = [None] * len(columns)
+    learned["calibrations"] = [
+        {"trust": np.full(4, 0.25), "local": None, "linear": None} for _ in columns
+    ]
 
 
 def _upgrade_imputer(learned: Node) -> None:
