@@ -153,6 +153,7 @@ def test_postcodes_are_labels(tmp_path, name, cells, kind):
         ["0", "1", "2", "3+"] * 9,
         ["none", "1", "2", "many"] * 9,
         ["4", "6", "8"] * 9 + ["rotary"],
+        [*map(str, range(100, 200)), "136A"] * 2,
         [*map(str, range(1, 17)), "C", "D"],
         [*map(str, range(100, 200)), "c168", "c203", "c204", "c266"] * 2,
     ],

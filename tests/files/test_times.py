@@ -6,7 +6,9 @@ import polars as pl
 import pytest
 
 import nearkin as nk
-from nearkin.files.reading import read_second
+from nearkin.files.applying import with_filled_cells
+from nearkin.files.outputs import Outputs
+from nearkin.files.reading import read_file, read_second
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
 
@@ -65,6 +67,15 @@ def test_a_sheets_running_times_are_durations(read):
     table = read(rows)
     assert seconds(table) == [2186, 3900]
     assert table.typed["at"].to_list() == [dt.time(9), dt.time(23)]
+
+
+@pytest.mark.parametrize("gap", [None, "NA"])
+def test_a_filled_running_time_is_written_as_the_sheets_others_are(read, tmp_path, gap):
+    table = read([["x", "n"], [dt.time(0, 36, 26), 1], [gap, 2], [dt.time(1, 5), 4]])
+    imputed = table.inputs.with_columns(pl.col("x").fill_null(dt.timedelta(minutes=50)))
+    with Outputs() as outputs:
+        outputs.table(tmp_path / "out.xlsx").write(*with_filled_cells(table, imputed))
+    assert read_file(tmp_path / "out.xlsx").cells["x"][1] == dt.time(0, 50)
 
 
 @pytest.mark.parametrize(

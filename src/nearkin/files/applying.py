@@ -121,6 +121,8 @@ def _with_filled_column(table: FileTable, new: pl.Series, field: Field) -> FileT
             given = (each.filter(is_given) for each in (own, new))
             texts = texts.fill_null(_imitated(wanted, field, *given))
         wanted = texts.fill_null(plain)
+    elif own.dtype == pl.Time and wanted.dtype == pl.Duration:  # These are a sheet's running times.
+        wanted = wanted.dt.total_nanoseconds().cast(pl.Time)
     cells = table.cells.with_columns(with_cells(own, positions.to_numpy(), wanted.to_list()))
     return replace(table, block=replace(table.block, cells=cells, styles=styles))
 

@@ -176,7 +176,7 @@ _RESTORERS: dict[str, Callable[[str], Any]] = {
     "code": int,
     "boolean": lambda text: text == "TRUE",
     "date": dt.datetime.fromisoformat,
-    "time": dt.time.fromisoformat,
+    "time": lambda text: (dt.datetime.min + _duration(text)).time(),
     "duration": _duration,
 }
 
@@ -207,8 +207,7 @@ def native_column(texts: pl.Series, styles: pl.Series) -> pl.Series:
     """Return the column in its own type if all its cells have one, and otherwise as text."""
     kinds = {style.partition(":")[0] for style in styles.drop_nulls().unique()}
     has_text = styles.null_count() > texts.null_count()
-    # A sheet stores a short duration as it does a time of day, so these are told apart as text is.
-    if has_text or len(kinds) != 1 or kinds <= {"code", "time"}:
+    if has_text or len(kinds) != 1 or kinds == {"code"}:
         return texts
     if kinds == {"number"}:
         return _int_or_float(texts)

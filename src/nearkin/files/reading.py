@@ -463,6 +463,9 @@ def _is_typed(schema: Schema, field: Field) -> bool:
 def _column(cells: pl.Series, source: Source) -> Column:
     """Return a file's cells in a type that the reader takes."""
     cells = unguarded(cells) if source.format == "text" else unwrapped(cells)
+    if source.format == "xlsx" and cells.dtype == pl.Time:
+        # A sheet stores a short duration as it does a time of day, so both are read as text is.
+        cells = as_text(cells)
     if cells.dtype.is_decimal() and (cells.cast(pl.Float64).abs() < 2**53).all():
         cells = cells.cast(pl.Float64)
     return column_of(cells.cast(pl.String) if cells.dtype == pl.Null else cells)

@@ -27,6 +27,7 @@ _is_mistyped = re.compile(r"(?=.*[0-9])[0-9OoIl.,;:'`?*]+").fullmatch
 _is_code = re.compile(
     r"(?![0-9.]+[kKmM]$)([A-Z./ -]*[0-9][0-9A-Z./ -]*|[a-z][0-9]+|[0-9]+[a-z]|[A-Za-z])"
 ).fullmatch
+_is_lettered = re.compile(r"[A-Z]+[0-9]+|[0-9]+[A-Z]").fullmatch
 
 
 def are_labels(family: str, parsed: Parsed, unread: Mapping[Any, int]) -> bool:
@@ -74,11 +75,12 @@ def _is_meant(cell: str) -> bool:
 
 
 def _are_codes(parsed: Parsed, texts: Mapping[str, int]) -> bool:
-    """For whole numbers: whether they are few levels beside `3+` or `rotary`, or many codes."""
-    n_codes = sum(1 for cell in texts if _is_code(cell))
+    """For whole numbers: whether they are few levels beside `3+` or `rotary`, or are codes."""
+    codes = list(filter(_is_code, texts))
     if parsed.n_values <= FEW_LEVELS:
-        return parsed.values_repeat or n_codes > 0
-    return n_codes > FEW_STAND_INS
+        return parsed.values_repeat or bool(codes)
+    n_lettered = sum(texts[code] for code in filter(_is_lettered, codes))
+    return n_lettered > 1 or len(codes) > FEW_STAND_INS
 
 
 def _are_worded_levels(parsed: Parsed, texts: Mapping[str, int]) -> bool:
