@@ -20,7 +20,7 @@ is_stand_in = re.compile(
     r"|no (data|value|answer)|not (available|applicable|known|given|stated|reported|recorded)",
     re.IGNORECASE,
 ).fullmatch
-MAYBE_ZERO = ("-", "\u2013", "\u2014", "none", "nil")
+MAYBE_ZERO = ("-", "\u2013", "\u2014", "none", "nil", "free")
 SPACES = " \t\r\n\0\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 SET_SEPARATORS = ";|,"
 
