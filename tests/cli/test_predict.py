@@ -149,6 +149,14 @@ def test_one_file_of_classes_names_the_rows_that_seem_mislabelled(nearkin, homes
     assert "AUC 0.9" in shown
 
 
+def test_with_times_only_later_rows_can_surprise(nearkin, homes):
+    homes[50, "price"] = homes[50, "price"] * 1.5
+    homes.with_columns(day=pl.int_range(60)).write_csv("homes.csv")
+    shown = nearkin(f"{ALONE} --time day").stdout
+    assert "60 rows of the training file" in shown
+    assert "of 30 later rows are outside their range. The most surprising:\n  row 51 " in shown
+
+
 def test_comparables_are_restricted_also_by_apply(nearkin, refused, homes):
     train, new = split(homes)
     nearkin(f"{PREDICT} --target price --same Town --before age --within size=40 --save m.kin")

@@ -101,7 +101,7 @@ def test_other_boosters_take_a_raw_table_and_any_labels(module, prefix, settings
     model = getattr(import_module(module), f"{prefix}Classifier")
     model = model(n_estimators=15, learning_rate=0.3, max_depth=3, **settings)
     labels = np.where(Y > 0.6, "up", "down")
-    with pytest.warns(nk.TableWarning, match="refuses the table as it is"):
+    with pytest.warns(nk.TableWarning, match="cannot take the table as it is"):
         blend = nk.BlendClassifier(model, cv=2, weights="metric").fit(
             table, labels, RANDOM.random(N) + 1
         )

@@ -1,4 +1,4 @@
-"""Trees as arrays give what scikit-learn's own do."""
+"""Our trees give what scikit-learn's own do."""
 
 import numpy as np
 import pytest
@@ -9,8 +9,9 @@ from sklearn.ensemble import (
     HistGradientBoostingRegressor,
 )
 
-import nearkin as nk
-from nearkin.modelling.trees import trees_of_booster, trees_of_forest
+from nearkin.modelling.boosting import Examples, Schedule, _binned, boost
+from nearkin.modelling.trees import trees_of_forest
+from nearkin.supervised.stacking import probabilities_of
 
 
 def table(seed):
@@ -24,20 +25,67 @@ def table(seed):
     return matrix[:300], y[:300], matrix
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("n_classes", [0, 2, 4])
-def test_a_booster(seed, n_classes):
+def test_boosting(seed, n_classes):
     train, y, every = table(seed)
+    train = train.round(1)  # so that each value has a bin
+    weights = 0.5 + np.random.default_rng(seed).random(len(y))
+    outputs = y[:, None]
+    kind = HistGradientBoostingRegressor
     if n_classes:
-        booster = HistGradientBoostingClassifier(max_iter=8)
-        expected = booster.fit(train, y.argsort().argsort() * n_classes // 300).decision_function(
-            every
-        )
+        y = y.argsort().argsort() * n_classes // len(y)
+        outputs = np.eye(n_classes)[y, 1 if n_classes == 2 else 0 :]
+        kind = HistGradientBoostingClassifier
+    twin = kind(
+        learning_rate=0.3,
+        max_leaf_nodes=5,
+        min_samples_leaf=5,
+        l2_regularization=3,
+        early_stopping=True,
+        tol=1e-4,
+        max_iter=200,
+    )
+    # Two splits may tie that part the training rows alike, so those rows are held out too.
+    others = np.where(np.arange(300) % 4, np.arange(300), np.arange(300) // 2)
+    twin.fit(train, y, weights, X_val=train, y_val=y[others])
+    found = boost(
+        Examples(train, outputs, weights),
+        Examples(train, outputs[others], np.ones(300)),
+        Schedule(0.3, 5, 1.0, 200),
+        np.zeros((outputs.shape[1], 4), int),
+        logistic=n_classes > 0,
+        seed=seed,
+    )
+    assert 10 < found.n_rounds == twin.n_iter_
+    known = np.vstack([train, np.full_like(every[:1], np.nan)])
+    scores = found.trees.sums(known, len(found.offsets)) + found.offsets
+    if n_classes:
+        assert_allclose(probabilities_of(scores), twin.predict_proba(known), atol=1e-5)
     else:
-        booster = HistGradientBoostingRegressor(max_iter=8)
-        expected = booster.fit(train, y).predict(every)
-    trees, offsets = trees_of_booster(booster)
-    assert_allclose((trees.sums(every, len(offsets)) + offsets).squeeze(), expected, atol=1e-12)
+        assert_allclose(scores[:, 0], twin.predict(known), atol=1e-5)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_splits_follow_their_columns_direction(direction):
+    x = np.linspace(-1, 1, 200)[:, None]
+    examples = Examples(x, np.abs(x), np.ones(200))
+    found = boost(
+        examples, None, Schedule(0.5, 2, 1.0, 30), np.array([[direction]]), logistic=False, seed=0
+    )
+    steps = direction * np.diff(found.trees.sums(x, 1)[:, 0])
+    assert steps.min() >= 0
+    assert steps.sum() > 0.3
+
+
+def test_many_values_share_bins_of_equal_size():
+    cells = np.append(np.random.default_rng(0).lognormal(0, 3, 5100), np.nan)
+    bins = _binned(np.column_stack([cells, np.full_like(cells, np.nan)]))
+    counts = np.bincount(bins.codes[0])
+    assert counts[-1] == 1
+    assert (np.abs(counts[:-1] - 20) <= 1).all()
+    assert (cells[:-1] <= bins.edges[0, bins.codes[0, :-1]]).all()
+    assert (bins.codes[1] == bins.sizes[1]).all()
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -48,14 +96,3 @@ def test_a_forest(seed):
     assert_allclose(
         trees_of_forest(forest).sums(every, forest.n_classes_), forest.predict_proba(every)
     )
-
-
-def test_trees_that_are_read_wrongly_are_refused(monkeypatch):
-    def misread(booster):
-        trees, offsets = trees_of_booster(booster)
-        return trees._replace(thresholds=-trees.thresholds), offsets
-
-    monkeypatch.setattr("nearkin.modelling.baselines.trees_of_booster", misread)
-    train, y, _ = table(0)
-    with pytest.raises(RuntimeError, match="scikit-learn"):
-        nk.BlendRegressor(weights="metric", cv=2).fit(train, y)

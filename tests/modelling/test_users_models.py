@@ -10,11 +10,13 @@ from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import (
     HistGradientBoostingRegressor,
     StackingRegressor,
     VotingRegressor,
 )
+from sklearn.feature_selection import SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import make_scorer, mean_absolute_error, recall_score
@@ -163,7 +165,7 @@ DANGEROUS = {
     "search": GridSearchCV(lightgbm(), {"num_leaves": [4]}, cv=2),
     "scaled": make_pipeline(StandardScaler(), lightgbm()),
     "xgboost": XGBRegressor(n_estimators=15, n_jobs=1),
-    "names": CatBoostRegressor(15, 0.5, cat_features=["kind"], **CATBOOST),
+    "names": CatBoostRegressor(15, 0.5, cat_features=("kind",), **CATBOOST),
     "positions": CatBoostRegressor(
         15, 0.5, cat_features=[1], od_wait=5, od_type="Iter", **CATBOOST
     ),
@@ -263,6 +265,7 @@ def test_weights_are_refused_if_a_member_takes_none():
     "model",
     [
         lightgbm(monotone_constraints=[-1, 0]),
+        make_pipeline(StandardScaler(), lightgbm(monotone_constraints=[-1, 0])),
         XGBRegressor(n_estimators=5, n_jobs=1, monotone_constraints=(-1, 0)),
         XGBRegressor(n_estimators=5, n_jobs=1, monotone_constraints="(-1,0)"),
         XGBRegressor(n_estimators=5, n_jobs=1, monotone_constraints={"a": -1}),
@@ -280,3 +283,51 @@ def test_a_list_for_each_column_behind_a_transformer_is_named_as_the_cause():
     model = make_pipeline(FunctionTransformer(), lightgbm(monotone_constraints=[1, 0]))
     with refused(match="one entry for each column"):
         blend(model, X, Y)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_dicts_and_contributions_keep_the_dtypes_of_fit(library):
+    table = X.assign(kind=pd.Categorical(KINDS, ["z", "y", "x"]), n=np.arange(N) % 7)
+    to_codes = FunctionTransformer(lambda X: X.assign(kind=X["kind"].cat.codes))
+    rows = table[:3].to_dict("records")
+    if library == "polars":
+        table = pl.from_pandas(table).cast({"kind": pl.Enum(["z", "y", "x"])})
+        to_codes = FunctionTransformer(lambda X: X.with_columns(pl.col("kind").to_physical()))
+    model = blend(make_pipeline(to_codes, Ridge(0.01)), table, MIXED_Y)
+    expected = model.predict(table[:3])
+    assert_allclose(model.predict([row | {"n": str(row["n"])} for row in rows]), expected)
+    assert_allclose(model.contributions(table[:3]).to_numpy().sum(axis=1), expected)
+
+
+def test_a_date_from_json_is_read_for_a_users_model():
+    model = blend(lightgbm(), RAW, MIXED_Y)
+    row = RAW.row(5, named=True)
+    assert_array_equal(model.predict(row | {"day": str(row["day"])}), model.predict(RAW[5]))
+    assert np.isfinite(model.predict(row | {"day": None, "kind": None})).all()
+
+
+def test_a_booster_in_the_middle_of_a_pipeline_gets_no_polars():
+    with pytest.raises(ValueError, match="kind"):
+        blend(make_pipeline(FunctionTransformer(), SelectFromModel(lightgbm()), Ridge()), RAW, Y)
+
+
+class OwnRidge(Ridge):
+    pass
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        VotingRegressor([("a", DANGEROUS["names"]), ("b", lightgbm())]),
+        VotingRegressor([("a", DummyRegressor()), ("b", lightgbm())], weights=[0, 1]),
+        GridSearchCV(CatBoostRegressor(15, 0.5, **CATBOOST), {"cat_features": [("kind",)]}, cv=2),
+        HistGradientBoostingRegressor(learning_rate=0.3, max_iter=15, interaction_cst="pairwise"),
+        CatBoostRegressor(15, 0.5, cat_features=["kind"], ignored_features=["b[m]"], **CATBOOST),
+        OwnRidge(),
+    ],
+)
+def test_more_ways_to_build_a_model(model):
+    table = X.set_axis(["a", "b[m]"], axis=1).assign(kind=KINDS)
+    if "Voting" in str(model):
+        table = table.astype({"kind": "category"})
+    assert fitted(model, table, MIXED_Y)[1] < 0.45

@@ -60,6 +60,29 @@ def test_rows_of_a_few_categories_come_back_only_as_the_whole_table(kind):
     assert_array_equal(new, model.predict_proba(coarse[-50:]))
 
 
+def test_a_part_of_a_coarse_table_and_rounded_targets_are_recognised():
+    coarse = pd.DataFrame(RANDOM.choice(list("wxyz"), (300, 3)), columns=list("pqr"))
+    noise = RANDOM.normal(size=300)
+    for model, y, back in (
+        (nk.NeighborClassifier(cv=2), noise > 0, noise > 0),
+        (nk.NeighborRegressor(cv=2), noise, noise.astype(np.float32)),
+    ):
+        method = "predict_proba" if y.dtype == bool else "predict"
+        found = model.fit(coarse, y).new_columns(coarse[:100], method, y=back[:100])
+        assert_allclose(np.squeeze(found.to_numpy()), model.cv_predictions_[:100])
+    model.cv_predictions_[:] = 0
+    assert model.cv_predictions_.any()
+
+
+def test_a_blend_finds_no_skill_in_noise():
+    correlations = []
+    for seed in range(8):
+        noise = np.random.default_rng(50 + seed).normal(size=N)
+        predicted = nk.BlendRegressor().fit(X, noise).cv_predictions_
+        correlations.append(np.corrcoef(predicted, noise)[0, 1] if np.ptp(predicted) else 0)
+    assert np.mean(correlations) < 0.04
+
+
 def test_a_row_with_another_target_is_a_new_sale_of_the_same_house():
     model = nk.NeighborRegressor(cv=2).fit(X, Y)
     found = model.new_columns(X[:3], y=[Y[0], Y[1] + 1, None])
@@ -156,8 +179,10 @@ def test_dicts_are_rows(kind):
     assert model.score(rows, Y[:3]) == model.score(new, Y[:3])
     with refused(column="a"):
         model.predict(rows[2])
-    with refused(column="a"):
-        model.predict(new.to_dict("list"))
+    assert model.new_columns(rows[0], y=1.0)["kin_residual"][0] == 1 - model.predict(rows[0])
+    for wrong in (new.to_dict("list"), [], {}):
+        with refused(match="dict"):
+            model.predict(wrong)
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)

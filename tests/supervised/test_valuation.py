@@ -84,7 +84,7 @@ def test_rows_that_are_predicted_exactly_do_not_hide_the_others_misses():
     assert covered(ends, y[1200:])[y[1200:] > 0].mean() > 0.83
 
 
-@pytest.mark.filterwarnings("ignore:LinearRegression refuses")
+@pytest.mark.filterwarnings("ignore:LinearRegression cannot")
 def test_a_blend_has_intervals_around_its_own_predictions():
     blend = nk.BlendRegressor(LinearRegression(), cv=2, weights="metric").fit(X, Y)
     ends = blend.predict_interval(NEW)

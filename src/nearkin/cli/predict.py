@@ -19,9 +19,10 @@ from nearkin.modelling.splits import TooFewRowsError
 from nearkin.runtime.messages import counted, figure, option, quoted
 from nearkin.search.calipers import columns_of
 from nearkin.supervised.features import NeighborFeatures
-from nearkin.supervised.new_columns import amount_columns, most_surprising
+from nearkin.supervised.new_columns import amount_columns
 from nearkin.supervised.predicting import NumberPredictor, Predictor
 from nearkin.supervised.predictors import NeighborClassifier, NeighborRegressor
+from nearkin.supervised.surprises import find_surprises
 from nearkin.table.estimator import INTERVAL, PREDICTION
 from nearkin.table.schema import Schema
 
@@ -66,16 +67,16 @@ class PredictCommand(EstimatorCommand[Predict]):
         except TooFewRowsError:  # to test a booster on
             self.model = neighbors_alone.fit(rows, targets, labels=labels)
 
-    def write(self) -> None:
-        asked = self.asked
-        self.known = asked.role("target")
+        self.known = self.asked.role("target")
         if self.known is not None and self.known.is_null().all():
             self.known = None
-        self.new = self.model.new_columns(asked.inputs, y=self.known)
+        self.new = self.model.new_columns(self.asked.inputs, y=self.known)
+
+    def write(self) -> None:
         if isinstance(self.model, NumberPredictor):
             target = self.table.roles["target"]
             self.output.format_like(self.table, target, amount_columns(self.new.columns))
-        self.output.write(asked, self.new)
+        self.output.write(self.asked, self.new)
         self.write_model(self.model)
 
     def show(self) -> None:
@@ -94,21 +95,23 @@ class PredictCommand(EstimatorCommand[Predict]):
             named = f"their {plain(name, 30)}" if name else "their row numbers"
             show(f"Comparables are rows of {plain(self.options.file.name, 60)}, named by {named}.")
         if self.known is not None:
-            show("A row of the training file is predicted without its own target.")
             self._show_surprises(self.known)
 
     def _show_surprises(self, known: pl.Series) -> None:
-        classes = getattr(self.model, "classes_", None)
-        rows = most_surprising(self.new, known, classes)
-        if not len(rows):
+        found = find_surprises(self.model, self.asked.inputs, known, self.new)
+        if found.n_training_rows:
+            rows = counted(found.n_training_rows, "row")
+            show(f"{rows} of the training file: each is predicted without its own target.")
+        if not len(found.rows):
             return
-        what = "outside their range" if classes is None else "of another class than predicted"
-        shown = rows[:_SURPRISES_SHOWN].tolist()
-        show(f"{len(rows):,} of {counted(known.count(), 'row')} are {what}. The most surprising:")
-        for row in shown:
-            actual = _short(known[row])
+        is_number = isinstance(self.model, NumberPredictor)
+        what = "outside their range" if is_number else "of another class than predicted"
+        judged = counted(found.n_judged, "later row" if self.options.time else "row")
+        show(f"{len(found.rows):,} of {judged} are {what}. The most surprising:")
+        for row in found.rows[:_SURPRISES_SHOWN].tolist():
+            actual = _short(float(known[row]) if is_number else known[row])
             expected = _short(self.new[row, PREDICTION])
-            if classes is None:
+            if is_number:
                 expected += f" ({' to '.join(_short(self.new[row, end]) for end in INTERVAL)})"
             show(f"  {row_title(self.asked, row)}: {actual}, predicted {expected}")
 

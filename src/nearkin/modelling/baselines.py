@@ -6,18 +6,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
-from sklearn.ensemble import (
-    ExtraTreesClassifier,
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-)
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
+from nearkin.modelling.boosting import Examples, Schedule, boost
 from nearkin.modelling.encoding import Encoder
 from nearkin.modelling.models import Model, given_weights
 from nearkin.modelling.splits import stratified_folds
-from nearkin.modelling.trees import Trees, trees_of_booster, trees_of_forest
-from nearkin.runtime.arrays import Floats
+from nearkin.modelling.trees import Trees, trees_of_forest
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.runtime.threads import serial_libraries
 from nearkin.supervised.stacking import probabilities_of
@@ -26,8 +22,6 @@ from nearkin.supervised.training_set import Inputs, TrainingSet
 
 _MAX_BOOSTED_CLASSES = 10
 _MAX_ROUNDS = 500
-_N_BINS = 255
-_CHECKED_ROWS = 16
 _FOREST_CELLS = 4_000_000  # leaves times classes, which is what a forest's memory grows with
 _LARGEST = 1e30  # a forest refuses a number that overflows float32
 _MIN_SHARE = 0.02
@@ -85,70 +79,71 @@ class Booster(TreeModel):
 
     name = "boosting"
     _rounds = 100
+    _estimate_names: tuple[str, ...] = ()
 
-    @serial_libraries()  # its sums depend on the number of threads
+    def rising_with(self, estimate_names: list[str]) -> Self:
+        """A fold's estimate falls as its own targets rise against the other folds'.
+
+        A model that could follow that would learn its held-out rows' targets from the features.
+        """
+        model = copy(self)
+        model._estimate_names = tuple(estimate_names)
+        return model
+
+    def _directions(self, train: TrainingSet, n_columns: int) -> Ints:
+        """For each output and column: 1 to rise with it, -1 to fall, and 0 for either."""
+        directions = np.zeros((self._shapes()[0], n_columns), np.int64)
+        for j, name in enumerate(train.features, n_columns - len(train.features)):
+            if name not in self._estimate_names:
+                continue
+            if self._classes is None or len(self._estimate_names) == 1:
+                directions[:, j] = 1
+            else:
+                is_own = self._output_classes == self._estimate_names.index(name)
+                directions[:, j] = np.where(is_own, 1, -1)
+        return directions
+
+    @property
+    def _output_classes(self) -> Ints:
+        """Two classes share one output, which is that of the second."""
+        assert self._classes is not None
+        return self._classes if len(self._classes) > 2 else self._classes[1:]
+
     def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
-        target = train.target
         n_rows = len(train)
-        matrix = self._learn_matrix(train)
-        if given_weights(target) is not None:
-            _snap_to_quantiles(matrix)
-        # The tolerance for stopping is absolute, so numbers get a deviation of 1.
-        unit = 1.0 if target.n_classes else float(target.values.std()) or 1.0
-        stopping = {}
-        if held_out is not None:
-            stopping = {
-                "X_val": self._given(held_out),
-                "y_val": held_out.target.values / unit,
-                "sample_weight_val": given_weights(held_out.target),
-            }
-        kind = HistGradientBoostingClassifier if target.n_classes else HistGradientBoostingRegressor
-        booster = kind(
+        schedule = Schedule(
             learning_rate=float(np.clip(0.1 * (n_rows / 1000) ** 0.2, 0.1, 0.3)),
-            max_iter=_MAX_ROUNDS if stopping else self._rounds,
-            max_leaf_nodes=int(np.clip(np.sqrt(n_rows) / 2.5, 4, 31)),
-            min_samples_leaf=5,
-            max_features=0.4,
-            l2_regularization=3,
-            early_stopping=bool(stopping),
-            n_iter_no_change=10,
-            tol=1e-4,
-            random_state=self.seed,
-        ).fit(matrix, target.values / unit, given_weights(target), **stopping)
-        self._rounds = booster.n_iter_
-        trees, offsets = trees_of_booster(booster)
-        self._trees = trees._replace(values=unit * trees.values)
-        self._settings = unit * offsets
-        self._check_trees(booster, matrix[:_CHECKED_ROWS], unit)
+            max_leaves=int(np.clip(np.sqrt(n_rows) / 2.5, 4, 31)),
+            column_share=0.4,
+            max_rounds=self._rounds if held_out is None else _MAX_ROUNDS,
+        )
+        # The tolerance for stopping is absolute, so numbers get a deviation of 1.
+        unit = 1.0 if self._n_classes else float(train.target.values.std()) or 1.0
+        examples = self._examples(self._learn_matrix(train), train.target, unit)
+        stopping = None
+        if held_out is not None:
+            stopping = self._examples(self._given(held_out), held_out.target, unit)
+        directions = self._directions(train, examples.matrix.shape[1])
+        boosted = boost(
+            examples, stopping, schedule, directions, logistic=self._n_classes > 0, seed=self.seed
+        )
+        self._rounds = boosted.n_rounds
+        self._trees = boosted.trees._replace(values=unit * boosted.trees.values)
+        self._settings = unit * boosted.offsets
 
-    def _check_trees(self, booster: Any, matrix: Floats, unit: float) -> None:
-        """They come from private attributes, which a new scikit-learn may lay out otherwise."""
-        expected = booster.predict_proba(matrix) if self._n_classes else booster.predict(matrix)
-        if not np.allclose(self._of_matrix(matrix) / unit, expected):
-            raise RuntimeError(
-                "nearkin cannot read the trees of this version of scikit-learn. Install a later "
-                "nearkin, or an earlier scikit-learn."
-            )
+    def _examples(self, matrix: Floats, target: Target, unit: float) -> Examples:
+        outputs = target.values[:, None] / unit
+        if self._classes is not None:
+            outputs = (outputs == self._output_classes).astype(np.float64)
+        return Examples(matrix, outputs, target.sample_weights)
 
     def _shapes(self) -> tuple[int, int]:
         n_outputs = self._n_known_classes if self._n_known_classes > 2 else 1
         return n_outputs, n_outputs
 
-    def _of_matrix(self, matrix: Floats) -> Floats:
-        scores = self._sums(matrix) + self._settings
-        return probabilities_of(scores) if self._n_classes else scores[:, 0]
-
     def _predict(self, inputs: Inputs) -> Any:
-        return self._of_matrix(self._given(inputs))
-
-
-def _snap_to_quantiles(matrix: Floats) -> None:
-    """Leave each column no more values than bins, since scikit-learn bins weighted rows slowly."""
-    for column in matrix.T:
-        is_known = ~np.isnan(column)
-        if len(np.unique(cells := column[is_known])) > _N_BINS:
-            kept = np.unique(np.quantile(cells, np.linspace(0, 1, _N_BINS), method="nearest"))
-            column[is_known] = kept[np.searchsorted(kept[:-1] / 2 + kept[1:] / 2, cells)]
+        scores = self._sums(self._given(inputs)) + self._settings
+        return probabilities_of(scores) if self._n_classes else scores[:, 0]
 
 
 class Forest(TreeModel):
@@ -158,6 +153,8 @@ class Forest(TreeModel):
     _settings = np.array([0.0, -5.0])  # the logs of a power, and of a share added to each
 
     def _fit(self, train: TrainingSet, held_out: TrainingSet | None) -> None:
+        from sklearn.ensemble import ExtraTreesClassifier  # slow to import, and seldom needed
+
         target = train.target
         leaves = max(_FOREST_CELLS // 20 // target.n_classes, 2 * target.n_classes)
         cells = min(leaves, len(target.values)) * target.n_classes

@@ -17,7 +17,7 @@ from nearkin.supervised.model import NeighborModel, fit_neighbor_model
 from nearkin.supervised.settings import Runner, Settings
 from nearkin.supervised.training_set import Inputs, TrainingSet
 from nearkin.table.frames import Table
-from nearkin.table.records import Records, stacked_table
+from nearkin.table.records import Records, cell_matrix, table_like
 
 
 class Blended(Estimate):
@@ -70,7 +70,7 @@ class Blended(Estimate):
         predicted = np.empty((len(inputs), n_classes) if n_classes else len(inputs))
         if not len(inputs):
             return predicted
-        inputs = self.with_training_columns(inputs)
+        inputs = self._with_training_columns(inputs)
         inputs = inputs.with_features(self.model.column_names, self.features(inputs, runner))
         own = np.full(len(inputs), -1) if inputs.own is None else inputs.own
         known = np.flatnonzero(own >= 0)
@@ -83,7 +83,8 @@ class Blended(Estimate):
             predicted[own < 0] = self.ensemble.blend(members, new, self.model)
         return predicted
 
-    def with_training_columns(self, inputs: Inputs) -> Inputs:
+    def _with_training_columns(self, inputs: Inputs) -> Inputs:
+        """A user's model expects a table with the columns of fit, in their order."""
         table = inputs.table
         if self.raw_background is None or table is None:
             return inputs
@@ -91,8 +92,7 @@ class Blended(Estimate):
         schema.columns_of(table, schema.names, "Your model")  # refuses a table that lacks one
         if isinstance(table, Records):
             example = Table(self.raw_background)
-            both = stacked_table(example, table)
-            table = Table(both.take(np.arange(example.n_rows, both.n_rows)))
+            table = table_like(example, cell_matrix(table, schema, example))
         elif table.names != schema.names and schema.matches_by_name(table):
             table = Table(table.without([name for name in table.names if name not in schema.names]))
             table = Table(table.with_columns({}, first=schema.names))

@@ -27,7 +27,7 @@ ESTIMATE = "estimate"
 WITH_FEATURES = "model with features"
 MEMBERS = (MODEL, ESTIMATE, WITH_FEATURES)
 
-_THREADED_ROWS = 10_000  # on fewer, scikit-learn's trees mostly wait for Python's lock
+_THREADED_ROWS = 2000  # on fewer, the trees mostly wait for Python's lock
 
 
 @dataclass(frozen=True)
@@ -146,6 +146,7 @@ class Ensemble:
         advance: Advance = lambda steps: None,
     ) -> "Ensemble":
         """The rows' features must be out-of-fold."""
+        model = model.rising_with(estimate_names)
         bags = {}
         held_out = {}
         for name in (MODEL, WITH_FEATURES):

@@ -10,9 +10,10 @@ BOOSTERS = ("lightgbm", "xgboost", "catboost")
 
 
 def library_of(estimator: Any) -> str:
-    """The package that defines it. A subclass of a booster counts as that booster."""
+    """The package that defines its `fit`. Any subclass of a booster counts as that booster."""
     packages = [each.__module__.partition(".")[0] for each in type(estimator).__mro__]
-    return next((name for name in packages if name in BOOSTERS), packages[0])
+    of_fit = str(getattr(estimator.fit, "__module__", "")).partition(".")[0]
+    return next((name for name in packages if name in BOOSTERS), of_fit)
 
 
 def parameters_of(estimator: Any) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def safe_copy(estimator: Any) -> Any:
         copy = deepcopy(estimator)
     for part in parts_of(copy):
         if isinstance(part, Pipeline):
-            shield_booster(part)
+            shield_boosters(part)
     return copy
 
 
@@ -68,11 +68,14 @@ class _ToPandas(BaseEstimator):
         return True
 
 
-def shield_booster(pipeline: Pipeline) -> None:
-    """If it ends in a booster, put a step before that which gives it pandas."""
-    *first, last = pipeline.steps
-    if first and has_booster(receivers_of(last[1])):
-        pipeline.steps = [*first, ("to_pandas_for_booster", _ToPandas()), last]
+def shield_boosters(pipeline: Pipeline) -> None:
+    """Before each later step that would hand its input to a booster, put one that gives pandas."""
+    steps = list(pipeline.steps[:1])
+    for name, step in pipeline.steps[1:]:
+        if hasattr(step, "fit") and has_booster(receivers_of(step)):
+            steps.append((f"to_pandas_for_{name}", _ToPandas()))
+        steps.append((name, step))
+    pipeline.steps = steps
 
 
 def safe_table(estimator: Any, X: Any) -> Any:

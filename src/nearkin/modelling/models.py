@@ -59,6 +59,10 @@ class Model:
             return self._all_classes(np.ones((len(inputs), 1)))
         return self._all_classes(self._predict(inputs))
 
+    def rising_with(self, estimate_names: list[str]) -> Self:
+        """A copy whose prediction rises with these features, if the model can be told so."""
+        return self
+
     def save(self) -> dict[str, Any]:
         raise ValueError("it was fitted with a model of your own")
 

@@ -1,6 +1,5 @@
 """Fitted decision trees as plain arrays, which a model file can hold and a kernel can walk."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +38,19 @@ class Trees(NamedTuple):
         out = np.zeros((len(matrix), n_outputs))
         add_leaves(self, np.ascontiguousarray(matrix), out)
         return out
+
+    def first(self, n_trees: int, n_nodes: int) -> "Trees":
+        """A copy of the first trees, which have so many nodes."""
+        n_values = self.starts[n_nodes]
+        return Trees(
+            roots=self.roots[:n_trees].copy(),
+            columns=self.columns[:n_nodes].copy(),
+            thresholds=self.thresholds[:n_nodes].copy(),
+            children=self.children[:n_nodes].copy(),
+            starts=self.starts[: n_nodes + 1].copy(),
+            outputs=self.outputs[:n_values].copy(),
+            values=self.values[:n_values].copy(),
+        )
 
     def save(self) -> dict[str, Any]:
         return self._asdict()
@@ -81,26 +93,6 @@ def add_leaves(trees: Trees, matrix: Floats, out: Floats) -> None:
                     out[i, trees.outputs[k]] += trees.values[k]
 
 
-def trees_of_booster(booster: Any) -> tuple[Trees, Floats]:
-    """Those of scikit-learn's histogram gradient boosting, and the scores that they add to.
-
-    It has no public way to them, so its caller checks the result against its own predictions.
-    """
-    trees = [tree.nodes for of_round in booster._predictors for tree in of_round]
-    nodes = np.concatenate(trees)
-    sizes = [len(each) for each in trees]
-    is_leaf = nodes["is_leaf"].astype(bool)
-    outputs = np.repeat(np.arange(len(trees)) % booster.n_trees_per_iteration_, sizes)
-    joined = _joined(
-        sizes,
-        columns=np.where(is_leaf, -1, nodes["feature_idx"].astype(np.int64)),
-        thresholds=nodes["num_threshold"],
-        sides=(nodes["left"], nodes["right"], nodes["missing_go_to_left"]),
-        leaves=(np.flatnonzero(is_leaf), outputs[is_leaf], nodes["value"][is_leaf]),
-    )
-    return joined, np.array(booster._baseline_prediction, np.float64).ravel()
-
-
 def trees_of_forest(forest: Any) -> Trees:
     """Those of a scikit-learn forest of classifiers, whose sums are then the classes' shares."""
     trees = [each.tree_ for each in forest.estimators_]
@@ -108,40 +100,22 @@ def trees_of_forest(forest: Any) -> Trees:
     def of_all(name: str) -> Array:
         return np.concatenate([getattr(tree, name) for tree in trees])
 
-    left = of_all("children_left")
-    shares = of_all("value")[:, 0]
-    shares[left >= 0] = 0
-    nodes, outputs = np.nonzero(shares)
-    return _joined(
-        [tree.node_count for tree in trees],
-        columns=np.where(left < 0, -1, of_all("feature")),
-        thresholds=of_all("threshold"),
-        sides=(left, of_all("children_right"), of_all("missing_go_to_left")),
-        leaves=(nodes, outputs, shares[nodes, outputs] / len(trees)),
-    )
-
-
-def _joined(
-    sizes: Sequence[int],
-    *,
-    columns: Array,
-    thresholds: Floats,
-    sides: tuple[Array, Array, Array],
-    leaves: tuple[Array, Array, Floats],
-) -> Trees:
-    """From nodes whose children are counted within their own tree."""
+    sizes = [tree.node_count for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]], dtype=np.int64)
-    left, right, missing_goes_left = sides
-    children = np.column_stack([left, right, np.where(missing_goes_left, left, right)])
+    left = of_all("children_left")
+    right = of_all("children_right")
+    is_leaf = left < 0
+    children = np.column_stack([left, right, np.where(of_all("missing_go_to_left"), left, right)])
     children = children.astype(np.int64) + np.repeat(roots, sizes)[:, None]
-    nodes, outputs, values = leaves
+    shares = np.where(is_leaf[:, None], of_all("value")[:, 0], 0.0)
+    nodes, outputs = np.nonzero(shares)
     return Trees(
         roots=roots,
-        columns=columns.astype(np.int64),
+        columns=np.where(is_leaf, -1, of_all("feature")).astype(np.int64),
         # A node that only tells missing cells from others has the threshold inf.
-        thresholds=np.nan_to_num(thresholds),
-        children=np.where(columns[:, None] < 0, 0, children),
-        starts=np.searchsorted(nodes, np.arange(len(columns) + 1)).astype(np.int64),
+        thresholds=np.nan_to_num(of_all("threshold")),
+        children=np.where(is_leaf[:, None], 0, children),
+        starts=np.searchsorted(nodes, np.arange(len(left) + 1)).astype(np.int64),
         outputs=outputs.astype(np.int64),
-        values=np.array(values, np.float64),
+        values=shares[nodes, outputs] / len(trees),
     )

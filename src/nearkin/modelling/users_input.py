@@ -64,12 +64,20 @@ def _is_made_for_tables(part: Any) -> bool:
         return library not in BOOSTERS
     if isinstance(part, ColumnTransformer):
         return True
-    if members_of(part):
+    if isinstance(part, GridSearchCV | RandomizedSearchCV):
+        settings = parameters_of(part)
+        return _tries_categories(settings.get("param_grid", settings.get("param_distributions")))
+    if members_of(part) or not hasattr(part, "transform"):
         return False
     tags = get_tags(part)
     takes_labels = tags.input_tags.categorical or tags.input_tags.string
-    is_encoder = hasattr(part, "transform") and takes_labels and not _is_imputer(part)
-    return bool(is_encoder or tags.no_validation)
+    return bool((takes_labels and not _is_imputer(part)) or tags.no_validation)
+
+
+def _tries_categories(grids: Any) -> bool:
+    """Whether a search's own candidates say which columns are categories."""
+    names = (name for grid in ([grids] if isinstance(grids, dict) else grids) for name in grid)
+    return any(name.endswith(_CATEGORY_PARAMETERS) for name in names)
 
 
 def _is_imputer(part: Any) -> bool:
@@ -128,8 +136,10 @@ class PlainFrame:
         The training table's columns, each with a name that every booster accepts.
     categories : dict
         The levels of each column that the model takes as a category.
-    are_strings : bool
-        Whether a category is given as text, as CatBoost needs, rather than as a dtype.
+    texts : set
+        Those of them that are given as text, for CatBoost's `text_features`.
+    has_missing_level : bool
+        Whether a missing or new category is one more level, as CatBoost needs.
     encoded : list
         The columns that the model cannot take. If there are any, all but the `categories` are
         replaced by the standardised numbers of `Encoder`.
@@ -139,7 +149,8 @@ class PlainFrame:
 
     names: dict[Hashable, str]
     categories: dict[Hashable, list[str]]
-    are_strings: bool
+    texts: set[Hashable]
+    has_missing_level: bool
     encoded: list[Hashable]
     fills: dict[Hashable, float]
 
@@ -149,10 +160,11 @@ class PlainFrame:
         assert table is not None
         receivers = receivers_of(estimator)
         takes_gaps = _takes_gaps(estimator)
-        picked = set()
+        picked_by: dict[str, set[Hashable]] = {name: set() for name in _CATEGORY_PARAMETERS}
         for settings in map(parameters_of, receivers):
-            for parameter in _CATEGORY_PARAMETERS:
-                picked.update(_picked(settings.get(parameter), table.names, parameter))
+            for parameter, own in picked_by.items():
+                own.update(_picked(settings.get(parameter), table.names, parameter))
+        picked = set().union(*picked_by.values())
 
         categories = {}
         encoded = []
@@ -168,8 +180,8 @@ class PlainFrame:
 
         written = [name if isinstance(name, str) else f"x{j}" for j, name in enumerate(table.names)]
         names = dict(zip(table.names, plain_names(written), strict=True))
-        are_strings = any(library_of(part) == "catboost" for part in receivers)
-        return cls(names, categories, are_strings, encoded, fills)
+        has_catboost = any(library_of(part) == "catboost" for part in receivers)
+        return cls(names, categories, picked_by["text_features"], has_catboost, encoded, fills)
 
     def frame(self, inputs: Inputs, matrix: Floats | None) -> Any:
         """`matrix` holds the encoded columns and the features, if anything is encoded."""
@@ -179,7 +191,7 @@ class PlainFrame:
         columns = {}
         for (name, plain), own in zip(self.names.items(), table.names, strict=True):
             if name in self.categories:
-                columns[plain] = self._category(table[own], self.categories[name], rows)
+                columns[plain] = self._category(table[own], name, rows)
             elif matrix is None:
                 numbers = _numbers(table[own], name)[rows]
                 columns[plain] = np.where(np.isnan(numbers), self.fills.get(name, np.nan), numbers)
@@ -189,25 +201,25 @@ class PlainFrame:
         names = plain_names([*columns, *added])
         return _as_frame(dict(zip(names, [*columns.values(), *added.values()], strict=True)))
 
-    def _category(self, column: Column, levels: list[str], rows: Any) -> Any:
+    def _category(self, column: Column, name: Hashable, rows: Any) -> Any:
         codes = column.coded.codes[rows]
-        if self.are_strings:
+        if name in self.texts:
             return np.array([*_texts(column), ""], object)[codes]
-        known = {level: code for code, level in enumerate(levels)}
-        own = np.array([*(known.get(text, -1) for text in _texts(column)), -1])
-        return _pandas().Categorical.from_codes(own[codes], range(len(levels)))
+        known = {level: code for code, level in enumerate(self.categories[name])}
+        missing = len(known) if self.has_missing_level else -1
+        own = np.array([*(known.get(text, missing) for text in _texts(column)), missing])
+        return _pandas().Categorical.from_codes(own[codes], range(max(len(known), missing + 1)))
 
     def adapt(self, estimator: Any, n_features: int) -> None:
         """Make an unfitted copy's parameters fit the frame, which has so many added features."""
         for part in receivers_of(estimator):
             for parameter, value in parameters_of(part).items():
-                if value is None:
-                    continue
-                if parameter in _CATEGORY_PARAMETERS and not isinstance(value, str):
+                if parameter in _CATEGORY_PARAMETERS and not isinstance(value, str | None):
                     picked = _picked(value, list(self.names), parameter)
                     part.set_params(**{parameter: tuple(self.names[name] for name in picked)})
-                elif parameter in _COLUMN_PARAMETERS:
-                    part.set_params(**{parameter: self._widened(parameter, value, n_features)})
+        for part in parts_of(estimator):
+            for parameter, value in column_parameters(part).items():
+                part.set_params(**{parameter: self._widened(parameter, value, n_features)})
 
     def _widened(self, parameter: str, value: Any, n_features: int) -> Any:
         if self.encoded:
@@ -221,7 +233,7 @@ class PlainFrame:
             return {self.names.get(name, name): each for name, each in value.items()}
         neutral = _COLUMN_PARAMETERS[parameter]
         if neutral is None:
-            return value
+            return self._renamed(value)
         if isinstance(value, str) and ":" not in value:  # such as "(1,0,-1)"
             last = len(value.rstrip(",)] "))
             is_full = value[:last].count(",") + 1 == len(self.names)
@@ -230,6 +242,21 @@ class PlainFrame:
             return value
         widened = [*value, *[neutral] * n_features]
         return tuple(widened) if isinstance(value, tuple) else widened
+
+    def _renamed(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._renamed, value))
+        return self.names.get(value, value) if isinstance(value, str) else value
+
+
+def column_parameters(part: Any) -> dict[str, Any]:
+    """Those of its parameters that refer to columns. A word such as "pairwise" refers to none."""
+    found = {}
+    for name, value in parameters_of(part).items():
+        is_word = isinstance(value, str) and not any(map(str.isdigit, value))
+        if name in _COLUMN_PARAMETERS and value is not None and not is_word:
+            found[name] = value
+    return found
 
 
 def _texts(column: Column) -> list[str]:

@@ -10,7 +10,7 @@ from nearkin.modelling.estimator_parts import library_of, parameters_of, parts_o
 from nearkin.modelling.fitting import Sample, fit_in_place, safe_copy, safe_table, stops_early
 from nearkin.modelling.models import Model, given_weights
 from nearkin.modelling.splits import N_SPLITS, make_splits
-from nearkin.modelling.users_input import PlainFrame, reads_tables
+from nearkin.modelling.users_input import PlainFrame, column_parameters, reads_tables
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.messages import InputError, first_few, warn
 from nearkin.supervised.targets import Target
@@ -47,9 +47,9 @@ class UsersModel(Model):
             self.skipped = frozenset(self._plain.categories)
             causes = first_few([repr(name) for name in self._plain.encoded])
             warn(
-                f"{title} refuses the table as it is, because of {causes}. So it gets the columns "
-                "as standardised numbers, with missing values filled in. To choose the encoding, "
-                "pass a pipeline.",
+                f"{title} cannot take the table as it is, because of {causes}. So it gets "
+                "the columns as standardised numbers, with missing values filled in. To choose "
+                "the encoding, pass a pipeline.",
             )
 
     def _new_estimator(self, n_features: int) -> Any:
@@ -73,11 +73,21 @@ class UsersModel(Model):
         try:
             self._estimator = fit_in_place(estimator, self._sample(X, train.target), stopping)
         except Exception as error:  # each library has its own class
-            if train.features and not isinstance(error, InputError):
+            if train.features and any(map(column_parameters, parts_of(estimator))):
                 raise _refusal_of_features(estimator, train, error) from error
+            error.add_note(self._what_it_was_given(train))
             raise
         if self._n_classes:
             self._class_columns = self._columns_of_classes(train.target)
+
+    def _what_it_was_given(self, train: TrainingSet) -> str:
+        added = f", followed by {first_few(list(train.features))}" if train.features else ""
+        if self._plain is not None:
+            return f"nearkin gave your model the table's columns as numbers or categories{added}."
+        return (
+            f"nearkin gave your model the table as it is{added}. If it takes numbers only, put it "
+            "in a pipeline after an encoder."
+        )
 
     def _sample(self, X: Any, target: Target) -> Sample:
         return Sample(X, self._labels_of(target), given_weights(target))

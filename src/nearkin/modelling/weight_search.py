@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.metrics.estimator import with_space
 from nearkin.metrics.space import MetricSpace
 from nearkin.modelling.evaluation import add_features, match_target_type
-from nearkin.modelling.fitting import Sample, fit_in_place, safe_copy, safe_table, shield_booster
+from nearkin.modelling.fitting import Sample, fit_in_place, safe_copy, safe_table, shield_boosters
 from nearkin.modelling.models import given_weights
 from nearkin.modelling.scoring import weighted_score
 from nearkin.modelling.splits import Split, read_splits
@@ -214,7 +214,7 @@ class WeightSearch(MetaEstimatorMixin, ColumnMaker):
         model = self._fitted_model(richer.take(rows), data.target.take(rows))
         self.best_estimator_ = Pipeline([("features", features), ("model", model)])
         if richer.is_frame and richer.library != "pandas":
-            shield_booster(self.best_estimator_)
+            shield_boosters(self.best_estimator_)
         data.space.schema.describe_input(self)
         return self
 

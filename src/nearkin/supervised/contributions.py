@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.runtime.arrays import Bools, Floats, Ints, blocks
+from nearkin.runtime.arrays import Array, Bools, Floats, Ints, blocks
 from nearkin.runtime.progress import listening
 from nearkin.supervised.background import N_BACKGROUND_ROWS, recombined, stacked
 from nearkin.supervised.estimate import Estimate
@@ -25,7 +25,7 @@ from nearkin.supervised.settings import Runner
 from nearkin.supervised.training_set import Inputs
 from nearkin.table.frames import Table
 from nearkin.table.places import Place
-from nearkin.table.records import recombined_table, stacked_table
+from nearkin.table.records import Records, cell_matrix
 
 BASELINE = "baseline"
 
@@ -93,7 +93,6 @@ def contributions_of(estimate: Estimate, inputs: Inputs, runner: Runner) -> Cont
     schema = estimate.model.data.space.schema
     names = list(dict.fromkeys(field.compared_as for field in schema.fields))
     game = _Game(estimate, replace(runner, verbose=False))
-    inputs = estimate.with_training_columns(inputs)
     places = np.array([names.index(name) for name in game.players])
     baselines = np.zeros(len(inputs))
     values = np.zeros((len(inputs), len(names)))
@@ -158,9 +157,7 @@ class _Game:
         estimate = self._estimate
         background = estimate.model.data.rows.take(estimate.background)
         rows = stacked(background, inputs.rows, self._schema.set_columns)
-        table = None
-        if estimate.raw_background is not None:
-            table = stacked_table(Table(estimate.raw_background), Table(inputs.frame()))
+        cells = None if estimate.raw_background is None else self._raw_cells(inputs)
         is_used = [field.is_used for field in self._fields]
 
         parts = []
@@ -169,16 +166,25 @@ class _Game:
             from_row = self._paths.from_row[hybrids][:, self._player_of]
             own = len(background) + owners
             sources = np.where(from_row, own[:, None], self._paths.starts[hybrids, None])
+            table = None
+            if cells is not None:
+                table = Records(self._schema.names, np.take_along_axis(cells, sources, axis=0))
             # A hybrid may see the training rows that its row may see.
             mixed = Inputs(
                 rows=recombined(rows, np.ascontiguousarray(sources[:, is_used])),
                 times=None if inputs.times is None else inputs.times[owners],
                 own=None if inputs.own is None else inputs.own[owners],
-                table=None if table is None else recombined_table(table, sources),
+                table=table,
             )
             parts.append(estimate.predict(mixed, self._runner))
         predicted = np.concatenate(parts)
         return predicted.reshape(len(inputs), self.n_hybrids, *predicted.shape[1:])
+
+    def _raw_cells(self, inputs: Inputs) -> Array:
+        """Those of the background and then of the rows, for a model that reads the user's table."""
+        background = Table(self._estimate.raw_background)
+        tables = (background, inputs.own_table())
+        return np.vstack([cell_matrix(table, self._schema, background) for table in tables])
 
 
 def _log_odds(shares: Floats, classes: Ints) -> Floats:

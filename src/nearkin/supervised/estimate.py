@@ -38,10 +38,6 @@ class Estimate:
         values = self.features(inputs, runner)
         return probabilities_of(values) if self.model.data.target.n_classes else values[:, 0]
 
-    def with_training_columns(self, inputs: Inputs) -> Inputs:
-        """With their table laid out as `raw_background` is, if there is one."""
-        return inputs
-
     def features(self, inputs: Inputs, runner: Runner) -> Floats:
         advance = runner.stage("Predicting", len(inputs))
         splits = self.model.new_splits(inputs)

@@ -1,4 +1,4 @@
-"""The columns beside a predicted row: its reasons and comparables, and what they reveal."""
+"""The columns beside a predicted row: its reasons and its comparables."""
 
 import re
 from collections.abc import Iterable
@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.arrays import Array, Ints
+from nearkin.runtime.arrays import Array
 from nearkin.supervised.comparables import Found
 from nearkin.supervised.contributions import Contributions
 from nearkin.supervised.labels import label_column
-from nearkin.supervised.targets import Target, known_targets
+from nearkin.supervised.targets import Target
 from nearkin.table.columns import as_label
-from nearkin.table.estimator import INTERVAL, probability_names
 from nearkin.table.frames import Table
 from nearkin.table.records import number_column
 
@@ -53,24 +52,6 @@ def comparable_columns(table: Table, found: Found, labels: Array, target: Target
 def amount_columns(names: Iterable[str]) -> list[str]:
     """Those of a regressor's new columns that are in its target's units."""
     return [name for name in names if not re.fullmatch(r"kin_(comparable|reason)_\d+", name)]
-
-
-def most_surprising(new_columns: Any, y: Any, classes: Array | None) -> Ints:
-    """The rows whose target is outside its range or not the predicted class, the farthest first."""
-    table = Table(new_columns)
-    targets = known_targets(table, y, classes)
-    if classes is not None:
-        shares = np.column_stack([table[name].numbers() for name in probability_names(classes)])
-        own = np.where(targets[:, None] == np.arange(len(classes)), shares, 0).sum(axis=1)
-        excess = np.where(np.isnan(targets), 0, shares.max(axis=1) - own)
-    elif INTERVAL[0] in table.names:
-        low, high = (table[name].numbers() for name in INTERVAL)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            excess = np.maximum(low - targets, targets - high) / (high - low)
-    else:
-        excess = np.zeros(0)
-    rows = np.flatnonzero(excess > 0)
-    return rows[np.argsort(-excess[rows], kind="stable")]
 
 
 def _as_labels(classes: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
@@ -165,7 +166,7 @@ class Predictor(NeighborEstimator):
             raise AttributeError(_refit_for("out-of-fold predictions"))
         if self._cv_predictions is None:
             self._cv_predictions = self.estimate_.out_of_fold(self._runner)
-        return self._cv_predictions
+        return self._cv_predictions.copy()
 
     def contributions(self, X: Any) -> Any:
         """What each column adds to each row's prediction, as Shapley values.
@@ -273,6 +274,7 @@ class Predictor(NeighborEstimator):
         inputs = self.read_inputs(table)
         if not self.model_.has_folds:
             raise InputError(_refit_for("out-of-fold predictions"))
+        y = [y] if np.isscalar(y) else y
         targets = known_targets(table, y, self.model_.data.target.classes)
         inputs = replace(inputs, own=training_positions(self.model_.data, inputs.rows, targets))
         columns = self._columns(inputs, method, targets)

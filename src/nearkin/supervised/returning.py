@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.supervised.copies import Frequencies, compared_cells
+from nearkin.supervised.copies import MIN_CELL, Frequencies, compared_cells
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.table.rows import Rows, group_equal_rows
 
@@ -14,21 +14,35 @@ def training_positions(data: TrainingSet, rows: Rows, targets: Floats) -> Ints:
     """The training row that each row is, or -1.
 
     It has that row's cells and target. In a table of a few categories a new row may have them by
-    chance, so there a match counts only if the whole training table has come back.
+    chance, so there the other rows have to show that this is the training table, or a part of it.
     """
     known = data.labelled
-    of_training = np.column_stack([compared_cells(data.space, data.rows)[0], data.target.values])
-    of_rows = np.column_stack([compared_cells(data.space, rows)[0], targets])
-    matches = _matches(of_training[known], of_rows)
+    matches = _matches(
+        _keys(data, data.rows, data.target.values)[known], _keys(data, rows, targets)
+    )
     found = np.flatnonzero(matches >= 0)
-    if len(np.unique(matches[found])) < len(known):
-        values, counts = np.unique(data.target.values[known], return_counts=True)
-        shares = counts[np.searchsorted(values, targets[found])] / len(known)
-        by_chance = shares * Frequencies(data.space, data.rows).expected(rows.take(found))
-        found = found[by_chance < _MAX_CHANCE]
+    n_matched = len(np.unique(matches[found]))
+    if n_matched < len(known):
+        n_equal = Frequencies(data.space, data.rows).expected(rows.take(found))
+        if n_matched == np.count_nonzero(~np.isnan(targets)):
+            # Among many equal rows, one's own target has little say, and any table would match.
+            found = found[n_equal < MIN_CELL]
+        else:
+            _, codes, counts = np.unique(
+                data.target.values, return_inverse=True, return_counts=True
+            )
+            shares = counts[codes[known[matches[found]]]] / len(known)
+            found = found[shares * n_equal < _MAX_CHANCE]
     positions = np.full(len(rows), -1)
     positions[found] = known[matches[found]]
     return positions
+
+
+def _keys(data: TrainingSet, rows: Rows, targets: Floats) -> Floats:
+    """A row's compared cells and its target, which may have been through float32."""
+    with np.errstate(over="ignore"):
+        cells = compared_cells(data.space, rows)[0]
+        return np.column_stack([cells, targets.astype(np.float32)])
 
 
 def _matches(first: Floats, second: Floats) -> Ints:

@@ -19,6 +19,7 @@ from nearkin.supervised.targets import Target, check_target_leak, read_target, t
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field
 from nearkin.table.frames import Table, as_column, require_column
+from nearkin.table.records import Records
 from nearkin.table.rows import Rows
 from nearkin.table.schema import learn_field, read_target_text
 
@@ -72,12 +73,17 @@ class Inputs:
     def without_features(self) -> Self:
         return replace(self, features={})
 
-    def frame(self) -> Any:
-        """The rows as the user gave them, followed by the features."""
+    def own_table(self) -> Table:
+        """The rows as the user gave them."""
         assert self.table is not None
         positions = np.arange(len(self)) if self.positions is None else self.positions
+        rows = self.table.take(positions)
+        return Records(self.table.names, rows) if isinstance(self.table, Records) else Table(rows)
+
+    def frame(self) -> Any:
+        """Those, followed by the features."""
         values = np.column_stack([np.empty((len(self), 0)), *self.features.values()])
-        return Table(self.table.take(positions)).beside(list(self.features), values)
+        return self.own_table().beside(list(self.features), values)
 
 
 @dataclass(frozen=True, kw_only=True)
