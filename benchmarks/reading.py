@@ -4,7 +4,7 @@
 
 pandas saves each table as CSV. The file should be read as it is, with all its rows, and each column
 should get the kind that it gets in the frame. The tables are split in two by a hash of their names.
-The rules for reading were shaped on the development half alone.
+The rules for reading were shaped on the development half.
 """
 
 import sys
