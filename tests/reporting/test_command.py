@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -96,3 +97,11 @@ def test_the_page_has_the_figures_of_evaluate(cars, tmp_path, monkeypatch):
         printed
     )
     assert "balanced weights, multiplied by those given" in html
+
+
+def test_a_file_of_over_a_thousand_columns(tmp_path, monkeypatch, data_of):
+    monkeypatch.chdir(tmp_path)
+    pl.DataFrame(np.random.default_rng(0).normal(size=(4, 1001))).write_csv("a.csv")
+    result = CliRunner().invoke(app, ["report", "a.csv", "--clusters", "1", "--out", "r.html"])
+    assert result.exit_code == 0, result.output
+    assert len(data_of((tmp_path / "r.html").read_text(encoding="utf-8"))["columns"]) == 1001

@@ -50,7 +50,7 @@ class ReportCommand(EstimatorCommand[Report]):
         if options.base_weights == "balanced":
             metric.weights = "balanced"
         self.page = make_report(
-            table.with_fields(pl.DataFrame(map(table.shown, self.names))),
+            table.with_fields(pl.DataFrame([table.shown(name) for name in self.names])),
             table.roles.get("target"),
             label if label in self.names else None,
             metric=_widened(metric, table, self.names),

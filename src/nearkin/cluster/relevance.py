@@ -21,6 +21,7 @@ from nearkin.table.summary import Summary
 FEW_VALUES = 12  # up to here a number's values are levels, and the gaps between them mean nothing
 MAX_COLUMNS = 300  # that are compared pair by pair
 _MIN_RELEVANCE = 0.05
+_SAMPLING_ERROR = 1.2  # of a correlation, times the root of the number of rows
 _SIGNIFICANCE = 0.05  # for each column
 _N_BINS = 6  # of a number; a category keeps twice as many levels
 
@@ -63,8 +64,10 @@ def relevances(space: MetricSpace, rows: Rows) -> Floats:
     information[are_derived(kept_fields, kept_values)] = 0.0
     evidence = np.maximum(multimodality[kept], information.max(axis=1))
 
+    # Few rows cannot show that a column is unrelated, and a pair may look related by luck.
+    floor = max(_MIN_RELEVANCE, _SAMPLING_ERROR / np.sqrt(len(rows)))
     found = np.zeros(len(fields))
-    found[kept] = _as_correlation(evidence) + _MIN_RELEVANCE
+    found[kept] = _as_correlation(evidence) + floor
     found[kept] /= found.max() * np.bincount(groups)[groups]
     return found
 
