@@ -8,6 +8,7 @@ import pytest
 
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import read_blocks, read_file, read_second
+from nearkin.runtime.messages import Setting
 
 ROWS = "name,price\n" + "".join(f"car {n},{n}00\n" for n in range(1, 7))
 
@@ -34,6 +35,13 @@ def test_postcodes_lose_the_thousands_mark_that_a_number_format_gave_them(read, 
     grouped = plain.replace("98", f"98{mark}")
     for table in read(grouped), read_second(save(grouped), read(plain).schema):
         assert table.typed["zip"].to_list() == ["98030", "98059"] * 2
+
+
+def test_dates_that_lost_their_format_are_pointed_out(read):
+    rows = [["sold", "pay"], *([45322 + n, 40000 + 2000 * n] for n in range(12))]
+    (notice,) = read(rows).notices
+    assert Setting("kinds", "datetime", "sold") in notice.args
+    assert read(rows, kinds={"sold": "datetime"}).typed["sold"][0] == dt.date(2024, 1, 31)
 
 
 def test_padded_codes_survive_our_own_workbook(save, tmp_path):

@@ -17,6 +17,7 @@ from nearkin.files.source import Block, Names, Source
 from nearkin.runtime.arrays import blocks
 from nearkin.runtime.messages import FileError, Setting, TableWarning, counted, listed, quoted
 from nearkin.table.columns import Column
+from nearkin.table.dates import RECENT_SERIALS
 from nearkin.table.fields import Field, Kind, Typed, read_columns
 from nearkin.table.frames import Table, TypedTable
 from nearkin.table.inference import learn_columns
@@ -281,8 +282,28 @@ def first_table(
         (replace(field, reason=reasons[field.name] or field.reason), column)
         for field, column in learn_columns(columns, kinds, reader, kept)
     ]
+    for field, column in typed:
+        _note_counts_of_days(field, column, reader)
     schema = Schema(tuple(field for field, _ in typed), held)
     return _table(source, block, schema, typed, reader)
+
+
+def _note_counts_of_days(field: Field, column: Column, reader: Reader) -> None:
+    """A date that has lost its format in a spreadsheet is a number, which could be one too."""
+    is_plain = (
+        field.kind == "numeric" and field.reason is Reason.NUMBERS and not field.notation.unit
+    )
+    if not is_plain or field.is_empty or len(column) < _FEW_ROWS:
+        return
+    for values in column.growing_numbers():
+        if ((values < RECENT_SERIALS.start) | (values >= RECENT_SERIALS.stop)).any():
+            return
+    reader.note(
+        column,
+        f"read {quoted(column.name)} as numbers, though all could be a spreadsheet's dates; ",
+        Setting("kinds", "datetime", column.name),
+        " reads them so",
+    )
 
 
 def _given_kinds(names: Names, options: ReadOptions) -> dict[Any, Kind | None]:

@@ -17,6 +17,8 @@ DAY = 24 * HOUR
 
 # The count of days by which a spreadsheet stores a date.
 is_serial = re.compile(r"[0-9]{5}(\.[0-9]+)?").fullmatch
+# Those of the years 1990 to 2039.
+RECENT_SERIALS = range(32_874, 51_136)
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
