@@ -1,7 +1,7 @@
 """The search beside its peers, in one run.
 
     python benchmarks/search.py [peers] [processors] [options] [hard] [wide] [restricted] [places]
-        [within] [pairwise]
+        [within] [pairwise] [matching] [duplicates]
 
 R takes part if `Rscript` is on the path, with its package `gower`.
 """
@@ -16,6 +16,7 @@ from unittest import mock
 
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
+from search_matching import duplicates, matching
 from search_peers import PEERS, K, gower_matrix
 from search_tables import FRESH_TABLES, TABLES, cliffs, dataset, located, split, uniform
 from timing import fastest, header, row, run_parts, timed
@@ -229,4 +230,16 @@ def pairwise():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(peers, processors, options, hard, wide, restricted, places, within, pairwise)
+    run_parts(
+        peers,
+        processors,
+        options,
+        hard,
+        wide,
+        restricted,
+        places,
+        within,
+        pairwise,
+        matching,
+        duplicates,
+    )
