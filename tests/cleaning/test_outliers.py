@@ -124,7 +124,7 @@ def random(request):
     return np.random.default_rng(request.param)
 
 
-@pytest.mark.parametrize(("age", "n_wrong"), [(150, 1), (999, 60)])
+@pytest.mark.parametrize(("age", "n_wrong"), [(150, 1), (150, 60), (999, 60)])
 def test_impossible_ages_come_first(random, age, n_wrong):
     table = customers(random, 1000)
     table.loc[: n_wrong - 1, "age"] = age
@@ -201,3 +201,9 @@ def test_clean_columns_of_any_shape_are_about_as_odd():
     # About two cells of each tail should reach the ratio 100.
     assert ((parts > np.log1p(0.05 * 100)).sum() < 10).all()
     assert parts["label"].max() < 0.3
+
+
+def test_a_two_among_zeros_and_ones_comes_first(random):
+    table = customers(random, 1000).astype({"member": int})
+    table.loc[0, "member"] = 2
+    assert ranks(table)[0] == 0

@@ -43,12 +43,16 @@ class Marginals(NamedTuple):
     def ratios(self, values: Floats, j: int) -> Floats:
         """How much likelier each value is as an arbitrary one than as one of its column's."""
         field = self.space.schema.used[j]
+        summary = self.space.summaries[j]
         if tails := self.tails[j]:
+            # Few numbers are like labels: a 2 among 0 and 1 is near them, and yet wrong.
+            if len(summary.values) <= 1 / RARE and field.form != "date":
+                return np.maximum(tails.ratios(values), _rarities(values, summary))
             return tails.ratios(values)
         if field.is_label:
-            return _label_ratios(values, self.space.summaries[j])
+            return _rarities(values, summary)
         if field.comparison == "number":
-            return _ratios_without_tails(values, self.space.summaries[j])
+            return _ratios_without_tails(values, summary)
         return np.ones(len(values))
 
     def usual(self, values: Floats) -> Floats:
@@ -60,9 +64,10 @@ class Marginals(NamedTuple):
         return usual
 
 
-def _label_ratios(codes: Floats, summary: Summary) -> Floats:
-    unseen = len(summary.counts)
-    counts = np.append(summary.counts, 0)[np.minimum(codes, unseen).astype(np.int64)]
+def _rarities(values: Floats, summary: Summary) -> Floats:
+    """The mean count of the column's values, over that of each of these."""
+    places = np.searchsorted(summary.values, values).clip(max=len(summary.values) - 1)
+    counts = np.where(summary.values[places] == values, summary.counts[places], 0)
     return np.asarray(summary.counts.mean() / np.maximum(counts, 0.5))
 
 
@@ -121,6 +126,9 @@ class Calibration(NamedTuple):
             candidates = np.setdiff1d(np.intersect1d(context, numbers), j).astype(np.int64)
             equation = regression(usual[:SAMPLE_ROWS], j, candidates)
             if equation:
+                # Each term's rounding adds to the residual.
+                steps = [Grid.of(space.summaries[k].values).step for k in equation.columns[1:]]
+                step += float(np.abs(equation.coefficients) @ steps)
                 linear = Tails.of(equation.residuals(usual), step)
                 calibration = calibration._replace(equation=equation, linear=linear)
         return calibration

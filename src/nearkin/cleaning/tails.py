@@ -12,7 +12,7 @@ import numpy as np
 from nearkin.cleaning.base import RARE
 from nearkin.metrics.scales import without_wild_values
 from nearkin.runtime.arrays import Floats
-from nearkin.runtime.state import Node
+from nearkin.runtime.state import LARGEST_COUNT, Node
 from nearkin.table.summary import Summary
 
 _MIN_SHAPE = 0.2  # The estimate is noisy, and too light a tail would give false alarms.
@@ -29,8 +29,8 @@ class Tail(NamedTuple):
     def of(cls, summary: Summary, step: float) -> Self:
         """`step` is the least difference that the values can show."""
         threshold, half, quarter = summary.quantiles(1 - RARE * np.array([2, 1, 0.5])).tolist()
-        spacing = max(half - threshold, step / 2, np.finfo(float).tiny)
-        growth = np.clip((quarter - half) / spacing, 2**_MIN_SHAPE, 2)
+        spacing = max(half - threshold, (quarter - half) / 2, step / 2, np.finfo(float).tiny)
+        growth = max((quarter - half) / spacing, 2**_MIN_SHAPE)
         shape = float(np.log2(growth))
         return cls(threshold, float(spacing * shape / (growth - 1)), shape)
 
@@ -55,7 +55,9 @@ class Tails(NamedTuple):
 
     upper: Tail
     lower: Tail
+    weight: float  # all rows over those that the tails describe
     log_lower: Tail | None = None
+    least: float = 1.0  # A smaller value, such as 0, has the logarithm of this one.
 
     @classmethod
     def of(cls, values: Floats, step: float, *, is_amount: bool = False) -> Self:
@@ -68,16 +70,21 @@ class Tails(NamedTuple):
             # A fixed fee has no spread, so only its own size can say how far off another is.
             summary = summary.take(slice(mode, mode + 1))
             step = abs(summary.values[0])
-        usual = without_wild_values(summary)
+        usual = _without_repeated_errors(without_wild_values(summary), step)
         # Where one value has most rows, as zero often has, the others must still give the scale.
         usual = replace(usual, counts=np.minimum(usual.counts, max(1, int(RARE * n_rows))))
-        mirrored = Summary(-usual.values[::-1], usual.counts[::-1], 0)
-        tails = cls(Tail.of(usual, step), Tail.of(mirrored, step))
+        mirrored = _mirrored(usual)
+        tails = cls(
+            Tail.of(usual, step), Tail.of(mirrored, step), float(n_rows / usual.counts.sum())
+        )
         (low,) = usual.quantiles(np.array([RARE]))
         if not is_amount or low <= 0:
             return tails
-        logs = replace(mirrored, values=_minus_log(-mirrored.values, low))
-        return tails._replace(log_lower=Tail.of(logs, step / (low + step)))
+        # Zero may be a slip of the decimal mark, or just the next count below 1.
+        least = max(low / 100, step / 2, np.finfo(float).tiny)
+        logs = replace(mirrored, values=-np.log(np.maximum(-mirrored.values, least)))
+        # Whatever the quantiles show, values may thin out towards 0 as slowly as in a triangle.
+        return tails._replace(log_lower=Tail.of(logs, float(np.log(2))), least=float(least))
 
     def for_dates(self) -> Self:
         """Time moves on, so a date may lie beyond the others by as much as they span."""
@@ -88,19 +95,32 @@ class Tails(NamedTuple):
         """As `Tail.ratios`, and 1 for NaN."""
         ratios = np.fmax(self.upper.ratios(values), self.lower.ratios(-values))
         if self.log_lower:
-            logs = _minus_log(values, np.exp(-self.log_lower.threshold))
+            logs = -np.log(np.maximum(values, self.least))
             ratios = np.fmax(ratios, self.log_lower.ratios(logs))
-        return np.asarray(np.fmax(ratios, 1))
+        return np.asarray(1 + self.weight * (np.fmax(ratios, 1) - 1))
 
-    def save(self) -> list[Any]:
-        return [list(tail) for tail in self if tail]
+    def save(self) -> dict[str, Any]:
+        tails = [list(tail) for tail in (self.upper, self.lower, self.log_lower) if tail]
+        return {"tails": tails, "weight": self.weight, "least": self.least}
 
     @classmethod
     def load(cls, node: Node) -> Self:
-        node.require(len(node.entries()) in (2, 3), "be two or three tails")
-        return cls(*map(Tail.load, node.entries()))
+        tails = list(map(Tail.load, node["tails"].entries()))
+        node["tails"].require(len(tails) in (2, 3), "be two or three")
+        upper, lower, *others = tails
+        weight = node["weight"].number(1, LARGEST_COUNT)
+        return cls(
+            upper, lower, weight, others[0] if others else None, node["least"].number(1e-320)
+        )
 
 
-def _minus_log(values: Floats, low: float) -> Floats:
-    """Zero and less count as a hundredth of a low value, as if the decimal mark had slipped."""
-    return np.asarray(-np.log(np.maximum(values, max(low / 100, np.finfo(float).tiny))))
+def _mirrored(summary: Summary) -> Summary:
+    return Summary(-summary.values[::-1], summary.counts[::-1], 0)
+
+
+def _without_repeated_errors(summary: Summary, step: float) -> Summary:
+    """One wrong value in many rows would pass for the tail, but not if each value counts once."""
+    once = replace(summary, counts=np.ones_like(summary.counts))
+    upper = Tail.of(once, step).ratios(summary.values)
+    lower = Tail.of(_mirrored(once), step).ratios(-summary.values)
+    return summary.take(np.maximum(upper, lower) < 1 / RARE)
