@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from nearkin.supervised.predictors import NeighborRegressor as NeighborRegressor
 
 # Loaded on first use, so that `nearkin --help` waits for neither Numba nor scikit-learn.
-# In the order of the layers, which is also that in which `load` looks for a model's class.
+# `load` looks for a model's class in this order, so those that are served come early.
 _HOMES = {
     "InputError": "runtime.messages",
     "TableWarning": "runtime.messages",
@@ -45,13 +45,13 @@ _HOMES = {
     "NeighborClassifier": "supervised.predictors",
     "NeighborFeatures": "supervised.features",
     "NeighborRegressor": "supervised.predictors",
+    "BlendClassifier": "modelling.blend",
+    "BlendRegressor": "modelling.blend",
     "BourgainEmbedding": "embedding.bourgain",
     "LandmarkEmbedding": "embedding.landmarks",
     "EmbeddedKMeans": "cluster.kmeans",
     "NeighborImputer": "cleaning.imputation",
     "NeighborOutlierDetector": "cleaning.outliers",
-    "BlendClassifier": "modelling.blend",
-    "BlendRegressor": "modelling.blend",
     "WeightSearch": "modelling.weight_search",
     "evaluate": "modelling.evaluation",
     "load": "storage",

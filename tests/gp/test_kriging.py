@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import nearkin as nk
 from nearkin.gp.kriging import (
+    N_LEARNING_NEIGHBORS,
     Covariance,
     Gradients,
     fill_gradients,
@@ -30,7 +31,7 @@ def neighborhoods(metric, size):
     return Neighborhoods(metric.space_.geometry, *points, positions, SAMPLE_WEIGHTS)
 
 
-@pytest.mark.parametrize("size", [1, 5, 32, 33, 64])
+@pytest.mark.parametrize("size", [1, 5, 16, 17, 48, 64])
 @pytest.mark.parametrize(
     "metric",
     [nk.Gower(CASE.kinds, missing="expected"), nk.CosineJaccard(CASE.kinds, None, "chord")],
@@ -88,9 +89,9 @@ def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
 
 
 def test_a_query_without_neighbours_has_an_error_and_no_gradient():
-    near = neighborhoods(nk.Gower(CASE.kinds, missing="expected").fit(TRAIN), 32)
+    near = neighborhoods(nk.Gower(CASE.kinds, missing="expected").fit(TRAIN), N_LEARNING_NEIGHBORS)
     near.positions[1::2] = 90
-    shapes = (6,), (6, 5), (6, len(near.geometry.weights)), (6, 0, 32)
+    shapes = (6,), (6, 5), (6, len(near.geometry.weights)), (6, 0, N_LEARNING_NEIGHBORS)
     out, values = Gradients(*map(np.zeros, shapes)), np.random.default_rng(0).normal(size=(90, 1))
     fill_gradients(near, Covariance(1.0, 0.1, 0.3, 0.5, 20.0), 1e3 * values, values[:6], out)
     assert out.errors[1::2].tolist() == (values[1:6:2, 0] ** 2).tolist()

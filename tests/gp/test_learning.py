@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nearkin as nk
+from nearkin.gp.kriging import N_LEARNING_NEIGHBORS
 from nearkin.gp.learning import LearningRows, WeightLearner, starting_kernel
 from nearkin.gp.warping import DistanceLearner
 from tables import KINDS, make_table, random_case
@@ -28,7 +29,7 @@ def distance_learner():
     )
 
 
-@pytest.mark.parametrize("size", [7, 32])
+@pytest.mark.parametrize("size", [7, N_LEARNING_NEIGHBORS])
 @pytest.mark.parametrize(
     "make",
     [
@@ -43,13 +44,14 @@ def test_the_gradient_matches_finite_differences(size, make):
     sample = LearningRows(random.normal(size=(90, 3)), SAMPLE_WEIGHTS, np.arange(90))
     rows, loss_weights = np.arange(6), random.random(6)
     neighbors = np.array(
-        [[*random.permutation(np.arange(6, 90))[:size], *[90] * (32 - size)] for _ in rows]
+        [
+            [*random.permutation(np.arange(6, 90))[:size], *[90] * (N_LEARNING_NEIGHBORS - size)]
+            for _ in rows
+        ]
     )
     learner.parameters += random.normal(size=len(learner.parameters)) / 20
     start = learner.parameters.copy()
-    gradient = learner.gradient(
-        learner.errors(rows, neighbors, sample), loss_weights, rows, neighbors
-    )
+    gradient = learner.gradient(learner.errors(rows, neighbors, sample), loss_weights)
 
     def error(parameters):
         learner.parameters[:] = parameters

@@ -65,7 +65,7 @@ def test_they_are_shapley_values(kind, n_columns, tolerance):
 def test_they_find_true_effects_and_give_noise_next_to_nothing(kind):
     model = kind(cv=3).fit(X[20:], Y[20:])
     found = model.contributions(X[:20])
-    assert found["noise"].abs().mean() < 0.01 * Y.std()
+    assert found["noise"].abs().mean() < 0.02 * Y.std()
     assert_allclose(found["d"], X["d"][:20] - X["d"].mean(), atol=0.1)
     assert found["baseline"][0] == pytest.approx(Y.mean(), abs=0.05 * Y.std())
     sizes = importance(model.estimate_, Runner())

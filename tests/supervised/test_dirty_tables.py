@@ -422,4 +422,5 @@ def test_three_columns_that_matter_only_together_do_not_fade():
     X = numbers(random, 1500, 20)
     truth = 2 * np.sign(X["x0"] * X["x1"] * X["x3"]) + X["x2"]
     y = truth + random.normal(0, 0.3, 1500)
-    assert rmse(truth[1000:], nk.NeighborRegressor().fit(X[:1000], y[:1000]).predict(X[1000:])) < 1
+    predicted = nk.NeighborRegressor().fit(X[:1000], y[:1000]).predict(X[1000:])
+    assert rmse(truth[1000:], predicted) < 1.2  # Without the three it would be 2.

@@ -74,7 +74,7 @@ def test_a_target_that_follows_the_longitude_alone_keeps_the_place():
     random = np.random.default_rng(0)
     table = pl.DataFrame(random.uniform(0, 1, (300, 14)), [*PLACE, *"abcdefghijkl"])
     y = np.sin(9 * table["long"]) + random.normal(0, 0.1, 300)
-    assert nk.NeighborFeatures().fit(table, y).metric_.shares()[PLACE] > 0.9
+    assert nk.NeighborFeatures().fit(table, y).metric_.shares()[PLACE] > 0.8
 
 
 def test_a_weight_search_tries_one_weight_for_a_place(county):

@@ -117,10 +117,8 @@ class Learner(ABC):
         """Some rows' neighbourhoods, and the values at their points."""
 
     @abstractmethod
-    def backpropagate(
-        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
-    ) -> Floats:
-        """The gradient of the weighted sum of squared errors, by the distance's parameters."""
+    def backpropagate(self, by_row: Gradients, loss_weights: Floats) -> Floats:
+        """The gradient of the last batch's weighted squared errors, by the distance's own."""
 
     @abstractmethod
     def prior_gradient(self) -> Floats:
@@ -144,12 +142,10 @@ class Learner(ABC):
         fill_gradients(near, covariance, values, sample.values[rows], by_row)
         return by_row
 
-    def gradient(
-        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
-    ) -> Floats:
-        """The gradient of the weighted sum of squared errors, by all parameters."""
+    def gradient(self, by_row: Gradients, loss_weights: Floats) -> Floats:
+        """The gradient of the weighted sum of the last `errors`, by all parameters."""
         by_covariance = loss_weights @ by_row.by_parameter
-        return np.append(by_covariance, self.backpropagate(by_row, loss_weights, rows, neighbors))
+        return np.concatenate([by_covariance, self.backpropagate(by_row, loss_weights)])
 
     def learn(
         self, sample: LearningRows, n_steps: int, batch_size: int, random: np.random.Generator
@@ -180,7 +176,7 @@ class Learner(ABC):
             damping = np.maximum(1, np.sqrt(by_row.errors / running_error) / _HUBER_THRESHOLD)
             loss_weights = 1 / (damping * 2 * running_error * batch_size)
 
-            gradient = self.gradient(by_row, loss_weights, rows, neighbors)
+            gradient = self.gradient(by_row, loss_weights)
             gradient[N_PARAMETERS:] += self.prior_gradient() / n_rows
             self.parameters -= optimizer.update(gradient, step)
             bounded = self.parameters[:N_PARAMETERS]
@@ -316,9 +312,7 @@ class WeightLearner(Learner):
         near = Neighborhoods(geometry, self._points, queries, neighbors, sample.sample_weights)
         return near, covariance, sample.values
 
-    def backpropagate(
-        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
-    ) -> Floats:
+    def backpropagate(self, by_row: Gradients, loss_weights: Floats) -> Floats:
         gradient: Floats = (loss_weights @ by_row.by_weight)[self._learned_columns]
         return gradient
 

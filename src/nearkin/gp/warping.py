@@ -36,8 +36,8 @@ from nearkin.metrics.geometry import (
 )
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
-from nearkin.runtime.compiler import kernel, natural
-from nearkin.runtime.vectors import DOUBLE_LANES, filled, lane, load, multiply_add
+from nearkin.runtime.compiler import inline, kernel, natural
+from nearkin.runtime.vectors import DOUBLE_LANES, filled, lane, load, multiply_add, store
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 
@@ -274,34 +274,44 @@ def _fill_coords(
 
 @kernel
 def _add_gradients(
-    ranks: Floats,
+    inputs: WarpingInputs,
     members: Ints,
     by_coordinate: Floats,
     loss_weights: Floats,
     by_warp: Floats,
-    by_projected: Floats,
+    by_projection: Floats,
 ) -> None:
     """Carry the gradient back through `_fill_coords`. `members` are neighbours, then the query."""
     n_numbers = len(by_warp)
     n_coordinates = by_coordinate.shape[1]
-    own = np.empty(n_coordinates)
-    totals = np.empty(n_coordinates)
+    # Both have room to be read as a whole vector from the first projected coordinate on.
+    own = np.zeros(n_numbers + DOUBLE_LANES)
+    of_query = np.zeros(n_numbers + DOUBLE_LANES)
     for q in range(len(members)):
         for j in range(n_coordinates):
-            totals[j] = 0.0
-        for a in range(members.shape[1]):
-            row = members[q, a]
-            is_query = a >= by_coordinate.shape[2]
+            of_query[j] = 0.0
+        for a in range(by_coordinate.shape[2]):
             for j in range(n_coordinates):
-                own[j] = -totals[j] if is_query else loss_weights[q] * by_coordinate[q, j, a]
-                totals[j] += own[j]
-            for j in range(n_numbers):
-                rank = ranks[row, j]
-                at = natural(min(int(rank), N_SEGMENTS - 1))
-                by_warp[j, at] += own[j] * (at + 1 - rank)
-                by_warp[j, at + 1] += own[j] * (rank - at)
-            for j in range(n_numbers, n_coordinates):
-                by_projected[q, a, j - n_numbers] = own[j]
+                own[j] = loss_weights[q] * by_coordinate[q, j, a]
+                of_query[j] -= own[j]
+            _add_row_gradient(inputs, members[q, a], own, by_warp, by_projection)
+        _add_row_gradient(inputs, members[q, -1], of_query, by_warp, by_projection)
+
+
+@inline
+def _add_row_gradient(
+    inputs: WarpingInputs, row: int, by_coordinate: Floats, by_warp: Floats, by_projection: Floats
+) -> None:
+    for j in range(len(by_warp)):
+        rank = inputs.ranks[natural(row), j]
+        at = natural(min(int(rank), N_SEGMENTS - 1))
+        by_warp[j, at] += by_coordinate[j] * (at + 1 - rank)
+        by_warp[j, at + 1] += by_coordinate[j] * (rank - at)
+    by_projected = load(by_coordinate, len(by_warp))
+    for f in range(len(by_projection)):
+        cell = inputs.projection_inputs[natural(row), f]
+        total = multiply_add(by_projected, cell, load(by_projection, f * DOUBLE_LANES))
+        store(by_projection, f * DOUBLE_LANES, total)
 
 
 class DistanceLearner(Learner):
@@ -364,39 +374,35 @@ class DistanceLearner(Learner):
         self, rows: Ints, neighbors: Ints, sample: LearningRows
     ) -> tuple[Neighborhoods, Covariance, Floats]:
         """Only the rows in these neighbourhoods are transformed."""
-        is_used = np.zeros(len(sample.values) + 1, bool)
-        is_used[neighbors] = True
-        is_used[-1] = True  # the empty slot, which so stays after all rows
-        used = np.flatnonzero(is_used[:-1])
-        positions = (np.cumsum(is_used) - 1)[neighbors]
+        n_rows = len(sample.values)
+        # An empty slot is never read and has no gradient, so any row may stand in it.
+        self._members = np.minimum(np.column_stack([neighbors, rows]), n_rows - 1)
+        members = self._members.ravel()
+        places = np.arange(len(members)).reshape(self._members.shape)
+        positions = np.where(neighbors < n_rows, places[:, :-1], len(members))
 
         distance = self.distance
-        self._heights = distance.heights  # for `backpropagate`
+        self._heights = distance.heights  # for `backpropagate`, as the members are
         geometry, covariance = distance.geometry(self._encoder, None)
-        points = distance.transform(self._inputs, used)
-        queries = distance.transform(self._inputs, rows)
-        near = Neighborhoods(geometry, points, queries, positions, sample.sample_weights[used])
-        return near, covariance, sample.values.take(used, axis=0)
+        points = distance.transform(self._inputs, members)
+        queries = points._replace(coords=points.coords[places[:, -1]])
+        near = Neighborhoods(geometry, points, queries, positions, sample.sample_weights[members])
+        return near, covariance, sample.values.take(members, axis=0)
 
-    def backpropagate(
-        self, by_row: Gradients, loss_weights: Floats, rows: Ints, neighbors: Ints
-    ) -> Floats:
+    def backpropagate(self, by_row: Gradients, loss_weights: Floats) -> Floats:
         _, log_slopes, projection = self.parts
-        ranks = self._inputs.ranks
-        # An empty slot has no gradient, so any row may stand in it.
-        members = np.minimum(np.column_stack([neighbors, rows]), len(ranks) - 1)
         by_warp = np.zeros((len(log_slopes), N_SEGMENTS + 1))
-        by_projected = np.empty((*members.shape, projection.shape[1]))
-        _add_gradients(ranks, members, by_row.by_coordinate, loss_weights, by_warp, by_projected)
+        padded = np.zeros((len(projection), DOUBLE_LANES))
+        _add_gradients(
+            self._inputs, self._members, by_row.by_coordinate, loss_weights, by_warp, padded
+        )
 
         # A segment's height lifts the warp at every later knot.
         by_height = np.cumsum(by_warp[:, :0:-1], axis=1)[:, ::-1]
         by_log_slope = by_height * self._heights
         by_number_weight = by_log_slope.sum(axis=1)
         by_kept_weight = loss_weights @ by_row.by_weight
-        member_inputs = self._inputs.projection_inputs.take(members, axis=0)
-        by_projection = np.tensordot(member_inputs, by_projected, ((0, 1), (0, 1)))
-        by_projection *= self._input_scales
+        by_projection = padded[:, : projection.shape[1]] * self._input_scales
         return np.concatenate(
             [by_number_weight, by_kept_weight, by_log_slope.ravel(), by_projection.ravel()]
         )
@@ -404,9 +410,11 @@ class DistanceLearner(Learner):
     def prior_gradient(self) -> Floats:
         """The prior favours equal weights, straight warps, and a small projection at any width."""
         log_weights, log_slopes, projection = self.parts
-        bends = np.diff(log_slopes, axis=1, prepend=log_slopes[:, :1], append=log_slopes[:, -1:])
+        bends = log_slopes[:, 1:] - log_slopes[:, :-1]
         by_log_weight = log_weights - log_weights.mean()
-        by_log_slope = log_slopes - 2 * np.diff(bends, axis=1)
+        by_log_slope = log_slopes.copy()
+        by_log_slope[:, :-1] -= 2 * bends
+        by_log_slope[:, 1:] += 2 * bends
         by_projection = 16 * max(self._input_scales.sum(), 1) * projection
         return np.concatenate([by_log_weight, by_log_slope.ravel(), by_projection.ravel()])
 

@@ -86,6 +86,8 @@ def make_geometry(
     active = np.flatnonzero(weights)
     false_shares = np.zeros(len(weights)) if false_shares is None else false_shares
     partners = np.arange(len(weights)) if partners is None else partners
+    is_needed = weights != 0
+    is_needed[partners[active]] = True
     return Geometry(
         form,
         comparisons,
@@ -99,5 +101,5 @@ def make_geometry(
         partners,
         calipers=np.empty(0, np.int64),
         limits=np.empty(0),
-        needed=np.union1d(active, partners[active]),
+        needed=np.flatnonzero(is_needed),
     )

@@ -207,7 +207,7 @@ def _commonest(codes: Ints, most: int) -> Ints:
 
 def _codes(cells: Floats, n_codes: int) -> Ints:
     """All new labels share the code after the known ones, and a missing value has the next."""
-    return np.nan_to_num(np.minimum(cells, n_codes), nan=n_codes + 1).astype(np.int64)
+    return np.fmin(np.minimum(cells, n_codes), n_codes + 1).astype(np.int64)
 
 
 def _n_labels(field: Field) -> int:

@@ -40,7 +40,7 @@ LANES = 64  # of uint16 or float32
 # Of a wide vector, whose parts overlap in time: eight registers on AVX-512 or AVX2.
 TILE_LANES = (4 if "+avx512bw" in _FEATURES else 2) * LANES
 BYTE_LANES = 2 * TILE_LANES  # the same, of uint8
-DOUBLE_LANES = 32  # of float64: eight registers on AVX2
+DOUBLE_LANES = 16  # of float64: four registers on AVX2
 FEW_LANES = 8  # of float64, where each lane is fetched on its own
 
 # Instructions that look bytes up in a table, widest first. LLVM has no portable one.

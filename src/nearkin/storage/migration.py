@@ -59,6 +59,7 @@ def _format_2_to_3(document: Node) -> None:
         return
     learned = model["learned"]
     learned["averages_gaps"] = False
+    learned["kriged"] = {"of_residuals": 64, "of_target": 64, "in_ensemble": 64}
     learned["prefix"] = "kin_"
     learned["plain_names"] = False
     learned["keeps_folds"] = False

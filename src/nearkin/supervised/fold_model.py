@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import expit, logit
 
 from nearkin.gp.kriging import (
-    N_LEARNING_NEIGHBORS,
     Covariance,
     add_weighted,
     fill_weights,
@@ -41,21 +40,36 @@ _MARGIN = 0.02  # of a number's range
 _LONG_TABLE = 200_000  # rows, beyond which the learned-metric GP's search is most of the work
 
 
+class NeighborCounts(NamedTuple):
+    """From how many neighbours a row is kriged. The work grows faster than their square."""
+
+    of_residuals: int = 32
+    of_target: int = 48  # by the learned-metric GP, if it has one distance
+    in_ensemble: int = 32  # under each of several distances
+
+
 class SharedState:
     """What the models of all splits have in common, some of it built on first use."""
 
     def __init__(
-        self, data: TrainingSet, spec: FeatureSpec, learns_weights: bool, averages_gaps: bool = True
+        self,
+        data: TrainingSet,
+        spec: FeatureSpec,
+        learns_weights: bool,
+        averages_gaps: bool = True,
+        counts: NeighborCounts | None = None,
     ) -> None:
         self.data = data
         self.spec = spec
         self.learns_weights = learns_weights
         self.averages_gaps = averages_gaps  # see `hot_deck`
+        self.counts = counts or NeighborCounts()
         self._encoders: dict[bytes, WarpingEncoder] = {}
         self._frequencies: dict[bytes, Frequencies] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedState, (self.data, self.spec, self.learns_weights, self.averages_gaps)
+        arguments = self.data, self.spec, self.learns_weights, self.averages_gaps, self.counts
+        return SharedState, arguments
 
     @cached_property
     def expanded(self) -> TrainingSet:
@@ -173,11 +187,11 @@ class LocalGP:
         rows: Ints = self._rows[places]
         return rows
 
-    def krige(self, queries: Points, found: tuple[Floats, Ints] | None = None) -> Kriged:
-        """`found` is the result of `nearest`, if the caller has it."""
-        distances, places = found or self.nearest(queries, N_NEIGHBORS)
-        distances = distances[:, :N_NEIGHBORS]
-        places = np.ascontiguousarray(places[:, :N_NEIGHBORS])
+    def krige(self, queries: Points, k: int, found: tuple[Floats, Ints] | None = None) -> Kriged:
+        """From k neighbours. `found` is the result of `nearest`, if the caller has it."""
+        distances, places = found or self.nearest(queries, k)
+        distances = distances[:, :k]
+        places = np.ascontiguousarray(places[:, :k])
         rows = self.rows(places)
         among_points = rows if self._is_whole else places
         near = Neighborhoods(
@@ -262,7 +276,8 @@ class FoldModel:
             return np.tile(np.concatenate(self._priors), (len(rows), 1))
         spec = self._shared.spec
         target = self._shared.expanded.target
-        distances, places = self.residual_gp.nearest(points, spec.n_searched)
+        n_kriged = self._shared.counts.of_residuals if "estimate" in spec.features else 1
+        distances, places = self.residual_gp.nearest(points, max(spec.n_searched, n_kriged))
         columns = []
         for (name, k), prior in zip(spec.parts, self._priors, strict=True):
             if name == "estimate":
@@ -280,13 +295,16 @@ class FoldModel:
     ) -> list[Kriged]:
         """Under the distance of regression kriging, and then under each learned one."""
         assert self.residual_gp is not None
-        kriged = [self.residual_gp.krige(points, found)]
-        k = N_NEIGHBORS if self.n_rows <= _LONG_TABLE else N_LEARNING_NEIGHBORS
+        counts = self._shared.counts
+        kriged = [self.residual_gp.krige(points, counts.of_residuals, found)]
+        k = counts.of_target if len(self._distances) == 1 else counts.in_ensemble
+        if self.n_rows > _LONG_TABLE:
+            k = min(k, N_NEIGHBORS // 2)
         if self._learned.carry is not None:
             rows = self._forecaster.within_range(rows)
         all_queries = learned_points(self._distances, rows)
         for gp, queries in zip(self._metric_gps, all_queries, strict=True):
-            kriged.append(gp.krige(queries, gp.nearest(queries, k)))
+            kriged.append(gp.krige(queries, k))
         return kriged
 
     def outputs(self, rows: Rows, kriged: list[Kriged]) -> Floats:

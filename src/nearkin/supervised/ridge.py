@@ -24,6 +24,7 @@ from nearkin.supervised.design import Design
 
 _NEWTON_WARM_UP = 2  # more rounds, for a logistic fit that has no start
 _MAX_HALVINGS = 6
+_STALE_CURVATURE = 0.15  # its mean change, from which the Hessian is made anew
 _MIN_NOISE = 1e-6  # of a target with variance 1; keeps the system well conditioned
 
 
@@ -59,21 +60,24 @@ class _Posterior(NamedTuple):
 class _LeastSquares:
     """A weighted least-squares problem, centred so that its intercept has no penalty."""
 
-    def __init__(self, X: Design, response: Floats, weights: Floats, *, in_float32: bool) -> None:
+    def __init__(self, X: Design, weights: Floats, *, in_float32: bool) -> None:
         self._X = X
-        self._response = response
         self._weights = weights
         self._total_weight = weights.sum()
         self._means = X.sums(weights) / self._total_weight
-        self._response_mean = weights @ response / self._total_weight
         centring = self._total_weight * np.outer(self._means, self._means)
         self._gram = X.gram(weights, in_float32=in_float32) - centring
+
+    def set_response(self, response: Floats) -> None:
+        self._response = response
+        self._response_mean = self._weights @ response / self._total_weight
         centred = response - self._response_mean
-        self._moments = X.sums(weights * centred)
-        self._total_squares = weights @ centred**2
+        self._moments = self._X.sums(self._weights * centred)
+        self._total_squares = self._weights @ centred**2
 
     def solve(self, prior: _Prior, noise: float) -> _Posterior:
-        precision = self._gram / noise + np.diag(1 / prior.coefficient_variances)
+        precision = self._gram / noise
+        precision.flat[:: len(precision) + 1] += 1 / prior.coefficient_variances
         root = _inverse_root(precision)
         coefficients = root @ (root.T @ self._moments) / noise
         intercept = self._response_mean - self._means @ coefficients
@@ -128,7 +132,8 @@ def fit_ridge(
 
 
 def _fit_linear(X: Design, y: Floats, weights: Floats, prior: _Prior, n_left_out: int) -> RidgeFit:
-    problem = _LeastSquares(X, y, weights, in_float32=False)
+    problem = _LeastSquares(X, weights, in_float32=False)
+    problem.set_response(y)
     posterior = problem.solve(prior, noise=0.3)
     for _ in range(4):
         prior, n_effective = _updated_prior(prior, posterior, shrinkage=0.5)
@@ -154,26 +159,40 @@ def _fit_logistic(
     if scores is None:
         scores = np.full(len(y), logit(y.mean()))
         n_updates += _NEWTON_WARM_UP
-    problem = _irls_problem(X, y, weights, scores, offsets)
+    newton = _NewtonSteps(X, y, weights)
+    problem = newton.problem(scores, offsets)
     posterior = problem.solve(prior, noise=1.0)
     for _ in range(n_updates):
         proposed = problem.scores(posterior)
         scores = _halve_step(scores + offsets, proposed + offsets, y, weights) - offsets
         prior, _ = _updated_prior(prior, posterior, shrinkage=0.05)
-        problem = _irls_problem(X, y, weights, scores, offsets)
+        problem = newton.problem(scores, offsets)
         posterior = problem.solve(prior, noise=1.0)
     return problem.result(posterior, prior, n_left_out)
 
 
-def _irls_problem(
-    X: Design, y: Floats, weights: Floats, scores: Floats, offsets: Floats | float
-) -> _LeastSquares:
-    """The problem whose solution is Newton's step from these scores."""
-    fitted = expit(scores + offsets)
-    curvatures = np.maximum(fitted * (1 - fitted), 1e-4)
-    working_response = scores + (y - fitted) / curvatures
-    # The Hessian is needed anew in each round, and only roughly.
-    return _LeastSquares(X, working_response, curvatures * weights, in_float32=True)
+class _NewtonSteps:
+    """The problems whose solutions are Newton's steps for the log-loss.
+
+    The Hessian is most of the work, and is needed only roughly. So it is kept while the rows'
+    curvatures change little, which is the chord method, and leads to the same solution.
+    """
+
+    def __init__(self, X: Design, y: Floats, weights: Floats) -> None:
+        self._X = X
+        self._y = y
+        self._weights = weights
+        self._curvatures = np.zeros(len(y))
+
+    def problem(self, scores: Floats, offsets: Floats | float) -> _LeastSquares:
+        fitted = expit(scores + offsets)
+        curvatures = np.maximum(fitted * (1 - fitted), 1e-4)
+        change = self._weights @ np.abs(curvatures - self._curvatures)
+        if change > _STALE_CURVATURE * (self._weights @ curvatures):
+            self._curvatures = curvatures
+            self._problem = _LeastSquares(self._X, curvatures * self._weights, in_float32=True)
+        self._problem.set_response(scores + (self._y - fitted) / self._curvatures)
+        return self._problem
 
 
 def _updated_prior(prior: _Prior, posterior: _Posterior, shrinkage: float) -> tuple[_Prior, float]:
@@ -212,8 +231,12 @@ def _log_loss(scores: Floats, y: Floats, weights: Floats) -> float:
 
 
 def _inverse_root(matrix: Floats) -> Floats:
-    """The upper triangle R with R R' the inverse of a positive definite matrix."""
+    """The upper triangle R with R R' the inverse of a positive definite matrix, which it ruins."""
     if not len(matrix):
         return matrix
-    root: Floats = lapack.dtrtri(np.linalg.cholesky(matrix).T)[0]
+    # Transposed, the symmetric matrix is in Fortran's order, so LAPACK works in place.
+    factor, failure = lapack.dpotrf(matrix.T, overwrite_a=True)
+    if failure:
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    root: Floats = lapack.dtrtri(factor, overwrite_c=True)[0]
     return root

@@ -12,13 +12,14 @@ import numpy as np
 
 from nearkin.gp.kriging import Covariance
 from nearkin.gp.learning import KernelParameters
+from nearkin.gp.neighborhoods import N_NEIGHBORS
 from nearkin.gp.warping import N_SEGMENTS, LearnedDistance
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.state import Node, read_labels, write_value
 from nearkin.supervised.basis import LEVEL, LINE, MEMBER, MISSING, SPLINE, WAVE, Terms
 from nearkin.supervised.derived import DerivedColumns
-from nearkin.supervised.fold_model import Hyperparameters, SharedState
+from nearkin.supervised.fold_model import Hyperparameters, NeighborCounts, SharedState
 from nearkin.supervised.folds import Folds
 from nearkin.supervised.links import Bounds
 from nearkin.supervised.model import NeighborModel
@@ -63,6 +64,7 @@ def save_model(model: NeighborModel, metric: Metric) -> dict[str, Any]:
         "neighbor_counts": list(model.shared.spec.counts),
         "learned_weights": bool(model.shared.learns_weights),
         "averages_gaps": model.shared.averages_gaps,
+        "kriged": model.shared.counts._asdict(),
         "prefix": model.shared.spec.prefix,
         "plain_names": model.shared.spec.has_plain_names,
         "keeps_folds": model.has_folds,
@@ -99,7 +101,9 @@ def load_model(node: Node, time_column: Hashable) -> tuple[NeighborModel, Metric
         cv_groups=folds.folds,
         time_field=folds.time_field,
     )
-    shared = SharedState(data, spec, learns_weights, node["averages_gaps"].of(bool))
+    counts = [node["kriged"][name].integer(1, N_NEIGHBORS) for name in NeighborCounts._fields]
+    averages_gaps = node["averages_gaps"].of(bool)
+    shared = SharedState(data, spec, learns_weights, averages_gaps, NeighborCounts(*counts))
 
     splits = folds.all_splits if node["keeps_folds"].of(bool) else folds.splits_after_fit
     first_rows = _earliest(folds)

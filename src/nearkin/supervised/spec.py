@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.gp.neighborhoods import N_NEIGHBORS
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_count, check_option
 from nearkin.runtime.messages import InputError, Setting
@@ -15,7 +14,7 @@ from nearkin.supervised.targets import Target
 from nearkin.table.columns import as_label
 
 FEATURES = ("estimate", "nearest", "mean", "median", "mode", "shares", "distance")
-_FIXED_COUNTS = {"estimate": N_NEIGHBORS, "nearest": 1}
+_FIXED_COUNTS = {"estimate": 1, "nearest": 1}  # the estimate has counts of its own
 _PLAIN_CHARACTERS = str.maketrans(
     {"[": "(", "]": ")", "{": "(", "}": ")", "<": "under ", ",": ";", ":": ".", '"': "'"}
     | dict.fromkeys("\t\n\r", " ")
