@@ -174,6 +174,18 @@ def test_a_small_segment_is_not_passed_over_to_halve_a_large_one(seed):
     assert adjusted_rand_score(labels, found) >= 0.9
 
 
+def test_a_large_segment_is_not_cut_up_on_the_way_to_a_small_one():
+    table, labels = TABLES["small_segment"](1000)
+    assert adjusted_rand_score(labels, nk.EmbeddedKMeans().fit_predict(table)) >= 0.9
+
+
+def test_a_verdict_gives_the_silhouette_on_which_it_rests(incomes):
+    fitted = copy.copy(incomes[2])
+    assert "before" not in fitted.describe(0)
+    fitted.silhouette_ = fitted.chance_silhouette_ + 0.01
+    assert f"{fitted.trials_[0]['silhouette']:.2f} before" in fitted.describe(0)
+
+
 @pytest.mark.parametrize("name", ["4 correlated numbers", "3 numbers, 2 binary"])
 def test_the_order_of_the_columns_changes_nothing(name):
     table = TABLES["structureless"](0, name, 120).assign(tags=[["a"], ["a", "b"], []] * 40)

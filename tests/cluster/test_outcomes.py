@@ -51,6 +51,19 @@ def test_of_many_classes_one_that_gathers_in_the_cluster_is_named():
     assert "10% z (overall 4%)" in summarise_target(target, LABELS)[1]
 
 
+def test_classes_that_are_not_in_excess_are_named_by_size():
+    target = np.repeat(list("abczbcz"), [40, 12, 7, 1, 20, 18, 2])
+    assert [part.split()[1] for part in summarise_target(target, LABELS)[0].split(", ")] == list(
+        "abc"
+    )
+
+
+def test_a_count_gets_its_mean_beside_its_shares():
+    counts = np.append(np.arange(60) % 2, np.arange(40) % 5)
+    assert summarise_target(counts, LABELS)[1].endswith("; as amounts, mean 2.000 (overall 1.100)")
+    assert "mean" not in summarise_target(counts, LABELS, "classification")[1]
+
+
 def test_a_cluster_without_a_known_target():
     assert summarise_target(np.where(LABELS, np.nan, CODES), LABELS)[1] == "missing"
     assert summarise_target([None] * 100, LABELS) == ["missing"] * 2

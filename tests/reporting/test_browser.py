@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -428,8 +430,8 @@ def test_long_names_that_differ_late_are_told_apart(visit):
     page.select_option("#colour-by", index=1)
     for place in ("#comparison", "#colour-by", "#legend", ".traits", ".typical", "#columns"):
         text = page.locator(place).first.text_content()
-        assert "How satisfied are yo…in the shop" in text
-        assert "How satisfied are yo…on the phone" in text
+        assert re.search("How satisfied are you, all[^…]*…in the shop", text)
+        assert re.search("How satisfied are you, all[^…]*…on the phone", text)
 
 
 def test_slices_are_described_only_if_asked_for(visit):

@@ -265,3 +265,12 @@ def test_fitted_clusters_are_shown_with_their_names(cars, data_of):
         nk.report(cars, "mpg", clusters=clusters, evaluate=False)
     with refused(match="other rows"):
         nk.report(cars[::-1], clusters=clusters)
+
+
+def test_a_targets_type_holds_without_an_evaluation():
+    table = pl.DataFrame({"x": np.arange(30), "code": [10, 20, 30] * 10, "word": ["a", "b"] * 15})
+    options = {"evaluate": False, "n_clusters": 2, "layout": "mds"}
+    words = words_of(nk.report(table, "code", target_type="classification", **options))
+    assert "3 levels: 10, 20, 30" in words
+    with refused(setting="target_type"):
+        nk.report(table, "word", target_type="regression", **options)

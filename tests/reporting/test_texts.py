@@ -22,8 +22,8 @@ def test_only_texts_that_would_look_the_same_lose_their_middle():
     start = "one two three four five six "
     texts = [f"{start}seven", f"{start}eight", f"zero {start}", "short"]
     assert distinct_lines(texts, 20) == [
-        "one t…seven",
-        "one t…eight",
+        "one two three …seven",
+        "one two three …eight",
         "zero one two three …",
         "short",
     ]

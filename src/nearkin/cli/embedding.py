@@ -153,10 +153,7 @@ def _columns_text(model: EmbeddedKMeans) -> str:
     texts = []
     uses = model.column_table().filter(pl.col("weight") > 0)
     for use, name in zip(uses.to_dicts(), distinct_lines(uses["column"], 30), strict=True):
-        text = name
-        if use["share"] is not None:
-            text += f" {use['share']:.0%}"
-        if use["scale"] in ("log", "rank"):
-            text += f" ({use['scale']} scale)"
-        texts.append(text)
+        share = "" if use["share"] is None else f" {use['share']:.0%}"
+        scale = f" ({use['scale']} scale)" if use["scale"] in ("log", "rank") else ""
+        texts.append(name + share + scale)
     return first_few(texts, 2 * NAMES_SHOWN)

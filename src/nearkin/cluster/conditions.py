@@ -17,7 +17,7 @@ Relation = Literal[
 
 _CUTS = np.linspace(0, 1, 41)  # the quantiles that are tried as bounds
 _LENGTH_PENALTY = 0.05  # how much better a longer condition must be
-MAX_LEVELS = 3  # that one phrase names
+_MAX_LEVELS = 3
 _TIME_STEPS = (86400e6, 3600e6, 60e6, 1e6, 1.0)  # in microseconds, from a day down
 
 _PHRASES = {
@@ -92,7 +92,7 @@ def _count_codes(field: Field, cells: Floats, sets: SetPool) -> Ints:
 def _level_condition(field: Field, shares: Floats, elsewhere: Floats) -> Condition:
     gains = shares - elsewhere
     ranked = np.argsort(-gains, kind="stable")
-    n_further = np.count_nonzero(gains[ranked[1:MAX_LEVELS]] > 2 * _LENGTH_PENALTY)
+    n_further = np.count_nonzero(gains[ranked[1:_MAX_LEVELS]] > 2 * _LENGTH_PENALTY)
     codes = ranked[: 1 + n_further]
     rarest = ranked[-1]
     if -gains[rarest] > gains[codes].sum() + _LENGTH_PENALTY:

@@ -480,7 +480,7 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
             An outcome of the training rows, to sum up for each cluster.
         target_type : {"auto", "regression", "classification"}, default="auto"
             Whether a target of numbers gets its mean or its values' shares. Under "auto", up to 12
-            whole numbers that repeat get shares, since they may be codes.
+            whole numbers that repeat get shares, since they may be codes; more than 3 get both.
 
         Returns
         -------
@@ -516,7 +516,7 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
 
     def _verdict(self) -> str:
         figures = (
-            f"silhouette {self.silhouette_:.2f}, against {self.chance_silhouette_:.2f} by chance"
+            f"silhouette {silhouette_text(self)}, against {self.chance_silhouette_:.2f} by chance"
         )
         if self.has_clusters_:
             return f"{self.n_clusters_} clusters ({figures})."
@@ -599,6 +599,18 @@ class EmbeddedKMeans(ClusterMixin, TransformerMixin, VectorEstimator):
             )
             for cluster, traits in enumerate(node["traits"].entries(k))
         ]
+
+
+def silhouette_text(clusters: EmbeddedKMeans) -> str:
+    """Their silhouette, and that of k-means if they count as real only by that one."""
+    text = f"{clusters.silhouette_:.2f}"
+    by_chance = clusters.chance_silhouette_
+    n_rows = min(len(clusters.labels_), _SILHOUETTE_ROWS)
+    if clusters.has_clusters_ and not beats_chance(clusters.silhouette_, by_chance, n_rows):
+        for trial in clusters.trials_:
+            if trial["n_clusters"] == clusters.n_clusters_:
+                text += f", and {trial['silhouette']:.2f} before they were refined"
+    return text
 
 
 def _number_by_size(partition: Partition, labels: Ints) -> tuple[Partition, Ints]:

@@ -40,7 +40,7 @@ _MIN_VARIANCE = 1e-4  # where the weightiest column has 1
 _MIN_VARIANCE_KEPT = 0.7  # of k-means' variance between clusters
 _MIN_CERTAINTY = 0.9  # the probability of a row's own cluster, as a geometric mean
 _PIECES = 4  # for each cluster, in the start that merges them
-_MIN_GAIN = 0.2  # at an elbow, in cost for each row
+_MIN_GAIN = 0.2  # of each cluster up to an elbow, on average, in cost for each row
 _ELBOW_RATIO = 5  # an elbow gains this many times as much as any later cluster
 
 _MAX_STEPS = 50
@@ -369,21 +369,19 @@ def find_elbow(space: GowerSpace, rows: Rows, points: Floats, centres: list[Floa
     """
     em = _ExpectationMaximisation(CellEncoder.of(space), rows, len(centres[-1]))
 
-    def completed_cost(position: int) -> float:
-        labels = cdist(points, centres[position]).argmin(axis=1)
-        return em.run(labels, len(centres[position]), _ELBOW_STEPS).completed_cost
+    costs = np.empty(len(centres))
+    for position, own in enumerate(centres):
+        labels = cdist(points, own).argmin(axis=1)
+        costs[position] = em.run(labels, len(own), _ELBOW_STEPS).completed_cost / len(rows)
 
-    later_gains: list[float] = []
-    cost = completed_cost(-1)
-    for position in reversed(range(1, len(centres))):
-        cost_with_fewer = completed_cost(position - 1)
-        gain = (cost_with_fewer - cost) / len(rows)
-        if gain > _MIN_GAIN:
-            is_sharp = len(later_gains) > 1 and gain > _ELBOW_RATIO * max(later_gains)
-            return position if is_sharp else None
-        later_gains.append(gain)
-        cost = cost_with_fewer
-    return None
+    # Every cluster must pay its way. One gain after idle ones only shows that k-means was late to
+    # find a small cluster.
+    best = int(np.argmin(costs + _MIN_GAIN * np.arange(len(costs))))
+    gains = -np.diff(costs)
+    later_gains = gains[best:]
+    if best == 0 or len(later_gains) < 2:
+        return None
+    return best if gains[best - 1] > _ELBOW_RATIO * later_gains.max() else None
 
 
 def fit_mixture(

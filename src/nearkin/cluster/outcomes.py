@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.cluster.conditions import MAX_LEVELS, in_own_units, readable
-from nearkin.cluster.relevance import FEW_VALUES
+from nearkin.cluster.conditions import in_own_units, readable
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.checks import check_option
 from nearkin.runtime.messages import InputError, Setting, figure
@@ -13,6 +12,9 @@ from nearkin.table.columns import TIME_FAMILIES
 from nearkin.table.fields import Field, Kind
 from nearkin.table.frames import as_column
 from nearkin.table.schema import learn_field
+
+_MAX_CODES = 12  # more whole numbers than this are taken for amounts
+_MAX_NAMED = 3  # classes in one summary
 
 
 def summarise_target(
@@ -27,12 +29,21 @@ def summarise_target(
     is_known = ~np.isnan(values)
     known = values[is_known]
     known_labels = labels[is_known]
-    summarise = _class_shares if _holds_classes(field, known, target_type) else _average
-    summaries = []
-    for cluster in range(labels.max() + 1):
-        own = known[known_labels == cluster]
-        summaries.append(summarise(field, own, known) if len(own) else "missing")
-    return summaries
+    has_shares = _holds_classes(field, known, target_type)
+    # The shares of a few values would not show whether a count is high or low.
+    may_be_amounts = (
+        field.is_amount and target_type == "auto" and len(np.unique(known)) > _MAX_NAMED
+    )
+
+    def summarise(own: Floats) -> str:
+        if not len(own):
+            return "missing"
+        if not has_shares:
+            return _average(field, own, known)
+        shares = _class_shares(field, own, known)
+        return f"{shares}; as amounts, {_average(field, own, known)}" if may_be_amounts else shares
+
+    return [summarise(known[known_labels == cluster]) for cluster in range(labels.max() + 1)]
 
 
 def _read_target(target: Any, n_rows: int, kind: Kind | None) -> tuple[Field, Floats]:
@@ -66,7 +77,7 @@ def _holds_classes(field: Field, values: Floats, target_type: str) -> bool:
     if field.levels or field.period:  # the mean of 23 and 1 o'clock is not noon
         return True
     distinct = np.unique(values)
-    are_few = len(distinct) <= min(FEW_VALUES, len(values) / 2)
+    are_few = len(distinct) <= min(_MAX_CODES, len(values) / 2)
     return target_type == "auto" and are_few and not (distinct % 1).any()
 
 
@@ -86,14 +97,14 @@ def _class_shares(field: Field, own: Floats, overall: Floats) -> str:
 def _classes_to_name(shares: Floats, overall_shares: Floats) -> list[int]:
     """Of two classes, the one that is rarer overall, so that all clusters give the same rate.
 
-    Of more, the cluster's commonest, and then those that it has most in excess.
+    Of more, the cluster's commonest, then those most in excess, then the next commonest.
     """
     if len(shares) == 2:
         return [0 if overall_shares[0] < overall_shares[1] else 1]
-    excess = shares - overall_shares
+    excess = (shares - overall_shares).clip(0)
     excess[shares.argmax()] = np.inf
-    by_excess = np.argsort(-excess, kind="stable")
-    named = by_excess[shares[by_excess] > 0][:MAX_LEVELS]
+    ranked = np.lexsort((-shares, -excess))
+    named = ranked[shares[ranked] > 0][:_MAX_NAMED]
     return sorted(named.tolist(), key=lambda j: -shares[j])
 
 

@@ -64,7 +64,8 @@ def report(
         choose their own.
     emphasis : dict, optional
         Column name to a factor that multiplies its weight, for some columns only. Use it with
-        `weights="balanced"`, or with clusters that choose their own weights.
+        `weights="balanced"`, or with clusters that choose their own weights. Given `clusters`
+        keep their own emphasis.
     title : str, default="Similar rows"
         The page's heading.
     layout : {"auto", "mds", "tsne", "umap"}, default="auto"

@@ -56,7 +56,8 @@ class ShownColumn:
     """A column of the page.
 
     `extent` is its range or its levels, in words. Its `weight` is 0 if it is no part of the
-    distance, and that of its place if it is a coordinate.
+    distance, and that of its place if it is a coordinate. A label or target that was given as
+    values is not of the table, even if it bears a column's name.
     """
 
     field: Field
@@ -64,6 +65,7 @@ class ShownColumn:
     extent: str
     roles: list[str]
     weight: float
+    is_of_table: bool = True
 
 
 @dataclass(frozen=True)
@@ -104,11 +106,6 @@ class ReportData:
 
     def name_of(self, column: ShownColumn) -> str:
         return self.shown_names[column.field.name]
-
-    def is_of_table(self, column: ShownColumn) -> bool:
-        """False for a label or target that was given as values, even under a column's name."""
-        n_given_as_values = len(self.columns) - len(self.table.names)
-        return all(column is not given for given in self.columns[:n_given_as_values])
 
     def adapt_metric(self, metric: Metric | None) -> Metric:
         """An unfitted copy that reads the columns as they were read here, and no others."""
@@ -229,7 +226,7 @@ def _column_of_values(role: str, values: Any, n_rows: int) -> ShownColumn:
         )
     ignored = Ignored(getattr(values, "name", None) or role)
     cells, extent = _cells_and_extent(column, ignored, [role])
-    return ShownColumn(ignored, cells, extent, [role], weight=0.0)
+    return ShownColumn(ignored, cells, extent, [role], weight=0.0, is_of_table=False)
 
 
 def _cells_and_extent(column: Column, shown_as: Field, roles: Sequence[str]) -> tuple[Cells, str]:

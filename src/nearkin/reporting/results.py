@@ -81,6 +81,7 @@ class ReportResults:
     data: ReportData
     clusters: EmbeddedKMeans
     target: TargetResults | None
+    target_type: str
     outcomes: list[str]
     sample: PageRows
     metrics: dict[str, Metric]
@@ -160,7 +161,9 @@ def compute_results(
     if target and target.n_classes:  # Learning can tell more codes from amounts than counting can.
         target_type = "classification"
     outcomes = _outcomes(data, clusters, target_type)
-    return ReportResults(data, clusters, target, outcomes, sample, metrics, maps, opening_view)
+    return ReportResults(
+        data, clusters, target, target_type, outcomes, sample, metrics, maps, opening_view
+    )
 
 
 def _outcomes(data: ReportData, clusters: EmbeddedKMeans, target_type: str) -> list[str]:
@@ -172,8 +175,10 @@ def _outcomes(data: ReportData, clusters: EmbeddedKMeans, target_type: str) -> l
         kind = None
     try:
         summaries = summarise_target(data.target, clusters.labels_, target_type, kind)
-    except (TypeError, ValueError):  # A target that is only shown may hold anything.
-        return []
+    except (TypeError, InputError):
+        if target_type != "auto":
+            raise
+        return []  # A target that is only shown may hold anything.
     return [one_line(summary, 400) for summary in summaries]
 
 

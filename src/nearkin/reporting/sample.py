@@ -122,7 +122,7 @@ def _distance_parts(
     parts = []
     for column in data.columns:
         name = column.field.compared_as
-        is_used = data.is_of_table(column) and bool(search.metric.weights_.get(name))
+        is_used = column.is_of_table and bool(search.metric.weights_.get(name))
         used.append(is_used)
         parts.append(own_shares.get(name) if is_used else None)
     return {"used": used, "parts": parts, "jointParts": joint_shares}

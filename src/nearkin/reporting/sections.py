@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.cluster.conditions import readable
-from nearkin.cluster.kmeans import EmbeddedKMeans
+from nearkin.cluster.kmeans import EmbeddedKMeans, silhouette_text
 from nearkin.cluster.profiles import Profile, Trait
 from nearkin.cluster.weights import ColumnUse, column_uses
 from nearkin.embedding.faithfulness import Faithfulness
@@ -16,6 +16,7 @@ from nearkin.modelling.verdict import VARIANTS
 from nearkin.reporting.data import ReportData, ShownColumn
 from nearkin.reporting.results import WEAK_SILHOUETTE, ReportResults
 from nearkin.reporting.texts import distinct_lines, one_line
+from nearkin.runtime.messages import counted, first_few
 from nearkin.table.fields import Field
 from nearkin.table.places import Coordinate
 
@@ -47,9 +48,10 @@ def template_values(results: ReportResults) -> dict[str, Any]:
         "cluster_names": cluster_names(clusters),
         "target_summaries": results.outcomes,
         "clusters": clusters,
+        "silhouette": silhouette_text(clusters),
         "clusters_overlap": clusters.silhouette_ < WEAK_SILHOUETTE,
         "cards": [_cluster_card(data, profile) for profile in clusters.profiles_],
-        "columns": [_column_row(data, column, uses) for column in data.columns],
+        "columns": [_column_row(results, column, uses) for column in data.columns],
         "notices": [one_line(notice, 500) for notice in notices[:_MAX_NOTICES]],
         "n_more_notices": len(notices[_MAX_NOTICES:]),
     }
@@ -159,9 +161,10 @@ def _condition(data: ReportData, trait: Trait) -> str:
 
 
 def _column_row(
-    data: ReportData, column: ShownColumn, uses: dict[str, ColumnUse]
+    results: ReportResults, column: ShownColumn, uses: dict[str, ColumnUse]
 ) -> dict[str, Any]:
     """What holds of a column under any weights, and how the clusters use it."""
+    data = results.data
     field = column.field
     shares_with = None
     if isinstance(field, Coordinate) and not field.is_latitude and column.weight:
@@ -172,8 +175,17 @@ def _column_row(
         "in_clusters": uses.get(str(field.compared_as)) if field.is_used else None,
         "shares_with": shares_with,
         "missing": np.count_nonzero(np.isnan(column.cells.values)),
-        "extent": one_line(column.extent),
+        "extent": one_line(_extent(column, results.target_type)),
     }
+
+
+def _extent(column: ShownColumn, target_type: str) -> str:
+    """Class codes have no range."""
+    cells = column.cells
+    if "target" not in column.roles or target_type != "classification" or not cells.is_ordered:
+        return column.extent
+    codes = np.unique(cells.values[~np.isnan(cells.values)]).tolist()
+    return f"{counted(len(codes), 'level')}: {first_few([cells.write(code) for code in codes])}"
 
 
 def _readings(results: ReportResults, view: str) -> list[dict[str, Any]]:
@@ -188,7 +200,7 @@ def _readings(results: ReportResults, view: str) -> list[dict[str, Any]]:
     readings = []
     for column in data.columns:
         own = column.field
-        field = used.get(own.name, own) if data.is_of_table(column) else own
+        field = used.get(own.name, own) if column.is_of_table else own
         weight = weights.get(field.compared_as, 0.0) if field.is_used else 0.0
         if field.kind == own.kind:
             reason = data.origin.reasons.get(own.name) or ", ".join(column.roles) or own.explanation

@@ -53,14 +53,14 @@ def _without_middles(texts: list[str], most: int) -> dict[str, str]:
         n_in_common = _common_start(*pair)
         for text in pair:
             n_shared[text] = max(n_shared[text], n_in_common)
-    n_kept = most // 4  # characters of the start, and at most as many before the difference
     lines = {}
     for text, parting in n_shared.items():
         shorter = text
-        if len(text) > most and parting > 2 * n_kept:
-            earliest = parting - n_kept
+        if len(text) > most and parting > most // 2:
+            earliest = parting - most // 4
             word_start = max(earliest, text.rfind(" ", earliest, parting) + 1)
-            shorter = f"{text[:n_kept]}…{text[word_start:]}"
+            end = one_line(text[word_start:], most // 2)
+            shorter = one_line(text, most - len(end)) + end
         lines[text] = one_line(shorter, most)
     return lines
 
