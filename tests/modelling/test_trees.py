@@ -30,6 +30,7 @@ def table(seed):
 def test_boosting(seed, n_classes):
     train, y, every = table(seed)
     train = train.round(1)  # so that each value has a bin
+    train[:, 2] = np.where(y + train[:, 2] > 3, train[:, 2], 0)  # mostly one value
     weights = 0.5 + np.random.default_rng(seed).random(len(y))
     outputs = y[:, None]
     kind = HistGradientBoostingRegressor

@@ -20,6 +20,7 @@ from nearkin.runtime.compiler import inline, kernel, natural
 
 _MAX_BINS = 255  # and one more for missing cells, so that a bin is a byte
 _BINNED_ROWS = 50_000  # from which the bins' edges are taken
+_SPARSE_SHARE = 0.75  # of the rows in one bin
 _MIN_LEAF_ROWS = 5
 _MIN_LEAF_HESSIAN = 1e-3
 _PENALTY = 3.0  # on a leaf's squared value
@@ -54,11 +55,17 @@ class Boosted(NamedTuple):
 
 
 class _Bins(NamedTuple):
-    """Column j's cells up to `edges[j, b]` lie in bins up to b, and missing ones in `sizes[j]`."""
+    """Column j's cells up to `edges[j, b]` lie in bins up to b, and missing ones in `sizes[j]`.
+
+    The rows outside its `commonest` bin are `others[starts[j]:starts[j + 1]]`, if they are few.
+    """
 
     codes: Array  # by column, then by row
     edges: Floats
     sizes: Ints
+    commonest: Ints  # -1 where the other rows are many
+    starts: Ints
+    others: Ints
 
 
 class _Growth(NamedTuple):
@@ -66,6 +73,7 @@ class _Growth(NamedTuple):
 
     order: Ints
     spare_rows: Ints
+    leaves: Ints  # each row's
     derivatives: Floats  # each row's gradient and Hessian
     own_derivatives: Floats  # those of one node's rows
     histogram: Floats  # each bin's gradient, Hessian and number of rows
@@ -183,7 +191,19 @@ def _binned(matrix: Floats) -> _Bins:
         edges[j, : len(own)] = own
         sizes[j] = len(own) + 1
         codes[j] = np.where(is_missing, sizes[j], np.searchsorted(own, cells))
-    return _Bins(codes, edges, sizes)
+    return _Bins(codes, edges, sizes, *_sparse_rows(codes))
+
+
+def _sparse_rows(codes: Array) -> tuple[Ints, Ints, Ints]:
+    """The last three fields of `_Bins`, which make indicators cost no more than their ones."""
+    commonest = np.full(len(codes), -1)
+    others = [np.empty(0, np.int64)] * len(codes)
+    for j, own in enumerate(codes):
+        counts = np.bincount(own)
+        if counts.max() >= _SPARSE_SHARE * len(own):
+            commonest[j] = counts.argmax()
+            others[j] = np.flatnonzero(own != commonest[j])
+    return commonest, np.cumsum([0, *map(len, others)]), np.concatenate(others)
 
 
 def _new_growth(bins: _Bins, schedule: Schedule) -> _Growth:
@@ -192,6 +212,7 @@ def _new_growth(bins: _Bins, schedule: Schedule) -> _Growth:
     return _Growth(
         order=np.empty(n_rows, np.int64),
         spare_rows=np.empty(n_rows, np.int64),
+        leaves=np.empty(n_rows, np.int64),
         derivatives=np.empty((n_rows, 2)),
         own_derivatives=np.empty((n_rows, 2)),
         histogram=np.empty((_MAX_BINS + 1, 3)),
@@ -270,6 +291,7 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
     hessian = 0.0
     for i in range(len(rows)):
         row = natural(rows[i])
+        growth.leaves[row] = node
         own[i, 0] = growth.derivatives[row, 0]
         own[i, 1] = growth.derivatives[row, 1]
         gradient += own[i, 0]
@@ -286,15 +308,44 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
         j = columns[drawn]
         columns[drawn] = columns[turn]
         columns[turn] = j
-        _fill_histogram(bins.codes[j], bins.sizes[j] + 1, rows, own, growth.histogram)
+        for code in range(bins.sizes[j] + 1):
+            _set_bin(growth.histogram, code, 0.0, 0.0, 0.0)
+        if bins.commonest[j] >= 0 and bins.starts[j + 1] - bins.starts[j] < len(rows):
+            _set_bin(growth.histogram, bins.commonest[j], gradient, hessian, float(len(rows)))
+            _move_other_rows(bins, growth, node, j)
+        else:
+            _add_rows(bins.codes[j], rows, own, growth.histogram)
         _try_column(growth, node, j, bins.sizes[j], gradient, hessian)
 
 
 @inline
-def _fill_histogram(codes: Array, n_bins: int, rows: Ints, own: Floats, out: Floats) -> None:
-    for code in range(n_bins):
-        for part in range(3):
-            out[code, part] = 0.0
+def _set_bin(histogram: Floats, code: int, gradient: float, hessian: float, count: float) -> None:
+    histogram[code, 0] = gradient
+    histogram[code, 1] = hessian
+    histogram[code, 2] = count
+
+
+@inline
+def _move_other_rows(bins: _Bins, growth: _Growth, node: int, j: int) -> None:
+    """From a histogram that has all the leaf's rows in the column's commonest bin."""
+    histogram = growth.histogram
+    commonest = bins.commonest[j]
+    gradient, hessian, count = histogram[commonest]
+    for at in range(bins.starts[j], bins.starts[j + 1]):
+        row = natural(bins.others[at])
+        share = 1.0 * (growth.leaves[row] == node)  # a branch would be mispredicted
+        code = bins.codes[j, row]
+        histogram[code, 0] += share * growth.derivatives[row, 0]
+        histogram[code, 1] += share * growth.derivatives[row, 1]
+        histogram[code, 2] += share
+        gradient -= share * growth.derivatives[row, 0]
+        hessian -= share * growth.derivatives[row, 1]
+        count -= share
+    _set_bin(histogram, commonest, gradient, hessian, count)
+
+
+@inline
+def _add_rows(codes: Array, rows: Ints, own: Floats, out: Floats) -> None:
     for i in range(len(rows)):
         code = codes[natural(rows[i])]
         out[code, 0] += own[i, 0]
@@ -318,6 +369,8 @@ def _try_column(
         left_hessian = histogram[n_bins, 1] if is_missing_left else 0.0
         n_left = histogram[n_bins, 2] if is_missing_left else 0.0
         for code in range(n_bins):
+            if histogram[code, 2] == 0:  # It parts the rows as the bin before it does.
+                continue
             left_gradient += histogram[code, 0]
             left_hessian += histogram[code, 1]
             n_left += histogram[code, 2]
