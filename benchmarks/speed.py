@@ -46,26 +46,17 @@ class Version:
 
     def __init__(self, source):
         self.environment = {"PYTHONPATH": str(source)}
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), use, (source,))
-        self(warm_up)
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with mock.patch.object(sys, "path", [str(source), *sys.path]):  # which the process takes
+            self(warm_up, source)
 
     def __call__(self, function, *arguments):
         return self._pool.submit(function, *arguments).result()
 
 
-def use(source):
-    """Before any of nearkin's estimators is imported."""
-    for name in [name for name in sys.modules if name.split(".")[0] == "nearkin"]:
-        del sys.modules[name]
-    sys.path.insert(0, str(source))
-    own = __import__("nearkin")
-    assert Path(own.__file__).is_relative_to(source)
-    for module in (sys.modules[__name__], jobs, lift_models, search):
-        module.nk = own
+def warm_up(source):
+    assert Path(nk.__file__).is_relative_to(source)
     warnings.simplefilter("ignore")
-
-
-def warm_up():
     jobs.compile_kernels()
     for name in ("Auto", "SwissLabor"):
         lift_models.blend(splits(name)[0])
@@ -184,7 +175,10 @@ def save_model():
     nk.save(nk.NeighborRegressor().fit(cars.drop("mpg", "name"), cars["mpg"]), "cars.kin")
 
 
-SERVE = "import nearkin as nk; nk.load('cars.kin').predict(nk.datasets.load_auto_mpg('polars')[:1])"
+SERVE = """
+import nearkin as nk
+nk.load("cars.kin").predict(nk.datasets.load_auto_mpg(library="polars")[:1])
+"""
 
 
 def start(old, new, folder):
@@ -265,7 +259,8 @@ def main():
     earlier = ROOT / ".venv" / "sources" / given.against
     if not earlier.exists():
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", given.against, "src"])
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(earlier, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(earlier, filter="data")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         with mock.patch.dict(os.environ, ONE_THREAD):
             old, new = Version(earlier / "src"), Version(ROOT / "src")
