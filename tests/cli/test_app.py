@@ -1,4 +1,5 @@
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from nearkin import cli
-from nearkin.cli.commands import Columns
+from nearkin.cli.commands import COMMANDS, Columns
 from nearkin.cli.options import worded
 from nearkin.cli.reading import read_options
 from nearkin.files.options import Layout
@@ -25,6 +26,46 @@ def test_help_imports_no_heavy_library():
     assert set(KINDS) <= set(re.findall(r"\w+", result.stdout))
     assert "typer" in imported
     assert not imported & {"numba", "sklearn", "polars", "numpy"}
+
+
+def help_panels(command):
+    """The help of each of a command's options, by the title of its panel, as they are shown."""
+    shown = CliRunner().invoke(cli.app, [command, "--help"], env={"COLUMNS": "200"}).stdout
+    panels = {}
+    for panel in re.sub(r"\x1b\[[\d;]*m", "", shown).split("╭─ ")[1:]:
+        _, *parts = re.split(r"^│ [* ]{0,3}(--[\w-]+)", panel, flags=re.MULTILINE)
+        texts = [" ".join(text.replace("│", "").split()) for text in parts[1::2]]
+        panels[panel.partition(" ─")[0]] = dict(zip(parts[::2], texts, strict=True))
+    return panels
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.__name__)
+def test_help_begins_with_a_commands_own_options(command):
+    panels = help_panels(command.__name__.lower())
+    panels.pop("Arguments", None)
+    assert next(iter(panels)) == "Options"
+    own = {f"--{name.replace('_', '-')}" for name in inspect.get_annotations(command)}
+    for options in panels.values():
+        are_own = [option in own for option in options]
+        assert are_own == sorted(are_own, reverse=True)
+
+
+def test_help_puts_the_job_before_the_reading_of_files():
+    panels = help_panels("features")
+    assert list(panels)[:6] == ["Arguments", "Options", "Target", "Features", "Columns", "Distance"]
+    assert next(iter(panels["Target"])) == "--target"
+
+
+@pytest.mark.parametrize("command", ["features", "evaluate", "predict"])
+def test_help_tells_weight_from_weights(command):
+    (first, weight), (second, weights), *_ = help_panels(command)["Distance"].items()
+    assert (first, second) == ("--weight", "--weights")
+    assert "--weights metric" in weight
+    assert "use --weight." in weights
+
+
+def test_help_names_no_weights_option_where_there_is_none():
+    assert "--weights" not in str(help_panels("similar"))
 
 
 def test_there_is_one_lazy_boundary():

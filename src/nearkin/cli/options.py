@@ -4,6 +4,7 @@ A command inherits the groups that it takes. An option that is not given is None
 on, so the defaults are the library's.
 """
 
+import inspect
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +24,14 @@ _FEATURES = "Features"
 _RUNNING = "Running"
 _DASK = "On a Dask cluster, for a folder of Parquet files"
 TARGET = "Target"
+# As --help lists them. The first has no title of its own, and holds a command's own options.
+_PANELS = (None, TARGET, _FEATURES, _COLUMNS, _DISTANCE, _LAYOUT, _CELLS, _RUNNING, _DASK)
 
 _WEIGHT_WORDS = ("equal", "balanced")
+_WEIGHT_HELP = (
+    "Count a column W times. May be repeated. The word balanced makes every column add the same "
+    "to the average distance, and equal gives each the weight 1."
+)
 # Any other parameter has its option's name.
 _FLAGS = {
     "columns": "--only",
@@ -117,12 +124,26 @@ KeepFormulas: TypeAlias = Annotated[
 ]
 
 
+def _in_help_order(options: type[Any]) -> inspect.Signature:
+    """By panel. Within one, the class's own fields come first, and then each base class's."""
+    names = [name for base in options.__mro__ for name in inspect.get_annotations(base)]
+
+    def place(field: inspect.Parameter) -> tuple[int, int]:
+        (declared,) = field.annotation.__metadata__
+        return _PANELS.index(declared.rich_help_panel), names.index(field.name)
+
+    _, *fields = inspect.signature(options.__init__).parameters.values()
+    return inspect.Signature(sorted(fields, key=place))
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Options:
     """What the user typed. Every subclass is a frozen dataclass, whose fields Typer reads."""
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, frozen=True, kw_only=True)
+        # Typer lists options in the signature's order, in which inherited fields would come first.
+        cls.__signature__ = _in_help_order(cls)  # type: ignore[attr-defined]
 
     def check(self) -> None:
         """Refuse options that do not go together, before anything is loaded or read."""
@@ -241,15 +262,7 @@ class RestrictionOptions(Options):
 class DistanceOptions(Options):
     """Gower's distance and its weights."""
 
-    weight: Annotated[
-        Texts,
-        flag(
-            "COL=W",
-            "Count a column W times. May be repeated. The word balanced makes every column add "
-            "the same to the average distance, and equal gives each the weight 1.",
-            _DISTANCE,
-        ),
-    ] = None
+    weight: Annotated[Texts, flag("COL=W", _WEIGHT_HELP, _DISTANCE)] = None
     missing: Annotated[
         Literal["expected", "skip"] | None,
         flag(
@@ -375,12 +388,22 @@ class LearningOptions(RunOptions, MetricOptions, TargetOptions):
     """What the features and the predictors share."""
 
     target: Annotated[str, flag("COL", "The column to predict.", TARGET)]
+    weight: Annotated[
+        Texts,
+        flag(
+            "COL=W",
+            f"{_WEIGHT_HELP} Learning only starts from these weights, unless you add "
+            "--weights metric.",
+            _DISTANCE,
+        ),
+    ] = None
     weights: Annotated[
         Literal["learn", "metric"] | None,
         flag(
             "HOW",
-            "learn (the default): learn gower's weights from the target, starting at any "
-            "--weight. metric: keep them as they are.",
+            "Whether gower's weights are learned; to set a column's weight, use --weight. "
+            "learn (the default): learn them from the target, though 0 stays 0. "
+            "metric: keep them as --weight gives them.",
             _DISTANCE,
         ),
     ] = None
