@@ -42,6 +42,7 @@ def test_same_table_however_saved(read, way):
     "prose",
     [
         "Trees of the county, as measured in 2020.\nSizes are in feet, or so.\nAsk the office.\n",
+        "Source:  Forest Service\n",
         "Trees of Kent\nSizes are in feet; prices in dollars\nAsk us\n",
         'The "big" trees.  Measured in 2020, by hand.\nIt\'s all in feet\nFrom the Kent office\n',
     ],

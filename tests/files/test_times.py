@@ -9,6 +9,7 @@ import nearkin as nk
 from nearkin.files.applying import with_filled_cells
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import read_file, read_second
+from nearkin.runtime.messages import Setting
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.TableWarning")
 
@@ -32,11 +33,14 @@ def seconds(table, name="x"):
         (["2h 50m", "19h", "5m"], [10200, 68400, 300]),
         (["2 hours, 5 minutes", "1 Hour", "1.5 hrs", "45 min"], [7500, 3600, 5400, 2700]),
         (["1h30", "1d 2h", "1m30s"], [5400, 93600, 90]),
+        (["6H 17M", "19H"], [22620, 68400]),
         (["PT2H50M", "P1DT30S"], [10200, 86430]),
         (["0 days 01:02:03", "1 day, 0:00:01", "-1 days +23:00:00"], [3723, 86401, -3600]),
         (["01:46.70", "59.80", "2:03"], [106.7, 59.8, 123]),
         (["00:36:26", "00:41:02", "01:05:00"], [2186, 2462, 3900]),
         (["36:26", "41:02", "1:05:00"], [2186, 2462, 3900]),
+        (["16:26", "23:02", "1:05:00"], [986, 1382, 3900]),
+        (["36:30", "6:00", "38:15:30"], [131400, 21600, 137730]),
     ],
 )
 def test_spellings_of_durations(read, cells, wanted):
@@ -44,7 +48,10 @@ def test_spellings_of_durations(read, cells, wanted):
     assert nk.Gower().fit(pl.DataFrame({"x": cells})).kinds_ == {"x": "datetime"}
 
 
-@pytest.mark.parametrize("cells", [["20s", "30s", "40s"], ["100m", "200m"], ["2D", "3D", "2H"]])
+@pytest.mark.parametrize(
+    "cells",
+    [["20s", "30s", "40s"], ["100m", "200m"], ["2D", "3D", "2H"], ["1w", "3m", "1d", "24h"] * 2],
+)
 def test_decades_metres_and_codes_are_no_durations(column, cells):
     assert column(cells) == cells
 
@@ -53,6 +60,8 @@ def test_decades_metres_and_codes_are_no_durations(column, cells):
     ("name", "cells", "kind"),
     [
         ("time", ["00:36:26", "03:10:00", "23:50:00"], "cyclic"),
+        ("bedtime", ["00:30", "01:15", "04:00"], "cyclic"),
+        ("job run time", ["00:15:00", "23:39:00"], "cyclic"),
         ("time", ["1:30 am", "2:45 am"], "cyclic"),
         ("time", ["09:12:40", "13:40:05"], "cyclic"),
         ("Chip Time", ["09:12:40", "13:40:05"], "datetime"),
@@ -60,6 +69,16 @@ def test_decades_metres_and_codes_are_no_durations(column, cells):
 )
 def test_times_of_day_or_running_times(read, name, cells, kind):
     assert read(lines(name, cells)).schema.fields[0].kind == kind
+
+
+def test_a_guess_at_running_times_names_the_other_reading(read):
+    text = lines("x", ["00:36:26", "01:05:00"])
+    assert Setting("kinds", "cyclic", "x") in read(text).notices[0].args
+    assert read(text, kinds={"x": "cyclic"}).typed["x"][0] == dt.time(0, 36, 26)
+
+
+def test_a_pace_is_in_minutes(read):
+    assert seconds(read(lines("pace", ["4:02", "5:30"])), "pace") == [242, 330]
 
 
 def test_a_sheets_running_times_are_durations(read):
@@ -107,6 +126,8 @@ def short_dates(years):
         ("x", [1970, 2021, 2024, 2030]),
         ("Date of birth", range(1920, 1961)),
         ("dob", [1928, 1933]),
+        ("maturity", range(2038, 2071)),
+        ("birth_cert_expiry", range(2024, 2033)),
     ],
 )
 def test_two_digit_years_stay_together(read, name, years):
@@ -114,6 +135,12 @@ def test_two_digit_years_stay_together(read, name, years):
     assert table.typed[name].to_list() == [dt.date(year, 1, 31) for year in years]
     frame = pl.DataFrame({name: short_dates(years)})
     assert nk.describe_columns(frame)["values"][0] == f"{years[0]}-01-31 to {years[-1]}-01-31"
+
+
+def test_the_notice_of_a_century_offers_the_other(read):
+    text = lines("x", short_dates(range(1945, 1980)))
+    assert Setting("first_year", 2000) in read(text).notices[0].args
+    assert read(text, first_year=2000).typed["x"].dt.year().to_list() == list(range(2045, 2080))
 
 
 def test_a_chosen_century_is_told_and_four_digits_are_left_alone(read):

@@ -9,7 +9,7 @@ import pytest
 
 from errors import refused
 from nearkin.files.options import Layout, ReadOptions
-from nearkin.files.reading import read_file
+from nearkin.files.reading import read_file, read_second
 
 AMOUNTS = [1234.5, -2.25, 1_000_000.0]
 
@@ -50,6 +50,12 @@ def test_an_accountants_dash_is_zero(read, column, cells):
     assert column(cells) == [12, 0, -3.5]
     assert column(cells, holes=(cells[1].strip(),)) == [12, None, -3.5]
     assert str(read("x\ty\n" + "\t1\n".join(cells) + "\t1\n").notices[0]).endswith("(1 cell).")
+
+
+def test_a_units_singular_is_the_unit(read, save):
+    first = read("x,y\n1 year,a\n" + "".join(f"{n} years,b\n" for n in range(2, 90)))
+    assert first.typed["x"].to_list() == list(range(1, 90))
+    assert read_second(save("x,y\n1 year,a\n"), first.schema).typed["x"][0] == 1
 
 
 def test_a_late_fraction_is_kept(column):

@@ -104,6 +104,12 @@ def test_any_character_may_be_escaped(save):
     assert read_file(path).cells["first name"].to_list() == ["aé€", "\U0001f600"]
 
 
+def test_a_size_in_a_name_is_no_escape(save):
+    texts = ["img_x2160_a", "img_x0800_a", "tile_x0100_y0200"]
+    path = save([["name"], *([text] for text in texts), ["it_x2019_s"]], ".xlsx")
+    assert read_file(path).cells["name"].to_list() == [*texts, "it\u2019s"]
+
+
 def test_the_case_of_a_parts_name_does_not_count(tmp_path):
     with xlsxwriter.Workbook(path := tmp_path / "in.xlsx") as book:
         book.add_worksheet().write_column(0, 0, ["town", "Ash", "Elm"])

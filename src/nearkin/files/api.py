@@ -42,8 +42,9 @@ def read_table(
     **options
         The commands' reading options, as keywords. `sheet`, `separator`, `encoding`,
         `header_line`, `skip_lines`, `ragged`, `totals` and `notes` say where the table is.
-        `decimal`, `date_order`, `holes`, `not_holes`, `coerce`, `set_separator` and
-        `exact_labels` say how its cells are read, and `kinds` and `ignore` what its columns are.
+        `decimal`, `date_order`, `first_year`, `holes`, `not_holes`, `coerce`, `set_separator`
+        and `exact_labels` say how its cells are read, and `kinds` and `ignore` what its columns
+        are.
         `settings` is the path of a TOML file that holds any of these. A file that needs an option
         is refused with its name.
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 import msgspec
 
 from nearkin.runtime.messages import FileError, Setting, quoted
-from nearkin.table.notation import Notation
+from nearkin.table.notation import FirstYear, Notation
 
 Kind: TypeAlias = str | list[str]
 """The name of a kind, or the levels of an ordinal column from lowest to highest."""
@@ -75,6 +75,7 @@ class ReadOptions:
     second_layout: Layout = Layout()
     decimal: Literal["point", "comma"] | None = None
     date_order: Literal["day", "month"] | None = None
+    first_year: FirstYear | None = None
     ragged: Literal["pad", "skip"] | None = None
     totals: Literal["keep", "skip"] | None = None
     notes: Literal["keep", "skip"] | None = None
@@ -107,6 +108,7 @@ class ReadOptions:
         return Notation(
             decimal=self.decimal,
             date_order=self.date_order,
+            first_year=self.first_year,
             set_separator=self.set_separator,
             holes=self.holes,
             not_holes=self.not_holes,

@@ -30,6 +30,7 @@ from nearkin.table.schema import Schema
 from nearkin.table.text import differ_when_folded, folded
 
 _MAX_PROBLEMS = 20
+# In fewer rows, a column may well be empty or lie in a narrow range by chance.
 _FEW_ROWS = 10
 
 

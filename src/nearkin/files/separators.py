@@ -60,33 +60,44 @@ def find_separator(lines: Sequence[str], source: Source, layout: Layout) -> tupl
 
 
 def _line_below_prose(lines: Mapping[int, str]) -> int:
-    """Return the line that plainly holds the names of a table of spaced words, or else 0."""
+    """Return the line that plainly holds the names of a table of spaced words, or else 0.
+
+    Prose may have as many words as the table has columns, so an aligned line is preferred.
+    """
     rows = [FileRow(number, _WORD.findall(line)) for number, line in lines.items()]
     usual = usual_length(rows[1:])
     aligned = {number for number, line in lines.items() if "  " in line.rstrip()}
-    unaligned_names: list[int] = []
+    first_unaligned = 0
     for at, row in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
         # pandas indents the names, above an index that has none.
         is_indented = lines[row.line].startswith("  ") and len(row.cells) == usual - 1
         names = FileRow(row.line, ["", *row.cells] if is_indented else row.cells)
         below = rows[at + 1 : at + MAX_TITLE_ROWS]
-        if len(names.cells) != usual or not could_be_names(names):
+        if len(names.cells) != usual or not could_be_names(names) or _is_caption(names, below):
             continue
         if row.line in aligned:
-            # Without figures, only its place tells the names from a row of data.
-            is_first = (
-                at == 0 or rows[at - 1].line < row.line - 1 or len(rows[at - 1].cells) != usual
-            )
-            is_regular = _count_of_length(below, usual) == len(below)
-            is_plain = heads_figures(names, below) or any(map(is_figure, names.cells))
-            if is_plain or (is_first and is_regular and not unaligned_names):
+            if heads_figures(names, below) or any(map(is_figure, names.cells)):
                 return row.line
-            break
-        is_wide = usual > 2 or below[0].line in aligned
-        if is_wide and len(below[0].cells) == usual and heads_figures(names, below):
-            # This may still be a line of prose with as many words as the table has columns.
-            unaligned_names.append(row.line)
-    return min(unaligned_names, default=0)
+            return first_unaligned or (row.line if _starts_run(rows, at) else 0)
+        has_columns = len(below[0].cells) == usual and (usual > 2 or below[0].line in aligned)
+        if has_columns and heads_figures(names, below):
+            first_unaligned = first_unaligned or row.line
+    return first_unaligned
+
+
+def _is_caption(row: FileRow, below: Sequence[FileRow]) -> bool:
+    """Whether the row starts as "Source:" does, or stands apart from names further down."""
+    stands_apart = below[0].line > row.line + 1 and heads_figures(below[0], below[1:])
+    return row.filled[0].endswith(":") or (stands_apart and could_be_names(below[0]))
+
+
+def _starts_run(rows: Sequence[FileRow], at: int) -> bool:
+    """Whether all rows from this one on have one length, and none like them is just above."""
+    length = len(rows[-1].cells)
+    goes_on = (
+        at > 0 and rows[at - 1].line == rows[at].line - 1 and len(rows[at - 1].cells) == length
+    )
+    return not goes_on and all(len(row.cells) == length for row in rows[at + 1 :])
 
 
 def _split(lines: Sequence[str], separator: str, source: Source) -> list[FileRow]:

@@ -6,6 +6,7 @@ drops the ids of number formats. Calamine's drops the formats. So the XML is rea
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import IO, Any, NamedTuple
@@ -22,9 +23,7 @@ from nearkin.files.layout import FileRow
 from nearkin.files.source import Source
 from nearkin.runtime.messages import FileError
 
-# Some writers fail to escape a text such as img_x1080_a, and none has a reason to escape the
-# letters with such codes.
-_ESCAPED = re.compile(r"_x(?!1[0-9]{3})([0-9A-Fa-f]{4})_")
+_ESCAPED = re.compile(r"_x([0-9A-Fa-f]{4})_")
 _LOCAL_DATE_IDS = {*range(27, 37), *range(50, 59), *range(71, 82)}  # East Asian and Thai
 _TRUE = ("1", "true")
 
@@ -268,9 +267,20 @@ def _rich_text(item: Element | None) -> str:
     return _unescaped("".join(pieces))
 
 
+def _character(escape: re.Match[str]) -> str:
+    """Return what an escape stands for, unless it is more likely a number, as in img_x1080_a.
+
+    Some writers fail to escape such a text, and none has a reason to escape those letters.
+    """
+    character = chr(int(escape[1], 16))
+    is_number = escape[1].isdecimal() and int(escape[1]) >= 100
+    is_mark_or_space = unicodedata.category(character)[0] in "PZ"
+    return escape[0] if is_number and not is_mark_or_space else character
+
+
 def _unescaped(text: str) -> str:
     if "_x" not in text:
         return text
-    units = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
+    units = _ESCAPED.sub(_character, text)
     # The codes are UTF-16, in which an emoji takes two.
     return units.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -26,7 +26,7 @@ from nearkin.table.fields import (
 )
 from nearkin.table.kinds import Datetime, Ordinal
 from nearkin.table.notation import Notation, Reason
-from nearkin.table.numbers import is_code, is_word_unit
+from nearkin.table.numbers import is_code
 from nearkin.table.pairing import kind_name, take_pairing, with_places
 from nearkin.table.parsing import Parsed
 from nearkin.table.places import Coordinate
@@ -151,7 +151,6 @@ def _chosen(column: Column, declared: Kind | None, reader: Reader) -> Field:
 
 
 def _inferred_family(column: Column, notation: Notation, reader: Reader) -> tuple[str, Reason]:
-    may_be_codes = not reader.has_role(column.name, "time")
     if not column.holds_text:
         families = column.families
         if families != {"number", "boolean"} and len(families) > 1:
@@ -168,20 +167,35 @@ def _inferred_family(column: Column, notation: Notation, reader: Reader) -> tupl
     parsed = reader.parse(column, family, notation.holes, expected=False)
     unread = parsed.unread(notation.holes)
     if family == "number":
-        if any(map(is_code, map(str, parsed.cells))):
-            return "text", Reason.CODES
-        if _are_postcodes(column, notation, reader):
-            return "text", Reason.POSTCODES
-        is_cast = reader.policy.text_is_deliberate and not unread and _are_cast(column, parsed)
-        if may_be_codes and is_cast:
-            return "text", Reason.CODES
+        reason = _reason_for_labels(column, notation, parsed, reader, is_all_read=not unread)
+        if reason is not None:
+            return "text", reason
     if unread and not notation.coerce and _is_text(column, family, parsed, unread, reader):
         return "text", Reason.TEXT
     if family == "time of day" and are_running_times(
         column.name, parsed.cells, parsed.best, parsed.counts
     ):
+        as_times = Setting("kinds", "cyclic", column.name)
+        reader.note(
+            column, f"read {quoted(column.name)} as durations; ", as_times, " reads times of day"
+        )
         family = "duration"
     return family, _REASONS[family]
+
+
+def _reason_for_labels(
+    column: Column, notation: Notation, parsed: Parsed, reader: Reader, *, is_all_read: bool
+) -> Reason | None:
+    """Why text that reads as numbers is labels all the same, if it is."""
+    if any(map(is_code, map(str, parsed.cells))):
+        return Reason.CODES
+    if _are_postcodes(column, notation, reader):
+        return Reason.POSTCODES
+    if not is_all_read or reader.has_role(column.name, "time"):
+        return None
+    if reader.policy.text_is_deliberate and _are_cast(column, parsed):
+        return Reason.CODES
+    return Reason.TEXT if mixed.are_counted_levels(parsed) else None
 
 
 def _mixed(column: Column) -> InputError:
@@ -231,8 +245,9 @@ def _is_text(
     if needs_order or not mixed.are_labels(family, parsed, unread):
         return False
     n_unread = sum(unread.values())
-    is_worth_telling = are_many or (reader.policy.has_notices and not is_word_unit(parsed.unit))
-    if family != "boolean" and parsed.n_rows_read > n_unread and is_worth_telling:
+    is_worth_telling = are_many or reader.policy.has_notices
+    had_values = family != "boolean" and parsed.n_values > 1 and parsed.n_rows_read > n_unread
+    if had_values and is_worth_telling:
         field = DEFAULT_KINDS[family](column.name).chosen(column, reader, family, None)
         values = _REASONS[family].value
         reader.note(

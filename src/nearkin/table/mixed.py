@@ -13,21 +13,24 @@ from typing import Any
 import numpy as np
 
 from nearkin.table import text
-from nearkin.table.numbers import is_amount, is_word_unit
+from nearkin.table.numbers import is_amount, is_measure, is_word_unit
 from nearkin.table.parsing import Parsed
 
 # Up to so many distinct values may be the levels of a category.
-FEW_LEVELS = 20
+_FEW_LEVELS = 20
 # A column has no more ways than this to say that a value is missing.
 FEW_STAND_INS = 3
+# Codes in fewer rows than one in so many are slips.
+_ROWS_A_SLIP = 200
 
-# Digits with stray marks, or with letters that look like digits.
-_is_mistyped = re.compile(r"(?=.*[0-9])[0-9OoIl.,;:'`?*]+").fullmatch
-# Such as 1B, C536379, 12/3, 4a or D, but not the amount 10k.
-_is_code = re.compile(
-    r"(?![0-9.]+[kKmM]$)([A-Z./ -]*[0-9][0-9A-Z./ -]*|[a-z][0-9]+|[0-9]+[a-z]|[A-Za-z])"
+# Digits with stray marks or with letters that look like digits, a number with a remark in
+# brackets, and a number in words.
+_is_mistyped = re.compile(
+    r"(?=.*[0-9])[0-9OoIl.,;:'`?*]+|[0-9]+ ?\(.*\)"
+    r"|(?i:zero|one|two|three|four|five|six|seven|eight|nine|ten)"
 ).fullmatch
-_is_lettered = re.compile(r"[A-Z]+[0-9]+|[0-9]+[A-Z]").fullmatch
+# Such as 1B, C536379 or 4a, but not the amount 10k.
+_is_code = re.compile(r"[A-Z]+[-/ ]?[0-9]+[A-Z]*|[a-z][0-9]+|[0-9]+(?![kKmM]$)[A-Za-z]").fullmatch
 
 
 def are_labels(family: str, parsed: Parsed, unread: Mapping[Any, int]) -> bool:
@@ -37,12 +40,16 @@ def are_labels(family: str, parsed: Parsed, unread: Mapping[Any, int]) -> bool:
     if _are_written_otherwise(family, parsed, unread):
         return False
     texts = {str(cell): count for cell, count in unread.items() if _is_meant(str(cell))}
-    if family == "duration" or is_word_unit(parsed.unit):
-        if _are_worded_levels(parsed, texts):
-            return True
-    elif family == "number" and texts and are_whole(parsed) and _are_codes(parsed, texts):
-        return True
+    if texts and _may_be_labels(family, parsed):
+        return _are_levels(parsed, texts) or _are_codes(parsed, texts) or are_many(parsed, unread)
     return are_many(parsed, unread)
+
+
+def are_counted_levels(parsed: Parsed) -> bool:
+    """Whether cells that were all read are few levels, such as `1 star` and `5 stars`."""
+    if not _is_counted(parsed.unit) or parsed.n_values > _FEW_LEVELS:
+        return False
+    return any(f"{cell}s".endswith(f" {parsed.unit}") for cell in parsed.cells)
 
 
 def are_whole(parsed: Parsed) -> bool:
@@ -55,7 +62,7 @@ def are_many(parsed: Parsed, unread: Mapping[Any, int]) -> bool:
     n_read = parsed.n_rows_read
     n_unread = sum(unread.values())
     are_rare = 4 * n_unread <= n_read
-    has_values = n_unread <= n_read or parsed.n_values > FEW_LEVELS
+    has_values = n_unread <= n_read or parsed.n_values > _FEW_LEVELS
     return not (are_rare or (len(unread) <= FEW_STAND_INS and has_values))
 
 
@@ -74,25 +81,35 @@ def _is_meant(cell: str) -> bool:
     return not (text.is_stand_in(cell) or _is_mistyped(cell) or is_amount(cell))
 
 
-def _are_codes(parsed: Parsed, texts: Mapping[str, int]) -> bool:
-    """For whole numbers: whether they are few levels beside `3+` or `rotary`, or are codes."""
-    codes = list(filter(_is_code, texts))
-    if parsed.n_values <= FEW_LEVELS:
-        return parsed.values_repeat or bool(codes)
-    n_lettered = sum(texts[code] for code in filter(_is_lettered, codes))
-    return n_lettered > 1 or len(codes) > FEW_STAND_INS
+def _is_counted(unit: str | None) -> bool:
+    """Whether the word beside the numbers, such as stars or BHK, is no unit of measurement."""
+    return is_word_unit(unit) and not is_measure(unit)
 
 
-def _are_worded_levels(parsed: Parsed, texts: Mapping[str, int]) -> bool:
-    """Whether the cells are levels such as `1. Low` and `2. High`, or `1 star` and `5 stars`.
+def _may_be_labels(family: str, parsed: Parsed) -> bool:
+    """Fractions, money, measurements, dates and times of day are never levels or codes."""
+    if family == "duration":
+        return True
+    return family == "number" and (_is_counted(parsed.unit) or are_whole(parsed))
 
-    The commonest word passes for a unit, so the cells with another word were not read. They are
-    levels and not slips if they repeat, if they have its singular, or if that word belongs to one
-    number only.
+
+def _are_levels(parsed: Parsed, texts: Mapping[str, int]) -> bool:
+    """Whether there are few values, so that `3+`, `rotary` or `1 RK` is one more level.
+
+    It may be a rare one. In a short table the values need not repeat, if the text is built as they
+    are: `2. High` beside `1. Low`, whose word passed for a unit, or the boats `C` and `16`.
     """
-    if parsed.n_values == 1:
-        return any(map(text.has_digit, texts))
-    if not texts or parsed.n_values > FEW_LEVELS:
+    if parsed.n_values > _FEW_LEVELS:
         return False
-    has_singular = any(f"{cell}s".endswith(f" {parsed.unit}") for cell in texts)
-    return has_singular or (parsed.values_repeat and max(texts.values()) > 1)
+    is_numbered = parsed.n_values == 1 and any(map(text.has_digit, texts))
+    return (
+        parsed.values_repeat
+        or is_numbered
+        or any(len(cell) == 1 or _is_code(cell) for cell in texts)
+    )
+
+
+def _are_codes(parsed: Parsed, texts: Mapping[str, int]) -> bool:
+    """Whether codes such as `136A` are too many to be slips."""
+    n_codes = sum(count for cell, count in texts.items() if _is_code(cell))
+    return n_codes > max(1, parsed.n_rows_read / _ROWS_A_SLIP)

@@ -1,7 +1,7 @@
 """How a column is written, and why it has its kind."""
 
 from enum import Enum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
@@ -13,6 +13,8 @@ CONVENTIONS = {
 }
 # For each family whose text can be read in two ways, the part of a notation that decides.
 CONVENTION_OF = {"number": "decimal", "date": "date_order"}
+
+FirstYear: TypeAlias = Annotated[int, msgspec.Meta(ge=1900, le=2000)]
 
 
 class Notation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,7 +46,7 @@ class Notation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     decimal: Literal["point", "comma"] | None = None
     date_order: Literal["day", "month"] | None = None
-    first_year: Annotated[int, msgspec.Meta(ge=1900, le=1969)] | None = None
+    first_year: FirstYear | None = None
     short_clock: Literal["minutes"] | None = None
     separator: str | None = None
     unit: str | None = None

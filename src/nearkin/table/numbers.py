@@ -20,6 +20,11 @@ UNIT = rf"(?: ?(?:{_SIGN}|%)| (?:[^\W\d_]|°)(?:[^\W\d_]|[/²³.]){{0,9}})"
 # Beside these, 303,449 is no fraction. Beside the euro it may be the price of a litre.
 POINT_CURRENCIES = ("$", "US$", "USD", "£", "GBP", "¥", "JPY", "CNY", "₹", "INR", "A$", "AUD")
 
+_MEASURES = re.compile(
+    r"[kcmµ]?(g|m[²³]?|l|w|wh|v|hz)|[kmgt]b|t|lbs?|oz|ft|in|mi|sq(ft|m)|ha|km/h|mph|hp|cc|°[cf]?",
+    re.IGNORECASE,
+)
+
 # Leading zeros, or more digits than a number can keep.
 CODE = r"0[0-9]+(\.[0-9]+)?|[0-9]{19,}"
 is_code = re.compile(CODE).fullmatch
@@ -39,7 +44,7 @@ _DECORATED = re.compile(
     rf"(?P<end>[-)]?)(?P<after>{UNIT})?(?P<close>\)?)"
 )
 # A spreadsheet's accounting formats write 0 as a dash: beside a currency, or padded just so.
-_ACCOUNTING_ZERO = re.compile(rf"(?:(?P<before>{CURRENCY}) *-|- *(?P<after>{_SIGN}))")
+_ACCOUNTING_ZERO = re.compile(rf"(?:(?P<before>{CURRENCY}) *-\?*|- *(?P<after>{_SIGN}))")
 PADDED_ZERO = " -   "
 
 
@@ -111,6 +116,16 @@ def is_word_unit(unit: str | None) -> bool:
     return unit is not None and unit != "%" and not is_currency(unit)
 
 
+def is_measure(unit: str | None) -> bool:
+    """Whether a unit is a common one of length, area, volume, mass, speed, power or data."""
+    return unit is not None and _MEASURES.fullmatch(unit) is not None
+
+
+def singular(unit: str | None) -> str | None:
+    """A unit without the s of a plural, so that `1 day` suits `2 days`. The unit ms has none."""
+    return unit.removesuffix("s") if unit and len(unit) > 2 else unit
+
+
 def is_currency(unit: str | None) -> bool:
     return unit is not None and re.match(CURRENCY, f"{unit} ") is not None
 
@@ -143,6 +158,8 @@ def _in_one_unit(
     for form, count in zip(formats, counts, strict=True):
         if form and (form.unit or not form.is_zero):
             rows[form.unit] += int(count)
+    for plural in [each for each in rows if singular(each) != each]:
+        rows[plural] += rows.pop(singular(plural), 0)
     unit = max(sorted(filter(None, rows)), key=rows.__getitem__, default=None)
     # A currency may be left off. Beside 5% or 5 million, though, a bare 5 is another quantity.
     is_money = is_currency(unit)
@@ -152,6 +169,6 @@ def _in_one_unit(
     def suits(form: _Format) -> bool:
         if form.unit is None:
             return unit is None or is_money or form.is_zero
-        return form.unit == unit
+        return singular(form.unit) == singular(unit)
 
     return unit, [form if form and suits(form) else None for form in formats]

@@ -181,6 +181,7 @@ class Policy:
         return known.but(
             holes=tuple(dict.fromkeys(known.holes + given.holes)),
             not_holes=tuple(dict.fromkeys(known.not_holes + given.not_holes)),
+            first_year=known.first_year or given.first_year,
             coerce=known.coerce or column.name in self.coerced,
             set_separator=known.set_separator or given.set_separator,
             spellings="exact" if given.spellings == "exact" else known.spellings,

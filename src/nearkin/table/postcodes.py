@@ -8,9 +8,14 @@ import numpy as np
 from nearkin.runtime.arrays import Floats
 from nearkin.table.text import SPACES, name_words
 
-# Such as zipcode, "ZIP CODE" and billing_postcode, but not "income by zip".
+# Such as zipcode, "ZIP CODE" and billing_zip, but not "income by postcode" or population_zip.
+_OWNERS = (
+    "home|work|billing|shipping|mailing|delivery|address|customer|client|patient|provider|property"
+    "|site|store|origin|dest|destination|pickup|dropoff"
+)
 _NAME = re.compile(
-    r"(?!.*\b(by|per|in|of)\b)(.* )?((zip|post|postal|pin) ?code|zip|plz|postleitzahl) ?[0-9]?"
+    r"((?!.*\b(by|per|in|of|to)\b)(.* )?(zip|post|postal|pin) ?(code|cd)"
+    rf"|((.* )?({_OWNERS}) ?)?(zip|plz|postleitzahl)) ?[0-9]?"
 )
 # A spreadsheet's number format reaches postcodes too, and makes 98,030 of them.
 _GROUPED = re.compile(r"([1-9][0-9]{0,2})[,.' \xa0\u202f]([0-9]{3})")

@@ -11,8 +11,8 @@ import numpy as np
 from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.messages import quoted
 from nearkin.table.columns import Column, array_microseconds
-from nearkin.table.dates import HOUR, has_short_year
-from nearkin.table.durations import is_stopwatch, seconds_alone
+from nearkin.table.dates import has_short_year
+from nearkin.table.durations import has_two_parts, is_stopwatch, lack_hours, seconds_alone
 from nearkin.table.notation import Notation
 from nearkin.table.parsing import Parsed
 from nearkin.table.policy import Readable
@@ -22,11 +22,11 @@ from nearkin.table.text import name_words
 # `dates` reads a year of two digits as POSIX does, into the hundred years from this one on.
 _POSIX_FIRST_YEAR = 1969
 _EARLIEST_FIRST_YEAR = 1900
+_LATEST_FIRST_YEAR = 2000
 # Dates that lie further ahead than this are more likely in the century before.
 _YEARS_AHEAD = 10
 _is_birth = re.compile(r"birth|\b(born|dob|bday)\b").search
-_has_two_parts = re.compile(r"[0-9]+:[0-9]{2}").fullmatch
-_has_seconds = re.compile(r"[0-9]+:[0-9]{2}:[0-9.,]+").fullmatch
+_is_deadline = re.compile(r"\b(matur|expir|expect|retire|due\b|until\b)").search
 
 
 def completed(
@@ -34,7 +34,7 @@ def completed(
 ) -> tuple[Notation, Floats]:
     """The field's notation, and the values of the distinct cells with their missing part."""
     if field.family == "date":
-        return _with_centuries(reader, field.notation, column, parsed, values)
+        return _with_centuries(reader, field, column, parsed, values)
     if field.family in ("duration", "time of day"):
         return _with_hours(reader, field, column, parsed, values)
     return field.notation, values
@@ -49,8 +49,9 @@ def first_year_for(dates: Floats) -> int | None:
 
 
 def _with_centuries(
-    reader: Reader, notation: Notation, column: Column, parsed: Parsed, values: Floats
+    reader: Reader, field: Readable, column: Column, parsed: Parsed, values: Floats
 ) -> tuple[Notation, Floats]:
+    notation = field.notation
     read = np.flatnonzero(~np.isnan(values))
     years = _years(values[read])
 
@@ -60,32 +61,41 @@ def _with_centuries(
         return wanted[[has_short_year(str(parsed.cells[i])) for i in read[wanted]]]
 
     if notation.first_year is None:
-        is_birth = bool(_is_birth(name_words(str(column.name))))
+        name = name_words(str(column.name))
+        is_deadline = bool(_is_deadline(name))
+        is_birth = bool(_is_birth(name)) and not is_deadline
         horizon = _this_year() + (0 if is_birth else _YEARS_AHEAD)
         if not len(short_among(years > horizon)):
             return notation, values
         short_years = np.unique(years[short_among(years > 0)])
-        if reader.learning:
+        if reader.learning and is_deadline:
+            notation = notation.but(first_year=min(_this_year() - 50, _LATEST_FIRST_YEAR))
+        elif reader.learning:
             may_lie_ahead = not is_birth and short_years[0] <= horizon
             notation = notation.but(
                 first_year=_first_year(short_years, may_lie_ahead=may_lie_ahead)
             )
-        _note_years(reader, column, short_years, notation.first_year or _POSIX_FIRST_YEAR)
+        _note_years(reader, field, column, short_years, notation.first_year or _POSIX_FIRST_YEAR)
     if notation.first_year is None:
         return notation, values
-    late = read[short_among(years >= notation.first_year + 100)]
+    centuries = (notation.first_year + 99 - years) // 100
+    moved = short_among(centuries != 0)
     values = values.copy()
-    values[late] = _century_before(values[late])
+    values[read[moved]] = _centuries_later(values[read[moved]], centuries[moved])
     return notation, values
 
 
-def _note_years(reader: Reader, column: Column, years: Ints, first_year: int) -> None:
+def _note_years(
+    reader: Reader, field: Readable, column: Column, years: Ints, first_year: int
+) -> None:
     placed = first_year + (years - first_year) % 100
     span = " to ".join(map(str, sorted({placed.min(), placed.max()})))
+    other = _LATEST_FIRST_YEAR if placed.max() < _LATEST_FIRST_YEAR else _EARLIEST_FIRST_YEAR
     reader.note(
         column,
-        f"read the two-digit years in {quoted(column.name)} as {span}; write them with four "
-        "digits if they are others",
+        f"read the two-digit years in {quoted(column.name)} as {span}; ",
+        reader.policy.wording.setting(field, column, "first_year", other),
+        f" puts them in {other} to {other + 99}",
     )
 
 
@@ -116,10 +126,10 @@ def _years(dates: Floats) -> Ints:
     return dates.astype("M8[us]").astype("M8[Y]").astype(np.int64) + 1970
 
 
-def _century_before(dates: Floats) -> Floats:
+def _centuries_later(dates: Floats, centuries: Ints) -> Floats:
     months = dates.astype("M8[us]").astype("M8[M]")
-    earlier = months - np.timedelta64(1200, "M")
-    return dates + array_microseconds(earlier) - array_microseconds(months)
+    moved = months + (1200 * centuries).astype("m8[M]")
+    return dates + array_microseconds(moved) - array_microseconds(months)
 
 
 def _with_hours(
@@ -131,11 +141,9 @@ def _with_hours(
     if not (may_learn or notation.short_clock):
         return notation, values
     cells = list(map(str, parsed.cells))
-    is_short = np.array([_has_two_parts(cell) is not None for cell in cells], bool)
+    is_short = np.array([has_two_parts(cell) is not None for cell in cells], bool)
     if not notation.short_clock:
-        # Sixty minutes or more would have been written with an hour.
-        lacks_hours = is_short.any() and (values[is_short] < 60 * HOUR).all()
-        if lacks_hours and any(map(_has_seconds, cells)):
+        if lack_hours(column.name, cells, values):
             example = quoted(cells[is_short.argmax()])
             reader.note(column, f"read {example} in {quoted(column.name)} as minutes and seconds")
         elif not any(map(is_stopwatch, cells)):

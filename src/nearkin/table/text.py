@@ -17,7 +17,8 @@ MISSING_WORDS = frozenset(
 is_stand_in = re.compile(
     r"[\W_]+|#[A-Z/0]+[!?]|0+([-/.])0+\1[0: ]+|99([-/.])99\2(99)+|[-+]?inf(inity)?|none|nil|unk"
     r"|unknown|missing|blank|empty|undefined|error|tb[acd]|n[./]? ?[dkrv]\.?|n[ ._]a|k\. ?a\.?"
-    r"|no (data|value|answer)|not (available|applicable|known|given|stated|reported|recorded)",
+    r"|n/a\.|pending|refused|declined|do(n['\u2019]?t| not) know|no (data|value|answer|response)"
+    r"|not (available|applicable|known|given|stated|reported|recorded|answered)",
     re.IGNORECASE,
 ).fullmatch
 MAYBE_ZERO = ("-", "\u2013", "\u2014", "none", "nil", "free")
