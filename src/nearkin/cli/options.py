@@ -175,6 +175,9 @@ class FileOptions(Options):
     date_order: Annotated[
         Literal["day", "month"] | None, flag("day|month", "What comes first in 01/02/2024.", _CELLS)
     ] = None
+    first_year: Annotated[
+        int | None, flag("YEAR", "Two-digit years lie in the hundred from this one on.", _CELLS)
+    ] = None
     holes: Annotated[
         Texts, flag("TEXT", "A text that means no value. May be repeated.", _CELLS, "--hole")
     ] = None

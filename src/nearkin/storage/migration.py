@@ -48,7 +48,7 @@ def _format_2_to_3(document: Node) -> None:
     nothing of its folds.
     """
     model = document["model"]
-    _keep_dashes_missing(model.data)
+    _keep_coerced_cells(model.data)
     if model["type"].data == "imputer":
         _upgrade_imputer(model["learned"])
     elif model["type"].data == "outliers":
@@ -83,22 +83,23 @@ def _format_2_to_3(document: Node) -> None:
         intervals["extrapolation"] = np.zeros((2, n_columns))
 
 
-def _keep_dashes_missing(data: Any) -> None:
-    """Format 2 could not read the dash that accounts write for 0, so `coerce` made it missing."""
+def _keep_coerced_cells(data: Any) -> None:
+    """Format 2 could not read a dash for 0, or `1 day` beside `2 days`, so these were missing."""
     if isinstance(data, list):
         for item in data:
-            _keep_dashes_missing(item)
+            _keep_coerced_cells(item)
     elif isinstance(data, dict):
         notation = data.get("notation")
         if isinstance(notation, dict) and notation.get("coerce") and data.get("kind") == "numeric":
             unit = notation.get("unit") or ""
             gaps = ["", " ", "  ", "   "]
             dashes = ["-", *(f"{unit}{gap}-" for gap in gaps), *(f"-{gap}{unit}" for gap in gaps)]
+            singulars = [f"1 {unit[:-1]}"] if str(unit).endswith("s") else []
             holes = notation.setdefault("holes", [])
             if isinstance(holes, list):
-                holes += sorted({dash.strip() for dash in dashes})
+                holes += sorted({dash.strip() for dash in dashes}) + singulars
         for item in data.values():
-            _keep_dashes_missing(item)
+            _keep_coerced_cells(item)
 
 
 # Each step stands under the format that it reads.

@@ -10,6 +10,7 @@ from nearkin.table.advice import refusal
 from nearkin.table.columns import Column
 from nearkin.table.conventions import learned_convention, settled_values
 from nearkin.table.notation import Notation
+from nearkin.table.numbers import singular
 from nearkin.table.parsing import Parsed, is_absent
 from nearkin.table.policy import Readable
 from nearkin.table.reader import Reader
@@ -21,7 +22,7 @@ def read_values(
 ) -> tuple[Notation, Column]:
     """A parsed column's notation and its values."""
     values = settled_values(reader, field, column, parsed)
-    if not reader.learning and parsed.unit != field.notation.unit:
+    if not reader.learning and singular(parsed.unit) != singular(field.notation.unit):
         _compare_units(reader, field, column, parsed)
     notation, values = completed(reader, field, column, parsed, values)
     unread = parsed.where(np.isnan(values))
