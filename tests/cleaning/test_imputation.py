@@ -163,6 +163,9 @@ def test_conditional_means_are_those_of_the_textbook():
         seen = ~np.isnan(row)
         pull = np.linalg.solve(covariance[np.ix_(seen, seen)], (row - means)[seen])
         assert_allclose(found, means + covariance[:, seen] @ pull)
+    model, is_hidden = Gaussian(means, covariance), np.arange(6) % 3 == 0
+    expected = model.completed(np.where(is_hidden, np.nan, values))
+    assert_allclose(model.completed_without(values, is_hidden), expected)
 
 
 def test_too_many_columns_are_refused_and_leave_nothing_of_the_last_fit():

@@ -71,7 +71,7 @@ class _Context:
         owners = basis.owners[variables]
         is_own = owners == self.target
         gaussian = self.model.gaussian.marginal(variables)
-        completed = gaussian.completed(np.where(is_own, np.nan, basis.expand(rows, self.columns)))
+        completed = gaussian.completed_without(basis.expand(rows, self.columns), is_own)
 
         values = rows.values.take(self.columns, axis=1)
         values[:, 0] = np.nan

@@ -140,14 +140,29 @@ class Gaussian(NamedTuple):
 
     def completed(self, values: Floats) -> Floats:
         """The values, with each NaN replaced by its mean given the rest of its row."""
-        centred = np.nan_to_num(values - self.means)
+        centred = np.where(np.isnan(values), 0.0, values - self.means)
         precision = np.linalg.inv(self.covariance)
         # With P the precision, the missing part m of a row solves P[m, m] x = -P[m, o] row[o].
         products = centred @ precision
         for rows, missing in _missing_patterns(values):
-            block = precision[missing[:, :, None], missing[:, None, :]]
+            block = precision.take(missing[:, :, None] * len(precision) + missing[:, None, :])
             centred[rows, missing] = -np.linalg.solve(block, products[rows, missing, None])[..., 0]
         completed: Floats = centred + self.means
+        return completed
+
+    def completed_without(self, values: Floats, is_hidden: Bools) -> Floats:
+        """As `completed`, if these variables were missing in every row.
+
+        Their means are linear in the completed others, which leaves each row a smaller system.
+        """
+        shown = np.flatnonzero(~is_hidden)
+        others = self.marginal(shown)
+        completed = np.empty(values.shape)
+        completed[:, shown] = others.completed(values[:, shown])
+        slopes = np.linalg.solve(others.covariance, self.covariance[shown][:, is_hidden])
+        completed[:, is_hidden] = (
+            self.means[is_hidden] + (completed[:, shown] - others.means) @ slopes
+        )
         return completed
 
 
@@ -209,7 +224,7 @@ def _em_step(model: Gaussian, values: Floats) -> Gaussian:
     precision = np.linalg.inv(model.covariance)
     for _, missing in _missing_patterns(values):
         entries = missing[:, :, None] * width + missing[:, None, :]
-        conditional = np.linalg.inv(precision.ravel()[entries])
+        conditional = np.linalg.inv(precision.take(entries))
         scatter += np.bincount(entries.ravel(), conditional.ravel(), width**2).reshape(width, width)
     return Gaussian(means, (scatter + scatter.T) / 2 / (n_rows + _PRIOR_ROWS))
 
@@ -222,5 +237,5 @@ def _missing_patterns(values: Floats) -> Iterator[tuple[Ints, Ints]]:
         alike = np.flatnonzero(counts == count)
         for block in blocks(len(alike), max(1, BLOCK_CELLS // count**2)):
             rows = alike[block]
-            _, missing = np.nonzero(is_missing[rows])
+            missing = np.flatnonzero(is_missing[rows]) % values.shape[1]  # quicker than nonzero
             yield rows[:, None], missing.reshape(-1, count)
