@@ -207,3 +207,11 @@ def test_a_two_among_zeros_and_ones_comes_first(random):
     table = customers(random, 1000).astype({"member": int})
     table.loc[0, "member"] = 2
     assert ranks(table)[0] == 0
+
+
+@pytest.mark.parametrize("share", [0.02, 0.08])
+def test_a_second_tariff_is_no_error(share):
+    table = customers(np.random.default_rng(0), 1000)
+    table["fee"] = np.where(table.index >= 1000 * (1 - share), 500, 5)
+    table.loc[0, "age"] = 150
+    assert ranks(table)[0] == 0

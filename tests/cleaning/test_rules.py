@@ -228,3 +228,74 @@ def test_long_codes_are_real_ones_and_fit_their_row(random, step):
     )
     table = whole.with_columns(pl.when(pl.int_range(N) >= 40).then("code"))
     assert fill(table).equals(whole)
+
+
+@pytest.mark.parametrize("n_visits", [2, 6])
+def test_repeated_rows_make_no_rule_for_new_people(random, n_visits):
+    def people(n):
+        size = random.normal(size=n).round(4)
+        income = (1000 * size + random.normal(0, 100, n)).round(2)
+        return pd.DataFrame({"size": size, "income": income, "age": random.integers(20, 80, n)})
+
+    known, new = people(80), people(100)
+    imputer = nk.NeighborImputer().fit(pd.concat([known] * n_visits))
+    filled = imputer.transform(new.assign(income=np.nan))
+    assert (filled["income"] - new["income"]).abs().mean() < 200
+
+
+def test_a_missing_code_and_its_region_agree(random):
+    code = random.integers(60, size=N)
+    table = table_of(random, code=code * 7.0, region=[f"r{n % 25}" for n in code])
+    table = hidden(table, code=slice(40), region=slice(40))
+    assert pairs(fill(table), "code", "region") == pairs(table, "code", "region")
+
+
+def test_a_sum_gives_way_to_its_sign_and_its_type(random):
+    a, b = random.integers(60, size=(2, N))
+    table = pd.DataFrame({"a": a, "b": b, "total": a + b}, dtype="Int8")
+    table.loc[0] = [50, None, 30]
+    table.loc[1] = [90, 90, None]
+    for given in (table, pl.from_pandas(table)):
+        filled = fill(given)
+        assert list(filled.dtypes) == list(given.dtypes)
+        assert filled["b"][0] >= 0
+        assert filled["total"][1] == (a + b)[2:].max()
+
+
+def test_usual_cells_may_give_a_value_far_from_its_column(random):
+    year, age = random.integers(2015, 2021, N), random.integers(18, 80, N)
+    table = pd.DataFrame({"year": year, "age": age, "born": year - age}, dtype=float)
+    new = pd.DataFrame({"year": [np.nan, 2030], "age": [40, np.nan], "born": [1990, 1990]})
+    assert_array_equal(nk.NeighborImputer().fit(table).transform(new), [[2030, 40, 1990]] * 2)
+
+
+def test_a_sum_in_a_short_table(orders):
+    whole = orders[["a", "b", "total"]][:15]
+    assert_array_equal(fill(hidden(whole, total=slice(3))), whole)
+
+
+def test_a_term_that_is_mostly_zero(random, orders):
+    discount = np.where(np.arange(N) % 25 == 0, random.integers(1, 10, N), 0)
+    whole = orders.assign(discount=discount, total=(orders["total"] - discount).round(2))
+    assert_array_equal(fill(hidden(whole, total=slice(60)))["total"], whole["total"])
+
+
+def test_a_missing_gate_is_guessed_even_if_it_is_not_filled(survey):
+    table = hidden(survey, owner=slice(30, 90))
+    every = fill(table, inapplicable="leave")
+    only = fill(table, inapplicable="leave", columns="mileage")
+    assert only["mileage"].equals(every["mileage"])
+    assert only["owner"].equals(table["owner"])
+
+
+def test_a_column_may_have_two_gates(survey):
+    table = survey.assign(mileage=survey["mileage"].mask(survey["kind"] == "u"))
+    is_skipped = (table["owner"] == "no") | (table["kind"] == "u")
+    assert_array_equal(fill(table, inapplicable="leave")["mileage"].isna(), is_skipped)
+
+
+def test_a_few_of_many_gaps_make_no_skip(random):
+    n = 2000
+    table = pd.DataFrame({"level": np.arange(n) % 1000 / 10, "test": random.normal(size=n)})
+    table.loc[(random.random(n) < 0.4) | (table["level"] > 99), "test"] = np.nan
+    assert nk.NeighborImputer().fit(table).inapplicable_ == {}

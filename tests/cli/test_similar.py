@@ -165,6 +165,7 @@ def test_one_to_one_shows_the_first_rows_of_the_whole_assignment(nearkin):
     result = nearkin("similar a.csv --query b.csv --one-to-one")
     assert shown(result)[0][0] == "2"  # The last query needs the first row.
     assert result.stdout.count("Most like") == 5
+    assert shown(nearkin("similar a.csv --query b.csv --one-to-one --row 1"))[0][0] == "2"
 
 
 def test_a_radius_leaves_out_far_matches(nearkin, two_files):

@@ -99,7 +99,7 @@ def test_a_row_without_a_match_is_reported(solver, frame):
     table = frame({"x": [0, 10, 50], "town": ["a", "b", "c"], "code": [2**62 + 1, 2**62 + 3, 5]})
     query = frame({"x": [2, 1, 10], "town": ["a", "a", "b"], "code": [0, 0, 0]})
     metric = nk.Gower({"code": "ignore"})
-    with warned(match="1 of 3 rows: '0'"):
+    with warned(match="1 of 3 rows: 0"):
         found = nk.similar(table, query, metric=metric, same="town", replace=False)
     assert type(found) is type(table)
     found = nw.from_native(found)
@@ -131,3 +131,10 @@ def test_a_radius_also_limits_matches_with_replacement():
 def test_refusals(given):
     with refused(setting=next(iter(given))):
         nk.similar(pl.DataFrame({"x": [0, 1]}), **given)
+
+
+def test_types_stay_beside_a_row_without_a_match():
+    table = pd.DataFrame({"x": [0.0, 9.0], "band": pd.cut([1, 5], [0, 2, 6])})
+    with warned():
+        found = nk.similar(table[:1], table, replace=False)
+    assert found[list(table)].dtypes.equals(table.dtypes)

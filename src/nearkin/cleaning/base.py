@@ -19,14 +19,15 @@ from nearkin.metrics.geometry import FLAG, LABEL, Geometry, Points, make_geometr
 from nearkin.metrics.gower import Gower
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError, Setting
-from nearkin.runtime.state import LARGEST_COUNT, Node
+from nearkin.runtime.state import Node
 from nearkin.runtime.threads import check_jobs
 from nearkin.table.estimator import ColumnMaker
 from nearkin.table.frames import Table
 from nearkin.table.rows import Rows
 
-# The share of rows that may be wrong without hiding a pattern, and the prior odds of a wrong cell.
-RARE = 0.05
+RARE = 0.05  # a share of rows, or a chance, that is small
+MAX_LEVELS = 20  # A column with no more values may hold codes, even if they are numbers.
+_MAX_SLIPS = 0.01  # of the rows
 SAMPLE_ROWS = 2000  # in which patterns are sought
 BLOCK_CELLS = 2**21  # of a temporary array
 
@@ -89,11 +90,16 @@ def _blurred_codes(metric: Metric, table: Table) -> list[Hashable]:
     space = metric.space_
     codes = []
     for field, summary in zip(space.schema.used, space.summaries, strict=True):
-        if field.is_amount and np.abs(summary.values).max() >= LARGEST_COUNT:
+        if field.is_amount and np.abs(summary.values).max() >= 2 / np.finfo(float).eps:
             cells = table[field.name].coded.cells
             if len(cells) > len(summary.values) and all(type(cell) is int for cell in cells):
                 codes.append(field.name)
     return codes
+
+
+def are_slips(n_exceptions: Any, n_rows: Any) -> bool:
+    """Whether so few rows break a rule that they are errors, and no rule of their own."""
+    return bool(n_exceptions <= 1 + _MAX_SLIPS * n_rows)
 
 
 def beats_chance(n_broken: Any, n_by_chance: Any) -> bool:

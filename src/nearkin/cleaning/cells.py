@@ -16,6 +16,7 @@ from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node, read_value, write_value
 from nearkin.table.columns import Column, as_label, family_of, is_missing
 from nearkin.table.fields import Field, written
+from nearkin.table.filling import integer_limits
 from nearkin.table.frames import Table
 from nearkin.table.imitation import written_like
 from nearkin.table.prose import is_free_text
@@ -58,6 +59,10 @@ class ColumnCells:
         wants_text = column.holds_text and column.families <= {"text"}
         may_hold_text = column.holds_text or column.is_empty or field.family == "text"
         distinct, _ = self._model.distinct_values(self._j)
+        if field.is_amount:  # A sum that the type cannot hold gives way to a value that it had.
+            low, high = integer_limits(column.native)
+            fits = (low <= values) & (values <= high)
+            values = np.where(fits, values, values.clip(distinct[0], distinct[-1]))
         wanted, codes = np.unique(values, return_inverse=True)
         places = np.searchsorted(distinct, wanted).clip(max=len(distinct) - 1)
         cells = []

@@ -18,7 +18,6 @@ from nearkin.table.prose import is_free_text
 from nearkin.table.rows import Rows, group_equal_rows
 
 _CONTEXT_COLUMNS = 12
-_MAX_PAIRS = 20_000  # on which the columns' dependence is measured
 _RIDGE_PENALTY = 0.1
 _BACKGROUND_ROWS = 256  # that stand for a whole column
 _NEIGHBORS = (16, 64)
@@ -66,7 +65,7 @@ def _correlate_differences(
 ) -> tuple[Floats, Floats]:
     """The correlations of the columns' differences in random pairs of rows, and their norms."""
     width = len(space.geometry.weights)
-    n_pairs = min(_MAX_PAIRS, max(SAMPLE_ROWS, 2 * BLOCK_CELLS // width))
+    n_pairs = int(np.clip(2 * BLOCK_CELLS // width, SAMPLE_ROWS, 10 * SAMPLE_ROWS))
     first, second = random.randint(len(rows), size=(2, n_pairs))
     are_two = first != second  # a row and itself agree in all columns
     points = space.project(rows)

@@ -4,21 +4,20 @@ The terms are found by forward selection and least trimmed squares, so that a fe
 hide nothing.
 """
 
+import sys
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.cleaning.base import RARE, SAMPLE_ROWS, beats_chance
+from nearkin.cleaning.base import RARE, SAMPLE_ROWS, are_slips, beats_chance
 from nearkin.cleaning.gaussian import TableModel
 from nearkin.metrics.scales import without_wild_values
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.state import Node
 from nearkin.table.summary import Summary
-
-_MAX_EXCEPTIONS = 0.01  # of the rows
 
 
 class Grid(NamedTuple):
@@ -43,7 +42,7 @@ class Grid(NamedTuple):
             is_single = np.array_equal(values.astype(np.float32), values)
         # Ten times the resolution allows for the rounding of several terms.
         resolution = np.finfo(np.float32 if is_single else np.float64).resolution
-        return cls(10 * float(resolution) * largest, None)
+        return cls(max(10 * float(resolution) * largest, sys.float_info.min), None)
 
     def rounded(self, values: Floats) -> Floats:
         if self.decimals is None:
@@ -184,7 +183,8 @@ class Numbers:
             return None
         columns = in_logs.columns[np.append(True, powers != 0)]
         powers = powers[powers != 0]
-        factor = np.exp(np.nanmedian(logs[:, j] - logs[:, columns[1:]] @ powers))
+        with np.errstate(over="ignore"):  # Then no row keeps the equation.
+            factor = np.exp(np.nanmedian(logs[:, j] - logs[:, columns[1:]] @ powers))
         return Equation(columns, powers, float(factor))
 
     def _as_identity(self, equation: Equation, step: float) -> Equation | None:
@@ -219,7 +219,7 @@ class Numbers:
 
     def _nearly_always_holds(self, equation: Equation, step: float) -> bool:
         misses = self._misses(equation, step)
-        return len(misses) > 1 / RARE and _are_slips(misses)
+        return len(misses) > 0 and are_slips(misses.sum(), len(misses))
 
     def _without_idle_terms(self, equation: Equation, step: float) -> Equation:
         """Forward selection may take a column that the later terms make needless."""
@@ -243,7 +243,7 @@ class Numbers:
     def _lead(self, ahead: int, behind: int) -> Equation | None:
         equation = Equation(np.array([ahead, behind]), np.ones(1))
         leads = _finite(equation.residuals(self._values))
-        if not _are_slips(leads < 0):
+        if not are_slips(np.sum(leads < 0), len(leads)):
             return None
         shuffled = equation.residuals(_shuffled(self._values, ahead))
         if not beats_chance(np.sum(leads < 0), np.sum(shuffled < 0)):
@@ -262,11 +262,6 @@ class Numbers:
 
 def number_columns(space: MetricSpace) -> list[int]:
     return [j for j, field in enumerate(space.schema.used) if field.is_rankable]
-
-
-def _are_slips(breaks: Bools) -> bool:
-    """Whether so few rows break a rule that they are errors, and no rule of their own."""
-    return bool(breaks.sum() <= 1 + _MAX_EXCEPTIONS * len(breaks))
 
 
 def _finite(values: Floats) -> Floats:
@@ -312,16 +307,21 @@ def regression(values: Floats, j: int, candidates: Ints) -> Equation | None:
     fitted = rows
     while len(terms) < len(candidates) and len(fitted):
         term = _next_term(design[fitted], is_known[fitted], terms)
+        start = fitted
+        if term is None:  # A term that is mostly 0 shows only in the rows that were trimmed.
+            start = rows
+            term = _next_term(design[rows], is_known[rows], terms)
         if term is None:
             break
         terms.append(term)
         rows = rows[is_known[rows, term]]
-        _, fitted = _trimmed_fit(design, terms, rows, fitted[is_known[fitted, term]])
+        _, fitted = _trimmed_fit(design, terms, rows, start[is_known[start, term]])
     if not terms:
         return None
     for _ in range(2):  # These steps of concentration shed the last wrong rows.
         coefficients, fitted = _trimmed_fit(design, terms, rows, fitted)
-    coefficients = coefficients[:-1] * spans[0] / spans[terms]
+    with np.errstate(over="ignore"):
+        coefficients = coefficients[:-1] * spans[0] / spans[terms]
     is_term = np.isfinite(coefficients) & (coefficients != 0)
     if not is_term.any():
         return None
@@ -337,9 +337,8 @@ def _next_term(design: Floats, is_known: Bools, terms: list[int]) -> int | None:
     sizes = np.sum(residuals**2, axis=0)
     unexplained = left**2 @ is_known
     noise = np.finfo(float).eps * len(design)
-    is_usable = (np.minimum(sizes, unexplained) > noise) & (
-        is_known.sum(axis=0) > 1 / RARE + len(terms)
-    )
+    has_rows_to_spare = is_known.sum(axis=0) >= len(terms) + 10
+    is_usable = (np.minimum(sizes, unexplained) > noise) & has_rows_to_spare
     is_usable[[0, *terms]] = False
     shares = np.zeros(len(sizes))
     shares[is_usable] = (left @ residuals)[is_usable] ** 2 / (sizes * unexplained)[is_usable]
@@ -351,5 +350,6 @@ def _trimmed_fit(design: Floats, terms: list[int], rows: Ints, fitted: Ints) -> 
     inputs = design[:, [*terms, -1]]
     coefficients = np.linalg.lstsq(inputs[fitted], design[fitted, 0])[0]
     errors = np.abs(design[rows, 0] - inputs[rows] @ coefficients)
-    n_kept = len(rows) - int(RARE * len(rows))
-    return coefficients, rows[np.argpartition(errors, n_kept - 1)[:n_kept]]
+    last = len(rows) - 1 - int(RARE * len(rows))
+    noise = np.sqrt(np.finfo(float).eps)
+    return coefficients, rows[errors <= np.partition(errors, last)[last] + noise]

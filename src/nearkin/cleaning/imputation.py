@@ -13,6 +13,7 @@ from nearkin.cleaning.base import Cleaner
 from nearkin.cleaning.cells import ColumnCells
 from nearkin.cleaning.filler import Filler
 from nearkin.cleaning.scores import held_out_scores
+from nearkin.cleaning.skips import Skip
 from nearkin.metrics.base import Metric
 from nearkin.metrics.gower import GowerSpace
 from nearkin.runtime.arrays import Array, Ints
@@ -197,8 +198,14 @@ class NeighborImputer(TransformerMixin, Cleaner):
     def inapplicable_(self) -> dict[Hashable, str]:
         """For each column that does not apply to some rows, which rows those are, in words."""
         fields = self.metric_.space_.schema.used
-        skips = [skip for skip in self._filler.rules.skips if skip.column in self._chosen]
-        return {fields[skip.column].name: skip.condition(fields) for skip in skips}
+        conditions: dict[Hashable, list[str]] = {}
+        for skip in self._skips:
+            conditions.setdefault(fields[skip.column].name, []).append(skip.condition(fields))
+        return {name: " or ".join(own) for name, own in conditions.items()}
+
+    @property
+    def _skips(self) -> list[Skip]:
+        return [skip for skip in self._filler.rules.skips if skip.column in self._chosen]
 
     @cached_property
     def scores_(self) -> dict[Hashable, dict[str, Any]]:
@@ -283,11 +290,14 @@ class NeighborImputer(TransformerMixin, Cleaner):
         rows = self.encode_rows(table)
         space = self.metric_.space_
         columns = space.schema.columns_of(table, space.used_names, type(self).__name__)
-        values = self._filler.filled(rows, self._chosen, self.n_jobs, self.verbose)
-        is_filled = np.isnan(rows.values) & ~np.isnan(values)
-        if self.inapplicable == "leave":
-            for skip in self._filler.rules.skips:
-                is_filled[:, skip.column] &= ~skip.applies(values[:, skip.gate])
+        skips = self._skips if self.inapplicable == "leave" else []
+        # A missing gate is guessed even if it is not to be filled.
+        needed = sorted({*self._chosen, *(skip.gate for skip in skips)})
+        values = self._filler.filled(rows, needed, self.n_jobs, self.verbose)
+        is_filled = np.zeros(values.shape, bool)
+        is_filled[:, self._chosen] = (np.isnan(rows.values) & ~np.isnan(values))[:, self._chosen]
+        for skip in skips:
+            is_filled[:, skip.column] &= ~skip.applies(values[:, skip.gate])
         fills = {}
         for j in np.flatnonzero(is_filled.any(axis=0)).tolist():
             positions = np.flatnonzero(is_filled[:, j])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.cleaning.base import RARE, SAMPLE_ROWS
+from nearkin.cleaning.base import MAX_LEVELS, RARE, SAMPLE_ROWS
 from nearkin.cleaning.contexts import N_RATIOS, Evidence
 from nearkin.cleaning.equations import Equation, Grid, number_columns, regression
 from nearkin.cleaning.tails import Tails
@@ -46,7 +46,7 @@ class Marginals(NamedTuple):
         summary = self.space.summaries[j]
         if tails := self.tails[j]:
             # Few numbers are like labels: a 2 among 0 and 1 is near them, and yet wrong.
-            if len(summary.values) <= 1 / RARE and field.form != "date":
+            if len(summary.values) <= MAX_LEVELS and field.form != "date":
                 return np.maximum(tails.ratios(values), _rarities(values, summary))
             return tails.ratios(values)
         if field.is_label:
@@ -116,7 +116,9 @@ class Calibration(NamedTuple):
             return calibration
         step = Grid.of(space.summaries[j].values).step
         spreads = evidence.spreads[np.isfinite(evidence.spreads)]
-        if len(spreads) and field.form != "date":  # New rows are later than any neighbour.
+        # Few values are judged as labels are, and new rows are later than any neighbour.
+        has_many_values = len(space.summaries[j].values) > MAX_LEVELS
+        if len(spreads) and has_many_values and field.form != "date":
             min_spread = float(spreads.mean() / 2 + step)
             local_step = step / float(np.median(spreads) + min_spread)
             local = Tails.of(evidence.local_residuals(min_spread), local_step)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
-from nearkin.cleaning.base import SAMPLE_ROWS, beats_chance
+from nearkin.cleaning.base import MAX_LEVELS, SAMPLE_ROWS, are_slips, beats_chance
 from nearkin.cleaning.gaussian import TableModel
 from nearkin.runtime.arrays import Bools, Floats, Ints
 
@@ -60,9 +60,10 @@ class Pairing:
 
 
 def paired_columns(model: TableModel) -> Ints:
-    """The pairs of columns in which a row hardly ever has a pair that no other row has."""
+    """Each key, and a column that it restricts."""
+    fields = model.space.schema.used
     codes = {}
-    for j, field in enumerate(model.space.schema.used):
+    for j, field in enumerate(fields):
         if not field.is_set:  # Its cells mean nothing in another table.
             codes[j] = _repeated_codes(model.rows.values[:SAMPLE_ROWS, j])
     related = {
@@ -71,8 +72,36 @@ def paired_columns(model: TableModel) -> Ints:
         for k in model.related_columns(j).tolist()
         if k in codes
     }
-    found = [(a, b) for a, b in sorted(related) if _are_paired(codes[a], codes[b])]
+    found = []
+    for a, b in sorted(related):
+        if _are_paired(codes[a], codes[b]):
+            both_ways = [(a, b), (b, a)]
+            found += [each for each in both_ways if _restricts(model, codes, *each)]
     return np.array(found, np.int64).reshape(-1, 2)
+
+
+def _restricts(model: TableModel, codes: dict[int, Ints], key: int, column: int) -> bool:
+    """Whether the pairs would hold for a new record too.
+
+    Copies, or one person's visits, repeat any pair of their values. But an age does not thereby
+    restrict a new person to the few incomes that others of that age have.
+    """
+    if _determines(codes[key], codes[column]):
+        return True
+    summaries = model.space.summaries
+    has_few_keys, has_few_values = (len(summaries[j].values) <= MAX_LEVELS for j in (key, column))
+    if _determines(codes[column], codes[key]):
+        return has_few_keys or model.space.schema.used[column].is_label
+    return has_few_keys and has_few_values
+
+
+def _determines(keys: Ints, values: Ints) -> bool:
+    """Whether all rows with one key have one value, but for slips (a functional dependency)."""
+    has_both = (keys >= 0) & (values >= 0)
+    pairs, counts = np.unique(keys[has_both] * SAMPLE_ROWS + values[has_both], return_counts=True)
+    usual_counts = np.zeros(SAMPLE_ROWS, np.int64)
+    np.maximum.at(usual_counts, pairs // SAMPLE_ROWS, counts)
+    return are_slips(counts.sum() - usual_counts.sum(), counts.sum())
 
 
 def _repeated_codes(cells: Floats) -> Ints:
@@ -82,7 +111,7 @@ def _repeated_codes(cells: Floats) -> Ints:
 
 
 def _are_paired(a: Ints, b: Ints) -> bool:
-    """By leaving each row out, as for the Good-Turing estimate of unseen pairs."""
+    """Whether a row hardly ever has a pair that no other has, by the Good-Turing estimate."""
     has_both = (a >= 0) & (b >= 0)
     a = a[has_both]
     b = b[has_both]

@@ -32,8 +32,7 @@ class Rules:
         self.equations = equations
         self.skips = skips
         self._pairs = pairs
-        both_ways = np.vstack([pairs, pairs[:, ::-1]]).tolist()
-        self.pairings = [Pairing(model.rows.values, key, column) for key, column in both_ways]
+        self.pairings = [Pairing(model.rows.values, key, column) for key, column in pairs.tolist()]
 
     @classmethod
     def learn(cls, model: TableModel) -> Self:
@@ -88,19 +87,32 @@ class Settlement:
         """The rows' values, with those columns filled."""
         self._deduce(set(range(self._values.shape[1])))
         self._guess_numbers_in_pairs()
-        # A coarse column is the easier to guess, and it leaves the finer ones a choice.
-        for j in sorted(self._guesses, key=lambda j: (len(self._summaries[j].values), j)):
+        for j in self._order():
             rows = self._open_rows(j)
             self._values[rows, j] = self._admissible(j, rows, self._guesses[j][rows])
             self._deduce({j})
         return self._values
 
+    def _order(self) -> list[int]:
+        """Coarse columns first: they are easier to guess, and leave the finer ones a choice.
+
+        But a column waits for a key that it does not restrict in turn.
+        """
+        pairs = {(each.key, each.column) for each in self._rules.pairings}
+        waiting = {column for key, column in pairs if (column, key) not in pairs}
+        return sorted(
+            self._guesses, key=lambda j: (j in waiting, len(self._summaries[j].values), j)
+        )
+
     def _guess_numbers_in_pairs(self) -> None:
-        """Or else chance in one number's guess, which picks a partner, could throw that far off."""
+        """Where two paired numbers are both missing, take the known pair nearest to both guesses.
+
+        If one guess picked its partner, a small error in it could throw that far off.
+        """
         numbers = self._guesses.keys() & self._rules.model.basis.z_scores.keys()
         for pairing in self._rules.pairings:
             a, b = pairing.key, pairing.column
-            if a < b and {a, b} <= numbers:
+            if {a, b} <= numbers:
                 rows = np.intersect1d(self._open_rows(a), self._open_rows(b))
                 guesses = np.column_stack([self._guesses[a][rows], self._guesses[b][rows]])
                 self._guesses[a][rows], self._guesses[b][rows] = pairing.nearest(guesses).T
@@ -139,20 +151,35 @@ class Settlement:
         )
         with np.errstate(invalid="ignore"):
             is_determined = np.abs(most - least) < grid.step
-        is_determined &= self._is_credible(equation, j, typical, typical)
+        is_determined &= self._is_credible(equation, j, cells, typical, typical + grid.step / 2)
         return np.where(is_determined, grid.rounded(typical), np.nan)
 
-    def _is_credible(self, equation: Equation, j: int, low: Floats, high: Floats) -> Bools:
-        """A huge part makes a huge total, but a huge total is more likely a slip or a code.
+    def _is_credible(
+        self, equation: Equation, j: int, cells: Floats, low: Floats, high: Floats
+    ) -> Bools:
+        """Whether to believe bounds that these cells give, or else to take one of them for a slip.
 
-        So a part may lie no further outside its column's range than that is wide. Dates move on.
+        A column that is never negative stays so. And while a huge part makes a huge total, a huge
+        total is more likely a code than the sign of a huge part. Dates move on.
         """
-        is_finite: Bools = (low < np.inf) & (high > -np.inf)
-        if j == equation.columns[0] or self._rules.model.space.schema.used[j].form == "date":
-            return is_finite
-        least, most = self._ranges[j]
-        width = most - least
-        return np.asarray(is_finite & (low <= most + width) & (high >= least - width))
+        least, _ = self._ranges[j]
+        is_credible: Bools = (low < np.inf) & (high > -np.inf)
+        if self._rules.model.space.schema.used[j].form == "date":
+            return is_credible
+        if least >= 0:
+            is_credible &= high >= 0
+        total = equation.columns[0]
+        if j != total:
+            is_credible &= ~(
+                self._is_far(j, low, high) & self._is_far(total, cells[:, 0], cells[:, 0])
+            )
+        return is_credible
+
+    def _is_far(self, j: int, low: Floats, high: Floats) -> Bools:
+        """Whether an interval lies further outside the column's usual range than that is wide."""
+        usual = self._rules.model.basis.z_scores[j]
+        width = usual.high - usual.low
+        return np.asarray((low > usual.high + width) | (high < usual.low - width))
 
     def _admissible(self, j: int, rows: Ints, guesses: Floats) -> Floats:
         """The guesses. One that breaks a rule gives way to the likeliest value that does not."""
@@ -204,17 +231,17 @@ class Settlement:
         lows = np.full(len(values), -np.inf)
         highs = np.full(len(values), np.inf)
         targets = guesses
+        least, most = self._ranges[j]
         for equation in self._rules.equations:
             if j not in equation.columns:
                 continue
             low, high = equation.bounds(j, values, self._ranges)
-            typical = equation.solve(j, values[:, equation.columns], equation.typical)
+            cells = values[:, equation.columns]
+            typical = equation.solve(j, cells, equation.typical)
             # Rules may conflict, or a wild cell may leave no room. Then the earlier ones stand.
-            is_possible = (
-                (low <= highs) & (high >= lows) & self._is_credible(equation, j, low, high)
-            )
+            is_possible = (low <= highs) & (high >= lows)
+            is_possible &= self._is_credible(equation, j, cells, low, high)
             is_complete = ~np.isnan(typical)
-            least, most = self._ranges[j]
             is_possible &= is_complete | ((low <= most) & (high >= least))
             lows = np.where(is_possible, np.maximum(lows, low), lows)
             highs = np.where(is_possible, np.minimum(highs, high), highs)
@@ -222,7 +249,7 @@ class Settlement:
             is_high = is_possible & is_complete & (targets > high)
             targets = np.where(is_low, np.minimum(2 * low - targets, typical), targets)
             targets = np.where(is_high, np.maximum(2 * high - targets, typical), targets)
-            targets = targets.clip(lows, highs)
+            targets = targets.clip(np.maximum(lows, 0) if least >= 0 else lows, highs)
         is_moved: Bools = targets != guesses
         if is_moved.any():
             targets = np.where(is_moved, self._rules.grids[j].rounded(targets), guesses)

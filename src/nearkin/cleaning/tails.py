@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.cleaning.base import RARE
+from nearkin.cleaning.base import RARE, are_slips
 from nearkin.metrics.scales import without_wild_values
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.state import LARGEST_COUNT, Node
@@ -65,7 +65,9 @@ class Tails(NamedTuple):
         summary = Summary(*np.unique(values[np.isfinite(values)], return_counts=True), 0)
         n_rows = summary.counts.sum()
         mode = summary.counts.argmax()
-        is_fixed = len(summary.values) <= 3 and summary.counts[mode] > (1 - 2 * RARE) * n_rows
+        n_others = n_rows - summary.counts[mode]
+        # More than a handful of others would be a second tariff.
+        is_fixed = are_slips(n_others, n_rows) or n_others <= min(5, RARE * n_rows)
         if is_amount and is_fixed and summary.values[mode]:
             # A fixed fee has no spread, so only its own size can say how far off another is.
             summary = summary.take(slice(mode, mode + 1))

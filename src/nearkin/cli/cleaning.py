@@ -83,6 +83,8 @@ class ImputeCommand(EstimatorCommand[Impute]):
         n_left = self.filled.inputs.null_count().row(0, named=True)
         skipped = self.model.inapplicable_ if self.options.inapplicable == "leave" else {}
         for name, condition in skipped.items():
+            if not n_left[str(name)]:
+                continue
             yield (
                 f"left {counted(n_left[str(name)], 'cell')} of {quoted(name)} empty: it seems "
                 f"not to apply where {condition}. Use --inapplicable fill to fill them."

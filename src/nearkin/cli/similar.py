@@ -93,8 +93,6 @@ class SimilarCommand(EstimatorCommand[Similar]):
 
     def show(self) -> None:
         for pairs in self.to_show:
-            if not (self.options.row or self.options.find):
-                pairs = pairs.filter(pl.col("row") <= _ROWS_SHOWN)
             _show(pairs, self.queries, self.table)
         show_notices(self._notices())
 
@@ -111,13 +109,9 @@ class SimilarCommand(EstimatorCommand[Similar]):
             if options.one_to_one:
                 rows += f" ({first_few([str(position + 1) for position in unmatched])})"
             yield f"found no match for {rows}: {self._why_unmatched()}."
-        if (
-            not self.output
-            and not (options.row or options.find)
-            and len(self.queries) > _ROWS_SHOWN
-        ):
+        if not (options.row or options.find) and len(self.positions) < len(self.queries):
             yield (
-                f"these are the first {_ROWS_SHOWN} of {len(self.queries):,} rows. "
+                f"these are the first {len(self.positions)} of {len(self.queries):,} rows. "
                 "Choose one with --row N or --find LABEL, or write all with --out FILE."
             )
 
@@ -137,8 +131,7 @@ def _positions(options: Similar, queries: FileTable) -> Ints:
     chosen = _numbered(queries, options.row or []) + _labelled(queries, options.find or [])
     if chosen:
         return np.array(list(dict.fromkeys(chosen)))
-    needs_all = options.out or options.one_to_one  # Then each row's match depends on the others'.
-    return np.arange(len(queries) if needs_all else min(len(queries), _ROWS_SHOWN))
+    return np.arange(len(queries) if options.out else min(len(queries), _ROWS_SHOWN))
 
 
 def _search(options: Similar, table: FileTable) -> tuple[NearestNeighbors, list[str]]:

@@ -41,6 +41,23 @@ class Pairs(NamedTuple):
         lines, _ = np.nonzero(is_pair)
         return cls(queries[lines], rows[is_pair], distances[is_pair])
 
+    @property
+    def slots(self) -> Ints:
+        """Each pair's place among those of its query, which must stand together."""
+        places = np.arange(len(self.queries))
+        is_first = np.diff(self.queries, prepend=-1) != 0
+        return np.asarray(places - np.maximum.accumulate(places * is_first))
+
+    def as_slots(self, n_queries: int) -> tuple[Floats, Ints]:
+        """The distances and the rows, as `of_slots` takes them."""
+        slots = self.slots
+        shape = (n_queries, slots.max(initial=0) + 1)
+        distances = np.full(shape, np.inf)
+        rows = np.zeros(shape, np.int64)
+        distances[self.queries, slots] = self.distances
+        rows[self.queries, slots] = self.rows
+        return distances, rows
+
     def take(self, positions: Ints) -> "Pairs":
         return Pairs(self.queries[positions], self.rows[positions], self.distances[positions])
 
@@ -61,7 +78,7 @@ def assign(index: RowIndex, queries: Queries, k: int, radius: float, n_jobs: int
     """
     n_rows = len(index.rows)
     if k * len(queries.rows) * n_rows <= _MAX_DENSE_CELLS:
-        distances = index.subset(np.arange(n_rows)).distances(queries, radius, n_jobs)
+        distances = index.subset(np.arange(n_rows)).distances(queries, n_jobs, radius=radius)
         pairs = _solve_dense(distances, k)
     else:
         pairs = _ColumnGeneration(index, queries, k, radius, n_jobs).solve()
@@ -103,7 +120,7 @@ class _ColumnGeneration:
         everyone = np.arange(self.n_queries)
         advance = stage("Finding candidates", self.n_queries)
         distances, rows = self.index.nearest(
-            self.queries, self.k + _N_SPARE, self.n_jobs, advance, self.radius
+            self.queries, self.k + _N_SPARE, self.n_jobs, advance, radius=self.radius
         )
         nearest = Pairs.of_slots(everyone, rows, distances)
         if not len(nearest.rows):
@@ -147,7 +164,7 @@ class _ColumnGeneration:
             for block in blocks(len(asking), max(1, MATRIX_CELLS // width)):
                 own = asking[block]
                 distances, rows = free.nearest(
-                    self.queries.take(own), width, self.radius, self.n_jobs
+                    self.queries.take(own), width, self.n_jobs, radius=self.radius
                 )
                 is_affordable = distances < budgets[own, None]
                 claimed = np.full(distances.shape, np.inf)
@@ -177,7 +194,7 @@ class _ColumnGeneration:
         advance = stage("Improving the matches", len(asking))
         for block in blocks(len(asking), max(1, MATRIX_CELLS // len(taken))):
             own = asking[block]
-            distances = subset.distances(self.queries.take(own), self.radius, self.n_jobs)
+            distances = subset.distances(self.queries.take(own), self.n_jobs, radius=self.radius)
             gains = budgets[own, None] - prices[taken] - distances
             is_gain = gains > 0
             gains[is_gain] *= self.random.uniform(0.5, 1, is_gain.sum())

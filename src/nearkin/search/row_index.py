@@ -85,6 +85,7 @@ class RowIndex:
         k: int,
         n_jobs: int | None,
         advance: Advance | None = None,
+        *,
         radius: float = np.inf,
     ) -> tuple[Floats, Ints]:
         """Distances and positions, (n_queries, k). An empty slot holds inf and `len(rows)`."""
@@ -125,7 +126,7 @@ class RowSubset:
         self._index = Index(geometry, points, restriction=restriction)
 
     def nearest(
-        self, queries: Queries, k: int, radius: float, n_jobs: int | None
+        self, queries: Queries, k: int, n_jobs: int | None, *, radius: float
     ) -> tuple[Floats, Ints]:
         """As `RowIndex.nearest`."""
         points, skipped, ranges = self._translated(queries, n_jobs)
@@ -134,7 +135,7 @@ class RowSubset:
         )
         return distances, self._positions[places]
 
-    def distances(self, queries: Queries, radius: float, n_jobs: int | None) -> Floats:
+    def distances(self, queries: Queries, n_jobs: int | None, *, radius: float) -> Floats:
         """From each query to each row of the subset, with inf for one that it may not have."""
         return self._index.distances(*self._translated(queries, n_jobs), radius, n_jobs)
 

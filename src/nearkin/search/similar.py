@@ -12,7 +12,7 @@ from nearkin.metrics.estimator import own_metric
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.checks import check_count
-from nearkin.runtime.messages import InputError, Setting, counted, listed, warn
+from nearkin.runtime.messages import InputError, Setting, counted, first_few, listed, warn
 from nearkin.runtime.progress import stage
 from nearkin.runtime.threads import check_jobs
 from nearkin.search.assignment import Pairs, assign
@@ -20,6 +20,7 @@ from nearkin.search.calipers import Within, columns_of, read_within
 from nearkin.search.neighbors import NearestNeighbors, check_radius
 from nearkin.search.restrictions import column_list
 from nearkin.search.row_index import Queries, RowIndex, index_table
+from nearkin.table.fields import short
 from nearkin.table.frames import Row, Table, as_table, cells_of_row
 from nearkin.table.rows import Rows, rows_equal
 
@@ -175,7 +176,7 @@ def similar(
         unmatched = labels[n_matches == 0]
         warn(
             f"Found no match for {len(unmatched):,} of {counted(len(labels), 'row')}: "
-            f"{listed(unmatched)}. Their 'match' is missing."
+            f"{first_few(list(map(short, unmatched.tolist())))}. Their 'match' is missing."
         )
     return with_unmatched(frame, "query", labels, n_matches)
 
@@ -241,29 +242,52 @@ def find_matches(
         positions = np.arange(len(queries.rows))
 
     size = max(1, _BLOCK_CELLS // (k * len(index.space.schema.used)))
-    if replace:
-        advance = stage("Finding similar rows", len(positions))
-    else:
-        assigned = assign(index, queries.take(positions), k, radius, search.n_jobs)
+    find = _nearest_pairs if replace else _assigned_pairs
+    for pairs in find(index, queries, positions, size, k, radius, search.n_jobs):
+        yield _described(pairs, queries, index)
+
+
+def _nearest_pairs(
+    index: RowIndex,
+    queries: Queries,
+    positions: Ints,
+    size: int,
+    k: int,
+    radius: float,
+    n_jobs: int | None,
+) -> Iterator[Pairs]:
+    """Those of the queries at these positions, for `size` queries at a time."""
+    advance = stage("Finding similar rows", len(positions))
     for block in blocks(len(positions), size):
-        if replace:
-            asked = queries.take(positions[block])
-            distances, rows = index.nearest(asked, k, search.n_jobs, advance, radius)
-            pairs = Pairs.of_slots(np.arange(block.start, block.stop), rows, distances)
-        else:
-            ends = np.searchsorted(assigned.queries, [block.start, block.stop])
-            pairs = assigned.take(np.arange(*ends))
-        yield _described(pairs, positions, queries, index)
+        own = positions[block]
+        distances, rows = index.nearest(queries.take(own), k, n_jobs, advance, radius=radius)
+        yield Pairs.of_slots(own, rows, distances)
 
 
-def _described(pairs: Pairs, positions: Ints, queries: Queries, index: RowIndex) -> Matches:
-    """With their ranks and differences. The pairs' queries are places in `positions`."""
-    ranks = np.arange(1, len(pairs.rows) + 1) - np.searchsorted(pairs.queries, pairs.queries)
-    own = positions[pairs.queries]
+def _assigned_pairs(
+    index: RowIndex,
+    queries: Queries,
+    positions: Ints,
+    size: int,
+    k: int,
+    radius: float,
+    n_jobs: int | None,
+) -> Iterator[Pairs]:
+    """As `_nearest_pairs`. All queries take part, since they compete for the rows."""
+    distances, rows = assign(index, queries, k, radius, n_jobs).as_slots(len(queries.rows))
+    for block in blocks(len(positions), size):
+        own = positions[block]
+        yield Pairs.of_slots(own, rows[own], distances[own])
+
+
+def _described(pairs: Pairs, queries: Queries, index: RowIndex) -> Matches:
     space = index.space
-    differences = largest_differences(space, queries.rows.take(own), index.rows.take(pairs.rows))
+    own_rows = queries.rows.take(pairs.queries)
+    differences = largest_differences(space, own_rows, index.rows.take(pairs.rows))
     columns = list(space.schema.compared)
-    return Matches(own, pairs.rows, ranks, pairs.distances, differences, columns)
+    return Matches(
+        pairs.queries, pairs.rows, pairs.slots + 1, pairs.distances, differences, columns
+    )
 
 
 def _skipping_itself(query: Queries, index: RowIndex, namesakes: Ints) -> Queries:

@@ -36,7 +36,7 @@ def taken(series: Any, positions: Ints) -> Any:
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iub":
             series = series.convert_dtypes()  # As floats, long integers would change.
         cells = series.array.take(positions, allow_fill=True)
-        return nw.dependencies.get_pandas().Series(cells, dtype=series.dtype)
+        return nw.dependencies.get_pandas().Series(cells, dtype=cells.dtype)
     if nw.dependencies.is_polars_series(series):
         return series.gather(nw.dependencies.get_polars().Series(positions).replace(-1, None))
     arrow = nw.dependencies.get_pyarrow()
@@ -46,6 +46,16 @@ def taken(series: Any, positions: Ints) -> Any:
     if str(series.type) in plain:
         return series.cast(plain[str(series.type)]).take(indices).cast(series.type)
     return series.take(indices)
+
+
+def integer_limits(column: Any) -> tuple[float, float]:
+    """The least and the most that a column can hold, which is no limit unless it has integers."""
+    if nw.dependencies.is_into_series(column):
+        dtype = nw.from_native(column, series_only=True).dtype
+        if dtype.is_integer() and not isinstance(dtype, nw.Int128 | nw.UInt128):
+            limits = np.iinfo(str(dtype).lower())
+            return limits.min, limits.max
+    return -np.inf, np.inf
 
 
 def _in_array(array: Array, positions: Ints, cells: list[Any]) -> Array:

@@ -239,10 +239,9 @@ def make_frame(columns: Mapping[Any, Any], library: str) -> Any:
 
 
 def _from_dict(columns: Mapping[Any, Any], backend: Any) -> "nw.DataFrame[Any]":
-    if backend in ("polars", nw.Implementation.POLARS):
-        # narwhals would need PyArrow for its own wrapped series.
-        columns = {name: nw.to_native(each, pass_through=True) for name, each in columns.items()}
-    return nw.from_dict(columns, backend=backend)
+    # narwhals would pass its own wrapped series through NumPy or PyArrow, which loses their types.
+    native = {name: nw.to_native(each, pass_through=True) for name, each in columns.items()}
+    return nw.from_dict(native, backend=backend)
 
 
 def require_column(name: Hashable, names: Sequence[Hashable], wanted_by: str | Setting) -> None:
