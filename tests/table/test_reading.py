@@ -201,6 +201,8 @@ KEPT = np.sort(RANDOM.choice(ROWS, N, replace=False))
         ("address", [f"{i} High St" for i in [*KEPT[:-4], *KEPT[:4]]], "different in nearly"),
         ("Unnamed: 0", [0, 1] * 100, "row labels"),
         ("kin_estimate", SIZE, "earlier run"),
+        ("kin_residual", SIZE, "earlier run"),
+        ("kin_contribution_1", SIZE, "earlier run"),
         ("kin__kin_mean_5", SIZE, "earlier run"),
     ],
 )

@@ -136,6 +136,11 @@ class Coded(NamedTuple):
     codes: Ints
     cells: list[Any]
 
+    @classmethod
+    def of(cls, keys: Iterable[Any]) -> "Coded":
+        """Keys of which none is missing, coded in the order of their appearance."""
+        return cls(*_factorize_keys(keys))
+
     def spread(self, per_cell: Iterable[float]) -> Floats:
         """A value for each row from a value for each distinct cell."""
         values = per_cell if isinstance(per_cell, np.ndarray) else np.fromiter(per_cell, np.float64)

@@ -26,7 +26,8 @@ NEARLY_ALL = 0.9
 # A ColumnTransformer puts its step's name before these.
 _OUR_COLUMNS = re.compile(
     r"(?:^|__)kin_(estimate|nearest|mean|median|mode|shares|distance|prediction|probability"
-    r"|low|high|comparable|cluster|misfit|center|oddness|odd_column|filled)(?![a-z])"
+    r"|low|high|residual|baseline|reason|contribution|comparable"
+    r"|cluster|misfit|center|oddness|odd_column|filled)(?![a-z])"
 )
 _OUR_EMBEDDINGS = re.compile("kin_(landmark|bourgain)")
 # Where pandas and Dask store a frame's row labels, and what pandas calls them when it reads a CSV.

@@ -10,11 +10,19 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from nearkin.runtime.arrays import Floats
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.messages import InputError, Setting, listed
 from nearkin.runtime.state import Node
 from nearkin.table import text
-from nearkin.table.columns import TIME_FAMILIES, Column, Label, as_label, family_of, is_missing
+from nearkin.table.columns import (
+    TIME_FAMILIES,
+    Coded,
+    Column,
+    Label,
+    as_label,
+    family_of,
+    is_missing,
+)
 from nearkin.table.dates import HOUR
 from nearkin.table.fields import Field, Kind, Typed, Unseen, level_counts, short, written
 from nearkin.table.labels import Changes, matched_spellings, merged_spellings, without_missing
@@ -23,6 +31,8 @@ from nearkin.table.policy import Wording
 from nearkin.table.postcodes import is_postcode_name, ungrouped
 from nearkin.table.reader import Reader
 from nearkin.table.short_times import first_year_for
+
+_TEXT_ONLY = frozenset([str])
 
 
 class Numeric(Field):
@@ -384,23 +394,42 @@ class Members(WithLevels):
         return self._encode_members(column, unseen, sets)
 
     def _encode_members(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
-        positions: dict[tuple[int, ...], int] = {}
-        found = []
-        for cell in column.coded.cells:
-            codes = set(self._codes(set(self.members(cell)), unseen))
-            found.append(positions.setdefault(tuple(sorted(codes)), len(sets) + len(positions)))
-        sets.extend(map(list, positions))
-        return column.coded.spread(found)
+        cells = column.coded.cells
+        owners, members = self._flattened(cells)
+        codes = np.array(self._codes(members.cells, unseen), np.int64)[members.codes]
+        owners, codes = _distinct_pairs(owners, codes)
+        starts = np.searchsorted(owners, np.arange(len(cells) + 1)).tolist()
+        flat = tuple(codes.tolist())
+        distinct = Coded.of(flat[start:end] for start, end in pairwise(starts))
+        found = len(sets) + distinct.codes
+        sets.extend(map(list, distinct.cells))
+        return column.coded.spread(found.astype(np.float64))
+
+    def _flattened(self, cells: list[Any]) -> tuple[Ints, Coded]:
+        """Every member of every cell, after its cell's position."""
+        by_cell = [tuple(self.members(cell)) for cell in cells]
+        owners = np.repeat(np.arange(len(cells)), list(map(len, by_cell)))
+        return owners, Coded.of(chain.from_iterable(by_cell))
 
     def _member_counts(self, column: Column) -> Counter[Any]:
+        """In the order of their first rows, which decides between equally common spellings."""
         coded = column.coded_by_appearance
-        counts: Counter[Any] = Counter()
-        for cell, count in zip(coded.cells, coded.counts().tolist(), strict=True):
-            counts.update(dict.fromkeys(sorted(self.members(cell), key=repr), count))
-        return counts
+        owners, members = self._flattened(coded.cells)
+        owners, codes = _distinct_pairs(owners, members.codes)
+        counts = np.bincount(codes, coded.counts()[owners]).astype(np.int64).tolist()
+        firsts = owners[np.unique(codes, return_index=True)[1]].tolist()
+        order = sorted(range(len(counts)), key=lambda at: (firsts[at], repr(members.cells[at])))
+        return Counter({members.cells[at]: counts[at] for at in order})
 
     def extent(self, column: Column) -> str:
         return level_counts(column, self._noun, self._member_counts(column))
+
+
+def _distinct_pairs(owners: Ints, codes: Ints) -> tuple[Ints, Ints]:
+    """Each pair once, in ascending order."""
+    n_codes = codes.max(initial=0) + 1
+    keys = np.sort(owners * n_codes + codes)
+    return np.divmod(keys[np.diff(keys, prepend=-1) > 0], n_codes)
 
 
 class Sets(Members):
@@ -415,7 +444,7 @@ class Sets(Members):
         return "set"
 
     def members(self, cell: Any) -> Iterable[Label]:
-        if all(type(member) is str for member in cell):
+        if _TEXT_ONLY.issuperset(map(type, cell)):
             return cast(Iterable[Label], cell)
         return (as_label(member) for member in cell if not is_missing(member))
 
