@@ -6,6 +6,7 @@ import openpyxl
 import polars as pl
 import pytest
 
+import nearkin as nk
 from nearkin.files.outputs import Outputs
 from nearkin.files.reading import read_blocks, read_file, read_second
 from nearkin.runtime.messages import Setting
@@ -85,3 +86,10 @@ def test_columns_that_nothing_typed_are_written_as_what_they_plainly_are(read, s
     written = pl.read_parquet(copied(tmp_path / "out.parquet", *blocks)).drop("new")
     assert written.row(0) == (1, None, None, "1.10", "7")
     assert written.row(-1) == (2, 1.5, dt.date(2024, 1, 31), "1.2", "2024-01-31")
+
+
+def test_a_dash_for_no_cents_is_no_minus(tmp_path):
+    path = tmp_path / "prices.csv"
+    lines = ["euros;francs;ledger", "12,- €;CHF 12.--;12,00-", "1.200,- €;CHF 3.50;7,50"]
+    path.write_text("\n".join(lines), encoding="utf-8")
+    assert nk.read_table(path, "polars").rows() == [(12, 12, -12), (1200, 3.5, 7.5)]

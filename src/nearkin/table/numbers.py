@@ -41,6 +41,7 @@ _SHAPE = bytes.maketrans(b"12345678", b"99999999")
 _DECORATED = re.compile(
     rf"(?P<open>\(?)(?P<sign>[+-]?)(?: ?(?P<before>{CURRENCY}) ?(?P<inner>[(+-]?))?"
     r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?(?P<exponent>[eE][+-]?[0-9]+)?)"
+    r"(?:(?<=[.,])[-\u2014]{1,2})?"  # The dash of 12,- stands for no cents, and is no minus.
     rf"(?P<end>[-)]?)(?P<after>{UNIT})?(?P<close>\)?)"
 )
 # A spreadsheet's accounting formats write 0 as a dash: beside a currency, or padded just so.
