@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs pictures bench
 
 demo: .venv/has-core
 	mkdir -p demo
@@ -17,6 +17,21 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a site, which opens at build/site/index.html. Any warning fails the build.
+docs: .venv/has-docs
+	rm -rf build/site docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
+	cp build/site/README.html build/site/index.html
+
+# Each worked example draws its own pictures, so this runs the pages' Python.
+pictures: .venv/has-test
+	mkdir -p build/pictures
+	set -e; for page in docs/example-*.md; do \
+	  sed -n '/^```python$$/,/^```$$/{/^```/!p;}' $$page >build/pictures/page.py; \
+	  (cd build/pictures && ../../$(BIN)/python page.py); \
+	done
+	cp build/pictures/*.png docs/pictures
 
 # make bench runs all benchmarks; make bench ONLY=search runs one.
 ONLY ?= lift valuation answers search jobs embeddings clusters cleaning reading dask_scaling

@@ -7,6 +7,7 @@ import shlex
 import shutil
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from typer.testing import CliRunner
@@ -80,6 +81,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for arguments in commands:
         result = CliRunner().invoke(app, arguments)
         assert result.exit_code == 0, (arguments, result.output)
+    for picture in re.findall(r"\]\(pictures/(.*)\)", text(page)):
+        assert Path(picture).exists(), "a page draws its own pictures, for `make pictures`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -91,6 +94,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", BLOCK.sub("", text(target)), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_reference_lists_every_public_object():
+    objects = runpy.run_path(ROOT / "tests" / "test_docstrings.py")["OBJECTS"]
+    names = re.findall(r"^   ~?(nearkin\..*)", text(ROOT / "docs" / "reference.rst"), re.MULTILINE)
+    assert set(objects.values()) <= {resolve_name(name) for name in names}
 
 
 @pytest.mark.parametrize(
