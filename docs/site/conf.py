@@ -1,5 +1,6 @@
 """Sphinx's settings for the site that `make docs` builds from the repository's root."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -39,6 +40,7 @@ exclude_patterns = [".*", "build", "docs/site"]
 templates_path = ["."]
 default_role = "literal"
 myst_heading_anchors = 3
+smartquotes = False  # values such as "auto" and options such as --out get copied
 
 autosummary_generate = ["docs/reference.rst"]
 autodoc_typehints = "none"  # the docstrings give the types, in words
@@ -67,6 +69,13 @@ def skip_member(app, what, name, member, skip, options):
     return True if name in HOOKS or is_routing else None
 
 
+def escape_types(app, what, name, member, options, lines):
+    """In a type such as `ndarray of shape (n_clusters_,)`, the underscore would make a link."""
+    in_type = re.compile(r'of shape \(.*\)|default="\w*"')
+    lines[:] = [in_type.sub(lambda found: found[0].replace("_", r"\_"), line) for line in lines]
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", escape_types, priority=0)
     app.connect("source-read", add_sidebar)
     app.connect("autodoc-skip-member", skip_member)
