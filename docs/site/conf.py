@@ -37,7 +37,7 @@ extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autos
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs", "docs/**", "examples", "examples/*"]
 exclude_patterns = [".*", "build", "docs/site"]
-templates_path = ["."]
+templates_path = [str(Path(__file__).parent)]
 default_role = "literal"
 myst_heading_anchors = 3
 smartquotes = False  # values such as "auto" and options such as --out get copied
@@ -64,9 +64,9 @@ def add_sidebar(app, name, source):
 
 
 def skip_member(app, what, name, member, skip, options):
-    """Leave out the hooks, and scikit-learn's routing of metadata."""
-    is_routing = name == "get_metadata_routing" or name.endswith("_request")
-    return True if name in HOOKS or is_routing else None
+    """Leave out the hooks, and the methods that every scikit-learn estimator inherits."""
+    is_standard = re.fullmatch(r"[gs]et_(params|output|metadata_routing|\w+_request)", name)
+    return True if name in HOOKS or is_standard else None
 
 
 def escape_types(app, what, name, member, options, lines):
