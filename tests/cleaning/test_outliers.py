@@ -215,3 +215,10 @@ def test_a_second_tariff_is_no_error(share):
     table["fee"] = np.where(table.index >= 1000 * (1 - share), 500, 5)
     table.loc[0, "age"] = 150
     assert ranks(table)[0] == 0
+
+
+def test_a_value_beyond_a_gap_stands_out_of_a_long_tail(random):
+    table = customers(random, 1000)
+    table["debt"] = (random.lognormal(7, 0.7, 1000) * (random.random(1000) < 0.2)).round()
+    table.loc[0, "debt"] = 3 * table["debt"].max()
+    assert ranks(table)[0] == 0

@@ -97,9 +97,13 @@ def _blurred_codes(metric: Metric, table: Table) -> list[Hashable]:
     return codes
 
 
+def most_slips(n_rows: int) -> float:
+    """Up to so many rows that break a rule are errors, and no rule of their own."""
+    return 1 + _MAX_SLIPS * n_rows
+
+
 def are_slips(n_exceptions: Any, n_rows: Any) -> bool:
-    """Whether so few rows break a rule that they are errors, and no rule of their own."""
-    return bool(n_exceptions <= 1 + _MAX_SLIPS * n_rows)
+    return bool(n_exceptions <= most_slips(n_rows))
 
 
 def beats_chance(n_broken: Any, n_by_chance: Any) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from nearkin.cleaning.base import MAX_LEVELS, RARE, SAMPLE_ROWS
 from nearkin.cleaning.contexts import N_RATIOS, Evidence
 from nearkin.cleaning.equations import Equation, Grid, number_columns, regression
-from nearkin.cleaning.tails import Tails
+from nearkin.cleaning.tails import Tails, gap_ratios
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import Node
@@ -45,10 +45,14 @@ class Marginals(NamedTuple):
         field = self.space.schema.used[j]
         summary = self.space.summaries[j]
         if tails := self.tails[j]:
+            ratios = tails.ratios(values)
+            if field.form == "date":  # New rows bring new dates.
+                return ratios
+            ratios = np.maximum(ratios, gap_ratios(values, summary, Grid.of(summary.values).step))
             # Few numbers are like labels: a 2 among 0 and 1 is near them, and yet wrong.
-            if len(summary.values) <= MAX_LEVELS and field.form != "date":
-                return np.maximum(tails.ratios(values), _rarities(values, summary))
-            return tails.ratios(values)
+            if len(summary.values) <= MAX_LEVELS:
+                ratios = np.maximum(ratios, _rarities(values, summary))
+            return ratios
         if field.is_label:
             return _rarities(values, summary)
         if field.comparison == "number":

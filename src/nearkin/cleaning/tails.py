@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.cleaning.base import RARE, are_slips
+from nearkin.cleaning.base import RARE, most_slips
 from nearkin.metrics.scales import without_wild_values
-from nearkin.runtime.arrays import Floats
+from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.state import LARGEST_COUNT, Node
 from nearkin.table.summary import Summary
 
@@ -67,7 +67,7 @@ class Tails(NamedTuple):
         mode = summary.counts.argmax()
         n_others = n_rows - summary.counts[mode]
         # More than a handful of others would be a second tariff.
-        is_fixed = are_slips(n_others, n_rows) or n_others <= min(5, RARE * n_rows)
+        is_fixed = n_others <= max(most_slips(n_rows), min(5, RARE * n_rows))
         if is_amount and is_fixed and summary.values[mode]:
             # A fixed fee has no spread, so only its own size can say how far off another is.
             summary = summary.take(slice(mode, mode + 1))
@@ -114,6 +114,34 @@ class Tails(NamedTuple):
         return cls(
             upper, lower, weight, others[0] if others else None, node["least"].number(1e-320)
         )
+
+
+def gap_ratios(values: Floats, summary: Summary, step: float) -> Floats:
+    """As `Tail.ratios`, from the empty gaps that part a few values from all the rest.
+
+    Even a long tail thins out by degrees. A gap is measured against the range of the values on its
+    inner side, as in Dixon's test, and judged as if the tail were the lightest Pareto.
+    """
+    above = _upper_gap_ratios(values, summary, step)
+    return np.asarray(np.fmax(above, _upper_gap_ratios(-values, _mirrored(summary), step)))
+
+
+def _upper_gap_ratios(values: Floats, summary: Summary, step: float) -> Floats:
+    known = summary.values
+    n_rows = summary.counts.sum()
+    n_above = np.maximum(n_rows - np.cumsum(summary.counts), 1)
+
+    def of_gap(inner: Ints, outer: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            widths = (outer - known[inner] - step) / (known[inner] - known[0] + step)
+        odds = (1 + widths.clip(0, 1e20)) ** (1 / _MIN_SHAPE) - 1
+        are_few = n_above[inner] <= most_slips(n_rows)
+        return np.asarray(are_few * odds * RARE * n_rows / n_above[inner])
+
+    # A value is as odd as the widest gap below it.
+    of_known = np.append(0, np.maximum.accumulate(of_gap(np.arange(len(known) - 1), known[1:])))
+    inner = np.maximum(np.searchsorted(known, values) - 1, 0)
+    return np.asarray(np.maximum(of_known[inner], of_gap(inner, values)))
 
 
 def _mirrored(summary: Summary) -> Summary:
