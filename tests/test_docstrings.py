@@ -18,11 +18,13 @@ OBJECTS = {
     for name in import_module(module).__all__
     if callable(getattr(import_module(module), name))
 }
-# What the packages call on each other's estimators. Users have no need of these.
+# What the packages call on each other's estimators. Users have no need of these, so the API
+# reference leaves them out too.
 HOOKS = {
     "check_method",
     "compute_columns",
     "encode_rows",
+    "fit_encoded",
     "fit_estimate",
     "fit_settings",
     "fit_training_set",
@@ -30,10 +32,12 @@ HOOKS = {
     "forget_fit",
     "input_names",
     "input_schema",
+    "learn_embedder",
     "load_estimate",
     "load_state",
     "own_metric",
     "read_inputs",
+    "rows_together",
     "save_state",
     "set_estimate",
     "set_metric",
