@@ -51,6 +51,10 @@ def is_seen(locator):
     }""")
 
 
+def is_firefox(page):
+    return page.context.browser.browser_type.name == "firefox"
+
+
 def scrolls_sideways(page):
     return page.locator("html").evaluate("e => e.scrollWidth > e.clientWidth")
 
@@ -151,11 +155,16 @@ def test_a_phone_needs_no_sideways_scrolling_and_a_tap_chooses(visit, cars, cars
     first = shown_rows(page)
     page.set_viewport_size({"width": 360, "height": 640})
     assert not is_seen(line(page, "Distance").first)
-    page.touchscreen.tap(*hover_on_a_point(page))
+    # Playwright sends no taps to Firefox.
+    tap = page.mouse.click if is_firefox(page) else page.touchscreen.tap
+    tap(*hover_on_a_point(page))
     assert is_seen(line(page, "Distance").first)
     assert shown_rows(page) != first
     assert_exact(page, cars)
-    page.locator(".cluster button").last.tap()
+    typical = page.locator(".cluster button").last
+    typical.scroll_into_view_if_needed()
+    box = typical.bounding_box()
+    tap(box["x"] + 5, box["y"] + 5)
     assert is_seen(line(page, "Distance").first)
 
     page.locator(".scroller").focus()
@@ -299,7 +308,7 @@ def test_a_long_comparison_starts_at_the_top_marks_cuts_and_prints_whole(visit, 
     assert scroller.evaluate("e => e.scrollTop") == 0
     assert note.evaluate(is_cut)
     assert note.evaluate("e => getComputedStyle(e).webkitLineClamp") == "6"  # draws the ellipsis
-    if page.context.browser.browser_type.name == "firefox":
+    if is_firefox(page):
         pytest.skip("Firefox cannot be told to show a page as printed")
     page.set_viewport_size({"width": 700, "height": 1000})
     page.emulate_media(media="print")
