@@ -47,12 +47,19 @@ def test_ties_that_chance_gives_are_not_copies():
     assert original_rows(values, []).tolist() == list(range(100))
 
 
-@pytest.mark.parametrize("spread", [1, 0.15])
-def test_a_column_of_mostly_zeros_makes_no_clusters(spread):
+def test_a_column_of_mostly_zeros_makes_no_clusters():
     random = np.random.default_rng(0)
-    table = random.lognormal(3, spread, size=(N_ROWS, 3))
+    table = random.lognormal(3, size=(N_ROWS, 3))
     table[random.random(N_ROWS) < 0.6, 0] = 0
     assert not nk.EmbeddedKMeans(max_clusters=6).fit(table).has_clusters_
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unrelated_zeros_far_from_the_other_values_make_no_clusters(seed):
+    random = np.random.default_rng(seed)
+    table = random.normal(50, 8, size=(N_ROWS, 3))
+    table[random.random(N_ROWS) < 0.4, 0] = 0
+    assert not nk.EmbeddedKMeans(max_clusters=5).fit(table).has_clusters_
 
 
 def test_only_a_column_and_its_source_are_derived():
