@@ -139,6 +139,14 @@ def test_the_training_file_as_the_new_one_gives_what_it_gives_alone(nearkin, hom
     assert_frame_equal(written(), alone[::-3], check_exact=True)
 
 
+def test_training_rows_without_their_targets_get_a_warning(nearkin, homes):
+    train, _ = split(homes)
+    assert "flatters" not in nearkin(f"{PREDICT} --target price --save m.kin").stderr
+    assert "flatters" in nearkin("apply m.kin train.csv --out again.csv").stderr
+    train.drop("price").write_csv("new.csv")
+    assert "flatters" in nearkin(f"{PREDICT} --target price").stderr
+
+
 def test_one_file_of_classes_names_the_rows_that_seem_mislabelled(nearkin, homes):
     sizes = np.where(homes["size"] > 110, "large", "small")
     wrong = homes["size"].arg_max()

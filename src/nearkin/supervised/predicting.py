@@ -26,7 +26,7 @@ from nearkin.supervised.labels import load_labels, save_labels, training_labels
 from nearkin.supervised.model import NeighborModel, fit_neighbor_model
 from nearkin.supervised.new_columns import comparable_columns, reason_columns
 from nearkin.supervised.prediction_sets import PredictionSets
-from nearkin.supervised.returning import training_positions
+from nearkin.supervised.returning import training_positions, warn_of_training_rows
 from nearkin.supervised.settings import Runner, Settings
 from nearkin.supervised.targets import Target, known_targets, scored_target, weigh_classes
 from nearkin.supervised.training_set import Inputs, TrainingSet
@@ -298,9 +298,10 @@ class Predictor(NeighborEstimator):
         if self.n_comparables:
             limits = self._limits(self.metric_.space_.schema, inputs.table)
             nearest = self._comparables.find_others(inputs, self.n_comparables, self.n_jobs, limits)
-            columns |= comparable_columns(
-                inputs.table, nearest, self._labels, self.model_.data.target
-            )
+            if targets is None:
+                warn_of_training_rows(self.model_, inputs.rows, nearest.distances[:, 0])
+            target = self.model_.data.target
+            columns |= comparable_columns(inputs.table, nearest, self._labels, target)
         return columns
 
     def _prediction_columns(

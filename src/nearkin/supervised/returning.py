@@ -3,7 +3,9 @@
 import numpy as np
 
 from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.messages import warn
 from nearkin.supervised.copies import MIN_CELL, Frequencies, compared_cells
+from nearkin.supervised.model import NeighborModel
 from nearkin.supervised.training_set import TrainingSet
 from nearkin.table.rows import Rows, group_equal_rows
 
@@ -36,6 +38,24 @@ def training_positions(data: TrainingSet, rows: Rows, targets: Floats) -> Ints:
     positions = np.full(len(rows), -1)
     positions[found] = known[matches[found]]
     return positions
+
+
+def warn_of_training_rows(model: NeighborModel, rows: Rows, nearest: Floats) -> None:
+    """If most of some rows without targets equal a training row, and not by chance.
+
+    `nearest` is each row's distance to its first comparable.
+    """
+    equal = np.flatnonzero(nearest == 0)
+    if len(rows) < MIN_CELL or 2 * len(equal) <= len(rows):
+        return
+    frequencies = model.shared.frequencies(model.learned[model.folds.full_split].kernel)
+    by_chance = frequencies.expected(model.shared.expand(rows.take(equal)), n_own=1)
+    if 2 * np.count_nonzero(by_chance < _MAX_CHANCE) > len(rows):
+        warn(
+            "Most of these rows are training rows, so they are predicted partly from their own "
+            "targets, which flatters. To judge them, give nearkin predict the training file alone, "
+            "or in Python use cv_predictions_."
+        )
 
 
 def _keys(data: TrainingSet, rows: Rows, targets: Floats) -> Floats:
