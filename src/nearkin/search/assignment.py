@@ -219,11 +219,7 @@ def _solve_among(candidates: Pairs, n_queries: int, n_rows: int, k: int) -> _Sol
         b_eq=np.full(n_queries, k),
         bounds=np.column_stack([np.zeros(len(costs)), most]),
         method="highs-ds",
-        options={
-            "dual_feasibility_tolerance": _TOLERANCE,
-            "presolve": False,
-            "simplex_dual_edge_weight_strategy": "devex",
-        },
+        options={"dual_feasibility_tolerance": _TOLERANCE, "presolve": False},
     )
     if not result.success:
         raise RuntimeError(f"SciPy's solver could not match the rows: {result.message}")
