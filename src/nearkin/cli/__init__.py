@@ -81,7 +81,7 @@ def _nearkin(
         ),
     ] = False,
 ) -> None:
-    """Find similar rows in tables that mix numbers, categories, dates, sets and missing values."""
+    """Find similar rows in a raw table, and use them to predict, group, fill and check its rows."""
 
 
 def main() -> None:

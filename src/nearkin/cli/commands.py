@@ -78,10 +78,11 @@ class Predict(ColumnOptions, LearningOptions, RestrictionOptions):
     out: OutFile
     coverage: Annotated[
         float | None,
-        flag("SHARE", "How many true values the ranges should hold; 0.9 by default."),
+        flag("SHARE", "The share of true values that the ranges should hold; 0.9 by default."),
     ] = None
     comparables: Annotated[
-        int | None, flag("N", "How many similar training rows to name; 3 by default.", min=0)
+        int | None,
+        flag("N", "How many similar training rows to name, up to 100; 3 by default.", min=0),
     ] = None
     explain: Annotated[
         int | None,

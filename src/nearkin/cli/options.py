@@ -16,7 +16,7 @@ from nearkin.runtime.messages import InputError, Setting, TableWarning, option, 
 
 Texts: TypeAlias = list[str] | None
 
-_LAYOUT = "Where the table is (for a second file, put second: before the value)"
+_LAYOUT = "Where the table is (for a second file, write as in --sheet second:Test)"
 _CELLS = "How cells are read"
 _COLUMNS = "Columns"
 _DISTANCE = "Distance"
@@ -176,10 +176,17 @@ class FileOptions(Options):
         Literal["day", "month"] | None, flag("day|month", "What comes first in 01/02/2024.", _CELLS)
     ] = None
     first_year: Annotated[
-        int | None, flag("YEAR", "Two-digit years lie in the hundred from this one on.", _CELLS)
+        int | None,
+        flag("YEAR", "The earliest two-digit year; with 1930, 29 means 2029.", _CELLS),
     ] = None
     holes: Annotated[
-        Texts, flag("TEXT", "A text that means no value. May be repeated.", _CELLS, "--hole")
+        Texts,
+        flag(
+            "TEXT",
+            "A text that marks a missing value, as NA does. May be repeated.",
+            _CELLS,
+            "--hole",
+        ),
     ] = None
     not_holes: Annotated[
         Texts, flag("TEXT", "Keep a word such as NA in text columns.", _CELLS, "--not-hole")
@@ -222,7 +229,8 @@ class ColumnOptions(FileOptions):
         Texts, flag("COL", "Leave out of the distance. May be repeated.", _COLUMNS)
     ] = None
     set_separator: Annotated[
-        str | None, flag("TEXT", "Between a set's members; else ; | or comma.", _COLUMNS)
+        str | None,
+        flag("TEXT", "What parts a set's members; by default ; or | or a comma.", _COLUMNS),
     ] = None
     exact_labels: Annotated[
         bool, flag("", "Keep Paris and PARIS apart.", _COLUMNS, "--exact-labels")
@@ -247,16 +255,17 @@ class RestrictionOptions(Options):
     """Which rows may be a row's matches or comparables."""
 
     same: Annotated[
-        Texts, flag("COL", "Only rows that equal this one in this column. May be repeated.")
+        Texts,
+        flag("COL", "List only similar rows with the same value in this column. May be repeated."),
     ] = None
     before: Annotated[
-        str | None, flag("COL", "Only rows that are earlier than this one in this column.")
+        str | None, flag("COL", "List only similar rows that are earlier in this column.")
     ] = None
     within: Annotated[
         Texts,
         flag(
             "COL=LIMIT",
-            "Only rows that differ from this one by at most so much, as in sqft=300, sold=365d "
+            "List only similar rows that differ by at most so much, as in sqft=300, sold=365d "
             "or lat,long=2km. May be repeated.",
         ),
     ] = None
@@ -279,7 +288,7 @@ class DistanceOptions(Options):
         Literal["robust", "range", "rank"] | None,
         flag(
             "HOW",
-            "For gower. Compare numbers over their range less any wild values (robust), over their "
+            "For gower. Compare numbers over their range less any outliers (robust), over their "
             "whole range, or by rank. The default is rank for impute, outliers and learning from a "
             "target, and otherwise robust.",
             _DISTANCE,
@@ -308,7 +317,9 @@ class MetricOptions(DistanceOptions):
 
     metric: Annotated[
         Literal["gower", "cosine-jaccard"],
-        flag("NAME", "gower (the default) or cosine-jaccard.", _DISTANCE),
+        flag(
+            "NAME", "The distance between rows: gower (the default) or cosine-jaccard.", _DISTANCE
+        ),
     ] = "gower"
     numeric: Annotated[
         Literal["cosine", "chord", "euclidean"] | None,
@@ -404,9 +415,8 @@ class LearningOptions(RunOptions, MetricOptions, TargetOptions):
         Literal["learn", "metric"] | None,
         flag(
             "HOW",
-            "Whether gower's weights are learned; to set a column's weight, use --weight. "
-            "learn (the default): learn them from the target, though 0 stays 0. "
-            "metric: keep them as --weight gives them.",
+            "learn (the default) learns the columns' weights from the target. metric keeps them "
+            "fixed. This option sets no weight itself: for that, use --weight.",
             _DISTANCE,
         ),
     ] = None
