@@ -103,3 +103,24 @@ def test_queries_that_cannot_be_compared(query, limits, fields):
 def test_a_tuple_needs_a_cell_for_each_column():
     with pytest.raises(ValueError, match="has 2 cells, and the table 3 columns"):
         nk.similar(LABELLED, ("Ash", 5))
+
+
+def test_the_recipe_for_near_duplicates_finds_copies_with_slips_and_blanks():
+    random, n_people, n_copies = np.random.default_rng(0), 3000, 600
+
+    def names(n_names):
+        pool = ["".join(random.choice(list("aeioubdgklmnrst"), 7)) for _ in range(n_names)]
+        return random.choice(pool, n_people)
+
+    people = {"first": names(200), "last": names(1000), "street": names(400), "town": names(30)}
+    people["born"] = (
+        np.datetime64("1940") + random.integers(23_000, size=n_people).astype("m8[D]")
+    ).astype(str)
+    table = {}
+    for name, cells in people.items():
+        copies = [cell[:-1] + "1" if random.random() < 0.2 else cell for cell in cells[:n_copies]]
+        table[name] = [None if random.random() < 0.05 else str(cell) for cell in [*cells, *copies]]
+    metric = nk.Gower({**dict.fromkeys(table, "spelling"), "born": "categorical"})
+    found = nk.similar(pd.DataFrame(table), n_neighbors=3, metric=metric).sort_values("distance")
+    pairs = pd.DataFrame(np.sort(found[["query", "match"]])).drop_duplicates()[:n_copies]
+    assert np.mean(pairs[1] - pairs[0] == n_people) > 0.9
