@@ -89,6 +89,8 @@ def test_no_gain_is_told_from_too_few_rows():
         assert outcomes(many, "blend") == {"estimator": "no measurable gain"}
     few = nk.evaluate(X[:30], SIGNAL[:30], Ridge(0.01), features=QUICK)
     assert "too few rows to tell whether the features help" in few.verdict
+    assert "More folds" not in few.verdict
+    assert "More folds" in nk.evaluate(X[:30], SIGNAL[:30], Ridge(0.01), 3, features=QUICK).verdict
     assert "no measurable gain" not in nk.evaluate(X[:6], SIGNAL[:6], features=QUICK).verdict
 
 

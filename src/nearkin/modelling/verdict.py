@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.modelling.splits import N_SPLITS
 from nearkin.modelling.users_model import UsersModel
 from nearkin.runtime.arrays import Floats
 from nearkin.runtime.messages import counted, figure
@@ -160,6 +161,8 @@ class Evaluation:
             NO_GAIN: "no measurable gain from the features.",
             UNSURE: "too few rows to tell whether the features help.",
         }.get(outcome, f"the features {self._change(model, 'default')}.")
+        if outcome == UNSURE and len(own["without"]) < N_SPLITS:
+            text += " More folds may settle it."
         if model == UsersModel.name and np.array_equal(own["default"], own["without"]):
             text += f" Its {self.loss_name} did not change: does it drop the kin_ columns?"
         other = "blend" if "blend" in own else "averaged"

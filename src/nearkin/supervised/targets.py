@@ -150,9 +150,9 @@ def read_target(column: Column, target_type: str, features: Collection[str], row
     if not _is_numeric(column):
         raise InputError(
             f"Regression needs a numeric target, but it holds {column.coded.cells[0]!r}. "
-            "Convert it to numbers, or use ",
+            "Convert it to numbers. For classes, use ",
             Setting("target_type", "classification"),
-            ".",
+            ", or in place of a regressor its classifier, such as BlendClassifier.",
         )
     return Target(numbers.copy(), None, np.ones(len(numbers)))
 
