@@ -34,7 +34,7 @@ pictures: .venv/has-test
 	cp build/pictures/*.png docs/pictures
 
 # make bench runs all benchmarks; make bench ONLY=search runs one.
-ONLY ?= lift valuation answers search jobs embeddings clusters cleaning reading dask_scaling
+ONLY ?= lift valuation answers search jobs speed embeddings clusters cleaning reading dask_scaling
 bench: .venv/has-bench
 	set -e; for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py; done
 

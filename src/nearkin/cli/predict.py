@@ -1,6 +1,5 @@
 """`nearkin predict`."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +10,12 @@ from nearkin.cli.estimators import EstimatorCommand, metric_of
 from nearkin.cli.features import target_text
 from nearkin.cli.options import given
 from nearkin.cli.reading import cells_of, label_name, read_first, read_like, row_title
-from nearkin.cli.similar import _within
+from nearkin.cli.restrictions import restrictions_of
 from nearkin.cli.terminal import plain, show, show_notices, show_status
 from nearkin.files.reading import FileTable
 from nearkin.modelling.blend import BlendClassifier, BlendRegressor
 from nearkin.modelling.splits import TooFewRowsError
 from nearkin.runtime.messages import counted, figure, option, quoted
-from nearkin.search.calipers import columns_of
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.supervised.new_columns import amount_columns
 from nearkin.supervised.predicting import NumberPredictor, Predictor
@@ -153,11 +151,8 @@ def _models(options: Predict, table: FileTable) -> tuple[Predictor, Predictor]:
 
 def _restrictions(options: Predict, table: FileTable) -> dict[str, Any]:
     """`same`, `before` and `within`, which have to name columns that the model keeps."""
-    same = [table.source.columns.find(name, "--same") for name in options.same or ()]
-    before = table.source.columns.find(options.before, "--before") if options.before else None
-    within = _within(options.within or [], table)
-    named: list[Hashable] = [*same, *filter(None, [before]), *columns_of(*within)]
-    for name in named:
+    only = restrictions_of(options, table)
+    for name in only.columns:
         if name not in table.compared:
             remedy = option("--weight", f"{name}=0")
             raise ValueError(
@@ -165,7 +160,7 @@ def _restrictions(options: Predict, table: FileTable) -> dict[str, Any]:
                 f"To keep it for that alone, give it no role, and {remedy} "
                 "in place of any --ignore."
             )
-    return {"same": same or (), "before": before, "within": within or None}
+    return {"same": only.same or (), "before": only.before, "within": only.within or None}
 
 
 def _show_scores(model: Predictor, options: Predict) -> None:

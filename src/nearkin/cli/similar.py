@@ -1,6 +1,6 @@
 """`nearkin similar`: matches as the rows of a file, or as tables in a terminal."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from difflib import get_close_matches
 
 import numpy as np
@@ -18,12 +18,12 @@ from nearkin.cli.reading import (
     row_text,
     row_title,
 )
+from nearkin.cli.restrictions import restrictions_of
 from nearkin.cli.terminal import plain, show, show_notices, show_table
 from nearkin.files.cells import as_text
 from nearkin.files.reading import FileTable
 from nearkin.runtime.arrays import Ints
 from nearkin.runtime.messages import FileError, counted, first_few, listed, quoted
-from nearkin.search.calipers import columns_of, read_within
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.search.similar import Matches, default_count, find_matches, with_unmatched
 from nearkin.table.frames import Table
@@ -136,33 +136,15 @@ def _positions(options: Similar, queries: FileTable) -> Ints:
 
 def _search(options: Similar, table: FileTable) -> tuple[NearestNeighbors, list[str]]:
     """The unfitted search, and the columns that restrict it."""
-    same = [table.source.columns.find(name, "--same") for name in options.same or ()]
-    before = table.source.columns.find(options.before, "--before") if options.before else None
-    within = _within(options.within or [], table)
-    near = map(str, columns_of(*within))
-    limits = list(dict.fromkeys([*same, *([before] if before else []), *near]))
+    only = restrictions_of(options, table)
     metric = metric_of(options, table)
-    metric.kinds = dict.fromkeys(limits, "ignore") | table.kinds
+    metric.kinds = dict.fromkeys(only.columns, "ignore") | table.kinds
     k = options.neighbors or default_count(replace=not options.one_to_one)
     parameters = given(n_neighbors=k, n_jobs=options.jobs)
-    search = NearestNeighbors(metric=metric, same=same, before=before, within=within, **parameters)
-    return search, limits
-
-
-def _within(texts: list[str], table: FileTable) -> dict[Hashable, str]:
-    """Each COL=LIMIT of --within, under the table's spelling of the column or the pair."""
-    within: dict[Hashable, str] = {}
-    for text in texts:
-        typed, _, limit = text.rpartition("=")
-        if not typed:
-            raise ValueError(
-                f"--within needs COL=LIMIT, not {quoted(text)}; as in sqft=300, sold=365d or "
-                "lat,long=2km."
-            )
-        key = table.source.columns.find_one_or_pair(typed, "--within")
-        if within.setdefault(key, limit) != limit:
-            raise ValueError(f"Column {quoted(typed)} is given two limits. Keep one.")
-    return read_within(within, table.source.names)
+    search = NearestNeighbors(
+        metric=metric, same=only.same, before=only.before, within=only.within, **parameters
+    )
+    return search, only.columns
 
 
 def _inputs(own: FileTable, first: FileTable, limits: list[str]) -> pl.DataFrame:
