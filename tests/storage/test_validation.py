@@ -231,6 +231,23 @@ def test_every_array_is_checked(format_, path):
         entry[key] = array
 
 
+def test_a_trend_that_would_overflow_is_refused(path):
+    document, format_ = specimen("blend-regressor-long", FORMAT)
+    trend = document["model"]["learned"]["views"][-1]["trend"]
+    trend["coefficients"] = np.full_like(trend["coefficients"], 1e308)
+    with pytest.raises(ModelFileError, match="no number larger than"):
+        nk.load(sealed(document, path, format_))
+
+
+def test_a_trend_on_extreme_scales_is_not_taken_for_damage(path):
+    X = np.random.default_rng(0).random((300, 3))
+    y = 1e60 * (X[:, 0] * X[:, 1] + X[:, 2])
+    X *= [1e-100, 1e100, 1]
+    model = nk.NeighborRegressor().fit(X, y)
+    nk.save(model, path)
+    np.testing.assert_array_equal(nk.load(path).predict(X / 2), model.predict(X / 2))
+
+
 def damage(document, random):
     everything = list(places(document["model"]))
     arrays = [(entry, key) for entry, key in everything if isinstance(entry[key], np.ndarray)]

@@ -22,6 +22,7 @@ Shape = tuple[int | None, ...]
 
 LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
 _LARGEST_FLOAT = sys.float_info.max
+_LARGEST_MODERATE = 1e30  # the variance of products of three such numbers is still finite
 
 
 class Numbers:
@@ -94,6 +95,13 @@ class Node:
         is_bad = np.isinf(array) if nan else ~np.isfinite(array)
         self.require(not is_bad.any(), "hold finite numbers only")
         self.require(not (array < low).any(), f"hold nothing below {low}")
+        return array
+
+    def moderate_floats(self, *shape: int | None) -> Floats:
+        """As `floats`, for numbers on a standardised scale, whose products must not overflow."""
+        array = self.floats(*shape)
+        is_moderate = np.abs(array) <= _LARGEST_MODERATE
+        self.require(is_moderate.all(), f"hold no number larger than {_LARGEST_MODERATE}")
         return array
 
     def integers(self, *shape: int | None, low: int = 0, below: int = LARGEST_COUNT) -> Ints:

@@ -308,21 +308,21 @@ def load_trend(node: Node, data: TrainingSet, n_outputs: int) -> Trend:
     )
     are_sets = np.isin(columns[shapes == MEMBER], schema.set_columns)
     node.require(are_sets.all(), "look for members in set columns only")
-    offsets = node["offsets"].floats(None)
+    offsets = node["offsets"].moderate_floats(None)
     pairs = node["pairs"].integers(None, 2, below=len(offsets))
     text_weights = {}
     texts = texts_of(data.rows)
     for entry in node["texts"].entries():
         j = entry["column"].integer()
         entry["column"].require(j in texts, "be a text's")
-        text_weights[j] = entry["weights"].floats(texts[j].n_terms, n_outputs)
+        text_weights[j] = entry["weights"].moderate_floats(texts[j].n_terms, n_outputs)
     return Trend(
         terms=Terms(shapes=shapes, columns=columns, lows=lows, highs=highs, fills=fills),
-        loadings=node["loadings"].floats(n_terms, len(offsets)),
+        loadings=node["loadings"].moderate_floats(n_terms, len(offsets)),
         offsets=offsets,
         pairs=pairs,
-        coefficients=node["coefficients"].floats(n_terms + len(pairs), n_outputs),
-        intercepts=node["intercepts"].floats(n_outputs),
+        coefficients=node["coefficients"].moderate_floats(n_terms + len(pairs), n_outputs),
+        intercepts=node["intercepts"].moderate_floats(n_outputs),
         is_multinomial=node["multinomial"].of(bool) and n_outputs > 1,
         text_weights=text_weights,
     )
