@@ -248,6 +248,15 @@ def test_a_trend_on_extreme_scales_is_not_taken_for_damage(path):
     np.testing.assert_array_equal(nk.load(path).predict(X / 2), model.predict(X / 2))
 
 
+def test_an_altered_cell_does_not_reach_a_column_of_lists(path):
+    document, format_ = specimen("imputer", FORMAT)
+    expected = outputs(nk.load(sealed(document, path, format_)))["transform"]
+    sets = document["model"]["learned"]["estimates"][7]["cells"]
+    sets[sets.index(["u", "w"])] = 1
+    found = outputs(nk.load(sealed(document, path, format_)))["transform"]
+    assert repr(found) == repr(expected)
+
+
 def damage(document, random):
     everything = list(places(document["model"]))
     arrays = [(entry, key) for entry, key in everything if isinstance(entry[key], np.ndarray)]

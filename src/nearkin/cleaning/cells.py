@@ -57,6 +57,7 @@ class ColumnCells:
         """As cells that suit this column, which may be text where that of `fit` was not."""
         field = self._field
         wants_text = column.holds_text and column.families <= {"text"}
+        wants_list = field.is_set and column.families == {"set"}
         may_hold_text = column.holds_text or column.is_empty or field.family == "text"
         distinct, _ = self._model.distinct_values(self._j)
         if field.is_amount:  # A sum that the type cannot hold gives way to a value that it had.
@@ -69,7 +70,9 @@ class ColumnCells:
         for value, at in zip(wanted.tolist(), places.tolist(), strict=True):
             # A value that an equation gave may be none of the training table's.
             cell = self._cells[at] if self._cells and distinct[at] == value else None
-            if cell is None or (isinstance(cell, str) and not may_hold_text):
+            is_unwanted_text = isinstance(cell, str) and not may_hold_text
+            is_unlisted = wants_list and not isinstance(cell, list)
+            if cell is None or is_unwanted_text or is_unlisted:
                 cell = self._typed(value)
             cells.append(cell)
         if wants_text:
