@@ -1,7 +1,9 @@
 from functools import partial
 
+import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
+from sklearn.compose import make_column_transformer
 
 from tables import LIBRARIES, make_table
 
@@ -22,6 +24,15 @@ settings.load_profile("nearkin")
 def frame(request):
     """`frame({name: cells})` makes a table. The test is repeated for each frame library."""
     return partial(make_table, library=request.param)
+
+
+@pytest.fixture
+def polars_by_name():
+    """Skip the test where scikit-learn itself cannot pick a Polars column by name, as in 1.7."""
+    try:
+        make_column_transformer(("passthrough", ["a"])).fit(pl.DataFrame({"a": [1, 2]}))
+    except AttributeError:
+        pytest.skip("this scikit-learn cannot pick a Polars column by name")
 
 
 def pytest_make_parametrize_id(val, argname):

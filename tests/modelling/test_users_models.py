@@ -174,7 +174,9 @@ DANGEROUS = {
 
 
 @pytest.mark.parametrize("name", DANGEROUS)
-def test_a_booster_takes_polars_text_dates_and_wide_integers(name):
+def test_a_booster_takes_polars_text_dates_and_wide_integers(name, request):
+    if name == "encoded":
+        request.getfixturevalue("polars_by_name")
     arrow = RAW.with_columns(pl.col("count [n]").cast(pl.Int64)).to_arrow()
     for table in (RAW,) if name == "encoded" else (RAW, arrow, arrow.to_pandas()):
         assert fitted(DANGEROUS[name], table, MIXED_Y)[1] < 0.4

@@ -114,7 +114,9 @@ def test_a_place_a_text_and_a_set_are_one_column_each(kind):
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas], ids=["pandas", "polars"])
-def test_a_users_model_is_explained_by_all_that_it_reads(library):
+def test_a_users_model_is_explained_by_all_that_it_reads(library, request):
+    if library is pl.from_pandas:
+        request.getfixturevalue("polars_by_name")
     table = library(X.iloc[:, :5].astype({"kind": "category"}))
     encoder = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
     y = Y + 20 * X["d"].to_numpy()
