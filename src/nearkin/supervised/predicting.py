@@ -186,12 +186,9 @@ class Predictor(NeighborEstimator):
             to its prediction. For a classifier, it adds up to the log-odds of its predicted class.
         """
         table = as_rows(X)
-        found = contributions_of(self._fitted_estimate(), self.read_inputs(table), self._runner)
+        inputs = self.read_inputs(table)
+        found = contributions_of(self.estimate_, inputs, self._runner)
         return table.indexed_like(table.new_frame(found.columns()))
-
-    def _fitted_estimate(self) -> Estimate:
-        check_is_fitted(self)
-        return self.estimate_
 
     def comparables(
         self,
