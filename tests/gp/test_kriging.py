@@ -91,7 +91,7 @@ def test_the_smooth_kernel_is_a_matern_of_the_columns_differences(size):
 def test_a_query_without_neighbours_has_an_error_and_no_gradient():
     near = neighborhoods(nk.Gower(CASE.kinds, missing="expected").fit(TRAIN), N_LEARNING_NEIGHBORS)
     near.positions[1::2] = 90
-    shapes = (6,), (6, 5), (6, len(near.geometry.weights)), (6, 0, N_LEARNING_NEIGHBORS)
+    shapes = (6,), (6, 5), (6, len(near.geometry.weights)), (6, N_LEARNING_NEIGHBORS + 1, 0)
     out, values = Gradients(*map(np.zeros, shapes)), np.random.default_rng(0).normal(size=(90, 1))
     fill_gradients(near, Covariance(1.0, 0.1, 0.3, 0.5, 20.0), 1e3 * values, values[:6], out)
     assert out.errors[1::2].tolist() == (values[1:6:2, 0] ** 2).tolist()

@@ -1,62 +1,62 @@
-"""Solving one neighbourhood's linear system, by Cholesky's method without square roots.
+"""Solving small linear systems by Cholesky's method, one system in each lane of a vector.
 
-A positive definite matrix is factorised as
-
-    A = U' D^-1 U,
-
-where U is upper triangular and D is its diagonal, the pivots. This is the LDL' factorisation
-(Golub and Van Loan, Matrix Computations, chapter 4). Matrices are laid out as in `neighborhoods`.
+A positive definite matrix is factorised as A = L L', where L is lower triangular (Golub and Van
+Loan, Matrix Computations, chapter 4). A matrix is held as its diagonal and its `lower` triangle,
+which is packed row after row: entry (a, b), with b < a, stands at `row_start(a) + b`.
 """
 
-from nearkin.gp.neighborhoods import N_NEIGHBORS
-from nearkin.runtime.arrays import Floats
-from nearkin.runtime.compiler import inline
-from nearkin.runtime.vectors import DOUBLE_LANES, load, multiply_add, store
+from nearkin.runtime.compiler import inline, natural
+from nearkin.runtime.vectors import (
+    Vector,
+    Vectors,
+    few_zeros,
+    multiply_add,
+    square_root,
+)
 
 
 @inline
-def factorize(matrix: Floats, size: int, inverse_pivots: Floats) -> bool:
-    """Overwrite the matrix with U, and return whether it was positive definite."""
-    for a in range(0, size, 2):  # two rows share each load, and wait for each other less
-        first = a - a % DOUBLE_LANES
-        at = a * N_NEIGHBORS
-        for b in range(first, size, DOUBLE_LANES):
-            row = load(matrix, at + b)
-            below = load(matrix, at + N_NEIGHBORS + b)
-            for i in range(a):
-                above = load(matrix, i * N_NEIGHBORS + b)
-                row = multiply_add(above, -matrix[i, a] * inverse_pivots[i], row)
-                below = multiply_add(above, -matrix[i, a + 1] * inverse_pivots[i], below)
-            store(matrix, at + b, row)
-            if a + 1 < size:
-                multiple = -matrix[a, a + 1] / matrix[a, a]
-                store(matrix, at + N_NEIGHBORS + b, multiply_add(row, multiple, below))
-        for i in range(a, min(a + 2, size)):
-            if not matrix[i, i] > 0:
-                return False
-            inverse_pivots[i] = 1 / matrix[i, i]
-    return True
+def row_start(a: int) -> int:
+    return natural(a * (a - 1) >> 1)
 
 
 @inline
-def solve(factors: Floats, inverse_pivots: Floats, size: int, x: Floats) -> None:
-    """Overwrite the right-hand side `x` with the solution."""
-    # Forward substitution, one vector at a time.
-    for first in range(0, size, DOUBLE_LANES):
-        rest = load(x, first)
-        for a in range(first):
-            row = load(factors, a * N_NEIGHBORS + first)
-            rest = multiply_add(row, -x[a] * inverse_pivots[a], rest)
-        store(x, first, rest)
-        last = min(first + DOUBLE_LANES, size)
-        for a in range(first, last):
-            multiple = x[a] * inverse_pivots[a]
-            for b in range(a + 1, last):
-                x[b] -= multiple * factors[a, b]
+def factorize(lower: Vectors, diagonal: Vectors, size: int) -> Vector:
+    """Overwrite `lower` with that of L, and `diagonal` with the inverses of L's.
 
-    # Back substitution.
-    for b in range(size - 1, -1, -1):
-        solved = x[b] * inverse_pivots[b]
-        x[b] = solved
-        for a in range(b):
-            x[a] -= solved * factors[a, b]
+    Returns the sum of those, which is not finite where the matrix is not positive definite.
+    """
+    total = few_zeros()
+    for b in range(size):
+        pivot_row = row_start(b)
+        inverse = (few_zeros() + 1.0) / square_root(diagonal[b])
+        diagonal[b] = inverse
+        total += inverse
+        for a in range(b + 1, size):
+            row = row_start(a)
+            known = few_zeros()
+            for i in range(b):
+                known = multiply_add(lower[row + i], lower[pivot_row + i], known)
+            entry = (lower[row + b] - known) * inverse
+            lower[row + b] = entry
+            diagonal[natural(a)] -= entry * entry
+    return total
+
+
+@inline
+def solve(lower: Vectors, inverse_diagonal: Vectors, size: int, x: Vectors) -> None:
+    """Overwrite the right-hand side `x` with the solution, once `factorize` has run."""
+    for a in range(size):  # forward substitution
+        row = row_start(a)
+        known = few_zeros()
+        for b in range(a):
+            known = multiply_add(lower[row + b], x[b], known)
+        x[a] = (x[a] - known) * inverse_diagonal[a]
+
+    for step in range(size):  # back substitution
+        a = natural(size - 1 - step)
+        row = row_start(a)
+        solved = x[a] * inverse_diagonal[a]
+        x[a] = solved
+        for b in range(a):
+            x[b] -= lower[row + b] * solved

@@ -19,27 +19,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.gp.cholesky import factorize, solve
+from nearkin.gp.cholesky import factorize, row_start, solve
 from nearkin.gp.neighborhoods import (
-    CELL_STRIDE,
-    N_NEIGHBORS,
-    QUERY,
-    Buffers,
+    Columns,
     Neighborhoods,
-    SetWorkspace,
-    Workspace,
     column_differences,
     fill_distances,
-    gather_cells,
-    matrix_row,
-    set_workspace,
-    workspace_buffers,
+    gather,
+    query_in_lane,
+    room_for_pairs,
+    survey_columns,
 )
-from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.compiler import inline, kernel
-from nearkin.runtime.vectors import DOUBLE_LANES, Vector, filled, load, minimum, multiply_add, store
+from nearkin.gp.pair_tables import pair_tables, tabulated_columns
+from nearkin.metrics.geometry import EXPECTED, Geometry
+from nearkin.runtime.arrays import Floats, Ints, aligned_empty, blocks
+from nearkin.runtime.compiler import inline, kernel, natural
+from nearkin.runtime.vectors import (
+    FEW_LANES,
+    RUN,
+    Vector,
+    Vectors,
+    all_equal,
+    as_vectors,
+    few_zeros,
+    lane,
+    minimum,
+    multiply_add,
+    sign,
+    square_root,
+    store,
+    where_equal,
+    with_lane,
+)
 
-N_LEARNING_NEIGHBORS = DOUBLE_LANES  # a row of each matrix is then one vector
+N_LEARNING_NEIGHBORS = 16
+_TABULATED_QUERIES = 128  # whose `pair_tables` stay in the cache
 _EMPTY = np.empty((0, 0))
 
 
@@ -66,15 +80,32 @@ class Gradients(NamedTuple):
     errors: Floats
     by_parameter: Floats  # by the logs of `Covariance`, but by the logit of the mixing weight
     by_weight: Floats  # by the log of each column's weight
-    by_coordinate: Floats  # (query, coordinate, neighbour); the query's own is minus their sum
+    by_coordinate: Floats  # (query, member of its neighbourhood, coordinate)
+
+    def take(self, block: slice) -> "Gradients":
+        return Gradients(*(each[block] for each in self))
+
+
+_NO_GRADIENTS = Gradients(np.empty(0), _EMPTY, _EMPTY, np.empty((0, 0, 0)))
+
+
+class _System(NamedTuple):
+    """One group's linear systems. The first three go by pair, and the others by member."""
+
+    l1: Vectors
+    l2: Vectors  # squared
+    lower: Vectors  # of the covariance matrix, and then of its Cholesky factor
+    diagonal: Vectors
+    sample_weights: Vectors
+    is_present: Vectors  # 0 for an empty slot, and else 1
+    weights: Vectors  # u, and -1 for the query
+    adjoint: Vectors
+    spare: Vectors
 
 
 def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:
     """Write each neighbour's kriging weight."""
-    buffers = workspace_buffers(near.geometry)
-    sets = set_workspace(near.geometry)
-    no_gradients = Gradients(np.empty(0), _EMPTY, _EMPTY, np.empty((0, 0, 0)))
-    _krige_all(near, covariance, buffers, sets, out, _EMPTY, _EMPTY, no_gradients)
+    _krige_in_blocks(near, covariance, out, _EMPTY, _EMPTY, _NO_GRADIENTS)
 
 
 def fill_gradients(
@@ -82,11 +113,9 @@ def fill_gradients(
 ) -> None:
     """Compare the queries' `own_values` with those kriged from the points' `values`.
 
-    A query has `N_LEARNING_NEIGHBORS` at most, and `out` starts as zeros.
+    `out.by_weight` starts as zeros.
     """
-    buffers = workspace_buffers(near.geometry)
-    sets = set_workspace(near.geometry)
-    _krige_all(near, covariance, buffers, sets, _EMPTY, values, own_values, out)
+    _krige_in_blocks(near, covariance, _EMPTY, values, own_values, out)
 
 
 @kernel
@@ -99,44 +128,103 @@ def add_weighted(weights: Floats, positions: Ints, values: Floats, out: Floats) 
                     out[q, c] += weights[q, a] * values[positions[q, a], c]
 
 
+def _krige_in_blocks(
+    near: Neighborhoods,
+    covariance: Covariance,
+    weights: Floats,
+    values: Floats,
+    own_values: Floats,
+    gradients: Gradients,
+) -> None:
+    n_queries, size = near.positions.shape
+    n_columns = len(near.geometry.weights)
+    tabulated = tabulated_columns(near.geometry)
+    if len(tabulated) and n_queries > _TABULATED_QUERIES:
+        for block in blocks(n_queries, _TABULATED_QUERIES):
+            own = own_values[block], gradients.take(block)
+            _krige_in_blocks(near.take(block), covariance, weights[block], values, *own)
+        return
+    lists = np.empty((3, n_columns), np.int64)
+    lists[2, tabulated] = np.arange(len(tabulated))
+    buffers = (
+        aligned_empty((2, n_columns, size + RUN, FEW_LANES), np.float64),
+        aligned_empty((3, room_for_pairs(size), FEW_LANES), np.float64),
+        aligned_empty((6, size + 1, FEW_LANES), np.float64),
+        pair_tables(near, tabulated),
+        lists,
+    )
+    _krige_all(near, covariance, buffers, weights, values, own_values, gradients)
+
+
 @kernel
 def _krige_all(
     near: Neighborhoods,
     covariance: Covariance,
-    buffers: Buffers,
-    sets: SetWorkspace | None,
+    buffers: tuple[Floats, Floats, Floats, Floats, Ints],
     weights: Floats,
     values: Floats,
     own_values: Floats,
     gradients: Gradients,
 ) -> None:
     """Fill `weights` or `gradients`, whichever has rows. One kernel is compiled only once."""
-    columns, matrices, lists = buffers
-    vectors = matrices[3]
-    work = Workspace(
-        cells=columns[0],
-        missing_costs=columns[1],
-        is_plain=lists[0],
-        linear_cells=columns[2],
-        other_columns=lists[1],
-        n_columns=lists[2],
-        l1=matrices[0],
-        l2=matrices[1],
-        factors=matrices[2],
-        inverse_pivots=vectors[0],
-        lanes=vectors[1],
-        adjoint=vectors[2],
+    geometry = near.geometry
+    size = near.positions.shape[1]
+    by_cell, by_pair, by_member, tables, lists = buffers
+    cells = as_vectors(by_cell)
+    pairs = as_vectors(by_pair)
+    members = as_vectors(by_member)
+    system = _System(
+        pairs[0],
+        pairs[1],
+        pairs[2],
+        members[0],
+        members[1],
+        members[2],
+        members[3],
+        members[4],
+        members[5],
     )
-    for q in range(max(len(weights), len(gradients.errors))):
-        size = _krige(near, q, covariance, work, sets)
+    for group in range(len(tables)):
+        columns = Columns(
+            cells[0], cells[1], lists[0], lists[1], as_vectors(tables)[group], lists[2]
+        )
+        gather(near, group, near.points.coords, near.queries.coords, by_cell[0])
+        n_varying, has_missing = survey_columns(geometry, columns, size)
+        if has_missing and geometry.form == EXPECTED:
+            gather(near, group, near.points.missing_costs, near.queries.missing_costs, by_cell[1])
+        _gather_sample_weights(near, group, by_member[1], by_member[2])
+        fill_distances(geometry, columns, n_varying, size, system.l1, system.l2)
+        _solve_for_weights(covariance, system)
         for a in range(weights.shape[1]):
-            weights[q, a] = work.factors[QUERY, a]
+            _write(system.weights[a], weights[:, a], group)
         if len(gradients.errors):
-            rows = near.positions[q]
-            _fill_error_and_adjoint(rows, q, size, work, values, own_values, gradients.errors)
-            if size:  # without neighbours, the matrices still hold the last query's derivatives
-                _fill_by_parameter(near, q, size, covariance, work, gradients.by_parameter)
-                _fill_by_column(near, q, size, work, sets, gradients)
+            errors = _errors_and_adjoint(near, group, system, values, own_values)
+            _write(errors, gradients.errors, group)
+            _fill_by_parameter(covariance, system, gradients.by_parameter, group)
+            _fill_by_column(geometry, columns, system, gradients, group)
+
+
+@inline
+def _write(vector: Vector, out: Floats, group: int) -> None:
+    """Each lane to the place of its query."""
+    first = natural(group * FEW_LANES)
+    for at in range(FEW_LANES):
+        if first + at < len(out):
+            out[first + at] = lane(vector, at)
+
+
+@inline
+def _gather_sample_weights(
+    near: Neighborhoods, group: int, out: Floats, is_present: Floats
+) -> None:
+    size = near.positions.shape[1]
+    for at in range(FEW_LANES):
+        rows = near.positions[query_in_lane(near, group, at)]
+        for a in range(size):
+            is_there = rows[a] < len(near.points.coords)
+            is_present[a, at] = is_there
+            out[a, at] = near.sample_weights[natural(rows[a])] if is_there else 1.0
+        is_present[size, at] = 1.0
 
 
 @inline
@@ -152,158 +240,144 @@ def _exp_of_minus(x: Vector) -> Vector:
 
 
 @inline
-def _krige(
-    near: Neighborhoods, q: int, covariance: Covariance, work: Workspace, sets: SetWorkspace | None
-) -> int:
-    """Leave query q's kriging weights in `work.factors[QUERY]`, and return their number."""
+def _solve_for_weights(covariance: Covariance, system: _System) -> None:
+    """An empty slot has no covariance with any other member, and so gets a weight of 0."""
+    size = len(system.weights) - 1
     mixing_weight = covariance.mixing_weight
-    nugget = covariance.nugget
-    matrix = work.factors
-    size = gather_cells(near, q, work)
-    fill_distances(near, q, size, mixing_weight > 0, work, sets)
+    nuggets = few_zeros() + covariance.nugget
     for _ in range(16):  # cosine distance is no metric, and may need a larger nugget
-        for step in range(size + 1):
-            a, first = matrix_row(step, size)
-            for at in range(a * N_NEIGHBORS + first, a * N_NEIGHBORS + size, DOUBLE_LANES):
-                exponential = _exp_of_minus(load(work.l1, at) * covariance.bandwidth)
-                entries = multiply_add(exponential, 1 - mixing_weight, covariance.constant)
+        for a in range(size + 1):
+            for b in range(a):
+                pair = row_start(a) + b
+                exponential = _exp_of_minus(system.l1[pair] * covariance.bandwidth)
+                entry = multiply_add(exponential, 1 - mixing_weight, covariance.constant)
                 if mixing_weight:
-                    r = load(work.l2, at) * covariance.inverse_length_scale
-                    matern = _exp_of_minus(r) * (r + 1.0)
-                    entries = multiply_add(matern, mixing_weight, entries)
-                store(matrix, at, entries)
+                    r = square_root(system.l2[pair]) * covariance.inverse_length_scale
+                    entry = multiply_add(_exp_of_minus(r) * (r + 1.0), mixing_weight, entry)
+                system.lower[pair] = entry * (system.is_present[a] * system.is_present[b])
         for a in range(size):
-            noise = nugget / near.sample_weights[near.positions[q, a]]
-            matrix[a, a] = 1 + covariance.constant + noise
-        if factorize(matrix, size, work.inverse_pivots):
+            system.diagonal[a] = nuggets / system.sample_weights[a] + (1 + covariance.constant)
+        failures = factorize(system.lower, system.diagonal, size) * 0.0  # NaN or 0
+        if all_equal(failures, 0.0):
             break
-        nugget *= 4
-    solve(matrix, work.inverse_pivots, size, matrix[QUERY])
-    for a in range(size, N_NEIGHBORS):
-        matrix[QUERY, a] = 0.0
-    return size
+        nuggets = where_equal(failures, 0.0, nuggets, nuggets * 4.0)
+
+    for b in range(size):
+        system.weights[b] = system.lower[row_start(size) + b]
+    solve(system.lower, system.diagonal, size, system.weights)
+    system.weights[size] = few_zeros() - 1.0
 
 
 @inline
-def _sum_lanes(vector: Vector, lanes: Floats) -> float:
-    store(lanes, 0, vector)
-    total = 0.0
-    for lane in range(DOUBLE_LANES):
-        total += lanes[lane]
-    return total
-
-
-@inline
-def _fill_error_and_adjoint(
-    rows: Ints,
-    q: int,
-    size: int,
-    work: Workspace,
-    values: Floats,
-    own_values: Floats,
-    errors: Floats,
-) -> None:
-    """The first step of the adjoint method, once `_krige` has run.
+def _errors_and_adjoint(
+    near: Neighborhoods, group: int, system: _System, values: Floats, own_values: Floats
+) -> Vector:
+    """The squared errors, and the first step of the adjoint method.
 
     A change dK of the matrix and dk of the right-hand side changes the squared error by
     adjoint' (dk - dK u), so this one more solve gives every derivative.
     """
-    weights = work.factors[QUERY]
-    adjoint = work.adjoint
-    store(adjoint, 0, filled(0.0))
+    size = len(system.weights) - 1
+    squares = few_zeros()
+    for a in range(size + 1):
+        system.adjoint[a] = few_zeros()
     for c in range(values.shape[1]):
-        error = -own_values[q, c]
+        error = few_zeros()
+        for a in range(size + 1):
+            own = few_zeros()
+            for at in range(FEW_LANES):
+                q = query_in_lane(near, group, at)
+                if a == size:
+                    own = with_lane(own, own_values[q, c], at)
+                elif near.positions[q, a] < len(values):
+                    own = with_lane(own, values[natural(near.positions[q, a]), c], at)
+            system.spare[a] = own
+            error = multiply_add(system.weights[a], own, error)
+        squares = multiply_add(error, error, squares)
         for a in range(size):
-            error += weights[a] * values[rows[a], c]
-        errors[q] += error * error
-        for a in range(size):
-            adjoint[a] += 2 * error * values[rows[a], c]
-    solve(work.factors, work.inverse_pivots, size, adjoint)
-    for a in range(size, DOUBLE_LANES):
-        adjoint[a] = 0.0
+            system.adjoint[a] += error * system.spare[a] * 2.0
+    solve(system.lower, system.diagonal, size, system.adjoint)
+    return squares
 
 
 @inline
-def _fill_by_parameter(
-    near: Neighborhoods, q: int, size: int, covariance: Covariance, work: Workspace, out: Floats
-) -> None:
+def _fill_by_parameter(covariance: Covariance, system: _System, out: Floats, group: int) -> None:
     """The error's derivatives by the hyperparameters.
 
-    `work.l1` and `work.l2` are then left with its derivatives by each L1, and by each L2^2 / 2.
+    `l1` and `l2` are then left with its derivatives by each L1, and by each L2^2 / 2.
     """
+    size = len(system.weights) - 1
     mixing_weight = covariance.mixing_weight
-    weights = work.factors[QUERY]
-    adjoint = work.adjoint
-    weight_vector = load(weights, 0)
-    adjoint_vector = load(adjoint, 0)
+    weights = system.weights
+    adjoint = system.adjoint
 
-    by_nugget = 0.0
+    by_bandwidth = by_nugget = by_constant = by_mixing_weight = by_scale = few_zeros()
     for a in range(size):
-        by_nugget -= adjoint[a] * weights[a] / near.sample_weights[near.positions[q, a]]
-    adjoint_sum = _sum_lanes(adjoint_vector, work.lanes)
-    by_constant = adjoint_sum * (1 - _sum_lanes(weight_vector, work.lanes))
+        by_nugget -= adjoint[a] * weights[a] / system.sample_weights[a]
+        by_constant -= adjoint[a] * weights[a]
+    for a in range(size + 1):
+        for b in range(a):
+            pair = row_start(a) + b
+            by_entry = (adjoint[a] * weights[b] + weights[a] * adjoint[b]) * -1.0
+            by_constant += by_entry
+            l1 = system.l1[pair]
+            exponential = _exp_of_minus(l1 * covariance.bandwidth) * by_entry
+            by_l1 = exponential * (covariance.bandwidth * (mixing_weight - 1))
+            by_bandwidth += by_l1 * l1
+            r = square_root(system.l2[pair]) * covariance.inverse_length_scale
+            decay = _exp_of_minus(r) * by_entry
+            by_mixing_weight += decay * (r + 1.0) - exponential
+            by_half_square = decay * -mixing_weight  # by r^2 / 2
+            by_scale += by_half_square * r * r
+            system.l1[pair] = by_l1
+            system.l2[pair] = by_half_square * covariance.inverse_length_scale**2
 
-    by_bandwidth = by_mixing_weight = by_scale = filled(0.0)
-    for step in range(size + 1):
-        a = matrix_row(step, size)[0]
-        at = a * N_NEIGHBORS
-        by_entry = adjoint_vector
-        if a != QUERY:
-            # Each pair of neighbours stands twice in the square, so each place takes half.
-            store(work.lanes, 0, (adjoint_vector * weights[a] + weight_vector * adjoint[a]) * -0.5)
-            work.lanes[a] = 0.0
-            by_entry = load(work.lanes, 0)
-        l1 = load(work.l1, at)
-        r = load(work.l2, at) * covariance.inverse_length_scale
-        exponential = _exp_of_minus(l1 * covariance.bandwidth) * by_entry
-        decay = _exp_of_minus(r) * by_entry
-        by_mixing_weight += decay * (r + 1.0) - exponential
-        by_l1 = exponential * (covariance.bandwidth * (mixing_weight - 1))
-        by_half_square = decay * -mixing_weight  # by r^2 / 2
-        by_bandwidth += by_l1 * l1
-        by_scale += by_half_square * r * r
-        store(work.l1, at, by_l1)
-        store(work.l2, at, by_half_square * covariance.inverse_length_scale**2)
-
-    out[q, 0] = _sum_lanes(by_bandwidth, work.lanes)
-    out[q, 1] = covariance.nugget * by_nugget
-    out[q, 2] = covariance.constant * by_constant
-    out[q, 3] = mixing_weight * (1 - mixing_weight) * _sum_lanes(by_mixing_weight, work.lanes)
-    out[q, 4] = _sum_lanes(by_scale, work.lanes)
+    derivatives = (
+        by_bandwidth,
+        by_nugget * covariance.nugget,
+        by_constant * covariance.constant,
+        by_mixing_weight * (mixing_weight * (1 - mixing_weight)),
+        by_scale,
+    )
+    for at in range(N_PARAMETERS):
+        _write(derivatives[at], out[:, at], group)
 
 
 @inline
 def _fill_by_column(
-    near: Neighborhoods,
-    q: int,
-    size: int,
-    work: Workspace,
-    sets: SetWorkspace | None,
-    out: Gradients,
+    geometry: Geometry, columns: Columns, system: _System, out: Gradients, group: int
 ) -> None:
     """Carry the derivatives that `_fill_by_parameter` left on to the coordinates and weights."""
-    geometry = near.geometry
-    n_coordinates = out.by_coordinate.shape[1]
-    for j in geometry.active:
-        if j >= n_coordinates + out.by_weight.shape[1]:
-            break
-        sums = filled(0.0)
-        for step in range(size + 1):
-            a = matrix_row(step, size)[0]
-            by_l1 = load(work.l1, a * N_NEIGHBORS)
-            by_half_square = load(work.l2, a * N_NEIGHBORS)
-            if j < n_coordinates:
-                gaps = (load(work.cells, j * CELL_STRIDE) - work.cells[j, a]) * geometry.slopes[j]
-                # A huge multiple of a number, clipped to [-1, 1], is its sign.
-                minus_signs = minimum(minimum(gaps * 1e300, 1.0) * -1.0, 1.0)
-                change = by_half_square * gaps - by_l1 * minus_signs
-                n_places = 1.0 if a == QUERY else 2.0
-                sums = multiply_add(change, n_places, sums)
-            else:
-                terms = column_differences(near, work, sets, j, a, 0)
-                sums = multiply_add(multiply_add(by_half_square, terms, by_l1), terms, sums)
-        if j < n_coordinates:
-            at = (q * n_coordinates + j) * DOUBLE_LANES
-            store(out.by_coordinate, at, sums * geometry.slopes[j])
-        else:
-            out.by_weight[q, j - n_coordinates] = _sum_lanes(sums, work.lanes)
+    n_members = len(system.weights)
+    n_coordinates = out.by_coordinate.shape[2]
+    by_cell = system.spare
+    for j in range(n_coordinates):
+        slope = geometry.slopes[j]
+        for a in range(n_members):
+            own = few_zeros()
+            for b in range(a):
+                pair = row_start(a) + b
+                apart = (columns.cells[j, a] - columns.cells[j, b]) * slope
+                change = multiply_add(system.l2[pair], apart, system.l1[pair] * sign(apart))
+                own += change
+                by_cell[b] -= change
+            by_cell[a] = own
+        for a in range(n_members):
+            _write(by_cell[a] * slope, out.by_coordinate[:, a, j], group)
+
+    differences = system.lower  # whose factor is no longer needed
+    for at in range(out.by_weight.shape[1]):
+        j = natural(n_coordinates + at)
+        if not geometry.weights[j]:
+            continue
+        for a in range(n_members):
+            for b in range(0, a, RUN):
+                run = column_differences(geometry, columns, j, a, natural(b))
+                store(differences, row_start(a) + b, run)
+        total = few_zeros()
+        for pair in range(row_start(n_members)):
+            total += (
+                multiply_add(system.l2[pair], differences[pair], system.l1[pair])
+                * differences[pair]
+            )
+        _write(total, out.by_weight[:, at], group)

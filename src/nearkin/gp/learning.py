@@ -136,7 +136,7 @@ class Learner(ABC):
             errors=np.zeros(len(rows)),
             by_parameter=np.zeros((len(rows), N_PARAMETERS)),
             by_weight=np.zeros((len(rows), self._n_weights)),
-            by_coordinate=np.zeros((len(rows), self._n_coordinates, N_LEARNING_NEIGHBORS)),
+            by_coordinate=np.empty((len(rows), N_LEARNING_NEIGHBORS + 1, self._n_coordinates)),
         )
         near, covariance, values = self.batch(rows, neighbors, sample)
         fill_gradients(near, covariance, values, sample.values[rows], by_row)

@@ -37,12 +37,12 @@ from nearkin.metrics.geometry import (
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import inline, kernel, natural
-from nearkin.runtime.vectors import DOUBLE_LANES, filled, lane, load, multiply_add, store
+from nearkin.runtime.vectors import FEW_LANES, as_vectors, few_zeros, load_like, multiply_add, store
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
 
 N_SEGMENTS = 8  # of a warp
-N_PROJECTED = 8  # coordinates that the projection gives
+N_PROJECTED = FEW_LANES  # coordinates that the projection gives
 _MAX_KNOTS = 256  # between which a number's rank is interpolated
 _MIN_LEVEL_SHARE = 0.02  # of the rows, for a level to enter the projection
 _BLOCK_ROWS = 8192
@@ -195,7 +195,7 @@ class LearnedDistance(NamedTuple):
         warps = np.zeros((len(self.heights), N_SEGMENTS + 1))
         np.cumsum(self.heights, axis=1, out=warps[:, 1:])
         n_inputs, n_projected = self.projection.shape
-        padded_projection = np.zeros((n_inputs, DOUBLE_LANES))
+        padded_projection = np.zeros((n_inputs, N_PROJECTED))
         padded_projection[:, :n_projected] = self.projection
         coords = np.empty((len(rows), self._n_coordinates + len(self.weights)))
         _fill_coords(inputs, rows, warps, padded_projection, coords)
@@ -249,27 +249,33 @@ def learned_points(
     return found
 
 
+@inline
+def _segment(rank: float) -> int:
+    return natural(min(int(rank), N_SEGMENTS - 1))
+
+
 @kernel
 def _fill_coords(
     inputs: WarpingInputs, rows: Ints, warps: Floats, projection: Floats, out: Floats
 ) -> None:
     """Row by row, because a matrix product's rounding depends on the batch."""
     n_numbers = len(warps)
-    first_kept = out.shape[1] - inputs.kept.shape[1]
+    n_kept = inputs.kept.shape[1]
+    first_kept = natural(out.shape[1] - n_kept)
+    loadings = as_vectors(projection)
     for i in range(len(rows)):
-        row = rows[i]
+        row = natural(rows[i])
         for j in range(n_numbers):
             rank = inputs.ranks[row, j]
-            at = natural(min(int(rank), N_SEGMENTS - 1))
+            at = _segment(rank)
             out[i, j] = warps[j, at] + (rank - at) * (warps[j, at + 1] - warps[j, at])
-        projected = filled(0.0)
-        for f in range(len(projection)):
-            loadings = load(projection, f * DOUBLE_LANES)
-            projected = multiply_add(loadings, inputs.projection_inputs[row, f], projected)
-        for j in range(n_numbers, first_kept):
-            out[i, j] = lane(projected, j - n_numbers)
-        for j in range(first_kept, out.shape[1]):
-            out[i, j] = inputs.kept[row, j - first_kept]
+        projected = few_zeros()
+        for f in range(len(loadings)):
+            projected = multiply_add(loadings[f], inputs.projection_inputs[row, f], projected)
+        if first_kept > n_numbers:
+            store(out, i * out.shape[1] + n_numbers, projected)
+        for j in range(n_kept):
+            out[i, first_kept + j] = inputs.kept[row, j]
 
 
 @kernel
@@ -281,37 +287,24 @@ def _add_gradients(
     by_warp: Floats,
     by_projection: Floats,
 ) -> None:
-    """Carry the gradient back through `_fill_coords`. `members` are neighbours, then the query."""
+    """Carry the gradient back through `_fill_coords`."""
     n_numbers = len(by_warp)
-    n_coordinates = by_coordinate.shape[1]
-    # Both have room to be read as a whole vector from the first projected coordinate on.
-    own = np.zeros(n_numbers + DOUBLE_LANES)
-    of_query = np.zeros(n_numbers + DOUBLE_LANES)
+    by_loadings = as_vectors(by_projection)
     for q in range(len(members)):
-        for j in range(n_coordinates):
-            of_query[j] = 0.0
-        for a in range(by_coordinate.shape[2]):
-            for j in range(n_coordinates):
-                own[j] = loss_weights[q] * by_coordinate[q, j, a]
-                of_query[j] -= own[j]
-            _add_row_gradient(inputs, members[q, a], own, by_warp, by_projection)
-        _add_row_gradient(inputs, members[q, -1], of_query, by_warp, by_projection)
-
-
-@inline
-def _add_row_gradient(
-    inputs: WarpingInputs, row: int, by_coordinate: Floats, by_warp: Floats, by_projection: Floats
-) -> None:
-    for j in range(len(by_warp)):
-        rank = inputs.ranks[natural(row), j]
-        at = natural(min(int(rank), N_SEGMENTS - 1))
-        by_warp[j, at] += by_coordinate[j] * (at + 1 - rank)
-        by_warp[j, at + 1] += by_coordinate[j] * (rank - at)
-    by_projected = load(by_coordinate, len(by_warp))
-    for f in range(len(by_projection)):
-        cell = inputs.projection_inputs[natural(row), f]
-        total = multiply_add(by_projected, cell, load(by_projection, f * DOUBLE_LANES))
-        store(by_projection, f * DOUBLE_LANES, total)
+        for a in range(members.shape[1]):
+            row = natural(members[q, a])
+            own = by_coordinate[q, a]
+            for j in range(n_numbers):
+                rank = inputs.ranks[row, j]
+                at = _segment(rank)
+                change = loss_weights[q] * own[j]
+                by_warp[j, at] += change * (at + 1 - rank)
+                by_warp[j, at + 1] += change * (rank - at)
+            if len(own) > n_numbers:
+                by_projected = load_like(few_zeros(), own[n_numbers:], 0) * loss_weights[q]
+                for f in range(len(by_loadings)):
+                    cell = inputs.projection_inputs[row, f]
+                    by_loadings[f] = multiply_add(by_projected, cell, by_loadings[f])
 
 
 class DistanceLearner(Learner):
@@ -392,7 +385,7 @@ class DistanceLearner(Learner):
     def backpropagate(self, by_row: Gradients, loss_weights: Floats) -> Floats:
         _, log_slopes, projection = self.parts
         by_warp = np.zeros((len(log_slopes), N_SEGMENTS + 1))
-        padded = np.zeros((len(projection), DOUBLE_LANES))
+        padded = np.zeros((len(projection), N_PROJECTED))
         _add_gradients(
             self._inputs, self._members, by_row.by_coordinate, loss_weights, by_warp, padded
         )

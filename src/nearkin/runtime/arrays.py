@@ -1,5 +1,6 @@
 """Array types, blocks of rows, and the guard against results that cannot fit in memory."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,14 @@ def take_rows(matrix: Floats, rows: Array | slice) -> Floats:
     """`matrix[rows]`, which for positions is a few times slower than `take`."""
     is_positions = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
     return np.take(matrix, np.asarray(rows), axis=0) if is_positions else matrix[rows]
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type = np.uint16) -> Array:
+    """An array that starts on a cache line, since a vector load across two costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
 def blocks(n_items: int, size: int) -> list[slice]:

@@ -14,12 +14,13 @@ from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 from numba import config, types
-from numba.core.cgutils import create_struct_proxy
+from numba.core.cgutils import create_struct_proxy, pack_array, unpack_tuple
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from nearkin.runtime.compiler import USES_INTERNALS
 
 Vector: TypeAlias = Any
+Vectors: TypeAlias = Any  # an array of them, from `as_vectors`
 Emitter: TypeAlias = Callable[..., Any]  # from an LLVM builder and LLVM values to an LLVM value
 
 
@@ -42,6 +43,7 @@ TILE_LANES = (4 if "+avx512bw" in _FEATURES else 2) * LANES
 BYTE_LANES = 2 * TILE_LANES  # the same, of uint8
 DOUBLE_LANES = 16  # of float64: four registers on AVX2
 FEW_LANES = 8  # of float64, where each lane is fetched on its own
+RUN = 4  # vectors of FEW_LANES that are worked on as one, so that their steps overlap in time
 
 # Instructions that look bytes up in a table, widest first. LLVM has no portable one.
 _SHUFFLES = {
@@ -165,7 +167,8 @@ def _address(
     if config.BOUNDSCHECK and USES_INTERNALS:
         from nearkin.runtime.numba_internals import check_bounds
 
-        last = builder.add(start, start.type(vector.width - 1))
+        n_items = vector.width // getattr(array_type.dtype, "width", 1)
+        last = builder.add(start, start.type(n_items - 1))
         check_bounds(context, builder, start, fields.nitems)
         check_bounds(context, builder, last, fields.nitems)
     pointer = context.get_value_type(vector).as_pointer()
@@ -211,7 +214,42 @@ def store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
         address = _address(context, builder, vector, array, values[0], values[1])
         builder.store(values[2], address, align=1)
 
-    return types.void(array, types.int64, VectorType(array.dtype, vector.width)), generate
+    dtype = getattr(array.dtype, "dtype", array.dtype)  # An item may itself be a vector.
+    return types.void(array, types.int64, VectorType(dtype, vector.width)), generate
+
+
+@_intrinsic
+def as_vectors(typing: Any, array: Any) -> Any:
+    """A view whose items are vectors, of a C-ordered array whose last axis has FEW_LANES items.
+
+    It does not keep the array alive, so that must be an argument of the kernel.
+    """
+    if array.layout != "C":
+        return None  # Numba reports this as a typing error.
+    view = types.Array(VectorType(array.dtype, FEW_LANES), array.ndim - 1, "C", aligned=False)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given = _array_fields(context, builder, array, values[0])
+        made = create_struct_proxy(view)(context, builder)
+        made.data = builder.bitcast(given.data, made.data.type)
+        made.itemsize = builder.mul(given.itemsize, _I64(FEW_LANES))
+        made.nitems = builder.udiv(given.nitems, _I64(FEW_LANES))
+        made.shape = pack_array(builder, unpack_tuple(builder, given.shape)[:-1])
+        made.strides = pack_array(builder, unpack_tuple(builder, given.strides)[:-1])
+        return made._getvalue()  # Numba's guide to extensions documents this, despite its name.
+
+    return view(array), generate
+
+
+@_intrinsic
+def load_run(typing: Any, vectors: Any, start: Any) -> Any:
+    """RUN items of `as_vectors` from a flat position on, as one wide vector."""
+    run = VectorType(vectors.dtype.dtype, RUN * FEW_LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _read(context, builder, run, vectors, values[0], values[1])
+
+    return run(vectors, types.int64), generate
 
 
 @_intrinsic
@@ -300,6 +338,16 @@ def filled(typing: Any, scalar: Any) -> Any:
 def broadcast_like(builder: Any, like: Any, value: Any) -> Any:
     """A vector of the type of `like`, with that value in every lane."""
     return value
+
+
+@_intrinsic
+def repeated(typing: Any, vector: Any) -> Any:
+    """A run in which every part is this vector."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        return _pick(builder, a, a, [*range(vector.width)] * RUN)
+
+    return _lanewise(emit, vector, result=VectorType(vector.dtype, RUN * vector.width))
 
 
 def _constant(dtype: Any, values: Sequence[float]) -> Any:
@@ -446,6 +494,14 @@ def _smallest(builder: Any, a: Any) -> Any:
 smallest = _unary(_smallest, types.int64)
 
 
+@_unary
+def sign(builder: Any, a: Any) -> Any:
+    """Of floats: 1, -1 or 0."""
+    zeros, ones, minus_ones = (a.type([value] * a.type.count) for value in (0.0, 1.0, -1.0))
+    unless_positive = builder.select(builder.fcmp_ordered("<", a, zeros), minus_ones, zeros)
+    return builder.select(builder.fcmp_ordered(">", a, zeros), ones, unless_positive)
+
+
 # Comparisons, and the masks of bits that they give.
 
 
@@ -461,6 +517,13 @@ def where_equal(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(_equal(builder, a, b), then, otherwise)
 
     return _lanewise(emit, a, b, then, otherwise)
+
+
+def _all_equal(builder: Any, a: Any, b: Any) -> Any:
+    return _llvm(builder, "vector.reduce.and", _equal(builder, a, b), result=_I1)
+
+
+all_equal = _binary(_all_equal, types.boolean)
 
 
 @_intrinsic

@@ -13,7 +13,7 @@ import numpy as np
 
 from nearkin.metrics.distances import column_sums
 from nearkin.metrics.geometry import EXPECTED, PLACE, SET, Geometry, Points
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints, aligned_empty
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import (
     BYTE_LANES,
@@ -33,7 +33,6 @@ from nearkin.runtime.vectors import (
 )
 from nearkin.search.results import Reference
 from nearkin.search.thresholds import State, reset_state
-from nearkin.search.tree import aligned_empty
 
 _N_CUTS = TABLE_SIZE - 2
 _SAMPLE_ROWS = 512

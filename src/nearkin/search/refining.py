@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.metrics.distances import distances
-from nearkin.runtime.arrays import Array, Ints
+from nearkin.runtime.arrays import Array, Ints, aligned_empty
 from nearkin.runtime.compiler import inline, natural
 from nearkin.runtime.vectors import (
     BYTE_LANES,
@@ -41,7 +41,6 @@ from nearkin.search.thresholds import (
     tighten_threshold,
     update_threshold,
 )
-from nearkin.search.tree import aligned_empty
 
 SPARE = BYTE_LANES // LANES  # blocks, for a tile that arrives when the room is nearly full
 _BATCH = 4  # blocks' worth of candidates that are sorted together

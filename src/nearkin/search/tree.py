@@ -3,13 +3,12 @@
 A leaf's lanes are rows; a node's lanes are boxes around leaves or other nodes.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.metrics.geometry import CYCLE, EXPECTED, NUMBER, PLACE, SET, Geometry
-from nearkin.runtime.arrays import Array, Bools, Floats, Ints
+from nearkin.runtime.arrays import Array, Bools, Floats, Ints, aligned_empty
 from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import LANES, TILE_LANES
 from nearkin.search.grid import BYTE_SHIFT, SIGNATURE_PLANES, Grid, fill_codes
@@ -134,14 +133,6 @@ def make_tree(reference: Reference, grid: Grid, shape: Shape, lanes: int = LANES
             is_signature[grid.planes[j] : grid.planes[j] + SIGNATURE_PLANES] = True
         _fill_boxes(is_signature, tree)
     return tree
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: type = np.uint16) -> Array:
-    """An array that starts on a cache line, since a vector load across two costs double."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
 def _group_blocks(depths: Ints) -> Ints:
