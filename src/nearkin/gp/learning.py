@@ -170,7 +170,7 @@ class Learner(ABC):
             neighbors = drawn_neighbors[batches[turn]]
             by_row = self.errors(rows, neighbors, sample)
 
-            error = by_row.errors.mean()
+            error = by_row.errors.sum() / batch_size
             running_error = 0.9 * running_error + 0.1 * error if step else error
             running_error += 1e-300
             damping = np.maximum(1, np.sqrt(by_row.errors / running_error) / _HUBER_THRESHOLD)
@@ -180,7 +180,7 @@ class Learner(ABC):
             gradient[N_PARAMETERS:] += self.prior_gradient() / n_rows
             self.parameters -= optimizer.update(gradient, step)
             bounded = self.parameters[:N_PARAMETERS]
-            np.clip(bounded, _LOWEST, _HIGHEST, out=bounded)
+            bounded[:] = np.minimum(np.maximum(bounded, _LOWEST), _HIGHEST)
 
 
 def _draw(
@@ -251,9 +251,19 @@ def geometry_and_covariance(
             geometry.false_shares,
             geometry.partners,
         )
-    # A geometry rescales its weights, and the bandwidth undoes that.
+    return geometry, _covariance_of(geometry, kernel)
+
+
+def _covariance_of(geometry: Geometry, kernel: KernelParameters) -> Covariance:
+    """A geometry rescales its weights, and the bandwidth undoes that."""
     bandwidth = float(kernel.weights.max() / geometry.weights.max())
-    return geometry, Covariance(bandwidth, float(kernel.nugget), float(kernel.constant))
+    return Covariance(bandwidth, float(kernel.nugget), float(kernel.constant))
+
+
+def reweighted(geometry: Geometry, weights: Floats) -> Geometry:
+    """With other weights for its active columns. It is quick to make, and serves only kriging."""
+    weights = weights / weights.max()
+    return geometry._replace(weights=weights, slopes=weights / geometry.spans)
 
 
 def average_kernels(kernels: list[KernelParameters]) -> KernelParameters:
@@ -284,7 +294,7 @@ class WeightLearner(Learner):
     def __init__(
         self, geometry: Geometry, points: Points, start: KernelParameters, free: bool
     ) -> None:
-        self._geometry = geometry
+        self._geometry, _ = geometry_and_covariance(geometry, start, free)
         self._points = points
         self._start = start
         self._free = free
@@ -307,7 +317,9 @@ class WeightLearner(Learner):
     def batch(
         self, rows: Ints, neighbors: Ints, sample: LearningRows
     ) -> tuple[Neighborhoods, Covariance, Floats]:
-        geometry, covariance = geometry_and_covariance(self._geometry, self.kernel, self._free)
+        kernel = self.kernel
+        geometry = reweighted(self._geometry, kernel.weights) if self._free else self._geometry
+        covariance = _covariance_of(geometry, kernel)
         queries = self._points.take(rows)
         near = Neighborhoods(geometry, self._points, queries, neighbors, sample.sample_weights)
         return near, covariance, sample.values
@@ -319,7 +331,12 @@ class WeightLearner(Learner):
     def prior_gradient(self) -> Floats:
         """The log factors are normal about their mean, so that a small table does not overfit."""
         log_factors = self.parts[0]
-        return log_factors - log_factors.mean() if len(log_factors) else log_factors
+        return less_their_mean(log_factors)
+
+
+def less_their_mean(values: Floats) -> Floats:
+    centred: Floats = values - values.sum() / max(len(values), 1)
+    return centred
 
 
 def learn_kernel(

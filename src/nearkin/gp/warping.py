@@ -21,164 +21,29 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.gp.kriging import Covariance, Gradients
-from nearkin.gp.learning import MIN_MEAN_DIFFERENCE, Learner, LearningRows, ParameterGroup
+from nearkin.gp.learning import (
+    MIN_MEAN_DIFFERENCE,
+    Learner,
+    LearningRows,
+    ParameterGroup,
+    less_their_mean,
+    reweighted,
+)
 from nearkin.gp.neighborhoods import Neighborhoods
+from nearkin.gp.warping_inputs import N_SEGMENTS, WarpingEncoder, WarpingInputs
 from nearkin.metrics.geometry import (
-    CYCLE,
-    LABEL,
-    NUMBER,
-    PLACE,
-    SET,
-    SKIP,
     Geometry,
     Points,
-    make_geometry,
 )
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.compiler import inline, kernel, natural
-from nearkin.runtime.vectors import FEW_LANES, as_vectors, few_zeros, load_like, multiply_add, store
-from nearkin.table.rows import Rows, SetPool
-from nearkin.table.summary import Summary
+from nearkin.runtime.vectors import as_vectors, few_zeros, load_like, multiply_add, store
+from nearkin.search.grid import extents
+from nearkin.table.rows import Rows
 
-N_SEGMENTS = 8  # of a warp
-N_PROJECTED = FEW_LANES  # coordinates that the projection gives
-_MAX_KNOTS = 256  # between which a number's rank is interpolated
-_MIN_LEVEL_SHARE = 0.02  # of the rows, for a level to enter the projection
 _BLOCK_ROWS = 8192
 _UNCAPPED = 2.0**20  # a span that no difference reaches
-
-
-class WarpingInputs(NamedTuple):
-    """Rows as the warps and the projection take them."""
-
-    ranks: Floats  # of the numbers, from 0 to N_SEGMENTS
-    projection_inputs: Floats
-    kept: Floats  # the kept columns, none of them missing
-    sets: SetPool
-
-
-class WarpingEncoder:
-    """Turns some columns of a Gower metric into `WarpingInputs`. No target plays a part.
-
-    Attributes
-    ----------
-    numbers : ndarray
-        The columns that are warped.
-    sources : ndarray
-        The table's column behind each warp, and then behind each kept column.
-    comparisons, spans : ndarray
-        Those of the kept columns, as in a `Geometry`.
-    projection_sources : ndarray
-        The table's column behind each input of the projection.
-    n_projection_inputs, n_projected : int
-        The shape of the projection.
-    """
-
-    def __init__(self, space: MetricSpace, columns: Ints) -> None:
-        geometry = space.geometry
-        summaries = space.summaries
-        comparisons = geometry.comparisons[columns]
-        is_number = (comparisons == NUMBER) | (comparisons == PLACE)
-        self.numbers = columns[is_number]
-        self._kept = columns[~is_number]
-        self._cycles = columns[comparisons == CYCLE]
-        self._radians_per_unit = np.pi / geometry.spans[self._cycles]
-        flagged = [j for j in (*self.numbers, *self._cycles) if summaries[j].n_missing]
-        self._flagged = np.array(flagged, np.int64)
-        self.sources = np.concatenate([self.numbers, self._kept, self._flagged])
-
-        # Whatever is kept and is no set or cycle is compared as a label.
-        kept = geometry.comparisons[self._kept]
-        kept = np.where((kept == SET) | (kept == CYCLE), kept, LABEL)
-        kept_spans = np.where(kept == CYCLE, geometry.spans[self._kept], 1)
-        self.comparisons = np.append(kept, np.full(len(flagged), LABEL))
-        self.spans = np.append(kept_spans, np.ones(len(flagged)))
-
-        self._knots = [_tempered_ranks(summaries[j]) for j in self.numbers]
-        centres_and_scales = np.array([_centre_and_scale(summaries[j]) for j in self.numbers])
-        self._medians, self._scales = centres_and_scales.reshape(-1, 2).T
-        self._levels = _common_levels(summaries, self._kept[kept == LABEL])
-        self.projection_sources = np.concatenate(
-            [self.numbers, self._cycles, self._cycles, self._levels.columns]
-        )
-        self.n_projection_inputs = len(self.projection_sources)
-        self.n_projected = N_PROJECTED if self.n_projection_inputs > 1 else 0
-
-    def encode(self, rows: Rows) -> WarpingInputs:
-        """If missing, a number is the median and sets a flag, a label is 0 and a set is empty."""
-        numbers = rows.values.take(self.numbers, axis=1)
-        numbers = np.where(np.isnan(numbers), self._medians, numbers)
-        ranks = np.empty(numbers.shape)
-        for j, (knots, knot_ranks) in enumerate(self._knots):
-            ranks[:, j] = np.interp(numbers[:, j], knots, knot_ranks)
-        kept, sets = self._kept_cells(rows)
-        return WarpingInputs(ranks, self._projection_inputs(rows.values, numbers), kept, sets)
-
-    def _projection_inputs(self, values: Floats, numbers: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            scores = np.clip((numbers - self._medians) / self._scales, -1e6, 1e6)
-        soft_clipped = scores / np.sqrt(1 + (scores / 4) ** 2)
-        angles = values.take(self._cycles, axis=1) * self._radians_per_unit
-        circles = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
-        levels = self._levels
-        indicators = (values.take(levels.columns, axis=1) == levels.codes).astype(np.float64)
-        indicators -= levels.shares
-        return np.hstack([soft_clipped, circles, indicators])
-
-    def _kept_cells(self, rows: Rows) -> tuple[Floats, SetPool]:
-        flags = np.isnan(rows.values.take(self._flagged, axis=1))
-        kept = np.hstack([rows.values.take(self._kept, axis=1), flags])
-        kept += np.where(self.comparisons == LABEL, 1.0, 0.0)  # frees 0 for a missing label
-        sets = rows.sets
-        is_set = self.comparisons == SET
-        empty_set = len(sets.starts) - 1
-        if is_set.any():
-            sets = SetPool(np.append(sets.starts, sets.starts[-1]), sets.members)
-        fills = np.where(is_set, empty_set, 0)
-        return np.where(np.isnan(kept), fills, kept), sets
-
-
-class _Levels(NamedTuple):
-    """Arrays with an entry for each level."""
-
-    columns: Ints
-    codes: Floats
-    shares: Floats  # of the training rows
-
-
-def _common_levels(summaries: list[Summary], label_columns: Ints) -> _Levels:
-    levels = []
-    for j in label_columns:
-        for code, share in enumerate(summaries[j].shares):
-            if _MIN_LEVEL_SHARE < share < 1:
-                levels.append((j, code, share))
-    columns, codes, shares = np.array(levels).reshape(-1, 3).T
-    return _Levels(columns.astype(np.int64), codes, shares)
-
-
-def _tempered_ranks(summary: Summary) -> tuple[Floats, Floats]:
-    """Knots and their mid-ranks.
-
-    A value counts as the square root of its rows, or a common one such as 0 would fill the range.
-    """
-    counts = np.sqrt(summary.counts)
-    ranks = np.cumsum(counts) - counts / 2 - counts[0] / 2
-    ranks *= N_SEGMENTS / (ranks[-1] or 1)
-    knots = np.unique(np.searchsorted(ranks[:-1], np.linspace(0, N_SEGMENTS, _MAX_KNOTS)))
-    return summary.values[knots], ranks[knots]
-
-
-def _centre_and_scale(summary: Summary) -> tuple[float, float]:
-    """The median, and the deviation that a normal column with the same middle 90% has."""
-    low, median, high = summary.quantiles(np.array([0.05, 0.5, 0.95]))
-    scale = (high - low) / 3.3
-    if not scale:
-        # Nearly all values are the median, so the few others set the scale.
-        mean_deviation = summary.shares @ np.abs(summary.values - median)
-        other_share = summary.shares @ (summary.values != median).astype(np.float64)
-        scale = mean_deviation / (np.sqrt(other_share) or 1)
-    return median, scale or 1.0
 
 
 class LearnedDistance(NamedTuple):
@@ -194,36 +59,25 @@ class LearnedDistance(NamedTuple):
         """Some rows' learned coordinates, and then their kept columns."""
         warps = np.zeros((len(self.heights), N_SEGMENTS + 1))
         np.cumsum(self.heights, axis=1, out=warps[:, 1:])
-        n_inputs, n_projected = self.projection.shape
-        padded_projection = np.zeros((n_inputs, N_PROJECTED))
-        padded_projection[:, :n_projected] = self.projection
         coords = np.empty((len(rows), self._n_coordinates + len(self.weights)))
-        _fill_coords(inputs, rows, warps, padded_projection, coords)
+        _fill_coords(inputs, rows, warps, self.projection, coords)
         no_missing_costs = np.empty((0, coords.shape[1]))
         return Points(coords, no_missing_costs, inputs.sets.starts, inputs.sets.members)
 
-    def geometry(
-        self, encoder: WarpingEncoder, points: Points | None
-    ) -> tuple[Geometry, Covariance]:
-        """A coordinate's difference counts as it is, since its weight equals its span.
+    def geometry(self, encoder: WarpingEncoder, points: Points) -> tuple[Geometry, Covariance]:
+        """A coordinate's difference counts as it is, since its weight is its span in `points`."""
+        lowest, highest, _ = extents(points.coords)
+        spans = np.maximum((highest - lowest)[: self._n_coordinates], 1e-100)
+        geometry = encoder.geometry(spans, self.weights)
+        return geometry, self.covariance_under(geometry, np.append(spans, self.weights))
 
-        The span is that of `points`, as a search needs it. Without them nothing is capped.
-        """
-        if points is None:
-            spans = np.full(self._n_coordinates, _UNCAPPED)
-        else:
-            spans = np.maximum(np.ptp(points.coords[:, : self._n_coordinates], axis=0), 1e-100)
-        weights = np.append(spans, self.weights)
-        comparisons = np.append(np.full(len(spans), NUMBER), encoder.comparisons)
-        lows = np.zeros(len(weights))
-        geometry = make_geometry(SKIP, comparisons, lows, np.append(spans, encoder.spans), weights)
-        # A geometry rescales its weights, and the covariance undoes that.
+    def covariance_under(self, geometry: Geometry, weights: Floats) -> Covariance:
+        """A geometry rescales the weights that it is made of, and the covariance undoes that."""
         factor = float(weights.max() / geometry.weights.max())
-        covariance = self.covariance._replace(
+        return self.covariance._replace(
             bandwidth=self.covariance.bandwidth * factor,
             inverse_length_scale=self.covariance.inverse_length_scale * factor,
         )
-        return geometry, covariance
 
     @property
     def _n_coordinates(self) -> int:
@@ -269,10 +123,10 @@ def _fill_coords(
             rank = inputs.ranks[row, j]
             at = _segment(rank)
             out[i, j] = warps[j, at] + (rank - at) * (warps[j, at + 1] - warps[j, at])
-        projected = few_zeros()
-        for f in range(len(loadings)):
-            projected = multiply_add(loadings[f], inputs.projection_inputs[row, f], projected)
-        if first_kept > n_numbers:
+        if projection.shape[1]:
+            projected = few_zeros()
+            for f in range(len(loadings)):
+                projected = multiply_add(loadings[f], inputs.projection_inputs[row, f], projected)
             store(out, i * out.shape[1] + n_numbers, projected)
         for j in range(n_kept):
             out[i, first_kept + j] = inputs.kept[row, j]
@@ -300,7 +154,7 @@ def _add_gradients(
                 change = loss_weights[q] * own[j]
                 by_warp[j, at] += change * (at + 1 - rank)
                 by_warp[j, at + 1] += change * (rank - at)
-            if len(own) > n_numbers:
+            if by_projection.shape[1]:
                 by_projected = load_like(few_zeros(), own[n_numbers:], 0) * loss_weights[q]
                 for f in range(len(by_loadings)):
                     cell = inputs.projection_inputs[row, f]
@@ -331,7 +185,8 @@ class DistanceLearner(Learner):
         relative = weights / weights.max()
         self._n_effective = relative.sum()
         self._input_scales = relative[encoder.projection_sources, None]
-        root_width = np.sqrt(max(self._input_scales.sum(), 1))
+        self._width = max(self._input_scales.sum(), 1)
+        root_width = np.sqrt(self._width)
         noise = random.normal(size=(encoder.n_projection_inputs, encoder.n_projected))
         log_weights = ParameterGroup(np.zeros(len(shares)), 0.15)
         log_slopes = ParameterGroup(np.zeros((len(encoder.numbers), N_SEGMENTS)), 0.15)
@@ -341,6 +196,8 @@ class DistanceLearner(Learner):
             n_coordinates=len(encoder.numbers) + encoder.n_projected,
             n_weights=len(encoder.comparisons),
         )
+        self._uncapped = np.full(len(encoder.numbers) + encoder.n_projected, _UNCAPPED)
+        self._geometry = encoder.geometry(self._uncapped, np.ones(len(encoder.comparisons)))
 
     @property
     def distance(self) -> LearnedDistance:
@@ -376,7 +233,9 @@ class DistanceLearner(Learner):
 
         distance = self.distance
         self._heights = distance.heights  # for `backpropagate`, as the members are
-        geometry, covariance = distance.geometry(self._encoder, None)
+        weights = np.concatenate([self._uncapped, distance.weights])
+        geometry = reweighted(self._geometry, weights)
+        covariance = distance.covariance_under(geometry, weights)
         points = distance.transform(self._inputs, members)
         queries = points._replace(coords=points.coords[places[:, -1]])
         near = Neighborhoods(geometry, points, queries, positions, sample.sample_weights[members])
@@ -385,9 +244,9 @@ class DistanceLearner(Learner):
     def backpropagate(self, by_row: Gradients, loss_weights: Floats) -> Floats:
         _, log_slopes, projection = self.parts
         by_warp = np.zeros((len(log_slopes), N_SEGMENTS + 1))
-        padded = np.zeros((len(projection), N_PROJECTED))
+        by_projection = np.zeros(projection.shape)
         _add_gradients(
-            self._inputs, self._members, by_row.by_coordinate, loss_weights, by_warp, padded
+            self._inputs, self._members, by_row.by_coordinate, loss_weights, by_warp, by_projection
         )
 
         # A segment's height lifts the warp at every later knot.
@@ -395,7 +254,7 @@ class DistanceLearner(Learner):
         by_log_slope = by_height * self._heights
         by_number_weight = by_log_slope.sum(axis=1)
         by_kept_weight = loss_weights @ by_row.by_weight
-        by_projection = padded[:, : projection.shape[1]] * self._input_scales
+        by_projection *= self._input_scales
         return np.concatenate(
             [by_number_weight, by_kept_weight, by_log_slope.ravel(), by_projection.ravel()]
         )
@@ -404,11 +263,11 @@ class DistanceLearner(Learner):
         """The prior favours equal weights, straight warps, and a small projection at any width."""
         log_weights, log_slopes, projection = self.parts
         bends = log_slopes[:, 1:] - log_slopes[:, :-1]
-        by_log_weight = log_weights - log_weights.mean()
+        by_log_weight = less_their_mean(log_weights)
         by_log_slope = log_slopes.copy()
         by_log_slope[:, :-1] -= 2 * bends
         by_log_slope[:, 1:] += 2 * bends
-        by_projection = 16 * max(self._input_scales.sum(), 1) * projection
+        by_projection = 16 * self._width * projection
         return np.concatenate([by_log_weight, by_log_slope.ravel(), by_projection.ravel()])
 
 

@@ -15,8 +15,10 @@ import numpy as np
 from scipy.special import expit, log_softmax, logit, softmax
 
 from nearkin.modelling.trees import Trees, add_leaves
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints, aligned_empty
 from nearkin.runtime.compiler import inline, kernel, natural
+from nearkin.runtime.vectors import Vector, four_zeros, lane, load_like, store
+from nearkin.supervised.ridge import softplus
 
 _MAX_BINS = 255  # and one more for missing cells, so that a bin is a byte
 _BINNED_ROWS = 50_000  # from which the bins' edges are taken
@@ -74,9 +76,9 @@ class _Growth(NamedTuple):
     order: Ints
     spare_rows: Ints
     leaves: Ints  # each row's
-    derivatives: Floats  # each row's gradient and Hessian
+    derivatives: Floats  # each row's gradient, its Hessian, 1 to count it, and 0 to fill a vector
     own_derivatives: Floats  # those of one node's rows
-    histogram: Floats  # each bin's gradient, Hessian and number of rows
+    histogram: Floats  # their sums in each bin
     columns: Ints  # all of them, in an order that each node shuffles
     directions: Ints  # by column, as for `boost`
     draws: Floats  # random numbers for that, by node
@@ -168,7 +170,7 @@ class _Stopping:
         if not self._logistic:
             losses = (scores - self._outputs) ** 2 / 2
         elif scores.shape[1] == 1:
-            losses = np.logaddexp(0, scores) - self._outputs * scores
+            losses = softplus(scores) - self._outputs * scores
         else:
             losses = -self._outputs * log_softmax(scores, axis=1)
         return float(np.sum(self._shares[:, None] * losses))
@@ -181,8 +183,9 @@ def _binned(matrix: Floats) -> _Bins:
     sizes = np.empty(len(codes), np.int64)
     step = math.ceil(len(matrix) / _BINNED_ROWS)
     for j, cells in enumerate(matrix.T):
-        is_missing = np.isnan(cells)
-        ascending = np.sort(cells[::step][~is_missing[::step]])
+        present = np.flatnonzero(cells == cells)
+        order = present[np.argsort(cells[present])]
+        ascending = cells[order[::step]]
         rises = np.flatnonzero(ascending[1:] > ascending[:-1])
         if len(rises) >= _MAX_BINS:
             quantiles = np.arange(1, _MAX_BINS) * len(ascending) // _MAX_BINS
@@ -190,7 +193,8 @@ def _binned(matrix: Floats) -> _Bins:
         own = ascending[rises] / 2 + ascending[rises + 1] / 2
         edges[j, : len(own)] = own
         sizes[j] = len(own) + 1
-        codes[j] = np.where(is_missing, sizes[j], np.searchsorted(own, cells))
+        codes[j] = sizes[j]
+        codes[j, order] = np.searchsorted(own, cells[order])  # which is far quicker in order
     return _Bins(codes, edges, sizes, *_sparse_rows(codes))
 
 
@@ -209,13 +213,15 @@ def _sparse_rows(codes: Array) -> tuple[Ints, Ints, Ints]:
 def _new_growth(bins: _Bins, schedule: Schedule) -> _Growth:
     n_columns, n_rows = bins.codes.shape
     n_nodes = 2 * schedule.max_leaves - 1
+    derivatives = aligned_empty((n_rows, 4), np.float64)
+    derivatives[:] = 0, 0, 1, 0
     return _Growth(
         order=np.empty(n_rows, np.int64),
         spare_rows=np.empty(n_rows, np.int64),
         leaves=np.empty(n_rows, np.int64),
-        derivatives=np.empty((n_rows, 2)),
-        own_derivatives=np.empty((n_rows, 2)),
-        histogram=np.empty((_MAX_BINS + 1, 3)),
+        derivatives=derivatives,
+        own_derivatives=aligned_empty((n_rows, 4), np.float64),
+        histogram=aligned_empty((_MAX_BINS + 1, 4), np.float64),
         columns=np.arange(n_columns),
         directions=np.empty(n_columns, np.int64),
         draws=np.empty((n_nodes, math.ceil(schedule.column_share * n_columns))),
@@ -287,15 +293,15 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
     """Find a new leaf's step, and its best split among some random columns."""
     rows = growth.order[growth.spans[node, 0] : growth.spans[node, 1]]
     own = growth.own_derivatives
-    gradient = 0.0
-    hessian = 0.0
+    total = four_zeros()
     for i in range(len(rows)):
         row = natural(rows[i])
         growth.leaves[row] = node
-        own[i, 0] = growth.derivatives[row, 0]
-        own[i, 1] = growth.derivatives[row, 1]
-        gradient += own[i, 0]
-        hessian += own[i, 1]
+        derivatives = _sums_at(growth.derivatives, row)
+        store(own, 4 * i, derivatives)
+        total += derivatives
+    gradient = lane(total, 0)
+    hessian = lane(total, 1)
     growth.steps[node] = -gradient / (hessian + _PENALTY)
     growth.gains[node] = 0.0
     if not may_split or len(rows) < 2 * _MIN_LEAF_ROWS:
@@ -309,48 +315,37 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
         columns[drawn] = columns[turn]
         columns[turn] = j
         for code in range(bins.sizes[j] + 1):
-            _set_bin(growth.histogram, code, 0.0, 0.0, 0.0)
+            store(growth.histogram, 4 * code, four_zeros())
         if bins.commonest[j] >= 0 and bins.starts[j + 1] - bins.starts[j] < len(rows):
-            _set_bin(growth.histogram, bins.commonest[j], gradient, hessian, float(len(rows)))
-            _move_other_rows(bins, growth, node, j)
+            _add_other_rows(bins, growth, node, j, total)
         else:
-            _add_rows(bins.codes[j], rows, own, growth.histogram)
+            codes = bins.codes[j]
+            for i in range(len(rows)):
+                _add_to_bin(growth.histogram, codes[natural(rows[i])], _sums_at(own, i))
         _try_column(growth, node, j, bins.sizes[j], gradient, hessian)
 
 
 @inline
-def _set_bin(histogram: Floats, code: int, gradient: float, hessian: float, count: float) -> None:
-    histogram[code, 0] = gradient
-    histogram[code, 1] = hessian
-    histogram[code, 2] = count
+def _sums_at(sums: Floats, at: int) -> Vector:
+    """A row of the derivatives or of the histogram."""
+    return load_like(four_zeros(), sums, at)
 
 
 @inline
-def _move_other_rows(bins: _Bins, growth: _Growth, node: int, j: int) -> None:
-    """From a histogram that has all the leaf's rows in the column's commonest bin."""
-    histogram = growth.histogram
-    commonest = bins.commonest[j]
-    gradient, hessian, count = histogram[commonest]
+def _add_to_bin(histogram: Floats, code: int, derivatives: Vector) -> None:
+    store(histogram, 4 * code, _sums_at(histogram, code) + derivatives)
+
+
+@inline
+def _add_other_rows(bins: _Bins, growth: _Growth, node: int, j: int, total: Vector) -> None:
+    """Fill the histogram from the rows outside the commonest bin, which gets what they leave."""
     for at in range(bins.starts[j], bins.starts[j + 1]):
-        row = natural(bins.others[at])
+        row = natural(bins.others[natural(at)])
         share = 1.0 * (growth.leaves[row] == node)  # a branch would be mispredicted
-        code = bins.codes[j, row]
-        histogram[code, 0] += share * growth.derivatives[row, 0]
-        histogram[code, 1] += share * growth.derivatives[row, 1]
-        histogram[code, 2] += share
-        gradient -= share * growth.derivatives[row, 0]
-        hessian -= share * growth.derivatives[row, 1]
-        count -= share
-    _set_bin(histogram, commonest, gradient, hessian, count)
-
-
-@inline
-def _add_rows(codes: Array, rows: Ints, own: Floats, out: Floats) -> None:
-    for i in range(len(rows)):
-        code = codes[natural(rows[i])]
-        out[code, 0] += own[i, 0]
-        out[code, 1] += own[i, 1]
-        out[code, 2] += 1.0
+        derivatives = _sums_at(growth.derivatives, row) * share
+        _add_to_bin(growth.histogram, bins.codes[j, row], derivatives)
+        total -= derivatives
+    _add_to_bin(growth.histogram, bins.commonest[j], total)
 
 
 @inline
@@ -369,19 +364,22 @@ def _try_column(
         left_hessian = histogram[n_bins, 1] if is_missing_left else 0.0
         n_left = histogram[n_bins, 2] if is_missing_left else 0.0
         for code in range(n_bins):
-            if histogram[code, 2] == 0:  # It parts the rows as the bin before it does.
-                continue
             left_gradient += histogram[code, 0]
             left_hessian += histogram[code, 1]
             n_left += histogram[code, 2]
             right_gradient = gradient - left_gradient
             right_hessian = hessian - left_hessian
-            of_left = left_gradient * left_gradient / (left_hessian + _PENALTY)
-            score = of_left + right_gradient * right_gradient / (right_hessian + _PENALTY)
-            if score <= best or min(n_left, n_rows - n_left) < _MIN_LEAF_ROWS:
+            left = left_hessian + _PENALTY
+            right = right_hessian + _PENALTY
+            # The score is a sum of two fractions. Most bins are ruled out without dividing.
+            numerator = left_gradient**2 * right + right_gradient**2 * left
+            if numerator <= best * (left * right):
                 continue
-            left_step = -left_gradient / (left_hessian + _PENALTY)
-            rise = -right_gradient / (right_hessian + _PENALTY) - left_step
+            score = numerator / (left * right)
+            is_new = histogram[code, 2] > 0  # An empty bin parts the rows as the one before it.
+            if score <= best or not is_new or min(n_left, n_rows - n_left) < _MIN_LEAF_ROWS:
+                continue
+            rise = left_gradient / left - right_gradient / right
             is_allowed = rise * growth.directions[j] >= 0
             if is_allowed and min(left_hessian, right_hessian) >= _MIN_LEAF_HESSIAN:
                 best = score

@@ -8,7 +8,7 @@ from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.compiler import kernel, natural
 from nearkin.runtime.state import Node
 
-_BLOCK_ROWS = 128  # which pass through one tree while that is in the cache
+_BLOCK_ROWS = 256  # which pass through one tree while that is in the cache
 
 
 class Trees(NamedTuple):
@@ -80,17 +80,37 @@ class Trees(NamedTuple):
 
 @kernel
 def add_leaves(trees: Trees, matrix: Floats, out: Floats) -> None:
+    """All rows of a block take one step in turn, so that none waits for its own last step."""
+    nodes = np.empty(_BLOCK_ROWS, np.int64)
+    walking = np.empty(_BLOCK_ROWS, np.int64)  # the rows that are not yet at a leaf
     for first in range(0, len(matrix), _BLOCK_ROWS):
+        block = matrix[first : first + _BLOCK_ROWS]
         for root in trees.roots:
-            for i in range(first, min(first + _BLOCK_ROWS, len(matrix))):
-                node = natural(root)
-                while trees.columns[node] >= 0:
-                    cell = matrix[i, natural(trees.columns[node])]
-                    # A sum, since a branch here would be mispredicted half the time.
+            for i in range(len(block)):
+                nodes[i] = root
+                walking[i] = i
+            n_walking = len(block) if trees.columns[root] >= 0 else 0
+            while n_walking:
+                n_left = 0
+                for at in range(n_walking):
+                    i = natural(walking[at])
+                    node = natural(nodes[i])
+                    cell = block[i, natural(trees.columns[node])]
+                    # Sums, since branches here would be mispredicted half the time.
                     side = (cell > trees.thresholds[node]) + 2 * (cell != cell)
-                    node = natural(trees.children[node, side])
-                for k in range(trees.starts[node], trees.starts[node + 1]):
-                    out[i, trees.outputs[k]] += trees.values[k]
+                    child = natural(trees.children[node, side])
+                    nodes[i] = child
+                    walking[natural(n_left)] = i
+                    n_left += trees.columns[child] >= 0
+                n_walking = n_left
+            for i in range(len(block)):
+                leaf = natural(nodes[i])
+                k = trees.starts[leaf]
+                while k < trees.starts[leaf + 1]:
+                    out[natural(first + i), natural(trees.outputs[natural(k)])] += trees.values[
+                        natural(k)
+                    ]
+                    k += 1
 
 
 def trees_of_forest(forest: Any) -> Trees:

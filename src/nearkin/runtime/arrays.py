@@ -1,5 +1,6 @@
 """Array types, blocks of rows, and the guard against results that cannot fit in memory."""
 
+import ctypes
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = NDArray[Any]
 
+_CACHE_LINE = 64  # bytes
 _ALWAYS_FITS = 2**27  # below this, asking the system costs more than the work
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -33,10 +35,9 @@ def take_rows(matrix: Floats, rows: Array | slice) -> Floats:
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.uint16) -> Array:
     """An array that starts on a cache line, since a vector load across two costs double."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # `raw.ctypes` is slow
+    return np.ndarray(shape, dtype, raw, -address % _CACHE_LINE)
 
 
 def blocks(n_items: int, size: int) -> list[slice]:

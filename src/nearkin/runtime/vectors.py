@@ -363,6 +363,7 @@ def _constant(dtype: Any, values: Sequence[float]) -> Any:
 lane_numbers = _constant(types.uint16, range(LANES))
 tile_lane_numbers = _constant(types.uint16, range(TILE_LANES))
 zero_bytes = _constant(types.uint8, [0] * BYTE_LANES)
+four_zeros = _constant(types.float64, [0.0] * 4)
 few_zeros = _constant(types.float64, [0.0] * FEW_LANES)
 
 

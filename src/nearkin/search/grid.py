@@ -74,8 +74,8 @@ def make_grids(reference: Reference) -> list[Grid]:
     medians = np.nan_to_num(np.sort(sample, axis=0)[middles, np.arange(len(numbers))])
     slopes = geometry.slopes[numbers]
     with np.errstate(over="ignore", invalid="ignore"):
-        extents = (coarse.highest - coarse.lowest)[numbers]
-        is_clipped = extents * slopes * coarse.number_scale > LAST_NUMBER
+        ranges = (coarse.highest - coarse.lowest)[numbers]
+        is_clipped = ranges * slopes * coarse.number_scale > LAST_NUMBER
         deviations = np.fmax(np.abs(sample - medians) * slopes * coarse.number_scale, 0)
         zooms = _zooms(deviations, coarse.shift)
     centres = coarse.centres.copy()
@@ -124,7 +124,7 @@ def _coarse_grid(reference: Reference) -> Grid:
     geometry = reference.geometry
     weights = geometry.weights
     comparisons = geometry.comparisons
-    lowest, highest, has_missing = _extents(reference.points.coords)
+    lowest, highest, has_missing = extents(reference.points.coords)
     is_active = weights > 0
     is_number = is_active & (comparisons == NUMBER)
 
@@ -139,11 +139,11 @@ def _coarse_grid(reference: Reference) -> Grid:
         chunks = np.cumsum(weights[is_active]) * scale // MISSING
         chunk_ends = np.append(np.flatnonzero(np.diff(chunks)) + 1, chunk_ends)
     else:
-        extents = (highest - lowest)[is_number]
+        ranges = (highest - lowest)[is_number]
         others = weights[~is_number].sum()
-        numbers = 4.0 if geometry.form == COSINE else np.sum(extents**2)
+        numbers = 4.0 if geometry.form == COSINE else np.sum(ranges**2)
         scale = FULL_SCALE / (others or 1.0)
-        number_scale = _NUMBER_SCALE / max(extents.max(initial=0.0), 1e-100)
+        number_scale = _NUMBER_SCALE / max(ranges.max(initial=0.0), 1e-100)
         distance_scale = FULL_SCALE / max(np.sqrt(others + numbers), 1e-100)
 
     widths = np.where(comparisons == SET, SIGNATURE_PLANES + 1, 1)
@@ -175,7 +175,7 @@ def _coarse_grid(reference: Reference) -> Grid:
     )
 
 
-def _extents(coords: Floats) -> tuple[Floats, Floats, Bools]:
+def extents(coords: Floats) -> tuple[Floats, Floats, Bools]:
     """Each column's lowest and highest value, or 0 if it has none, and whether any is missing."""
     n_columns = coords.shape[1]
     lowest = np.full(n_columns, np.inf)

@@ -22,6 +22,7 @@ from nearkin.search.tree import split_rows
 
 _LONG = 2**14  # rows, beyond which a tree is made at once
 _SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.
+_REPAY_TREE = 4000  # queries, before which that holds for any table that is not long
 _CACHED_CODES = 2**19  # a smaller index stays in the cache, in whatever order queries come
 _FIRST_RADIUS_GUESS = 32
 _MANY_FAR = 32  # queries that repay an index of their own
@@ -52,6 +53,7 @@ class Index:
     ) -> None:
         self.n_rows = points.n_rows
         self.geometry = geometry
+        self._n_asked = 0
         self._strategy = strategy
         self._restriction = restriction
         groups = ranks = np.empty(0, np.int64)
@@ -155,7 +157,9 @@ class Index:
         levels = self._levels
         k = batch.positions.shape[1]
         n_distinct = levels[0].reference.points.n_rows
-        if self._strategy == "auto" and n_distinct > _SCANNED_A_NEIGHBOR * k:
+        self._n_asked += batch.points.n_rows
+        repays_tree = self._n_asked >= _REPAY_TREE and n_distinct > _SCANNED_A_NEIGHBOR * k
+        if self._strategy == "auto" and repays_tree:
             levels = self._sorted_levels()
         pending = self._visit_order(batch, n_jobs)
 

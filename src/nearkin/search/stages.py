@@ -30,8 +30,11 @@ _EXACT_COST = 0.7  # of an exact distance
 COMPARISON_COST = 8  # of an exact distance, in entries of a whole matrix
 
 _PROBE_SIZE = 8  # queries; four times as many if there are many
-_SHORT = 512  # rows. Any way is quick for so few, and that by bins takes the least to compile.
-_REPAY_BINS = 1000  # queries, before which bins cost more than they save
+_SHORT = 512  # rows. For so few, brute force is quick enough and takes the least to compile.
+_MANY_QUERIES = (
+    1000  # before which codes for a short table, or bins for any, cost more than they save
+)
+_REPAY_BINS = 4 * 10**7  # queries times rows, for the same reason
 _CLEAR_GAIN = 0.8  # the costs are rough, and flatter bins where values are missing
 _MAX_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
 _KEPT_BYTES = 2**21  # for all the queries that share a pass over the tiles
@@ -122,23 +125,24 @@ class Level:
         self, batch: Batch, queries: Ints, strategy: Strategy, is_first: bool
     ) -> list[Stage]:
         """The quickest way for this k, going by a few queries. After bins, the next quickest."""
-        has_bins = is_first and can_look_up(self.reference)
         if strategy == "tree":
             return [self.descend]
-        if strategy == "bins" and has_bins:
+        if strategy == "bins" and is_first and can_look_up(self.reference):
             return [self.look_up, self.scan]
         if strategy != "auto":
             return [self.scan]
         n_rows = self.reference.points.n_rows
-        if has_bins and n_rows <= _SHORT:
-            return [self.look_up, self.scan]
+        self._n_asked += len(queries)
+        if n_rows <= _SHORT and self._n_asked < _MANY_QUERIES:
+            return []
         if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
             return [self.descend if self.shape else self.scan]
+        repays_bins = self._n_asked >= max(_MANY_QUERIES, _REPAY_BINS / n_rows)
+        has_bins = is_first and repays_bins and can_look_up(self.reference)
         return self._probed_stages(batch, queries, has_bins)
 
     def _probed_stages(self, batch: Batch, queries: Ints, has_bins: bool) -> list[Stage]:
         """Choose by what each way costs for a few evenly spaced queries."""
-        self._n_asked += len(queries)
         size = 4 * _PROBE_SIZE if len(queries) > 128 * _PROBE_SIZE else _PROBE_SIZE
         probe = queries[np.arange(size) * len(queries) // size]
         scan_cost = np.diff(self._spans(batch, probe)).mean() * TILE_LANES / LANES
@@ -154,7 +158,7 @@ class Level:
                 cost = tree_cost
 
         least_bins_cost = _LOOKUP_COST * self._discount * scan_cost
-        is_hopeful = has_bins and self._n_asked >= _REPAY_BINS and cost > least_bins_cost
+        is_hopeful = has_bins and cost > least_bins_cost
         if is_hopeful and self._cost(self.look_up, batch, probe) < _CLEAR_GAIN * cost:
             stages.insert(0, self.look_up)
         return stages

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from nearkin.runtime.arrays import Floats, Ints, blocks
-from nearkin.runtime.compiler import kernel
+from nearkin.runtime.compiler import inline, kernel, last_at_most, natural
 from nearkin.supervised.design import Design
 from nearkin.supervised.terms import texts_of
 from nearkin.table.expansion import occurrences
@@ -41,6 +41,7 @@ _LEVEL_BUDGET = 300
 _MIN_COUNT = 2  # rows, for a level to get a term
 _MIN_SPARSE_CELLS = 200_000  # that repay SciPy's overhead
 _SPARSE_BLOCK = 2048
+_BLOCK_ROWS = 256  # which stay in the cache while all their terms are made
 
 
 class Terms(NamedTuple):
@@ -141,41 +142,68 @@ def _wave_terms(j: int, period: float, n_values: int, n_splines: int) -> list[_T
 
 @kernel
 def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
+    """`out` goes by term and then by row, so that each inner loop works on vectors of rows."""
     shapes, columns, lows, highs, fills = terms
-    for i in range(len(values)):
-        at = end = 0
+    cells = np.empty(_BLOCK_ROWS)
+    for first in range(0, len(values), _BLOCK_ROWS):
+        n_rows = min(_BLOCK_ROWS, len(values) - first)
         for t in range(len(shapes)):
-            x = values[i, columns[t]]
-            shape = shapes[t]
-            low = lows[t]
-            if shape <= LINE:
-                number = fills[t] if x != x else x
-                out[i, t] = max(0.0, min(1.0, (number - low) / (highs[t] - low)))
-            elif shape == LEVEL:
-                out[i, t] = 1.0 if x == low else 0.0
-            elif shape == MISSING:
-                out[i, t] = 1.0 if x != x else 0.0
-            elif shape == WAVE:
-                turns = (x - low) / (highs[t] - low)
-                out[i, t] = 0.5 if x != x else 0.5 + 0.5 * math.cos(2 * math.pi * turns)
-            elif x != x:  # a missing set holds no member
-                out[i, t] = 0.0
-            else:
-                # A column's terms ascend as its members do, so one pass over the set serves all.
-                is_same_set = t > 0 and shapes[t - 1] == MEMBER and columns[t - 1] == columns[t]
-                if not is_same_set or lows[t - 1] > low:
-                    at = sets.starts[int(x)]
-                    end = sets.starts[int(x) + 1]
-                while at < end and sets.members[at] < low:
-                    at += 1
-                out[i, t] = 1.0 if at < end and sets.members[at] == low else 0.0
+            if t == 0 or columns[t] != columns[t - 1]:
+                for i in range(n_rows):
+                    cells[i] = values[natural(first + i), natural(columns[t])]
+            own = out[t, first : first + n_rows]
+            _fill_term(shapes[t], lows[t], highs[t], fills[t], cells, own)
+    if len(sets.members):
+        _mark_members(terms, values, sets, out)
+
+
+@inline
+def _fill_term(
+    shape: int, low: float, high: float, fill: float, cells: Floats, out: Floats
+) -> None:
+    for i in range(len(out)):
+        x = cells[i]
+        if shape <= LINE:
+            rise = ((fill if x != x else x) - low) / (high - low)
+            rise = rise if rise < 1 else 1.0
+            out[i] = rise if rise > 0 else 0.0
+        elif shape == LEVEL:
+            out[i] = 1.0 if x == low else 0.0
+        elif shape == MISSING:
+            out[i] = 1.0 if x != x else 0.0
+        elif shape == WAVE:
+            turns = (x - low) / (high - low)
+            out[i] = 0.5 if x != x else 0.5 + 0.5 * math.cos(2 * math.pi * turns)
+        else:
+            out[i] = 0.0
+
+
+@inline
+def _mark_members(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
+    """A column's terms ascend as its members do, so each member is found by bisection."""
+    shapes, columns, lows, _, _ = terms
+    first = 0
+    for end in range(1, len(shapes) + 1):
+        is_same = (
+            end < len(shapes) and shapes[end] == shapes[first] and columns[end] == columns[first]
+        )
+        if is_same and lows[end] > lows[end - 1]:
+            continue
+        for i in range(len(values) if shapes[first] == MEMBER else 0):
+            x = values[i, columns[first]]
+            if x == x:  # a missing set holds no member
+                for at in range(sets.starts[int(x)], sets.starts[int(x) + 1]):
+                    t = first + last_at_most(lows[first:end], float(sets.members[at]))
+                    if lows[t] == sets.members[at]:
+                        out[t, i] = 1.0
+        first = end
 
 
 def term_matrix(terms: Terms, rows: Rows) -> Floats:
-    """The value of each term in each row."""
-    out = np.empty((len(rows), len(terms.shapes)))
+    """The value of each term in each row. A term's values are adjacent (Fortran's order)."""
+    out = np.empty((len(terms.shapes), len(rows)))
     _fill_terms(terms, rows.values, rows.sets, out)
-    return out
+    return out.T
 
 
 def term_design(terms: Terms, rows: Rows) -> tuple[Terms, Design]:

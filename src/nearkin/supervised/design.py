@@ -16,7 +16,10 @@ _BLOCK_ROWS = 512  # whose temporaries stay in the cache
 
 @dataclass(frozen=True)
 class Design:
-    """The columns of `sparse`, if there are any, and then those of `dense`."""
+    """The columns of `sparse`, if there are any, and then those of `dense`.
+
+    That is quickest in Fortran's order, in which a column's cells are adjacent.
+    """
 
     dense: Floats
     sparse: csr_array | None = None
@@ -30,10 +33,10 @@ class Design:
 
     def beside(self, columns: Floats) -> "Design":
         """With more dense columns at the end."""
-        return Design(np.hstack([self.dense, columns]), self.sparse)
+        return Design(np.vstack([self.dense.T, np.ascontiguousarray(columns.T)]).T, self.sparse)
 
     def __matmul__(self, right: Floats) -> Floats:
-        product = self.dense @ right[self.n_sparse :]
+        product = (right[self.n_sparse :].T @ self.dense.T).T  # which keeps Fortran's order
         return product if self.sparse is None else product + self.sparse @ right[: self.n_sparse]
 
     def sums(self, weights: Floats) -> Floats:
@@ -45,21 +48,27 @@ class Design:
     def _dense_float32(self) -> Array:
         return self.dense.astype(np.float32)
 
+    @cached_property
+    def _dense_by_row(self) -> Floats:
+        """SciPy would make this copy for each product with a sparse matrix."""
+        return np.ascontiguousarray(self.dense)
+
     def gram(self, weights: Floats, *, in_float32: bool) -> Floats:
         """The Gram matrix X' diag(weights) X."""
         dense = self._dense_float32 if in_float32 else self.dense
         n_dense = dense.shape[1]
         root_weights = np.sqrt(weights).astype(dense.dtype)[:, None]
+        are_all_one = (weights == 1).all()
         gram = np.zeros((n_dense, n_dense))
         for block in blocks(len(dense), _BLOCK_ROWS):
-            scaled = dense[block] * root_weights[block]
+            scaled = dense[block] if are_all_one else dense[block] * root_weights[block]
             gram += scaled.T @ scaled
         # A slightly larger diagonal keeps rounding from making the matrix indefinite.
         gram.flat[:: n_dense + 1] *= 1 + 256 * np.finfo(dense.dtype).eps
         if self.sparse is None:
             return gram
         weighted = (self.sparse * weights[:, None]).T
-        across = weighted @ self.dense
+        across = weighted @ self._dense_by_row
         return np.block([[(weighted @ self.sparse).toarray(), across], [across.T, gram]])
 
     def squared_lengths(self, means: Floats, triangle: Floats, n_rows: int) -> Floats:

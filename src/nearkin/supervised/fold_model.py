@@ -19,7 +19,8 @@ from nearkin.gp.kriging import (
 )
 from nearkin.gp.learning import KernelParameters, geometry_and_covariance
 from nearkin.gp.neighborhoods import N_NEIGHBORS, Neighborhoods
-from nearkin.gp.warping import LearnedDistance, WarpingEncoder, learned_points
+from nearkin.gp.warping import LearnedDistance, learned_points
+from nearkin.gp.warping_inputs import WarpingEncoder
 from nearkin.metrics.geometry import Geometry, Points
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Bools, Floats, Ints

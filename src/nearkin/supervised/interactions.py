@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.supervised.basis import LINE, RARE_SHARE, Terms
 from nearkin.supervised.design import Design
 
@@ -99,9 +99,9 @@ def _term_interactions(terms: Terms, T: Floats, Y: Floats, scores: Floats, logis
     is_common = np.einsum("ij,ij->j", T, T) > RARE_SHARE * len(T)
     candidates = np.flatnonzero(is_common & (terms.shapes != LINE))
     columns = terms.columns[candidates]
-    T = T.take(candidates, axis=1).astype(np.float32)
+    cells = T.astype(np.float32)[:, candidates]
     pairs = np.argwhere(np.triu(columns[:, None] != columns))
-    statistics = _score_statistics(T, Y, scores, logistic)[pairs[:, 0], pairs[:, 1]]
+    statistics = _score_statistics(cells, Y, scores, logistic)[pairs[:, 0], pairs[:, 1]]
     n_tests = len(pairs) * Y.shape[1]
     significant = np.flatnonzero(statistics > _SCORE_THRESHOLD * np.log(n_tests + 1))
 
@@ -117,7 +117,7 @@ def _term_interactions(terms: Terms, T: Floats, Y: Floats, scores: Floats, logis
     return candidates[pairs[chosen]]
 
 
-def _score_statistics(T: Floats, Y: Floats, scores: Floats, logistic: bool) -> Floats:
+def _score_statistics(T: Array, Y: Floats, scores: Floats, logistic: bool) -> Floats:
     """sum(error t t')^2 / sum(variance (t t')^2) for each two terms, at its largest output."""
     fitted = expit(scores) if logistic else scores
     errors = Y - fitted

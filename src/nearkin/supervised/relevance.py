@@ -10,6 +10,7 @@ selection; and Scott and Berger (2010), Bayes and empirical-Bayes multiplicity a
 variable-selection problem.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +29,16 @@ _MIN_RELEVANCE = 1e-3  # from which strong evidence can still bring a column bac
 
 
 class _Column(NamedTuple):
-    """A column's terms, and two orthonormal bases: for all of them, and for a line alone."""
+    """A column's terms, and two orthonormal bases: for a line alone, and for all of them."""
 
     terms: Ints
-    basis: Floats
     line: Floats
+    basis: Floats
     design_effect: float
+    gram: Floats  # between all terms and its own
+    # By basis and effect size. A log Bayes factor is a statistic times a rate, less a penalty.
+    rates: Floats
+    penalties: Floats
 
 
 def column_relevance(
@@ -51,7 +56,7 @@ def column_relevance(
     gram = T.gram(weights, in_float32=True) - weights.sum() * np.outer(means, means)
     moments = np.column_stack([T.sums(weights * y) for y in Y.T])
     effects = _design_effects(T, Y, cv_groups)
-    columns = [_column(terms, j, gram, effects) for j in judged]
+    columns = [_column(terms, j, gram, effects, Y.shape[1]) for j in judged]
 
     alone = np.array([_log_bayes_factor(each, moments[each.terms], 1.0) for each in columns])
     evidence = alone.copy()
@@ -64,11 +69,12 @@ def column_relevance(
         for at in np.argsort(-evidence, kind="stable"):
             column = columns[at]
             own = column.terms
-            partial = unexplained[own] + gram[np.ix_(own, own)] @ coefficients[own]
+            unexplained += column.gram @ coefficients[own]
+            partial = unexplained[own]
             beside = _log_bayes_factor(column, partial, noise)
-            evidence[at] = np.logaddexp(alone[at], beside) - np.log(2)
+            evidence[at] = np.logaddexp(alone[at], beside) - math.log(2)
             fitted = expit(prior + beside) * _shrunk_fit(column, partial, noise)
-            unexplained -= gram[:, own] @ (fitted - coefficients[own])
+            unexplained -= column.gram @ fitted
             coefficients[own] = fitted
         # The posterior mean's inner product with the moments allows for what was fitted by luck.
         explained = np.sum(coefficients * moments) / (weights.sum() * Y.shape[1])
@@ -77,9 +83,10 @@ def column_relevance(
     return relevance
 
 
-def _column(terms: Terms, j: int, gram: Floats, design_effects: Floats) -> _Column:
+def _column(terms: Terms, j: int, gram: Floats, design_effects: Floats, n_outputs: int) -> _Column:
     own = np.flatnonzero(terms.columns == j)
-    block = gram[np.ix_(own, own)]
+    with_all = gram[:, own]
+    block = with_all[own]
     variances, axes = np.linalg.eigh(block)
     is_kept = variances > 1e-3 * max(variances[-1], 1e-9)
     basis = axes[:, is_kept] / np.sqrt(variances[is_kept])
@@ -87,26 +94,29 @@ def _column(terms: Terms, j: int, gram: Floats, design_effects: Floats) -> _Colu
     rises = np.where(terms.shapes[own] <= LINE, 1.0, 0.0)
     if (size := rises @ block @ rises) > 1e-9:
         line = rises[:, None] / np.sqrt(size)
-    return _Column(own, basis, line, float(design_effects[own].mean()))
+
+    design_effect = float(design_effects[own].sum() / len(own))
+    sizes = np.array([[line.shape[1]], [basis.shape[1]]]) * n_outputs
+    g = _EFFECT_SIZES / np.maximum(sizes, 1)
+    rates = g / (1 + g) / (2 * design_effect)
+    penalties = sizes * np.log1p(g) / 2 + math.log(g.size)
+    return _Column(own, line, basis, design_effect, with_all, rates, penalties)
 
 
 def _log_bayes_factor(column: _Column, moments: Floats, noise: float) -> float:
     """For an effect against none, averaged over its size and over a line and a curve."""
-    logs = []
-    for basis in (column.line, column.basis):
-        scores = basis.T @ moments
-        statistic = np.sum(scores**2) / (noise * column.design_effect)
-        g = _EFFECT_SIZES / max(scores.size, 1)
-        logs.append((statistic * g / (1 + g) - scores.size * np.log1p(g)) / 2)
-    joined = np.concatenate(logs)
-    return float(np.logaddexp.reduce(joined) - np.log(len(joined)))
+    of_line = column.line.T @ moments
+    of_curve = column.basis.T @ moments
+    statistics = [[np.vdot(of_line, of_line) / noise], [np.vdot(of_curve, of_curve) / noise]]
+    logs = column.rates * statistics - column.penalties
+    return float(np.logaddexp.reduce(logs.ravel()))
 
 
 def _shrunk_fit(column: _Column, moments: Floats, noise: float) -> Floats:
     """The column's least-squares coefficients, shrunk as by James and Stein."""
     scores = column.basis.T @ moments
     by_chance = scores.size * noise * column.design_effect
-    shrinkage = max(1 - by_chance / (np.sum(scores**2) + 1e-300), 0)
+    shrinkage = max(1 - by_chance / (np.vdot(scores, scores) + 1e-300), 0)
     fitted: Floats = shrinkage * (column.basis @ scores)
     return fitted
 
@@ -130,8 +140,15 @@ def _design_effects(T: Design, Y: Floats, cv_groups: Ints) -> Floats:
     membership = csr_array((np.ones(n_rows), (codes, np.arange(n_rows))))
     of_target = np.sum((membership @ Y) ** 2) / np.sum(Y**2)
     intraclass_correlation = np.clip((of_target - 1) / (sizes[codes].mean() - 1), 0, 1)
+    if not intraclass_correlation:
+        return effects
     centred = T.dense - T.dense.mean(axis=0)
-    within = np.sum((membership @ centred) ** 2, axis=0) / (np.sum(centred**2, axis=0) + 1e-300)
+    squares = np.einsum("ij,ij->j", centred, centred)
+    # A row that is alone in its group adds as much to the groups' squares as to the rows'.
+    grouped = np.flatnonzero(sizes[codes] > 1)
+    of_groups = membership[sizes > 1][:, grouped] @ centred[grouped]
+    excess = np.sum(of_groups**2, axis=0) - np.sum(centred[grouped] ** 2, axis=0)
+    within = 1 + excess / (squares + 1e-300)
     if T.sparse is not None:  # these indicators are too rare to need centring
         sums = membership @ T.sparse
         within = np.append((sums * sums).sum(axis=0) / np.maximum(T.sparse.sum(axis=0), 1), within)

@@ -226,8 +226,13 @@ def _halve_step(earlier: Floats, scores: Floats, y: Floats, weights: Floats) -> 
 
 
 def _log_loss(scores: Floats, y: Floats, weights: Floats) -> float:
-    softplus = np.maximum(scores, 0) + np.log1p(np.exp(-abs(scores)))
-    return float(np.sum(weights * (softplus - y * scores)))
+    return float(weights @ (softplus(scores) - y * scores))
+
+
+def softplus(scores: Floats) -> Floats:
+    """log(1 + exp(scores)), several times as fast as `np.logaddexp`."""
+    values: Floats = np.maximum(scores, 0) + np.log1p(np.exp(-abs(scores)))
+    return values
 
 
 def _inverse_root(matrix: Floats) -> Floats:

@@ -13,7 +13,8 @@ import numpy as np
 from nearkin.gp.kriging import Covariance
 from nearkin.gp.learning import KernelParameters
 from nearkin.gp.neighborhoods import N_NEIGHBORS
-from nearkin.gp.warping import N_SEGMENTS, LearnedDistance
+from nearkin.gp.warping import LearnedDistance
+from nearkin.gp.warping_inputs import N_SEGMENTS
 from nearkin.metrics.base import Metric
 from nearkin.metrics.estimator import load_metric_and_rows, save_metric_and_rows
 from nearkin.runtime.state import Node, read_labels, write_value

@@ -21,7 +21,7 @@ import numpy as np
 from scipy.special import logit
 
 from nearkin.runtime.arrays import Floats, Ints, blocks
-from nearkin.runtime.compiler import kernel
+from nearkin.runtime.compiler import inline, kernel
 from nearkin.supervised.basis import (
     LINE,
     SPLINE,
@@ -47,7 +47,7 @@ _MIN_ROWS = 5000  # but not below this
 _MAX_TERMS = 768
 _MAX_OUTPUTS = 10  # with more classes, there are no interactions
 _LABEL_SMOOTHING = 0.1  # as in Szegedy and others (2016); 0.05 and 0.2 both did worse
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 512
 _FACTOR_LIMIT = 3.5  # standard deviations, so that products stay tame
 
 # Coefficients come in families: the shapes of terms, this one, and the kinds of interaction.
@@ -84,7 +84,9 @@ class Trend(NamedTuple):
         products = _Products(self.loadings, self.offsets, self.pairs)
         for block in blocks(len(rows), _BLOCK_ROWS):
             T = term_matrix(self.terms, rows.take(block))
-            _fill_scores(products, self.coefficients, self.intercepts, T, out[block])
+            scores = np.empty((len(self.intercepts), len(T)))
+            _fill_scores(products, self.coefficients, self.intercepts, T.T, scores)
+            out[block] = scores.T
         for j, weights in self.text_weights.items():
             out += texts_of(rows)[j].times(weights)
         return _against_rest(out) if self.is_multinomial else out
@@ -101,28 +103,45 @@ def _against_rest(scores: Floats) -> Floats:
 def _fill_scores(
     products: _Products, coefficients: Floats, intercepts: Floats, T: Floats, out: Floats
 ) -> None:
-    """Row by row, because a matrix product's rounding depends on the batch."""
-    n_terms = len(products.loadings)
-    factors = np.empty(len(products.offsets))
-    for i in range(len(T)):
-        for f in range(len(factors)):
-            factors[f] = products.offsets[f]
-        for c in range(out.shape[1]):
-            out[i, c] = intercepts[c]
-        for t in range(len(coefficients)):
-            if t < n_terms:
-                value = T[i, t]
-                if value != 0:
-                    for f in range(len(factors)):
-                        factors[f] += value * products.loadings[t, f]
-            else:
-                value = 1.0
-                for side in range(2):
-                    factor = factors[products.pairs[t - n_terms, side]]
-                    value *= max(-_FACTOR_LIMIT, min(factor, _FACTOR_LIMIT))
-            if value != 0:
-                for c in range(out.shape[1]):
-                    out[i, c] += value * coefficients[t, c]
+    """`T` and `out` have a column for each row. A matrix product would round by the batch."""
+    n_terms, n_rows = T.shape
+    factors = np.empty((len(products.offsets), n_rows))
+    product = np.empty(n_rows)
+    for f in range(len(factors)):
+        _set(factors[f], products.offsets[f])
+    for c in range(len(out)):
+        _set(out[c], intercepts[c])
+    for t in range(n_terms):
+        _add_multiples(T[t], products.loadings[t], factors)
+        _add_multiples(T[t], coefficients[t], out)
+    for p in range(len(products.pairs)):
+        left = factors[products.pairs[p, 0]]
+        right = factors[products.pairs[p, 1]]
+        for i in range(n_rows):
+            product[i] = _tamed(left[i]) * _tamed(right[i])
+        _add_multiples(product, coefficients[n_terms + p], out)
+
+
+@inline
+def _set(out: Floats, value: float) -> None:
+    for i in range(len(out)):
+        out[i] = value
+
+
+@inline
+def _tamed(factor: float) -> float:
+    factor = factor if factor < _FACTOR_LIMIT else _FACTOR_LIMIT
+    return factor if factor > -_FACTOR_LIMIT else -_FACTOR_LIMIT
+
+
+@inline
+def _add_multiples(values: Floats, multiples: Floats, out: Floats) -> None:
+    """Add a multiple of the values to each row of `out`. Most loadings are 0."""
+    for row in range(len(multiples)):
+        multiple = multiples[row]
+        if multiple != 0:
+            for i in range(len(values)):
+                out[row, i] += values[i] * multiple
 
 
 def column_strengths(trend: Trend, rows: Rows) -> Floats:
@@ -315,7 +334,8 @@ def _fit_terms(
         of_terms = relevance[terms.columns, None]
         of_factors = np.where(chosen.loadings != 0, of_terms, of_terms.min()).max(axis=0)
         of_products = of_factors[chosen.pairs].min(axis=1)
-        regressors = regressors.with_products(products - product_means, chosen.kinds, of_products)
+        products -= product_means
+        regressors = regressors.with_products(products, chosen.kinds, of_products)
         fits = _fit_outputs(
             regressors, response, chosen.starting_variances, n_left_out, additive, text
         )
@@ -392,11 +412,14 @@ def _is_straight(terms: Terms, T: Design, j: int, rank_line: Floats) -> bool:
 
 def _products(T: Design, interactions: Interactions) -> tuple[Floats, Floats]:
     """Each row's products of the centred and clipped factors, and the factors' means."""
-    factors = np.asfortranarray(T @ interactions.loadings)
+    factors = T @ interactions.loadings
     means = factors.mean(axis=0)
-    factors = np.clip(factors - means, -_FACTOR_LIMIT, _FACTOR_LIMIT)
-    left, right = interactions.pairs.T
-    return factors[:, left] * factors[:, right], means
+    factors -= means
+    factors.clip(-_FACTOR_LIMIT, _FACTOR_LIMIT, out=factors)
+    products = np.empty((len(factors), len(interactions.pairs)), order="F")
+    for p, (left, right) in enumerate(interactions.pairs.tolist()):
+        np.multiply(factors[:, left], factors[:, right], out=products[:, p])
+    return products, means
 
 
 def _fit_outputs(
