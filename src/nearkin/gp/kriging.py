@@ -137,6 +137,8 @@ def _krige_in_blocks(
     gradients: Gradients,
 ) -> None:
     n_queries, size = near.positions.shape
+    if not n_queries:
+        return
     n_columns = len(near.geometry.weights)
     tabulated = tabulated_columns(near.geometry)
     if len(tabulated) and n_queries > _TABULATED_QUERIES:

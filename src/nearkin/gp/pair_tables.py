@@ -5,16 +5,18 @@ kernel of its own, which only a table that needs it has to compile. A table is l
 `neighborhoods`. What it holds for an empty slot or a missing cell means nothing.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nearkin.gp.cholesky import row_start
-from nearkin.gp.neighborhoods import Neighborhoods, room_for_pairs
+from nearkin.gp.neighborhoods import Neighborhoods, query_in_lane, room_for_pairs
 from nearkin.metrics.distances import distances
 from nearkin.metrics.geometry import EXPECTED, PLACE, SET, Geometry
 from nearkin.metrics.sphere import capped_angles
-from nearkin.runtime.arrays import Floats, Ints
+from nearkin.runtime.arrays import Array, Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
-from nearkin.runtime.vectors import FEW_LANES, as_vectors, count_bits, lane
+from nearkin.runtime.vectors import FEW_LANES, as_vectors, bit_counts, few_zeros, lane, maximum
 
 _WORD = 64  # bits
 
@@ -38,7 +40,8 @@ def pair_tables(near: Neighborhoods, columns: Ints) -> Floats:
         if geometry.form > EXPECTED:
             _fill_whole_distances(near, tables)
         elif geometry.comparisons[j] == SET:
-            _fill_jaccards(near, _cells(near, j), tables, slot)
+            sets = _sets(near, j)
+            _fill_jaccards(near, sets, _in_lanes(sets.sizes), tables, slot)
         else:
             us = _in_lanes(_cells(near, j))
             vs = _in_lanes(_cells(near, geometry.partners[j]))
@@ -52,9 +55,9 @@ def _cells(near: Neighborhoods, j: int) -> Floats:
     return np.column_stack([near.points.coords[rows, j], near.queries.coords[:, j]])
 
 
-def _in_lanes(cells: Floats) -> Floats:
-    """From (query, member) to (group, member, lane)."""
-    padded = np.vstack([cells, np.zeros((-len(cells) % FEW_LANES, cells.shape[1]))])
+def _in_lanes(cells: Array) -> Floats:
+    """From (query, member) to (group, member, lane). Spare lanes repeat the last query."""
+    padded = np.vstack([cells, *[cells[-1]] * (-len(cells) % FEW_LANES)], dtype=np.float64)
     return np.ascontiguousarray(padded.reshape(-1, FEW_LANES, cells.shape[1]).transpose(0, 2, 1))
 
 
@@ -87,64 +90,77 @@ def _fill_whole_distances(near: Neighborhoods, tables: Floats) -> None:
                     out[row_start(a) + first + at, q % FEW_LANES] = lane(found, at)
 
 
+class _Sets(NamedTuple):
+    """The sets of one column, by query and member, and room for a group's as strings of bits.
+
+    A neighbourhood's labels are numbered anew, so that those strings are short. The numbers form a
+    sparse set (Briggs and Torczon, 1993), which needs no clearing: one counts if it leads back.
+    """
+
+    starts: Ints  # in their pools
+    sizes: Ints  # 0 for a missing set
+    numbers: Ints  # by label
+    labels: Ints  # by number
+    bits: Ints  # (word, member, lane)
+
+
+def _sets(near: Neighborhoods, j: int) -> _Sets:
+    cells = _cells(near, j)
+    starts = np.zeros(cells.shape, np.int64)
+    ends = np.zeros(cells.shape, np.int64)
+    n_labels = 1
+    for side, own in ((near.points, np.s_[:, :-1]), (near.queries, np.s_[:, -1])):
+        is_present = ~np.isnan(cells[own])
+        places = np.where(is_present, cells[own], 0).astype(np.int64)
+        starts[own] = side.set_starts[places]
+        ends[own] = side.set_starts[places + is_present]
+        if len(side.set_members):  # A set's last label is its largest.
+            n_labels = max(n_labels, side.set_members[ends[own] - 1].max() + 1)
+    sizes = ends - starts
+    most = sizes.sum(axis=1).max()
+    bits = np.empty((most // _WORD + 1, cells.shape[1], FEW_LANES), np.int64)
+    return _Sets(starts, sizes, np.empty(n_labels, np.int64), np.empty(most, np.int64), bits)
+
+
 @inline
-def _set_of(near: Neighborhoods, cells: Floats, a: int) -> tuple[int, int]:
-    """Where member a's set starts and ends in its pool. A missing one is empty."""
-    starts = near.points.set_starts if a < len(cells) - 1 else near.queries.set_starts
-    if cells[a] != cells[a]:
-        return 0, 0
-    return starts[int(cells[a])], starts[int(cells[a]) + 1]
+def _set_bits(near: Neighborhoods, sets: _Sets, q: int, at: int, n_words: int) -> int:
+    """Write query q's sets to lane `at`. Returns how many words the group now has in use."""
+    n_members = sets.sizes.shape[1]
+    n_numbered = 0
+    for a in range(n_members):
+        pool = near.points.set_members if a < n_members - 1 else near.queries.set_members
+        for place in range(sets.starts[q, a], sets.starts[q, a] + sets.sizes[q, a]):
+            label = natural(pool[natural(place)])
+            number = natural(sets.numbers[label])
+            if number >= n_numbered or sets.labels[number] != label:
+                number = natural(n_numbered)
+                n_numbered += 1
+                sets.numbers[label] = number
+                sets.labels[number] = label
+            if number == n_words * _WORD:
+                for b in range(n_members):
+                    for other in range(FEW_LANES):
+                        sets.bits[n_words, b, other] = 0
+                n_words += 1
+            sets.bits[number // _WORD, a, at] |= 1 << (number % _WORD)
+    return n_words
 
 
 @kernel
-def _fill_jaccards(near: Neighborhoods, cells: Floats, tables: Floats, slot: int) -> None:
-    """A neighbourhood's labels are numbered anew, so that its sets become short strings of bits."""
-    n_members = cells.shape[1]
-    n_labels = 1
-    most_labels = 1  # in one neighbourhood
-    for q in range(len(cells)):
-        total = 0
-        for a in range(n_members):
-            labels = near.points.set_members if a < n_members - 1 else near.queries.set_members
-            start, end = _set_of(near, cells[q], a)
-            total += end - start
-            if end > start:
-                n_labels = max(n_labels, labels[end - 1] + 1)
-        most_labels = max(most_labels, total)
-    # A sparse set (Briggs and Torczon, 1993) needs no clearing: a number counts if it leads back.
-    numbers = np.empty(n_labels, np.int64)
-    numbered = np.empty(most_labels, np.int64)
-    bits = np.empty((most_labels // _WORD + 1, n_members), np.int64)
-    sizes = np.empty(n_members)
-    shared = np.empty(n_members, np.int64)
-
-    for q in range(len(cells)):
-        n_numbered = 0
-        for a in range(n_members):
-            labels = near.points.set_members if a < n_members - 1 else near.queries.set_members
-            start, end = _set_of(near, cells[q], a)
-            sizes[a] = end - start
-            for at in range(start, end):
-                label = natural(labels[natural(at)])
-                number = natural(numbers[label])
-                if number >= n_numbered or numbered[number] != label:
-                    number = n_numbered
-                    n_numbered += 1
-                    numbers[label] = number
-                    numbered[number] = label
-                    if number % _WORD == 0:
-                        for b in range(n_members):
-                            bits[number // _WORD, b] = 0
-                bits[number // _WORD, a] |= 1 << (number % _WORD)
-
-        out = tables[q // FEW_LANES, slot]
-        for a in range(n_members):
+def _fill_jaccards(
+    near: Neighborhoods, sets: _Sets, sizes: Floats, tables: Floats, slot: int
+) -> None:
+    bits = as_vectors(sets.bits)
+    for group in range(len(tables)):
+        n_words = 0
+        for at in range(FEW_LANES):
+            n_words = _set_bits(near, sets, query_in_lane(near, group, at), at, n_words)
+        own_sizes = as_vectors(sizes)[group]
+        out = as_vectors(tables)[group, slot]
+        for a in range(len(own_sizes)):
             for b in range(a):
-                shared[b] = 0
-            for word in range((n_numbered + _WORD - 1) // _WORD):
-                own = bits[word, a]
-                for b in range(a if own else 0):
-                    shared[b] += count_bits(own & bits[word, b])
-            for b in range(a):
-                either = sizes[a] + sizes[b] - shared[b]
-                out[row_start(a) + b, q % FEW_LANES] = (either - shared[b]) / max(either, 1.0)
+                shared = few_zeros()
+                for word in range(n_words):
+                    shared += bit_counts(bits[word, a] & bits[word, b])
+                either = own_sizes[a] + own_sizes[b] - shared
+                out[row_start(a) + b] = (either - shared) / maximum(either, 1.0)

@@ -16,7 +16,7 @@ from scipy.special import expit, log_softmax, logit, softmax
 
 from nearkin.modelling.trees import Trees, add_leaves
 from nearkin.runtime.arrays import Array, Floats, Ints, aligned_empty
-from nearkin.runtime.compiler import inline, kernel, natural
+from nearkin.runtime.compiler import inline, kernel, last_at_most, natural
 from nearkin.runtime.vectors import Vector, four_zeros, lane, load_like, store
 from nearkin.supervised.ridge import softplus
 
@@ -59,13 +59,16 @@ class Boosted(NamedTuple):
 class _Bins(NamedTuple):
     """Column j's cells up to `edges[j, b]` lie in bins up to b, and missing ones in `sizes[j]`.
 
-    The rows outside its `commonest` bin are `others[starts[j]:starts[j + 1]]`, if they are few.
+    The bins of all columns are also numbered together, those of column j from `firsts[j]` on. A
+    column is *sparse* if most rows lie in its `commonest` bin. Of the sparse columns, row i has
+    only the bins `others[starts[i]:starts[i + 1]]`, so indicators cost no more than their ones.
     """
 
     codes: Array  # by column, then by row
     edges: Floats
     sizes: Ints
-    commonest: Ints  # -1 where the other rows are many
+    firsts: Ints
+    commonest: Ints  # -1 for a column that is not sparse
     starts: Ints
     others: Ints
 
@@ -75,10 +78,9 @@ class _Growth(NamedTuple):
 
     order: Ints
     spare_rows: Ints
-    leaves: Ints  # each row's
     derivatives: Floats  # each row's gradient, its Hessian, 1 to count it, and 0 to fill a vector
     own_derivatives: Floats  # those of one node's rows
-    histogram: Floats  # their sums in each bin
+    histogram: Floats  # their sums in each bin of all columns
     columns: Ints  # all of them, in an order that each node shuffles
     directions: Ints  # by column, as for `boost`
     draws: Floats  # random numbers for that, by node
@@ -182,32 +184,41 @@ def _binned(matrix: Floats) -> _Bins:
     edges = np.full((len(codes), _MAX_BINS), _LARGEST)
     sizes = np.empty(len(codes), np.int64)
     step = math.ceil(len(matrix) / _BINNED_ROWS)
-    for j, cells in enumerate(matrix.T):
-        present = np.flatnonzero(cells == cells)
-        order = present[np.argsort(cells[present])]
-        ascending = cells[order[::step]]
+    for j, cells in enumerate(np.ascontiguousarray(matrix.T)):
+        ascending = np.sort(cells[::step])
+        ascending = ascending[: np.searchsorted(ascending, np.nan)]
         rises = np.flatnonzero(ascending[1:] > ascending[:-1])
         if len(rises) >= _MAX_BINS:
             quantiles = np.arange(1, _MAX_BINS) * len(ascending) // _MAX_BINS
             rises = np.unique(rises.take(np.searchsorted(rises, quantiles), mode="clip"))
-        own = ascending[rises] / 2 + ascending[rises + 1] / 2
-        edges[j, : len(own)] = own
-        sizes[j] = len(own) + 1
-        codes[j] = sizes[j]
-        codes[j, order] = np.searchsorted(own, cells[order])  # which is far quicker in order
-    return _Bins(codes, edges, sizes, *_sparse_rows(codes))
+        edges[j, : len(rises)] = ascending[rises] / 2 + ascending[rises + 1] / 2
+        sizes[j] = len(rises) + 1
+        _fill_codes(cells, edges[j, : sizes[j]], codes[j])
+    firsts = np.append(0, np.cumsum(sizes + 1))
+    return _Bins(codes, edges, sizes, firsts, *_sparse_cells(codes, firsts))
 
 
-def _sparse_rows(codes: Array) -> tuple[Ints, Ints, Ints]:
-    """The last three fields of `_Bins`, which make indicators cost no more than their ones."""
-    commonest = np.full(len(codes), -1)
-    others = [np.empty(0, np.int64)] * len(codes)
-    for j, own in enumerate(codes):
-        counts = np.bincount(own)
-        if counts.max() >= _SPARSE_SHARE * len(own):
-            commonest[j] = counts.argmax()
-            others[j] = np.flatnonzero(own != commonest[j])
-    return commonest, np.cumsum([0, *map(len, others)]), np.concatenate(others)
+@kernel
+def _fill_codes(cells: Floats, edges: Floats, out: Array) -> None:
+    for i in range(len(cells)):
+        at = last_at_most(edges, cells[i])
+        code = min(at + (edges[at] < cells[i]), len(edges) - 1)
+        out[i] = code if cells[i] == cells[i] else len(edges)
+
+
+def _sparse_cells(codes: Array, firsts: Ints) -> tuple[Ints, Ints, Ints]:
+    """The last three fields of `_Bins`."""
+    n_rows = codes.shape[1]
+    # A bin that holds most rows also holds the median.
+    medians = np.sort(codes, axis=1, kind="stable")[:, n_rows // 2]
+    is_other = codes != medians[:, None]
+    is_sparse = np.count_nonzero(is_other, axis=1) <= (1 - _SPARSE_SHARE) * n_rows
+    is_other[~is_sparse] = False
+    columns, rows = np.divmod(np.flatnonzero(is_other), n_rows)
+    others = firsts[columns] + codes[columns, rows]
+    starts = np.append(0, np.cumsum(np.bincount(rows, minlength=n_rows)))
+    commonest = np.where(is_sparse, medians.astype(np.int64), -1)
+    return commonest, starts, others[np.argsort(rows, kind="stable")]
 
 
 def _new_growth(bins: _Bins, schedule: Schedule) -> _Growth:
@@ -215,13 +226,14 @@ def _new_growth(bins: _Bins, schedule: Schedule) -> _Growth:
     n_nodes = 2 * schedule.max_leaves - 1
     derivatives = aligned_empty((n_rows, 4), np.float64)
     derivatives[:] = 0, 0, 1, 0
+    histogram = aligned_empty((bins.firsts[-1], 4), np.float64)
+    histogram[:] = 0
     return _Growth(
         order=np.empty(n_rows, np.int64),
         spare_rows=np.empty(n_rows, np.int64),
-        leaves=np.empty(n_rows, np.int64),
         derivatives=derivatives,
         own_derivatives=aligned_empty((n_rows, 4), np.float64),
-        histogram=aligned_empty((_MAX_BINS + 1, 4), np.float64),
+        histogram=histogram,
         columns=np.arange(n_columns),
         directions=np.empty(n_columns, np.int64),
         draws=np.empty((n_nodes, math.ceil(schedule.column_share * n_columns))),
@@ -296,7 +308,6 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
     total = four_zeros()
     for i in range(len(rows)):
         row = natural(rows[i])
-        growth.leaves[row] = node
         derivatives = _sums_at(growth.derivatives, row)
         store(own, 4 * i, derivatives)
         total += derivatives
@@ -308,21 +319,37 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
         return
 
     columns = growth.columns
-    for turn in range(growth.draws.shape[1]):
+    n_drawn = growth.draws.shape[1]
+    has_sparse = False
+    for turn in range(n_drawn):
         # One step of Fisher and Yates's shuffle draws a column that has not had its turn.
         drawn = turn + int(growth.draws[node, turn] * (len(columns) - turn))
         j = columns[drawn]
         columns[drawn] = columns[turn]
         columns[turn] = j
-        for code in range(bins.sizes[j] + 1):
+        has_sparse |= bins.commonest[j] >= 0
+        for code in range(bins.firsts[j], bins.firsts[j + 1]):
             store(growth.histogram, 4 * code, four_zeros())
-        if bins.commonest[j] >= 0 and bins.starts[j + 1] - bins.starts[j] < len(rows):
-            _add_other_rows(bins, growth, node, j, total)
+
+    for i in range(len(rows) if has_sparse else 0):  # One pass serves all sparse columns.
+        row = natural(rows[i])
+        at = natural(bins.starts[row])
+        while at < bins.starts[row + 1]:
+            _add_to_bin(growth.histogram, bins.others[at], _sums_at(own, i))
+            at += 1
+
+    for j in columns[:n_drawn]:
+        histogram = growth.histogram[bins.firsts[j] : bins.firsts[j + 1]]
+        if bins.commonest[j] >= 0:  # That bin gets what the others leave.
+            rest = total
+            for code in range(len(histogram)):
+                rest -= _sums_at(histogram, code)
+            _add_to_bin(histogram, bins.commonest[j], rest)
         else:
             codes = bins.codes[j]
             for i in range(len(rows)):
-                _add_to_bin(growth.histogram, codes[natural(rows[i])], _sums_at(own, i))
-        _try_column(growth, node, j, bins.sizes[j], gradient, hessian)
+                _add_to_bin(histogram, codes[natural(rows[i])], _sums_at(own, i))
+        _try_column(growth, node, j, histogram, gradient, hessian)
 
 
 @inline
@@ -337,23 +364,11 @@ def _add_to_bin(histogram: Floats, code: int, derivatives: Vector) -> None:
 
 
 @inline
-def _add_other_rows(bins: _Bins, growth: _Growth, node: int, j: int, total: Vector) -> None:
-    """Fill the histogram from the rows outside the commonest bin, which gets what they leave."""
-    for at in range(bins.starts[j], bins.starts[j + 1]):
-        row = natural(bins.others[natural(at)])
-        share = 1.0 * (growth.leaves[row] == node)  # a branch would be mispredicted
-        derivatives = _sums_at(growth.derivatives, row) * share
-        _add_to_bin(growth.histogram, bins.codes[j, row], derivatives)
-        total -= derivatives
-    _add_to_bin(growth.histogram, bins.commonest[j], total)
-
-
-@inline
 def _try_column(
-    growth: _Growth, node: int, j: int, n_bins: int, gradient: float, hessian: float
+    growth: _Growth, node: int, j: int, histogram: Floats, gradient: float, hessian: float
 ) -> None:
     """Keep the column's best split if it gains most so far. Missing cells try both sides."""
-    histogram = growth.histogram
+    n_bins = natural(len(histogram) - 1)
     n_rows = growth.spans[node, 1] - growth.spans[node, 0]
     has_missing = histogram[n_bins, 2] > 0
     unsplit = gradient * gradient / (hessian + _PENALTY)

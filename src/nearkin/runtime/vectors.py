@@ -578,6 +578,17 @@ def count_bits(typing: Any, bits: Any) -> Any:
 
 
 @_intrinsic
+def bit_counts(typing: Any, words: Any) -> Any:
+    """The number of set bits in each lane of int64, as float64."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        counts = _llvm(builder, "ctpop", a)
+        return builder.sitofp(counts, ir.VectorType(ir.DoubleType(), words.width))
+
+    return _lanewise(emit, words, result=VectorType(types.float64, words.width))
+
+
+@_intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The position of the lowest set bit."""
     return _direct(types.int64(types.int64), lambda builder, bits: builder.cttz(bits, _I1(0)))

@@ -1,8 +1,8 @@
 """Lower bounds, in quanta, from one query's plan to every lane of a block."""
 
 from nearkin.metrics.geometry import COSINE, EXPECTED, Geometry
-from nearkin.runtime.arrays import Array
-from nearkin.runtime.compiler import inline
+from nearkin.runtime.arrays import Array, Ints
+from nearkin.runtime.compiler import inline, natural
 from nearkin.runtime.vectors import (
     Vector,
     broadcast_like,
@@ -98,12 +98,24 @@ def barred(bounds: Vector, barriers: Vector) -> Vector:
 
 
 @inline
+def _in_chunk(ends: Ints, chunk: int, which: int) -> range:
+    """The places of a chunk's terms in one list. A slice would take as long as a few terms."""
+    return range(natural(ends[chunk, which]), ends[chunk + 1, which])
+
+
+@inline
 def _other_costs(
-    zeros: Vector, geometry: Geometry, grid: Grid, leaf: Array, terms: Array, state: State
+    zeros: Vector,
+    geometry: Geometry,
+    grid: Grid,
+    leaf: Array,
+    terms: Array,
+    own: range,
+    state: State,
 ) -> Vector:
     """What the terms among OTHERS add, for the rows of a leaf."""
     total = n_absent = zeros
-    for t in range(len(terms)):
+    for t in own:
         operation = terms[t, OPERATION]
         code = terms[t, CODE]
         cap = terms[t, CAP]
@@ -134,11 +146,17 @@ def _other_costs(
 
 @inline
 def _place_costs(
-    zeros: Vector, geometry: Geometry, grid: Grid, leaf: Array, terms: Array, state: State
+    zeros: Vector,
+    geometry: Geometry,
+    grid: Grid,
+    leaf: Array,
+    terms: Array,
+    own: range,
+    state: State,
 ) -> Vector:
     """What the terms among PLACES add, for the rows of a leaf."""
     total = zeros
-    for first in range(0, len(terms), 3):
+    for first in range(own.start, own.stop, 3):
         squares = to_float32(zeros)
         for t in range(first, first + 3):
             apart = to_float32(gap(load_like(zeros, leaf, terms[t, PLANE]), terms[t, CODE]) - 1)
@@ -165,17 +183,17 @@ def within_calipers(bounds: Vector, leaf: Array, plans: Plans, i: int, shift: in
 
 
 @inline
-def _mismatch_costs(zeros: Vector, grid: Grid, leaf: Array, terms: Array) -> Vector:
+def _mismatch_costs(zeros: Vector, grid: Grid, leaf: Array, terms: Array, own: range) -> Vector:
     """What the terms among MISMATCHES add, for the rows of a leaf."""
     total = zeros
     if grid.is_zoomed:
-        for t in range(len(terms)):
+        for t in own:
             codes = load_like(zeros, leaf, terms[t, PLANE])
             total += where_equal(codes, terms[t, CODE], 0, terms[t, CAP])
         return total
     # Summing the matches takes one masked instruction less, but loses all where the caps saturate.
     caps = 0
-    for t in range(len(terms)):
+    for t in own:
         codes = load_like(zeros, leaf, terms[t, PLANE])
         total = where_equal(codes, terms[t, CODE], total + terms[t, CAP], total)
         caps += terms[t, CAP]
@@ -190,25 +208,26 @@ def leaf_bounds(
     state = plans.states[i]
     ends = plans.ends[i]
     terms = plans.terms[i]
+    at = natural(at)
     leaf = tree.leaves[at]
-    mismatches = terms[MISMATCHES]
     gaps = terms[GAPS]
     total = zeros = broadcast_like(lanes, 0)
     for chunk in range(len(ends) - 1):
-        others = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
-        part = _other_costs(zeros, geometry, grid, leaf, others, state)
-        own = terms[PLACES, ends[chunk, PLACES] : ends[chunk + 1, PLACES]]
-        part += _place_costs(zeros, geometry, grid, leaf, own, state)
-        own = mismatches[ends[chunk, MISMATCHES] : ends[chunk + 1, MISMATCHES]]
-        part += _mismatch_costs(zeros, grid, leaf, own)
-        own = gaps[ends[chunk, GAPS] : ends[chunk + 1, GAPS]]
+        own = _in_chunk(ends, chunk, OTHERS)
+        part = _other_costs(zeros, geometry, grid, leaf, terms[OTHERS], own, state)
+        own = _in_chunk(ends, chunk, PLACES)
+        if own.start < own.stop:
+            part += _place_costs(zeros, geometry, grid, leaf, terms[PLACES], own, state)
+        own = _in_chunk(ends, chunk, MISMATCHES)
+        if own.start < own.stop:
+            part += _mismatch_costs(zeros, grid, leaf, terms[MISMATCHES], own)
         if geometry.form <= EXPECTED:
-            for t in range(len(own)):
-                part += gap(load_like(lanes, leaf, own[t, PLANE]), own[t, CODE])
+            for t in _in_chunk(ends, chunk, GAPS):
+                part += gap(load_like(lanes, leaf, gaps[t, PLANE]), gaps[t, CODE])
         else:
             squares = to_float32(zeros)
-            for t in range(len(own)):
-                apart = to_float32(gap(load_like(lanes, leaf, own[t, PLANE]), own[t, CODE]) - 1)
+            for t in _in_chunk(ends, chunk, GAPS):
+                apart = to_float32(gap(load_like(lanes, leaf, gaps[t, PLANE]), gaps[t, CODE]) - 1)
                 squares = multiply_add(apart, apart, squares)
             part = _root_of_sum(geometry, grid, part, squares)
         total = part
@@ -236,10 +255,15 @@ def _outside_boxes(boxes: Array, plane: int, first: int, last: int) -> Vector:
 
 
 @inline
-def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
+def _outside_term(boxes: Array, term: Array) -> Vector:
+    return _outside_boxes(boxes, term[PLANE], term[CODE], term[CODE])
+
+
+@inline
+def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array, own: range) -> Vector:
     """What the terms among OTHERS add at least, for any row in each of a node's boxes."""
     total = n_absent = zeros = broadcast_like(lane_numbers(), 0)
-    for t in range(len(terms)):
+    for t in own:
         operation = terms[t, OPERATION]
         plane = terms[t, PLANE]
         code = terms[t, CODE]
@@ -274,13 +298,15 @@ def _other_box_costs(geometry: Geometry, boxes: Array, terms: Array) -> Vector:
 
 
 @inline
-def _place_box_costs(geometry: Geometry, grid: Grid, boxes: Array, terms: Array) -> Vector:
+def _place_box_costs(
+    geometry: Geometry, grid: Grid, boxes: Array, terms: Array, own: range
+) -> Vector:
     """What the terms among PLACES add at least, for any row in each of a node's boxes."""
     total = zeros = broadcast_like(lane_numbers(), 0)
-    for first in range(0, len(terms), 3):
+    for first in range(own.start, own.stop, 3):
         squares = to_float32(zeros)
         for t in range(first, first + 3):
-            apart = _outside_boxes(boxes, terms[t, PLANE], terms[t, CODE], terms[t, CODE])
+            apart = _outside_term(boxes, terms[t])
             away = to_float32(apart - 1)
             squares = multiply_add(away, away, squares)
         term = terms[first]
@@ -302,22 +328,19 @@ def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Pl
     lanes = lane_numbers()
     total = zeros = broadcast_like(lanes, 0)
     for chunk in range(len(ends) - 1):
-        own = terms[OTHERS, ends[chunk, OTHERS] : ends[chunk + 1, OTHERS]]
-        part = _other_box_costs(geometry, boxes, own)
-        own = terms[PLACES, ends[chunk, PLACES] : ends[chunk + 1, PLACES]]
-        part += _place_box_costs(geometry, grid, boxes, own)
-        own = terms[MISMATCHES, ends[chunk, MISMATCHES] : ends[chunk + 1, MISMATCHES]]
-        for t in range(len(own)):
-            apart = _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
-            part = where_equal(apart, 0, part, part + own[t, CAP])
-        own = terms[GAPS, ends[chunk, GAPS] : ends[chunk + 1, GAPS]]
+        part = _other_box_costs(geometry, boxes, terms[OTHERS], _in_chunk(ends, chunk, OTHERS))
+        own = _in_chunk(ends, chunk, PLACES)
+        part += _place_box_costs(geometry, grid, boxes, terms[PLACES], own)
+        for t in _in_chunk(ends, chunk, MISMATCHES):
+            apart = _outside_term(boxes, terms[MISMATCHES, t])
+            part = where_equal(apart, 0, part, part + terms[MISMATCHES, t, CAP])
         if geometry.form <= EXPECTED:
-            for t in range(len(own)):
-                part += _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
+            for t in _in_chunk(ends, chunk, GAPS):
+                part += _outside_term(boxes, terms[GAPS, t])
         else:
             squares = to_float32(zeros)
-            for t in range(len(own)):
-                apart = _outside_boxes(boxes, own[t, PLANE], own[t, CODE], own[t, CODE])
+            for t in _in_chunk(ends, chunk, GAPS):
+                apart = _outside_term(boxes, terms[GAPS, t])
                 away = to_float32(apart - 1)
                 squares = multiply_add(away, away, squares)
             part = _root_of_sum(geometry, grid, part, squares)

@@ -24,7 +24,7 @@ class Design:
     dense: Floats
     sparse: csr_array | None = None
 
-    @property
+    @cached_property
     def n_sparse(self) -> int:
         return 0 if self.sparse is None else int(self.sparse.shape[1])
 

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple, TypeAlias
 import narwhals as nw
 import numpy as np
 
-from nearkin.runtime.arrays import Array, Floats, Ints
+from nearkin.runtime.arrays import Array, Bools, Floats, Ints
 from nearkin.runtime.messages import InputError
+from nearkin.table.lists import flattened
 
 Label: TypeAlias = str | int | float | bool
 
@@ -167,6 +168,18 @@ class Coded(NamedTuple):
         return Coded(np.array([*merged, -1])[self.codes], list(known)[1:])
 
 
+class Lists(NamedTuple):
+    """Row i holds list `codes[i]`, or is missing where that is -1. Lists go by their first rows.
+
+    The `members` of all lists stand one after another, and each has its list among the `owners`.
+    """
+
+    codes: Ints
+    n_lists: int
+    owners: Ints
+    members: Coded
+
+
 class Column:
     """A named narwhals series, one-dimensional array, or set of coded cells.
 
@@ -225,6 +238,8 @@ class Column:
             return {self._dtype_family}
         if self._is_string:
             return set() if self.is_empty else {"text"}
+        if self.lists:
+            return {"set"}
         one_per_type = dict(zip(map(type, self.coded.cells), self.coded.cells, strict=True))
         return {family_of(cell) for cell in one_per_type.values()}
 
@@ -235,7 +250,7 @@ class Column:
             return all(np.isnan(part).all() for part in self.growing_numbers())
         if self._is_string and isinstance(self._data, nw.Series) and not _is_forked:
             return bool(self._data.null_count() == len(self))
-        return not self.coded.cells
+        return not self.lists and not self.coded.cells
 
     @property
     def is_all_distinct(self) -> bool:
@@ -250,13 +265,14 @@ class Column:
 
     @property
     def n_missing(self) -> int:
-        is_missing = np.isnan(self.numbers()) if self._dtype_family else self.coded.codes < 0
-        return int(is_missing.sum())
+        if self._dtype_family:
+            return int(np.isnan(self.numbers()).sum())
+        return int(np.sum((self.lists or self.coded).codes < 0))
 
     @property
     def holds_text(self) -> bool:
         """Whether a cell may be a string."""
-        if self._dtype_family:
+        if self._dtype_family or self.lists:
             return False
         return self._is_string or any(isinstance(cell, str) for cell in self.coded.cells)
 
@@ -275,6 +291,23 @@ class Column:
         return native.combine_chunks().dictionary.to_pylist() if native.type.ordered else None
 
     @cached_property
+    def lists(self) -> Lists | None:
+        """The cells, if all are flat lists or the like. This is far quicker than `coded`."""
+        found = None if isinstance(self._data, Coded) else flattened(self._data, _is_forked)
+        if found is None:
+            return None
+        is_present, sizes, cells = found
+        try:
+            members = Column(self.name, cells).labels()
+        except TypeError:  # `coded` will explain
+            return None
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        if (is_known := members.codes >= 0).all():
+            return Lists(_numbered(is_present), len(sizes), owners, members)
+        members = Coded(members.codes[is_known], members.cells)
+        return Lists(_numbered(is_present), len(sizes), owners[is_known], members)
+
+    @cached_property
     def coded(self) -> Coded:
         """The distinct cells that occur, without missing values, in no set order."""
         codes, cells = self._factorize()
@@ -283,7 +316,7 @@ class Column:
             keep &= [type(cell) is str or not is_missing(cell) for cell in cells]
         if keep.all():
             return Coded(codes, cells)
-        renumbered = np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1)
+        renumbered = np.append(_numbered(keep), -1)
         return Coded(renumbered[codes], [cells[i] for i in np.flatnonzero(keep)])
 
     @cached_property
@@ -364,6 +397,11 @@ class Column:
                 "argument must be a string, a number, a date or a flat list of these; unnest the "
                 f"column or leave it out with kinds={{{self.name!r}: 'ignore'}}."
             ) from None
+
+
+def _numbered(is_kept: Bools) -> Ints:
+    """0, 1, 2, ... for those that are kept, and -1 for the others."""
+    return np.where(is_kept, np.cumsum(is_kept) - 1, -1)
 
 
 def _factorize_array(array: Array) -> tuple[Ints, list[Any]]:

@@ -16,6 +16,7 @@ from nearkin.table.notation import CONVENTIONS, Notation, Reason
 from nearkin.table.parsing import NOUNS, Parsed
 from nearkin.table.policy import ParsedColumn
 from nearkin.table.reader import Reader
+from nearkin.table.rows import SetPool
 from nearkin.table.values import read_values
 
 # A kind's name; ordinal levels; ("cyclic", period); or a dict of "kind" and parts of a notation.
@@ -178,7 +179,7 @@ class Field:
 
     # Encoding
 
-    def encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         """The column's values. New labels are numbered in `unseen`; sets are added to `sets`."""
         return self._encode(self.typed(column), unseen, sets)
 
@@ -188,7 +189,7 @@ class Field:
             _, column = read_columns(Reader(), [(self, column)])[0]
         return column
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         raise NotImplementedError
 
     def _require(self, column: Column, needed: str, *families: str) -> None:

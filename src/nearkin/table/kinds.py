@@ -19,6 +19,7 @@ from nearkin.table.columns import (
     Coded,
     Column,
     Label,
+    Lists,
     as_label,
     family_of,
     is_missing,
@@ -30,6 +31,7 @@ from nearkin.table.levels import Levels
 from nearkin.table.policy import Wording
 from nearkin.table.postcodes import is_postcode_name, ungrouped
 from nearkin.table.reader import Reader
+from nearkin.table.rows import SetPool
 from nearkin.table.short_times import first_year_for
 
 _TEXT_ONLY = frozenset([str])
@@ -48,7 +50,7 @@ class Numeric(Field):
     def family(self) -> str:
         return "number"
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         return _numbers(self, column)
 
 
@@ -74,7 +76,7 @@ class Datetime(Field):
             return self
         return self.with_notation(self.notation.but(first_year=first_year_for(column.numbers())))
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         self._require(column, f"{self.form} values", self.form)
         return column.numbers()
 
@@ -112,7 +114,7 @@ class Cyclic(Field):
         assert self.period
         return self.kind, self.period / (HOUR if self.form else 1)
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         assert self.period
         if self.form:
             self._require(column, f"{self.form} values", self.form)
@@ -142,7 +144,7 @@ class Boolean(Field):
     def cell(self, value: float) -> Any:
         return bool(value)
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         self._require(column, "true and false, or 1 and 0", "number", "boolean")
         values = column.numbers()
         others = values[(values != 0) & (values != 1) & ~np.isnan(values)]
@@ -260,7 +262,7 @@ class Categorical(WithLevels):
             counts[label if code is None else self.levels[code]] += count
         return level_counts(column, "level", counts)
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         labels = [cell if type(cell) is str else as_label(cell) for cell in column.coded.cells]
         self._check_types(labels)
         return column.coded.spread(self._codes(labels, unseen))
@@ -334,7 +336,7 @@ class Ordinal(WithLevels):
             )
         return self
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         if not self.form:
             return column.coded.spread(self._level_codes(column, Wording()))
         values = _numbers(self, column)
@@ -389,37 +391,39 @@ class Members(WithLevels):
     def _with_members(self, members: Iterable[Label]) -> Self:
         return replace(self, levels=Levels.distinct(sorted(set(members), key=repr)))
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         self._require(column, "text" if self.family == "text" else "lists", self.family)
         return self._encode_members(column, unseen, sets)
 
-    def _encode_members(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
-        cells = column.coded.cells
-        owners, members = self._flattened(cells)
-        codes = np.array(self._codes(members.cells, unseen), np.int64)[members.codes]
-        owners, codes = _distinct_pairs(owners, codes)
-        starts = np.searchsorted(owners, np.arange(len(cells) + 1)).tolist()
-        flat = tuple(codes.tolist())
-        distinct = Coded.of(flat[start:end] for start, end in pairwise(starts))
-        found = len(sets) + distinct.codes
-        sets.extend(map(list, distinct.cells))
-        return column.coded.spread(found.astype(np.float64))
+    def _encode_members(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
+        lists = self._lists(column)
+        codes = np.array(self._codes(lists.members.cells, unseen), np.int64)
+        owners, codes = _distinct_pairs(lists.owners, codes[lists.members.codes])
+        sizes = np.bincount(owners, minlength=lists.n_lists)
+        pool, places = SetPool(np.append(0, np.cumsum(sizes)), codes).distinct()
+        places += sum(earlier.n_sets for earlier in sets)
+        sets.append(pool)
+        return np.append(places, np.nan)[lists.codes]
 
-    def _flattened(self, cells: list[Any]) -> tuple[Ints, Coded]:
-        """Every member of every cell, after its cell's position."""
+    def _lists(self, column: Column) -> Lists:
+        """The members of each distinct cell."""
+        codes, cells = column.coded_by_appearance
         by_cell = [tuple(self.members(cell)) for cell in cells]
         owners = np.repeat(np.arange(len(cells)), list(map(len, by_cell)))
-        return owners, Coded.of(chain.from_iterable(by_cell))
+        return Lists(codes, len(cells), owners, Coded.of(chain.from_iterable(by_cell)))
 
     def _member_counts(self, column: Column) -> Counter[Any]:
         """In the order of their first rows, which decides between equally common spellings."""
-        coded = column.coded_by_appearance
-        owners, members = self._flattened(coded.cells)
-        owners, codes = _distinct_pairs(owners, members.codes)
-        counts = np.bincount(codes, coded.counts()[owners]).astype(np.int64).tolist()
-        firsts = owners[np.unique(codes, return_index=True)[1]].tolist()
-        order = sorted(range(len(counts)), key=lambda at: (firsts[at], repr(members.cells[at])))
-        return Counter({members.cells[at]: counts[at] for at in order})
+        lists = self._lists(column)
+        labels = lists.members.cells
+        owners, codes = _distinct_pairs(lists.owners, lists.members.codes)
+        n_rows = np.bincount(lists.codes + 1)[1:]  # of each list
+        counts = np.bincount(codes, n_rows[owners]).astype(np.int64).tolist()
+        firsts = np.full(len(counts), lists.n_lists)
+        np.minimum.at(firsts, codes, owners)
+        keys = list(zip(firsts.tolist(), map(repr, labels), strict=True))
+        order = sorted(range(len(counts)), key=keys.__getitem__)
+        return Counter({labels[at]: counts[at] for at in order})
 
     def extent(self, column: Column) -> str:
         return level_counts(column, self._noun, self._member_counts(column))
@@ -427,9 +431,10 @@ class Members(WithLevels):
 
 def _distinct_pairs(owners: Ints, codes: Ints) -> tuple[Ints, Ints]:
     """Each pair once, in ascending order."""
-    n_codes = codes.max(initial=0) + 1
-    keys = np.sort(owners * n_codes + codes)
-    return np.divmod(keys[np.diff(keys, prepend=-1) > 0], n_codes)
+    n_bits = int(codes.max(initial=0)).bit_length()
+    keys = np.sort(owners << n_bits | codes)
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    return keys >> n_bits, keys & ((1 << n_bits) - 1)
 
 
 class Sets(Members):
@@ -447,6 +452,14 @@ class Sets(Members):
         if _TEXT_ONLY.issuperset(map(type, cell)):
             return cast(Iterable[Label], cell)
         return (as_label(member) for member in cell if not is_missing(member))
+
+    def _lists(self, column: Column) -> Lists:
+        return column.lists or super()._lists(column)
+
+    def _with_levels(self, column: Column) -> Self:
+        if column.lists is None:
+            return super()._with_levels(column)
+        return self._with_members(column.lists.members.cells)
 
     def read_text(self, column: Column, reader: Reader) -> Typed:
         notation, column = without_missing(reader, self, column)
@@ -479,9 +492,12 @@ class Sets(Members):
         whole = "".join(map(str, self.levels))
         return [mark for mark in text.SET_SEPARATORS if mark not in whole] or [";"]
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         self._require(column, "lists", "set")
-        self._check_types(chain.from_iterable(map(self.members, column.coded.cells)))
+        if column.lists is None:
+            self._check_types(chain.from_iterable(map(self.members, column.coded.cells)))
+        else:
+            self._check_types(column.lists.members.cells)
         return super()._encode(column, unseen, sets)
 
 

@@ -16,6 +16,7 @@ from nearkin.runtime.state import Node, read_name, write_value
 from nearkin.table.columns import Column
 from nearkin.table.fields import Field, Kind, Unseen, number_text
 from nearkin.table.kinds import Numeric
+from nearkin.table.rows import SetPool
 
 
 class Place(NamedTuple):
@@ -133,7 +134,7 @@ class Coordinate(Numeric):
         limits = "-90 to 90" if self.is_latitude else "-180 to 180, or from 0 to 360"
         return f"is no {self.noun}, which lies from {limits}."
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         values = self._degrees(column)
         are_impossible = self._are_impossible(values)
         if are_impossible.any():

@@ -116,7 +116,7 @@ class Text(Words):
     def _with_more(self, levels: Iterable[Label]) -> Self:
         return replace(self, levels=tuple(dict.fromkeys(chain(self.levels, levels))))
 
-    def _encode(self, column: Column, unseen: Unseen, sets: list[list[int]]) -> Floats:
+    def _encode(self, column: Column, unseen: Unseen, sets: list[SetPool]) -> Floats:
         self._require(column, "text", "text", "number", "boolean")
         return self._encode_members(column, unseen, sets)
 

@@ -22,6 +22,20 @@ class SetPool(NamedTuple):
         starts = np.cumsum([0, *map(len, sets)], dtype=np.int64)
         return cls(starts, np.fromiter(chain.from_iterable(sets), np.int64, starts[-1]))
 
+    @classmethod
+    def joined(cls, pools: Sequence["SetPool"]) -> Self:
+        """The sets of one pool after those of another."""
+        starts = [np.zeros(1, np.int64)]
+        members = [np.empty(0, np.int64)]
+        for pool in pools:
+            starts.append(pool.starts[1:] + sum(map(len, members)))
+            members.append(pool.members)
+        return cls(np.concatenate(starts), np.concatenate(members))
+
+    @property
+    def n_sets(self) -> int:
+        return len(self.starts) - 1
+
     def get(self, position: int) -> Ints:
         return self.members[self.starts[position] : self.starts[position + 1]]
 
@@ -31,6 +45,35 @@ class SetPool(NamedTuple):
         firsts = np.repeat(self.starts[positions] - np.cumsum(sizes) + sizes, sizes)
         owners = np.repeat(np.arange(len(positions)), sizes)
         return owners, self.members[firsts + np.arange(len(owners))]
+
+    def take(self, positions: Ints) -> "SetPool":
+        sizes = self.starts[positions + 1] - self.starts[positions]
+        return SetPool(np.append(0, np.cumsum(sizes)), self.flatten(positions)[1])
+
+    def hashes(self) -> Array:
+        """64 bits for each set: the sum of its members' hashes."""
+        running = np.append(np.uint64(0), np.cumsum(_mix(self.members.view(np.uint64) + 1)))
+        return np.diff(running[self.starts])
+
+    def distinct(self) -> tuple["SetPool", Ints]:
+        """Each set once, in the order of their appearance, and the place of each set there."""
+        hashes = self.hashes()
+        own = np.arange(self.n_sets)
+        _, codes = np.unique(hashes, return_inverse=True)
+        firsts = np.full(self.n_sets, self.n_sets)
+        np.minimum.at(firsts, codes, own)
+        firsts = firsts[codes]
+
+        # A set that has only its hash in common with an earlier one stays apart.
+        sizes = np.diff(self.starts)
+        firsts = np.where(sizes[firsts] == sizes, firsts, own)
+        repeats = np.flatnonzero(firsts != own)
+        owners, members = self.flatten(repeats)
+        unequal = repeats[owners[members != self.flatten(firsts[repeats])[1]]]
+        firsts[unequal] = unequal
+
+        is_first = firsts == own
+        return self.take(np.flatnonzero(is_first)), (np.cumsum(is_first) - 1)[firsts]
 
     def save(self) -> dict[str, Any]:
         return {"starts": self.starts, "members": self.members}
@@ -60,7 +103,7 @@ class Rows:
         kept, renumbered = np.unique(cells[present], return_inverse=True)
         cells[present] = renumbered
         values[:, set_columns] = cells
-        return Rows(values, SetPool.of([self.sets.get(int(cell)).tolist() for cell in kept]))
+        return Rows(values, self.sets.take(kept.astype(np.int64)))
 
     def save(self) -> dict[str, Any]:
         return {"cells": self.values, "sets": self.sets.save()}
@@ -69,9 +112,7 @@ class Rows:
         """`values`, with each set replaced by a hash of its members, to compare across tables."""
         if not set_columns:
             return self.values
-        # A set's hash is the sum of its members' hashes, cut to the 53 bits that a float holds.
-        running = np.append(np.uint64(0), np.cumsum(_mix(self.sets.members.view(np.uint64) + 1)))
-        hashes = np.append(np.diff(running[self.sets.starts]) >> np.uint64(11), np.nan)
+        hashes = np.append(self.sets.hashes() >> np.uint64(11), np.nan)  # A float holds 53 bits.
         values = self.values.copy()
         for j in set_columns:
             values[:, j] = hashes[np.nan_to_num(values[:, j], nan=-1).astype(np.int64)]

@@ -135,10 +135,10 @@ class Schema:
         unseen = {} if unseen is None else unseen
         columns = self.columns_of(table, [field.name for field in self.used], owner)
         values = np.empty((table.n_rows, len(columns)))
-        sets: list[list[int]] = []
+        sets: list[SetPool] = []
         for j, (field, column) in enumerate(zip(self.used, columns, strict=True)):
             values[:, j] = field.encode(column, unseen.setdefault(j, {}), sets)
-        return Rows(values, SetPool.of(sets))
+        return Rows(values, SetPool.joined(sets))
 
     def describe_input(self, estimator: Any) -> None:
         """Set the attributes by which scikit-learn knows what an estimator was fitted on."""

@@ -83,12 +83,12 @@ def _sample_sets(column: Floats, sets: SetPool, positions: Ints | None) -> Summa
     present = column[~np.isnan(column)]
     if positions is None:
         positions = set_sample_positions(len(present))
-    sample = SetPool.of([sets.get(int(cell)).tolist() for cell in present[positions]])
+    sample = sets.take(present[positions].astype(np.int64))
     return _of_sample(sample, len(column) - len(present))
 
 
 def _of_sample(sample: SetPool, n_missing: int) -> Summary:
-    n_sets = len(sample.starts) - 1
+    n_sets = sample.n_sets
     values = np.arange(n_sets, dtype=np.float64)
     return Summary(values, np.ones(n_sets, np.int64), n_missing, sample)
 

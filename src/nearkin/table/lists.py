@@ -1,0 +1,55 @@
+"""A column of lists as one long column of their members, without a Python object for each row."""
+
+from itertools import chain, compress
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from nearkin.runtime.arrays import Array, Bools, Ints
+
+_LISTS = {list, tuple, set, frozenset, np.ndarray}
+
+
+class Flattened(NamedTuple):
+    is_present: Bools  # of each row
+    sizes: Ints  # of the lists that are present
+    members: "nw.Series[Any] | Array"
+
+
+def flattened(data: "nw.Series[Any] | Array", is_forked: bool) -> Flattened | None:
+    """None unless there are lists, no list holds another, and all other cells are missing."""
+    if isinstance(data, np.ndarray):
+        return _of_objects(data.tolist()) if data.dtype.kind == "O" else None
+    dtype = data.dtype
+    if not isinstance(dtype, nw.List) or dtype.inner.is_nested() or is_forked:
+        return None
+    if data.null_count() == len(data) or data.implementation.is_pandas_like():
+        return None
+    is_present = ~data.is_null().to_numpy()
+    lists = data.drop_nulls()
+    sizes = lists.list.len()
+    filled = lists.filter(sizes > 0).to_native()  # An empty list would explode into a null.
+    if data.implementation.is_polars():
+        members = filled.explode()
+    else:
+        members = nw.dependencies.get_pyarrow().chunked_array([filled.combine_chunks().flatten()])
+    members = nw.from_native(members, series_only=True)
+    return Flattened(is_present, sizes.to_numpy().astype(np.int64), members)
+
+
+def _of_objects(cells: list[Any]) -> Flattened | None:
+    if _LISTS.isdisjoint(map(type, cells)):
+        return None
+    is_present = [type(cell) in _LISTS for cell in cells]
+    others = (cell for cell, is_list in zip(cells, is_present, strict=True) if not is_list)
+    if not all(cell is None or (isinstance(cell, float) and cell != cell) for cell in others):
+        return None
+    lists = list(compress(cells, is_present))
+    if any(cell.ndim != 1 for cell in lists if type(cell) is np.ndarray):
+        return None
+    sizes = np.fromiter(map(len, lists), np.int64)
+    members = np.fromiter(chain.from_iterable(lists), object, sizes.sum())
+    if not _LISTS.isdisjoint(map(type, members)):
+        return None
+    return Flattened(np.array(is_present), sizes, members)
