@@ -214,7 +214,7 @@ def time_search(name):
         (table.mask(random.random(table.shape) < 0.3), metric, {}),
         (
             timed_rows,
-            nk.Gower(metric.kinds | {"when": "ignore"}, scale="range"),
+            nk.Gower(metric.kinds | {"when": "ignore"}, scale="range", missing="skip"),
             {"before": "when"},
         ),
     ]

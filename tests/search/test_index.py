@@ -116,7 +116,7 @@ def deep_case():
 @each_metric
 def test_a_tree_three_levels_high(make_metric, deep_case):
     index = check_case(make_metric, deep_case, ks=(1, 10, 200))
-    assert index._levels[-1].tree.height >= 3
+    assert index._sorted_levels()[-1].tree.height >= 3
 
 
 @each_metric
@@ -250,6 +250,7 @@ def test_such_tables_need_no_brute_force(name, monkeypatch):
         return np.ones(len(queries), bool), 0
 
     monkeypatch.setattr("nearkin.search.index.brute_force", count)
+    monkeypatch.setattr("nearkin.search.stages._SHORT", 0)  # few distinct rows would excuse it
     Index(metric.space_.geometry, metric.space_.points(train)).nearest(
         metric.space_.points(query), 10
     )

@@ -147,7 +147,8 @@ def _krige_in_blocks(
             _krige_in_blocks(near.take(block), covariance, weights[block], values, *own)
         return
     lists = np.empty((3, n_columns), np.int64)
-    lists[2, tabulated] = np.arange(len(tabulated))
+    for slot, j in enumerate(tabulated):
+        lists[2, j] = slot
     buffers = (
         aligned_empty((2, n_columns, size + RUN, FEW_LANES), np.float64),
         aligned_empty((3, room_for_pairs(size), FEW_LANES), np.float64),

@@ -21,16 +21,17 @@ from nearkin.runtime.vectors import FEW_LANES, as_vectors, bit_counts, few_zeros
 _WORD = 64  # bits
 
 
-def tabulated_columns(geometry: Geometry) -> Ints:
+def tabulated_columns(geometry: Geometry) -> list[int]:
     """Those that have a table. The first stands for all where the distance is no sum."""
     if geometry.form > EXPECTED:
-        return geometry.active[:1]
-    comparisons = geometry.comparisons[geometry.active]
-    columns: Ints = geometry.active[(comparisons == SET) | (comparisons == PLACE)]
-    return columns
+        return [int(geometry.active[0])]
+    if geometry.comparisons.max() < SET:
+        return []
+    comparisons = geometry.comparisons.tolist()
+    return [j for j in geometry.active.tolist() if comparisons[j] in (SET, PLACE)]
 
 
-def pair_tables(near: Neighborhoods, columns: Ints) -> Floats:
+def pair_tables(near: Neighborhoods, columns: list[int]) -> Floats:
     """The differences from 0 to 1 in those columns, as an array (group, table, pair, lane)."""
     n_queries, size = near.positions.shape
     n_groups = -(-n_queries // FEW_LANES)

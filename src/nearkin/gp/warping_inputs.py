@@ -7,7 +7,8 @@ import numpy as np
 from nearkin.metrics.geometry import CYCLE, LABEL, NUMBER, PLACE, SET, SKIP, Geometry, make_geometry
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints
-from nearkin.runtime.compiler import kernel, last_at_most, natural
+from nearkin.runtime.bisection import fill_last_at_most
+from nearkin.runtime.compiler import kernel, natural
 from nearkin.runtime.vectors import FEW_LANES
 from nearkin.table.rows import Rows, SetPool
 from nearkin.table.summary import Summary
@@ -15,6 +16,7 @@ from nearkin.table.summary import Summary
 N_SEGMENTS = 8  # of a warp
 N_PROJECTED = FEW_LANES  # coordinates that the projection gives, which are one vector
 _MAX_KNOTS = 256  # between which a number's rank is interpolated
+_BLOCK_ROWS = 128
 _MIN_LEVEL_SHARE = 0.02  # of the rows, for a level to enter the projection
 
 
@@ -177,21 +179,30 @@ def _fill_inputs(
     values: Floats, scales: _NumberScales, levels: _Levels, ranks: Floats, inputs: Floats
 ) -> None:
     """The numbers' ranks, and the projection's first and last inputs: scores and indicators."""
+    cells = np.empty(_BLOCK_ROWS)
+    places = np.empty(_BLOCK_ROWS, np.int64)
+    for first in range(0, len(values), _BLOCK_ROWS):
+        first = natural(first)
+        n_rows = min(_BLOCK_ROWS, len(values) - first)
+        for j in range(len(scales.columns)):
+            median = scales.medians[j]
+            for i in range(n_rows):
+                x = values[first + i, natural(scales.columns[j])]
+                cells[i] = x if x == x else median
+            knots = scales.knots[j]
+            heights = scales.ranks[j]
+            fill_last_at_most(knots[:_MAX_KNOTS], cells[:n_rows], places)
+            for i in range(n_rows):
+                at = natural(places[i])
+                # Halves cannot overflow.
+                part = (cells[i] / 2 - knots[at] / 2) / (knots[at + 1] / 2 - knots[at] / 2)
+                part = part if part > 0 else 0.0
+                ranks[first + i, j] = heights[at] + part * (heights[at + 1] - heights[at])
+                score = max(-1e6, min((cells[i] - median) / scales.deviations[j], 1e6))
+                inputs[first + i, j] = score / np.sqrt(1 + (score / 4) ** 2)  # a soft clip at 4
+
     first_level = natural(inputs.shape[1] - len(levels.columns))
     for i in range(len(values)):
-        for j in range(len(scales.columns)):
-            x = values[i, natural(scales.columns[j])]
-            x = x if x == x else scales.medians[j]
-            knots = scales.knots[j]
-            at = last_at_most(knots[:_MAX_KNOTS], x)
-            # Halves cannot overflow.
-            part = (x / 2 - knots[at] / 2) / (knots[at + 1] / 2 - knots[at] / 2)
-            part = part if part > 0 else 0.0
-            ranks[i, j] = scales.ranks[j, at] + part * (
-                scales.ranks[j, at + 1] - scales.ranks[j, at]
-            )
-            score = max(-1e6, min((x - scales.medians[j]) / scales.deviations[j], 1e6))
-            inputs[i, j] = score / np.sqrt(1 + (score / 4) ** 2)  # which softly clips it at 4
         for at in range(len(levels.columns)):
             is_level = values[i, natural(levels.columns[at])] == levels.codes[at]
             inputs[i, first_level + at] = is_level - levels.shares[at]

@@ -16,7 +16,8 @@ from scipy.special import expit, log_softmax, logit, softmax
 
 from nearkin.modelling.trees import Trees, add_leaves
 from nearkin.runtime.arrays import Array, Floats, Ints, aligned_empty
-from nearkin.runtime.compiler import inline, kernel, last_at_most, natural
+from nearkin.runtime.bisection import fill_last_at_most
+from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.runtime.vectors import Vector, four_zeros, lane, load_like, store
 from nearkin.supervised.ridge import softplus
 
@@ -200,8 +201,10 @@ def _binned(matrix: Floats) -> _Bins:
 
 @kernel
 def _fill_codes(cells: Floats, edges: Floats, out: Array) -> None:
+    places = np.empty(len(cells), np.int64)
+    fill_last_at_most(edges, cells, places)
     for i in range(len(cells)):
-        at = last_at_most(edges, cells[i])
+        at = natural(places[i])
         code = min(at + (edges[at] < cells[i]), len(edges) - 1)
         out[i] = code if cells[i] == cells[i] else len(edges)
 

@@ -75,18 +75,6 @@ def natural(index: int) -> int:
     return index & 0x7FFF_FFFF_FFFF_FFFF
 
 
-@inline
-def last_at_most(ascending: Any, x: float) -> int:
-    """The position of the last value that is at most x, or 0. It bisects without a branch."""
-    at = 0
-    size = len(ascending)
-    while size > 1:
-        half = size >> 1
-        at += half * (ascending[natural(at + half)] <= x)
-        size -= half
-    return natural(at)
-
-
 @cache
 def _source_digest(module: str) -> str:
     """Digest of a module, and of the compiled code, constants and named tuples that it imports."""

@@ -69,7 +69,6 @@ def can_look_up(reference: Reference) -> bool:
         and geometry.form <= EXPECTED
         and 0 < len(columns) <= _MAX_COLUMNS
         and geometry.comparisons[columns].max() < SET
-        and not len(reference.ranks)
     )
 
 

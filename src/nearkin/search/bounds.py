@@ -171,7 +171,7 @@ def _place_costs(
 
 
 @inline
-def within_calipers(bounds: Vector, leaf: Array, plans: Plans, i: int, shift: int) -> Vector:
+def within_barriers(bounds: Vector, leaf: Array, plans: Plans, i: int, shift: int) -> Vector:
     """A leaf's bounds, barred by the BARRIERS of plan i. Its codes lack their `shift` last bits."""
     terms = plans.terms[i, BARRIERS]
     for t in range(plans.ends[i, -1, BARRIERS]):
@@ -235,10 +235,7 @@ def leaf_bounds(
             earlier = load_like(lanes, plans.sums, 0) if chunk else zeros
             total = (part >> grid.shift) + earlier
             store(plans.sums, 0, total)
-    total = within_calipers(total, leaf, plans, i, 0)
-    if state.first_rank >= 0:
-        ranks = load_like(lanes, leaf, grid.n_planes - 1)
-        total = barred(total, _outside(ranks, ranks, state.first_rank, state.last_rank))
+    total = within_barriers(total, leaf, plans, i, 0)
     if tree.sizes[at] < leaf.shape[1]:
         total = barred(total, lanes - (tree.sizes[at] - 1))
     return total
@@ -321,7 +318,6 @@ def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Pl
 
     Left-out columns are charged nothing, so these bounds outlast any change of the threshold.
     """
-    state = plans.states[0]
     ends = plans.ends[0]
     terms = plans.terms[0]
     boxes = tree.boxes[node - len(tree.leaves)]
@@ -348,7 +344,4 @@ def node_bounds(geometry: Geometry, grid: Grid, tree: Tree, node: int, plans: Pl
     for t in range(ends[-1, BARRIERS]):
         term = terms[BARRIERS, t]
         total = barred(total, _outside_boxes(boxes, term[PLANE], term[CODE], term[CAP]))
-    if state.first_rank >= 0:
-        barriers = _outside_boxes(boxes, grid.n_planes - 1, state.first_rank, state.last_rank)
-        total = barred(total, barriers)
     return barred(total, lanes - (tree.sizes[node] - 1))

@@ -10,7 +10,7 @@ A row is a code in each of several planes:
 - A place has a code on each of three `axes`, and so has a caliper on one. Any other caliper has
   one code.
 - Under `missing="expected"`, each column has one more plane, of costs against a missing value.
-- Under a restriction, a last plane holds the leading bits of the row's rank.
+- Under a restriction, a last plane holds the row's rank, scaled to the codes of a number.
 
 The coarsest grid spans every possible distance. Where skew or a wild value squeezes most rows into
 a few of its codes, finer grids magnify the middle, and answer the queries that lie there.
@@ -54,7 +54,7 @@ class Grid(NamedTuple):
     planes: Ints
     cost_planes: Ints
     n_planes: int
-    rank_shift: int
+    rank_scale: float  # codes for one rank
     centres: Floats
     lowest: Floats
     highest: Floats
@@ -165,7 +165,7 @@ def _coarse_grid(reference: Reference) -> Grid:
         planes=np.cumsum(widths) - widths,
         cost_planes=widths.sum() + np.cumsum(is_active) - 1,
         n_planes=n_planes,
-        rank_shift=(len(reference.ranks) // MISSING).bit_length(),
+        rank_scale=LAST_NUMBER / max(len(reference.ranks), 1),
         centres=np.where(comparisons == CYCLE, geometry.spans, lowest / 2 + highest / 2),
         lowest=lowest,
         highest=highest,
@@ -214,6 +214,11 @@ def number_code(x: float, centre: float, slope: float, scale: float) -> int:
 @inline
 def axis_code(axes: Axes, j: int, axis: int, x: float) -> int:
     return number_code(x, axes.origins[j, axis], axes.resolutions[j], 1.0)
+
+
+@inline
+def rank_code(grid: Grid, rank: int) -> int:
+    return int(rank * grid.rank_scale)
 
 
 @inline
@@ -302,4 +307,4 @@ def fill_codes(reference: Reference, grid: Grid, first: Ints, sizes: Ints, leave
             least = len(reference.ranks)
             for at in range(reference.starts[row], reference.starts[row + 1]):
                 least = min(least, reference.ranks[at])
-            leaves[leaf, grid.n_planes - 1, lane] = least >> grid.rank_shift
+            leaves[leaf, grid.n_planes - 1, lane] = rank_code(grid, least)

@@ -21,11 +21,10 @@ from nearkin.search.thresholds import STATE
 from nearkin.search.tree import split_rows
 
 _LONG = 2**14  # rows, beyond which a tree is made at once
-_SCANNED_A_NEIGHBOR = 400  # rows. Up to so many, a tree would save less than it costs to build.
-_REPAY_TREE = 4000  # queries, before which that holds for any table that is not long
+_SCANNED_A_NEIGHBOR = 250  # rows. Up to so many, a tree would save less than it costs to build.
+_REPAY_TREE = 2000  # queries, before which that holds for any table that is not long
 _CACHED_CODES = 2**19  # a smaller index stays in the cache, in whatever order queries come
 _FIRST_RADIUS_GUESS = 32
-_MANY_FAR = 32  # queries that repay an index of their own
 _UNRESTRICTED = np.empty((0, 2), np.int64)
 
 
@@ -164,7 +163,7 @@ class Index:
         pending = self._visit_order(batch, n_jobs)
 
         far = ties.far_queries(self.geometry, levels[0].grid, batch.points)
-        if len(far) >= _MANY_FAR:
+        if len(far):
             far_batch = batch.take(far)
             self._for_far_queries._fill_results(far_batch, n_jobs, advance)
             batch.distances[far] = far_batch.distances

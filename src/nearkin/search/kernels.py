@@ -21,7 +21,7 @@ from nearkin.runtime.vectors import (
     where_equal,
 )
 from nearkin.search.bins import Bins, fill_tables, tile_bounds, weigh_query
-from nearkin.search.bounds import leaf_bounds, node_bounds, within_calipers
+from nearkin.search.bounds import leaf_bounds, node_bounds, within_barriers
 from nearkin.search.grid import BYTE_SHIFT, Grid
 from nearkin.search.plans import Plans, make_plan
 from nearkin.search.refining import SPARE, Workspace, finish_query, keep_bounds, refine
@@ -172,7 +172,7 @@ def _scan_group(
                         bounds = tile_bounds(bins, tile, tables)
                         if barriers is not None:
                             codes = barriers.tiles.leaves[tile]
-                            bounds = within_calipers(bounds, codes, barriers.plans, i, BYTE_SHIFT)
+                            bounds = within_barriers(bounds, codes, barriers.plans, i, BYTE_SHIFT)
                         keep_bounds(bounds, tile, state, kept, first_rows)
                 if state.n_kept >= room or (state.n_kept and not n_left):
                     refine(reference, batch, q, workspace, i)
@@ -193,7 +193,7 @@ def scan(
     """Bound the tiles from `spans[i, 0]` up to `spans[i, 1]` for each query, several at a time.
 
     Bounds come from either a grid or bins; the way that is None is not compiled. Bins take the
-    `barriers` of any calipers from a grid in bytes. Returns the number of exact distances.
+    `barriers` of any restriction from a grid in bytes. Returns the number of exact distances.
     """
     size = len(workspace.kept)
     n_compared = 0

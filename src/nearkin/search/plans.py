@@ -17,6 +17,7 @@ from nearkin.search.grid import (
     axis_code,
     number_code,
     number_scale,
+    rank_code,
     signature_bit,
 )
 from nearkin.search.results import Batch
@@ -50,6 +51,7 @@ def empty_plans(geometry: Geometry, grid: Grid, states: Array) -> Plans:
     size = len(states)
     room = len(grid.coded) + np.count_nonzero(geometry.comparisons == SET) * _MAX_MEMBERS
     room += np.count_nonzero(geometry.comparisons == PLACE)  # Its two columns make three terms.
+    room += 1  # for a restriction
     terms = np.empty((size, _N_LISTS, room, MISSING_COST + 1), np.int32)
     ends = np.zeros((size, len(grid.chunk_ends) + 1, _N_LISTS), np.int64)
     return Plans(terms, ends, states, np.empty(TILE_LANES, np.uint16))
@@ -217,9 +219,9 @@ def make_plan(geometry: Geometry, grid: Grid, batch: Batch, q: int, plans: Plans
         _plan_caliper(geometry, grid, batch.points, q, c, terms, ends[-1])
         if batch.points.coords[q, j] != batch.points.coords[q, j]:
             state.weight = 0.0  # No row is near a missing value, and this ends the search.
-    state.first_rank = state.last_rank = -1
     if len(batch.ranges):
-        state.first_rank = batch.ranges[q, 0] >> grid.rank_shift
-        state.last_rank = (batch.ranges[q, 1] - 1) >> grid.rank_shift
+        first = rank_code(grid, batch.ranges[q, 0])
+        last = rank_code(grid, batch.ranges[q, 1] - 1)
+        _append_term(terms, ends[-1], BARRIERS, (0, 0, grid.n_planes - 1, first, last, 0))
         if batch.ranges[q, 0] >= batch.ranges[q, 1]:
             state.weight = 0.0  # No row qualifies, and this ends the search.

@@ -32,7 +32,14 @@ from nearkin.runtime.vectors import (
     prefetch,
     store,
 )
-from nearkin.search.results import Batch, Reference, deheap_sort, distance_to_beat, heap_push
+from nearkin.search.results import (
+    Batch,
+    Reference,
+    deheap_sort,
+    distance_to_beat,
+    heap_push,
+    loses_tie_at_zero,
+)
 from nearkin.search.thresholds import (
     MISSING,
     STATE,
@@ -220,6 +227,8 @@ def refine(reference: Reference, batch: Batch, q: int, workspace: Workspace, i: 
         if n_found > 2 * (k + LANES) and cut > done + 1:  # The better half may rule out the rest.
             cut = (done + 1 + cut) >> 1
             continue
+        # Equal bounds gain nothing by being sorted together.
+        most = min(k, LANES) if cut == done + 1 else (_BATCH - 1) * LANES
         size = 0
         for m in range(n_marked):
             block = natural(blocks[m])
@@ -227,11 +236,12 @@ def refine(reference: Reference, batch: Batch, q: int, workspace: Workspace, i: 
             while bits:
                 at = lowest_bit(bits) & (LANES - 1)
                 size = natural(size)
+                row = workspace.first_rows[i, block] + at
                 workspace.bounds[size] = kept[block, at]
-                workspace.found[size] = workspace.first_rows[i, block] + at
-                size += 1
+                workspace.found[size] = row
+                size += not loses_tie_at_zero(reference, row, batch, q)
                 bits &= bits - 1
-            if size > (_BATCH - 1) * LANES or m == n_marked - 1:
+            if size > most or (size and m == n_marked - 1):
                 _compare(reference, batch, q, workspace, state, size)
                 size = 0
                 if state.threshold <= done:

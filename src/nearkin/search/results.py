@@ -6,11 +6,14 @@ A short heap is kept as a sorted list, which is quicker.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from nearkin.metrics.geometry import Geometry, Points
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.runtime.compiler import inline, kernel, natural
 
 LONGEST_SORTED = 128  # a longer list is a binary heap, with the worst pair on top
+_N_BISECTIONS = 16
 RUN = 64  # consecutive copies that a restriction can pass over at once
 
 
@@ -52,6 +55,19 @@ def _worst_slot(k: int) -> int:
 @inline
 def distance_to_beat(batch: Batch, q: int) -> float:
     return float(batch.distances[q, _worst_slot(batch.distances.shape[1])])
+
+
+@inline
+def loses_tie_at_zero(reference: Reference, row: int, batch: Batch, q: int) -> bool:
+    """Whether query q has k rows at distance 0 that all come before this one.
+
+    Where many cells are skipped, hundreds of rows tie there, and no bound can rule any out.
+    """
+    worst = _worst_slot(batch.distances.shape[1])
+    if batch.distances[q, worst] > 0:
+        return False
+    first_copy = reference.positions[natural(reference.starts[natural(row)])]
+    return bool(first_copy > batch.positions[q, worst])
 
 
 @inline
@@ -147,11 +163,37 @@ def deheap_sort(batch: Batch, q: int) -> None:
 @kernel
 def heap_push_all(reference: Reference, batch: Batch, queries: Ints, matrix: Floats) -> None:
     """Brute force: `matrix[i, u]` is the distance from `queries[i]` to the distinct row u."""
+    k = batch.distances.shape[1]
     for i, q in enumerate(queries):
         n_taken = 0
         to_beat = distance_to_beat(batch, q)
-        for row in range(matrix.shape[1]):
-            if matrix[i, row] <= to_beat:
-                n_taken = heap_push(reference, row, matrix[i, row], batch, q, n_taken)
-                to_beat = distance_to_beat(batch, q)
+        # If the nearest rows come first, few that are pushed have to make way again.
+        low = -1.0
+        high = min(_first_cut(matrix[i], k), to_beat)
+        while low < to_beat:
+            for row in range(matrix.shape[1]):
+                if (low < matrix[i, row]) & (matrix[i, row] <= high):
+                    n_taken = heap_push(reference, row, matrix[i, row], batch, q, n_taken)
+            low = high
+            high = to_beat = distance_to_beat(batch, q)
         deheap_sort(batch, q)
+
+
+@inline
+def _first_cut(distances: Floats, k: int) -> float:
+    """A distance that a few more than k rows are within, by bisection. inf if none is found."""
+    low = 0.0
+    high = np.inf
+    cut = 0.5  # the middle of Gower's range
+    for _ in range(_N_BISECTIONS):
+        n_within = 0
+        for row in range(len(distances)):
+            n_within += distances[row] <= cut
+        if n_within <= k:
+            low = cut
+        else:
+            high = cut
+            if n_within <= k + k // 4 + 2:
+                break
+        cut = min((low + high) / 2, 2 * cut)
+    return high

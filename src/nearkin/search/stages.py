@@ -10,7 +10,7 @@ import numpy as np
 from nearkin.metrics.distances import matrix
 from nearkin.metrics.geometry import SET
 from nearkin.runtime.arrays import Bools, Ints, blocks
-from nearkin.runtime.vectors import FEW_LANES, LANES, TABLE_SIZE, TILE_LANES
+from nearkin.runtime.vectors import BYTE_LANES, FEW_LANES, LANES, TABLE_SIZE, TILE_LANES
 from nearkin.search.bins import Bins, can_look_up, make_bins
 from nearkin.search.grid import Grid
 from nearkin.search.kernels import InBins, OnGrid, scan, search_tree
@@ -75,6 +75,11 @@ class Level:
         return in_bytes(self.tiles)
 
     @cached_property
+    def _has_sets(self) -> bool:
+        geometry = self.reference.geometry
+        return SET in geometry.comparisons[geometry.active]
+
+    @cached_property
     def _discount(self) -> float:
         """On the cost of bins and exact distances, since missing values slow only a grid."""
         share_with_missing = self.grid.has_missing[self.reference.geometry.active].mean()
@@ -98,17 +103,19 @@ class Level:
         spans = self._spans(batch, queries)
         is_final = np.empty(len(queries), bool)
         scan(self.reference, on_grid, None, None, batch, queries, spans, workspace, is_final)
-        return is_final, float(np.diff(spans).sum() * TILE_LANES / LANES)
+        return is_final, 0.0  # Its cost follows from the spans, and is never probed.
 
     def look_up(self, batch: Batch, queries: Ints) -> tuple[Bools, float]:
         """The stage that scans the bins."""
         workspace = self._workspace(batch, len(queries), np.uint8)
         bins = self.bins
         tables = np.empty((len(workspace.states), len(bins.lowest), TABLE_SIZE), np.uint8)
-        spans = np.full((len(queries), 2), [0, len(bins.codes)])
+        spans = (
+            self._spans(batch, queries) + np.array([0, 1])
+        ) // 2  # Its tiles are twice as wide.
         is_final = np.empty(len(queries), bool)
         barriers = None
-        if len(self.reference.geometry.calipers):
+        if len(self.reference.geometry.calipers) or len(batch.ranges):
             plans = empty_plans(self.reference.geometry, self.grid, workspace.states)
             barriers = OnGrid(self.grid, self._byte_tiles, plans)
         in_bins = InBins(bins, tables)
@@ -118,7 +125,8 @@ class Level:
         # Only the exact distances beyond those that a grid would need count as a cost.
         n_extra = n_compared - len(queries) * (batch.positions.shape[1] + FEW_LANES)
         n_leaves = self.reference.points.n_rows / LANES
-        cost = self._discount * (_EXACT_COST * n_extra + _LOOKUP_COST * n_leaves * len(queries))
+        n_looked_up = np.diff(spans).sum() * BYTE_LANES / LANES
+        cost = self._discount * (_EXACT_COST * n_extra + _LOOKUP_COST * n_looked_up)
         return is_final, cost + n_leaves * np.count_nonzero(~is_final)
 
     def stages(
@@ -184,19 +192,19 @@ class Level:
     def _spans(self, batch: Batch, queries: Ints) -> Ints:
         """The first tile that can hold a row for each query, and the one after the last."""
         if not len(batch.ranges):
-            n_tiles = math.ceil(self.reference.points.n_rows / TILE_LANES)
-            return np.tile([0, n_tiles], (len(queries), 1))
+            spans = np.zeros((len(queries), 2), np.int64)
+            spans[:, 1] = math.ceil(self.reference.points.n_rows / TILE_LANES)
+            return spans
         highest, lowest = self._tile_ranks
         firsts, ends = batch.ranges[queries].T
         return np.column_stack([np.searchsorted(highest, firsts), np.searchsorted(lowest, ends)])
 
     def _workspace(self, batch: Batch, n_queries: int, dtype: type, n_kept: int = 0) -> Workspace:
         """For bounds of that type. A query gives up once the next stage would have been quicker."""
-        geometry = self.reference.geometry
         n_rows = self.reference.points.n_rows
         if dtype is np.uint8:  # After bins comes the scan of a grid.
             n_spare = n_rows / (LANES * _EXACT_COST)
-        elif SET in geometry.comparisons[geometry.active]:  # A matrix is no quicker for sets.
+        elif self._has_sets:  # A matrix is no quicker for sets.
             n_spare = n_rows
         else:
             n_spare = n_rows / COMPARISON_COST

@@ -25,8 +25,6 @@ STATE = np.dtype(
         ("tabled", "f8"),  # t, when the lookup tables were filled
         ("ceiling", "i8"),  # the most that the threshold can be
         ("threshold", "i8"),  # the largest bound that may still be worth an exact distance
-        ("first_rank", "i8"),  # as codes
-        ("last_rank", "i8"),
         ("n_kept", "i8"),  # blocks of bounds that wait
         ("n_taken", "i8"),  # rows that were pushed onto the heap
         ("n_compared", "i8"),  # exact distances

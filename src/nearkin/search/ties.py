@@ -11,7 +11,7 @@ from nearkin.metrics.distances import distances
 from nearkin.metrics.geometry import EXPECTED, LABEL, NUMBER, Geometry, Points
 from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.compiler import kernel
-from nearkin.runtime.vectors import lane
+from nearkin.runtime.vectors import FEW_LANES, lane
 from nearkin.search.grid import Grid
 from nearkin.search.results import RUN, Batch, Reference, precedes, replace_sorted
 from nearkin.table.rows import group_equal_rows
@@ -19,6 +19,7 @@ from nearkin.table.rows import group_equal_rows
 _NONE = np.empty(0, np.int64)
 _SAMPLED = 16  # one row in so many shows whether looking for copies would pay
 _RARE = 64  # the most rows that a rare label has
+_MANY_FAR = 32
 _MANY_LABELS = 128
 _RARE_SHARE = 0.5  # of the rows must have a rare label, for hiding those to pay
 
@@ -138,32 +139,38 @@ def _merge_rows(
     for q in range(len(firsts)):
         found = batch.distances[q]
         positions = batch.positions[q]
-        for place in range(firsts[q], ends[q]):
-            row = rows[place]
-            is_barred = len(ranks) and not batch.ranges[q, 0] <= ranks[row] < batch.ranges[q, 1]
-            if is_barred or row == batch.skipped[q]:
-                continue
-            exact = lane(distances(geometry, batch.points, q, points, rows[place : place + 1]), 0)
-            if precedes(exact, row, found[-1], positions[-1]):
-                at = 0  # The row takes its own old place, or else the last.
-                while at < len(positions) - 1 and positions[at] != row:
-                    at += 1
-                replace_sorted(found, positions, at, exact, row)
+        for first in range(firsts[q], ends[q], FEW_LANES):
+            some = rows[first : min(first + FEW_LANES, ends[q])]
+            exact = distances(geometry, batch.points, q, points, some)
+            for i, row in enumerate(some):
+                is_barred = len(ranks) and not batch.ranges[q, 0] <= ranks[row] < batch.ranges[q, 1]
+                if is_barred or row == batch.skipped[q]:
+                    continue
+                if precedes(lane(exact, i), row, found[-1], positions[-1]):
+                    at = 0  # The row takes its own old place, or else the last.
+                    while at < len(positions) - 1 and positions[at] != row:
+                        at += 1
+                    replace_sorted(found, positions, at, lane(exact, i), row)
 
 
 def far_queries(geometry: Geometry, grid: Grid, queries: Points) -> Ints:
-    """The queries whose every number is at its cap from all rows, so that none of them counts."""
+    """The queries whose every number is at its cap from all rows, so that none of them counts.
+
+    It gives none unless there are enough to repay an index of their own.
+    """
+    if queries.n_rows < _MANY_FAR:
+        return _NONE
     numbers = geometry.active[geometry.comparisons[geometry.active] == NUMBER]
     if geometry.form > EXPECTED or (grid.lowest == grid.highest)[numbers].all():
         return _NONE
     far = np.arange(queries.n_rows)
     for j in numbers:
-        if not len(far):
-            break
         x = queries.coords[far, j]
         with np.errstate(over="ignore"):
             beyond = np.maximum(x - grid.highest[j], grid.lowest[j] - x) * geometry.slopes[j]
         far = far[beyond >= geometry.weights[j]]
+        if len(far) < _MANY_FAR:
+            return _NONE
     return far
 
 

@@ -18,11 +18,11 @@ import numpy as np
 from scipy import sparse
 
 from nearkin.runtime.arrays import Floats, Ints, blocks
-from nearkin.runtime.compiler import inline, kernel, last_at_most, natural
+from nearkin.runtime.compiler import inline, kernel, natural
 from nearkin.supervised.design import Design
 from nearkin.supervised.terms import texts_of
 from nearkin.table.expansion import occurrences
-from nearkin.table.rows import Rows, SetPool
+from nearkin.table.rows import Rows
 from nearkin.table.schema import Schema
 
 # The shapes of terms.
@@ -141,7 +141,7 @@ def _wave_terms(j: int, period: float, n_values: int, n_splines: int) -> list[_T
 
 
 @kernel
-def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
+def _fill_terms(terms: Terms, values: Floats, out: Floats) -> None:
     """`out` goes by term and then by row, so that each inner loop works on vectors of rows."""
     shapes, columns, lows, highs, fills = terms
     cells = np.empty(_BLOCK_ROWS)
@@ -153,8 +153,6 @@ def _fill_terms(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> Non
                     cells[i] = values[natural(first + i), natural(columns[t])]
             own = out[t, first : first + n_rows]
             _fill_term(shapes[t], lows[t], highs[t], fills[t], cells, own)
-    if len(sets.members):
-        _mark_members(terms, values, sets, out)
 
 
 @inline
@@ -174,35 +172,28 @@ def _fill_term(
         elif shape == WAVE:
             turns = (x - low) / (high - low)
             out[i] = 0.5 if x != x else 0.5 + 0.5 * math.cos(2 * math.pi * turns)
-        else:
+        else:  # `term_matrix` marks the members
             out[i] = 0.0
 
 
-@inline
-def _mark_members(terms: Terms, values: Floats, sets: SetPool, out: Floats) -> None:
-    """A column's terms ascend as its members do, so each member is found by bisection."""
-    shapes, columns, lows, _, _ = terms
-    first = 0
-    for end in range(1, len(shapes) + 1):
-        is_same = (
-            end < len(shapes) and shapes[end] == shapes[first] and columns[end] == columns[first]
-        )
-        if is_same and lows[end] > lows[end - 1]:
-            continue
-        for i in range(len(values) if shapes[first] == MEMBER else 0):
-            x = values[i, columns[first]]
-            if x == x:  # a missing set holds no member
-                for at in range(sets.starts[int(x)], sets.starts[int(x) + 1]):
-                    t = first + last_at_most(lows[first:end], float(sets.members[at]))
-                    if lows[t] == sets.members[at]:
-                        out[t, i] = 1.0
-        first = end
+def _held_members(terms: Terms, rows: Rows, j: int) -> tuple[Ints, Ints]:
+    """Each term for a member of column j's sets, with each row that holds that member."""
+    own = np.flatnonzero((terms.shapes == MEMBER) & (terms.columns == j))
+    own = own[np.argsort(terms.lows[own])]
+    present = np.flatnonzero(~np.isnan(rows.values[:, j]))
+    owners, members = rows.sets.flatten(rows.values[present, j].astype(np.int64))
+    found = own.take(np.searchsorted(terms.lows[own], members), mode="clip")
+    has_term = terms.lows[found] == members
+    return found[has_term], present[owners[has_term]]
 
 
 def term_matrix(terms: Terms, rows: Rows) -> Floats:
     """The value of each term in each row. A term's values are adjacent (Fortran's order)."""
     out = np.empty((len(terms.shapes), len(rows)))
-    _fill_terms(terms, rows.values, rows.sets, out)
+    _fill_terms(terms, rows.values, out)
+    if len(rows.sets.members):
+        for j in np.unique(terms.columns[terms.shapes == MEMBER]):
+            out[_held_members(terms, rows, j)] = 1.0
     return out.T
 
 

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from nearkin.runtime.arrays import Array, Floats, blocks
 
 _BLOCK_ROWS = 512  # whose temporaries stay in the cache
+_BLOCK_COLUMNS = 48
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,24 @@ class Design:
         lengths = np.empty(min(n_rows, len(self.dense)))
         if not len(lengths):
             return lengths
-        n_sparse = self.n_sparse
         shift = means @ triangle
-        for_sparse = np.ascontiguousarray(triangle[:n_sparse])
-        for_dense = np.ascontiguousarray(triangle[n_sparse:, n_sparse:])  # zeros lie to its left
+        for_sparse = np.ascontiguousarray(triangle[: self.n_sparse])
+        for_dense = np.asfortranarray(triangle[self.n_sparse :, self.n_sparse :])
         for block in blocks(len(lengths), _BLOCK_ROWS):
-            dense_product = self.dense[block] @ for_dense
-            if self.sparse is None:
-                product = dense_product
-            else:
+            product = _times_triangle(self.dense[block], for_dense)
+            if self.sparse is not None:
+                dense_product = product
                 product = self.sparse[block] @ for_sparse
-                product[:, n_sparse:] += dense_product
+                product[:, self.n_sparse :] += dense_product  # zeros lie to its left
             product -= shift
             lengths[block] = np.einsum("ij,ij->i", product, product)
         return lengths
+
+
+def _times_triangle(matrix: Floats, triangle: Floats) -> Floats:
+    """The product with an upper triangle, without most of its zeros."""
+    product = np.empty(matrix.shape, order="F")
+    for columns in blocks(len(triangle), _BLOCK_COLUMNS):
+        above = slice(columns.stop)
+        np.matmul(triangle[above, columns].T, matrix[:, above].T, out=product[:, columns].T)
+    return product

@@ -64,7 +64,10 @@ def learn_hyperparameters(
     parts = deal(np.bincount(data.cv_groups), _HELD_PARTS, random)[data.cv_groups]
     learner = _Learner(shared, folds, parts, settings.target_scale, settings.seed, trends)
 
-    validations = dict(zip(to_tune, runner.map(learner.tune, to_tune, advance), strict=True))
+    tuned = runner.map_in_two_steps(
+        learner.tune_regression, learner.tune_distance, to_tune, advance
+    )
+    validations = dict(zip(to_tune, tuned, strict=True))
     tasks = [
         _Finishing(split, [validations[source] for source in own], is_own=own == [split])
         for split, own in sources.items()
@@ -105,6 +108,15 @@ def _tuning_sources(folds: Folds) -> dict[int, list[int]]:
     return sources
 
 
+class _Tuning(NamedTuple):
+    """Halfway through a split's tuning. Without the estimate, no trend was fitted."""
+
+    split: int
+    learned: Hyperparameters
+    fit: TrendFit | None
+    random: np.random.Generator
+
+
 class _Finishing(NamedTuple):
     split: int
     sources: list[Validation]
@@ -134,27 +146,40 @@ class _Learner:
         return learning.starting_kernel(weights, differences, self.shared.learns_weights)
 
     @serial_blas()
-    def tune(self, split: int) -> Validation:
-        """Learn the distances, the slow part, without some rows on which they are then judged."""
+    def tune_regression(self, split: int) -> _Tuning:
+        """Learn regression kriging, without some rows on which it is later judged."""
         data = self.shared.expanded
-        target = data.target
         visible = self.folds.visible(split)
         random = np.random.default_rng([self.seed, split])
         if "estimate" not in self.shared.spec.features:
-            return Validation(Hyperparameters(self._plain_kernel(visible[:MAX_ROWS], random)))
+            kernel = self._plain_kernel(visible[:MAX_ROWS], random)
+            return _Tuning(split, Hyperparameters(kernel), None, random)
 
         origin = self._origin(visible, self._prefers_logs(split, visible))
-        link = Link.of(target, visible, origin)
-        rest, held = self._hold_out(split, visible)
+        link = Link.of(data.target, visible, origin)
+        rest, _ = self._hold_out(split, visible)
         fit = self._fit_trend(split, rest, link)
         rows = rest[: len(fit.left_out)]
         weights = self._faded(data.space.geometry.weights, fit.trend, fit.relevance, rest)
-        outputs = target.outputs(rows)
-        residuals = link.residuals(outputs, fit.left_out)
+        residuals = link.residuals(data.target.outputs(rows), fit.left_out)
         kernel = self._learn_kernel(rows, residuals, self.start(weights), random)
         learned = Hyperparameters(kernel, fit.trend, origin, carry=self._carry(visible, link))
+        return _Tuning(split, learned, fit, random)
+
+    @serial_blas()
+    def tune_distance(self, tuning: _Tuning) -> Validation:
+        """Go on to the learned-metric GP, and try both models on the held-out rows."""
+        split, learned, fit, random = tuning
+        if fit is None:
+            return Validation(learned)
+        data = self.shared.expanded
+        target = data.target
+        visible = self.folds.visible(split)
+        link = Link.of(target, visible, learned.origin)
+        rest, held = self._hold_out(split, visible)
+        rows = rest[: len(fit.left_out)]
         if self.shared.learns_weights and len(rows) >= _MIN_ROWS and len(held):
-            sample = self._learning_rows(rows, link.standardised(outputs))
+            sample = self._learning_rows(rows, link.standardised(target.outputs(rows)))
             weights = self._faded(self._weights_with_cycles(), fit.trend, fit.relevance, rest)
             distance = learn_distance(data.space, weights, data.rows.take(rows), sample, random)
             learned = replace(learned, distances=(distance,))

@@ -1,15 +1,17 @@
 """What a neighbour model is asked to learn, and where the work runs."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from nearkin.runtime.progress import Advance, stage
 from nearkin.runtime.threads import run_blocks
 from nearkin.supervised.spec import FeatureSpec
 
 Task = TypeVar("Task")
+Halfway = TypeVar("Halfway")
 Result = TypeVar("Result")
 
 
@@ -43,6 +45,37 @@ class Runner:
                 results[place] = result
                 advance(1)
         return [results[place] for place in range(len(tasks))]
+
+    def map_in_two_steps(
+        self,
+        first: Callable[[Task], Halfway],
+        second: Callable[[Halfway], Result],
+        tasks: Sequence[Task],
+        advance: Advance,
+    ) -> list[Result]:
+        """`second(first(task))` for each. In halves, five long tasks keep two threads busy."""
+        if self.executor is not None:
+            return self.map(partial(_both, first, second), tasks, advance)
+        halves: list[Future[Halfway]] = [Future() for _ in tasks]
+
+        def step(at: int) -> Any:
+            if at >= len(tasks):  # Its first half was begun earlier, so this cannot wait for ever.
+                result = second(halves[at - len(tasks)].result())
+                advance(1)
+                return result
+            try:
+                return halves[at].set_result(first(tasks[at]))
+            except BaseException as error:
+                halves[at].set_exception(error)
+                raise
+
+        return self.map(step, range(2 * len(tasks)))[len(tasks) :]
+
+
+def _both(
+    first: Callable[[Task], Halfway], second: Callable[[Halfway], Result], task: Task
+) -> Result:
+    return second(first(task))
 
 
 @dataclass(frozen=True, kw_only=True)

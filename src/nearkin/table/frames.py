@@ -294,7 +294,7 @@ def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
             message += " Collect a lazy frame first, or use nearkin.distributed for Dask."
         raise TypeError(message)
     names = getattr(X, "column_names" if nw.dependencies.is_pyarrow_table(X) else "columns", ())
-    if len(set(names)) < len(names):
+    if not getattr(names, "is_unique", False) and len(set(names)) < len(names):
         name, times = Counter(names).most_common(1)[0]
         raise InputError(
             f"The column name {name!r} occurs {times} times. Rename or drop the copies.",
