@@ -8,6 +8,7 @@ import numpy as np
 
 from nearkin.embedding.bourgain import BourgainEmbedding
 from nearkin.embedding.landmarks import LandmarkEmbedding
+from nearkin.embedding.tsne import tsne
 from nearkin.metrics.cosine_jaccard import CosineJaccard
 from nearkin.metrics.gower import Gower
 from nearkin.modelling.blend import BlendRegressor
@@ -16,6 +17,7 @@ from nearkin.runtime.progress import listening, stage
 from nearkin.search.index import Index
 from nearkin.search.neighbors import NearestNeighbors
 from nearkin.search.stages import Strategy
+from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.frames import make_frame
 
 _N_ROWS = 300
@@ -54,6 +56,7 @@ def precompile() -> None:
     tags = [["x", "y"][: i % 3] for i in range(_N_ROWS)]
     with_sets = make_frame(numbers | {"tags": tags}, "polars")
     with_names = make_frame(numbers | {"name": np.arange(_N_ROWS)}, "polars")
+    places = make_frame({"latitude": numbers["a"], "longitude": numbers["b"]}, "polars")
     rare_labels = Gower({"name": "categorical"})
     y = np.sin(9 * numbers["a"]) + numbers["b"]
 
@@ -64,7 +67,10 @@ def precompile() -> None:
         lambda: NearestNeighbors(within={"a": 0.5}).fit(plain).kneighbors(),
         lambda: BlendRegressor(cv=2).fit(plain, y),
         lambda: BlendRegressor(cv=2).fit(with_sets, y).comparables(with_sets),
+        lambda: NeighborFeatures(metric=CosineJaccard(), cv=2).fit(plain, y),
+        lambda: NeighborFeatures(cv=2).fit(places, y),
         lambda: LandmarkEmbedding().fit_transform(with_sets),
+        lambda: tsne(Gower().fit(plain).pairwise(plain), random.random((_N_ROWS, 2))),
         lambda: BourgainEmbedding(CosineJaccard()).fit_transform(with_sets),
     ]
     advance = stage("Compiling", len(jobs))

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import squareform
-from scipy.stats import spearmanr
 
 from nearkin.runtime.arrays import Floats
 
@@ -77,7 +76,14 @@ def _rank_correlation(true: Floats, embedded: Floats) -> float:
         return 1.0
     if any(are_constant):
         return 0.0
-    return float(spearmanr(true, embedded).statistic)
+    return float(np.corrcoef(_mid_ranks(true), _mid_ranks(embedded))[0, 1])
+
+
+def _mid_ranks(values: Floats) -> Floats:
+    """As SciPy's `rankdata`, whose stable sort takes several times as long."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: Floats = (np.cumsum(counts) - (counts - 1) / 2)[codes]
+    return ranks
 
 
 def _stress(true: Floats, embedded: Floats) -> float:

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
-from sklearn.manifold import TSNE
 
 from nearkin.embedding.embedder import defined_distances, distinct_positions
 from nearkin.embedding.faithfulness import Faithfulness, measure_faithfulness
 from nearkin.embedding.landmarks import LandmarkEmbedding
+from nearkin.embedding.tsne import tsne
 from nearkin.metrics.space import MetricSpace
 from nearkin.runtime.arrays import Floats, Ints, blocks
 from nearkin.runtime.checks import check_option
@@ -93,9 +93,9 @@ def lay_out(flat: Floats, between: Between, n_sampled: int, layout: str, seed: i
     is_squeezed = _is_squeezed(flat, n_sampled)
     if mds.faithfulness.recall >= _GOOD_RECALL and not is_squeezed:
         return mds
-    tsne = judged_map("tsne", _neighbor_layout(flat, between, arranged, "tsne", seed))
-    gain = tsne.faithfulness.recall - mds.faithfulness.recall
-    return tsne if is_squeezed or gain >= _MIN_RECALL_GAIN else mds
+    by_tsne = judged_map("tsne", _neighbor_layout(flat, between, arranged, "tsne", seed))
+    gain = by_tsne.faithfulness.recall - mds.faithfulness.recall
+    return by_tsne if is_squeezed or gain >= _MIN_RECALL_GAIN else mds
 
 
 def _is_squeezed(flat: Floats, n_sampled: int) -> bool:
@@ -130,21 +130,11 @@ def _representatives(flat: Floats, arranged: Ints) -> Ints:
 
 
 def _arrange(distances: Floats, flat: Floats, layout: str, seed: int) -> Floats:
-    """Starting from MDS keeps what can be kept of the overall shape."""
-    n_others = len(flat) - 1
     if layout == "tsne":
-        arranger = TSNE(
-            perplexity=min(30, n_others / 3),
-            max_iter=500,
-            metric="precomputed",
-            init=flat * 1e-4 / flat[:, 0].std(),  # the size of scikit-learn's own start
-            angle=0.8,
-            random_state=seed,
-        )
-    else:
-        from umap import UMAP
+        return tsne(distances, flat)  # Starting from MDS keeps much of the overall shape.
+    from umap import UMAP
 
-        arranger = UMAP(min(15, n_others), metric="precomputed", random_state=seed, n_jobs=1)
+    arranger = UMAP(min(15, len(flat) - 1), metric="precomputed", random_state=seed, n_jobs=1)
     # UMAP warns of settings that its user here cannot change.
     with serial_libraries(), warnings.catch_warnings(action="ignore"):
         return np.asarray(arranger.fit_transform(distances), dtype=np.float64)

@@ -66,11 +66,11 @@ def search_tree(
             elif block >= 0:
                 bounds = leaf_bounds(lane_numbers(), geometry, grid, tree, block, plans, 0)
                 n_within = count_at_most(bounds, state.threshold)
-                if n_within > 0:
-                    store(workspace.kept, state.n_kept * LANES, bounds)
-                    workspace.first_rows[0, state.n_kept] = tree.first[block]
-                    state.n_kept += 1
-                    n_waiting += n_within
+                # Adding the boolean avoids a branch: a leaf that is not counted is overwritten.
+                store(workspace.kept, state.n_kept * LANES, bounds)
+                workspace.first_rows[0, natural(state.n_kept)] = tree.first[block]
+                state.n_kept += n_within > 0
+                n_waiting += n_within
             is_full = n_waiting >= _KEPT_A_NEIGHBOR * k or state.n_kept == workspace.kept.shape[1]
             if is_full or (block < 0 and n_waiting):
                 refine(reference, batch, q, workspace, 0)

@@ -100,9 +100,10 @@ def _intraclass_correlation(field: Field, cells: Floats, values: Floats) -> floa
     For a number, only the excess over that between rows of adjacent values counts. A measurement
     has none.
     """
-    tie_breaks = np.random.default_rng(0).random(len(cells))
-    n_present = np.count_nonzero(~np.isnan(cells))
-    order = np.lexsort((tie_breaks, cells))[:n_present]  # missing cells sort last
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(cells)))
+    _, codes = np.unique(cells[shuffled], return_inverse=True)
+    # As a stable sort by the cells, and several times as fast.
+    order = shuffled[np.sort(codes * len(codes) + np.arange(len(codes))) % len(codes)]
     # Each row is paired with the next in that order.
     is_same = np.diff(cells[order]) == 0
     if not is_same.any() or is_same.all():
