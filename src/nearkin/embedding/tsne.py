@@ -28,7 +28,7 @@ def tsne(distances: Floats, start: Floats) -> Floats:
     """Coordinates for the rows of a matrix of distances, beginning with those in `start`."""
     n_rows = len(distances)
     joint = joint_probabilities(distances, min(_PERPLEXITY, (n_rows - 1) / 3))
-    points = start * (_START_SIZE / start[:, 0].std())
+    points: Floats = start * (_START_SIZE / start[:, 0].std())
     learning_rate = max(n_rows / (4 * _EXAGGERATION), 50)
     for exaggeration, momentum in ((_EXAGGERATION, 0.5), (1, 0.8)):
         attractions = exaggeration * joint
