@@ -1,9 +1,11 @@
 """Kriging weights against plain linear algebra."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin as nk
 from nearkin.gp.kriging import (
@@ -14,7 +16,9 @@ from nearkin.gp.kriging import (
     fill_weights,
 )
 from nearkin.gp.neighborhoods import Neighborhoods
-from tables import KINDS, make_table, random_case
+from nearkin.metrics.geometry import EXPECTED
+from nearkin.runtime.arrays import blocks
+from tables import EVERY_KIND, KINDS, make_table, random_case
 
 # Kriging takes a pair of false flags as a match, so its distance is no multiple of Gower's there.
 CASE = random_case([kind for kind in KINDS if kind != "asymmetric"], n_train=90, n_query=6)
@@ -97,3 +101,57 @@ def test_a_query_without_neighbours_has_an_error_and_no_gradient():
     assert out.errors[1::2].tolist() == (values[1:6:2, 0] ** 2).tolist()
     assert out.by_parameter[::2].all()
     assert not out.by_parameter[1::2].any()
+
+
+def kriged(near, covariance, values, own_values):
+    """The weights, and then each part of the gradients."""
+    n_queries, size = near.positions.shape
+    weights = np.zeros((n_queries, size))
+    fill_weights(near, covariance, weights)
+    is_sum = near.geometry.form <= EXPECTED  # Only then are the columns' weights learned.
+    shapes = (), (5,), (len(near.geometry.weights) if is_sum else 0,), (size + 1, 0)
+    gradients = Gradients(*(np.zeros((n_queries, *shape)) for shape in shapes))
+    fill_gradients(near, covariance, values, own_values, gradients)
+    return weights, *gradients
+
+
+def check_each_query_alone(near, covariance):
+    random = np.random.default_rng(0)
+    n_queries = len(near.positions)
+    values, own_values = (random.normal(size=(n, 2)) for n in (near.points.n_rows, n_queries))
+    together = kriged(near, covariance, values, own_values)
+    assert all(np.isfinite(part).all() for part in together)
+    assert together[0].any(axis=1).all()
+    for block in (*blocks(n_queries, 1), slice(3, None)):
+        apart = kriged(near.take(block), covariance, values, own_values[block])
+        for found, wanted in zip(apart, together, strict=True):
+            assert_array_equal(found, wanted[block])
+
+
+@pytest.mark.parametrize(
+    "make_metric",
+    [partial(nk.Gower, missing="skip"), partial(nk.Gower, missing="expected"), nk.CosineJaccard],
+)
+def test_a_result_depends_on_neither_its_lane_nor_its_batch(make_metric):
+    """Holes and levels are few, so a column is often plain or constant for one query alone."""
+    case = random_case(EVERY_KIND, n_train=90, n_query=141, levels=2, holes=0.03)
+    train = make_table(case.train)
+    space = make_metric(case.kinds).fit(train).space_
+    positions = np.random.default_rng(0).integers(90, size=(141, 5))
+    positions[::4, 2:] = 90
+    points = space.points(train), space.points(make_table(case.query))
+    near = Neighborhoods(space.geometry, *points, positions, SAMPLE_WEIGHTS)
+    check_each_query_alone(near, Covariance(0.8, 0.05, 2.0, 0.3, 1.7))
+
+
+def test_a_larger_nugget_stays_in_its_lane():
+    random = np.random.default_rng(0)
+    X = pl.DataFrame(random.normal(size=(73, 2))).with_columns(c=random.choice(list("abc"), 73))
+    metric = nk.CosineJaccard().fit(X)
+    lacking = -np.linalg.eigvalsh(np.exp(-0.2 * metric.pairwise(X[:64])))[0]
+    assert lacking > 1e-3
+    positions = np.tile(np.arange(64), (9, 1))
+    positions[::2, 2:] = 64  # Two neighbours never need it.
+    points = metric.space_.points(X[:64]), metric.space_.points(X[64:])
+    near = Neighborhoods(metric.space_.geometry, *points, positions, np.ones(64))
+    check_each_query_alone(near, Covariance(0.2, lacking / 8, 0.0))

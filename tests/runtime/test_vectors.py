@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import TypingError, njit
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin.runtime import vectors as v
@@ -112,3 +112,69 @@ def test_gathering_repeats_the_last_row():
 def test_equal_integers_are_marked():
     operate = njit(lambda values: v.bits_equal(values, 1, 7))
     assert operate(np.array([7, 7, 0, 7, 1, 2, 3, 4, 7, 7])) == 0b10000101
+
+
+def test_a_view_of_vectors_reads_and_writes_its_array():
+    @njit
+    def operate(values):
+        vectors = v.as_vectors(values)
+        vectors[1, 2] += vectors[0][1] * 2.0
+        return vectors.shape, vectors.size
+
+    values = np.random.default_rng(0).random((2, 3, v.FEW_LANES))
+    wanted = values.copy()
+    wanted[1, 2] += 2 * wanted[0, 1]
+    assert operate(values) == ((2, 3), 6)
+    assert_array_equal(values, wanted)
+
+
+def test_a_view_of_vectors_needs_adjacent_items():
+    with pytest.raises(TypingError):
+        njit(lambda values: len(v.as_vectors(values)))(np.zeros((3, 2 * v.FEW_LANES))[:, ::2])
+
+
+def test_a_run_is_several_vectors_as_one():
+    @njit
+    def operate(values, out):
+        vectors = v.as_vectors(values)
+        v.store(v.as_vectors(out), 1, v.load_run(vectors, 2) - v.repeated(vectors[0]))
+
+    values = np.random.default_rng(0).random((v.RUN + 2, v.FEW_LANES))
+    out = np.zeros_like(values)
+    operate(values, out)
+    assert_array_equal(out[1:-1], values[2:] - values[0])
+    assert not out[[0, -1]].any()
+
+
+def test_signs():
+    @njit
+    def operate(values):
+        v.store(values, 0, v.sign(v.load_like(v.few_zeros(), values, 0)))
+
+    values = np.array([-np.inf, -2, -5e-324, -0.0, 0.0, 5e-324, np.inf, np.nan])
+    operate(values)
+    assert values.tolist() == [-1, -1, -1, 0, 0, 1, 1, 0]
+
+
+def test_one_unequal_lane_is_noticed_and_nan_equals_nothing():
+    @njit
+    def operate(values):
+        four = v.load_like(v.four_zeros(), values, 1)
+        return v.all_equal(four, 0.0), v.all_equal(four, four)
+
+    assert operate(np.array([1, 1, 1, 1, 0, -0.0, 0, 0, 1])) == (True, True)
+    for at in range(4, 8):
+        assert operate(np.where(np.arange(8) == at, 3.0, 0)) == (False, True)
+        assert operate(np.where(np.arange(8) == at, np.nan, 0)) == (False, False)
+
+
+def test_bits_are_counted_in_each_lane():
+    @njit
+    def operate(words, out):
+        v.store(out, 0, v.bit_counts(v.as_vectors(words)[0]))
+
+    words = np.random.default_rng(0).integers(-(2**63), 2**63, size=(1, v.FEW_LANES))
+    words[0, :3] = 0, -1, -(2**63)
+    out = np.empty(v.FEW_LANES)
+    operate(words, out)
+    assert out.tolist() == [(word % 2**64).bit_count() for word in words[0].tolist()]
