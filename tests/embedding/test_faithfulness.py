@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
-from scipy.stats import rankdata
+from scipy.stats import rankdata, spearmanr
 
 import nearkin as nk
 from errors import refused
@@ -51,3 +51,12 @@ def test_long_tables_are_sampled_and_one_row_is_refused():
     assert fitted.faithfulness(cars[:3]).n_neighbors == 2
     with refused():
         fitted.faithfulness(cars[:1])
+
+
+@pytest.mark.parametrize("n_values", [2, 5, 1000])
+def test_the_rank_correlation_of_tied_distances_is_scipys(n_values):
+    random = np.random.default_rng(0)
+    true = random.integers(n_values, size=435) * 1.0
+    embedded = true + random.integers(n_values, size=435)
+    wanted = spearmanr(true, embedded).statistic
+    assert measure_faithfulness(true, embedded, 4).spearman == pytest.approx(wanted, abs=1e-12)
