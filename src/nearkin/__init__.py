@@ -1,6 +1,8 @@
 """Similar rows in tables that mix numbers, categories, dates, sets and missing values."""
 
+import gc
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0.dev0"
@@ -68,10 +70,21 @@ __all__ = [*_HOMES, "datasets"]
 
 def __getattr__(name: str) -> Any:
     if name == "datasets":
-        return import_module("nearkin.datasets")
+        return _import("datasets")
     if name in _HOMES:
-        return getattr(import_module(f"nearkin.{_HOMES[name]}"), name)
+        return getattr(_import(_HOMES[name]), name)
     raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
+
+
+def _import(module: str) -> ModuleType:
+    """The libraries make many objects that last. Searching those for garbage would add a fifth."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(f"nearkin.{module}")
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

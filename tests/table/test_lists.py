@@ -46,6 +46,7 @@ HOLDERS = {
     "arrow slice": lambda cells: arrow(cells[::-1] + cells)[len(cells) :],
     "arrow chunks": in_chunks,
     "arrow large": large_lists,
+    "arrow from polars": lambda cells: pa.table(pl.DataFrame({"x": cells})),
     "pandas": lambda cells: pd.DataFrame({"x": cells}),
     "pandas of arrays": lambda cells: arrow(cells).to_pandas(),
     "numpy": lambda cells: make_table({"x": cells}, "numpy"),

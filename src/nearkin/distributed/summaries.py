@@ -173,7 +173,7 @@ def merge_summaries(parts: Sequence[Summary]) -> Summary:
     if pools:
         sets = []
         for pool in pools:
-            sets += [pool.get(i).tolist() for i in range(len(pool.starts) - 1)]
+            sets += [pool.get(i).tolist() for i in range(pool.n_sets)]
         return Summary(np.arange(len(sets), dtype=np.float64), counts, n_missing, SetPool.of(sets))
     all_values = np.concatenate([part.values for part in parts])
     values, positions = np.unique(all_values, return_inverse=True)

@@ -103,6 +103,21 @@ class _System(NamedTuple):
     spare: Vectors
 
 
+class _Buffers(NamedTuple):
+    """The arrays behind `Columns` and `_System`. Their floats have the lanes as their last axis."""
+
+    cells: Floats
+    missing_costs: Floats
+    is_plain: Ints
+    varying: Ints
+    tables: Floats  # of every group
+    slots: Ints
+    sample_weights: Floats
+    is_present: Floats
+    by_pair: Floats  # three vectors for each pair, and four for each member, to work in
+    by_member: Floats
+
+
 def fill_weights(near: Neighborhoods, covariance: Covariance, out: Floats) -> None:
     """Write each neighbour's kriging weight."""
     _krige_in_blocks(near, covariance, out, _EMPTY, _EMPTY, _NO_GRADIENTS)
@@ -113,7 +128,7 @@ def fill_gradients(
 ) -> None:
     """Compare the queries' `own_values` with those kriged from the points' `values`.
 
-    `out.by_weight` starts as zeros.
+    `out.by_weight` starts as zeros. It has no columns unless the distance is a sum over them.
     """
     _krige_in_blocks(near, covariance, _EMPTY, values, own_values, out)
 
@@ -146,15 +161,22 @@ def _krige_in_blocks(
             own = own_values[block], gradients.take(block)
             _krige_in_blocks(near.take(block), covariance, weights[block], values, *own)
         return
-    lists = np.empty((3, n_columns), np.int64)
+    slots = np.zeros(n_columns, np.int64)
     for slot, j in enumerate(tabulated):
-        lists[2, j] = slot
-    buffers = (
-        aligned_empty((2, n_columns, size + RUN, FEW_LANES), np.float64),
-        aligned_empty((3, room_for_pairs(size), FEW_LANES), np.float64),
-        aligned_empty((6, size + 1, FEW_LANES), np.float64),
-        pair_tables(near, tabulated),
-        lists,
+        slots[j] = slot
+    by_cell = aligned_empty((2, n_columns, size + RUN, FEW_LANES), np.float64)
+    by_member = aligned_empty((6, size + 1, FEW_LANES), np.float64)
+    buffers = _Buffers(
+        cells=by_cell[0],
+        missing_costs=by_cell[1],
+        is_plain=np.empty(n_columns, np.int64),
+        varying=np.empty(n_columns, np.int64),
+        tables=pair_tables(near, tabulated),
+        slots=slots,
+        sample_weights=by_member[0],
+        is_present=by_member[1],
+        by_pair=aligned_empty((3, room_for_pairs(size), FEW_LANES), np.float64),
+        by_member=by_member[2:],
     )
     _krige_all(near, covariance, buffers, weights, values, own_values, gradients)
 
@@ -163,39 +185,43 @@ def _krige_in_blocks(
 def _krige_all(
     near: Neighborhoods,
     covariance: Covariance,
-    buffers: tuple[Floats, Floats, Floats, Floats, Ints],
+    buffers: _Buffers,
     weights: Floats,
     values: Floats,
     own_values: Floats,
     gradients: Gradients,
 ) -> None:
-    """Fill `weights` or `gradients`, whichever has rows. One kernel is compiled only once."""
+    """Fill `weights` or `gradients`, whichever has rows. Two kernels would compile twice."""
     geometry = near.geometry
     size = near.positions.shape[1]
-    by_cell, by_pair, by_member, tables, lists = buffers
-    cells = as_vectors(by_cell)
-    pairs = as_vectors(by_pair)
-    members = as_vectors(by_member)
+    by_pair = as_vectors(buffers.by_pair)
+    by_member = as_vectors(buffers.by_member)
     system = _System(
-        pairs[0],
-        pairs[1],
-        pairs[2],
-        members[0],
-        members[1],
-        members[2],
-        members[3],
-        members[4],
-        members[5],
+        l1=by_pair[0],
+        l2=by_pair[1],
+        lower=by_pair[2],
+        diagonal=by_member[0],
+        sample_weights=as_vectors(buffers.sample_weights),
+        is_present=as_vectors(buffers.is_present),
+        weights=by_member[1],
+        adjoint=by_member[2],
+        spare=by_member[3],
     )
-    for group in range(len(tables)):
+    for group in range(len(buffers.tables)):
         columns = Columns(
-            cells[0], cells[1], lists[0], lists[1], as_vectors(tables)[group], lists[2]
+            cells=as_vectors(buffers.cells),
+            missing_costs=as_vectors(buffers.missing_costs),
+            is_plain=buffers.is_plain,
+            varying=buffers.varying,
+            tables=as_vectors(buffers.tables)[group],
+            slots=buffers.slots,
         )
-        gather(near, group, near.points.coords, near.queries.coords, by_cell[0])
+        gather(near, group, near.points.coords, near.queries.coords, buffers.cells)
         n_varying, has_missing = survey_columns(geometry, columns, size)
         if has_missing and geometry.form == EXPECTED:
-            gather(near, group, near.points.missing_costs, near.queries.missing_costs, by_cell[1])
-        _gather_sample_weights(near, group, by_member[1], by_member[2])
+            costs = buffers.missing_costs
+            gather(near, group, near.points.missing_costs, near.queries.missing_costs, costs)
+        _gather_sample_weights(near, group, buffers.sample_weights, buffers.is_present)
         fill_distances(geometry, columns, n_varying, size, system.l1, system.l2)
         _solve_for_weights(covariance, system)
         for a in range(weights.shape[1]):
@@ -379,8 +405,6 @@ def _fill_by_column(
                 store(differences, row_start(a) + b, run)
         total = few_zeros()
         for pair in range(row_start(n_members)):
-            total += (
-                multiply_add(system.l2[pair], differences[pair], system.l1[pair])
-                * differences[pair]
-            )
+            by_difference = multiply_add(system.l2[pair], differences[pair], system.l1[pair])
+            total += by_difference * differences[pair]
         _write(total, out.by_weight[:, at], group)

@@ -100,7 +100,7 @@ class WarpingEncoder:
         kept += self.comparisons == LABEL  # frees 0 for a missing label
         sets = rows.sets
         is_set = self.comparisons == SET
-        empty_set = len(sets.starts) - 1
+        empty_set = sets.n_sets
         if is_set.any():
             sets = SetPool(np.append(sets.starts, sets.starts[-1]), sets.members)
         return np.where(np.isnan(kept), is_set * empty_set, kept), sets

@@ -151,7 +151,7 @@ class CosineJaccardSpace(MetricSpace):
 
     def _fills(self, rows: Rows) -> Floats:
         """What stands for a missing cell in each used column."""
-        missing_set = len(rows.sets.starts) - 1
+        missing_set = rows.sets.n_sets
         fills = np.where(self._comparisons == SET, float(missing_set), _MISSING)
         fills[self.numbers.columns] = self.numbers.medians
         # More than half a period from every value, whichever way round.

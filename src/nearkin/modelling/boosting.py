@@ -29,6 +29,7 @@ _MIN_LEAF_HESSIAN = 1e-3
 _PENALTY = 3.0  # on a leaf's squared value
 _PATIENCE = 10  # rounds
 _MIN_PROGRESS = 1e-4  # in the held-out loss, over so many rounds
+_N_SUMS = 4  # in a row of the derivatives or of the histogram, which is one vector
 _LARGEST = float(np.finfo(np.float64).max)
 
 
@@ -192,8 +193,10 @@ def _binned(matrix: Floats) -> _Bins:
         if len(rises) >= _MAX_BINS:
             quantiles = np.arange(1, _MAX_BINS) * len(ascending) // _MAX_BINS
             rises = np.unique(rises.take(np.searchsorted(rises, quantiles), mode="clip"))
-        edges[j, : len(rises)] = ascending[rises] / 2 + ascending[rises + 1] / 2
-        sizes[j] = len(rises) + 1
+        # Between adjacent floats, two midpoints may round to the same edge.
+        midpoints = np.unique(ascending[rises] / 2 + ascending[rises + 1] / 2)
+        edges[j, : len(midpoints)] = midpoints
+        sizes[j] = len(midpoints) + 1
         _fill_codes(cells, edges[j, : sizes[j]], codes[j])
     firsts = np.append(0, np.cumsum(sizes + 1))
     return _Bins(codes, edges, sizes, firsts, *_sparse_cells(codes, firsts))
@@ -227,15 +230,15 @@ def _sparse_cells(codes: Array, firsts: Ints) -> tuple[Ints, Ints, Ints]:
 def _new_growth(bins: _Bins, schedule: Schedule) -> _Growth:
     n_columns, n_rows = bins.codes.shape
     n_nodes = 2 * schedule.max_leaves - 1
-    derivatives = aligned_empty((n_rows, 4), np.float64)
+    derivatives = aligned_empty((n_rows, _N_SUMS), np.float64)
     derivatives[:] = 0, 0, 1, 0
-    histogram = aligned_empty((bins.firsts[-1], 4), np.float64)
+    histogram = aligned_empty((bins.firsts[-1], _N_SUMS), np.float64)
     histogram[:] = 0
     return _Growth(
         order=np.empty(n_rows, np.int64),
         spare_rows=np.empty(n_rows, np.int64),
         derivatives=derivatives,
-        own_derivatives=aligned_empty((n_rows, 4), np.float64),
+        own_derivatives=aligned_empty((n_rows, _N_SUMS), np.float64),
         histogram=histogram,
         columns=np.arange(n_columns),
         directions=np.empty(n_columns, np.int64),
@@ -312,7 +315,7 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
     for i in range(len(rows)):
         row = natural(rows[i])
         derivatives = _sums_at(growth.derivatives, row)
-        store(own, 4 * i, derivatives)
+        store(own, _N_SUMS * i, derivatives)
         total += derivatives
     gradient = lane(total, 0)
     hessian = lane(total, 1)
@@ -332,7 +335,7 @@ def _judge_leaf(bins: _Bins, growth: _Growth, node: int, may_split: bool) -> Non
         columns[turn] = j
         has_sparse |= bins.commonest[j] >= 0
         for code in range(bins.firsts[j], bins.firsts[j + 1]):
-            store(growth.histogram, 4 * code, four_zeros())
+            store(growth.histogram, _N_SUMS * code, four_zeros())
 
     for i in range(len(rows) if has_sparse else 0):  # One pass serves all sparse columns.
         row = natural(rows[i])
@@ -363,7 +366,7 @@ def _sums_at(sums: Floats, at: int) -> Vector:
 
 @inline
 def _add_to_bin(histogram: Floats, code: int, derivatives: Vector) -> None:
-    store(histogram, 4 * code, _sums_at(histogram, code) + derivatives)
+    store(histogram, _N_SUMS * code, _sums_at(histogram, code) + derivatives)
 
 
 @inline

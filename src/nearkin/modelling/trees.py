@@ -105,11 +105,9 @@ def add_leaves(trees: Trees, matrix: Floats, out: Floats) -> None:
                 n_walking = n_left
             for i in range(len(block)):
                 leaf = natural(nodes[i])
-                k = trees.starts[leaf]
+                k = natural(trees.starts[leaf])
                 while k < trees.starts[leaf + 1]:
-                    out[natural(first + i), natural(trees.outputs[natural(k)])] += trees.values[
-                        natural(k)
-                    ]
+                    out[natural(first + i), natural(trees.outputs[k])] += trees.values[k]
                     k += 1
 
 

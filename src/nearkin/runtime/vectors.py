@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 from numba import config, types
-from numba.core.cgutils import create_struct_proxy, pack_array, unpack_tuple
+from numba.core.cgutils import create_struct_proxy
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from nearkin.runtime.compiler import USES_INTERNALS
@@ -234,8 +234,11 @@ def as_vectors(typing: Any, array: Any) -> Any:
         made.data = builder.bitcast(given.data, made.data.type)
         made.itemsize = builder.mul(given.itemsize, _I64(FEW_LANES))
         made.nitems = builder.udiv(given.nitems, _I64(FEW_LANES))
-        made.shape = pack_array(builder, unpack_tuple(builder, given.shape)[:-1])
-        made.strides = pack_array(builder, unpack_tuple(builder, given.strides)[:-1])
+        for axis in range(view.ndim):
+            size = builder.extract_value(given.shape, axis)
+            stride = builder.extract_value(given.strides, axis)
+            made.shape = builder.insert_value(made.shape, size, axis)
+            made.strides = builder.insert_value(made.strides, stride, axis)
         return made._getvalue()  # Numba's guide to extensions documents this, despite its name.
 
     return view(array), generate

@@ -14,13 +14,13 @@ from nearkin.runtime.compiler import inline, kernel, natural
 
 LONGEST_SORTED = 128  # a longer list is a binary heap, with the worst pair on top
 _N_BISECTIONS = 16
-RUN = 64  # consecutive copies that a restriction can pass over at once
+COPIES_A_RUN = 64  # consecutive copies that a restriction can pass over at once
 
 
 class Reference(NamedTuple):
     """The distinct rows. Row u stands for its copies, `positions[starts[u]:starts[u + 1]]`.
 
-    Under a `Restriction`, `ranks` goes with `positions`, and `least_ranks` with each RUN of them.
+    Under a `Restriction`, `ranks` goes with `positions`, and `least_ranks` with each run of them.
     Otherwise both are empty.
     """
 
@@ -134,8 +134,8 @@ def heap_push(
         if is_restricted and reference.ranks[at] < batch.ranges[q, 0]:
             break  # All copies are of one group, and it is an earlier one than the query's.
         if is_restricted and reference.ranks[at] >= batch.ranges[q, 1]:
-            if reference.least_ranks[at // RUN] >= batch.ranges[q, 1]:
-                at |= RUN - 1  # No copy of this run qualifies, so go to its last.
+            if reference.least_ranks[at // COPIES_A_RUN] >= batch.ranges[q, 1]:
+                at |= COPIES_A_RUN - 1  # No copy of this run qualifies, so go to its last.
         elif position != batch.skipped[q]:
             if k > LONGEST_SORTED:
                 _sift_down(distances, positions, k, exact, position)
@@ -169,7 +169,7 @@ def heap_push_all(reference: Reference, batch: Batch, queries: Ints, matrix: Flo
         to_beat = distance_to_beat(batch, q)
         # If the nearest rows come first, few that are pushed have to make way again.
         low = -1.0
-        high = min(_first_cut(matrix[i], k), to_beat)
+        high = min(_distance_with_k_below(matrix[i], k), to_beat)
         while low < to_beat:
             for row in range(matrix.shape[1]):
                 if (low < matrix[i, row]) & (matrix[i, row] <= high):
@@ -180,7 +180,7 @@ def heap_push_all(reference: Reference, batch: Batch, queries: Ints, matrix: Flo
 
 
 @inline
-def _first_cut(distances: Floats, k: int) -> float:
+def _distance_with_k_below(distances: Floats, k: int) -> float:
     """A distance that a few more than k rows are within, by bisection. inf if none is found."""
     low = 0.0
     high = np.inf

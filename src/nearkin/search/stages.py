@@ -31,9 +31,7 @@ COMPARISON_COST = 8  # of an exact distance, in entries of a whole matrix
 
 _PROBE_SIZE = 8  # queries; four times as many if there are many
 _SHORT = 512  # rows. For so few, brute force is quick enough and takes the least to compile.
-_MANY_QUERIES = (
-    1000  # before which codes for a short table, or bins for any, cost more than they save
-)
+_MANY_QUERIES = 1000  # Fewer repay neither codes for a short table, nor bins for any.
 _REPAY_BINS = 4 * 10**7  # queries times rows, for the same reason
 _CLEAR_GAIN = 0.8  # the costs are rough, and flatter bins where values are missing
 _MAX_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
@@ -110,9 +108,8 @@ class Level:
         workspace = self._workspace(batch, len(queries), np.uint8)
         bins = self.bins
         tables = np.empty((len(workspace.states), len(bins.lowest), TABLE_SIZE), np.uint8)
-        spans = (
-            self._spans(batch, queries) + np.array([0, 1])
-        ) // 2  # Its tiles are twice as wide.
+        grid_spans = self._spans(batch, queries)
+        spans = (grid_spans + np.array([0, 1])) // 2  # The tiles of bins are twice as wide.
         is_final = np.empty(len(queries), bool)
         barriers = None
         if len(self.reference.geometry.calipers) or len(batch.ranges):

@@ -13,7 +13,7 @@ from nearkin.runtime.arrays import Bools, Floats, Ints
 from nearkin.runtime.compiler import kernel
 from nearkin.runtime.vectors import FEW_LANES, lane
 from nearkin.search.grid import Grid
-from nearkin.search.results import RUN, Batch, Reference, precedes, replace_sorted
+from nearkin.search.results import COPIES_A_RUN, Batch, Reference, precedes, replace_sorted
 from nearkin.table.rows import group_equal_rows
 
 _NONE = np.empty(0, np.int64)
@@ -59,7 +59,7 @@ def rows_by_position(reference: Reference) -> Ints:
 def _reference(
     geometry: Geometry, points: Points, starts: Ints, positions: Ints, ranks: Ints
 ) -> Reference:
-    least = np.minimum.reduceat(ranks, np.arange(0, len(ranks), RUN))
+    least = np.minimum.reduceat(ranks, np.arange(0, len(ranks), COPIES_A_RUN))
     return Reference(geometry, points, starts, positions, ranks, least)
 
 

@@ -59,7 +59,7 @@ def stacked(first: Rows, second: Rows, set_columns: Sequence[int]) -> Rows:
     """Rows of two tables as one table, which holds only their own sets and texts."""
     top = first.detached(np.arange(len(first)), set_columns)
     bottom = second.detached(np.arange(len(second)), set_columns)
-    bottom.values[:, set_columns] += len(top.sets.starts) - 1
+    bottom.values[:, set_columns] += top.sets.n_sets
     values = np.vstack([top.values, bottom.values])
     starts = np.append(top.sets.starts, bottom.sets.starts[1:] + len(top.sets.members))
     sets = SetPool(starts, np.append(top.sets.members, bottom.sets.members))

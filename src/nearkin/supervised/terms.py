@@ -15,7 +15,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
-from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.extmath import randomized_svd
 
 from nearkin.runtime.arrays import Array, Bools, Floats, Ints, blocks
@@ -177,7 +176,7 @@ class Vocabulary:
         return vocabulary, vocabulary.read(column)
 
     @cached_property
-    def _vectorizer(self) -> CountVectorizer:
+    def _vectorizer(self) -> Any:
         return _vectorizer(self.is_short, self.terms)
 
     def read(self, column: Column) -> Texts:
@@ -233,7 +232,10 @@ def _coordinates(texts: Texts, loadings: Floats) -> Floats:
     return np.column_stack([texts.times(loadings), texts.lengths])
 
 
-def _vectorizer(is_short: bool, terms: list[str] | None = None) -> CountVectorizer:
+def _vectorizer(is_short: bool, terms: list[str] | None = None) -> Any:
+    # Imported late, so that a model without text starts sooner.
+    from sklearn.feature_extraction.text import CountVectorizer
+
     analyzer = partial(terms_of, is_short=is_short)
     return CountVectorizer(analyzer=analyzer, vocabulary=terms, binary=True, dtype=np.int8)
 

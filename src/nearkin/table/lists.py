@@ -1,5 +1,6 @@
 """A column of lists as one long column of their members, without a Python object for each row."""
 
+from importlib import import_module
 from itertools import chain, compress
 from typing import Any, NamedTuple
 
@@ -18,7 +19,11 @@ class Flattened(NamedTuple):
 
 
 def flattened(data: "nw.Series[Any] | Array", is_forked: bool) -> Flattened | None:
-    """None unless there are lists, no list holds another, and all other cells are missing."""
+    """None unless there are lists, no list holds another, and all other cells are missing.
+
+    None too for what has no quick way: arrays of a fixed size, Arrow's lists within pandas, and
+    frames in a forked process, where Polars would hang.
+    """
     if isinstance(data, np.ndarray):
         return _of_objects(data.tolist()) if data.dtype.kind == "O" else None
     dtype = data.dtype
@@ -27,15 +32,13 @@ def flattened(data: "nw.Series[Any] | Array", is_forked: bool) -> Flattened | No
     if data.null_count() == len(data) or data.implementation.is_pandas_like():
         return None
     is_present = ~data.is_null().to_numpy()
-    lists = data.drop_nulls()
-    sizes = lists.list.len()
-    filled = lists.filter(sizes > 0).to_native()  # An empty list would explode into a null.
+    sizes = data.list.len()
     if data.implementation.is_polars():
-        members = filled.explode()
+        members = data.filter(sizes > 0).to_native().explode()  # An empty list would give a null.
     else:
-        members = nw.dependencies.get_pyarrow().chunked_array([filled.combine_chunks().flatten()])
+        members = import_module("pyarrow.compute").list_flatten(data.to_native())
     members = nw.from_native(members, series_only=True)
-    return Flattened(is_present, sizes.to_numpy().astype(np.int64), members)
+    return Flattened(is_present, sizes.drop_nulls().to_numpy().astype(np.int64), members)
 
 
 def _of_objects(cells: list[Any]) -> Flattened | None:

@@ -110,9 +110,7 @@ def read_summary(node: Node, field: Field, column: Floats | None) -> Summary:
     """What `write_summary` gave, checked against the field and the stored column."""
     if field.is_set:
         sample = read_sets(node["sample"], below=len(field.levels))
-        node.require(
-            len(sample.starts) - 1 <= _MAX_SAMPLED_SETS, f"hold {_MAX_SAMPLED_SETS} at most"
-        )
+        node.require(sample.n_sets <= _MAX_SAMPLED_SETS, f"hold {_MAX_SAMPLED_SETS} at most")
         summary = _of_sample(sample, node["holes"].integer())
     elif node.data is None and column is not None:
         summary = _count(field, column)
