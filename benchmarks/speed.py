@@ -8,6 +8,7 @@ thread, but `threads` and `million` go by the clock. `million` runs only if it i
 """
 
 import argparse
+import compileall
 import contextlib
 import io
 import multiprocessing
@@ -46,6 +47,7 @@ class Version:
 
     def __init__(self, source):
         self.environment = {"PYTHONPATH": str(source)}
+        compileall.compile_dir(source, quiet=1)  # as an installation does
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         with mock.patch.object(sys, "path", [str(source), *sys.path]):  # which the process takes
             self(warm_up, source)
@@ -176,8 +178,10 @@ def save_model():
 
 
 SERVE = """
+import os
 import nearkin as nk
 nk.load("cars.kin").predict(nk.datasets.load_auto_mpg(library="polars")[:1])
+os._exit(0)  # The clock stops at the prediction, before Python tidies up.
 """
 
 

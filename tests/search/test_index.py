@@ -250,7 +250,7 @@ def test_such_tables_need_no_brute_force(name, monkeypatch):
         return np.ones(len(queries), bool), 0
 
     monkeypatch.setattr("nearkin.search.index.brute_force", count)
-    monkeypatch.setattr("nearkin.search.stages._SHORT", 0)  # few distinct rows would excuse it
+    monkeypatch.setattr("nearkin.search.index._SHORT", 0)  # few distinct rows would excuse it
     Index(metric.space_.geometry, metric.space_.points(train)).nearest(
         metric.space_.points(query), 10
     )

@@ -217,7 +217,8 @@ class Linear(Model):
         matrix = self._learn_matrix(train)
         target = train.target
         if not target.n_classes:
-            self._estimator = RidgeCV(alphas=np.logspace(-2, 4, 13))
+            # One decomposition then serves all penalties.
+            self._estimator = RidgeCV(alphas=np.logspace(-2, 4, 13), gcv_mode="svd")
         else:
             self._estimator = _logistic(self._penalty(matrix, train))
         self._estimator.fit(matrix, target.values, given_weights(target))

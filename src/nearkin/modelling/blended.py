@@ -47,7 +47,7 @@ class Blended(Estimate):
         model = fit_neighbor_model(data, settings).finished(keeps_folds=True)
         values = model.out_of_fold(runner, runner.stage("Features of the training rows", len(data)))
         data = data.with_features(model.column_names, values)
-        usable = np.setdiff1d(data.labelled, model.folds.wild_rows)
+        usable = data.labelled_except(model.folds.wild_rows)
         training = data.take(usable)
         splits = make_splits(training, settings.cv, seed)
         advance = runner.stage("Fitting the models", 2 * len(splits))

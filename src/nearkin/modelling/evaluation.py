@@ -171,7 +171,7 @@ def _usable_rows(data: TrainingSet, seed: int) -> Ints:
     """Those with a target that is not wild, since one such would decide every loss."""
     wild = find_wild_rows(data, np.random.default_rng(seed).permutation(data.labelled))
     warn_of_wild_rows(data, wild)
-    return np.setdiff1d(data.labelled, wild)
+    return data.labelled_except(wild)
 
 
 def _grouped(data: TrainingSet, j: int) -> TrainingSet:

@@ -92,7 +92,7 @@ class Model:
                 StandardScaler(),
             )
             is_indicator = np.isin(matrix, (0, 1)).all(axis=0)
-            indicators = SimpleImputer(strategy="most_frequent"), is_indicator
+            indicators = SimpleImputer(strategy="mean"), is_indicator  # for a later row's holes
             self._scaler = make_column_transformer(indicators, remainder=numbers)
             matrix = self._scaler.set_output(transform="default").fit_transform(matrix)
         return matrix

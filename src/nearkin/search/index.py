@@ -16,10 +16,19 @@ from nearkin.search.kernels import find_leaves
 from nearkin.search.plans import empty_plans
 from nearkin.search.restrictions import Restriction
 from nearkin.search.results import LONGEST_SORTED, Batch
-from nearkin.search.stages import COMPARISON_COST, MATRIX_CELLS, Level, Stage, Strategy, brute_force
+from nearkin.search.stages import (
+    COMPARISON_COST,
+    MANY_QUERIES,
+    MATRIX_CELLS,
+    Level,
+    Stage,
+    Strategy,
+    brute_force,
+)
 from nearkin.search.thresholds import STATE
 from nearkin.search.tree import split_rows
 
+_SHORT = 512  # rows. For so few, brute force is quick enough and takes the least to compile.
 _LONG = 2**14  # rows, beyond which a tree is made at once
 _SCANNED_A_NEIGHBOR = 250  # rows. Up to so many, a tree would save less than it costs to build.
 _REPAY_TREE = 2000  # queries, before which that holds for any table that is not long
@@ -60,11 +69,23 @@ class Index:
             groups = restriction.groups
             ranks = restriction.ranks
         points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
-        reference = ties.distinct_rows(geometry, points, groups, ranks)
-        self._levels = [Level(reference, grid, None) for grid in make_grids(reference)]
+        self._reference = ties.distinct_rows(geometry, points, groups, ranks)
+        self._made_levels: list[Level] = []
         is_restricted = restriction is not None or len(geometry.calipers) > 0
-        if strategy == "tree" or is_restricted or reference.points.n_rows > _LONG:
+        if strategy == "tree" or is_restricted or self._n_distinct > _LONG:
             self._sorted_levels()[0].tree  # noqa: B018 (reading it builds it)
+
+    @property
+    def _n_distinct(self) -> int:
+        return self._reference.points.n_rows
+
+    @property
+    def _levels(self) -> list[Level]:
+        """Made on first use, since a short table may never need them."""
+        if not self._made_levels:
+            reference = self._reference
+            self._made_levels = [Level(reference, grid, None) for grid in make_grids(reference)]
+        return self._made_levels
 
     def visit_order(self, queries: Points, n_jobs: int | None = 1) -> Ints:
         """The queries with similar ones side by side, so that they find the same rows cached."""
@@ -153,10 +174,21 @@ class Index:
         )
 
     def _fill_results(self, batch: Batch, n_jobs: int | None, advance: Advance | None) -> None:
+        self._n_asked += batch.points.n_rows
+        is_short = self._n_distinct <= _SHORT and self._n_asked < MANY_QUERIES
+        if self._strategy == "auto" and is_short:
+            pending = np.arange(batch.points.n_rows)
+        else:
+            pending = self._prune(batch, n_jobs, advance)
+        self._run(partial(brute_force, self._reference), batch, pending, n_jobs, advance)
+        if self._rare:
+            self._rare.correct(self.geometry, batch)
+
+    def _prune(self, batch: Batch, n_jobs: int | None, advance: Advance | None) -> Ints:
+        """Go through the stages that use bounds. Returns the queries that none has settled."""
         levels = self._levels
         k = batch.positions.shape[1]
-        n_distinct = levels[0].reference.points.n_rows
-        self._n_asked += batch.points.n_rows
+        n_distinct = self._n_distinct
         repays_tree = self._n_asked >= _REPAY_TREE and n_distinct > _SCANNED_A_NEIGHBOR * k
         if self._strategy == "auto" and repays_tree:
             levels = self._sorted_levels()
@@ -175,9 +207,7 @@ class Index:
             for level in levels:
                 for stage in level.stages(batch, pending, self._strategy, level is levels[0]):
                     pending = self._run(stage, batch, pending, n_jobs, advance)
-        self._run(partial(brute_force, levels[0].reference), batch, pending, n_jobs, advance)
-        if self._rare:
-            self._rare.correct(self.geometry, batch)
+        return pending
 
     def _run(
         self, stage: Stage, batch: Batch, queries: Ints, n_jobs: int | None, advance: Advance | None
@@ -193,7 +223,7 @@ class Index:
                 advance(int(is_final[start:stop].sum()))
 
         # The first block is as large as is sure to be brief, even if nothing can be pruned.
-        points = self._levels[0].reference.points
+        points = self._reference.points
         query_work = points.coords.size + 40 * len(points.set_members)
         first_size = max(8, min(2 * 10**8 // query_work, 256))
         run_blocks(search, len(queries), n_jobs, smallest=first_size)
@@ -214,12 +244,15 @@ class Index:
             shape, order = split_rows(self.geometry, finest.grid, finest.tiles, groups)
             reference = ties.reordered(reference, order)
             levels = [Level(reference, each.grid, shape) for each in levels]
-            self._levels = levels
+            self._made_levels = levels
+            self._reference = reference  # which frees the unsorted rows
         return levels
 
     def _visit_order(self, batch: Batch, n_jobs: int | None) -> Ints:
-        level = self._levels[0]
         n_queries = batch.points.n_rows
+        if not self._made_levels:
+            return np.arange(n_queries)
+        level = self._levels[0]
         n_codes = level.reference.points.n_rows * level.grid.n_planes
         if len(batch.ranges) and batch.ranges[:, 0].any():  # The queries go group by group.
             return np.argsort(batch.ranges[:, 0])
@@ -256,7 +289,7 @@ class Index:
         if self._rare:
             distances = matrix(self.geometry, queries, self._rare.points, n_jobs)
         else:
-            reference = self._levels[0].reference
+            reference = self._reference
             distances = matrix(self.geometry, queries, reference.points, n_jobs)
             distances = np.take(distances, ties.rows_by_position(reference), axis=1)
         is_barred = ~(distances <= radius) | (np.arange(self.n_rows) == skipped[:, None])

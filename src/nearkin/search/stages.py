@@ -30,8 +30,7 @@ _EXACT_COST = 0.7  # of an exact distance
 COMPARISON_COST = 8  # of an exact distance, in entries of a whole matrix
 
 _PROBE_SIZE = 8  # queries; four times as many if there are many
-_SHORT = 512  # rows. For so few, brute force is quick enough and takes the least to compile.
-_MANY_QUERIES = 1000  # Fewer repay neither codes for a short table, nor bins for any.
+MANY_QUERIES = 1000  # Fewer repay neither codes for a short table, nor bins for any.
 _REPAY_BINS = 4 * 10**7  # queries times rows, for the same reason
 _CLEAR_GAIN = 0.8  # the costs are rough, and flatter bins where values are missing
 _MAX_KEPT: dict[type, int] = {np.uint8: 2**17, np.uint16: 2**14}  # bounds, by a scan for a query
@@ -138,11 +137,9 @@ class Level:
             return [self.scan]
         n_rows = self.reference.points.n_rows
         self._n_asked += len(queries)
-        if n_rows <= _SHORT and self._n_asked < _MANY_QUERIES:
-            return []
         if len(queries) < 4 * _PROBE_SIZE or n_rows < 32 * LANES:
             return [self.descend if self.shape else self.scan]
-        repays_bins = self._n_asked >= max(_MANY_QUERIES, _REPAY_BINS / n_rows)
+        repays_bins = self._n_asked >= max(MANY_QUERIES, _REPAY_BINS / n_rows)
         has_bins = is_first and repays_bins and can_look_up(self.reference)
         return self._probed_stages(batch, queries, has_bins)
 

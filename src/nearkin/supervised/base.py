@@ -132,7 +132,7 @@ class NeighborEstimator(MetricEstimator, ColumnMaker):
     def _report_findings(self, data: TrainingSet, labels: Array | None = None) -> None:
         """Name the wild rows, and any column of entities, of which only the user knows more."""
         warn_of_wild_rows(data, self.wild_rows_, labels)
-        j = find_entity_column(data.take(np.setdiff1d(data.labelled, self.wild_rows_)))
+        j = find_entity_column(data.take(data.labelled_except(self.wild_rows_)))
         if j is None:
             return
         self.entity_column_ = data.space.used_names[j]

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nearkin.metrics.geometry import Points
-from nearkin.runtime.arrays import Bools, Floats, Ints, require_memory
+from nearkin.runtime.arrays import Bools, Floats, Ints, blocks, require_memory
 from nearkin.runtime.progress import Advance
-from nearkin.runtime.threads import run_blocks
+from nearkin.runtime.threads import count_threads, run_blocks
 from nearkin.supervised.fold_model import FoldModel, Hyperparameters, SharedState
 from nearkin.supervised.folds import Folds, make_folds
 from nearkin.supervised.hyperparameters import TrendCache, learn_hyperparameters
@@ -183,8 +183,11 @@ class NeighborModel:
         splits = self.own_splits
         by_split = [np.flatnonzero(splits == split) for split in np.unique(splits)]
         if runner.executor is None:
-            for members in by_split:
-                out[members] = self._own_features(members, runner.n_jobs, advance)
+            # One thread builds a model, so several are built at once if memory allows.
+            n_affordable = _KEPT_CELLS // (2 * self.shared.expanded.rows.values.size + 1)
+            n_at_once = max(1, min(count_threads(runner.n_jobs), n_affordable))
+            for block in blocks(len(by_split), n_at_once):
+                self._fill_own(by_split[block], out, runner, advance)
             return out
         tasks = []
         for members in by_split:
@@ -195,15 +198,24 @@ class NeighborModel:
             advance(len(task))
         return out
 
-    def _own_features(
-        self, positions: Ints, n_jobs: int | None = 1, advance: Advance | None = None
-    ) -> Floats:
-        """Of training rows that share a split, whose model is not kept."""
-        model = self._fold_model(int(self.own_splits[positions[0]]))
+    def _fill_own(
+        self, by_split: list[Ints], out: Floats, runner: Runner, advance: Advance
+    ) -> None:
+        """The features of the training rows of some splits, whose models are not kept."""
         data = self.shared.expanded
-        return self._fill(
-            model, data.rows.take(positions), data.points.take(positions), n_jobs, advance
-        )
+        for model, members in zip(runner.map(self._own_model, by_split), by_split, strict=True):
+            rows = data.rows.take(members)
+            points = data.points.take(members)
+            out[members] = self._fill(model, rows, points, runner.n_jobs, advance)
+
+    def _own_features(self, positions: Ints) -> Floats:
+        """Of training rows that share a split, as one task of an executor."""
+        data = self.shared.expanded
+        model = self._own_model(positions)
+        return self._fill(model, data.rows.take(positions), data.points.take(positions), 1, None)
+
+    def _own_model(self, positions: Ints) -> FoldModel:
+        return self._fold_model(int(self.own_splits[positions[0]]))
 
     def _new_output(self, n_rows: int) -> Floats:
         width = len(self.column_names)

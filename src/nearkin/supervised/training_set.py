@@ -115,6 +115,9 @@ class TrainingSet(Inputs):
         own = {"target": self.target.take(rows), "cv_groups": self.cv_groups[rows]}
         return super()._taken(rows) | own
 
+    def labelled_except(self, rows: Ints) -> Ints:
+        return self.labelled[~np.isin(self.labelled, rows)]
+
     @cached_property
     def points(self) -> Points:
         return self.space.project(self.rows)
