@@ -113,13 +113,15 @@ def show_gain(*cells, before, after):
 def judging(old, new, folder):
     header("Job", "Table", "Before, s", "Now, s", "Times as fast")
     for job, name in (("evaluate", FRESH[0]), ("evaluate", FRESH[3]), ("report", FRESH[2])):
-        show_gain(job, name, before=old(time_job, job, name), after=new(time_job, job, name))
+        turns = [[version(time_job, job, name) for version in (old, new)] for _ in range(2)]
+        before, after = np.min(turns, axis=0)
+        show_gain(job, name, before=before, after=after)
 
 
 def time_threads(kind, n_rows):
     X, y = jobs.make_table(n_rows)
     fits = [getattr(nk, kind)(n_jobs=n_jobs).fit for n_jobs in (1, 2)]
-    one, two = np.min([[timed(fit, X, y)[1] for fit in fits] for _ in range(2)], axis=0)
+    one, two = np.min([[timed(fit, X, y)[1] for fit in fits] for _ in range(3)], axis=0)
     return one / two
 
 

@@ -5,6 +5,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -67,6 +69,19 @@ def no_new_kernels(precompiled, monkeypatch):
 def test_precompile_runs_every_kernel(precompiled):
     sources = "".join(text(path) for path in SOURCE.rglob("*.py"))
     assert {name for name, *_ in precompiled} == set(re.findall(r"@kernel\ndef (\w+)", sources))
+
+
+@pytest.mark.usefixtures("precompiled")
+def test_a_new_process_runs_every_kernel_from_the_cache():
+    """A symbol that only compiling would have registered ends the process."""
+    code = """
+import nearkin as nk
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    nk.precompile()
+assert not compiled.buffer, compiled.buffer[0][1].data
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)

@@ -1,6 +1,7 @@
 """Similar rows in tables that mix numbers, categories, dates, sets and missing values."""
 
 import gc
+import sys
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -78,13 +79,18 @@ def __getattr__(name: str) -> Any:
 
 def _import(module: str) -> ModuleType:
     """The libraries make many objects that last. Searching those for garbage would add a fifth."""
-    was_enabled = gc.isenabled()
+    name = f"nearkin.{module}"
+    if name in sys.modules or not gc.isenabled():
+        return import_module(name)
     gc.disable()
     try:
-        return import_module(f"nearkin.{module}")
+        return import_module(name)
     finally:
-        if was_enabled:
-            gc.enable()
+        if not gc.get_freeze_count():  # What the program itself has frozen must stay so.
+            # Together, these move all objects to the oldest generation without a search.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
 
 
 def __dir__() -> list[str]:

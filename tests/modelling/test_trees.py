@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     HistGradientBoostingClassifier,
@@ -97,3 +97,9 @@ def test_a_forest(seed):
     assert_allclose(
         trees_of_forest(forest).sums(every, forest.n_classes_), forest.predict_proba(every)
     )
+
+
+def test_adjacent_floats_are_binned_as_the_trees_compare_them():
+    cells = 1 + np.arange(1, 9) * 2.0**-52
+    bins = _binned(cells[:, None])
+    assert_array_equal(bins.codes[0], np.searchsorted(bins.edges[0], cells))

@@ -218,3 +218,19 @@ def test_only_a_compile_with_nothing_cached_is_announced_and_once(tmp_path, monk
     assert announcements("elsewhere", 1) == 0
     assert announcements("nearkin.runtime", 1, 1.5) == 1
     assert announcements("nearkin.runtime", 1, 1j) == 0
+
+
+def test_an_import_leaves_the_garbage_collector_as_it_was():
+    code = """
+import gc
+import nearkin as nk
+nk.InputError
+assert gc.isenabled()
+gc.freeze()
+nk.datasets
+assert gc.isenabled() and gc.get_freeze_count() > 1000
+gc.disable()
+nk.load
+assert not gc.isenabled()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

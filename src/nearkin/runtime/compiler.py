@@ -129,7 +129,10 @@ class _OptionalCache:
         return self.dispatcher(*arguments)
 
     def _new_dispatcher(self, *, cached: bool) -> Any:
-        return njit(cache=cached, **self._options)(self._function)
+        dispatcher = njit(cache=cached, **self._options)(self._function)
+        if cached and USES_INTERNALS:
+            numba_internals.load_sooner(dispatcher)
+        return dispatcher
 
     def _empty_cache(self) -> None:
         # `recompile` empties the cache, and a new dispatcher has nothing to compile again.

@@ -10,8 +10,10 @@ from typing import Any
 
 from numba import njit
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 
 # Passes for `with`, closures, array expressions and loops over mixed tuples.
 _UNUSED_PASSES = {
@@ -69,6 +71,21 @@ def compile_inline(function: Callable[..., Any], **options: Any) -> Any:
     """A function for kernels alone, compiled without Numba's counting of references to arrays."""
     options = options | OPTIONS
     return njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **options)(function)
+
+
+class _Cache(FunctionCache):
+    """Reads machine code without first importing all that Numba needs only to compile."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)  # Kernels allocate through this runtime.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+        return None
+
+
+def load_sooner(dispatcher: Any) -> None:
+    """For a dispatcher that has a cache."""
+    dispatcher._cache = _Cache(dispatcher.py_func)
 
 
 def check_bounds(context: Any, builder: Any, index: Any, size: Any) -> None:

@@ -68,7 +68,9 @@ class Index:
         if restriction:
             groups = restriction.groups
             ranks = restriction.ranks
-        points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
+        self._rare = None
+        if points.n_rows > _SHORT or strategy != "auto":
+            points, self._rare = ties.hide_rare_labels(geometry, points, ranks)
         self._reference = ties.distinct_rows(geometry, points, groups, ranks)
         self._made_levels: list[Level] = []
         is_restricted = restriction is not None or len(geometry.calipers) > 0

@@ -1,7 +1,6 @@
 """The training rows on whose out-of-fold predictions a predictor is scored and calibrated."""
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from nearkin.runtime.arrays import Floats, Ints
 from nearkin.supervised.model import NeighborModel
@@ -60,6 +59,9 @@ def _of_numbers(target: Target, predicted: Floats) -> dict[str, float]:
 
 
 def _of_classes(target: Target, predicted: Floats) -> dict[str, float]:
+    # Imported late, so that a loaded model starts sooner.
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
     y = target.values.astype(np.int64)
     weights = target.sample_weights
     shares = np.bincount(y, weights, target.n_classes) / weights.sum()
