@@ -16,11 +16,13 @@ from nearkin.runtime.compiler import can_cache
 from nearkin.runtime.progress import listening, stage
 from nearkin.search.index import Index
 from nearkin.search.neighbors import NearestNeighbors
+from nearkin.search.restrictions import Restriction
 from nearkin.search.stages import Strategy
 from nearkin.supervised.features import NeighborFeatures
 from nearkin.table.frames import make_frame
 
 _N_ROWS = 300
+_N_NAMES = 600  # enough for an index to set rare labels apart
 _LONG_SHAPE = (70_000, 8)  # too large for the processor's cache, so that queries are sorted
 _STRATEGIES: tuple[Strategy, ...] = ("tree", "scan", "bins")
 
@@ -55,7 +57,7 @@ def precompile() -> None:
     plain = make_frame(numbers, "polars")
     tags = [["x", "y"][: i % 3] for i in range(_N_ROWS)]
     with_sets = make_frame(numbers | {"tags": tags}, "polars")
-    with_names = make_frame(numbers | {"name": np.arange(_N_ROWS)}, "polars")
+    with_names = make_frame({"a": random.random(_N_NAMES), "name": np.arange(_N_NAMES)}, "polars")
     places = make_frame({"latitude": numbers["a"], "longitude": numbers["b"]}, "polars")
     rare_labels = Gower({"name": "categorical"})
     y = np.sin(9 * numbers["a"]) + numbers["b"]
@@ -63,7 +65,7 @@ def precompile() -> None:
     # Numba compiles a kernel anew for each combination of the parts that a job leaves out.
     jobs: list[Callable[[], Any]] = [
         lambda: _search_every_way(random.random(_LONG_SHAPE)),
-        lambda: NearestNeighbors(_N_ROWS - 1, rare_labels).fit(with_names).kneighbors(),
+        lambda: NearestNeighbors(_N_NAMES - 1, rare_labels).fit(with_names).kneighbors(),
         lambda: NearestNeighbors(within={"a": 0.5}).fit(plain).kneighbors(),
         lambda: BlendRegressor(cv=2).fit(plain, y),
         lambda: BlendRegressor(cv=2).fit(with_sets, y).comparables(with_sets),
@@ -84,6 +86,10 @@ def _search_every_way(table: Any) -> None:
     """Also those that only some tables would choose."""
     space = Gower().fit(table).space_
     points = space.points(table)
+    queries = points.take(slice(_N_ROWS))
     for strategy in _STRATEGIES:
-        Index(space.geometry, points, strategy).nearest(points.take(slice(_N_ROWS)), 1)
+        Index(space.geometry, points, strategy).nearest(queries, 1)
+    earlier = Restriction(table[:, :0], table[:, 0])
+    ranges = earlier.ranges(table[:_N_ROWS, :0], table[:_N_ROWS, 0])
+    Index(space.geometry, points, "bins", earlier).nearest(queries, 1, ranges=ranges)
     Index(space.geometry, points, "tree").visit_order(points)
