@@ -21,6 +21,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -187,21 +188,23 @@ os._exit(0)  # The clock stops at the prediction, before Python tidies up.
 """
 
 
+def time_start(version):
+    """By the clock to a prediction, and the processor time of a command that must compile."""
+    environment = os.environ | version.environment
+    version(save_model)
+    run = partial(subprocess.check_call, [sys.executable, "-c", SERVE], env=environment)
+    serving = fastest(run, repeats=3)
+    with tempfile.TemporaryDirectory() as empty:
+        line = "features cars.csv --target mpg --out out.csv"
+        return serving, jobs.command(line, NUMBA_CACHE_DIR=empty, **version.environment)[0]
+
+
 def start(old, new, folder):
     header("Job", "Before, s", "Now, s", "Times as fast")
     Path("cars.csv").write_bytes(jobs.EXAMPLE.read_bytes())
-    serving, first = [], []
-    for version in (old, new):
-        version(save_model)
-        run = [sys.executable, "-c", SERVE], os.environ | version.environment
-        serving.append(
-            fastest(lambda run=run: subprocess.check_call(run[0], env=run[1]), repeats=5)
-        )
-        with tempfile.TemporaryDirectory() as empty:
-            line = "features cars.csv --target mpg --out out.csv"
-            first.append(jobs.command(line, NUMBA_CACHE_DIR=empty, **version.environment)[0])
-    show_gain("A new process to its first prediction", before=serving[0], after=serving[1])
-    show_gain("The first `nearkin features` on a machine", before=first[0], after=first[1])
+    before, after = np.min([[time_start(each) for each in (old, new)] for _ in range(3)], axis=0)
+    show_gain("A new process to its first prediction", before=before[0], after=after[0])
+    show_gain("The first `nearkin features` on a machine", before=before[1], after=after[1])
 
 
 def time_search(name):
