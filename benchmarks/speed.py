@@ -231,7 +231,7 @@ def time_search(name):
     for own, own_metric, limits in cases:
         reference, queries = split(own)
         index = nk.NearestNeighbors(search.K, own_metric, 1, **limits).fit(reference)
-        times.append(1e6 * fastest(index.kneighbors, queries, repeats=5) / len(queries))
+        times.append(1e6 * fastest(index.kneighbors, queries, repeats=10) / len(queries))
     return np.array(times)
 
 
@@ -239,7 +239,7 @@ def searches(old, new, folder):
     ratios = "Defaults", "With sparse sets", "30% missing, skipped", "With `before`"
     header("Table", "Published, µs", "That over before", "Defaults over before", *ratios)
     for name in FRESH_TABLES:
-        turns = [[version(time_search, name) for version in (old, new)] for _ in range(2)]
+        turns = [[version(time_search, name) for version in (old, new)] for _ in range(4)]
         before, after = np.min(turns, axis=0)
         cells = after[0], *(after / before)[:2], *(after[1:] / after[0])
         row(name, *(f"{cell:.2f}" for cell in cells))
