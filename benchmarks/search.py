@@ -231,6 +231,7 @@ def pairwise():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     run_parts(
+        matching,  # first, since its processes start with this one's peak memory
         peers,
         processors,
         options,
@@ -240,6 +241,5 @@ if __name__ == "__main__":
         places,
         within,
         pairwise,
-        matching,
         duplicates,
     )
