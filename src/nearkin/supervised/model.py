@@ -192,7 +192,7 @@ class NeighborModel:
         tasks = []
         for members in by_split:
             tasks += np.array_split(members, math.ceil(len(members) / _TASK_ROWS))
-        results = runner.executor.map(self._own_features, tasks)
+        results = runner.executor.map(self._task_features, tasks)
         for task, values in zip(tasks, results, strict=True):
             out[task] = values
             advance(len(task))
@@ -202,17 +202,20 @@ class NeighborModel:
         self, by_split: list[Ints], out: Floats, runner: Runner, advance: Advance
     ) -> None:
         """The features of the training rows of some splits, whose models are not kept."""
-        data = self.shared.expanded
         for model, members in zip(runner.map(self._own_model, by_split), by_split, strict=True):
-            rows = data.rows.take(members)
-            points = data.points.take(members)
-            out[members] = self._fill(model, rows, points, runner.n_jobs, advance)
+            out[members] = self._own_features(model, members, runner.n_jobs, advance)
 
-    def _own_features(self, positions: Ints) -> Floats:
+    def _task_features(self, positions: Ints) -> Floats:
         """Of training rows that share a split, as one task of an executor."""
+        return self._own_features(self._own_model(positions), positions, n_jobs=1, advance=None)
+
+    def _own_features(
+        self, model: FoldModel, positions: Ints, n_jobs: int | None, advance: Advance | None
+    ) -> Floats:
         data = self.shared.expanded
-        model = self._own_model(positions)
-        return self._fill(model, data.rows.take(positions), data.points.take(positions), 1, None)
+        rows = data.rows.take(positions)
+        points = data.points.take(positions)
+        return self._fill(model, rows, points, n_jobs, advance)
 
     def _own_model(self, positions: Ints) -> FoldModel:
         return self._fold_model(int(self.own_splits[positions[0]]))
